@@ -68,11 +68,12 @@ def main() -> int:
         f"a quiet year, 5% noise: {per_100_nights(quiet, 9, 29):.2f} false alarms per 100 nights "
         f"before night 30, {per_100_nights(quiet, 30, 365):.2f} from then on"
     )
-    for noise in (0.02, 0.05, 0.08):
-        young = alarm_nights("young", 17, noise, step(13, 0.2))
+    for noise in (0.02, 0.05, 0.08, 0.12):
+        young = alarm_nights("young", 26, noise, step(13, 0.2))
         print(
             f"12 runs, then -20%, {noise:.0%} noise: {percent_caught(young, 13, 15):.0f}% caught "
-            f"within 3 runs, {percent_caught(young, 13, 17):.0f}% within 5"
+            f"within 3 runs, {percent_caught(young, 13, 17):.0f}% within 5, "
+            f"{percent_caught(young, 13, 26):.0f}% within 14"
         )
     drifting = alarm_nights("drift", 240, 0.02, lambda night: max(night - 40, 0) * 0.0005)
     losses = [(next((n for n in nights if n > 40), 240) - 40) * 0.05 for nights in drifting]

@@ -41,6 +41,32 @@ def test_slow_first_runs_do_not_blind_a_young_series():
     assert state([60, 75, *steady(10), *steady(3, 83)]) == "regressed"
 
 
+# Real rollouts, in thousands of steps a second: a dozen on a busy machine, and then a slower env.
+SCATTERED = [85.8, 81.9, 51.8, 64.0, 71.8, 68.3, 79.2, 75.9, 71.8, 80.8, 76.2, 76.3]
+SLOWED = [56.7, 63.6, 61.7, 60.7, 64.4, 61.5, 60.8, 61.6, 65.4, 63.8, 63.9, 65.4, 61.5, 62.5]
+
+
+def test_a_step_after_a_short_and_scattered_history_is_found_in_hindsight():
+    values = SCATTERED + SLOWED
+    assert [state(values[:count]) for count in (12, 16, 20, 26)] == [
+        "ok",
+        "warning",
+        "regressed",
+        "regressed",
+    ]
+    [alarm] = alarms(values)
+    assert (alarm.first, alarm.raised, round(alarm.before), round(alarm.after)) == (12, 19, 76, 63)
+    assert state(values + SLOWED * 10) == "regressed"
+    assert [alarm.outcome for alarm in alarms(values + SCATTERED[-6:] * 2)] == ["recovered"]
+    assert state(values + SLOWED, accepted={19}) == "ok"
+    assert state(values, min_change=0.25) == "ok"
+
+
+def test_an_acceptance_outlasts_the_exclusion_of_a_run_that_raised_the_alarm():
+    values = SCATTERED + SLOWED[:2] + SLOWED[3:] + SLOWED
+    assert [alarm.outcome for alarm in alarms(values, accepted={18})] == ["accepted"]
+
+
 def test_a_change_is_judged_by_the_metrics_own_noise():
     def lowered(noise):
         return [value - 4 * (at >= 40) for at, value in enumerate(noisy(1, 45, noise))]

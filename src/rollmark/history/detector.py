@@ -2,7 +2,8 @@
 
 Runs are judged in order, each against the runs before it, so that no verdict uses a later run.
 Steps are found by the Shiryaev-Roberts rule, made proof against outliers; drift by comparing
-with the best level held. Inside this module higher is better: `detect` mirrors the other series.
+with the best level held. A young baseline bends to a step before that rule is sure of it, so young
+series are also searched in hindsight. Inside this module higher is better: `detect` mirrors the others.
 """
 
 import math
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
+from rollmark.history.hindsight import Hindsight
 from rollmark.history.noise import MIN_RUNS, Baseline, fit_baseline
 from rollmark.metrics import Direction
 
@@ -28,12 +30,14 @@ DRIFT = 2.0
 # The odds that a step has begun.
 SUSPECT_ODDS, HOLD_ODDS, WARNING_ODDS, ALARM_ODDS = 4, 15, 40, 125
 BROKEN_NIGHT = 0.004  # the likelihood of a far-off run, beside 1 for a typical one
+# The z-scores of a step seen in hindsight.
+WARNING_SCORE, ALARM_SCORE = 2.4, 3.0
 # Good news is summed run by run. A false improvement would raise the bar for good, so it needs more.
 MAX_CREDIT_PER_RUN, RECOVERY_CREDIT, IMPROVEMENT_CREDIT = 1.6, 3.3, 9.0
 # In runs.
 ALARM_RUNS = 3  # no fewer raise an alarm, however bad
 RECENT_RUNS = 10
-ANCHOR_RUNS = 30
+YOUNG_RUNS = 30  # up to here hindsight guards the baseline; from here on it anchors the search for drift
 MAX_HELD_RUNS = 30
 BASELINE_RUNS = 80
 _HUGE = 1e150  # sums and squares of larger values would overflow
@@ -118,7 +122,8 @@ class _Detector:
         return self.found
 
     def _next_shift(self, start: int) -> Shift | None:
-        odds = credit = excess = 0.0
+        odds = credit = excess = score = 0.0
+        young = Hindsight(self.usual[:YOUNG_RUNS], earliest=max(len(self.usual), MIN_RUNS))
         held_since = worse_since = better_since = start
         bad_in_a_row = 0
         for position in range(start, len(self.values)):
@@ -135,6 +140,12 @@ class _Detector:
                 or position in self.accepted  # it was an alarm, before one of its runs was excluded
             ):
                 return self._locate("step", worse_since, position)
+            score = 0.0
+            if len(young.values) < YOUNG_RUNS:
+                young.add(self.values[position])
+                score, split = self._look_back(young)
+                if score > (WARNING_SCORE if position in self.accepted else ALARM_SCORE):
+                    return self._rewind(young.values, split, position)
             if not credit:
                 better_since = position + 1
             elif credit > IMPROVEMENT_CREDIT:
@@ -145,9 +156,29 @@ class _Detector:
                 held_since = position + 1
                 if len(self.usual) >= self.refit_at and (drift := self._refit(start, position)):
                     return drift
-        if excess > WARNING_EXCESS or (excess > 0 and odds > WARNING_ODDS):
+        if excess > WARNING_EXCESS or (excess > 0 and odds > WARNING_ODDS) or score > WARNING_SCORE:
             self.found.state = "warning"
         return None
+
+    def _look_back(self, young: Hindsight) -> tuple[float, int]:
+        """The clearest drop. It scores nothing if it is too small to matter, or is over."""
+        score, split = young.clearest_drop(ALARM_RUNS)
+        if score > WARNING_SCORE:
+            before, after = median(young.values[:split]), median(young.values[split:])
+            is_over = median(young.values[-ALARM_RUNS:]) > (before + after) / 2
+            if is_over or before - after <= self.min_change * abs(before):
+                return 0.0, split
+        return score, split
+
+    def _rewind(self, values: list[float], split: int, raised: int) -> Shift:
+        """Take the runs from `split` on back out of the baseline, and raise their alarm."""
+        first = raised + 1 - (len(values) - split)
+        self.usual = values[:split]
+        self.found.baselines = {at: old for at, old in self.found.baselines.items() if at < first}
+        # The median, since the mean of so few and scattered runs may lie near the new level.
+        self._set_baseline(Baseline(median(self.usual), fit_baseline(self.usual).noise), first)
+        self.anchor, self.anchored_at = self.baseline, first
+        return Shift("step", first, raised, raised, self.baseline.level, median(values[split:]))
 
     def _locate(self, kind: Literal["step", "improvement"], earliest: int, raised: int) -> Shift:
         """The likeliest first run: the one from which the series is most clearly nearer its new level."""
@@ -160,14 +191,14 @@ class _Detector:
 
     def _refit(self, start: int, position: int) -> Shift | None:
         """Let the baseline follow the usual runs, unless they have drifted from the best level held."""
-        if len(self.usual) > ANCHOR_RUNS and position - start >= RECENT_RUNS:
+        if len(self.usual) > YOUNG_RUNS and position - start >= RECENT_RUNS:
             recent = median(self.usual[-RECENT_RUNS:])
             level, noise = self.anchor
             if level - recent > max(DRIFT * noise, self.min_change * abs(level)):
                 self._set_baseline(self.anchor, position)
                 return Shift("drift", max(self.anchored_at, start), position, position, level, recent)
         self._set_baseline(fit_baseline(self.usual[-BASELINE_RUNS:]), position + 1)
-        if len(self.usual) <= ANCHOR_RUNS or self.baseline.level > self.anchor.level:
+        if len(self.usual) <= YOUNG_RUNS or self.baseline.level > self.anchor.level:
             self.anchor, self.anchored_at = self.baseline, position + 1
         return None
 
@@ -176,7 +207,7 @@ class _Detector:
         level, noise = self.baseline
         # Well past halfway back, or luck would close the alarm of a small step.
         depth = (alarm.before - alarm.after) / noise
-        near_enough = max(0.6, min(depth / 3, max(2.0, self.slack)))
+        near_enough = max(min(0.6, depth / 2), min(depth / 3, max(2.0, self.slack)))
         recovery = 0.0
         for position in range(alarm.raised, len(self.values)):
             recovery = _add_credit(recovery, near_enough - (level - self.values[position]) / noise)
