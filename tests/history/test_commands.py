@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from markdown_it import MarkdownIt
 
-from rollmark.cli.history_commands import after_run
+from rollmark.cli.announcing import after_run
 from rollmark.history import decisions
 from rollmark.history.store import open_store
 from tests.history.support import fill, fill_with_regression, record, steady

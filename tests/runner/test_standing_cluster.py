@@ -10,7 +10,7 @@ from rich.console import Console
 from rollmark.clusters import dashboard, registry
 from rollmark.clusters.targets import resolve_target
 from rollmark.history.store import open_store
-from rollmark.reports.console import Progress
+from rollmark.reports.progress import Progress
 from rollmark.runner.run import Run
 from rollmark.suite.plan import PlannedTest
 from tests.runner.support import TWO_NODES, Runner, entry, project, statuses, stored

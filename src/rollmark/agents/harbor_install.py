@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from rollmark.errors import InfraError, UsageError
+from rollmark.files.logs import last_lines
 
 HARBOR_VERSION = "0.25.0"
 REQUIREMENTS = [f"harbor=={HARBOR_VERSION}", "psutil"]
@@ -81,5 +82,5 @@ def _run(*command: str | Path) -> None:
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
     if done.returncode:
-        ending = "\n".join(done.stdout.splitlines()[-10:])
+        ending = last_lines(done.stdout, 10)
         raise InfraError(f"installing Harbor failed at `{' '.join(map(str, command))}`:\n{ending}")

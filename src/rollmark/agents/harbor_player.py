@@ -18,6 +18,7 @@ from rollmark.agents.rows import Ending, Row, Transcript, make_row
 from rollmark.agents.status import FAULTS, Status
 from rollmark.agents.tasks import BACKSTOP_SECONDS
 from rollmark.errors import UsageError
+from rollmark.files.home import found_here
 from rollmark.rollout.player import Outcome, Player
 
 if TYPE_CHECKING:
@@ -106,8 +107,7 @@ class HarborPlayer(Player):
             raise UsageError(problem)
 
     def _here(self, path: str) -> str:
-        """A node that lacks the driver's path has the same place in its copy of the working folder."""
-        return path if os.path.exists(path) else os.path.abspath(os.path.relpath(path, self.planned_in))
+        return found_here(path, self.planned_in)
 
     @staticmethod
     def _start_proxy(endpoint: Endpoint) -> Any:

@@ -15,6 +15,7 @@ import rollmark
 from rollmark.agents.endpoint import KEY_VARIABLE
 from rollmark.agents.harbor_install import harbor_python
 from rollmark.errors import InfraError
+from rollmark.files.logs import end_of
 
 # Our package becomes importable there, but not the packages installed beside it.
 _BOOTSTRAP = """
@@ -106,9 +107,9 @@ class HarborProcess:
         try:
             return json.loads(await asyncio.shield(request.finished))
         except ValueError:
-            size = os.fstat(self._log.fileno()).st_size
-            ending = os.pread(self._log.fileno(), 500, max(0, size - 500)).decode(errors="replace").strip()
-            raise HarborDied(f"Harbor's process died or ran out of time. {ending}".strip()) from None
+            raise HarborDied(
+                f"Harbor's process died or ran out of time. {end_of(self._log, 500)}".strip()
+            ) from None
 
     async def ask(self, message: dict[str, Any]) -> dict[str, Any]:
         async with self.request(message) as request:

@@ -1,6 +1,5 @@
 """`rollmark rollout --policy model:NAME`: the usual Parquet files, and beside them each episode's tokens."""
 
-import os
 import threading
 import time
 from contextlib import closing
@@ -88,8 +87,7 @@ class ModelPlayer(Player):
         self._proxy = CaptureProxy(self._endpoint)
         self._starting = threading.Lock()
         self._wait_for_engine = OutageWait(self._endpoint)
-        if self._spec.path and self._host.placement == "embedded":
-            os.chdir(self._spec.folder)  # where its server would run
+        self._host.enter_folder()
 
     def useful_slots(self) -> int:
         return self._host.room(USEFUL_SLOTS)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import (
     DEFAULT_SUITE,
     JsonOption,
@@ -53,7 +54,6 @@ def up(
     """Launch a cluster for `run --on NAME`."""
     from contextlib import ExitStack, closing
 
-    from rollmark.cli.run_commands import INTERRUPTED, interruption
     from rollmark.clusters import registry, targets
     from rollmark.runner.lease import Cancelled, Lease
 

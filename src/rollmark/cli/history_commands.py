@@ -1,24 +1,15 @@
 """`history`, `regressions` and `dashboard`."""
 
-import os
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from rollmark.cli.announcing import post_changes
 from rollmark.cli.options import DEFAULT_STORE, JsonOption, StoreOption, console, print_json, store_at
-from rollmark.errors import RollmarkError, UsageError
-
-if TYPE_CHECKING:
-    from rollmark.history.record import Record
-    from rollmark.history.standing import Standing
-    from rollmark.history.store import Store
-
-WEBHOOK_VARIABLE = "ROLLMARK_WEBHOOK_URL"
-SUMMARY_VARIABLE = "GITHUB_STEP_SUMMARY"
+from rollmark.errors import UsageError
 
 
 class QueryOrSubcommand(TyperGroup):
@@ -117,7 +108,7 @@ def regressions(
     else:
         print_alarms(console(), standing, store)
         print_totals(console(), standing)
-    _announce(opened, [branch], None if test or branch else standing)
+    post_changes(opened, [branch], None if test or branch else standing)
     raise typer.Exit(1 if standing.alarms else 0)
 
 
@@ -141,7 +132,7 @@ def accept(
     else:
         for alarm in alarms:
             print(f"Accepted {wording.series_title(alarm.series)}, {wording.levels(alarm)}.")
-    _announce(opened, [alarm.series.lane.branch for alarm in alarms])
+    post_changes(opened, [alarm.series.lane.branch for alarm in alarms])
 
 
 @regressions_app.command()
@@ -160,7 +151,7 @@ def exclude(
         print_json([{"test": one.test, "run": one.id} for one in runs])
     else:
         print("\n".join(f"Excluded {one.id} of {one.test}." for one in runs))
-    _announce(opened, [one.branch for one in runs])
+    post_changes(opened, [one.branch for one in runs])
 
 
 @app.command()
@@ -177,50 +168,3 @@ def dashboard(
         print_json({"page": str(page)})
     else:
         print(f"Dashboard: {page.as_uri()}")
-
-
-def after_run(store: "Store", records: Sequence["Record"]) -> None:
-    """Print open alarms, write the job summary and post changes of state. A failure only warns."""
-    try:
-        from rollmark.history.series import read_histories
-        from rollmark.history.standing import standing_of
-        from rollmark.reports.history_text import print_alarms
-        from rollmark.reports.markdown import run_summary, standing_summary
-
-        _append_summary(run_summary(records))
-        branches = [record.source.branch for record in records]
-        standing = standing_of(read_histories(store))
-        here = standing.on(*branches) if any(branches) else standing.on(standing.main_branch)
-        print_alarms(console(stderr=True), here, store.location)
-        _append_summary(standing_summary(here))
-        _announce(store, branches, standing)
-    except Exception as error:
-        cause = error if isinstance(error, RollmarkError) else repr(error)
-        _warn(f"alarms were not checked: {cause}")
-
-
-def _append_summary(markdown: str) -> None:
-    if path := os.environ.get(SUMMARY_VARIABLE):
-        try:
-            with open(path, "a", encoding="utf-8", errors="replace") as file:
-                file.write(markdown)
-        except OSError as error:
-            _warn(f"cannot write the summary to {path}: {error.strerror}")
-
-
-def _announce(store: "Store", branches: Iterable[str | None], standing: "Standing | None" = None) -> None:
-    if not (url := os.environ.get(WEBHOOK_VARIABLE, "").strip()):
-        return
-    from rollmark.history.series import read_histories
-    from rollmark.history.standing import standing_of
-    from rollmark.reports.webhook import announce
-
-    try:
-        standing = standing or standing_of(read_histories(store))
-        announce(store, standing, {standing.main_branch, *branches}, url)
-    except RollmarkError as error:
-        _warn(f"{error}; the next `run` or `regressions` posts again")
-
-
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)

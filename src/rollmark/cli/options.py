@@ -70,7 +70,7 @@ def store_at(location: str, *, reattaches: bool = False) -> "Store":
 
     store = open_store(location)
     if not reattaches and any(store.local_dir.glob("running/[0-9]*")):
-        from rollmark.reports.console import Progress
+        from rollmark.reports.progress import Progress
         from rollmark.runner.recovery import settle_killed_runs
 
         settle_killed_runs(store, Progress(console(stderr=True)))

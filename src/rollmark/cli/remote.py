@@ -8,13 +8,14 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import console
-from rollmark.cli.run_commands import INTERRUPTED, interruption
 from rollmark.clusters.targets import resolve_target
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.store import open_store
 from rollmark.metrics import editing_result
-from rollmark.reports.console import Progress, log_tail
+from rollmark.reports.progress import Progress
+from rollmark.reports.record_text import log_tail
 from rollmark.runner.run import Run
 from rollmark.suite.plan import PlannedTest
 

@@ -3,16 +3,15 @@
 import math
 import shlex
 import shutil
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rollmark.cli.announcing import after_run
+from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import (
     DEFAULT_STORE,
     DEFAULT_SUITE,
@@ -26,7 +25,14 @@ from rollmark.cli.options import (
     print_table,
     store_at,
 )
-from rollmark.cli.suite_commands import FrequencyOption, NamesArgument, SmokeOption, describe, print_notes
+from rollmark.cli.suite_commands import (
+    FrequencyOption,
+    NamesArgument,
+    SmokeOption,
+    describe,
+    print_notes,
+    whole,
+)
 from rollmark.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -36,8 +42,6 @@ if TYPE_CHECKING:
     from rollmark.suite.plan import PlannedTest
 
 app = typer.Typer()
-
-INTERRUPTED = 130
 
 
 @app.command()
@@ -67,10 +71,10 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run tests, and store a record of each."""
-    from rollmark.cli.history_commands import after_run
     from rollmark.clusters.targets import resolve_target
-    from rollmark.reports.console import Progress, print_summary
     from rollmark.reports.junit import write_junit
+    from rollmark.reports.progress import Progress
+    from rollmark.reports.run_summary import print_summary
     from rollmark.runner.limits import Limits, check_offline
     from rollmark.runner.run import Run
     from rollmark.suite.loader import load_suite
@@ -139,21 +143,6 @@ def logs(
         shutil.copyfileobj(log, sys.stdout.buffer)
 
 
-@contextmanager
-def interruption() -> Iterator[threading.Event]:
-    """Ctrl-C, or CI's SIGTERM, asks the run to stop. Nothing short of SIGKILL cuts its teardown short."""
-    cancel = threading.Event()
-    signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as `nohup` sets it
-        signals.append(signal.SIGHUP)
-    previous = {number: signal.signal(number, lambda *_: cancel.set()) for number in signals}
-    try:
-        yield cancel
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
 def _choose(
     suite: "Suite", names: list[str], smoke: bool, frequency: str | None, failed_in: "Store | None"
 ) -> list["Form"]:
@@ -206,7 +195,7 @@ def _print_plan(forms: Sequence["Form"], tests: Sequence["PlannedTest"], as_json
             [
                 {
                     **describe(form),
-                    "cluster": {key: _whole(count) for key, count in test.shape.minimum._asdict().items()},
+                    "cluster": {key: whole(count) for key, count in test.shape.minimum._asdict().items()},
                     "max_node_hours": round(max_node_hours(test), 2),
                 }
                 for form, test in zip(forms, tests, strict=True)
@@ -220,10 +209,6 @@ def _print_plan(forms: Sequence["Form"], tests: Sequence["PlannedTest"], as_json
         f"At most {total:,.1f} node-hours, with every retry and deadline used.",
         file=sys.stderr if as_json else None,
     )
-
-
-def _whole(count: float) -> float:
-    return int(count) if count == int(count) else count
 
 
 def _as_json(record: "Record") -> dict[str, Any]:

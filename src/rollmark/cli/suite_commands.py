@@ -81,15 +81,19 @@ def validate(
 
 
 def describe(form: "Form") -> dict[str, Any]:
-    timeout = float(form.entry.run.timeout)
     return {
         "name": form.name,
         "script": form.script,
         "command": form.command,
-        "timeout": int(timeout) if timeout.is_integer() else timeout,
+        "timeout": whole(form.entry.run.timeout),
         "frequency": form.entry.frequency,
         "smoke": form.smoke,
     }
+
+
+def whole(number: float) -> float:
+    """So that JSON says 600, not 600.0."""
+    return int(number) if number == int(number) else number
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -18,8 +18,9 @@ from rollmark.clusters.aws_account import (
 )
 from rollmark.clusters.aws_config import EXPIRY_TAG, NAME_TAG, aws_config, tags_of, write_guard_file
 from rollmark.clusters.base import Cluster, ClusterRequest, Endpoint
-from rollmark.clusters.launcher import Login, connect_to_head, launch, own_name
-from rollmark.clusters.tunnel import require_programs
+from rollmark.clusters.launcher import connect_to_head, launch, own_name
+from rollmark.clusters.login import Login
+from rollmark.clusters.programs import require_programs
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.home import state_dir
 

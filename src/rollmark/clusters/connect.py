@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 
 from rollmark.clusters.base import ClusterRequest
 from rollmark.clusters.local import LOOPBACK_ONLY, LocalBackend
-from rollmark.errors import UsageError
 from rollmark.suite.shape import ClusterShape, NodeGroup, Software
 
 # Set for a suite's scripts and for a driver's children, which then use the cluster at RAY_ADDRESS.
@@ -16,14 +15,12 @@ DRIVER_LIFETIME = 7 * 86400
 
 
 @contextmanager
-def ray_driver(target: str = "local", *, nodes: int = 1) -> Iterator[None]:
+def ray_driver(*, nodes: int = 1) -> Iterator[None]:
     """Inside the block `ray.init` is done. A cluster that was started for it ends with it."""
     import ray
 
     from rollmark.clusters.ray_private import driver_environment
 
-    if target != "local":
-        raise UsageError(f"unknown target {target!r}")
     if ray.is_initialized():
         yield
         return

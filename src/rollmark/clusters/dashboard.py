@@ -16,6 +16,7 @@ import httpx
 
 from rollmark.clusters.base import Endpoint
 from rollmark.errors import InfraError, UsageError
+from rollmark.files.logs import last_lines
 from rollmark.suite.shape import Totals
 
 ANSWER_SECONDS = 15.0
@@ -147,9 +148,10 @@ class Dashboard:
             raise UsageError(f"the dashboard at {self.url} {cause}; set RAY_AUTH_TOKEN to the cluster's")
         if missing_ok and (response.status_code == 404 or "file is not found" in response.text):
             return None
-        last_line = response.text.strip().rpartition("\n")[2][:500]
         error = NoAnswer if response.status_code >= 500 or response.status_code == 429 else InfraError
-        raise error(f"the dashboard at {self.url} answered {response.status_code}: {last_line}")
+        raise error(
+            f"the dashboard at {self.url} answered {response.status_code}: {last_lines(response.text):.500}"
+        )
 
     @contextmanager
     def _answering(self) -> Iterator[None]:

@@ -1,88 +1,24 @@
-"""Clusters on Kubernetes, through KubeRay. kubectl makes the calls, so every way of logging in works."""
+"""Clusters on Kubernetes, through KubeRay."""
 
 import json
 import math
-import os
-import re
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
 from rollmark.clusters.base import Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.kubectl import NO_KUBERAY, Kubectl
 from rollmark.clusters.kuberay import NAME_LABEL, TOKEN_KEY, Manifest, manifests
-from rollmark.clusters.tunnel import LOOPBACK, require_programs, tunnel_to
+from rollmark.clusters.tunnel import LOOPBACK, tunnel_to
 from rollmark.errors import InfraError, RollmarkError, UsageError
 
 DASHBOARD_PORT, CLIENT_PORT = 8265, 10001
 OPERATOR_PATIENCE = 60.0  # seconds for the head's pod to be created
-KUBECTL_TIMEOUT = 120
 _RAY_CLUSTERS = "rayclusters.ray.io"
-_NO_KUBERAY = re.compile("no matches for kind|have a resource type|find the requested resource|unknown field")
-_OURS_TO_FIX = re.compile(
-    "AlreadyExists|BadRequest|Forbidden|NotFound|Unauthorized|credentials|is invalid|x509"
-)
 _NEVER_STARTS = {"CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"}
-
-
-@dataclass(frozen=True)
-class Kubectl:
-    """Holds on to one context, since the user may switch to another while a cluster is up."""
-
-    context: str = ""
-    namespace: str = ""
-
-    @classmethod
-    def from_environment(cls) -> "Kubectl":
-        require_programs("kubernetes", "kubectl")
-        config = json.loads(cls().run("config", "view", "--output=json"))
-        context = config.get("current-context") or ""
-        if not context and "KUBERNETES_SERVICE_HOST" not in os.environ:  # a pod needs none
-            raise UsageError("--on kubernetes needs a current context for kubectl; see KUBECONFIG")
-        settings = {entry["name"]: entry["context"] for entry in config.get("contexts") or []}
-        usual = settings.get(context, {}).get("namespace", "default" if context else "")
-        return cls(context, os.environ.get("ROLLMARK_KUBE_NAMESPACE") or usual)
-
-    def command(self, *arguments: str) -> list[str]:
-        return [
-            "kubectl",
-            *(f"--{name}={value}" for name, value in asdict(self).items() if value),
-            *arguments,
-        ]
-
-    def run(self, *arguments: str, stdin: str = "") -> str:
-        # In a pod, this flag would make kubectl pass over the service account.
-        patience = ["--request-timeout=15s"] if self.context else []
-        try:
-            done = subprocess.run(
-                self.command(*patience, *arguments),
-                input=stdin,
-                capture_output=True,
-                errors="replace",
-                timeout=KUBECTL_TIMEOUT,
-                start_new_session=True,  # Ctrl-C must not cut a teardown short
-            )
-        except subprocess.TimeoutExpired:
-            raise InfraError(f"Kubernetes did not answer in {KUBECTL_TIMEOUT} s") from None
-        if done.returncode == 0:
-            return done.stdout
-        said = [line for line in done.stderr.splitlines() if line and not re.match(r"[EIW]\d{4} ", line)]
-        reason = " ".join(said)[:1000]
-        if _NO_KUBERAY.search(reason):
-            raise UsageError(f"KubeRay 1.6 or later must be installed in the Kubernetes cluster: {reason}")
-        is_usage = _OURS_TO_FIX.search(reason) or arguments[0] == "config"
-        raise (UsageError if is_usage else InfraError)(f"Kubernetes: {reason}")
-
-    def create(self, manifest: Manifest) -> Manifest:
-        return dict(
-            json.loads(self.run("create", "--filename=-", "--output=json", stdin=json.dumps(manifest)))
-        )
-
-    def get(self, kind: str, selector: str) -> list[Manifest]:
-        return list(json.loads(self.run("get", kind, f"--selector={selector}", "--output=json"))["items"])
 
 
 class KubernetesBackend:
@@ -138,7 +74,7 @@ class KubernetesBackend:
         try:
             kubectl.run("delete", _RAY_CLUSTERS, ours, "--wait=false")
         except UsageError as error:
-            if not _NO_KUBERAY.search(str(error)):
+            if not NO_KUBERAY.search(str(error)):
                 raise
         kubectl.run("delete", "secrets,jobs", ours, "--wait=false")
 

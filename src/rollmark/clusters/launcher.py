@@ -5,12 +5,10 @@ import math
 import os
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +16,17 @@ from rollmark.clusters import launcher_node
 from rollmark.clusters.base import Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.install import ray_build, setup_commands
 from rollmark.clusters.launcher_node import FAILURE_BEGINS, FAILURE_ENDS, UPLOADS
+from rollmark.clusters.login import Login
 from rollmark.clusters.placement import plain_names
-from rollmark.clusters.tunnel import LOOPBACK, tethered, text_of, tunnel_to
+from rollmark.clusters.programs import tethered
+from rollmark.clusters.tunnel import LOOPBACK, tunnel_to
 from rollmark.errors import InfraError, UsageError
+from rollmark.files.logs import end_of, printable
 from rollmark.suite.shape import NodeGroup
 
 # Apart from Ray's defaults, so that a Ray which a host already runs is left in peace.
 GCS_PORT, DASHBOARD_PORT, CLIENT_PORT = 24379, 24265, 24001
 DEFAULT_IDLE_MINUTES = 5
-SSH_TIMEOUT = 90
 
 ON_NODE = f'"${{ROLLMARK_NODE_PYTHON:-python3}}" ~/{UPLOADS}/launcher_node.py'
 _RAY_START = (
@@ -42,60 +42,13 @@ _START_HEAD = (
 _START_WORKER = f"{_RAY_START} --address=$RAY_HEAD_IP:{GCS_PORT}"
 
 
-@dataclass(frozen=True)
-class Login:
-    """How this machine reaches one host."""
-
-    host: str
-    key: str
-    known_hosts: str
-    user: str | None = None
-    port: int | None = None
-
-    def command(self, *arguments: str) -> list[str]:
-        options = {
-            "User": self.user,
-            "Port": self.port,
-            "UserKnownHostsFile": f'"{self.known_hosts}"',
-            "StrictHostKeyChecking": "accept-new",
-            "BatchMode": "yes",
-            "IdentitiesOnly": "yes",
-            "ControlPath": "none",
-            "ConnectTimeout": 10,
-            "ServerAliveInterval": 5,
-            "ExitOnForwardFailure": "yes",
-            "LogLevel": "ERROR",
-        }
-        flags = [f"-o{name}={value}" for name, value in options.items() if value]
-        return ["ssh", "-i", self.key, *flags, *arguments, "--", self.host]
-
-    def run(self, command: str, stdin: str = "") -> str:
-        try:
-            done = subprocess.run(
-                [*self.command(), command],
-                input=stdin,
-                capture_output=True,
-                errors="replace",
-                timeout=SSH_TIMEOUT,
-                start_new_session=True,  # Ctrl-C must not cut a teardown short
-            )
-        except subprocess.TimeoutExpired:
-            raise InfraError(f"{self.host} did not answer in {SSH_TIMEOUT} s") from None
-        if done.returncode == 0:
-            return done.stdout
-        reason = (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]
-        ours_to_fix = done.returncode == 127 or re.search("Permission denied|Host key verification", reason)
-        raise (UsageError if ours_to_fix else InfraError)(f"{self.host}: {reason}")
-
-
 def launcher_config(
     request: ClusterRequest, *, provider: dict[str, Any], auth: dict[str, str], nodes: list[dict[str, Any]]
 ) -> dict[str, Any]:
     """`nodes` holds the provider's own settings for each of the shape's groups."""
     shape = request.shape
-    names = plain_names(
-        (group.name for group in shape.groups), keep="_."
-    )  # Ray puts them in commands, unquoted
+    # Ray puts them in commands, unquoted.
+    names = plain_names((group.name for group in shape.groups), keep="_.")
     node_types = dict(zip(names, map(_node_type, shape.groups, nodes), strict=True))
     node_types[names[0]].update(min_workers=0, max_workers=0)
     uploads = filter(None, [Path(launcher_node.__file__), ray_build(request.software).wheel_file])
@@ -146,7 +99,7 @@ def launch(config: dict[str, Any], request: ClusterRequest) -> None:
                     raise KeyboardInterrupt
         if exit_code != 0:
             in_time = f" in {request.start_timeout:g} s" if exit_code is None else ""
-            raise InfraError(f"the head of {request.name} did not start{in_time}: {_cause(text_of(log))}")
+            raise InfraError(f"the head of {request.name} did not start{in_time}: {_cause(end_of(log))}")
 
 
 def connect_to_head(cluster: Cluster, head: Login) -> AbstractContextManager[Endpoint]:
@@ -174,7 +127,7 @@ def _node_type(group: NodeGroup, node_config: dict[str, Any]) -> dict[str, Any]:
 
 def _cause(output: str) -> str:
     """The few lines that matter, out of the launcher's hundreds."""
-    output = re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]|\r", "", output)
+    output = printable(output)
     from_node = re.findall(f"{FAILURE_BEGINS}\n(.*?)\n{FAILURE_ENDS}", output, re.DOTALL)
     from_aws = re.findall(r"An error occurred \(.*?(?=, retrying\.|$)", output, re.MULTILINE)
     last_lines = [line.strip()[:300] for line in output.splitlines() if line.strip()][-8:]

@@ -22,6 +22,7 @@ from rollmark.clusters.local_supervisor import LEASE, SWEEP
 from rollmark.clusters.processes import is_running
 from rollmark.errors import InfraError
 from rollmark.files.atomic import write_atomically
+from rollmark.files.logs import end_of
 from rollmark.suite.shape import Software
 
 SUPERVISOR = "rollmark.clusters.local_supervisor"
@@ -123,9 +124,7 @@ class LocalBackend:
                 deadline = time.monotonic() + START_TIMEOUT
                 while not (folder / "ready.json").exists():
                     if supervisor.poll() is not None or time.monotonic() > deadline:
-                        log.seek(0)
-                        tail = log.read()[-2000:].decode(errors="replace").strip()
-                        raise InfraError(f"the local cluster did not start:\n{tail}")
+                        raise InfraError(f"the local cluster did not start:\n{end_of(log, 2000)}")
                     if request.cancel.wait(0.1):
                         raise KeyboardInterrupt
             except BaseException:

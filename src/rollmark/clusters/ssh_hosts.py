@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rollmark.clusters import launcher_node
-from rollmark.clusters.launcher import Login
-from rollmark.clusters.tunnel import require_programs
+from rollmark.clusters.login import Login
+from rollmark.clusters.programs import require_programs
 from rollmark.errors import InfraError, RollmarkError, UsageError
 
 Result = TypeVar("Result")

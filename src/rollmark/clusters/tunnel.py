@@ -1,47 +1,19 @@
-"""Helper programs that must not outlive this process: port forwarders, and Ray's launcher."""
+"""Reaches a cluster's head through a program that forwards ports from loopback."""
 
-import shutil
 import socket
-import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any
 
 from rollmark.clusters.base import Cluster, Endpoint
-from rollmark.errors import InfraError, UsageError
+from rollmark.clusters.programs import tethered
+from rollmark.errors import InfraError
+from rollmark.files.logs import end_of
 
 LOOPBACK = "127.0.0.1"
 OPEN_TIMEOUT = 45
-
-# We hold the other end of stdin. When it closes, even by SIGKILL, the command's own process group ends.
-_TETHER = 'exec 3<&0; { read -r _ <&3; kill 0; } & "$@" </dev/null 3<&-; code=$?; kill $!; exit $code'
-
-
-def require_programs(target: str, *programs: str) -> None:
-    if missing := [program for program in programs if not shutil.which(program)]:
-        raise UsageError(f"--on {target} needs {' and '.join(missing)} on this machine's PATH")
-
-
-@contextmanager
-def tethered(command: Sequence[str], log: IO[bytes], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """The command ends with the block, or with this process."""
-    with subprocess.Popen(
-        ["/bin/sh", "-c", _TETHER, "rollmark-tether", *command],
-        stdin=subprocess.PIPE,
-        stdout=log,
-        stderr=log,
-        start_new_session=True,
-        **options,
-    ) as process:
-        yield process
-
-
-def text_of(log: IO[bytes]) -> str:
-    log.seek(0)
-    return log.read().decode(errors="replace").strip()
 
 
 @contextmanager
@@ -69,7 +41,7 @@ def tunnel_to(cluster: Cluster, forwarder: Callable[[int, int], list[str]]) -> I
             deadline = time.monotonic() + OPEN_TIMEOUT
             while not all(map(_is_listening, ports)):
                 if dropped.wait(0.05) or time.monotonic() > deadline:
-                    reason = text_of(log)[-500:] or f"no answer in {OPEN_TIMEOUT} s"
+                    reason = end_of(log, 500) or f"no answer in {OPEN_TIMEOUT} s"
                     raise InfraError(f"cannot reach the head of {cluster.name}: {reason}")
             yield Endpoint(f"http://{LOOPBACK}:{ports[0]}", cluster.token, f"ray://{LOOPBACK}:{ports[1]}")
         finally:

@@ -1,6 +1,7 @@
 """The three placements. A host hands out sessions, within the env's capacity."""
 
 import math
+import os
 import sys
 import threading
 import time
@@ -44,6 +45,11 @@ class Host(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def enter_folder(self) -> None:
+        """For a process that serves this env alone: an embedded env then runs where its server would."""
+        if self.spec.path and self.placement == "embedded":
+            os.chdir(self.spec.folder)
 
     def session(self) -> GuardedSession:
         """A session that any thread may call, and that times out in every placement."""

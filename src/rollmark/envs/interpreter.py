@@ -13,6 +13,7 @@ from filelock import FileLock
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.home import state_dir
+from rollmark.files.logs import last_lines
 
 INSTALL_TIMEOUT = 1800
 
@@ -56,6 +57,6 @@ def _run(spec: EnvSpec, *command: str | Path) -> None:
     except subprocess.TimeoutExpired:
         raise InfraError(f"{spec.name}: installing its requirements took over {INSTALL_TIMEOUT} s") from None
     if done.returncode:
-        said = "\n".join((done.stderr or done.stdout).strip().splitlines()[-8:])
+        said = last_lines(done.stderr or done.stdout, 8)
         kind = InfraError if "NewConnectionError" in done.stderr else UsageError
         raise kind(f"{spec.name}: its requirements cannot be installed:\n{said}")

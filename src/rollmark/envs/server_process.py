@@ -18,11 +18,13 @@ from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.wire import Unreachable, fetch_schema
 from rollmark.errors import UsageError
+from rollmark.files.logs import end_of, last_lines
 
 START_TIMEOUT = 300
 STOP_GRACE = 2
 GYM_VARIABLE = "ROLLMARK_GYM"
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|(^|_)KEY(_|$)")
+# Wider than what logs mask: withholding one variable too many garbles nothing.
+_MAY_BE_SECRET = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|(^|_)KEY(_|$)")
 
 
 class ServerProcess:
@@ -61,11 +63,6 @@ class ServerProcess:
                     raise self._failure_to_start() from None
             return self._schema
 
-    def last_words(self) -> str:
-        size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), 4096, max(0, size - 4096)).decode(errors="replace")
-        return "\n".join(text.strip().splitlines()[-6:])
-
     def stop(self, grace: float = STOP_GRACE) -> None:
         assert self._process.stdin is not None
         if self._process.stdin.closed:
@@ -86,7 +83,7 @@ class ServerProcess:
             return UsageError(f"{self._spec.name}: its server did not answer within {START_TIMEOUT} s")
         if code in (-signal.SIGKILL, -signal.SIGTERM):
             return Fault("lost", "the server was killed as it started")
-        said = self.last_words()
+        said = last_lines(end_of(self._log, 4096), 6)
         if missing := re.search(r"No module named '(\w+)'$", said):
             said += f"\nInstall it, or {self._spec.how_to_add(f'requirements: [{missing[1]}]')}"
         return UsageError(f"{self._spec.name}: its server did not start (exit code {code}):\n{said}")
@@ -95,7 +92,7 @@ class ServerProcess:
 def _variables(spec: EnvSpec) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
     if spec.requirements:
-        variables = {name: value for name, value in variables.items() if not _SECRET_NAME.search(name)}
+        variables = {name: value for name, value in variables.items() if not _MAY_BE_SECRET.search(name)}
         variables.pop("PYTHONPATH", None)
     if spec.gym:
         variables[GYM_VARIABLE] = orjson.dumps([spec.gym, spec.kwargs]).decode()

@@ -13,6 +13,7 @@ import orjson
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from rollmark.errors import UsageError, did_you_mean
+from rollmark.files.home import found_here
 from rollmark.files.models import Duration, FileModel, Text, parse_model, place_of
 from rollmark.files.yaml_file import plain, read_yaml
 
@@ -102,7 +103,7 @@ class EnvSpec(FileModel):
     def folder(self) -> Path:
         """On another node, that is the same place in its copy of the working folder."""
         assert self.path is not None
-        return _found_here(self.path, self._loaded_in)
+        return Path(_found_once(self.path, self._loaded_in))
 
     def task(self, episode: int) -> Json:
         return self.tasks[episode % len(self.tasks)] if self.tasks else {}
@@ -128,11 +129,7 @@ class EnvSpec(FileModel):
         return {**identity, "path": self.path and Path(self.path).name}  # the folder may move
 
 
-@cache  # the answer must outlast a change of the working folder
-def _found_here(path: str, loaded_in: str) -> Path:
-    return Path(path) if os.path.isdir(path) else Path(os.path.relpath(path, loaded_in)).resolve()
-
-
+_found_once = cache(found_here)  # the answer must outlast a change of the working folder
 EnvSource = str | os.PathLike[str] | Mapping[str, Any] | EnvSpec
 
 

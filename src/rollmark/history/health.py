@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import get_args
 
-from rollmark.history.record import Status
+from rollmark.history.record import FAILING, Status
 from rollmark.history.run import Run
 from rollmark.history.series import History
 
@@ -14,7 +14,6 @@ DAY = 86400
 STALE_AFTER_DAYS = {"nightly": 2, "multi": 2, "nightly-3x": 4, "weekly": 9, "monthly": 35}
 FLAKY_WINDOW = 14
 
-FAILING = ("failed", "timeout")
 _WORST_FIRST = (*FAILING, *(status for status in get_args(Status) if status not in ("passed", *FAILING)))
 
 

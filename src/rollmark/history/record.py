@@ -12,6 +12,7 @@ from rollmark.metrics import Direction, json_safe
 FORMAT = 1
 
 Status = Literal["passed", "failed", "timeout", "infra_error", "cancelled", "skipped"]
+FAILING: tuple[Status, ...] = ("failed", "timeout")  # the statuses that blame the code under test
 
 
 def new_id() -> str:

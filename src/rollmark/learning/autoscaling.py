@@ -10,7 +10,7 @@ import ray
 
 from rollmark.errors import RollmarkError
 from rollmark.learning.experiment import Experiment
-from rollmark.metrics import Metric, report_metrics, report_node_kill
+from rollmark.metrics import Metric, report_metrics
 
 SHRINK_SECONDS = 900  # Ray's autoscaler waits five idle minutes by default
 
@@ -44,7 +44,6 @@ def growing_and_shrinking() -> Iterator[None]:
         done.set()
     if not joined:
         raise RollmarkError("the autoscaler added no node for the work")
-    report_node_kill()  # from here on, nodes are meant to go
     ended = time.monotonic()
     while extra := _live_nodes() - at_first:
         if time.monotonic() - ended > SHRINK_SECONDS:

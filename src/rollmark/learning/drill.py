@@ -15,8 +15,8 @@ from rollmark.learning.experiment import Experiment
 from rollmark.learning.faults import Worker
 from rollmark.learning.measures import STEPS, Measures
 from rollmark.learning.plan import Plan, plan_experiments
+from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import note, report_verdicts
-from rollmark.learning.run import ON_THE_HEAD
 from rollmark.learning.session_load import SessionLoad
 from rollmark.learning.sizing import Capacity
 from rollmark.learning.trial import is_over, outcome_of, running

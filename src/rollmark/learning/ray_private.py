@@ -1,4 +1,4 @@
-"""The one private name of Ray's that training needs. A contract test pins it."""
+"""The private names of Ray's that training needs. Its tests use both."""
 
 import os
 import sys
@@ -9,6 +9,8 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+
+ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
 
 @contextmanager

@@ -12,12 +12,11 @@ from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.learning.checkpoint_policy import MODULE, unpack_checkpoint
 from rollmark.learning.experiment import Experiment
 from rollmark.learning.measures import EVALUATION, RETURN
+from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import report_verdicts
 from rollmark.learning.sizing import cluster_capacity
 from rollmark.learning.verdict import Outcome, Verdict
 from rollmark.metrics import report_note, report_skip
-
-ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
 
 def run_experiments(

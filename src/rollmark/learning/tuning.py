@@ -87,10 +87,10 @@ def _broken(seed: int, error: BaseException) -> Outcome:
     traceback.print_exception(error)
     while error.__cause__ and not str(error):  # RLlib wraps an env's error in an empty one
         error = error.__cause__
-    return Outcome(seed, error=_last_line(error), infra_fault=isinstance(error, InfraError))
+    return Outcome(seed, error=_one_line(error), infra_fault=isinstance(error, InfraError))
 
 
-def _last_line(error: BaseException) -> str:
+def _one_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines() or [""]
     line = lines[-1] if isinstance(error, ray.exceptions.RayError) else lines[0]
     return f"{type(error).__name__}: {line}"[:500]
@@ -118,5 +118,5 @@ class _Collector(tune.Callback):
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         # Twice is no accident. If a node died meanwhile, the runner still tells that from a failure.
         lost = self.outcomes[trial.config["trial"]]
-        lost.error = f"died twice; {_last_line(trial.get_pickled_error() or Exception())}"
+        lost.error = f"died twice; {_one_line(trial.get_pickled_error() or Exception())}"
         lost.infra_fault = False

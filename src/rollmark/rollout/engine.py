@@ -12,6 +12,7 @@ from typing import Any
 import ray
 
 from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.files.logs import last_lines
 from rollmark.rollout.actor import EnvActor, Report
 from rollmark.rollout.player import ATTEMPTS, Player
 from rollmark.rollout.schedule import Job, Schedule
@@ -99,7 +100,7 @@ class _Crew:
                 except ray.exceptions.RayTaskError:
                     raise  # our bug, not a death
                 except ray.exceptions.RayError as error:
-                    self._replace(member, "lost", f"its actor died: {_last_line(error)}")
+                    self._replace(member, "lost", f"its actor died: {last_lines(error):.300}")
                 else:
                     self._take_in(member, report)
                     self._hand_out(member)
@@ -170,7 +171,3 @@ class _Crew:
         for job in self._schedule.after_death(member.held.values()):
             self._sink(self._player.pack([self._player.give_up(job.episode, job.attempt, end, cause)]))
         self.hire(member.fixed_slots, failed_starts)
-
-
-def _last_line(error: Exception) -> str:
-    return str(error).strip().rpartition("\n")[2][:300]

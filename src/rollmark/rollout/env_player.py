@@ -1,6 +1,5 @@
 """The engine's player for a policy on an env."""
 
-import os
 import sys
 import threading
 from contextlib import closing
@@ -35,8 +34,7 @@ class EnvPlayer(Player):
         self._playing: dict[Session, Trajectory] = {}
         if self._policy.identity == "random" and (advice := Actions(self._spec, schema).advice_on_guesses()):
             print(f"note: {advice}", file=sys.stderr)
-        if self._spec.path and self._host.placement == "embedded":
-            os.chdir(self._spec.folder)  # where its server would run
+        self._host.enter_folder()
 
     def useful_slots(self) -> int:
         return self._room

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rollmark.clusters.dashboard import live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
-from rollmark.history.record import Phase
+from rollmark.history.record import FAILING, Phase
 from rollmark.runner.facts import cluster_facts
 from rollmark.runner.jobs import WRAPPER, ClientJob, ClusterJob, Job, follow
 from rollmark.runner.journal import Entry, Flight, Journal, RemoteJob
@@ -199,7 +199,7 @@ class AttemptRun:
 
     def _blame_cluster(self, lease: Lease, state: State, verdict: Verdict) -> Verdict:
         """A failure that a missing node explains says nothing about the code under test."""
-        has_failed, kills_nodes = verdict.status in ("failed", "timeout"), verdict.said("kills_nodes", bool)
+        has_failed, kills_nodes = verdict.status in FAILING, verdict.said("kills_nodes", bool)
         may_be_excused = has_failed and not kills_nodes
         live, lost = lease.survey(self.flight.dead_nodes, patiently=may_be_excused and bool(state.exit_code))
         if facts := self.flight.cluster:

@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import AwareDatetime, BaseModel, Field
 
 from rollmark.files.atomic import write_atomically
-from rollmark.history.record import Attempt, ClusterFacts, Phase, Record, Status, new_id
+from rollmark.history.record import FAILING, Attempt, ClusterFacts, Phase, Record, new_id
 from rollmark.history.store import Store, file_key
 from rollmark.runner.verdict import Verdict
 from rollmark.suite.plan import PlannedTest
@@ -135,7 +135,7 @@ class Journal:
         changes = {
             "status": verdict.status,
             "reason": verdict.reason,
-            "flaky": verdict.status == "passed" and any(one.status in _FAILURES for one in record.attempts),
+            "flaky": verdict.status == "passed" and any(one.status in FAILING for one in record.attempts),
             "started_at": record.started_at if record.attempts else flight.started_at,
             "attempts": [*record.attempts, attempt],
             "cluster": flight.cluster,
@@ -160,9 +160,6 @@ class Journal:
             self.store.put_record(record)
         (self.folder / f"{record.id}.json").unlink()
         return record
-
-
-_FAILURES: tuple[Status, ...] = ("failed", "timeout")
 
 
 def _safe_name(name: str, number: int) -> str:

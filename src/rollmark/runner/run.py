@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rollmark.clusters.targets import Target
 from rollmark.errors import InfraError
-from rollmark.history.record import Record, new_id
+from rollmark.history.record import FAILING, Record, new_id
 from rollmark.history.store import Store
 from rollmark.runner.attempt import AttemptRun
 from rollmark.runner.journal import Entry, Journal, now
@@ -88,7 +88,7 @@ class Run:
             pool.release(slot)
 
     def _keep_for_debugging(self, pool: ClusterPool, slot: Slot, record: Record) -> list[str]:
-        if not self.keep_on_failure or record.status not in ("failed", "timeout"):
+        if not self.keep_on_failure or record.status not in FAILING:
             return []
         if not (name := pool.keep(slot, self.keep_on_failure)):
             return []
@@ -135,8 +135,8 @@ def _may_retry(test: PlannedTest, record: Record) -> bool:
     statuses = [attempt.status for attempt in record.attempts]
     if record.status == "infra_error":
         return statuses.count("infra_error") <= INFRA_RETRIES
-    failures = statuses.count("failed") + statuses.count("timeout")
-    return record.status in ("failed", "timeout") and failures <= test.retries
+    failures = sum(map(statuses.count, FAILING))
+    return record.status in FAILING and failures <= test.retries
 
 
 def _ran_to_its_end(record: Record) -> bool:

@@ -3,11 +3,11 @@
 import json
 import signal
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 from rollmark.files.text import MIB
 from rollmark.history.record import MetricRule, Status
+from rollmark.history.series import matches
 from rollmark.metrics import OWN_KEY, json_safe, read_metrics
 from rollmark.runner.protocol import MAX_RESULT_BYTES, State
 from rollmark.suite.plan import Heartbeat, PlannedTest
@@ -80,7 +80,7 @@ def _read(test: PlannedTest, written: bytes | None) -> Verdict:
         rule: dict[str, Any] = {"unit": json_safe(metric.unit), "direction": metric.direction}
         # An exact name is applied last, so it wins over a glob.
         for pattern in sorted(test.metrics, key=name.__eq__):
-            rule |= test.metrics[pattern] if _matches(name, pattern) else {}
+            rule |= test.metrics[pattern] if matches(name, pattern) else {}
         if any(value is not None for value in rule.values()):
             rules[name] = MetricRule(**rule)
     values = {name: metric.value for name, metric in metrics.items()}
@@ -90,7 +90,7 @@ def _read(test: PlannedTest, written: bytes | None) -> Verdict:
 def _breaches(test: PlannedTest, metrics: dict[str, float | None]) -> list[str]:
     breaches = []
     for pattern, rule in test.metrics.items():
-        matched = {name: value for name, value in metrics.items() if _matches(name, pattern)}
+        matched = {name: value for name, value in metrics.items() if matches(name, pattern)}
         if not matched:
             breaches.append(
                 f"the metric {pattern} is missing" + ("" if metrics else ": the script wrote none")
@@ -103,10 +103,6 @@ def _breaches(test: PlannedTest, metrics: dict[str, float | None]) -> list[str]:
             elif value > float(rule.get("max", value)):
                 breaches.append(f"{name} is {value:.10g}, above its maximum of {rule['max']:.10g}")
     return list(dict.fromkeys(breaches))
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
 
 
 def _staleness(heartbeat: Heartbeat, read: Verdict, state: State) -> str | None:

@@ -1,22 +1,20 @@
 """The data of a test's page and of a run's page."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from rollmark.files.logs import printable
 from rollmark.history.alarms import Assessment
-from rollmark.history.health import FAILING
-from rollmark.history.record import Record
+from rollmark.history.record import FAILING, Record
 from rollmark.history.series import History
 from rollmark.history.store import Store
 from rollmark.metrics import OWN_KEY, Curve
 from rollmark.reports import wording
 
 LOG_TAIL_BYTES = 128 * 1024
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CURVE = TypeAdapter(Curve)
 _RUN_FIELDS = (
     *("id", "time", "status", "reason", "flaky", "smoke", "hardware", "branch"),
@@ -87,9 +85,14 @@ def run_pages(store: Store, history: History, count: int) -> Iterator[tuple[str,
         )
         for attempt in page["attempts"]:
             tail = tails.get(attempt["log"])
-            attempt["text"] = None if tail is None else _TERMINAL_CODES.sub("", tail.decode(errors="replace"))
+            attempt["text"] = None if tail is None else _as_shown(tail)
             attempt["cut"] = len(tail or b"") == LOG_TAIL_BYTES
         yield record.id, {**page, "curves": _curves(record)}
+
+
+def _as_shown(log: bytes) -> str:
+    """A progress bar's carriage returns become line ends."""
+    return printable(log.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _curves(record: Record) -> list[Curve]:

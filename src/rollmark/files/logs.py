@@ -1,0 +1,23 @@
+"""What other programs print: the end of it, as text that is safe to show."""
+
+import os
+import re
+from typing import IO
+
+_CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def end_of(log: IO[bytes], size: int | None = None) -> str:
+    """Its last `size` bytes, or all. The file's position, which the writer may share, stays where it is."""
+    length = os.fstat(log.fileno()).st_size
+    start = 0 if size is None else max(0, length - size)
+    return os.pread(log.fileno(), length - start, start).decode(errors="replace").strip()
+
+
+def last_lines(text: object, count: int = 1) -> str:
+    return "\n".join(str(text).strip().splitlines()[-count:])
+
+
+def printable(text: str | None) -> str:
+    """Without the control codes by which a log could take over the terminal."""
+    return _CONTROL_CODES.sub("", text or "")
