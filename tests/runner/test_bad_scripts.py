@@ -167,6 +167,7 @@ def test_artifacts_come_back_unless_they_are_an_older_runs(run):
 def test_secrets_are_stored_nowhere(run):
     log = rollmark("logs", "describes itself", cwd=run.folder).stdout
     assert log == "the token is [redacted] and the key [redacted]\n"
+    assert rollmark_json("logs", "describes itself", cwd=run.folder)["log"] == log
     small_files = [path for path in run.folder.rglob("*") if path.is_file() and path.stat().st_size < 10**6]
     assert not [path for path in small_files if SECRET.encode() in path.read_bytes()]
     assert SECRET not in run.stdout + run.stderr

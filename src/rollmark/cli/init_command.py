@@ -30,4 +30,6 @@ def init(
     print(*["", *started.notes], sep="\n")
     if SUITE in started.written:
         go_there = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-        print(f"The suite tests {started.env}. Run it with: {go_there}rollmark run")
+        print(
+            f"The suite tests {started.env.removeprefix(f'{Path.cwd()}/')}. Run it with: {go_there}rollmark run"
+        )

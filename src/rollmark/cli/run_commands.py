@@ -1,5 +1,6 @@
 """`run` and `logs`."""
 
+import io
 import math
 import shlex
 import shutil
@@ -125,6 +126,7 @@ def logs(
     ] = None,
     suite: Annotated[Path, typer.Option(hidden=True)] = DEFAULT_SUITE,
     store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
 ) -> None:
     """Print the log of a test's latest run, byte for byte."""
     opened = store_at(store)
@@ -136,11 +138,13 @@ def logs(
             f"the latest run of {test!r} has no attempt {attempt}; it has {len(record.attempts)}"
         )
     chosen = record.attempts[(attempt or 0) - 1] if record.attempts else None
-    if not (chosen and chosen.log):
+    if not (key := chosen and chosen.log):
         print_notes([f"the latest run of {test!r} has no log: {(chosen or record).reason}"])
-        return
-    with opened.open_file(chosen.log) as log:
-        shutil.copyfileobj(log, sys.stdout.buffer)
+    with opened.open_file(key) if key else io.BytesIO() as log:
+        if as_json:
+            print_json({"test": test, "run": record.id, "log": log.read().decode(errors="replace")})
+        else:
+            shutil.copyfileobj(log, sys.stdout.buffer)
 
 
 def _choose(

@@ -15,6 +15,7 @@ COLUMNS = 30
 MAX_FINDINGS = 200
 MAX_REASON_LENGTH = 300
 _MOST_TELLING = {"regressed": 0, "warning": 1}
+_HEADLINES = ("per_s", "reward", "return", "score")
 
 
 def shown_branches(standing: Standing) -> list[str | None]:
@@ -91,16 +92,16 @@ def grid_rows(history: History, assessments: list[Assessment]) -> list[dict[str,
 
 
 def _trend(assessments: list[Assessment]) -> dict[str, Any] | None:
-    """The one metric that best stands for a test: an alarm, else a rate or a reward."""
+    """The one metric that best stands for a test: an alarm, else a rate, else a reward."""
 
-    def rank(one: Assessment) -> tuple[int, float, bool, bool]:
+    def rank(one: Assessment) -> tuple[int, float, bool, int]:
         series = one.series
-        is_headline = any(word in series.metric for word in ("per_s", "reward", "return", "score"))
+        kind = next((at for at, word in enumerate(_HEADLINES) if word in series.metric), len(_HEADLINES))
         return (
             _MOST_TELLING.get(one.state, 2),
             -series.runs[-1].time,
             not series.rule.direction,
-            not is_headline,
+            kind,
         )
 
     if not assessments:
