@@ -62,6 +62,12 @@ def test_a_step_after_a_short_and_scattered_history_is_found_in_hindsight():
     assert state(values, min_change=0.25) == "ok"
 
 
+def test_a_step_is_dated_from_its_first_run_though_a_young_baseline_took_that_in():
+    usual = [66.6, 73.7, 56.4, 75.4, 72.3, 68.5, 73.6, 74.9, 82.2, 80.1, 80.6, 86.7]
+    [alarm] = alarms([*usual, 58.3, 64.4, 58.7, 60.9, 52.3, 45.6])
+    assert (alarm.first, round(alarm.before)) == (12, 74)
+
+
 def test_an_acceptance_outlasts_the_exclusion_of_a_run_that_raised_the_alarm():
     values = SCATTERED + SLOWED[:2] + SLOWED[3:] + SLOWED
     assert [alarm.outcome for alarm in alarms(values, accepted={18})] == ["accepted"]

@@ -132,6 +132,10 @@ class _Detector:
             excess = -gain - self.slack
             odds, credit = _add_odds(odds, excess), _add_credit(credit, gain - self.slack)
             bad_in_a_row = bad_in_a_row + 1 if excess > CLEARLY_BAD_EXCESS else 0
+            score = 0.0
+            if is_young := len(young.values) < YOUNG_RUNS:
+                young.add(self.values[position])
+                score, split = self._look_back(young)
             if odds < SUSPECT_ODDS and not bad_in_a_row:
                 worse_since = position + 1
             elif (
@@ -139,13 +143,12 @@ class _Detector:
                 or (odds > ALARM_ODDS and excess > 0 and position + 1 - worse_since >= ALARM_RUNS)
                 or position in self.accepted  # it was an alarm, before one of its runs was excluded
             ):
-                return self._locate("step", worse_since, position)
-            score = 0.0
-            if len(young.values) < YOUNG_RUNS:
-                young.add(self.values[position])
-                score, split = self._look_back(young)
-                if score > (WARNING_SCORE if position in self.accepted else ALARM_SCORE):
-                    return self._rewind(young.values, split, position)
+                step = self._locate("step", start if is_young else worse_since, position)
+                if is_young and step.first < held_since:  # the baseline has taken in its first runs
+                    return self._rewind(young.values, position + 1 - step.first, position)
+                return step
+            if score > (WARNING_SCORE if position in self.accepted else ALARM_SCORE):
+                return self._rewind(young.values, len(young.values) - split, position)
             if not credit:
                 better_since = position + 1
             elif credit > IMPROVEMENT_CREDIT:
@@ -170,15 +173,16 @@ class _Detector:
                 return 0.0, split
         return score, split
 
-    def _rewind(self, values: list[float], split: int, raised: int) -> Shift:
-        """Take the runs from `split` on back out of the baseline, and raise their alarm."""
-        first = raised + 1 - (len(values) - split)
-        self.usual = values[:split]
+    def _rewind(self, values: list[float], runs: int, raised: int) -> Shift:
+        """Take the latest `runs` of the values back out of the baseline, and raise their alarm."""
+        first = raised + 1 - runs
+        self.usual = values[:-runs]
         self.found.baselines = {at: old for at, old in self.found.baselines.items() if at < first}
+        noise = (fit_baseline(self.usual) if len(self.usual) >= MIN_RUNS else self.baseline).noise
         # The median, since the mean of so few and scattered runs may lie near the new level.
-        self._set_baseline(Baseline(median(self.usual), fit_baseline(self.usual).noise), first)
+        self._set_baseline(Baseline(median(self.usual), noise), first)
         self.anchor, self.anchored_at = self.baseline, first
-        return Shift("step", first, raised, raised, self.baseline.level, median(values[split:]))
+        return Shift("step", first, raised, raised, self.baseline.level, median(values[-runs:]))
 
     def _locate(self, kind: Literal["step", "improvement"], earliest: int, raised: int) -> Shift:
         """The likeliest first run: the one from which the series is most clearly nearer its new level."""
