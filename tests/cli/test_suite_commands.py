@@ -92,3 +92,8 @@ def test_the_public_names_stay():
         "report_metric",
         "run_rollout",
     ]
+
+
+def test_a_folder_with_no_suite_is_told_how_to_get_one(tmp_path):
+    done = rollmark("list", cwd=tmp_path)
+    assert (done.returncode, "`rollmark init`" in done.stderr) == (2, True)

@@ -24,9 +24,9 @@ class Tally:
 
     def __str__(self) -> str:
         parts = {
-            "were there already": self.known,
-            "differ from the value stored for that time, which is kept": self.conflicting,
-            "rows have no value": self.empty,
+            "already there": self.known,
+            "unlike the value stored for that time, which is kept": self.conflicting,
+            "left empty in the file": self.empty,
         }
         rest = "".join(f"; {number:,} {what}" for what, number in parts.items() if number)
         return f"Added {self.added:,} value{'s' * (self.added != 1)}{rest}."

@@ -1,5 +1,6 @@
 """Reads a suite file into named tests. It opens no template."""
 
+import os
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -60,6 +61,8 @@ class Suite:
 
 
 def load_suite(path: Path) -> Suite:
+    if not os.path.exists(path) and not any(path.parent.glob("*.y*ml")):
+        raise UsageError(f"{path}: no such file; `rollmark init` writes a suite, and --suite names another")
     problems: list[str] = []
     entries = read_yaml(path, problems)
     if not isinstance(entries, list):
