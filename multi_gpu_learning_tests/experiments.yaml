@@ -68,6 +68,7 @@ appo-cartpole:
 dqn-cartpole:
   run: DQN
   config:
+    observation_filter: MeanStdFilter
     num_env_runners: 0
     num_envs_per_env_runner: 4
     train_batch_size: 64
