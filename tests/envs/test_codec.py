@@ -14,6 +14,7 @@ from rollmark.envs import gym_values
 from rollmark.envs.actions import Actions
 from rollmark.envs.codec import Probe, SchemaCodec
 from rollmark.envs.json_schema import draw
+from rollmark.envs.observation_spaces import ObservationCode
 from rollmark.envs.session import Fault, encode
 from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
@@ -159,3 +160,16 @@ def test_gymnasium_values_survive_json(space, seed):
     assert back in space
     assert np.array_equal(spaces.flatten(space, back), spaces.flatten(space, value))
     assert gym_values.from_json(space, draw(gym_values.schema_of(space), Random(seed))) in space
+
+
+scalars = st.floats() | st.integers(-(2**63), 2**63) | st.booleans() | st.none()
+
+
+@given(scalars, st.lists(scalars, min_size=2, max_size=2))
+def test_any_numbers_are_observed_as_finite_float32(one, two):
+    code = ObservationCode(load_spec("gym:CartPole-v1"), {}, [{"a": 1, "b": [1, 2]}])
+    largest = float(np.finfo(np.float32).max)
+    wanted = [
+        0 if value is None or value != value else max(-largest, min(largest, value)) for value in [one, *two]
+    ]
+    assert code.encode({"a": one, "b": two}).tolist() == pytest.approx(np.float32(wanted).tolist())

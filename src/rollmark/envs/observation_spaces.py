@@ -1,5 +1,6 @@
 """An observation as one vector of numbers."""
 
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -68,6 +69,24 @@ class ObservationCode:
         self.space = spaces.Box(-_LARGEST, _LARGEST, (self._width,), np.float32)
 
     def encode(self, observation: Json) -> np.ndarray:
+        numbers = self._plain_numbers(observation)
+        return self._encode_any(observation) if numbers is None else np.array(numbers, np.float32)
+
+    def _plain_numbers(self, observation: Json) -> list[float] | None:
+        """The usual case, in one call to NumPy: every field is a finite number, or a flat list of them."""
+        numbers: list[float] = []
+        for feature in self.features:
+            value = _value_at(observation, feature.path)
+            values = value if type(value) is list else [value]
+            if feature.kind != "numbers" or len(values) != feature.width:
+                return None
+            numbers += values
+        try:
+            return numbers if math.hypot(*numbers) < _LARGEST else None
+        except (TypeError, OverflowError):
+            return None
+
+    def _encode_any(self, observation: Json) -> np.ndarray:
         vector, start = np.zeros(self._width), 0
         for feature in self.features:
             try:
