@@ -30,6 +30,5 @@ def init(
     print(*["", *started.notes], sep="\n")
     if SUITE in started.written:
         go_there = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-        print(
-            f"The suite tests {started.env.removeprefix(f'{Path.cwd()}/')}. Run it with: {go_there}rollmark run"
-        )
+        env = started.env.removeprefix(f"{Path.cwd()}/")
+        print(f"The suite tests {env}. Run it with: {go_there}rollmark run")
