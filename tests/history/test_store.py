@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -158,6 +160,25 @@ def test_a_second_process_builds_the_same_index(store, monkeypatch):
     first = next(reader)
     wait_until(lambda: len(store.blobs.stamps("index")) == 3, 60, "the other two tests' indexes")
     assert [run.metrics["speed"] for runs in (first, *reader) for run in runs] == [0, 1, 2]
+
+
+def test_a_second_process_hides_no_damage_and_runs_no_module_of_the_user(store, tmp_path, monkeypatch):
+    broken, *_ = [fill(store, [number], name=name)[0] for number, name in enumerate("abcd")]
+    (store.local_dir / key_of(broken)).write_text("{")
+    (tmp_path / "orjson.py").write_text("open('imported', 'w')")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rollmark.history.store.HELPED_RECORDS", 1)
+    assert speeds(store) == [1, 2, 3]
+    assert list(store.damaged) == [key_of(broken)]
+    assert not (tmp_path / "imported").exists()
+
+
+def test_the_second_process_stops_where_the_reader_has_been(store):
+    for number, name in enumerate("abc"):
+        fill(store, [number], name=name)
+    list(store.runs_by_test("b"))
+    subprocess.run([sys.executable, "-m", "rollmark.history.index_helper", store.location], check=True)
+    assert set(store.blobs.stamps("index")) == {f"index/{safe_name(name)}.json" for name in "ab"}
 
 
 def test_the_index_forgets_a_deleted_record(store):

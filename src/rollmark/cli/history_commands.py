@@ -90,6 +90,7 @@ def regressions(
 
     `rollmark regressions accept TEST` takes a new baseline; `rollmark regressions exclude RUN` drops a run.
     """
+    from rollmark.history.index import collect_garbage_rarely
     from rollmark.history.series import read_histories
     from rollmark.history.standing import Standing
     from rollmark.reports.history_text import print_alarms, print_totals
@@ -97,6 +98,7 @@ def regressions(
 
     if as_json and markdown:
         raise UsageError("choose one of --json and --markdown")
+    collect_garbage_rarely()
     opened, standing = store_at(store), Standing()
     series = [one.as_json() for found in read_histories(opened, test, branch) for one in standing.add(found)]
     if not standing.tests:

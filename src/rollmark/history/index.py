@@ -1,5 +1,6 @@
 """One test's runs in one file, so that a query need not read every record. It is only a cache."""
 
+import gc
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +9,11 @@ import orjson
 from rollmark.history.run import Run
 
 FORMAT = 2  # raise it when Run changes: an index of another format is rebuilt
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of our own that reads a whole store: runs are many small objects, and form no cycles."""
+    gc.set_threshold(100_000)
 
 
 def encode_index(runs_by_key: dict[str, list[Run]], stamps: dict[str, str]) -> bytes:

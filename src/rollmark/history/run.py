@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from rollmark.history.record import Imported, Record, Status
+from rollmark.history.record import Attempt, Imported, Record, Status
 
 
 class Lane(NamedTuple):
@@ -31,7 +31,7 @@ class Run:
     commit: str | None
     versions: dict[str, str]
     metrics: dict[str, float | None]
-    rules: dict[str, dict[str, Any]]  # MetricRule's fields, where set
+    rules: dict[str, dict[str, Any]]  # MetricRule's fields; one that is unset may be missing
     status: Status | None = None  # None if imported
     run_id: str | None = None
     reason: str | None = None
@@ -69,11 +69,12 @@ def changed_versions(before: Run, after: Run) -> dict[str, tuple[str, str]]:
     }
 
 
-_DUMPED = {"metric_rules": True, "attempts": {"__all__": {"status", "reason", "phases"}}}
+def _outline(attempt: Attempt) -> dict[str, Any]:
+    return {"status": attempt.status, "reason": attempt.reason, "phases": list(map(vars, attempt.phases))}
 
 
 def run_of_record(record: Record) -> Run:
-    dumped = record.model_dump(include=_DUMPED, exclude_none=True)  # type: ignore[arg-type]
+    """Shares the frozen models' own fields, since dumping them would slow indexing."""
     return Run(
         id=record.id,
         test=record.name,
@@ -84,7 +85,7 @@ def run_of_record(record: Record) -> Run:
         commit=record.source.commit,
         versions=record.versions,
         metrics=record.metrics,
-        rules=dumped["metric_rules"],
+        rules={name: vars(rule) for name, rule in record.metric_rules.items()},
         status=record.status,
         run_id=record.run_id,
         reason=record.reason,
@@ -94,7 +95,7 @@ def run_of_record(record: Record) -> Run:
         frequency=record.frequency,
         team=record.team,
         seconds=(record.finished_at - record.started_at).total_seconds(),
-        attempts=dumped["attempts"],
+        attempts=[_outline(attempt) for attempt in record.attempts],
     )
 
 

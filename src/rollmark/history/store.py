@@ -9,12 +9,14 @@ Writers never share a key that matters, so they need no lock.
 
 import hashlib
 import logging
+import os
 import re
 import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -114,31 +116,41 @@ class Store:
         folders: dict[str, dict[str, str]] = defaultdict(dict)
         for key, stamp in (self._stamps("records", test) | self._stamps("imports", test)).items():
             folders[key.split("/")[1]][key] = stamp
-        with self._indexing_helper(folders):
+        with self._indexing_helper(folders) as helper:
+            unclaimed = sorted(folders)
             for folder, stamps in sorted(folders.items()):
-                if runs := self._indexed_runs(f"index/{folder}.json", stamps):
+                # Rather than wait for the helper, or repeat its work, index from the other end.
+                while (
+                    helper and helper.poll() is None and unclaimed[-1] > folder and self._lacks_index(folder)
+                ):
+                    self._indexed_runs(last := unclaimed.pop(), folders[last])
+                if runs := self._indexed_runs(folder, stamps):
                     yield sorted(runs, key=lambda run: run.time)
 
-    def index_from_the_end(self) -> None:
+    def index_from_the_start(self) -> None:
         """Stops at the first test that has an index, since a reader is coming from the other end."""
-        for folder in sorted((path.name for path in self.local_dir.glob("records/*")), reverse=True):
-            if (self.local_dir / f"index/{folder}.json").exists():
-                return
+        folders = {path.name for kind in ("records", "imports") for path in self.local_dir.glob(f"{kind}/*")}
+        for folder in takewhile(self._lacks_index, sorted(folders)):
             stamps = self.blobs.stamps(f"records/{folder}") | self.blobs.stamps(f"imports/{folder}")
-            self._indexed_runs(f"index/{folder}.json", _json_only(stamps))
+            self._indexed_runs(folder, _json_only(stamps))
 
-    def _indexing_helper(self, folders: dict[str, dict[str, str]]) -> AbstractContextManager[object]:
-        """A large folder with no index gets a second process to build half of it."""
+    def _lacks_index(self, folder: str) -> bool:
+        return not (self.local_dir / _index_key(folder)).exists()
+
+    def _indexing_helper(
+        self, folders: dict[str, dict[str, str]]
+    ) -> AbstractContextManager[subprocess.Popen[bytes] | None]:
+        """A large folder with no index gets a second process to build most of it."""
         is_large = len(folders) > 1 and sum(map(len, folders.values())) >= HELPED_RECORDS
-        if not is_large or not isinstance(self.blobs, FolderBlobs) or any(self.local_dir.glob("index/*")):
+        can_share = isinstance(self.blobs, FolderBlobs) and os.access(self.local_dir, os.W_OK)
+        if not (is_large and can_share) or any(self.local_dir.glob("index/*")):
             return nullcontext()
-        code = f"import sys, {__name__} as store; store.open_store(sys.argv[1]).index_from_the_end()"
-        # What it would warn of, this process meets too.
-        return subprocess.Popen([sys.executable, "-c", code, self.location], stderr=subprocess.DEVNULL)
+        command = [sys.executable, "-P", "-m", "rollmark.history.index_helper", self.location]
+        return subprocess.Popen(command, stderr=subprocess.DEVNULL)  # this process meets its warnings too
 
-    def _indexed_runs(self, index_key: str, stamps: dict[str, str]) -> list[Run]:
+    def _indexed_runs(self, folder: str, stamps: dict[str, str]) -> list[Run]:
         """The index only saves reading: an entry counts while its file's stamp is unchanged."""
-        [index] = self.blobs.read([index_key])
+        [index] = self.blobs.read([_index_key(folder)])
         known = decode_index(index, stamps)
         records = [key for key in stamps if key not in known and key.startswith("records/")]
         imports = [key for key in stamps if key not in known and key.startswith("imports/")]
@@ -147,7 +159,7 @@ class Store:
         known = dict(sorted((known | fresh).items()))
         if fresh:
             with suppress(InfraError):  # a reader may lack the right to write
-                self.blobs.put(index_key, encode_index(known, stamps))
+                self.blobs.put(_index_key(folder), encode_index(known, stamps))
         return list({run.id: run for runs in known.values() for run in runs}.values())  # a copy counts once
 
     def _stamps(self, folder: str, test: str | None = None) -> dict[str, str]:
@@ -171,3 +183,7 @@ def _json_only(stamps: dict[str, str]) -> dict[str, str]:
 
 def _record_key(test: str, record_id: str) -> str:
     return f"records/{safe_name(test)}/{record_id}.json"
+
+
+def _index_key(folder: str) -> str:
+    return f"index/{folder}.json"
