@@ -19,6 +19,7 @@ from rollmark.rollout.stress import stress
 
 APP = Path(__file__).parent / "cartpole_env"
 SESSIONS = 64
+ROUNDS = 3
 STOCK_SECONDS = 6
 URL_EPISODES = 1000
 EMBEDDED_EPISODES = 40_000
@@ -72,6 +73,13 @@ def url_rollout(url, scratch):
     return summary.steps_per_s, cpu_seconds / steps
 
 
+def our_rollouts(url):
+    """The embedded rate, then the rate and the CPU time at the URL. Ray is gone when the baseline runs."""
+    with tempfile.TemporaryDirectory() as folder, ray_driver():
+        embedded = run_rollout(APP, episodes=EMBEDDED_EPISODES, out=Path(folder, "embedded"))
+        return embedded.steps_per_s, *url_rollout(url, Path(folder))
+
+
 def slow_vector_rate(placement):
     """Only real steps count, not the turns in which a sub-env resets."""
     spec = {"path": str(APP), "env_vars": {"STEP_SECONDS": SLOW_STEP}}
@@ -95,13 +103,13 @@ def report(name, figure, target, met):
 
 def main():
     spec, met = load_spec(APP), []
-    with tempfile.TemporaryDirectory() as folder, ServerHost(spec) as host:
-        url, scratch = host.first_server().url, Path(folder)
-        stock_before = asyncio.run(stock_clients(url))
-        with ray_driver():
-            embedded = run_rollout(APP, episodes=EMBEDDED_EPISODES, out=scratch / "embedded").steps_per_s
-            at_url, url_cpu = url_rollout(url, scratch)
-        stock, stock_cpu = np.mean([stock_before, asyncio.run(stock_clients(url))], axis=0)
+    with ServerHost(spec) as host:
+        url = host.first_server().url
+        theirs, ours = [asyncio.run(stock_clients(url))], []
+        for _ in range(ROUNDS):  # in turns, so that a busy minute slows both
+            ours.append(our_rollouts(url))
+            theirs.append(asyncio.run(stock_clients(url)))
+        (stock, stock_cpu), (embedded, at_url, url_cpu) = np.mean(theirs, axis=0), np.mean(ours, axis=0)
         print(f"     stock clients: {stock:,.0f} steps/s, {stock_cpu * 1e6:.0f} µs of CPU a step")
         met += [
             report(

@@ -19,8 +19,8 @@ from rollmark.envs.spec import load_spec
 from rollmark.learning.algorithm import TrainingEnv, attach_env, configure
 
 TARGET = 0.8
-ROUNDS = 9
-SECONDS_A_ROUND = 0.6
+ROUNDS = 40
+SECONDS_A_ROUND = 0.3
 
 
 class StockClientCartPole(gym.Env):
@@ -64,7 +64,7 @@ def compare(spec, sessions):
         for runner in runners:
             cleanup.callback(runner.stop)
         rounds = [[rate(runner) for runner in runners] for _ in range(ROUNDS + 1)][1:]
-    embedded, native, stock = map(statistics.median, zip(*rounds, strict=True))
+    embedded, native, stock = map(statistics.mean, zip(*rounds, strict=True))
     met = embedded >= TARGET * native
     print(
         f"{'ok  ' if met else 'MISS'} {sessions} env(s): embedded {embedded:,.0f} steps/s, "
