@@ -49,20 +49,23 @@ class Block(FileModel):
     def _drop_empty_values(cls, written: Any) -> Any:
         if not isinstance(written, dict):
             return written
+        if None not in written.values():
+            return written
         known = cls.model_fields
         return {key: value for key, value in written.items() if value is not None or key not in known}
 
     def inert_keys(self, prefix: str = "") -> Iterator[str]:
+        fields = type(self).model_fields
         for name in self.model_fields_set:
-            if type(self).model_fields[name].description == _NO_EFFECT:
+            if fields[name].description == _NO_EFFECT:
                 yield prefix + name
             elif isinstance(value := getattr(self, name), Block):
                 yield from value.inert_keys(f"{prefix}{name}.")
 
 
 class Byod(Block):
-    pip: list[Text] = []
-    runtime_env: Variables = {}
+    pip: list[Text] = Field(default_factory=list)
+    runtime_env: Variables = Field(default_factory=dict)
     type: Inert = None
     post_build_script: Inert = None
     python_depset: Inert = None
@@ -73,7 +76,7 @@ class ClusterBlock(Block):
     compute_template: Text | None = None
     cluster_env: Text | None = None
     app_config: Text | None = None
-    app_env_vars: Variables = {}
+    app_env_vars: Variables = Field(default_factory=dict)
     byod: Byod = Field(default_factory=Byod)
     ray_version: Text | None = None
     cloud: Inert = None
@@ -91,7 +94,7 @@ class NodeWait(Block):
 
 class RunBlock(Block):
     script: Text = ""
-    args: list[Text] = []
+    args: list[Text] = Field(default_factory=list)
     timeout: Duration = 1800
     prepare: Text | None = None
     prepare_timeout: Duration | None = None
@@ -106,7 +109,7 @@ class RunBlock(Block):
     type: Text | None = None
     results: Text | None = None
     artifact_path: Text | None = None
-    artifacts: dict[Text, Text] = {}
+    artifacts: dict[Text, Text] = Field(default_factory=dict)
     file_manager: Inert = None
     autosuspend_mins: Inert = None
 
@@ -130,8 +133,8 @@ class Adjustment(Block):
 
 
 class Matrix(Block):
-    setup: dict[Text, list[Text]] = {}
-    adjustments: list[Adjustment] = []
+    setup: dict[Text, list[Text]] = Field(default_factory=dict)
+    adjustments: list[Adjustment] = Field(default_factory=list)
 
 
 class Entry(Block):
@@ -146,11 +149,11 @@ class Entry(Block):
     local_dir: Text | None = None
     python: Text | None = None
     cluster: ClusterBlock = Field(default_factory=ClusterBlock)
-    app_env_vars: Variables = {}
+    app_env_vars: Variables = Field(default_factory=dict)
     run: RunBlock = Field(default_factory=RunBlock)
     repeated_run: Annotated[PositiveInt, Field(le=1000)] = 1
-    artifacts: dict[Text, Text] = {}
-    metrics: dict[Text, MetricBlock | None] = {}
+    artifacts: dict[Text, Text] = Field(default_factory=dict)
+    metrics: dict[Text, MetricBlock | None] = Field(default_factory=dict)
     smoke_test: "Entry | None" = None
     variations: "list[Variation] | None" = None
     matrix: Matrix | None = None
