@@ -9,10 +9,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from rollmark.agents.harbor_run import run_plan
-from rollmark.agents.plan import make_plan
+from rollmark.agents.harbor.plan import make_plan
+from rollmark.agents.harbor.run import run_plan
+from rollmark.agents.model.scripted_engine import ScriptedEngine, terminus_reply, turn_of
 from rollmark.agents.report import error_for
-from rollmark.agents.scripted_engine import ScriptedEngine, terminus_reply, turn_of
 from rollmark.driver import ray_driver
 from rollmark.errors import RollmarkError
 from rollmark.metrics import report_metrics, report_note, report_skip

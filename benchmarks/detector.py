@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from statistics import median
 
-from rollmark.history.detector import detect
+from rollmark.history.detection.detector import detect
 
 SERIES = int(sys.argv[1]) if len(sys.argv) > 1 else 500
 # Noise, step, share of nights at -30%; then the targets: false alarms per 100 nights, and percent caught.

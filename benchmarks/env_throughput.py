@@ -12,10 +12,10 @@ import psutil
 from openenv import GenericEnvClient
 
 from rollmark import make_vector_env, run_rollout
+from rollmark.diagnostics.stress import stress
 from rollmark.driver import ray_driver
-from rollmark.envs.hosts import ServerHost
+from rollmark.envs.hosts.placement import ServerHost
 from rollmark.envs.spec import load_spec
-from rollmark.rollout.stress import stress
 
 APP = Path(__file__).parent / "cartpole_env"
 SESSIONS = 64

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from rollmark.history.record import Attempt, ClusterFacts, MetricRule, Phase, Record, encode
-from rollmark.history.store import safe_name
+from rollmark.history.store.store import safe_name
 
 METRICS = [f"experiment-{number}/steps_per_s" for number in range(10)]
 NOW = datetime.now(UTC)

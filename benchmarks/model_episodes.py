@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from rollmark.agents.model_rollout import run_model_rollout
-from rollmark.agents.scripted_engine import Reply, ScriptedEngine, turn_of
+from rollmark.agents.model.rollout import run_model_rollout
+from rollmark.agents.model.scripted_engine import Reply, ScriptedEngine, turn_of
 from rollmark.driver import ray_driver
 from rollmark.envs.spec import load_spec
 

@@ -13,10 +13,10 @@ from openenv import GenericEnvClient
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rollmark.driver import ray_driver
-from rollmark.envs.codec import describe
-from rollmark.envs.hosts import ServerHost
+from rollmark.envs.gym.codec import describe
+from rollmark.envs.hosts.placement import ServerHost
 from rollmark.envs.spec import load_spec
-from rollmark.learning.algorithm import TrainingEnv, attach_env, configure
+from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
 
 TARGET = 0.8
 ROUNDS = 40

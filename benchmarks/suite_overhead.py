@@ -9,9 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from rollmark.clusters import registry
-from rollmark.clusters.dashboard import Dashboard
+from rollmark.clusters.ray_api import RayApi
 from rollmark.clusters.targets import connect
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 from rollmark.runner.lease import ENDED, new_job_id
 
 ROUNDS = 2
@@ -59,7 +59,7 @@ def bare_jobs(folder: Path) -> list[float]:
     seconds = []
     try:
         with connect(cluster) as endpoint:
-            dashboard = Dashboard(endpoint)
+            dashboard = RayApi(endpoint)
             for _ in range(JOBS + 1):
                 began = time.perf_counter()
                 dashboard.submit(job := new_job_id(), SCRIPT, {}, "bare")

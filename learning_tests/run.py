@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from rollmark.driver import ray_driver, run_rollout
-from rollmark.learning.experiment import load_experiments
+from rollmark.learning.config.experiment import load_experiments
 from rollmark.learning.run import conclude, run_experiments, skip_experiments
 from rollmark.learning.script import suite_script
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rollmark.driver import ray_driver
-from rollmark.learning.experiment import load_experiments
+from rollmark.learning.config.experiment import load_experiments
 from rollmark.learning.run import conclude, run_experiments
 from rollmark.learning.script import suite_script
 

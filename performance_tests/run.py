@@ -8,7 +8,7 @@ import ray
 from rollmark import report_metric
 from rollmark.driver import ray_driver, run_rollout
 from rollmark.errors import RollmarkError
-from rollmark.learning.experiment import load_experiments
+from rollmark.learning.config.experiment import load_experiments
 from rollmark.learning.run import conclude, run_experiments
 from rollmark.learning.script import suite_script
 

@@ -6,8 +6,8 @@ import ray
 
 from rollmark.driver import ray_driver
 from rollmark.errors import UsageError
-from rollmark.learning.autoscaling import growing_and_shrinking, outgrowing
-from rollmark.learning.experiment import load_experiments
+from rollmark.learning.chaos.autoscaling import growing_and_shrinking, outgrowing
+from rollmark.learning.config.experiment import load_experiments
 from rollmark.learning.run import conclude, run_experiments
 from rollmark.learning.script import suite_script
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from rollmark.driver import ray_driver
-from rollmark.learning.drill import run_drill
-from rollmark.learning.experiment import load_experiments
+from rollmark.learning.chaos.run import run_drill
+from rollmark.learning.config.experiment import load_experiments
 from rollmark.learning.run import conclude, run_experiments
 from rollmark.learning.script import suite_script
 

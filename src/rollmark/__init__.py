@@ -10,10 +10,10 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `import rollmark` costs nothing.
 _EXPORTS = {
-    "SessionFactory": "rollmark.agents.trainer_sessions",
+    "SessionFactory": "rollmark.agents.model.trainer_sessions",
     "load_history": "rollmark.history.frame",
-    "make_env": "rollmark.envs.gym_env",
-    "make_vector_env": "rollmark.envs.vector_env",
+    "make_env": "rollmark.envs.gym.env",
+    "make_vector_env": "rollmark.envs.gym.vector_env",
     "report_metric": "rollmark.metrics",
     "run_rollout": "rollmark.driver",
 }

@@ -10,7 +10,7 @@ from rollmark.clusters.connect import ray_driver
 if TYPE_CHECKING:
     from rollmark.envs.spec import EnvSource, Placement
     from rollmark.rollout.policies import Policy
-    from rollmark.rollout.trajectories import Summary
+    from rollmark.trajectories.writer import Summary
 
 __all__ = ["ray_driver", "run_rollout"]
 
@@ -32,7 +32,7 @@ def run_rollout(
 
     Runs on the cluster that Ray is connected to, or else on a private local one.
     """
-    from rollmark.envs.hosts import check_gym_id, check_placement
+    from rollmark.envs.hosts.placement import check_gym_id, check_placement
     from rollmark.envs.spec import load_spec
     from rollmark.rollout.collect import collect
     from rollmark.rollout.output import fresh_folder

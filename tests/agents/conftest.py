@@ -1,6 +1,6 @@
 import pytest
 
-from rollmark.agents.harbor_install import PYTHON_VARIABLE, harbor_python
+from rollmark.agents.harbor.install import PYTHON_VARIABLE, harbor_python
 from rollmark.clusters.connect import ray_driver
 from tests.support import REPOSITORY
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rollmark.agents.scripted_engine import ScriptedEngine
+from rollmark.agents.model.scripted_engine import ScriptedEngine
 
 
 class Served(NamedTuple):

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 import yaml
 
-from rollmark.agents.harbor_run import run_plan
-from rollmark.agents.plan import make_plan
+from rollmark.agents.harbor.plan import make_plan
+from rollmark.agents.harbor.run import run_plan
 
 ABACUS = Path(__file__).with_name("abacus")
 CHECK_ANSWER = "if [ -e answer ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt"

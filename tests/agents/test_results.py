@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollmark.agents import harbor_run
-from rollmark.agents.plan import make_plan
+from rollmark.agents.harbor import run as harbor_run
+from rollmark.agents.harbor.plan import make_plan
 from rollmark.agents.report import error_for
 from rollmark.agents.results import Result, ResultsFile
 from rollmark.agents.rows import Ending, make_row

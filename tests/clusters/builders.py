@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from rollmark.clusters.base import ClusterRequest
+from rollmark.clusters.backend import ClusterRequest
 from rollmark.suite.app_config import load_software
 from rollmark.suite.shape import ClusterShape, NodeGroup, Software
 from rollmark.suite.templates import load_shape

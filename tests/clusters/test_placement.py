@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollmark.clusters.placement import place, spare_nodes
-from rollmark.clusters.ssh_hosts import Host
+from rollmark.clusters.ssh.hosts import Host
 from tests.clusters.builders import shapes
 
 sizes = st.lists(st.tuples(st.integers(1, 5), st.integers(0, 3)), max_size=6)

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from rollmark.clusters.base import Cluster
-from rollmark.clusters.processes import is_running
+from rollmark.clusters.backend import Cluster
 from rollmark.clusters.tunnel import tunnel_to
 from rollmark.errors import InfraError
+from rollmark.system.processes import is_running
 from tests.support import REPOSITORY, wait_until
 
 CLUSTER = Cluster("far", "ssh", token="secret")

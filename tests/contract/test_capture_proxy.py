@@ -1,4 +1,4 @@
-"""All that `rollmark.agents.capture` and `endpoint` rely on in OpenEnv's capture proxy.
+"""All that `rollmark.agents.model.capture` and `endpoint` rely on in OpenEnv's capture proxy.
 
 A failure on the latest OpenEnv means that it has moved something: adapt those two modules.
 """
@@ -12,9 +12,9 @@ from threading import Barrier, Event
 import httpx
 import pytest
 
-from rollmark.agents.capture import CaptureProxy
-from rollmark.agents.endpoint import probe_endpoint
-from rollmark.agents.scripted_engine import EngineFailure, Reply
+from rollmark.agents.model.capture import CaptureProxy
+from rollmark.agents.model.endpoint import probe_endpoint
+from rollmark.agents.model.scripted_engine import EngineFailure, Reply
 from rollmark.agents.status import Status
 from rollmark.errors import UsageError
 from tests.agents.engines import RecordingEngine, TextOnlyEngine

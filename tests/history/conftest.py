@@ -9,7 +9,7 @@ import httpx
 import pytest
 from moto.server import ThreadedMotoServer
 
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 from tests.support import REPOSITORY, wait_until
 
 

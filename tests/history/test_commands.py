@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from rollmark.cli.announcing import after_run
 from rollmark.history import decisions
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 from tests.history.support import fill, fill_with_regression, record, steady
 from tests.support import rollmark, rollmark_json
 

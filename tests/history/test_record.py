@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from rollmark.history.record import Attempt, MetricRule, Phase, Record, Source
 from rollmark.history.run import run_of_record
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 from tests.history.support import record
 
 text = st.text(max_size=8)

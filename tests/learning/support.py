@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import yaml
 
-from rollmark.learning.experiment import load_experiments
+from rollmark.learning.config.experiment import load_experiments
 from tests.support import REPOSITORY
 
 MINIMAL = {"env": "gym:CartPole-v1", "run": "PPO", "stop": {"training_iteration": 1}}

@@ -5,10 +5,10 @@ import pytest
 
 from rollmark.driver import run_rollout
 from rollmark.learning.checkpoint_policy import unpack_checkpoint
-from rollmark.learning.plan import plan_experiments
+from rollmark.learning.config.plan import plan_experiments
+from rollmark.learning.config.sizing import Capacity
 from rollmark.learning.run import run_experiments
-from rollmark.learning.sizing import Capacity
-from rollmark.learning.trial import running, train
+from rollmark.learning.training.trial import running, train
 from tests.learning.support import SUITE_FOLDERS, changed, own, written
 
 pytestmark = pytest.mark.slow

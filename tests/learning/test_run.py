@@ -10,11 +10,11 @@ import pytest
 
 from rollmark.driver import run_rollout
 from rollmark.errors import RollmarkError, UsageError
+from rollmark.learning.config.plan import plan_experiments
+from rollmark.learning.config.sizing import Capacity, cluster_capacity
 from rollmark.learning.measures import Measures
-from rollmark.learning.plan import plan_experiments
 from rollmark.learning.run import conclude, run_experiments
-from rollmark.learning.sizing import Capacity, cluster_capacity
-from rollmark.learning.trial import running
+from rollmark.learning.training.trial import running
 from rollmark.metrics import read_metrics
 from tests.learning.support import changed, own
 

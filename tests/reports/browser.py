@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 from rollmark.reports.dashboard.site import write_site
 
 QUIET = [

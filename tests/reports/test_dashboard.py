@@ -12,9 +12,9 @@ import pytest
 from playwright.sync_api import expect
 
 from rollmark.errors import UsageError
-from rollmark.history.importing import import_files
+from rollmark.history.importing.importer import import_files
 from rollmark.history.record import Attempt, Phase
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 from rollmark.reports.dashboard import site
 from rollmark.reports.dashboard.site import write_site
 from tests.history.support import fill, fill_with_regression, record, steady

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import yaml
 
-from rollmark.clusters.processes import is_running
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
+from rollmark.system.processes import is_running
 from tests.support import REPOSITORY, ROLLMARK, wait_until
 
 TWO_NODES = """
@@ -29,7 +29,7 @@ def project(folder, tests):
     return folder
 
 
-def entry(name, script, keys=None, **run):
+def draft(name, script, keys=None, **run):
     return {"name": name, "run": {"script": script, "timeout": 200, **run}, **(keys or {})}
 
 

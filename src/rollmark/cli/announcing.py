@@ -9,9 +9,9 @@ from rollmark.cli.options import console
 from rollmark.errors import RollmarkError
 
 if TYPE_CHECKING:
+    from rollmark.history.gate import Standing
     from rollmark.history.record import Record
-    from rollmark.history.standing import Standing
-    from rollmark.history.store import Store
+    from rollmark.history.store.store import Store
 
 WEBHOOK_VARIABLE = "ROLLMARK_WEBHOOK_URL"
 SUMMARY_VARIABLE = "GITHUB_STEP_SUMMARY"
@@ -20,8 +20,8 @@ SUMMARY_VARIABLE = "GITHUB_STEP_SUMMARY"
 def after_run(store: "Store", records: Sequence["Record"]) -> None:
     """Print open alarms, write the job summary and post changes of state. A failure only warns."""
     try:
+        from rollmark.history.gate import standing_of
         from rollmark.history.series import read_histories
-        from rollmark.history.standing import standing_of
         from rollmark.reports.history_text import print_alarms
         from rollmark.reports.markdown import run_summary, standing_summary
 
@@ -49,8 +49,8 @@ def _append_summary(markdown: str) -> None:
 def post_changes(store: "Store", branches: Iterable[str | None], standing: "Standing | None" = None) -> None:
     if not (url := os.environ.get(WEBHOOK_VARIABLE, "").strip()):
         return
+    from rollmark.history.gate import standing_of
     from rollmark.history.series import read_histories
-    from rollmark.history.standing import standing_of
     from rollmark.reports.webhook import announce
 
     try:

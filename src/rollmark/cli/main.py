@@ -9,28 +9,12 @@ from typing import Annotated, NoReturn
 import typer
 
 from rollmark import __version__
-from rollmark.cli import (
-    agent_commands,
-    cluster_commands,
-    env_commands,
-    history_commands,
-    init_command,
-    run_commands,
-    suite_commands,
-)
+from rollmark.cli.commands import agent, cluster, env, history, init, run, suite
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.metrics import report_infra_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (
-    init_command,
-    suite_commands,
-    run_commands,
-    env_commands,
-    history_commands,
-    cluster_commands,
-    agent_commands,
-):
+for commands in (init, suite, run, env, history, cluster, agent):
     app.add_typer(commands.app)
 
 

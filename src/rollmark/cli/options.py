@@ -13,7 +13,7 @@ from rollmark.metrics import json_safe
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from rollmark.history.store import Store
+    from rollmark.history.store.store import Store
 
 DEFAULT_SUITE = Path("release_tests.yaml")
 DEFAULT_STORE = ".rollmark"
@@ -66,7 +66,7 @@ def store_at(location: str, *, reattaches: bool = False) -> "Store":
 
     A caller that `reattaches` does that itself.
     """
-    from rollmark.history.store import open_store
+    from rollmark.history.store.store import open_store
 
     store = open_store(location)
     if not reattaches and any(store.local_dir.glob("running/[0-9]*")):

@@ -12,7 +12,7 @@ from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import console
 from rollmark.clusters.targets import resolve_target
 from rollmark.errors import InfraError, UsageError
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 from rollmark.metrics import editing_result
 from rollmark.reports.progress import Progress
 from rollmark.reports.record_text import log_tail

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from rollmark.clusters.base import ClusterRequest
-from rollmark.clusters.local import LOOPBACK_ONLY, LocalBackend
+from rollmark.clusters.backend import ClusterRequest
+from rollmark.clusters.local.backend import LOOPBACK_ONLY, LocalBackend
 from rollmark.suite.shape import ClusterShape, NodeGroup, Software
 
 # Set for a suite's scripts and for a driver's children, which then use the cluster at RAY_ADDRESS.

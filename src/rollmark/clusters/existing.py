@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from rollmark.clusters.base import Cluster, Endpoint
-from rollmark.clusters.dashboard import without_credentials
+from rollmark.clusters.backend import Cluster, Endpoint
+from rollmark.clusters.ray_api import without_credentials
 from rollmark.errors import UsageError
 from rollmark.files.text import read_text
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from rollmark.clusters.base import Cluster
+from rollmark.clusters.backend import Cluster
 from rollmark.files.atomic import write_atomically
 from rollmark.files.home import state_dir
 

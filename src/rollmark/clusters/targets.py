@@ -7,8 +7,8 @@ from functools import cache
 from importlib import import_module
 
 from rollmark.clusters import existing, registry
-from rollmark.clusters.base import Backend, Cluster, ClusterRequest, Endpoint
-from rollmark.clusters.local_scaling import scale_down, this_machine
+from rollmark.clusters.backend import Backend, Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.local.scaling import scale_down, this_machine
 from rollmark.errors import UsageError, did_you_mean
 
 # Imported on use: each brings its own client library.
@@ -44,7 +44,7 @@ def resolve_target(text: str) -> Target:
 def backend_of(kind: str) -> Backend:
     if kind not in BACKENDS:
         raise UsageError(f"clusters cannot be launched on {kind!r}; use one of {', '.join(BACKENDS)}")
-    backend: Backend = getattr(import_module(f"rollmark.clusters.{kind}"), BACKENDS[kind])()
+    backend: Backend = getattr(import_module(f"rollmark.clusters.{kind}.backend"), BACKENDS[kind])()
     return backend
 
 

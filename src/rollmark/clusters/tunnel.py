@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from rollmark.clusters.base import Cluster, Endpoint
+from rollmark.clusters.backend import Cluster, Endpoint
 from rollmark.clusters.programs import tethered
 from rollmark.errors import InfraError
 from rollmark.files.logs import end_of

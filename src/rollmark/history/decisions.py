@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from rollmark.errors import UsageError, did_you_mean
-from rollmark.history.alarms import Change, assess
+from rollmark.history.detection.alarms import Change, assess
 from rollmark.history.record import Decision, new_id
 from rollmark.history.run import Run, short_time
 from rollmark.history.series import matches, read_histories
-from rollmark.history.store import Store
+from rollmark.history.store.store import Store
 
 MAX_REASON_LENGTH = 2000
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from rollmark.history.export import POINT_COLUMNS, points
 from rollmark.history.series import read_series
-from rollmark.history.store import open_store
+from rollmark.history.store.store import open_store
 
 
 def load_history(

@@ -13,6 +13,8 @@ FORMAT = 1
 
 Status = Literal["passed", "failed", "timeout", "infra_error", "cancelled", "skipped"]
 FAILING: tuple[Status, ...] = ("failed", "timeout")  # the statuses that blame the code under test
+# Why a test ran. Only a suite's own runs enter the series and count for the gate.
+Purpose = Literal["suite", "compare", "bisect", "confirm"]
 
 
 def new_id() -> str:
@@ -76,6 +78,8 @@ class Record(Stored):
     format: int = FORMAT
     id: str
     run_id: str  # shared by the records of one `rollmark run`
+    purpose: Purpose = "suite"
+    run_group: str | None = None  # shared by the records of one comparison
     name: str
     repeat: int = 1  # counts the runs of a `repeated_run`
     status: Status

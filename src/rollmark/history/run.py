@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rollmark.history.record import Attempt, Imported, Record, Status
 
 
-class Lane(NamedTuple):
+class SeriesKey(NamedTuple):
     """Runs are compared only within a lane."""
 
     smoke: bool
@@ -44,8 +44,8 @@ class Run:
     attempts: list[dict[str, Any]] = field(default_factory=list)  # status, reason and phases
 
     @property
-    def lane(self) -> Lane:
-        return Lane(self.smoke, self.hardware, self.branch)
+    def lane(self) -> SeriesKey:
+        return SeriesKey(self.smoke, self.hardware, self.branch)
 
     @property
     def measured(self) -> bool:

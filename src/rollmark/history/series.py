@@ -9,15 +9,15 @@ from typing import Any
 
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.history.record import Decision, MetricRule
-from rollmark.history.run import Lane, Run
-from rollmark.history.store import Store
+from rollmark.history.run import Run, SeriesKey
+from rollmark.history.store.store import Store
 
 
 @dataclass(eq=False)
 class Series:
     test: str
     metric: str
-    lane: Lane
+    lane: SeriesKey
     rule: MetricRule  # the latest run's
     runs: list[Run]
     values: list[float]
@@ -37,13 +37,13 @@ class History:
 
     @cached_property
     def series(self) -> list[Series]:
-        lanes: dict[Lane, list[Run]] = defaultdict(list)
+        lanes: dict[SeriesKey, list[Run]] = defaultdict(list)
         for run in self.runs:
             if run.measured and run.id not in self.excluded:
                 lanes[run.lane].append(run)
         return [series for lane, runs in lanes.items() for series in self._series_in(lane, runs)]
 
-    def _series_in(self, lane: Lane, runs: list[Run]) -> Iterator[Series]:
+    def _series_in(self, lane: SeriesKey, runs: list[Run]) -> Iterator[Series]:
         runs_by_metric: dict[str, list[Run]] = defaultdict(list)
         for run in runs:
             for metric, value in run.metrics.items():

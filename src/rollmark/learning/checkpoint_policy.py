@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rollmark.envs.codec import describe
+from rollmark.envs.gym.codec import describe
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import UsageError
 

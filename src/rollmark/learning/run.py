@@ -10,11 +10,11 @@ import ray
 
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.learning.checkpoint_policy import MODULE, unpack_checkpoint
-from rollmark.learning.experiment import Experiment
+from rollmark.learning.config.experiment import Experiment
+from rollmark.learning.config.sizing import cluster_capacity
 from rollmark.learning.measures import EVALUATION, RETURN
 from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import report_verdicts
-from rollmark.learning.sizing import cluster_capacity
 from rollmark.learning.verdict import Outcome, Verdict
 from rollmark.metrics import report_note, report_skip
 
@@ -62,7 +62,7 @@ def conclude(verdicts: Sequence[Verdict]) -> None:
 def _campaign(*orders: Any) -> Any:
     """RLlib takes seconds to import, so only the process that does the work imports it."""
     ray.remote(num_cpus=0)(_warm_up).remote()
-    from rollmark.learning.campaign import run_campaign
+    from rollmark.learning.training.seeds import run_campaign
 
     try:
         return run_campaign(*orders)
@@ -72,7 +72,7 @@ def _campaign(*orders: Any) -> Any:
 
 def _warm_up() -> None:
     """Ray makes an idle worker the first trial's actor, and this one has imported RLlib meanwhile."""
-    import_module("rollmark.learning.tuning")
+    import_module("rollmark.learning.training.tuning")
 
 
 def _checkpoint_folder(root: Path, name: str) -> Path:

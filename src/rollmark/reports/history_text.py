@@ -8,10 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rollmark.history.noise import MIN_RUNS
-from rollmark.history.run import Lane, changed_versions, short_time
+from rollmark.history.detection.noise import MIN_RUNS
+from rollmark.history.gate import Standing
+from rollmark.history.run import SeriesKey, changed_versions, short_time
 from rollmark.history.series import Series
-from rollmark.history.standing import Standing
 from rollmark.reports import wording
 
 RUNS_SHOWN = 20
@@ -86,7 +86,7 @@ def _print_finding(console: Console, label: str, style: str, series: Series, det
     console.print(_plain(f"{'':10}{details}"), soft_wrap=True)
 
 
-def _title(name: str, lane: Lane) -> Text:
+def _title(name: str, lane: SeriesKey) -> Text:
     return Text.assemble((_plain(name), "bold"), (_plain(f"  ({lane})" if any(lane) else ""), "dim"))
 
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from rollmark.files.atomic import write_atomically
 from rollmark.history.record import Record
-from rollmark.history.store import Store
+from rollmark.history.store.store import Store
 from rollmark.reports.record_text import label, log_tail
 
 LOG_LINES = 200

@@ -4,8 +4,8 @@ import html
 import re
 from collections.abc import Sequence
 
+from rollmark.history.gate import Standing
 from rollmark.history.record import Record
-from rollmark.history.standing import Standing
 from rollmark.reports import wording
 
 # GitHub takes comments of up to 65,536 characters.

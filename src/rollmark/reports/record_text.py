@@ -8,7 +8,7 @@ from rich.text import Text
 from rollmark.errors import RollmarkError
 from rollmark.files.logs import printable
 from rollmark.history.record import Attempt, Record
-from rollmark.history.store import Store
+from rollmark.history.store.store import Store
 from rollmark.reports.durations import duration
 
 TAIL_LINES = 20

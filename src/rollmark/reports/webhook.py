@@ -9,10 +9,10 @@ from typing import NamedTuple
 import httpx
 
 from rollmark.errors import InfraError, UsageError
-from rollmark.history.alarms import assess
+from rollmark.history.detection.alarms import assess
+from rollmark.history.gate import Standing
 from rollmark.history.series import Series, read_histories
-from rollmark.history.standing import Standing
-from rollmark.history.store import Store
+from rollmark.history.store.store import Store
 from rollmark.reports import wording
 
 STATE_KEY = "announced.json"

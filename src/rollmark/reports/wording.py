@@ -4,10 +4,10 @@ import os
 import shlex
 from urllib.parse import urlencode
 
-from rollmark.history.alarms import Assessment, Change
+from rollmark.history.detection.alarms import Assessment, Change
+from rollmark.history.gate import Standing, Verdict
 from rollmark.history.run import short_time
 from rollmark.history.series import Series
-from rollmark.history.standing import Standing, Verdict
 
 DASHBOARD_VARIABLE = "ROLLMARK_DASHBOARD_URL"
 VERDICTS: dict[Verdict, str] = {

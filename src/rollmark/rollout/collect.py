@@ -3,16 +3,16 @@
 import math
 from pathlib import Path
 
-from rollmark.envs.hosts import UrlHost, check_placement
+from rollmark.envs.hosts.placement import UrlHost, check_placement
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
-from rollmark.rollout.batch import Batch
-from rollmark.rollout.engine import run_episodes
+from rollmark.rollout.engine.driver import run_episodes
 from rollmark.rollout.env_player import EnvPlayer
-from rollmark.rollout.manifest import claim_folder
 from rollmark.rollout.policies import Policy
 from rollmark.rollout.progress import progress_bar
-from rollmark.rollout.trajectories import Summary, TrajectoryWriter
+from rollmark.trajectories.batch import Batch
+from rollmark.trajectories.manifest import claim_folder
+from rollmark.trajectories.writer import Summary, TrajectoryWriter
 
 URL_SESSIONS_PER_ACTOR = 64  # one client process keeps up with any one server
 MAX_SEED = 2**62

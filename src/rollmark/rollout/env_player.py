@@ -5,13 +5,13 @@ import threading
 from contextlib import closing
 
 from rollmark.envs.actions import Actions
-from rollmark.envs.hosts import ServerHost, open_host
+from rollmark.envs.hosts.placement import ServerHost, open_host
 from rollmark.envs.session import Session
 from rollmark.envs.spec import EnvSpec, Placement
-from rollmark.rollout.batch import Batch, pack
+from rollmark.rollout.engine.player import ATTEMPTS, Outcome, Player
 from rollmark.rollout.episode import Trajectory, new_trajectory, play_episode
-from rollmark.rollout.player import ATTEMPTS, Outcome, Player
 from rollmark.rollout.policies import Policy
+from rollmark.trajectories.batch import Batch, pack
 
 USEFUL_SLOTS = 32
 SILENCE_MARGIN = 10

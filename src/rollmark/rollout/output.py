@@ -8,7 +8,7 @@ from pathlib import Path
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.metrics import Metric, report_metrics
-from rollmark.rollout.trajectories import Summary
+from rollmark.trajectories.writer import Summary
 
 
 def fresh_folder(spec: EnvSpec) -> Path:

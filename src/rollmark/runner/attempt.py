@@ -6,42 +6,42 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from rollmark.clusters.dashboard import live_totals
+from rollmark.clusters.ray_api import live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.history.record import FAILING, Phase
 from rollmark.runner.facts import cluster_facts
 from rollmark.runner.jobs import WRAPPER, ClientJob, ClusterJob, Job, follow
-from rollmark.runner.journal import Entry, Flight, Journal, RemoteJob
+from rollmark.runner.journal import AttemptState, Draft, Journal, RemoteJob
+from rollmark.runner.judge import Judgement, judge
 from rollmark.runner.lease import Cancelled, Lease, new_job_id
+from rollmark.runner.node.protocol import RESULT_FILE, JobSpec, JobState, artifact_file
 from rollmark.runner.observer import Observer
-from rollmark.runner.packages import with_orders, zip_folder
-from rollmark.runner.protocol import RESULT_FILE, Orders, State, artifact_file
-from rollmark.runner.redaction import Redactor
-from rollmark.runner.runtime_env import client_environment, runtime_env_for, uninstalled_note
-from rollmark.runner.verdict import Verdict, judge
+from rollmark.runner.upload.packages import with_job_spec, zip_folder
+from rollmark.runner.upload.runtime_env import client_environment, runtime_env_for, uninstalled_note
 from rollmark.suite.plan import WAIT_CLUSTER, PlannedTest
 from rollmark.suite.shape import Software, single_node
+from rollmark.system.secrets import Redactor
 
 CLOCK_SLACK_SECONDS = 600
 NODE_CHECK_SECONDS = 30
 
 
 class AttemptRun:
-    def __init__(self, test: PlannedTest, entry: Entry, journal: Journal, observer: Observer) -> None:
+    def __init__(self, test: PlannedTest, draft: Draft, journal: Journal, observer: Observer) -> None:
         self.test = test
-        self.entry = entry
+        self.draft = draft
         self.journal = journal
         self.observer = observer
-        self.flight = entry.flight = entry.flight or Flight()
-        self.folder = journal.attempt_folder(entry)
+        self.flight = draft.flight = draft.flight or AttemptState()
+        self.folder = journal.attempt_folder(draft)
         self.log = self.folder / "log"
         self.lease: Lease | None = None
         self.incurable = False  # by a retry: credentials are missing, say
         self._next_node_check = time.monotonic() + NODE_CHECK_SECONDS
         self._mentioned: set[str] = set()
 
-    def start(self, get_lease: Callable[[], Lease], package: bytes) -> Verdict:
-        def steps() -> Verdict:
+    def start(self, get_lease: Callable[[], Lease], package: bytes) -> Judgement:
+        def steps() -> Judgement:
             if hopeless := self.test.hopeless_wait:
                 self.flight.phase = "wait_for_nodes"
                 raise UsageError(hopeless)
@@ -50,25 +50,25 @@ class AttemptRun:
             self._wait_for_nodes(lease)
             return self._run_steps(lease, package)
 
-        return self._verdict_of(steps)
+        return self._judgement_of(steps)
 
-    def resume(self, get_lease: Callable[[], Lease]) -> Verdict:
-        def steps() -> Verdict:
+    def resume(self, get_lease: Callable[[], Lease]) -> Judgement:
+        def steps() -> Judgement:
             lease = self.lease = get_lease()
             job = ClusterJob(lease, self.flight.job_id or "")
             return self._judge(lease, job, self._follow(lease, job, 0, time.monotonic()))
 
-        return self._verdict_of(steps)
+        return self._judgement_of(steps)
 
-    def _verdict_of(self, steps: Callable[[], Verdict]) -> Verdict:
+    def _judgement_of(self, steps: Callable[[], Judgement]) -> Judgement:
         """The one place where exceptions become results."""
         try:
             return steps()
         except (Cancelled, KeyboardInterrupt):
-            return Verdict("cancelled", "the run was interrupted")
+            return Judgement("cancelled", "the run was interrupted")
         except RollmarkError as error:
             if self.lease and self.lease.cancel.is_set():
-                return Verdict("cancelled", "the run was interrupted")
+                return Judgement("cancelled", "the run was interrupted")
             reason, self.incurable = str(error), isinstance(error, UsageError)
         except OSError as error:
             reason = f"the runner's machine failed: {error}"
@@ -76,7 +76,7 @@ class AttemptRun:
         if self.lease:
             self.lease.healthy = False
             known["CLUSTER_TOKEN"] = self.lease.cluster.token or ""
-        return Verdict("infra_error", Redactor(known).text(reason))
+        return Judgement("infra_error", Redactor(known).text(reason))
 
     def _wait_for_nodes(self, lease: Lease) -> None:
         test = self.test
@@ -100,7 +100,7 @@ class AttemptRun:
             )
         return min(wanted, planned)
 
-    def _run_steps(self, lease: Lease, package: bytes) -> Verdict:
+    def _run_steps(self, lease: Lease, package: bytes) -> Judgement:
         test = self.test
         steps = [("script", test.command, test.timeout)]
         if test.prepare:
@@ -111,36 +111,36 @@ class AttemptRun:
         on_cluster = steps[:-1] if test.use_connect else steps
         job_id = self.flight.job_id = new_job_id()
         start_by = time.time() + test.setup_timeout + CLOCK_SLACK_SECONDS
-        orders = Orders(job_id, on_cluster, start_by, test.results, test.artifacts)
+        spec = JobSpec(job_id, on_cluster, start_by, test.results, test.artifacts)
 
         began = self._enter("setup")
         for name, folder in test.uploads.items():
             package = zip_folder(folder, prefix=f"{name}/", onto=package)
-        python, runtime_env = runtime_env_for(test, lease, with_orders(package, orders), job_id)
+        python, runtime_env = runtime_env_for(test, lease, with_job_spec(package, spec), job_id)
         self.flight.notes += uninstalled_note(test, lease)
         if on_cluster:
             if not (lease.is_local and lease.owned) and not test.use_connect:
                 harmless = replace(test, software=Software(), shape=single_node())
                 self.flight.remote = RemoteJob(cluster=lease.cluster.name, owned=lease.owned, test=harmless)
-                self.journal.save(self.entry)
+                self.journal.save(self.draft)
             lease.submit(job_id, f"exec {python} {WRAPPER}", runtime_env, test.name)
             job: Job = ClusterJob(lease, job_id)
             state = self._follow(lease, job, 0, began)
             if not test.use_connect or state.exit_code != 0:
                 return self._judge(lease, job, state)
-        client_orders = replace(orders, steps=steps[-1:], start_by=time.time() + CLOCK_SLACK_SECONDS)
+        client_spec = replace(spec, steps=steps[-1:], start_by=time.time() + CLOCK_SLACK_SECONDS)
         environment = client_environment(lease, runtime_env)
-        job = ClientJob(client_orders, self.folder / "client", test.working_dir, environment)
+        job = ClientJob(client_spec, self.folder / "client", test.working_dir, environment)
         try:
             log_start = self.log.stat().st_size if self.log.exists() else 0
             return self._judge(lease, job, self._follow(lease, job, log_start, None))
         finally:
             job.stop()
 
-    def _follow(self, lease: Lease, job: Job, log_start: int, setup_began: float | None) -> State:
+    def _follow(self, lease: Lease, job: Job, log_start: int, setup_began: float | None) -> JobState:
         earlier = list(self.flight.phases)
 
-        def on_state(state: State) -> None:
+        def on_state(state: JobState) -> None:
             nonlocal setup_began
             if setup_began is not None and self.flight.phase == "setup":
                 ran = sum(seconds for _, seconds in state.phases)
@@ -152,7 +152,7 @@ class AttemptRun:
             self.flight.exit_code, self.flight.versions = state.exit_code, state.versions
             if state.phase != self.flight.phase:
                 self.flight.phase = state.phase
-                self.observer.phase(self.entry.record, state.phase, self.log)
+                self.observer.phase(self.draft.record, state.phase, self.log)
                 self._checkpoint(earlier)
             self._mention_lost_nodes(lease)
 
@@ -178,10 +178,10 @@ class AttemptRun:
     def _checkpoint(self, phases: list[Phase]) -> None:
         """The wrapper's own phases are left out: a runner that reattaches reads them again."""
         self.journal.save(
-            Entry(record=self.entry.record, flight=self.flight.model_copy(update={"phases": phases}))
+            Draft(record=self.draft.record, flight=self.flight.model_copy(update={"phases": phases}))
         )
 
-    def _judge(self, lease: Lease, job: Job, state: State) -> Verdict:
+    def _judge(self, lease: Lease, job: Job, state: JobState) -> Judgement:
         flight = self.flight
         flight.notes += state.notes
         result = job.read(RESULT_FILE) if state.has_result else None
@@ -197,9 +197,9 @@ class AttemptRun:
             return replace(judge(self.test, state, result), reason="the run was interrupted")
         return self._blame_cluster(lease, state, judge(self.test, state, result))
 
-    def _blame_cluster(self, lease: Lease, state: State, verdict: Verdict) -> Verdict:
+    def _blame_cluster(self, lease: Lease, state: JobState, judgement: Judgement) -> Judgement:
         """A failure that a missing node explains says nothing about the code under test."""
-        has_failed, kills_nodes = verdict.status in FAILING, verdict.said("kills_nodes", bool)
+        has_failed, kills_nodes = judgement.status in FAILING, judgement.said("kills_nodes", bool)
         may_be_excused = has_failed and not kills_nodes
         live, lost = lease.survey(self.flight.dead_nodes, patiently=may_be_excused and bool(state.exit_code))
         if facts := self.flight.cluster:
@@ -210,8 +210,8 @@ class AttemptRun:
             )
         lease.healthy = not (lost or kills_nodes) and (facts is None or live.nodes == facts.nodes)
         if lost and may_be_excused:
-            reason = f"the node {lost[0]} was lost, and then {verdict.reason}"
-            return replace(verdict, status="infra_error", reason=reason)
+            reason = f"the node {lost[0]} was lost, and then {judgement.reason}"
+            return replace(judgement, status="infra_error", reason=reason)
         if lost and not kills_nodes:
             self.flight.notes.append(f"{len(lost)} of its nodes died while it ran")
         if (
@@ -221,14 +221,16 @@ class AttemptRun:
             and live.nodes < self.test.prepare_nodes
         ):
             lease.healthy = False
-            reason = f"only {live.nodes} of {self.test.prepare_nodes} nodes were alive when {verdict.reason}"
-            return replace(verdict, status="infra_error", reason=reason)
-        return verdict
+            reason = (
+                f"only {live.nodes} of {self.test.prepare_nodes} nodes were alive when {judgement.reason}"
+            )
+            return replace(judgement, status="infra_error", reason=reason)
+        return judgement
 
     def _enter(self, phase: str) -> float:
         self.flight.phase = phase
-        self.journal.save(self.entry)
-        self.observer.phase(self.entry.record, phase, self.log)
+        self.journal.save(self.draft)
+        self.observer.phase(self.draft.record, phase, self.log)
         return time.monotonic()
 
     @contextmanager

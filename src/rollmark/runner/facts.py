@@ -1,6 +1,6 @@
 """What a record says of the cluster that its test ran on."""
 
-from rollmark.clusters.local_scaling import this_machine
+from rollmark.clusters.local.scaling import this_machine
 from rollmark.history.record import ClusterFacts, Size
 from rollmark.runner.lease import Lease
 from rollmark.suite.shape import ClusterShape, Totals

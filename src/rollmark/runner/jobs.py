@@ -12,17 +12,17 @@ from typing import Protocol
 
 from rollmark.errors import InfraError
 from rollmark.runner.lease import ENDED, Cancelled, Lease
-from rollmark.runner.protocol import (
+from rollmark.runner.node.protocol import (
+    JOB_SPEC_FILE,
     LOG_PIECE_BYTES,
-    ORDERS_FILE,
     STATE_FILE,
-    Orders,
-    State,
+    JobSpec,
+    JobState,
     job_folder,
     log_piece,
 )
 
-WRAPPER = "-m rollmark.runner.wrapper"
+WRAPPER = "-m rollmark.runner.node.wrapper"
 STOP_SECONDS = 10
 OVERDUE_SECONDS = 60  # past the wrapper's own deadlines, which only a frozen node misses
 
@@ -79,10 +79,10 @@ def _node_is_lost() -> bytes:
 
 
 class ClientJob:
-    def __init__(self, orders: Orders, folder: Path, working_dir: Path, environment: dict[str, str]) -> None:
+    def __init__(self, spec: JobSpec, folder: Path, working_dir: Path, environment: dict[str, str]) -> None:
         self._folder = folder.resolve()
         folder.mkdir(parents=True)
-        (folder / ORDERS_FILE).write_text(json.dumps(asdict(orders)))
+        (folder / JOB_SPEC_FILE).write_text(json.dumps(asdict(spec)))
         self._process = subprocess.Popen(
             [sys.executable, *WRAPPER.split(), self._folder],
             stdin=subprocess.PIPE,
@@ -115,8 +115,8 @@ def follow(
     setup_seconds: float,
     run_seconds: float,
     is_cancelled: Callable[[], bool],
-    on_state: Callable[[State], None],
-) -> State:
+    on_state: Callable[[JobState], None],
+) -> JobState:
     """Appends the job's log to `log` until it ends. Its first byte belongs at `log_start`."""
     started = time.monotonic()
     deadline, overdue = started + setup_seconds, f"the job did not start within {setup_seconds:g} s"
@@ -128,7 +128,7 @@ def follow(
             if state is None and not stopping:
                 deadline = time.monotonic() + run_seconds + OVERDUE_SECONDS
                 overdue = "the job's node did not end it at its deadline"
-            state = State(**json.loads(written))
+            state = JobState(**json.loads(written))
             _fetch_log(job, log, log_start, state.log_bytes)
             on_state(state)
             if state.end:

@@ -15,8 +15,8 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from rollmark.files.atomic import write_atomically
 from rollmark.history.record import FAILING, Attempt, ClusterFacts, Phase, Record, new_id
-from rollmark.history.store import Store, file_key
-from rollmark.runner.verdict import Verdict
+from rollmark.history.store.store import Store, file_key
+from rollmark.runner.judge import Judgement
 from rollmark.suite.plan import PlannedTest
 
 FOLDER = "running"
@@ -34,7 +34,7 @@ class RemoteJob(BaseModel):
     test: PlannedTest
 
 
-class Flight(BaseModel):
+class AttemptState(BaseModel):
     """An attempt that has begun."""
 
     started_at: AwareDatetime = Field(default_factory=now)
@@ -50,11 +50,11 @@ class Flight(BaseModel):
     files: list[str] = []  # artifacts; each is in the attempt's folder under its position here
 
 
-class Entry(BaseModel):
+class Draft(BaseModel):
     """A test's record so far."""
 
     record: Record
-    flight: Flight | None = None
+    flight: AttemptState | None = None
 
 
 class Journal:
@@ -90,15 +90,15 @@ class Journal:
         return self.folder.name
 
     def close(self) -> None:
-        if not self.entry_paths() and not self.clusters():
+        if not self.draft_paths() and not self.clusters():
             shutil.rmtree(self.folder, ignore_errors=True)
         os.close(self._lock)
 
-    def entry_paths(self) -> list[Path]:
+    def draft_paths(self) -> list[Path]:
         return sorted(self.folder.glob("*.json"))
 
-    def save(self, entry: Entry) -> None:
-        write_atomically(self.folder / f"{entry.record.id}.json", entry.model_dump_json().encode())
+    def save(self, draft: Draft) -> None:
+        write_atomically(self.folder / f"{draft.record.id}.json", draft.model_dump_json().encode())
 
     def clusters(self) -> list[str]:
         """The remote clusters that the run launched and has not ended."""
@@ -108,14 +108,14 @@ class Journal:
         marker = self.folder / f"{name}.cluster"
         marker.touch() if running else marker.unlink(missing_ok=True)
 
-    def attempt_folder(self, entry: Entry) -> Path:
-        folder = self.folder / entry.record.id / str(len(entry.record.attempts) + 1)
+    def attempt_folder(self, draft: Draft) -> Path:
+        folder = self.folder / draft.record.id / str(len(draft.record.attempts) + 1)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def end_attempt(self, entry: Entry, flight: Flight, verdict: Verdict) -> Attempt:
+    def end_attempt(self, draft: Draft, flight: AttemptState, judgement: Judgement) -> Attempt:
         """Moves the attempt's files to the store, and makes its outcome the record's."""
-        record, folder = entry.record, self.attempt_folder(entry)
+        record, folder = draft.record, self.attempt_folder(draft)
 
         def stored(file: str, name: str) -> str:
             key = file_key(record.id, f"attempt-{folder.name}/{name}")
@@ -123,39 +123,39 @@ class Journal:
             return key
 
         attempt = Attempt(
-            status=verdict.status,
+            status=judgement.status,
             exit_code=flight.exit_code,
-            phase=None if verdict.status in ("passed", "skipped") else flight.phase,
-            reason=verdict.reason,
+            phase=None if judgement.status in ("passed", "skipped") else flight.phase,
+            reason=judgement.reason,
             started_at=flight.started_at,
             phases=flight.phases,
             log=stored("log", "output.log") if (folder / "log").exists() else None,
             artifacts={name: stored(str(n), _safe_name(name, n)) for n, name in enumerate(flight.files)},
         )
         changes = {
-            "status": verdict.status,
-            "reason": verdict.reason,
-            "flaky": verdict.status == "passed" and any(one.status in FAILING for one in record.attempts),
+            "status": judgement.status,
+            "reason": judgement.reason,
+            "flaky": judgement.status == "passed" and any(one.status in FAILING for one in record.attempts),
             "started_at": record.started_at if record.attempts else flight.started_at,
             "attempts": [*record.attempts, attempt],
             "cluster": flight.cluster,
             "versions": flight.versions,
-            "metrics": verdict.metrics,
-            "metric_rules": verdict.rules,
-            "result": verdict.result,
+            "metrics": judgement.metrics,
+            "metric_rules": judgement.rules,
+            "result": judgement.result,
             "skipped_parts": {
-                str(part): str(why) for part, why in verdict.said("skipped_parts", dict).items()
+                str(part): str(why) for part, why in judgement.said("skipped_parts", dict).items()
             },
-            "notes": [*flight.notes, *map(str, verdict.said("notes", list))],
+            "notes": [*flight.notes, *map(str, judgement.said("notes", list))],
         }
-        entry.record, entry.flight = record.model_copy(update=changes), None
-        self.save(entry)
+        draft.record, draft.flight = record.model_copy(update=changes), None
+        self.save(draft)
         shutil.rmtree(folder, ignore_errors=True)
         return attempt
 
-    def finish(self, entry: Entry, *notes: str) -> Record:
-        changes = {"finished_at": now(), "notes": [*entry.record.notes, *notes]}
-        record = entry.record.model_copy(update=changes)
+    def finish(self, draft: Draft, *notes: str) -> Record:
+        changes = {"finished_at": now(), "notes": [*draft.record.notes, *notes]}
+        record = draft.record.model_copy(update=changes)
         with suppress(FileExistsError):  # its runner died between storing it and saying so
             self.store.put_record(record)
         (self.folder / f"{record.id}.json").unlink()

@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from rollmark.clusters import targets
-from rollmark.clusters.base import Cluster
-from rollmark.clusters.dashboard import Dashboard, NoAnswer, Node, live_totals
-from rollmark.clusters.local import end_orphans
+from rollmark.clusters.backend import Cluster
+from rollmark.clusters.local.backend import end_orphans
+from rollmark.clusters.ray_api import NoAnswer, Node, RayApi, live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
-from rollmark.runner import probe
-from rollmark.runner.packages import own_package
+from rollmark.runner.node import probe
+from rollmark.runner.upload.packages import own_package
 from rollmark.suite.shape import Totals
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Lease:
     def close(self) -> None:
         self._connection.close()
 
-    def ask(self, question: Callable[[Dashboard], T]) -> T:
+    def ask(self, question: Callable[[RayApi], T]) -> T:
         """Rides out a dropped tunnel or a busy head."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
@@ -68,7 +68,7 @@ class Lease:
                 self._reconnect()
 
     def nodes(self) -> list[Node]:
-        return self.ask(Dashboard.nodes)
+        return self.ask(RayApi.nodes)
 
     def survey(self, known_dead: Collection[str], *, patiently: bool = False) -> tuple[Totals, list[Node]]:
         """What is alive, and what was lost. A script may feel a death some seconds before Ray declares it."""
@@ -113,7 +113,7 @@ class Lease:
         if self.is_local:
             return "python", {}
         if self._probed is None:
-            output = self._run_chore(f"{_ANY_PYTHON} -m rollmark.runner.probe")
+            output = self._run_chore(f"{_ANY_PYTHON} -m rollmark.runner.node.probe")
             self._probed = json.loads(output.rpartition(probe.MARKER)[2].splitlines()[0])
         if self._probed["version"] < [3, 11]:
             raise UsageError(
@@ -123,9 +123,9 @@ class Lease:
 
     def clean_after(self, job_id: str) -> None:
         """On a cluster that is not ours alone, only what that job made is removed."""
-        if self.ask(Dashboard.has_detached):
+        if self.ask(RayApi.has_detached):
             self._run_chore(
-                f"{self.interpreter()[0]} -m rollmark.runner.sweep {'' if self.owned else job_id}"
+                f"{self.interpreter()[0]} -m rollmark.runner.node.sweep {'' if self.owned else job_id}"
             )
         if self.is_local and self.owned:
             end_orphans(self.cluster)
@@ -133,7 +133,7 @@ class Lease:
     def submit(self, job_id: str, entrypoint: str, runtime_env: dict[str, Any], label: str) -> None:
         tries = 0
 
-        def at_most_once(dashboard: Dashboard) -> None:
+        def at_most_once(dashboard: RayApi) -> None:
             nonlocal tries
             tries += 1
             if tries == 1 or dashboard.job(job_id) is None:  # only the answer may have been lost
@@ -163,7 +163,7 @@ class Lease:
 
     def _connect(self) -> None:
         self.endpoint = self._connection.enter_context(targets.connect(self.cluster))
-        self.dashboard = Dashboard(self.endpoint)
+        self.dashboard = RayApi(self.endpoint)
         self._connection.callback(self.dashboard.close)
 
     def _reconnect(self) -> None:

@@ -6,8 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from rollmark.clusters import targets
-from rollmark.clusters.base import ClusterRequest
-from rollmark.clusters.dashboard import Dashboard, live_totals
+from rollmark.clusters.backend import ClusterRequest
+from rollmark.clusters.ray_api import RayApi, live_totals
 from rollmark.clusters.targets import Target
 from rollmark.errors import UsageError
 from rollmark.suite.plan import PlannedTest
@@ -66,7 +66,7 @@ def check_cluster(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
         if misfits and (problems := misfits([request_for(test) for test in tests])):
             raise UsageError(*problems)
         return limits
-    with targets.connect(target.cluster) as endpoint, closing(Dashboard(endpoint)) as dashboard:
+    with targets.connect(target.cluster) as endpoint, closing(RayApi(endpoint)) as dashboard:
         has = live_totals(dashboard.nodes())
     if target.kind != "local":  # which is scaled down by design
         problems = [

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rollmark.clusters import registry, targets
-from rollmark.clusters.base import Cluster
-from rollmark.clusters.local import ray_settings
+from rollmark.clusters.backend import Cluster
+from rollmark.clusters.local.backend import ray_settings
 from rollmark.clusters.targets import Target
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.runner.journal import Journal

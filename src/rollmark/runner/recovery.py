@@ -7,10 +7,10 @@ from pydantic import ValidationError
 
 from rollmark.errors import RollmarkError
 from rollmark.history.record import Record
-from rollmark.history.store import Store
-from rollmark.runner.journal import Entry, Journal, RemoteJob
+from rollmark.history.store.store import Store
+from rollmark.runner.journal import Draft, Journal, RemoteJob
+from rollmark.runner.judge import Judgement
 from rollmark.runner.observer import Observer
-from rollmark.runner.verdict import Verdict
 
 
 def settle_killed_runs(
@@ -20,37 +20,37 @@ def settle_killed_runs(
     reattached = []
     for journal in Journal.abandoned(store):
         with closing(journal):
-            for entry in _entries(journal, observer):
-                name, flight = entry.record.name, entry.flight
+            for draft in _drafts(journal, observer):
+                name, flight = draft.record.name, draft.flight
                 if not (flight and flight.remote):
                     if flight:
-                        journal.end_attempt(entry, flight, Verdict("infra_error", "its runner was killed"))
-                    journal.finish(entry)
-                    observer.note(f"recorded {name} as {entry.record.status}: its runner was killed")
+                        journal.end_attempt(draft, flight, Judgement("infra_error", "its runner was killed"))
+                    journal.finish(draft)
+                    observer.note(f"recorded {name} as {draft.record.status}: its runner was killed")
                 elif cancel is None:
                     observer.note(
                         f"{name} outlived its runner on {flight.remote.cluster}; `rollmark run` reattaches"
                     )
                 else:
                     observer.note(f"reattaching to {name} on {flight.remote.cluster}")
-                    reattached.append(_reattach(journal, entry, flight.remote, observer, cancel))
+                    reattached.append(_reattach(journal, draft, flight.remote, observer, cancel))
             if cancel is not None:
                 _end_clusters(journal, observer)
     return reattached
 
 
-def _entries(journal: Journal, observer: Observer) -> list[Entry]:
-    entries = []
-    for path in journal.entry_paths():
+def _drafts(journal: Journal, observer: Observer) -> list[Draft]:
+    drafts = []
+    for path in journal.draft_paths():
         try:
-            entries.append(Entry.model_validate_json(path.read_bytes()))
+            drafts.append(Draft.model_validate_json(path.read_bytes()))
         except ValidationError:
             observer.note(f"{path} is damaged, and is passed over")
-    return entries
+    return drafts
 
 
 def _reattach(
-    journal: Journal, entry: Entry, remote: RemoteJob, observer: Observer, cancel: threading.Event
+    journal: Journal, draft: Draft, remote: RemoteJob, observer: Observer, cancel: threading.Event
 ) -> Record:
     from rollmark.clusters.targets import resolve_target
     from rollmark.runner.attempt import AttemptRun
@@ -61,9 +61,9 @@ def _reattach(
         assert cluster is not None  # a backend's name is never a cluster's
         return Lease(cluster, owned=remote.owned, cancel=cancel)
 
-    attempt = AttemptRun(remote.test, entry, journal, observer)
-    journal.end_attempt(entry, attempt.flight, attempt.resume(get_lease))
-    record = journal.finish(entry, "its runner was killed, and another reattached")
+    attempt = AttemptRun(remote.test, draft, journal, observer)
+    journal.end_attempt(draft, attempt.flight, attempt.resume(get_lease))
+    record = journal.finish(draft, "its runner was killed, and another reattached")
     observer.finished(record)
     if lease := attempt.lease:
         with closing(lease), suppress(RollmarkError):

@@ -11,15 +11,15 @@ from pathlib import Path
 from rollmark.clusters.targets import Target
 from rollmark.errors import InfraError
 from rollmark.history.record import FAILING, Record, new_id
-from rollmark.history.store import Store
+from rollmark.history.store.store import Store
 from rollmark.runner.attempt import AttemptRun
-from rollmark.runner.journal import Entry, Journal, now
+from rollmark.runner.journal import Draft, Journal, now
 from rollmark.runner.limits import INFRA_RETRIES, Limits, check_cluster
 from rollmark.runner.observer import Observer
-from rollmark.runner.packages import zip_folder
 from rollmark.runner.pool import ClusterPool, Slot
 from rollmark.runner.recovery import settle_killed_runs
 from rollmark.runner.source import source_of
+from rollmark.runner.upload.packages import zip_folder
 from rollmark.suite.plan import PlannedTest
 
 
@@ -51,7 +51,7 @@ class Run:
             closing(ClusterPool(self.target, limits, journal, self.observer, self.cancel)) as pool,
         ):
             pool.unusable = unusable
-            work = _open_entries(tests, done, journal)
+            work = _open_drafts(tests, done, journal)
             pool.expect([test for test, _ in work])
             # Tests that can share a cluster run next to each other.
             keys = [pool.key_of(test) for test, _ in work]
@@ -67,20 +67,20 @@ class Run:
         journal: Journal,
         packages: dict[Path, bytes],
         test: PlannedTest,
-        entry: Entry,
+        draft: Draft,
     ) -> Record:
         slot = pool.reserve(test)
         try:
             attempt = None
             while not self.cancel.is_set():
-                attempt = AttemptRun(test, entry, journal, self.observer)
-                verdict = attempt.start(partial(pool.lease, slot, test), packages[test.working_dir])
-                ended = journal.end_attempt(entry, attempt.flight, verdict)
-                if attempt.incurable or not _may_retry(test, entry.record):
+                attempt = AttemptRun(test, draft, journal, self.observer)
+                judgement = attempt.start(partial(pool.lease, slot, test), packages[test.working_dir])
+                ended = journal.end_attempt(draft, attempt.flight, judgement)
+                if attempt.incurable or not _may_retry(test, draft.record):
                     break
-                self.observer.retrying(entry.record, ended)
+                self.observer.retrying(draft.record, ended)
                 pool.tidy(slot, attempt.flight.job_id, again=True)
-            record = journal.finish(entry, *self._keep_for_debugging(pool, slot, entry.record))
+            record = journal.finish(draft, *self._keep_for_debugging(pool, slot, draft.record))
             self.observer.finished(record)
             pool.tidy(slot, attempt.flight.job_id if attempt else None, again=False)
             return record
@@ -98,9 +98,9 @@ class Run:
         ]
 
 
-def _open_entries(
+def _open_drafts(
     tests: Sequence[PlannedTest], done: set[tuple[str, bool, int]], journal: Journal
-) -> list[tuple[PlannedTest, Entry]]:
+) -> list[tuple[PlannedTest, Draft]]:
     """Each record starts as that of a test that never ran, which is true if the runner dies now."""
     source = cache(source_of)
     work = []
@@ -126,8 +126,8 @@ def _open_entries(
                 finished_at=now(),
                 source=source(test.working_dir),
             )
-            journal.save(entry := Entry(record=record))
-            work.append((test, entry))
+            journal.save(draft := Draft(record=record))
+            work.append((test, draft))
     return work
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from rollmark.files.logs import printable
-from rollmark.history.alarms import Assessment
+from rollmark.history.detection.alarms import Assessment
 from rollmark.history.record import FAILING, Record
 from rollmark.history.series import History
-from rollmark.history.store import Store
+from rollmark.history.store.store import Store
 from rollmark.metrics import OWN_KEY, Curve
 from rollmark.reports import wording
 

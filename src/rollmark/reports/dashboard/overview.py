@@ -3,11 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
-from rollmark.history.alarms import Assessment, Change
+from rollmark.history.detection.alarms import Assessment, Change
+from rollmark.history.gate import Standing
 from rollmark.history.health import DAY, runs_by_mode_and_branch, worst
 from rollmark.history.run import Run
 from rollmark.history.series import History, Series
-from rollmark.history.standing import Standing
 from rollmark.reports import wording
 
 COLUMNS = 30

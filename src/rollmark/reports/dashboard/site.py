@@ -10,9 +10,9 @@ from pathlib import Path
 import orjson
 
 from rollmark.errors import UsageError
+from rollmark.history.gate import Standing
 from rollmark.history.series import read_histories
-from rollmark.history.standing import Standing
-from rollmark.history.store import Store, safe_name
+from rollmark.history.store.store import Store, safe_name
 from rollmark.reports.dashboard.details import history_page, run_pages
 from rollmark.reports.dashboard.overview import branch_page, grid_rows, shown_branches
 

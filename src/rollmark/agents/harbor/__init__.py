@@ -1,0 +1,1 @@
+"""Internal: agents on Harbor tasks."""

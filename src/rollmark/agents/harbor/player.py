@@ -1,0 +1,178 @@
+"""A Harbor trial as an episode of the rollout engine."""
+
+import asyncio
+import os
+import re
+import secrets
+import time
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rollmark.agents.harbor.config import AgentConfig
+from rollmark.agents.harbor.process import HarborDied, HarborProcess, Request
+from rollmark.agents.harbor.routing import Route
+from rollmark.agents.harbor.tasks import BACKSTOP_SECONDS
+from rollmark.agents.model.endpoint import Endpoint, OutageWait
+from rollmark.agents.rows import Ending, Row, Transcript, make_row
+from rollmark.agents.status import FAULTS, Status
+from rollmark.errors import UsageError
+from rollmark.files.home import found_here
+from rollmark.rollout.engine.player import Outcome, Player
+
+if TYPE_CHECKING:
+    from rollmark.agents.model.capture import CaptureSession
+
+WATCH_SECONDS = 0.1
+
+
+@dataclass
+class HarborPlayer(Player):
+    """Episode `i` is repeat `i % repeats` of route `i // repeats`."""
+
+    config: AgentConfig
+    routes: list[Route]
+    repeats: int
+    endpoint: Endpoint | None
+    jobs: Path
+    import_folders: list[str]
+    planned_in: str = field(default_factory=os.getcwd)
+
+    cpus = 0  # trials mostly wait, and `concurrency` bounds them
+
+    async def open(self) -> None:
+        self._restarting = asyncio.Lock()
+        starting = asyncio.create_task(self._start_harbor())
+        if self.endpoint:
+            self._proxy = await asyncio.to_thread(self._start_proxy, self.endpoint)
+            self._wait_for_engine = OutageWait(self.endpoint)
+        await starting
+
+    async def close(self) -> None:
+        await self._harbor.cancel_all()
+        self._harbor.close()
+        if self.endpoint:
+            self._proxy.close()
+
+    async def play(self, episode: int, attempt: int) -> Outcome:
+        route = self.routes[episode // self.repeats]
+        async with self._restarting:
+            if not self._harbor.running:
+                await self._start_harbor()
+        began = time.monotonic()
+        session = self._proxy.session(self.config.max_turns, route.sampling) if self.endpoint else None
+        with closing(session) if session else nullcontext():
+            ending = await self._run_trial(self._request(route, episode, attempt, session), session)
+            transcript = session.transcript() if session else None
+        row = self.row(episode, attempt, ending, time.monotonic() - began, transcript)
+        if ending.status is Status.ENGINE_ERROR:
+            await asyncio.to_thread(self._wait_for_engine)
+        return Outcome(row, retry=ending.status in FAULTS)
+
+    def give_up(self, episode: int, attempts: int, end: str, cause: str) -> Row:
+        return self.row(episode, attempts, Ending(Status.LOST, error=cause))
+
+    def row(
+        self,
+        episode: int,
+        attempts: int,
+        ending: Ending,
+        seconds: float = 0,
+        transcript: Transcript | None = None,
+    ) -> Row:
+        task, repeat = divmod(episode, self.repeats)
+        given = self.routes[task].row | {"_rollmark_fingerprint": self.routes[task].fingerprint}
+        model = self.endpoint.model if self.endpoint else None
+        return make_row(
+            given,
+            task,
+            repeat,
+            ending,
+            attempts=attempts,
+            seconds=seconds,
+            model=model,
+            transcript=transcript,
+        )
+
+    async def _start_harbor(self) -> None:
+        folder, has_proxy = self._here(self.planned_in), self.endpoint is not None
+        self._harbor = await asyncio.to_thread(HarborProcess, folder, withhold_key=has_proxy)
+        check = {
+            "do": "check",
+            "trial": self.config.trial_settings(),
+            "import_folders": list(map(self._here, self.import_folders)),
+        }
+        if problem := (await self._harbor.ask(check)).get("problem"):
+            raise UsageError(problem)
+
+    def _here(self, path: str) -> str:
+        return found_here(path, self.planned_in)
+
+    @staticmethod
+    def _start_proxy(endpoint: Endpoint) -> Any:
+        from rollmark.agents.model.capture import (
+            CaptureProxy,  # seconds that a run with no model need not pay
+        )
+
+        return CaptureProxy(endpoint)
+
+    def _request(
+        self, route: Route, episode: int, attempt: int, session: "CaptureSession | None"
+    ) -> dict[str, Any]:
+        assert route.task is not None
+        name = f"{_file_name(route.name)}__{episode % self.repeats}.{attempt}__{secrets.token_hex(3)}"
+        source = (
+            {"path": self._here(route.source["path"])} if route.source.keys() == {"path"} else route.source
+        )
+        place = {"task": source, "trials_dir": str(self.jobs / _file_name(route.alias)), "trial_name": name}
+        model: dict[str, Any] | None = None
+        if session and self.endpoint:
+            model = {"name": self.endpoint.model, "url": self._proxy.url, "key": session.key}
+            model["max_turns"] = self.config.max_turns
+        return {
+            "do": "trial",
+            "trial": self.config.trial_settings(route.workdir) | place,
+            "model": model,
+            "backstop": BACKSTOP_SECONDS,
+            "wall_clock": route.task.timeouts.wall_clock,
+        }
+
+    async def _run_trial(self, message: dict[str, Any], session: "CaptureSession | None") -> Ending:
+        async with self._harbor.request(message) as request:
+            if session:
+                await _watch(request, session)
+            try:
+                answer = await self._harbor.answer(request)
+                ending = Ending(Status(answer.pop("status")), **answer)
+            except HarborDied as error:
+                ending = Ending(Status.LOST, error=str(error))
+        return _in_view_of_the_model(ending, session) if session else ending
+
+
+async def _watch(request: Request, session: "CaptureSession") -> None:
+    """Left alone, an agent retries a failing engine for minutes, and argues with made-up replies."""
+    while not (await asyncio.wait([request.finished], timeout=WATCH_SECONDS))[0]:
+        if session.engine_error:
+            return request.cancel()
+        if session.stopped:
+            return request.stop_agent()
+
+
+def _in_view_of_the_model(ending: Ending, session: "CaptureSession") -> Ending:
+    """Harbor grades whatever happened. Only the proxy knows whether the model had its chance."""
+    if session.engine_error:
+        return replace(ending, status=Status.ENGINE_ERROR, reward=None, error=session.engine_error)
+    if ending.reward is None:
+        return ending
+    if not session.replies and session.waiting:
+        return replace(ending, status=Status.ENGINE_ERROR, reward=None, error="the engine never answered")
+    if overflow := session.overflow_at_once:
+        return replace(overflow, metadata=ending.metadata)
+    if session.stopped or (session.spent and ending.status is Status.COMPLETED):
+        return replace(ending, status=session.stopped or Status.MAX_TURNS)
+    return ending
+
+
+def _file_name(text: str | None) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text or "")[:40]

@@ -1,0 +1,1 @@
+"""Internal: a language model plays an env."""

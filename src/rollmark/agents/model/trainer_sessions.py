@@ -1,0 +1,119 @@
+"""Episodes as the sessions that TRL's harness trainer asks for."""
+
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from openenv.core.env_server import Tool
+from openenv.core.harness import ToolResult, VerifyResult
+
+from rollmark.agents.model.capture import CaptureProxy
+from rollmark.agents.model.endpoint import probe_endpoint
+from rollmark.agents.model.episode import ending_of, play_with_model
+from rollmark.agents.model.tools import EnvTools
+from rollmark.agents.rows import Ending
+from rollmark.agents.status import Status
+from rollmark.envs.actions import Actions
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
+
+
+class SessionFactory:
+    """Give TRL `functools.partial(SessionFactory, env, model_url=…)`. It may set `model` between sessions."""
+
+    def __init__(
+        self,
+        env: EnvSource,
+        *,
+        model_url: str,
+        model: str | None = None,
+        placement: Placement | None = None,
+        sampling: dict[str, Any] | None = None,
+    ) -> None:
+        self._spec = load_spec(env)
+        self._sampling = {"temperature": (sampling or {}).get("temperature", 1.0)}
+        endpoint = probe_endpoint(model_url, model)
+        self.model = endpoint.model
+        self._host = open_host(self._spec, placement)
+        self._actions = Actions(self._spec, self._host.schema())
+        self._proxy = CaptureProxy(endpoint, pin_model=False)
+
+    def create(self, task: Any, seed: int | None = None, episode_id: str | None = None) -> "TrainerSession":
+        """`task` is the trainer's prompt. `seed` seeds the env and picks among the spec's tasks."""
+        prompt = [{"role": "user", "content": task}] if task and isinstance(task, str) else list(task or [])
+        session = self._host.session()
+        env = EnvTools(self._spec, self._actions, session)
+        try:
+            env.reset(self._spec.reset_arguments(seed or 0, 0))
+        except BaseException:
+            session.close()
+            raise
+        capture = self._proxy.session(self._spec.max_steps, self._sampling)
+        return TrainerSession(env, session, capture, self.model, env.opening(prompt))
+
+    def close(self) -> None:
+        self._proxy.close()
+        self._host.close()
+
+
+class TrainerSession:
+    def __init__(self, env: EnvTools, session: Any, capture: Any, model: str, messages: list[Json]) -> None:
+        self._env, self._session, self._capture = env, session, capture
+        self._model, self._messages = model, messages
+        self._ending: Future[Ending] = Future()
+        self._player: threading.Thread | None = None
+
+    def wait_for_completion(self, timeout_s: float | None = None) -> int:
+        """0 if the episode has a reward and can be trained on. TRL drops any other, and goes on."""
+        if self._player is None:
+            self._player = threading.Thread(target=self._play, daemon=True)
+            self._player.start()
+        scored = self._ending.result(timeout_s).reward is not None
+        return 0 if scored and self._capture.transcript().untrainable_because is None else 1
+
+    def fetch_training_trace(self) -> Any:
+        return self._capture.training_trace()
+
+    def verify(self, transcript: list[Json], final_state: Any = None) -> VerifyResult:
+        """An episode that a fault or a timeout cut short has the reward None."""
+        if self._ending.done():
+            ending = self._ending.result()
+        elif self._player is None:  # the trainer has called the tools itself
+            ending = Ending(Status.COMPLETED if self._env.done else Status.MAX_TURNS, self._env.finish())
+        else:
+            ending = Ending(Status.AGENT_TIMEOUT)
+        details = {"status": ending.status.value, "error": ending.error}
+        return VerifyResult(ending.reward, self._env.done, {"steps": len(self._env.steps)}, details)
+
+    def close(self) -> None:
+        self._capture.close()  # which also ends a model call in flight
+        if self._player:
+            self._player.join()
+        self._session.close()
+
+    # With a `harness_adapter`, TRL samples each turn itself and uses the next three.
+
+    def initial_messages(self) -> list[Json]:
+        return list(self._messages)
+
+    def list_tools(self) -> list[Tool]:
+        functions = [tool["function"] for tool in self._env.as_functions()]
+        return [
+            Tool(name=f["name"], description=f["description"], input_schema=f["parameters"])
+            for f in functions
+        ]
+
+    def call_tool(self, name: str, arguments: Json) -> ToolResult:
+        told = self._env.call(name, arguments)
+        return ToolResult(told, self._env.done or self._env.out_of_steps, error=told.get("error"))
+
+    def _play(self) -> None:
+        try:
+            self._ending.set_result(
+                play_with_model(self._env, self._capture, self._model, list(self._messages))
+            )
+        except Fault as fault:
+            self._ending.set_result(ending_of(fault))
+        except Exception as error:
+            self._ending.set_exception(error)

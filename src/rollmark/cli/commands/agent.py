@@ -1,0 +1,82 @@
+"""`rollmark agent run`."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rollmark.cli.options import JsonOption, TargetOption, console, print_json
+from rollmark.errors import UsageError
+from rollmark.metrics import report_metrics
+
+agent = typer.Typer(no_args_is_help=True, help="Language-model rollouts on Harbor tasks.")
+app = typer.Typer()
+app.add_typer(agent, name="agent")
+
+
+@agent.command()
+def run(
+    config: Annotated[Path, typer.Argument(help="A config in the format of NeMo Gym's harbor_agent.")],
+    input_path: Annotated[
+        Path | None,
+        typer.Option("--input", metavar="FILE", help="JSONL rows with an instance_id. Default: every task."),
+    ] = None,
+    model_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="An OpenAI-compatible engine. Its key is read from OPENAI_API_KEY."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="If the engine serves several.")] = None,
+    evaluation: Annotated[
+        bool, typer.Option("--evaluation", help="Rewards only: the engine need not return token ids.")
+    ] = False,
+    repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Rollouts of each row.")] = 1,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Results; a run resumes in it.")] = Path(
+        "agent-rollouts"
+    ),
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show each task's route and timeouts.")] = False,
+    on: TargetOption = "local",
+    as_json: JsonOption = False,
+) -> None:
+    """Run an agent on Harbor tasks, and record rewards and exact tokens."""
+    from rollmark.agents.harbor.plan import make_plan
+    from rollmark.agents.report import error_for, print_plan, print_summary
+
+    if on != "local" and not dry_run:
+        flags = {"input": input_path, "model-url": model_url, "model": model, "repeats": repeats}
+        options = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        options += ["--evaluation"] * evaluation + ["--json"] * as_json
+        raise typer.Exit(_run_on(on, config, input_path, options, out))
+    plan = make_plan(config, out, input_path=input_path, repeats=repeats, download=not dry_run)
+    if dry_run:
+        described = plan.describe()
+        print_json(described) if as_json else print_plan(console(), described)
+        if problems := [task["problem"] for task in described["tasks"] if task["problem"]]:
+            raise UsageError(*dict.fromkeys(problems))
+        return
+
+    from rollmark.agents.harbor.run import run_plan
+    from rollmark.agents.results import FILE_NAME
+    from rollmark.clusters.connect import ray_driver
+
+    with redirect_stdout(sys.stderr):  # Ray prints
+        summary, ungraded = run_plan(plan, plan.connect(model_url, model, evaluation), ray_driver)
+    report_metrics(summary.metrics())
+    if as_json:
+        print_json(asdict(summary))
+    else:
+        print_summary(console(), summary)
+        console().print(f"Rows are in {out / FILE_NAME}")
+    if ungraded:
+        raise error_for(ungraded)
+
+
+def _run_on(target: str, config: Path, input_path: Path | None, options: list[str], out: Path) -> int:
+    from rollmark.agents.harbor.config import load_config
+    from rollmark.cli.remote import run_on
+
+    load_config(config)  # a typo should not cost a launch
+    inputs = [config, *filter(None, [input_path])]
+    return run_on(target, ["agent", "run", str(config), *options], inputs=inputs, out=out)

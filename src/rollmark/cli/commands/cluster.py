@@ -1,0 +1,218 @@
+"""`cluster up`, `list`, `down`, `reap` and `render`: clusters that are launched by hand."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rollmark.cli.interruption import INTERRUPTED, interruption
+from rollmark.cli.options import (
+    DEFAULT_SUITE,
+    JsonOption,
+    SuiteOption,
+    parse_seconds,
+    print_json,
+    print_table,
+)
+from rollmark.errors import InfraError, RollmarkError, UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from rollmark.clusters.backend import Cluster, ClusterRequest
+
+app = typer.Typer()
+cluster_app = typer.Typer(no_args_is_help=True, help="Launch, list and end clusters by hand.")
+app.add_typer(cluster_app, name="cluster")
+
+_KINDS = "local, aws, ssh or kubernetes"
+TemplateArgument = Annotated[str, typer.Argument(metavar="TEMPLATE", help="A compute template.")]
+KindOption = Annotated[str, typer.Option("--on", metavar="TARGET", help=f"{_KINDS}.")]
+AnyKindOption = Annotated[
+    str | None, typer.Option("--on", metavar="TARGET", help=f"Search {_KINDS} for clusters with our tags.")
+]
+NameOption = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: a new one.")]
+AppConfigOption = Annotated[str | None, typer.Option(metavar="FILE", help="Its image and packages.")]
+LifetimeOption = Annotated[str, typer.Option(metavar="TIME", help="After this it ends itself.")]
+
+
+@cluster_app.command()
+def up(
+    template: TemplateArgument,
+    on: KindOption = "local",
+    name: NameOption = None,
+    lifetime: LifetimeOption = "2h",
+    app_config: AppConfigOption = None,
+    suite: SuiteOption = DEFAULT_SUITE,
+    as_json: JsonOption = False,
+) -> None:
+    """Launch a cluster for `run --on NAME`."""
+    from contextlib import ExitStack, closing
+
+    from rollmark.clusters import registry, targets
+    from rollmark.runner.lease import Cancelled, Lease
+
+    backend = targets.backend_of(on)
+    request = _request(template, app_config, name, lifetime, suite)
+    backend.render(request)
+    if request.name in {cluster.name for cluster in _clusters(None)}:
+        raise UsageError(f"the cluster {request.name} is already up")
+    print(f"starting {request.name} on {on}", file=sys.stderr)
+    with interruption() as cancel, ExitStack() as unless_ready:
+        try:
+            cluster = targets.launch(on, replace(request, cancel=cancel))
+            unless_ready.callback(targets.end_cluster, cluster)
+            registry.remember(cluster)
+            with closing(Lease(cluster, owned=True, cancel=cancel)) as lease:
+                wanted = cluster.details["nodes"] if lease.is_local else request.shape.minimum.nodes
+                lease.wait_for_nodes(wanted, request.start_timeout)
+        except Cancelled:
+            raise typer.Exit(INTERRUPTED) from None
+        registry.remember(cluster := backend.keep(cluster, request.lifetime))
+        unless_ready.pop_all()
+    if as_json:
+        print_json(_describe(cluster))
+    else:
+        print(f"{cluster.name} is up for {lifetime}. Use it with `rollmark run --on {cluster.name}`.")
+
+
+@cluster_app.command("list")
+def list_clusters(on: AnyKindOption = None, as_json: JsonOption = False) -> None:
+    """Show this machine's clusters and those that it launched, or all of ours on one target."""
+    from rollmark.reports.durations import duration
+
+    def time_left(cluster: "Cluster") -> str:
+        return "expired" if _is_expired(cluster) else duration((cluster.expires_at or 0) - time.time())
+
+    clusters = _clusters(on)
+    if as_json:
+        print_json([_describe(cluster) for cluster in clusters])
+    elif clusters:
+        print_table(("Cluster", "On", "Ends in"), [(one.name, one.kind, time_left(one)) for one in clusters])
+    else:
+        print("No cluster is up.")
+
+
+@cluster_app.command()
+def down(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    on: AnyKindOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """End clusters now."""
+    known = {cluster.name: cluster for cluster in _clusters(on)}
+    if unknown := [name for name in names if name not in known]:
+        elsewhere = "" if on else "; for one that another machine launched, add --on TARGET"
+        raise UsageError(
+            *(f"no cluster {name!r} is up{did_you_mean(name, known) or elsewhere}" for name in unknown)
+        )
+    _end([known[name] for name in names], as_json)
+
+
+@cluster_app.command()
+def reap(on: AnyKindOption = None, as_json: JsonOption = False) -> None:
+    """End our clusters that are past their lifetime. With --on, it needs no local state."""
+    _end(filter(_is_expired, _clusters(on)), as_json)
+
+
+@cluster_app.command()
+def render(
+    template: TemplateArgument,
+    on: KindOption = "local",
+    name: NameOption = None,
+    lifetime: LifetimeOption = "2h",
+    app_config: AppConfigOption = None,
+    suite: SuiteOption = DEFAULT_SUITE,
+    as_json: JsonOption = False,
+) -> None:
+    """Print what `up` would submit."""
+    import yaml
+
+    from rollmark.clusters.targets import backend_of
+    from rollmark.system.secrets import Redactor
+
+    request = _request(template, app_config, name, lifetime, suite)
+    # Jinja may have written a secret into a command or a package's URL.
+    redactor = Redactor({**os.environ, **request.software.env_vars})
+    rendered = json.loads(redactor.text(json.dumps(backend_of(on).render(request))))
+    if as_json:
+        print_json(rendered)
+    else:
+        print(yaml.safe_dump(rendered, sort_keys=False, width=1000), end="")
+
+
+def _request(
+    template: str, app_config: str | None, name: str | None, lifetime: str, suite: Path
+) -> "ClusterRequest":
+    from rollmark.clusters import registry, targets
+    from rollmark.clusters.backend import ClusterRequest, new_name
+    from rollmark.suite.app_config import load_software
+    from rollmark.suite.planner import find_template
+    from rollmark.suite.shape import Software
+    from rollmark.suite.templates import load_shape
+
+    if name is not None and (not registry.NAME.fullmatch(name) or name in targets.BACKENDS):
+        raise UsageError(
+            f"--name {name!r}: use up to 40 lower-case letters, digits and hyphens, "
+            "starting with a letter, and not a target's name"
+        )
+    folders = [Path(), suite.parent]
+    shape = load_shape(find_template(template, folders))
+    software = load_software(find_template(app_config, folders)) if app_config else Software()
+    return ClusterRequest(shape, software, parse_seconds("--lifetime", lifetime), name or new_name())
+
+
+def _clusters(kind: str | None) -> list["Cluster"]:
+    """What a backend finds, with what only this machine remembers of it."""
+    from rollmark.clusters import registry
+    from rollmark.clusters.targets import backend_of
+
+    searched = kind or "local"
+    remembered = {cluster.name: cluster for cluster in registry.remembered()}
+    found = {cluster.name: cluster for cluster in backend_of(searched).find()}
+    for name, cluster in remembered.items():
+        if cluster.kind == searched and name in found:
+            found[name] = replace(cluster, expires_at=found[name].expires_at)
+        elif cluster.kind == "local" == searched:
+            registry.forget(name)  # it has ended itself
+        elif kind is None:
+            found[name] = cluster
+    return list(found.values())
+
+
+def _end(clusters: Iterable["Cluster"], as_json: bool) -> None:
+    """One that cannot be ended does not spare the rest."""
+    from rollmark.clusters.targets import end_cluster
+
+    ended, problems = [], []
+    for cluster in clusters:
+        try:
+            end_cluster(cluster)
+            ended.append(cluster)
+        except RollmarkError as error:
+            problems.append(f"{cluster.name}: {error}")
+    if as_json:
+        print_json([_describe(cluster) for cluster in ended])
+    else:
+        print("\n".join(f"ended {cluster.name}" for cluster in ended) or "No cluster was ended.")
+    if problems:
+        raise InfraError(*problems)
+
+
+def _is_expired(cluster: "Cluster") -> bool:
+    return cluster.expires_at is not None and cluster.expires_at < time.time()
+
+
+def _describe(cluster: "Cluster") -> dict[str, Any]:
+    expires_at = datetime.fromtimestamp(cluster.expires_at, UTC) if cluster.expires_at else None
+    return {
+        "name": cluster.name,
+        "target": cluster.kind,
+        "expires_at": expires_at.isoformat(timespec="seconds") if expires_at else None,
+        "dashboard_url": cluster.details.get("dashboard_url"),
+    }

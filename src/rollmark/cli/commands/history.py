@@ -1,0 +1,172 @@
+"""`history`, `regressions` and `dashboard`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from rollmark.cli.announcing import post_changes
+from rollmark.cli.options import DEFAULT_STORE, JsonOption, StoreOption, console, print_json, store_at
+from rollmark.errors import UsageError
+
+
+class QueryOrSubcommand(TyperGroup):
+    """Arguments that name no subcommand go to `show`: `history TEST` lives beside `history import FILE`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, args if args and args[0] in self.commands else ["show", *args])
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        return "" if name == "show" else name, command, rest
+
+
+app = typer.Typer()
+history_app = typer.Typer(cls=QueryOrSubcommand, help="Show metrics over time, or import them.")
+regressions_app = typer.Typer(cls=QueryOrSubcommand, help="List open alarms, accept one, or exclude a run.")
+app.add_typer(history_app, name="history")
+app.add_typer(regressions_app, name="regressions")
+
+TestArgument = Annotated[str | None, typer.Argument(metavar="[TEST]", help="A test's name, or a glob.")]
+BranchOption = Annotated[str | None, typer.Option(metavar="NAME", help="Leave out other branches.")]
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is kept in the history.")]
+
+
+@history_app.command("show")
+def history(
+    test: TestArgument = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="A metric's name, or a glob.")] = None,
+    branch: BranchOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that `history import` reads.")] = False,
+) -> None:
+    """Show metrics over time. `rollmark history import FILE` adds metrics from elsewhere."""
+    from rollmark.history.export import write_csv, write_json
+    from rollmark.history.series import read_series
+    from rollmark.reports.history_text import print_runs, print_series
+
+    if as_json and as_csv:
+        raise UsageError("choose one of --json and --csv")
+    found = read_series(store_at(store), test, metric, branch)
+    if as_json or as_csv:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # whatever the locale
+        (write_json if as_json else write_csv)(sys.stdout, found)
+    else:
+        (print_runs if test else print_series)(console(), found)
+
+
+@history_app.command("import")
+def import_files(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE…", help="CSV, or a result file (.json).")],
+    test: Annotated[str | None, typer.Option(metavar="NAME", help="The test that the file is about.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="DATE", help="When it ran, as 2026-03-31.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Add metrics from CSV (test, metric, time, value) or result files. Importing twice adds nothing."""
+    from dataclasses import asdict
+
+    from rollmark.history.importing.importer import import_files
+
+    tally = import_files(store_at(store), files, test, time)
+    if as_json:
+        print_json(asdict(tally))
+    else:
+        print(tally)
+
+
+@regressions_app.command("show")
+def regressions(
+    test: TestArgument = None,
+    branch: BranchOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
+) -> None:
+    """List open alarms, and exit 1 if there is one.
+
+    `rollmark regressions accept TEST` takes a new baseline; `rollmark regressions exclude RUN` drops a run.
+    """
+    from rollmark.history.gate import Standing
+    from rollmark.history.series import read_histories
+    from rollmark.history.store.index import collect_garbage_rarely
+    from rollmark.reports.history_text import print_alarms, print_totals
+    from rollmark.reports.markdown import standing_summary
+
+    if as_json and markdown:
+        raise UsageError("choose one of --json and --markdown")
+    collect_garbage_rarely()
+    opened, standing = store_at(store), Standing()
+    series = [one.as_json() for found in read_histories(opened, test, branch) for one in standing.add(found)]
+    if not standing.tests:
+        raise UsageError(f"{store} has no runs{f' on the branch {branch!r}' if branch else ''} to judge")
+    if as_json:
+        print_json(series)
+    elif markdown:
+        print(standing_summary(standing.on(*standing.runs_per_branch)), end="")
+    else:
+        print_alarms(console(), standing, store)
+        print_totals(console(), standing)
+    post_changes(opened, [branch], None if test or branch else standing)
+    raise typer.Exit(1 if standing.alarms else 0)
+
+
+@regressions_app.command()
+def accept(
+    test: Annotated[str, typer.Argument(metavar="TEST", help="A test's name, or a glob.")],
+    reason: ReasonOption,
+    metric: Annotated[str | None, typer.Argument(metavar="[METRIC]", help="By default, all.")] = None,
+    branch: BranchOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Close open alarms, and take their level as the new baseline."""
+    from rollmark.history import decisions
+    from rollmark.reports import wording
+
+    opened = store_at(store)
+    alarms = decisions.accept(opened, test, metric, branch, reason)
+    if as_json:
+        print_json([{"test": alarm.series.test, "metric": alarm.series.metric} for alarm in alarms])
+    else:
+        for alarm in alarms:
+            print(f"Accepted {wording.series_title(alarm.series)}, {wording.levels(alarm)}.")
+    post_changes(opened, [alarm.series.lane.branch for alarm in alarms])
+
+
+@regressions_app.command()
+def exclude(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="An id from `history TEST`, or a run_id.")],
+    reason: ReasonOption,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Drop a run from its series. Its record is kept."""
+    from rollmark.history import decisions
+
+    opened = store_at(store)
+    runs = decisions.exclude(opened, run, reason)
+    if as_json:
+        print_json([{"test": one.test, "run": one.id} for one in runs])
+    else:
+        print("\n".join(f"Excluded {one.id} of {one.test}." for one in runs))
+    post_changes(opened, [one.branch for one in runs])
+
+
+@app.command()
+def dashboard(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("dashboard"),
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the dashboard: static files that open from disk or any web host."""
+    from rollmark.reports.dashboard.site import write_site
+
+    page = write_site(store_at(store), out)
+    if as_json:
+        print_json({"page": str(page)})
+    else:
+        print(f"Dashboard: {page.as_uri()}")

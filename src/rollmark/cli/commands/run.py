@@ -1,0 +1,232 @@
+"""`run` and `logs`."""
+
+import io
+import math
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rollmark.cli.announcing import after_run
+from rollmark.cli.commands.suite import (
+    FrequencyOption,
+    NamesArgument,
+    SmokeOption,
+    describe,
+    print_notes,
+    whole,
+)
+from rollmark.cli.interruption import INTERRUPTED, interruption
+from rollmark.cli.options import (
+    DEFAULT_STORE,
+    DEFAULT_SUITE,
+    JsonOption,
+    StoreOption,
+    SuiteOption,
+    TargetOption,
+    console,
+    parse_seconds,
+    print_json,
+    print_table,
+    store_at,
+)
+from rollmark.errors import UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from rollmark.history.record import Record
+    from rollmark.history.store.store import Store
+    from rollmark.suite.loader import Form, Suite
+    from rollmark.suite.plan import PlannedTest
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    names: NamesArgument = None,
+    smoke: SmokeOption = False,
+    frequency: FrequencyOption = None,
+    on: TargetOption = "local",
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Only tests whose latest run did not pass.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and start nothing.")] = False,
+    no_skips: Annotated[bool, typer.Option("--no-skips", help="Fail if anything is skipped.")] = False,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many tests may run at once.")] = 1,
+    max_cpus: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Most CPUs in use at once.")
+    ] = None,
+    max_gpus: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Most GPUs in use at once.")
+    ] = None,
+    keep_on_failure: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Keep a failed test's cluster this long, such as 30m.")
+    ] = None,
+    suite: SuiteOption = DEFAULT_SUITE,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Run tests, and store a record of each."""
+    from rollmark.clusters.targets import resolve_target
+    from rollmark.reports.junit import write_junit
+    from rollmark.reports.progress import Progress
+    from rollmark.reports.run_summary import print_summary
+    from rollmark.runner.limits import Limits, check_offline
+    from rollmark.runner.run import Run
+    from rollmark.suite.loader import load_suite
+    from rollmark.suite.planner import make_plan
+
+    target = resolve_target(on)
+    limits = Limits(jobs, *(math.inf if limit is None else limit for limit in (max_cpus, max_gpus)))
+    keep_seconds = parse_seconds("--keep-on-failure", keep_on_failure) if keep_on_failure else None
+    loaded = load_suite(suite)
+    forms = _choose(loaded, names or [], smoke, frequency, store_at(store) if failed else None)
+    tests, notes = make_plan(loaded, forms)
+    check_offline(tests, target, limits)
+    print_notes([*notes, *_unapplied_software(tests, target.kind)])
+    if dry_run:
+        _print_plan(forms, tests, as_json)
+        return
+    if junit:
+        _check_writable(junit)
+
+    opened = store_at(store, reattaches=True)
+    with Progress(console(stderr=True)) as progress, interruption() as cancel:
+        records = Run(target, opened, progress, limits, keep_seconds, cancel).execute(tests)
+        if junit:
+            write_junit(junit, records, opened, skips_fail=no_skips)
+
+    def rerun_command(record: "Record") -> str:
+        given = {
+            "--on": target.cluster.name if target.cluster else on,
+            "--suite": str(suite),
+            "--store": store,
+        }
+        defaults = {"--on": "local", "--suite": str(DEFAULT_SUITE), "--store": DEFAULT_STORE}
+        flags = [word for flag, value in given.items() if value != defaults[flag] for word in (flag, value)]
+        return shlex.join(["rollmark", "run", record.name, *["--smoke"] * record.smoke, *flags])
+
+    print_summary(console(stderr=as_json), records, opened, rerun_command)
+    if as_json:
+        print_json([_as_json(record) for record in records])
+    after_run(opened, records)
+    raise typer.Exit(INTERRUPTED if cancel.is_set() else _exit_code(records, no_skips))
+
+
+@app.command()
+def logs(
+    test: Annotated[str, typer.Argument(metavar="TEST")],
+    attempt: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Which attempt's log. Default: the last.")
+    ] = None,
+    suite: Annotated[Path, typer.Option(hidden=True)] = DEFAULT_SUITE,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the log of a test's latest run, byte for byte."""
+    opened = store_at(store)
+    if not (record := opened.latest_record(test)):
+        known = {one.name for one in opened.records()}
+        raise UsageError(f"{store} has no run of {test!r}{did_you_mean(test, known)}")
+    if attempt and attempt > len(record.attempts):
+        raise UsageError(
+            f"the latest run of {test!r} has no attempt {attempt}; it has {len(record.attempts)}"
+        )
+    chosen = record.attempts[(attempt or 0) - 1] if record.attempts else None
+    if not (key := chosen and chosen.log):
+        print_notes([f"the latest run of {test!r} has no log: {(chosen or record).reason}"])
+    with opened.open_file(key) if key else io.BytesIO() as log:
+        if as_json:
+            print_json({"test": test, "run": record.id, "log": log.read().decode(errors="replace")})
+        else:
+            shutil.copyfileobj(log, sys.stdout.buffer)
+
+
+def _choose(
+    suite: "Suite", names: list[str], smoke: bool, frequency: str | None, failed_in: "Store | None"
+) -> list["Form"]:
+    from rollmark.suite.selection import runnable, select
+
+    forms = runnable(select(suite, names, smoke=smoke, frequency=frequency), names)
+    why = f"none is due at the frequency {frequency!r}" if frequency else "all are disabled"
+    if forms and failed_in:
+        smoke_forms = {test.smoke.name: test.smoke for test in suite.tests}
+        failures = [(form, _latest_failure(failed_in, form.name)) for form in forms]
+        forms = [smoke_forms[form.name] if record.smoke else form for form, record in failures if record]
+        why = "none failed in its latest run"
+    if not forms:
+        raise UsageError(*suite.problems or [f"no test is selected: {why}"])
+    return forms
+
+
+def _latest_failure(store: "Store", test: str) -> "Record | None":
+    """Of a repeated test, any repeat of the latest run counts."""
+    latest = store.latest_record(test)
+    repeats = store.records(test) if latest and latest.repeat > 1 else [latest] if latest else []
+    same_run = (record for record in repeats if latest and record.run_id == latest.run_id)
+    return next((record for record in same_run if record.status not in ("passed", "skipped")), None)
+
+
+def _unapplied_software(tests: Sequence["PlannedTest"], kind: str) -> list[str]:
+    keys = ("debian_packages", "conda_packages", "post_build_cmds")
+    used = [key for key in keys if any(getattr(test.software, key) for test in tests)]
+    if used and kind in ("local", "existing"):
+        return [f"an app config's {', '.join(used)} are not applied on {kind} clusters"]
+    return []
+
+
+def _check_writable(path: Path) -> None:
+    from rollmark.files.atomic import write_atomically
+
+    try:
+        write_atomically(path, b"")  # also keeps an earlier run's report from passing for this one's
+        path.unlink()
+    except OSError as error:
+        raise UsageError(f"--junit {path}: cannot be written: {error.strerror}") from None
+
+
+def _print_plan(forms: Sequence["Form"], tests: Sequence["PlannedTest"], as_json: bool) -> None:
+    from rollmark.reports.durations import duration
+    from rollmark.runner.limits import max_node_hours
+
+    if as_json:
+        print_json(
+            [
+                {
+                    **describe(form),
+                    "cluster": {key: whole(count) for key, count in test.shape.minimum._asdict().items()},
+                    "max_node_hours": round(max_node_hours(test), 2),
+                }
+                for form, test in zip(forms, tests, strict=True)
+            ]
+        )
+    else:
+        rows = [(test.name, str(test.shape.minimum), duration(test.timeout), test.command) for test in tests]
+        print_table(("Test", "Cluster", "Timeout", "Command"), rows)
+    total = sum(map(max_node_hours, tests))
+    print(
+        f"At most {total:,.1f} node-hours, with every retry and deadline used.",
+        file=sys.stderr if as_json else None,
+    )
+
+
+def _as_json(record: "Record") -> dict[str, Any]:
+    keys = {"name", "status", "reason", "smoke", "flaky", "repeat", "metrics", "result", "cluster", "notes"}
+    attempt_keys = {"status", "exit_code", "phase", "reason", "phases"}
+    shown: dict[str, Any] = dict.fromkeys(keys | {"skipped_parts"}, True)
+    return record.model_dump(mode="json", include=shown | {"attempts": {"__all__": attempt_keys}})
+
+
+def _exit_code(records: Sequence["Record"], no_skips: bool) -> int:
+    statuses = {record.status for record in records}
+    skipped = "skipped" in statuses or any(record.skipped_parts for record in records)
+    if no_skips and skipped:
+        print("error: something was skipped, and --no-skips is set", file=sys.stderr)
+    if statuses & {"failed", "timeout"} or (no_skips and skipped):
+        return 1
+    return 3 if statuses & {"infra_error", "cancelled"} else 0

@@ -1,0 +1,1 @@
+"""Internal: clusters on Kubernetes, through KubeRay."""

@@ -1,0 +1,161 @@
+"""Clusters on Kubernetes, through KubeRay."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, replace
+from datetime import datetime
+from typing import Any
+
+from rollmark.clusters.backend import Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.kubernetes.kubectl import NO_KUBERAY, Kubectl
+from rollmark.clusters.kubernetes.manifests import NAME_LABEL, TOKEN_KEY, Manifest, manifests
+from rollmark.clusters.tunnel import LOOPBACK, tunnel_to
+from rollmark.errors import InfraError, RollmarkError, UsageError
+
+DASHBOARD_PORT, CLIENT_PORT = 8265, 10001
+OPERATOR_PATIENCE = 60.0  # seconds for the head's pod to be created
+_RAY_CLUSTERS = "rayclusters.ray.io"
+_NEVER_STARTS = {"CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"}
+
+
+class KubernetesBackend:
+    kind = "kubernetes"
+
+    def render(self, request: ClusterRequest) -> dict[str, Any]:
+        return {"apiVersion": "v1", "kind": "List", "items": manifests(request)}
+
+    def up(self, request: ClusterRequest) -> Cluster:
+        job, secret, ray_cluster = manifests(request)
+        kubectl = Kubectl.from_environment()
+        cluster = Cluster(
+            request.name, self.kind, time.time() + request.lifetime, asdict(kubectl), request.token
+        )
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": request.name}
+        owner["uid"] = kubectl.create(job)["metadata"]["uid"]
+        try:
+            secret["stringData"][TOKEN_KEY] = request.token
+            for owned in (secret, ray_cluster):
+                owned["metadata"]["ownerReferences"] = [owner]
+                kubectl.create(owned)
+            _wait_for_head(kubectl, request)
+        except BaseException:
+            with suppress(RollmarkError):  # the first failure is the one to tell; the deadline ends the rest
+                self.down(cluster)
+            raise
+        return cluster
+
+    def connect(self, cluster: Cluster) -> AbstractContextManager[Endpoint]:
+        kubectl = Kubectl(**cluster.details)
+        if not (head := _head_pod(kubectl, cluster.name)):
+            raise InfraError(f"{cluster.name} has no head pod; it may have ended")
+
+        def forwarder(dashboard_port: int, client_port: int) -> list[str]:
+            ports = f"{dashboard_port}:{DASHBOARD_PORT}", f"{client_port}:{CLIENT_PORT}"
+            return kubectl.command("port-forward", f"--address={LOOPBACK}", head["metadata"]["name"], *ports)
+
+        return tunnel_to(cluster, forwarder)
+
+    def keep(self, cluster: Cluster, seconds: float) -> Cluster:
+        kubectl = Kubectl(**cluster.details)
+        if not (jobs := kubectl.get("jobs", f"{NAME_LABEL}={cluster.name}")):
+            raise InfraError(f"{cluster.name} has ended")
+        expires_at = time.time() + seconds
+        patch = {"spec": {"activeDeadlineSeconds": math.ceil(expires_at - _started_at(jobs[0]))}}
+        kubectl.run("patch", "job", cluster.name, "--type=merge", f"--patch={json.dumps(patch)}")
+        return replace(cluster, expires_at=expires_at)
+
+    def down(self, cluster: Cluster) -> None:
+        kubectl = Kubectl(**cluster.details)
+        # By label, so that somebody else's object of the same name stays. Pods go with the RayCluster.
+        ours = f"--selector={NAME_LABEL}={cluster.name}"
+        try:
+            kubectl.run("delete", _RAY_CLUSTERS, ours, "--wait=false")
+        except UsageError as error:
+            if not NO_KUBERAY.search(str(error)):
+                raise
+        kubectl.run("delete", "secrets,jobs", ours, "--wait=false")
+
+    def find(self) -> list[Cluster]:
+        kubectl = Kubectl.from_environment()
+        return [
+            Cluster(
+                job["metadata"]["labels"][NAME_LABEL], self.kind, _started_at(job) + lifetime, asdict(kubectl)
+            )
+            for job in kubectl.get("jobs", NAME_LABEL)
+            if (lifetime := job["spec"].get("activeDeadlineSeconds"))
+        ]
+
+    def diagnose(self, cluster: Cluster) -> list[str]:
+        """Why nodes may be missing."""
+        kubectl = Kubectl(**cluster.details)
+        pods = kubectl.get("pods", f"ray.io/cluster={cluster.name}")
+        reasons = [reason for pod in pods for reason in (*_faults(pod), *_delays(pod))]
+        return list(dict.fromkeys([*_refusals(kubectl, cluster.name), *reasons]))
+
+
+def _wait_for_head(kubectl: Kubectl, request: ClusterRequest) -> None:
+    started = time.monotonic()
+    first_pod, last_words = None, ""
+    while not request.cancel.is_set():
+        head = _head_pod(kubectl, request.name)
+        waited = time.monotonic() - started
+        pod = head and head["metadata"]["uid"]
+        first_pod = first_pod or pod
+        if head and _condition(head, "Ready").get("status") == "True":
+            return
+        if pod != first_pod:
+            reasons = [f"its pod was deleted, as KubeRay does with one that fails. {last_words}".strip()]
+        elif head:
+            late = [f"it was not ready in {waited:.0f} s", *_delays(head)] * (waited > request.start_timeout)
+            reasons = [*_faults(head), *late]
+            with suppress(RollmarkError):  # it has not begun to run
+                last_words = kubectl.run("logs", head["metadata"]["name"], "--container=ray", "--tail=15")
+        else:
+            reasons = list(_refusals(kubectl, request.name))
+            if not reasons and waited > min(OPERATOR_PATIENCE, request.start_timeout):
+                reasons = [
+                    f"no pod was made in {waited:.0f} s; does KubeRay's operator watch this namespace?"
+                ]
+        if reasons:
+            raise InfraError(f"the head of {request.name} did not start: {'; '.join(reasons)}")
+        request.cancel.wait(min(5, 0.2 + waited / 10))
+    raise KeyboardInterrupt
+
+
+def _head_pod(kubectl: Kubectl, name: str) -> Manifest | None:
+    pods = kubectl.get("pods", f"ray.io/cluster={name},ray.io/node-type=head")
+    return next((pod for pod in pods if "deletionTimestamp" not in pod["metadata"]), None)
+
+
+def _faults(pod: Manifest) -> Iterator[str]:
+    """What waiting will not cure."""
+    for container in pod["status"].get("containerStatuses", []):
+        waiting, ended = (container["state"].get(state, {}) for state in ("waiting", "terminated"))
+        if waiting.get("reason") in _NEVER_STARTS:
+            yield f"{waiting['reason']}: {waiting.get('message', '')}"
+        elif ended:
+            yield f"{container['name']} ended with exit code {ended['exitCode']}: {ended.get('message', '')}"
+
+
+def _delays(pod: Manifest) -> Iterator[str]:
+    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
+        yield f"{scheduled.get('reason')}: {scheduled.get('message')}"
+
+
+def _refusals(kubectl: Kubectl, name: str) -> Iterator[str]:
+    """Why the operator could not create pods: a quota, say."""
+    for ray_cluster in kubectl.get(_RAY_CLUSTERS, f"{NAME_LABEL}={name}"):
+        if (failure := _condition(ray_cluster, "ReplicaFailure")).get("status") == "True":
+            yield failure["message"]
+
+
+def _condition(resource: Manifest, kind: str) -> Manifest:
+    return next((one for one in resource.get("status", {}).get("conditions", []) if one["type"] == kind), {})
+
+
+def _started_at(job: Manifest) -> float:
+    started = job.get("status", {}).get("startTime") or job["metadata"]["creationTimestamp"]
+    return datetime.fromisoformat(started).timestamp()

@@ -1,0 +1,1 @@
+"""Internal: Ray's cluster launcher, which AWS and SSH hosts share."""

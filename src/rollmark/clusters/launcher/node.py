@@ -1,0 +1,221 @@
+"""Runs on each node that the launcher sets up, as `python3 node.py ACTION ARGUMENT…`.
+
+Whatever a node runs descends from a supervisor here, so it can be ended without `ray stop`, which would
+end everybody's Ray. Nothing is installed yet: this needs Linux and the standard library alone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import getpass
+import json
+import os
+import resource
+import shutil
+import signal
+import site
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+UPLOADS = ".rollmark-uploads"  # in the node's HOME
+STATE = ".rollmark-node"  # likewise
+CLAIM = Path("/var/tmp/rollmark-node")  # on an SSH host, holds all of the one cluster that uses it
+FAILURE_BEGINS, FAILURE_ENDS = "--- rollmark: failed ---", "--- rollmark: end ---"
+
+_PR_SET_CHILD_SUBREAPER = 36
+_NOT_MIRRORED = {".ray", "ray_bootstrap_config.yaml", "ray_bootstrap_key.pem", "ray_results", UPLOADS, STATE}
+
+
+def setup(step: str, command: str) -> None:
+    """Once only: a host that the autoscaler gave back may be set up again."""
+    done = Path.home() / STATE / f"setup-{step}.done"
+    if not done.exists():
+        _run(f"setup-{step}", command)
+        done.touch()
+
+
+def start(command: str) -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(65536, most_files), most_files))
+    _run("ray", command)
+
+
+def stop() -> None:
+    _end(Path.home() / STATE / "ray.running")
+
+
+def describe() -> dict[str, object]:
+    """What an SSH host has, and who holds it."""
+    *_, address, port = os.environ["SSH_CONNECTION"].split()
+    gpus = subprocess.getoutput("timeout 30 nvidia-smi --list-gpus").splitlines()
+    failure = CLAIM / "home" / STATE / "failure"
+    name, expires_at = _lease()
+    return {
+        "address": address,
+        "port": int(port),
+        "user": getpass.getuser(),
+        "cpus": len(os.sched_getaffinity(0)),
+        "gpus": sum(line.startswith("GPU ") for line in gpus),
+        "python": sys.executable,
+        "python_version": "{}.{}".format(*sys.version_info),
+        "has_rsync": bool(shutil.which("rsync")),
+        "taken": CLAIM.exists() and not _is_abandoned(),
+        "cluster": name,
+        "seconds_left": expires_at - time.time(),  # the host's clock need not agree with the runner's
+        "failure": failure.read_text() if name and failure.exists() else None,
+    }
+
+
+def claim(name: str, seconds: str) -> bool:
+    """Takes an SSH host for one cluster, and leaves a guard that gives it back at the deadline.
+
+    The cluster gets a HOME of links to the user's files, since the launcher overwrites some by name.
+    """
+    if _is_abandoned():
+        release(_lease()[0])
+    draft = Path(tempfile.mkdtemp(prefix=f"{CLAIM.name}-", dir=CLAIM.parent))
+    (draft / "tmp").mkdir()
+    (draft / "home").mkdir()
+    for entry in Path.home().iterdir():
+        if entry.name not in _NOT_MIRRORED:
+            (draft / "home" / entry.name).symlink_to(entry)
+    (draft / "name").write_text(name)
+    (draft / "expires_at").write_text(str(time.time() + float(seconds)))
+    try:
+        draft.rename(CLAIM)
+    except OSError:
+        shutil.rmtree(draft)
+        return False
+
+    def guard() -> None:
+        while (lease := _lease())[0] == name and time.time() < lease[1]:
+            time.sleep(1)
+        release(name)
+
+    _detach(guard)
+    return True
+
+
+def renew(name: str, seconds: str) -> bool:
+    if _lease()[0] != name:
+        return False
+    (CLAIM / "renewal").write_text(str(time.time() + float(seconds)))
+    (CLAIM / "renewal").replace(CLAIM / "expires_at")
+    return True
+
+
+def release(name: str | None) -> None:
+    if _lease()[0] != name:
+        return
+    for marker in (CLAIM / "home" / STATE).glob("*.running"):
+        _end(marker)
+    with tempfile.TemporaryDirectory(prefix=f"{CLAIM.name}-", dir=CLAIM.parent) as rubbish:
+        if _lease()[0] == name:  # the guard and a teardown may both be here
+            CLAIM.rename(Path(rubbish, "claim"))
+
+
+def _lease() -> tuple[str | None, float]:
+    """Nobody's, if the folder is another user's."""
+    with suppress(OSError):
+        if CLAIM.lstat().st_uid == os.getuid():
+            return (CLAIM / "name").read_text(), float((CLAIM / "expires_at").read_text())
+    return None, 0
+
+
+def _is_abandoned() -> bool:
+    """Its guard was lost in a reboot; or it has no lease, since a last write made the folder again."""
+    return CLAIM.exists() and CLAIM.lstat().st_uid == os.getuid() and _lease()[1] < time.time()
+
+
+def _run(slot: str, command: str) -> None:
+    """Returns when the command has ended. What it leaves running lives as long as the slot's marker file."""
+    state = Path.home() / STATE
+    state.mkdir(exist_ok=True)
+    log, marker = state / f"{slot}.log", state / f"{slot}.running"
+    _end(marker)
+    variables = _environment(state / "venv")
+    listening, reporting = os.pipe()
+    with marker.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        _detach(lambda: _supervise(command, variables, log, held.fileno(), reporting))
+    os.close(reporting)
+    if os.read(listening, 16) != b"0":
+        tail = log.read_text(errors="replace").strip().splitlines()[-15:]
+        failure = "\n".join([f"this command failed: {command}", *tail])
+        (state / "failure").write_text(failure)
+        sys.exit(f"{FAILURE_BEGINS}\n{failure}\n{FAILURE_ENDS}")
+
+
+def _supervise(command: str, variables: dict[str, str], log: Path, marker: int, reporting: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+    with log.open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-ec", command], stdout=output, stderr=output, env=variables, cwd=Path.home()
+        )
+    with suppress(ChildProcessError):  # none is left
+        while True:
+            ended, status = os.waitpid(-1, os.WNOHANG)
+            if ended == shell.pid:
+                os.write(reporting, str(status).encode())
+            elif not os.fstat(marker).st_nlink:
+                _kill_children()
+            elif not ended:
+                time.sleep(0.2)
+
+
+def _kill_children() -> None:
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                os.kill(int(stat.parent.name), signal.SIGKILL)
+
+
+def _end(marker: Path) -> None:
+    with suppress(FileNotFoundError), marker.open() as held:
+        marker.unlink()
+        fcntl.flock(held, fcntl.LOCK_EX)  # its supervisor holds this until it has no descendant
+
+
+def _detach(work: Callable[[], None]) -> None:
+    """Does the work in a process that outlives the SSH session."""
+    hang_up = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if os.fork() == 0:
+        try:
+            os.setsid()
+            signal.signal(signal.SIGHUP, hang_up)
+            for stream in range(3):
+                os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+            work()
+        finally:
+            os._exit(0)
+    signal.signal(signal.SIGHUP, hang_up)
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    """Selects a virtual environment that sees this Python's packages, and installs beside them."""
+    links = folder / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages" / "rollmark.pth"
+    if not links.exists():
+        venv.create(folder, with_pip=True, symlinks=True)
+        seen = [*site.getsitepackages(), *([site.getusersitepackages()] * bool(site.ENABLE_USER_SITE))]
+        lines = [f"import site; site.addsitedir({path!r})" for path in seen]
+        links.write_text("\n".join([*lines, str(Path.home() / UPLOADS)]))
+    foreign = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")  # of a Ray that the host already runs
+    return {
+        **{name: value for name, value in os.environ.items() if name not in foreign},
+        "VIRTUAL_ENV": str(folder),
+        "PATH": os.pathsep.join([str(folder / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]]),
+        "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports even that reporting is off
+    }
+
+
+if __name__ == "__main__":
+    actions: list[Callable[..., object]] = [setup, start, stop, describe, claim, renew, release]
+    print(json.dumps({action.__name__: action for action in actions}[sys.argv[1]](*sys.argv[2:])))

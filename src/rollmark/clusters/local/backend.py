@@ -1,0 +1,214 @@
+"""A private multi-node Ray cluster on this machine. It listens on loopback and calls nobody."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from rollmark.clusters.backend import Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.local.scaling import scale_down, this_machine
+from rollmark.clusters.local.supervisor import LEASE, SWEEP
+from rollmark.errors import InfraError
+from rollmark.files.atomic import write_atomically
+from rollmark.files.logs import end_of
+from rollmark.suite.shape import Software
+from rollmark.system.processes import is_running
+
+SUPERVISOR = "rollmark.clusters.local.supervisor"
+START_TIMEOUT = 300
+IDLE_SECONDS = 10
+MAX_TEMP_DIR_LENGTH = 20  # Ray's socket paths start with it, and the dashboard fails silently on long ones
+
+# For every process that joins the cluster, drivers included.
+LOOPBACK_ONLY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+}
+_DEFAULTS = {
+    # Libraries that workloads import, and that call home unless told not to.
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    # Each job has its own runtime env, so workers started ahead of it would go unused.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # A dead node is noticed in 5 s rather than 15.
+    "RAY_health_check_period_ms": "1000",
+    # Nodes that share a few busy cores start slowly.
+    "RAY_agent_register_timeout_ms": "180000",
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",
+}
+# These would tie the new cluster to the one that we may be running in.
+_NOT_INHERITED = (
+    "RAY_ADDRESS",
+    "RAY_API_SERVER_ADDRESS",
+    "RAY_AUTH_TOKEN_PATH",
+    "RAY_JOB_CONFIG_JSON_ENV_VAR",
+    "RAY_REDIS_ADDRESS",
+    "RAY_RUNTIME_ENV",
+    "IS_SMOKE_TEST",
+    "TEST_OUTPUT_JSON",
+)
+
+
+class LocalBackend:
+    kind = "local"
+
+    def __init__(self) -> None:
+        self._supervisors: dict[str, subprocess.Popen[bytes]] = {}
+
+    def render(self, request: ClusterRequest) -> dict[str, Any]:
+        machine = this_machine()
+        shape = scale_down(request.shape, machine)
+        memory = int(
+            min(2 * 2**30, max(2**27, 0.2 * psutil.virtual_memory().total / (shape.max_workers + 1)))
+        )
+        gpu_ids = iter(machine.gpu_ids)
+        nodes = [
+            {
+                "name": group.name,
+                "cpus": math.ceil(group.cpus),
+                "gpu_ids": list(islice(gpu_ids, int(group.gpus))),
+                "resources": group.resources,
+                "labels": group.labels,
+                "object_store_memory": memory,
+            }
+            for group in shape.groups
+            if group.min_nodes
+        ]
+        node_types = {
+            group.name: {
+                "resources": {"CPU": math.ceil(group.cpus), "object_store_memory": memory, **group.resources},
+                "labels": group.labels,
+                "min_workers": 0,
+                "max_workers": group.max_nodes,
+            }
+            for group in shape.workers
+            if not group.min_nodes
+        }
+        room = shape.max_workers + 1 - len(nodes)
+        autoscaler = {"node_types": node_types, "max_workers": room, "idle_seconds": IDLE_SECONDS}
+        return {"nodes": nodes, "autoscaler": autoscaler if node_types else None}
+
+    def up(self, request: ClusterRequest) -> Cluster:
+        plan = self.render(request)
+        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_DIR_LENGTH else "/tmp"
+        folder = Path(tempfile.mkdtemp(prefix="rm-", dir=parent))
+        (folder / "plan.json").write_text(json.dumps(plan))
+        expires_at = _lease(folder, request.lifetime, outlives_owner=False)
+        details = {"folder": str(folder), "nodes": len(plan["nodes"])}
+        cluster = Cluster(request.name, self.kind, expires_at, details, request.token)
+        with tempfile.TemporaryFile("a+b") as log:
+            supervisor = self._supervisors[request.name] = subprocess.Popen(
+                [sys.executable, "-m", SUPERVISOR, str(folder), request.name],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd=folder,
+                env=_environment(folder, request),
+                start_new_session=True,  # Ctrl-C is the runner's to handle
+            )
+            try:
+                deadline = time.monotonic() + START_TIMEOUT
+                while not (folder / "ready.json").exists():
+                    if supervisor.poll() is not None or time.monotonic() > deadline:
+                        raise InfraError(f"the local cluster did not start:\n{end_of(log, 2000)}")
+                    if request.cancel.wait(0.1):
+                        raise KeyboardInterrupt
+            except BaseException:
+                self.down(cluster)
+                raise
+        return replace(
+            cluster, details={**cluster.details, **json.loads((folder / "ready.json").read_bytes())}
+        )
+
+    @contextmanager
+    def connect(self, cluster: Cluster) -> Iterator[Endpoint]:
+        if not Path(cluster.details["folder"]).exists():
+            raise InfraError(f"the local cluster {cluster.name} has ended")
+        yield Endpoint(cluster.details["dashboard_url"], cluster.token, cluster.details["client_address"])
+
+    def keep(self, cluster: Cluster, seconds: float) -> Cluster:
+        return replace(
+            cluster, expires_at=_lease(Path(cluster.details["folder"]), seconds, outlives_owner=True)
+        )
+
+    def down(self, cluster: Cluster) -> None:
+        for process, folder, _ in _supervisors():
+            if str(folder) == cluster.details["folder"]:
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
+                deadline = time.monotonic() + 60
+                while is_running(process) and time.monotonic() < deadline:
+                    time.sleep(0.05)
+        if supervisor := self._supervisors.pop(cluster.name, None):
+            supervisor.communicate()
+
+    def find(self) -> list[Cluster]:
+        found = []
+        for _, folder, name in _supervisors():
+            with suppress(OSError):  # it is ending, or is another user's
+                expires_at = json.loads((folder / LEASE).read_bytes())["expires_at"]
+                found.append(Cluster(name, self.kind, expires_at, {"folder": str(folder)}))
+        return found
+
+
+def end_orphans(cluster: Cluster) -> None:
+    """Ends processes that a finished test's tasks and actors left on the cluster."""
+    request = Path(cluster.details["folder"]) / SWEEP
+    with suppress(FileNotFoundError):
+        request.touch()
+    deadline = time.monotonic() + 15
+    while request.exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _supervisors() -> Iterator[tuple[psutil.Process, Path, str]]:
+    for process in psutil.process_iter(["cmdline"]):
+        match process.info["cmdline"]:
+            case [_, "-m", module, folder, name] if module == SUPERVISOR:
+                yield process, Path(folder), name
+
+
+def _lease(folder: Path, seconds: float, *, outlives_owner: bool) -> float:
+    expires_at = time.time() + seconds
+    lease = {"expires_at": expires_at, "outlives_owner": outlives_owner}
+    write_atomically(folder / LEASE, json.dumps(lease).encode())
+    return expires_at
+
+
+def ray_settings(software: Software) -> dict[str, str]:
+    """The variables that Ray's own processes read at start, too early for a job to set them."""
+    return {name: value for name, value in software.env_vars.items() if name.startswith("RAY_")}
+
+
+def _environment(folder: Path, request: ClusterRequest) -> dict[str, str]:
+    given = {**os.environ, **ray_settings(request.software)}
+    inherited = {name: value for name, value in given.items() if name not in _NOT_INHERITED}
+    if paths := inherited.get("PYTHONPATH"):  # the cluster's working folder is not ours
+        inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    unproxied = inherited.get("no_proxy") or inherited.get("NO_PROXY")
+    no_proxy = ",".join(filter(None, [unproxied, "127.0.0.1", "localhost"]))
+    return {
+        **_DEFAULTS,
+        **inherited,
+        **LOOPBACK_ONLY,
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "RAY_TMPDIR": str(folder),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": request.token,
+        "no_proxy": no_proxy,
+        "NO_PROXY": no_proxy,
+    }

@@ -1,0 +1,1 @@
+"""Internal: clusters on the user's own machines."""

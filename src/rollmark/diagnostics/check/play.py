@@ -1,0 +1,192 @@
+"""The checks that play whole episodes: steps, rewards, endings and what trivial policies score."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import pairwise
+from random import Random
+from statistics import fmean
+
+from rollmark.diagnostics.check.finding import Finding
+from rollmark.envs.actions import Actions
+from rollmark.envs.hosts.placement import Host
+from rollmark.envs.scoring import likely_total
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import Json, Score
+from rollmark.errors import UsageError
+from rollmark.rollout.episode import Trajectory, new_trajectory, play_episode
+from rollmark.rollout.policies import Act, ConstantPolicy, Policy, RandomPolicy
+
+RANDOM_EPISODES = 24
+RANDOM_SECONDS = 4  # no further episode starts after that
+CONSTANT_ACTIONS = 12
+CONSTANT_SECONDS = 8
+EPISODE_SECONDS = 20
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class PlayCheck:
+    def __init__(self, host: Host, actions: Actions) -> None:
+        self._host, self._actions, self._spec = host, actions, host.spec
+        self._bad_score = ""
+        self._random: list[Trajectory] = []
+
+    def step(self) -> Finding:
+        self._random = played = self._play_random()
+        steps, advice = sum(len(each.actions) for each in played), self._actions.advice_on_guesses()
+        faulty = sorted(
+            (each for each in played if each.error), key=lambda each: each.end == "invalid_action"
+        )
+        if not faulty:
+            detail = f"{steps:,} random steps in {len(played)} episodes"
+            return (
+                Finding("step", "warning", f"{detail}. {advice}") if advice else Finding("step", "ok", detail)
+            )
+        worst = faulty[0]
+        # An env may fairly choke on some of our guesses.
+        our_guess = bool(advice) and worst.end == "env_error" and len(faulty) < len(played)
+        excused = steps and (worst.end == "invalid_action" or our_guess)
+        detail = f"{len(faulty)} of {len(played)} episodes ended in a fault; {worst.end}: {worst.error}"
+        return Finding(
+            "step", "warning" if excused else "failed", f"{detail}. {advice}" if advice else detail
+        )
+
+    def scores(self, metrics: dict[str, float]) -> Iterator[Finding]:
+        yield self._rewards()
+        yield self._ending()
+        constants = self._play_constants()
+        means = {
+            action: mean for action, played in constants.items() if (mean := _mean_score(played)) is not None
+        }
+        parts = []
+        if (mean := _mean_score(self._random)) is not None:
+            metrics["random_score"] = mean
+            parts.append(f"random scores {mean:.4g}")
+        if means:
+            best = max(means, key=means.__getitem__)
+            metrics["constant_score"] = means[best]
+            parts.append(f"the best of {len(means)} constant actions, {best}, scores {means[best]:.4g}")
+        yield Finding("baselines", "ok" if parts else "skipped", "; ".join(parts) or "no episode was scored")
+        yield self._running_score(
+            [*self._random, *(each for played in constants.values() for each in played)]
+        )
+
+    def _play_random(self) -> list[Trajectory]:
+        try:
+            return self._play(RandomPolicy(), RANDOM_EPISODES, RANDOM_SECONDS)
+        except UsageError as error:
+            self._bad_score = str(error)
+        # Go on with the score that the message suggests, or with none.
+        self._spec = self._spec.model_copy(
+            update={"score": Score.model_validate({"from": self._likely_source()})}
+        )
+        return self._play(RandomPolicy(), RANDOM_EPISODES, RANDOM_SECONDS)
+
+    def _likely_source(self) -> str:
+        with closing(self._host.session()) as session, suppress(Fault):
+            first = session.reset(self._spec.reset_arguments(0, 0))["observation"]
+            reward = session.step(self._actions.random_player(Random(0))(first))["reward"]
+            if isinstance(reward, dict) and (total := likely_total(reward)):
+                return f"reward.{total}"
+        return "metadata.-"
+
+    def _play_constants(self) -> dict[str, list[Trajectory]]:
+        listed, random = self._actions.listed, Random(0)
+        seen = [json.loads(action) for each in self._random for action in each.actions[:CONSTANT_ACTIONS]]
+        candidates = listed or list({json.dumps(action): action for action in seen}.values())
+        chosen = random.sample(candidates, min(len(candidates), CONSTANT_ACTIONS))
+        episodes, deadline = max(3, len(self._spec.tasks)), time.monotonic() + CONSTANT_SECONDS
+        return {
+            json.dumps(action): self._play(
+                ConstantPolicy(action), episodes, CONSTANT_SECONDS / 2 / len(chosen)
+            )
+            for action in chosen
+            if time.monotonic() < deadline
+        }
+
+    def _play(self, policy: Policy, episodes: int, seconds: float) -> list[Trajectory]:
+        """An episode that outlasts our patience has neither a score nor an error."""
+        start, deadline = policy.load(self._spec, self._host.schema()), time.monotonic() + seconds
+        played: list[Trajectory] = []
+        with closing(self._host.session()) as session:
+            while len(played) < episodes and (not played or time.monotonic() < deadline):
+                act = _within(EPISODE_SECONDS, start(len(played), {}))
+                played.append(trajectory := new_trajectory(self._spec, len(played), 0))
+                with suppress(_OutOfTime):
+                    play_episode(session, self._spec, act, trajectory)
+        return played
+
+    def _rewards(self) -> Finding:
+        if self._bad_score:
+            return Finding("rewards", "failed", self._bad_score)
+        source = self._spec.score.source
+        paid = [reward for each in self._random for reward in each.rewards]
+        sent = [reward for each in self._random for reward in each.env_rewards]
+        if source == "reward" and (nulls := sent.count(None)):
+            detail = (
+                f"{nulls:,} of {len(sent):,} are null or not finite (both arrive as null), and count as 0"
+            )
+            return Finding("rewards", "warning", detail)
+        if not any(paid):
+            return Finding("rewards", "warning", f"random play never earned anything by {source}")
+        return Finding("rewards", "ok", f"{source} pays from {min(paid):.4g} to {max(paid):.4g} a step")
+
+    def _ending(self) -> Finding:
+        longest = max(len(each.actions) for each in self._random)
+        limit = self._spec.max_steps
+        ended = [each for each in self._random if each.end == "done"]
+        ended += [each for each in self._random if each.end == "max_steps" and len(each.actions) < limit]
+        if ended:
+            return Finding(
+                "ending", "ok", f"{len(ended)} of {len(self._random)} random episodes ended by themselves"
+            )
+        detail = f"it never ended an episode itself, in up to {longest:,} steps"
+        if "max_steps" in self._spec.model_fields_set and longest == limit:
+            return Finding("ending", "warning", f"{detail}; each is cut off at max_steps")
+        return Finding(
+            "ending", "warning", f"{detail}; to set a length, {self._spec.how_to_add('max_steps: N')}"
+        )
+
+    def _running_score(self, played: Sequence[Trajectory]) -> Finding:
+        source = self._spec.score.source
+        if self._spec.score.reduce == "sum" and looks_like_running_score([each.rewards for each in played]):
+            line = f"score: {{from: {source}, reduce: difference}}"
+            detail = (
+                f"{source} looks like a running score, and its sum would pay for idling; if so, add: {line}"
+            )
+            return Finding("running score", "warning", detail)
+        return Finding("running score", "ok", "no running score is summed")
+
+
+def looks_like_running_score(episodes: Sequence[Sequence[float]]) -> bool:
+    """What was earned stays: the value seldom falls, and does not return to where it started.
+
+    The last step is left out, since a prize at the end is a rise that proves nothing.
+    """
+    pairs = [pair for rewards in episodes for pair in pairwise(rewards[:-1])]
+    rises, falls = sum(b > a for a, b in pairs), sum(b < a for a, b in pairs)
+    if rises or falls:
+        return rises >= 3 and falls <= rises / 4
+    # It never moves. A wage for surviving is a round number; a standing grade is not.
+    levels = {before for before, _ in pairs}
+    return any(level > 0.25 and round(level, 1) != level for level in levels)
+
+
+def _mean_score(played: Sequence[Trajectory]) -> float | None:
+    scores = [each.score for each in played if each.score is not None]
+    return fmean(scores) if scores else None
+
+
+def _within(seconds: float, act: Act) -> Act:
+    deadline = time.monotonic() + seconds
+
+    def timed(observation: Json) -> Json | bytes:
+        if time.monotonic() > deadline:
+            raise _OutOfTime
+        return act(observation)
+
+    return timed

@@ -1,0 +1,154 @@
+"""The checks that compare short episodes: seeds, sessions that replay one another, and shared state."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import pairwise
+from random import Random
+from typing import Any
+
+from rollmark.diagnostics.check.finding import Finding
+from rollmark.envs.actions import Actions
+from rollmark.envs.hosts.placement import Host
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import Json
+from rollmark.envs.threads import GuardedSession
+
+STEPS = 10
+SEEDS = (11, 22, 33, 44)
+
+# Clocks and ids differ between equal episodes.
+_VOLATILE_NAME = re.compile(
+    r"(^|_)(timestamp|time|at|ms|elapsed|duration|latency|uuid)$|(episode|session)_id$"
+)
+_VOLATILE_TEXT = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{4}-\d\d-\d\d[T ][\d:.]+")
+
+Trace = dict[str, list[Any]]  # each field's values over an episode
+
+
+class RepeatCheck:
+    def __init__(self, host: Host, actions: Actions) -> None:
+        self._host, self._actions = host, actions
+
+    def findings(self, capacity: int) -> Iterator[Finding]:
+        with closing(self._host.session()) as session:
+            first, again = ([self._trace(session, seed) for seed in SEEDS] for _ in range(2))
+        yield self._seed(first, again)
+        yield self._replay()
+        if capacity > 1:
+            yield self._isolation(first, again)
+        else:
+            yield Finding("isolation", "skipped", "it takes one session at a time")
+
+    def _seed(self, first: Sequence[Trace], again: Sequence[Trace]) -> Finding:
+        if unsteady := _differing(first, again):
+            return Finding(
+                "seed", "warning", f"not honoured: with equal seed and actions, {unsteady[0]} differs"
+            )
+        if all(trace == first[0] for trace in first):
+            return Finding("seed", "ok", "episodes repeat exactly, and the seed changes nothing")
+        return Finding("seed", "ok", "honoured: equal seeds give equal episodes, and others differ")
+
+    def _replay(self) -> Finding:
+        def unseeded() -> list[Trace]:
+            with closing(self._host.session()) as session:
+                return [self._trace(session, None) for _ in range(2 * len(SEEDS))]
+
+        one, other = unseeded(), unseeded()
+        if one == other and _vary_by_chance(one):
+            return Finding(
+                "replay", "warning", "without a seed, every session replays the same series of episodes"
+            )
+        return Finding("replay", "ok", "sessions do not replay one another")
+
+    def _isolation(self, first: Sequence[Trace], again: Sequence[Trace]) -> Finding:
+        """A field that repeats when played alone must not change when another session plays too."""
+        first, again = (list(map(_with_changes, traces)) for traces in (first, again))
+        shared = {name for trace in first for name in trace} - set(_differing(first, again))
+        if not shared:
+            return Finding("isolation", "skipped", "no field repeats, so there is nothing to compare")
+        for _ in range(3):  # chance must not convict
+            with closing(self._host.session()) as session, closing(self._host.session()) as neighbour:
+                crowded = [_with_changes(self._trace(session, seed, neighbour)) for seed in SEEDS]
+            with closing(self._host.session()) as session:
+                alone = [_with_changes(self._trace(session, seed)) for seed in SEEDS]
+            shared = shared.intersection(_differing(first, crowded)).difference(_differing(first, alone))
+            if not shared:
+                return Finding("isolation", "ok", "a second session does not disturb the first")
+        name = min(shared, key=lambda name: (not name.startswith("observation"), name))
+        return Finding("isolation", "failed", f"sessions share state: {name} differs when another one plays")
+
+    def _trace(
+        self, session: GuardedSession, seed: int | None, neighbour: GuardedSession | None = None
+    ) -> Trace:
+        """The same actions each time, as far as masks allow."""
+        spec, trace = self._host.spec, defaultdict(list)
+        act = self._actions.random_player(Random(0))
+        task = {name: value for name, value in spec.task(0).items() if name != "seed"}
+        reply = session.reset(task if seed is None else {**task, "seed": seed})
+        disturbances = self._play_on(neighbour) if neighbour else iter(())
+        for step in range(min(STEPS, spec.max_steps) + 1):
+            for name, value in _fields(
+                {key: reply.get(key) for key in ("observation", "reward", "done")}, ""
+            ):
+                trace[name].append(value)
+            if reply["done"] or step == spec.max_steps:
+                break
+            next(disturbances, None)
+            try:
+                reply = session.step(act(reply["observation"]))
+            except Fault as fault:
+                if fault.end not in ("invalid_action", "env_error"):  # the step check has judged those
+                    raise
+                break
+        return dict(trace)
+
+    def _play_on(self, session: GuardedSession) -> Iterator[None]:
+        """One step each time it is advanced."""
+        act = self._actions.random_player(Random(1))
+        while True:
+            reply = session.reset(self._host.spec.reset_arguments(1, 1000))
+            with suppress(Fault):
+                while not (reply := session.step(act(reply["observation"])))["done"]:
+                    yield
+            yield
+
+
+def _fields(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, item in _steady(value).items():
+            yield from _fields(item, f"{name}.{key}" if name else key)
+    else:
+        yield name, value
+
+
+def _steady(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _steady(item) for key, item in value.items() if not _VOLATILE_NAME.search(key)}
+    if isinstance(value, list):
+        return [_steady(item) for item in value]
+    return _VOLATILE_TEXT.sub("", value) if isinstance(value, str) else value
+
+
+def _with_changes(trace: Trace) -> Trace:
+    """A counter that is never reset does not repeat, but its increments do."""
+    counters = {name: values for name, values in trace.items() if all(type(value) is int for value in values)}
+    return trace | {
+        f"the change in {name}": [after - before for before, after in pairwise(values)]
+        for name, values in counters.items()
+    }
+
+
+def _differing(some: Sequence[Trace], others: Sequence[Trace]) -> list[str]:
+    pairs = zip(some, others, strict=True)
+    return list({name: 0 for a, b in pairs for name in a | b if a.get(name) != b.get(name)})
+
+
+def _vary_by_chance(traces: Sequence[Json]) -> bool:
+    """Whether episodes differ in more than a count of resets."""
+    for name in _differing(traces, [traces[0]] * len(traces)):
+        firsts = [trace.get(name, [None])[0] for trace in traces]
+        if not all(type(a) is type(b) is int and b == a + 1 for a, b in pairwise(firsts)):
+            return True
+    return False

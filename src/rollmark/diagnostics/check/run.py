@@ -1,0 +1,90 @@
+"""`rollmark check`: plays an env and says what would hurt a training run."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from rollmark.diagnostics.check.finding import Finding
+from rollmark.diagnostics.check.play import PlayCheck
+from rollmark.diagnostics.check.repeats import RepeatCheck
+from rollmark.envs.actions import Actions
+from rollmark.envs.hosts.placement import Host, check_placement, open_host
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import EnvSpec, Placement
+from rollmark.errors import UsageError
+from rollmark.metrics import Metric, report_metrics, report_note
+
+COUNTED_SESSIONS = 64
+RESET_TASKS = 32
+
+
+@dataclass
+class CheckReport:
+    name: str
+    placement: str
+    findings: list[Finding] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def having(self, status: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == status]
+
+
+def check(spec: EnvSpec, placement: Placement | None = None) -> CheckReport:
+    """By default the real server is tested, since that is what ships."""
+    check_placement(spec, placement)
+    with open_host(spec, placement or "server") as host:
+        report = CheckReport(spec.name, host.placement)
+        report.findings.extend(_findings(host, report.metrics))
+    return report
+
+
+def report_check(report: CheckReport) -> None:
+    counts = {"failures": len(report.having("failed")), "warnings": len(report.having("warning"))}
+    report_metrics({name: Metric(value) for name, value in {**counts, **report.metrics}.items()})
+    for finding in report.having("failed") + report.having("warning"):
+        report_note(f"{finding.name}: {finding.detail}")
+
+
+def _findings(host: Host, metrics: dict[str, float]) -> Iterator[Finding]:
+    """Stops at a failure that would make the later checks meaningless."""
+    try:
+        actions = Actions(host.spec, host.schema())
+    except UsageError as error:
+        yield Finding("start", "failed", str(error))
+        return
+    yield (reset := _check_reset(host))
+    if reset.status == "failed":
+        return
+    play = PlayCheck(host, actions)
+    yield (step := play.step())
+    if step.status == "failed":
+        return
+    yield from play.scores(metrics)
+    metrics["capacity"] = capacity = host.room(COUNTED_SESSIONS)
+    yield _check_capacity(host, capacity)
+    try:
+        yield from RepeatCheck(host, actions).findings(capacity)
+    except Fault as fault:
+        yield Finding("repeats", "failed", f"{fault.end} while episodes were repeated: {fault}")
+
+
+def _check_reset(host: Host) -> Finding:
+    spec = host.spec
+    count = min(len(spec.tasks), RESET_TASKS) or 1
+    with closing(host.session()) as session:
+        for episode in range(count):
+            try:
+                session.reset(arguments := spec.reset_arguments(episode, 0))
+            except Fault as fault:
+                return Finding("reset", "failed", f"with {arguments}: {fault}")
+    return Finding("reset", "ok", f"{count} of {len(spec.tasks)} tasks tried" if spec.tasks else "works")
+
+
+def _check_capacity(host: Host, capacity: int) -> Finding:
+    if (again := host.room(COUNTED_SESSIONS)) < max(capacity, 1):
+        return Finding(
+            "capacity", "failed", f"closed sessions keep their slots: {capacity} fitted, then {again}"
+        )
+    if capacity == 1:
+        return Finding("capacity", "ok", "1 session; more takes max_concurrent_envs in create_app")
+    return Finding("capacity", "ok", f"{'at least ' * (capacity == COUNTED_SESSIONS)}{capacity} sessions")

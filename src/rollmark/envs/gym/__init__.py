@@ -1,0 +1,1 @@
+"""Internal: the Gymnasium adapters, and the `gym:` app."""

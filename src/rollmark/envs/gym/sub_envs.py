@@ -1,0 +1,153 @@
+"""What the Gymnasium Env and VectorEnv share: sessions that speak in spaces and survive faults."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.utils import seeding
+
+from rollmark.envs.gym.codec import Codec, describe_on
+from rollmark.envs.hosts.placement import UrlHost, open_host
+from rollmark.envs.scoring import Tally, was_truncated
+from rollmark.envs.session import Call, Fault, Reply, Session
+from rollmark.envs.spec import EnvSpec, Json, Placement
+from rollmark.envs.threads import SessionGroup, skip
+from rollmark.errors import RollmarkError, UsageError
+
+RESET_ATTEMPTS = 3
+
+Transition = tuple[Any, float, bool, bool, Json]
+
+
+class Seat:
+    """One sub-env's place in its episode."""
+
+    def __init__(self, spec: EnvSpec, codec: Codec, number: int, mask_observations: bool) -> None:
+        self._spec, self._codec, self._mask_observations = spec, codec, mask_observations
+        self._episode = number - 1
+        self._random = np.random.default_rng()
+        self.playing = False
+        self.mask: np.ndarray | None = None
+
+    def next_arguments(self, seed: int | None = None, options: Json | None = None) -> Json:
+        """A seed fixes this episode's task and seed, and those of all that follow."""
+        self._episode = self._episode + 1 if seed is None else seed
+        if seed is not None:
+            self._random, _ = seeding.np_random(seed)
+        elif not self._spec.gym:  # Gymnasium envs carry their generator on, and some are slow to seed
+            seed = int(self._random.integers(2**31))
+        return {"seed": seed, **self._spec.task(self._episode), **(options or {})}
+
+    def begin(self, reply: Reply) -> Transition:
+        info = self._see(reply)
+        self._tally, self._steps, self.playing = Tally(self._spec.score), 0, True
+        return self._observation, 0.0, False, False, info
+
+    def advance(self, reply: Reply | Fault) -> Transition:
+        if isinstance(reply, Fault):
+            return self._cut_short(reply)
+        try:
+            info = self._see(reply)
+        except Fault as fault:
+            return self._cut_short(fault)
+        reward = self._tally.add(reply)
+        self._steps += 1
+        if not reply["done"] and self._steps < self._spec.max_steps:
+            return self._observation, reward, False, False, info
+        self.playing = False
+        reward += self._tally.finish()
+        terminated = bool(reply["done"]) and not was_truncated(reply)
+        info.update(end="done" if terminated else "max_steps", score=self._tally.score)
+        return self._observation, reward, terminated, not terminated, info
+
+    def _cut_short(self, fault: Fault) -> Transition:
+        self.playing = False
+        info = {} if self.mask is None else {"action_mask": self.mask}
+        return self._observation, 0.0, False, True, {**info, "end": fault.end, "error": fault.cause}
+
+    def _see(self, reply: Reply) -> Json:
+        self._observation = self._codec.observation(reply["observation"])
+        if not self._codec.has_mask:
+            return {}
+        self.mask = mask = self._codec.mask(reply["observation"])
+        if self._mask_observations and mask is not None:
+            self._observation = {"action_mask": mask.astype(np.float32), "observations": self._observation}
+        return {"action_mask": mask}
+
+
+class Seats:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        count: int,
+        placement: Placement | None,
+        *,
+        codec: Codec | None = None,
+        mask_observations: bool = False,
+        inline: bool = False,
+    ) -> None:
+        """With `inline`, quick embedded envs run on the calling thread: see InlineLane."""
+        if count < 1:
+            raise UsageError(f"num_envs must be at least 1, not {count}")
+        self._name = spec.name
+        host = open_host(spec, placement)
+        self._close_host = weakref.finalize(self, host.close)
+        self.codec = codec or describe_on(host)
+        if isinstance(host, UrlHost):
+            host.queues = False
+            if count > 1 and (free := host.room(count)) < count:
+                raise UsageError(f"{host.url} has room for {free} session(s), not for num_envs={count}")
+        self.seats = [Seat(spec, self.codec, number, mask_observations) for number in range(count)]
+        share_thread = self.codec.quick and host.placement == "embedded" and host.room(count) == count
+        sessions = [Session(host.connect) for _ in range(count)]
+        self._group = SessionGroup(sessions, share_thread=share_thread, inline=inline)
+        weakref.finalize(self, self._group.stop)
+        self.action_space, self.observation_space = self.codec.action_space, self.codec.observation_space
+        if mask_observations and isinstance(self.action_space, spaces.Discrete) and self.codec.has_mask:
+            mask_space = spaces.Box(0, 1, (int(self.action_space.n),), np.float32)
+            self.observation_space = spaces.Dict(action_mask=mask_space, observations=self.observation_space)
+
+    def reset(self, seeds: Sequence[int | None], options: Json | None) -> list[Transition]:
+        pairs = zip(self.seats, seeds, strict=True)
+        return self._play([(Session.reset, seat.next_arguments(seed, options)) for seat, seed in pairs])
+
+    def step(self, actions: Sequence[Any]) -> list[Transition]:
+        """A seat whose episode has ended starts the next one instead."""
+        encode = self.codec.action
+        return self._play(
+            [
+                (Session.step, encode(action)) if seat.playing else (Session.reset, seat.next_arguments())
+                for seat, action in zip(self.seats, actions, strict=True)
+            ]
+        )
+
+    def masks(self) -> np.ndarray:
+        if not isinstance(self.action_space, spaces.Discrete):
+            raise UsageError(f"{self._name}: masks need a Discrete action space, not {self.action_space}")
+        everything = np.ones(int(self.action_space.n), np.bool_)
+        return np.array([everything if seat.mask is None else seat.mask for seat in self.seats], bool)
+
+    def close(self) -> None:
+        self._group.close()
+        self._close_host()
+
+    def _play(self, calls: list[Call]) -> list[Transition]:
+        replies = self._group.call(calls)
+        return [
+            seat.advance(reply) if call[0] is Session.step else self._begin(seat, call, reply)
+            for seat, call, reply in zip(self.seats, calls, replies, strict=True)
+        ]
+
+    def _begin(self, seat: Seat, call: Call, reply: Reply | Fault) -> Transition:
+        for attempt in range(RESET_ATTEMPTS):
+            if attempt:
+                calls = [call if other is seat else (skip, None) for other in self.seats]
+                reply = self._group.call(calls)[self.seats.index(seat)]
+            try:
+                if not isinstance(reply, Fault):
+                    return seat.begin(reply)
+            except Fault as fault:
+                reply = fault
+        raise RollmarkError(f"{self._name}: reset failed {RESET_ATTEMPTS} times: {reply}")

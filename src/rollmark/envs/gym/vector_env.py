@@ -1,0 +1,73 @@
+"""Any ENV as a Gymnasium VectorEnv whose sessions step at the same time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from rollmark.envs.gym.sub_envs import Seats, Transition
+from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
+
+Batch = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Json]
+
+
+def make_vector_env(
+    env: EnvSource,
+    num_envs: int,
+    *,
+    placement: Placement | None = None,
+    mask_observations: bool = False,
+) -> VectorEnv[Any, Any, Any]:
+    """Like `make_env`, for `num_envs` sessions. A fault truncates that session's episode alone."""
+    return SessionVectorEnv(Seats(load_spec(env), num_envs, placement, mask_observations=mask_observations))
+
+
+class SessionVectorEnv(VectorEnv[Any, Any, Any]):
+    def __init__(self, seats: Seats) -> None:
+        self._seats = seats
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}
+        self.num_envs = len(seats.seats)
+        self.single_observation_space, self.single_action_space = seats.observation_space, seats.action_space
+        self.observation_space = batch_space(seats.observation_space, self.num_envs)
+        self.action_space = batch_space(seats.action_space, self.num_envs)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Json | None = None
+    ) -> tuple[Any, Json]:
+        if seed is None:
+            seed = [None] * self.num_envs
+        elif not isinstance(seed, Sequence):
+            super().reset(seed=int(seed))
+            seed = range(seed, seed + self.num_envs)
+        observations, *_, infos = self._batch(self._seats.reset(seed, options))
+        return observations, infos
+
+    def step(self, actions: Any) -> Batch:
+        if isinstance(self.single_action_space, spaces.Discrete):
+            return self._batch(self._seats.step(np.asarray(actions).tolist()))
+        return self._batch(self._seats.step(list(iterate(self.action_space, actions))))
+
+    def action_masks(self) -> np.ndarray:
+        return self._seats.masks()
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._seats.close()
+
+    def __del__(self) -> None:
+        """Gymnasium's would close, and wait for threads that may be gone. Seats has its own finaliser."""
+
+    def _batch(self, transitions: list[Transition]) -> Batch:
+        observations, rewards, terminations, truncations, own_infos = zip(*transitions, strict=True)
+        infos: Json = {}
+        for number, info in enumerate(own_infos):
+            if info:
+                infos = self._add_info(infos, info, number)
+        space = self.single_observation_space
+        if isinstance(space, spaces.Box):
+            batch: Any = np.array(observations)
+        else:
+            batch = concatenate(space, observations, create_empty_array(space, self.num_envs))
+        return batch, np.array(rewards), np.array(terminations), np.array(truncations), infos

@@ -1,0 +1,189 @@
+"""The app's own env class in this process: OpenEnv's validation and serialisation, and no socket."""
+
+import inspect
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, chdir, suppress
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from rollmark.envs.background import run_on_loop
+from rollmark.envs.hosts.app_loader import ModuleClash, import_app, import_openenv
+from rollmark.envs.hosts.openenv_private import AppParts, take_apart
+from rollmark.envs.hosts.replies import Replies
+from rollmark.envs.session import Fault, Reply, encode, validation_fault
+from rollmark.envs.spec import EnvSpec, Json
+
+_loading = threading.Lock()
+_loaded: dict[str, "EmbeddedApp"] = {}
+_imported_with: dict[str, dict[str, str]] = {}  # a module reads its variables once
+
+
+class NotEmbeddable(Exception):
+    """The app may still run as a server."""
+
+
+class EmbeddedApp:
+    def __init__(self, parts: AppParts, lifespan: AsyncExitStack) -> None:
+        self.parts = parts
+        self.replies = Replies()
+        self.needs_its_folder = False  # it opened a file by a relative path
+        self._lifespan = lifespan  # held for as long as the process, like the app's modules
+        self._sole_instance = threading.Lock()
+
+    def schema(self) -> Json:
+        return {
+            "action": self.parts.action_class.model_json_schema(),
+            "observation": self.parts.observation_class.model_json_schema(),
+        }
+
+    def admit(self) -> bool:
+        return not self.needs_its_folder and (self.parts.concurrent or self._sole_instance.acquire(False))
+
+    def release(self) -> None:
+        if not self.parts.concurrent:
+            self._sole_instance.release()
+
+
+def embed(spec: EnvSpec) -> EmbeddedApp:
+    if spec.requirements:
+        raise NotEmbeddable("its spec has requirements, so it needs an interpreter of its own")
+    key = repr((spec.path, spec.app, spec.gym, spec.kwargs))
+    with _loading:
+        if _imported_with.setdefault(spec.path or key, spec.env_vars) != spec.env_vars:
+            raise NotEmbeddable("this process already holds it with other env_vars")
+        if key not in _loaded:
+            os.environ.update(spec.variables())
+            _loaded[key] = _load_gym(spec) if spec.gym else _load_folder(spec)
+        return _loaded[key]
+
+
+def _load_gym(spec: EnvSpec) -> EmbeddedApp:
+    import_openenv()
+    from rollmark.envs.gym.app import gym_parts
+
+    return EmbeddedApp(gym_parts(str(spec.gym), spec.kwargs), AsyncExitStack())
+
+
+def _load_folder(spec: EnvSpec) -> EmbeddedApp:
+    lifespan = AsyncExitStack()
+    try:
+        with chdir(folder := spec.folder):
+            app = import_app(folder, spec.app)
+            if (parts := take_apart(app)) is None:
+                raise NotEmbeddable("its /ws is not the one that OpenEnv's create_app makes")
+            run_on_loop(lifespan.enter_async_context(app.router.lifespan_context(app)))
+    except NotEmbeddable:
+        raise
+    except ModuleClash as clash:
+        raise NotEmbeddable(str(clash)) from None
+    except (Exception, SystemExit) as error:
+        raise NotEmbeddable(f"importing {spec.app} raised {type(error).__name__}: {error}") from None
+    return EmbeddedApp(parts, lifespan)
+
+
+class EmbeddedConnection:
+    """Does what OpenEnv's `/ws` handler does. It cannot time out by itself, so it shows a deadline."""
+
+    def __init__(self, app: EmbeddedApp, spec: EnvSpec) -> None:
+        self.deadline = math.inf
+        self.retired = False
+        self._app, self._spec = app, spec
+        self._validate, self._reply_of = _validator(app.parts.action_class), app.replies.of
+        self._step_timeout = spec.step_timeout
+        self._env: Any = None
+        self._contexts = AsyncExitStack()
+
+    def reset(self, arguments: Json) -> Reply:
+        self.deadline = time.monotonic() + self._spec.reset_timeout
+        try:
+            if self._env is None:
+                self._create()
+            arguments = orjson.loads(encode(arguments))
+            if self._reset_takes is not None:
+                arguments = {name: value for name, value in arguments.items() if name in self._reset_takes}
+            return self._reply_of(self._reset(**arguments))
+        except (Exception, SystemExit) as error:
+            raise self._fault(error) from None
+        finally:
+            self.deadline = math.inf
+
+    def step(self, action: bytes) -> Reply:
+        self.deadline = time.monotonic() + self._step_timeout
+        try:
+            sent = orjson.loads(action)
+            try:
+                valid = self._validate(sent)
+            except ValidationError as error:
+                raise Fault("invalid_action", validation_fault(error.errors(), sent).cause, False) from None
+            return self._reply_of(self._step(valid))
+        except (Exception, SystemExit) as error:
+            raise self._fault(error) from None
+        finally:
+            self.deadline = math.inf
+
+    def close(self) -> None:
+        if self.retired:
+            return
+        self.retired = True
+        self.deadline = time.monotonic() + self._step_timeout
+        with suppress(Exception):  # the server ignores a failed close too
+            if hasattr(self._env, "mcp_session"):
+                run_on_loop(self._contexts.aclose())
+            self._env.close()
+        self.deadline = math.inf
+        self._app.release()
+
+    def _create(self) -> None:
+        self._env = env = self._app.parts.factory()
+        if callable(getattr(env, "mcp_session", None)):
+            run_on_loop(self._contexts.enter_async_context(env.mcp_session()))
+        reset = _preferred(env, "reset")
+        self._reset, self._step = _blocking(reset), _blocking(_preferred(env, "step"))
+        parameters = inspect.signature(reset).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        self._reset_takes = None if takes_any else set(parameters)
+
+    def _fault(self, error: BaseException) -> Fault:
+        if isinstance(error, Fault):
+            return error
+        if isinstance(error, ValidationError):
+            return validation_fault(error.errors(), None)
+        if isinstance(error, FileNotFoundError) and self._spec.path and os.getcwd() != str(self._spec.folder):
+            self._app.needs_its_folder = not os.path.isabs(str(error.filename or "/"))
+        return Fault("env_error", f"{type(error).__name__}: {error}")
+
+
+def _validator(action_class: Any) -> Callable[[Any], Any]:
+    """OpenEnv's own, or for an ordinary class the one call that it comes down to."""
+    from openenv.core.env_server import Action, CallToolAction, ListToolsAction, deserialize_action
+
+    takes_tools = action_class in (Action, CallToolAction, ListToolsAction)
+    overridden = (
+        inspect.getattr_static(action_class, "model_validate") is not vars(BaseModel)["model_validate"]
+    )
+    if not (takes_tools or overridden) and action_class.__pydantic_complete__:
+        return action_class.__pydantic_validator__.validate_python
+    return lambda sent: (
+        deserialize_action(sent, action_class) if isinstance(sent, dict) else Action.model_validate(sent)
+    )
+
+
+def _preferred(env: Any, name: str) -> Callable[..., Any]:
+    """Like the server: the async method if the class overrides it."""
+    from openenv.core.env_server import Environment
+
+    method = getattr(type(env), f"{name}_async", None)
+    overridden = method not in (None, getattr(Environment, f"{name}_async"))
+    return getattr(env, f"{name}_async" if overridden else name)
+
+
+def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
+    if not inspect.iscoroutinefunction(method):
+        return method
+    return lambda *arguments, **keywords: run_on_loop(method(*arguments, **keywords))

@@ -1,0 +1,100 @@
+"""An env's real server, on loopback, in a process that ends when we do."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+
+import orjson
+
+from rollmark.envs.hosts import app_loader
+from rollmark.envs.hosts.interpreter import interpreter_for
+from rollmark.envs.hosts.wire import Unreachable, fetch_schema
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import EnvSpec, Json
+from rollmark.errors import UsageError
+from rollmark.files.logs import end_of, last_lines
+
+START_TIMEOUT = 300
+STOP_GRACE = 2
+GYM_VARIABLE = "ROLLMARK_GYM"
+# Wider than what logs mask: withholding one variable too many garbles nothing.
+_MAY_BE_SECRET = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|(^|_)KEY(_|$)")
+
+
+class ServerProcess:
+    def __init__(self, spec: EnvSpec) -> None:
+        self._spec = spec
+        self._schema: Json | None = None
+        self._starting = threading.Lock()
+        python = interpreter_for(spec)
+        folder, app = ("", "rollmark.envs.gym.app:served_app") if spec.gym else (str(spec.folder), spec.app)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
+        # We bind and the server inherits, so that no other process can take the port in between.
+        with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            self._process = subprocess.Popen(
+                [python, app_loader.__file__, folder, app, str(listener.fileno())],
+                cwd=folder or None,
+                env=_variables(spec),
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+            )
+        self.pid = self._process.pid
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def await_schema(self) -> Json:
+        """Returns once the server answers."""
+        with self._starting:
+            if self._schema is None:
+                try:
+                    self._schema = fetch_schema(self.url, START_TIMEOUT)
+                except Unreachable:
+                    raise self._failure_to_start() from None
+            return self._schema
+
+    def stop(self, grace: float = STOP_GRACE) -> None:
+        assert self._process.stdin is not None
+        if self._process.stdin.closed:
+            return
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)  # its watcher keeps the group's id from being reused
+        self._process.wait()
+        self._process.stdin.close()
+        self._log.close()
+
+    def _failure_to_start(self) -> Exception:
+        try:
+            code = self._process.wait(5)
+        except subprocess.TimeoutExpired:
+            return UsageError(f"{self._spec.name}: its server did not answer within {START_TIMEOUT} s")
+        if code in (-signal.SIGKILL, -signal.SIGTERM):
+            return Fault("lost", "the server was killed as it started")
+        said = last_lines(end_of(self._log, 4096), 6)
+        if missing := re.search(r"No module named '(\w+)'$", said):
+            said += f"\nInstall it, or {self._spec.how_to_add(f'requirements: [{missing[1]}]')}"
+        return UsageError(f"{self._spec.name}: its server did not start (exit code {code}):\n{said}")
+
+
+def _variables(spec: EnvSpec) -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
+    if spec.requirements:
+        variables = {name: value for name, value in variables.items() if not _MAY_BE_SECRET.search(name)}
+        variables.pop("PYTHONPATH", None)
+    if spec.gym:
+        variables[GYM_VARIABLE] = orjson.dumps([spec.gym, spec.kwargs]).decode()
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    return {**variables, "PYTHONUNBUFFERED": "1", **spec.variables()}

@@ -1,0 +1,1 @@
+"""Internal: finding regressions in a series."""

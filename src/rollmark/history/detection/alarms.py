@@ -1,0 +1,120 @@
+"""The detector's findings for a series, tied to runs, commits, versions and people's decisions."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Any
+
+from rollmark.history.detection.detector import MIN_CHANGE, Findings, Shift, State, detect
+from rollmark.history.detection.noise import MIN_RUNS
+from rollmark.history.record import Decision
+from rollmark.history.run import Run, changed_versions, iso_time
+from rollmark.history.series import History, Series
+
+
+@dataclass(frozen=True)
+class Change:
+    """An alarm, or an improvement."""
+
+    series: Series
+    shift: Shift
+    acceptance: Decision | None = None
+
+    @property
+    def share(self) -> float | None:
+        """-0.05 is 5% down. None from a level of zero."""
+        before, after = self.shift.before, self.shift.after
+        return (after - before) / abs(before) if before else None
+
+    @property
+    def first(self) -> Run:
+        return self.series.runs[self.shift.first]
+
+    @property
+    def bounds(self) -> tuple[Run, Run]:
+        """The last run before the change, and the first that is known to have it."""
+        runs, shift = self.series.runs, self.shift
+        good, bad = shift.first - 1, shift.raised if shift.kind == "drift" else shift.first
+        # Noise can misplace a step by a run. If the code changed just beside it, that is the suspect.
+        for early, late in [(good, bad), (good, min(bad + 1, shift.raised)), (max(good - 1, 0), bad)]:
+            if (runs[early].commit, runs[early].versions) != (runs[late].commit, runs[late].versions):
+                return runs[early], runs[late]
+        return runs[good], runs[bad]
+
+    @property
+    def versions(self) -> dict[str, tuple[str, str]]:
+        return changed_versions(*self.bounds)
+
+    def as_json(self) -> dict[str, Any]:
+        runs, shift, (good, bad) = self.series.runs, self.shift, self.bounds
+        return {
+            "raised_at": iso_time(runs[shift.raised].time),
+            "since": iso_time(self.first.time),
+            "change": self.share,
+            "kind": shift.kind,
+            "baseline": shift.before,
+            "level": shift.after,
+            "commits": {"good": good.commit, "bad": bad.commit},
+            "runs": {"good": good.id, "bad": bad.id},
+            "versions": {name: {"from": old, "to": new} for name, (old, new) in self.versions.items()},
+            "status": shift.outcome or "open",
+            "closed_at": None if shift.closed is None else iso_time(runs[shift.closed].time),
+            "reason": self.acceptance and self.acceptance.reason,
+            "accepted_by": self.acceptance and self.acceptance.by,
+        }
+
+
+@dataclass(frozen=True)
+class Assessment:
+    series: Series
+    findings: Findings
+    changes: list[Change]
+
+    @property
+    def state(self) -> State:
+        return self.findings.state
+
+    @property
+    def alarms(self) -> list[Change]:
+        return [change for change in self.changes if change.shift.kind != "improvement"]
+
+    @property
+    def open_alarm(self) -> Change | None:
+        return self.changes[-1] if self.state == "regressed" else None
+
+    def as_json(self) -> dict[str, Any]:
+        series = self.series
+        return {
+            "test": series.test,
+            "metric": series.metric,
+            "state": self.state,
+            **series.lane._asdict(),
+            "unit": series.rule.unit,
+            "direction": series.rule.direction,
+            "runs": len(series.runs),
+            "alarms": [alarm.as_json() for alarm in self.alarms],
+        }
+
+
+def assess(history: History) -> list[Assessment]:
+    runs = {run.id: run for run in history.runs}
+    acceptances = [(runs[d.run], d) for d in history.decisions if d.kind == "accept" and d.run in runs]
+    return [_assess(series, acceptances) for series in history.series]
+
+
+def _assess(series: Series, acceptances: list[tuple[Run, Decision]]) -> Assessment:
+    rule = series.rule
+    if rule.direction is None:
+        return Assessment(series, Findings("ok" if len(series.runs) >= MIN_RUNS else "insufficient"), [])
+    # By time, since the accepted run may have been excluded since.
+    accepted = {
+        bisect_right(series.runs, run.time, key=lambda other: other.time) - 1: decision
+        for run, decision in acceptances
+        if (decision.metric, run.lane) == (series.metric, series.lane)
+    }
+    min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
+    findings = detect(series.values, rule.direction, min_change, accepted)
+    changes = [
+        Change(series, shift, None if shift.closed is None else accepted.get(shift.closed))
+        for shift in findings.shifts
+    ]
+    return Assessment(series, findings, changes)

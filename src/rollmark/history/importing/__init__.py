@@ -1,0 +1,1 @@
+"""Internal: metrics that were measured elsewhere."""

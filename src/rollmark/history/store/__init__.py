@@ -1,0 +1,1 @@
+"""Internal: where records and their files are kept."""

@@ -1,0 +1,58 @@
+"""Keeps records and files on this machine while a remote store is down, and sends them later."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from rollmark.errors import InfraError
+from rollmark.history.store.blobs import Blobs, FolderBlobs
+
+RETRY_AFTER_S = 60  # so that a dead endpoint costs one wait, not one per file
+KEPT_FOLDERS = ("files", "records", "comparisons")  # in the order of sending: files before their record
+
+log = logging.getLogger(__name__)
+
+
+class OutboxBlobs:
+    def __init__(self, remote: Blobs, folder: Path) -> None:
+        self.remote = remote
+        self.waiting = FolderBlobs(folder)
+        self.retry_at = 0.0
+
+    def put(self, key: str, content: bytes | Path, *, overwrite: bool = True) -> None:
+        if not key.startswith(KEPT_FOLDERS):
+            return self.remote.put(key, content, overwrite=overwrite)
+        if time.monotonic() >= self.retry_at:
+            try:
+                self._send_waiting()
+                return self.remote.put(key, content, overwrite=overwrite)
+            except InfraError as error:
+                self.retry_at = time.monotonic() + RETRY_AFTER_S
+                log.warning(
+                    f"warning: {error}\nResults are kept in {self.waiting.root}; "
+                    "the next command that reaches this store sends them."
+                )
+        self.waiting.put(key, content, overwrite=overwrite)
+
+    def open(self, key: str) -> BinaryIO:
+        with suppress(FileNotFoundError):
+            return self.waiting.open(key)
+        return self.remote.open(key)
+
+    def read(self, keys: Sequence[str], tail: int | None = None) -> Iterator[bytes | None]:
+        return self.remote.read(keys, tail)
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        self._send_waiting()
+        return self.remote.stamps(folder)
+
+    def _send_waiting(self) -> None:
+        for folder in KEPT_FOLDERS:
+            for key in self.waiting.stamps(folder):
+                path = self.waiting.root / key
+                with suppress(FileExistsError, FileNotFoundError):  # another process sent it first
+                    self.remote.put(key, path, overwrite=folder == "files")
+                path.unlink(missing_ok=True)

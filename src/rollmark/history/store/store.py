@@ -1,0 +1,163 @@
+"""Where records, logs and artifacts are kept: the same keys in a folder and in a bucket.
+
+    records/TEST/ID.json     files/ID/NAME          written once, by `run`
+    comparisons/TEST/ID.json                        written once, for every other purpose
+    imports/TEST/HASH.json   decisions/ID.json      written once, by `history import` and `regressions`
+    index/TEST.json          announced.json         rewritten; both may be deleted
+
+Writers never share a key that matters, so they need no lock.
+"""
+
+import hashlib
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from rollmark.errors import InfraError, UsageError
+from rollmark.files.home import state_dir
+from rollmark.history.record import Decision, Document, Imported, Record, decode, encode
+from rollmark.history.run import Run, run_of_record, runs_of_import
+from rollmark.history.store.blobs import Blobs, FolderBlobs
+from rollmark.history.store.index import decode_index, encode_index
+from rollmark.history.store.outbox import OutboxBlobs
+
+log = logging.getLogger(__name__)
+
+
+def file_key(record_id: str, name: str) -> str:
+    return f"files/{record_id}/{name}"
+
+
+def open_store(location: str) -> "Store":
+    if found := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", location, re.IGNORECASE):
+        from rollmark.history.store.s3 import S3Blobs
+
+        bucket, prefix = found[1], (found[2] or "").strip("/")
+        local_dir = state_dir() / "stores" / safe_name(f"{bucket}/{prefix}")
+        return Store(location, OutboxBlobs(S3Blobs(bucket, prefix), local_dir / "outbox"), local_dir)
+    if re.match(r"\w{2,}:/", location) or not location.strip():
+        raise UsageError(f"the store must be a folder or s3://bucket/prefix, not {location!r}")
+    root = Path(location).expanduser()
+    if file := next((path for path in (root, *root.parents) if path.is_file()), None):
+        raise UsageError(f"the store must be a folder, but {file} is a file")
+    return Store(location, FolderBlobs(root), root)
+
+
+def safe_name(name: str) -> str:
+    """A file name for any text, distinct also where the disk ignores case."""
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:60]
+    return f"{readable}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
+
+
+class Store:
+    def __init__(self, location: str, blobs: Blobs, local_dir: Path) -> None:
+        self.location = location
+        self.blobs = blobs
+        self.local_dir = local_dir  # on this machine for every store; the runner keeps `running/` in it
+        self.damaged: dict[str, str] = {}  # key → what is wrong, for those met so far
+
+    def put_record(self, record: Record) -> None:
+        """Raises FileExistsError rather than replace a record."""
+        try:
+            decode(Record, data := encode(record))
+        except (ValueError, RecursionError):
+            note = "The result is nested too deeply for the record; see the result.json artifact."
+            data = encode(record.model_copy(update={"result": None, "notes": [*record.notes, note]}))
+        # A folder apart, so that no reader of history can mistake a comparison's run for the suite's.
+        folder = "records" if record.purpose == "suite" else "comparisons"
+        self.blobs.put(_record_key(record.name, record.id, folder), data, overwrite=False)
+
+    def put_file(self, key: str, source: Path) -> None:
+        self.blobs.put(key, source)
+
+    def put_import(self, imported: Imported) -> None:
+        data = encode(imported)
+        self.blobs.put(
+            f"imports/{safe_name(imported.name)}/{hashlib.sha256(data).hexdigest()[:20]}.json", data
+        )
+
+    def put_decision(self, decision: Decision) -> None:
+        self.blobs.put(f"decisions/{decision.id}.json", encode(decision), overwrite=False)
+
+    def open_file(self, key: str) -> BinaryIO:
+        """Raises FileNotFoundError."""
+        return self.blobs.open(key)
+
+    def latest_record(self, test: str) -> Record | None:
+        for key in sorted(self._stamps("records", test), reverse=True):
+            for _, record in self._load(Record, [key]):
+                return record
+        return None
+
+    def records(self, test: str | None = None) -> list[Record]:
+        """Oldest first."""
+        found = self._load(Record, list(self._stamps("records", test)))
+        return sorted((record for _, record in found), key=lambda record: record.id)
+
+    def comparison_records(self, test: str | None = None) -> list[Record]:
+        """Those whose purpose is not the suite's own run, oldest first."""
+        found = self._load(Record, list(self._stamps("comparisons", test)))
+        return sorted((record for _, record in found), key=lambda record: record.id)
+
+    def records_of(self, runs: Sequence[Run]) -> list[Record]:
+        return [record for _, record in self._load(Record, [_record_key(run.test, run.id) for run in runs])]
+
+    def decisions(self) -> list[Decision]:
+        return [decision for _, decision in self._load(Decision, sorted(self._stamps("decisions")))]
+
+    def count_tests(self) -> int:
+        """Of those with records."""
+        return len({key.split("/")[1] for key in self._stamps("records")})
+
+    def runs_by_test(self, test: str | None = None) -> Iterator[list[Run]]:
+        """Each test's runs, oldest first. One test is in memory at a time."""
+        folders: dict[str, dict[str, str]] = defaultdict(dict)
+        for key, stamp in (self._stamps("records", test) | self._stamps("imports", test)).items():
+            folders[key.split("/")[1]][key] = stamp
+        for folder, stamps in sorted(folders.items()):
+            if runs := self._indexed_runs(folder, stamps):
+                yield sorted(runs, key=lambda run: run.time)
+
+    def _indexed_runs(self, folder: str, stamps: dict[str, str]) -> list[Run]:
+        """The index only saves reading: an entry counts while its file's stamp is unchanged."""
+        [index] = self.blobs.read([_index_key(folder)])
+        known = decode_index(index, stamps)
+        records = [key for key in stamps if key not in known and key.startswith("records/")]
+        imports = [key for key in stamps if key not in known and key.startswith("imports/")]
+        fresh = {key: [run_of_record(record)] for key, record in self._load(Record, records)}
+        fresh |= {key: runs_of_import(imported) for key, imported in self._load(Imported, imports)}
+        known = dict(sorted((known | fresh).items()))
+        if fresh:
+            with suppress(InfraError):  # a reader may lack the right to write
+                self.blobs.put(_index_key(folder), encode_index(known, stamps))
+        return list({run.id: run for runs in known.values() for run in runs}.values())  # a copy counts once
+
+    def _stamps(self, folder: str, test: str | None = None) -> dict[str, str]:
+        return _json_only(self.blobs.stamps(f"{folder}/{safe_name(test)}" if test else folder))
+
+    def _load(self, kind: type[Document], keys: Sequence[str]) -> Iterator[tuple[str, Document]]:
+        for key, data in zip(keys, self.blobs.read(keys), strict=True):
+            try:
+                if data is None:
+                    raise ValueError("it cannot be read")
+                yield key, decode(kind, data)
+            except ValueError as error:
+                if key not in self.damaged:
+                    log.warning(f"warning: passed over {self.location.rstrip('/')}/{key}: {error}")
+                self.damaged[key] = str(error)
+
+
+def _json_only(stamps: dict[str, str]) -> dict[str, str]:
+    return {key: stamp for key, stamp in stamps.items() if key.endswith(".json")}
+
+
+def _record_key(test: str, record_id: str, folder: str = "records") -> str:
+    return f"{folder}/{safe_name(test)}/{record_id}.json"
+
+
+def _index_key(folder: str) -> str:
+    return f"index/{folder}.json"

@@ -1,0 +1,1 @@
+"""Internal: training while things are killed, added and removed."""

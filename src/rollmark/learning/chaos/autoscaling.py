@@ -1,0 +1,66 @@
+"""Watches the autoscaler add nodes for some work, and remove them after it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import ray
+
+from rollmark.errors import RollmarkError
+from rollmark.learning.config.experiment import Experiment
+from rollmark.metrics import Metric, report_metrics
+
+SHRINK_SECONDS = 900  # Ray's autoscaler waits five idle minutes by default
+
+
+def outgrowing(experiment: Experiment) -> Experiment:
+    """The experiment, with enough env runners that the cluster as it is now cannot hold it."""
+    fields = experiment.fields
+    runners = max(fields.config["num_env_runners"], int(ray.cluster_resources().get("CPU", 0)))
+    return replace(
+        experiment, fields=fields.model_copy(update={"config": {**fields.config, "num_env_runners": runners}})
+    )
+
+
+@contextmanager
+def growing_and_shrinking() -> Iterator[None]:
+    """Raises unless nodes join during the block, and have all left some time after it."""
+    began, at_first = time.monotonic(), _live_nodes()
+    joined: dict[str, float] = {}
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            for node in _live_nodes() - at_first - joined.keys():
+                joined[node] = time.monotonic() - began
+                print(f"a node joined after {joined[node]:.0f} s", flush=True)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+    if not joined:
+        raise RollmarkError("the autoscaler added no node for the work")
+    ended = time.monotonic()
+    while extra := _live_nodes() - at_first:
+        if time.monotonic() - ended > SHRINK_SECONDS:
+            raise RollmarkError(
+                f"{len(extra)} added node(s) are still there {SHRINK_SECONDS} s after the work"
+            )
+        time.sleep(1)
+    shrunk_after = time.monotonic() - ended
+    print(f"the {len(joined)} added node(s) had left {shrunk_after:.0f} s after the work", flush=True)
+    report_metrics(
+        {
+            "nodes_added": Metric(len(joined)),
+            "seconds_to_first_node": Metric(min(joined.values()), "s", "lower"),
+            "seconds_to_shrink": Metric(shrunk_after, "s", "lower"),
+        }
+    )
+
+
+def _live_nodes() -> set[str]:
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}

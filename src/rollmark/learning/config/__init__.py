@@ -1,0 +1,1 @@
+"""Internal: from experiment files to what Tune runs."""

@@ -1,0 +1,156 @@
+"""Turns experiments into what Tune will run. Every mistake in them shows here, before anything trains."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymnasium import spaces
+from ray.rllib.algorithms import AlgorithmConfig
+
+from rollmark.envs.gym.codec import Codec, describe
+from rollmark.envs.spec import EnvSpec, load_spec
+from rollmark.errors import UsageError
+from rollmark.learning.config.experiment import Experiment
+from rollmark.learning.config.settings import check_settings
+from rollmark.learning.config.sizing import Capacity, fit, needs
+from rollmark.learning.config.translate import OFFLINE_ALGORITHMS, Translation, translate
+from rollmark.learning.measures import ENV_RATE, EVALUATION, LEARNER_RATE, OF_EPISODES, SECONDS, STEPS
+from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
+from rollmark.learning.training.offline import attach_rollouts
+
+_ACTION_SPACES: dict[str, tuple[type, ...]] = {
+    "DQN": (spaces.Discrete,),
+    "SAC": (spaces.Box, spaces.Discrete),
+    "CQL": (spaces.Box,),
+    "IQL": (spaces.Box,),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    config: AlgorithmConfig
+    seeds: range
+    stop: dict[str, float]
+    criteria: dict[str, float]
+
+
+@dataclass
+class Plans:
+    runnable: list[Plan] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def plan_experiments(experiments: list[Experiment], cluster: Capacity) -> Plans:
+    planner = _Planner(cluster)
+    problems: list[str] = []
+    for experiment in experiments:
+        try:
+            planner.add(experiment)
+        except UsageError as error:
+            problems += error.args
+    if problems:
+        raise UsageError(*dict.fromkeys(problems))
+    return planner.plans
+
+
+class _Planner:
+    def __init__(self, cluster: Capacity) -> None:
+        self.cluster = cluster
+        self.plans = Plans()
+        self._codecs: dict[str, Codec] = {}
+
+    def add(self, experiment: Experiment) -> None:
+        name, fields = experiment.name, experiment.fields
+        translation = translate(fields.run, fields.env, experiment.config(), list(fields.frameworks))
+        if translation.obstacles:
+            self.plans.skipped[name] = "; ".join(translation.obstacles)
+            return
+        config = _checked_config(experiment, translation)
+        if (gpus := needs(config).gpus) > self.cluster.gpus:
+            self.plans.skipped[name] = (
+                f"needs {gpus:g} GPU{'s' * (gpus != 1)}; the cluster has {self.cluster.gpus:g}"
+            )
+            return
+        if translation.without_effect:
+            self._note(name, f"no effect on RLlib's new API stack: {', '.join(translation.without_effect)}")
+        if changes := fit(config, self.cluster):
+            changed = ", ".join(f"{key}={value}" for key, value in changes.items())
+            self._note(name, f"scaled down to {self.cluster.cpus:g} CPUs: {changed}")
+
+        env = self._env(experiment, translation)
+        attach_env(config, env)
+        if fields.run in OFFLINE_ALGORITHMS:
+            attach_rollouts(config, env, experiment.file.parent / translation.settings["input"])
+        first_seed = config.seed or 0
+        seeds = range(first_seed, first_seed + fields.seeds)
+        self.plans.runnable.append(
+            Plan(name, config, seeds, fields.stop, self._criteria(experiment, bool(changes)))
+        )
+
+    def _env(self, experiment: Experiment, translation: Translation) -> TrainingEnv:
+        try:
+            spec = _spec(translation, experiment)
+            if repr(spec) not in self._codecs:
+                self._codecs[repr(spec)] = describe(spec, experiment.fields.placement)
+        except UsageError as error:
+            raise UsageError(*(f"{experiment.place('env')}: {problem}" for problem in error.args)) from None
+        codec, algorithm = self._codecs[repr(spec)], experiment.fields.run
+        if not isinstance(codec.action_space, kinds := _ACTION_SPACES.get(algorithm, (spaces.Space,))):
+            wanted = " or ".join(kind.__name__ for kind in kinds)
+            problem = f"{algorithm} needs {wanted} actions, and {spec.name} has {codec.action_space}"
+            raise UsageError(f"{experiment.place('run')}: {problem}")
+        return TrainingEnv(spec, codec, experiment.fields.placement)
+
+    def _criteria(self, experiment: Experiment, scaled_down: bool) -> dict[str, float]:
+        """As in Ray, a number of steps within a time limit is a speed, which holds only at full size."""
+        fields = experiment.fields
+        criteria = dict(fields.pass_criteria)
+        if STEPS in criteria and SECONDS in fields.stop:
+            rate = criteria.pop(STEPS) / fields.stop[SECONDS]
+            if scaled_down and criteria:
+                self._note(experiment.name, f"{STEPS} ({rate:.4g} a second) is not enforced when scaled down")
+            else:
+                measure = LEARNER_RATE if fields.run in OFFLINE_ALGORITHMS else ENV_RATE
+                criteria[measure] = max(rate, criteria.get(measure, 0))
+        return criteria
+
+    def _note(self, name: str, note: str) -> None:
+        self.plans.notes.append(f"{name}: {note}")
+
+
+def _checked_config(experiment: Experiment, translation: Translation) -> AlgorithmConfig:
+    fields, settings = experiment.fields, translation.settings
+    found = check_settings(fields.run, settings)
+    problems = [f"{experiment.place('config', *path)}: {problem}" for path, problem in found]
+    offline = fields.run in OFFLINE_ALGORITHMS
+    if offline != isinstance(settings.get("input"), str):
+        rule = f"{', '.join(OFFLINE_ALGORITHMS)} need config.input, a rollout's folder, and no others take it"
+        problems.append(f"{experiment.place('config', 'input')}: {rule}")
+    for measure in fields.pass_criteria:
+        if measure.startswith(EVALUATION) and not settings.get("evaluation_interval"):
+            problems.append(
+                f"{experiment.place('pass_criteria')}: {measure} needs config.evaluation_interval"
+            )
+        elif offline and measure in OF_EPISODES:
+            problems.append(f"{experiment.place('pass_criteria')}: offline, use {EVALUATION}{measure}")
+    if problems:
+        raise UsageError(*problems)
+    defaults: dict[str, Any] = {"dataset_num_iters_per_learner": 100} if offline else {}
+    if fields.run == "CQL":  # RLlib's own defaults for these are the old API stack's, and it refuses them
+        defaults |= {"lr": None, "replay_buffer_config": {"type": "EpisodeReplayBuffer"}}
+    try:
+        config = configure(fields.run, defaults | settings)
+        needs(config)  # RLlib validates on the way
+    except (ValueError, TypeError, AssertionError) as error:
+        raise UsageError(f"{experiment.place('config')}: RLlib refuses this config: {error}") from None
+    return config
+
+
+def _spec(translation: Translation, experiment: Experiment) -> EnvSpec:
+    env = translation.env
+    if not translation.env_config:
+        return load_spec(env if isinstance(env, str) else experiment.written["env"], experiment.file.parent)
+    if not (isinstance(env, str) and env.startswith("gym:")):
+        raise UsageError("env_config is for gym:ID; give reset arguments as `tasks` in the env's spec")
+    return load_spec({"gym": env.removeprefix("gym:"), "kwargs": translation.env_config})

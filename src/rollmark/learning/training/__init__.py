@@ -1,0 +1,1 @@
+"""Internal: what trains on the cluster."""

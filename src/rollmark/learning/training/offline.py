@@ -1,0 +1,90 @@
+"""Feeds a folder that `rollmark rollout` wrote to RLlib's offline algorithms."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import pyarrow.dataset
+from ray.data.block import BlockAccessor
+from ray.rllib.algorithms import AlgorithmConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.offline.offline_data import OfflineData
+
+from rollmark.envs.gym.codec import Codec
+from rollmark.errors import UsageError
+from rollmark.learning.training.algorithm import TrainingEnv
+
+Transitions = dict[str, np.ndarray]
+
+
+def attach_rollouts(config: AlgorithmConfig, env: TrainingEnv, folder: Path) -> None:
+    """The transitions travel with the config, since nodes share no disk."""
+    space = env.codec.observation_space
+    if (
+        not isinstance(space, gym.spaces.Box)
+        or len(space.shape) != 1
+        or config.observation_filter != "NoFilter"
+    ):
+        raise UsageError(f"{folder}: offline learning takes flat observations and no observation_filter")
+    transitions = read_transitions(folder, env.codec)
+    if len(transitions[Columns.OBS]) < config.total_train_batch_size:
+        raise UsageError(
+            f"{folder}: holds fewer scored steps than one batch of {config.total_train_batch_size}"
+        )
+    config.environment(observation_space=space, action_space=env.codec.action_space)
+    config.offline_data(
+        input_=str(folder),
+        offline_data_class=_Recorded,
+        input_read_method_kwargs=transitions,
+        input_compress_columns=[],
+        # Ray Data works outside the trial's placement group, which may hold every CPU.
+        map_batches_kwargs={"concurrency": 1, "num_cpus": 0, **config.map_batches_kwargs},
+    )
+
+
+def read_transitions(folder: Path, codec: Codec) -> Transitions:
+    """The steps of the episodes that have a score, in the env's Gymnasium spaces."""
+    if not any((folder / "episodes").glob("*.parquet")):
+        raise UsageError(f"{folder}: holds no rollout; record one with `rollmark rollout ENV --out {folder}`")
+    scored = pyarrow.dataset.dataset(folder / "episodes").to_table(
+        filter=pyarrow.dataset.field("score").is_valid()
+    )
+    last_seen = dict(zip(scored["episode"].to_pylist(), scored["final_observation"].to_pylist(), strict=True))
+    steps = pyarrow.dataset.dataset(folder / "steps").to_table()
+    steps = steps.filter(pyarrow.dataset.field("episode").isin(scored["episode"]))
+    columns = steps.sort_by([("episode", "ascending"), ("step", "ascending")]).to_pydict()
+
+    def encode(text: str) -> Any:
+        return codec.observation(json.loads(text))
+
+    seen, episodes = [encode(text) for text in columns["observation"]], columns["episode"]
+    goes_on = [this == following for this, following in zip(episodes, [*episodes[1:], None], strict=False)]
+    actions = np.array([codec.unaction(json.loads(text)) for text in columns["action"]])
+    if isinstance(space := codec.action_space, gym.spaces.Box) and space.is_bounded():
+        actions = 2 * (actions - space.low) / (space.high - space.low) - 1  # RLlib's policies act in [-1, 1]
+        actions = actions.astype(np.float32)
+    following = [
+        seen[row + 1] if more else encode(last_seen[episodes[row]]) for row, more in enumerate(goes_on)
+    ]
+    return {
+        Columns.OBS: np.array(seen, np.float32),
+        Columns.NEXT_OBS: np.array(following, np.float32),
+        Columns.ACTIONS: actions,
+        Columns.REWARDS: np.array([reward or 0.0 for reward in columns["reward"]], np.float32),
+        Columns.TERMINATEDS: np.array(columns["done"], bool),
+    }
+
+
+class _Recorded(OfflineData):
+    """Shuffles the transitions that the config carries, and reads them in place of its path."""
+
+    def __init__(self, config: AlgorithmConfig) -> None:
+        transitions: Transitions = config.input_read_method_kwargs
+        order = np.random.default_rng(config.seed).permutation(len(transitions[Columns.OBS]))
+        block = BlockAccessor.batch_to_block({key: rows[order] for key, rows in transitions.items()})
+        own = config.copy(copy_frozen=False)
+        own.input_, own.input_read_method, own.input_read_method_kwargs = [block], "from_blocks", {}
+        super().__init__(own)
+        own.input_ = config.input_

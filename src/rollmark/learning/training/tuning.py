@@ -1,0 +1,122 @@
+"""Runs trials on Tune, which places and queues them, reuses their actors and retries those that it loses."""
+
+import logging
+import os
+import tempfile
+import time
+import traceback
+from collections.abc import Sequence
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray.exceptions import ObjectLostError, RayActorError
+
+from rollmark.errors import InfraError
+from rollmark.learning.config.plan import Plan
+from rollmark.learning.measures import EVALUATION, RETURN, SECONDS, STEPS, Measures
+from rollmark.learning.training.trial import train
+from rollmark.learning.verdict import Outcome
+
+Trials = Sequence[tuple[Plan, int]]  # each with its seed
+
+PROGRESS_SECONDS = 15
+_TUNE_VARIABLES = {
+    # Results come back in memory, since nodes share no disk.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+def run_trials(trials: Trials, *, keep_checkpoints: bool = False) -> list[Outcome]:
+    """One outcome for each trial, in order."""
+    for logger in ("ray.tune.tune", "ray.tune.analysis"):  # they speak of result files, which we do not use
+        logging.getLogger(logger).setLevel(logging.ERROR)
+    collector = _Collector(trials)
+    stored = ray.put(trials)
+
+    def learning(config: dict[str, int]) -> None:
+        plan, seed = ray.get(stored)[config["trial"]]
+        _run_one(plan, seed, keep_checkpoints)
+
+    def resources(config: dict[str, int]) -> tune.PlacementGroupFactory:
+        settings = trials[config["trial"]][0].config
+        return settings.algo_class.default_resource_request(settings.to_dict())
+
+    with tempfile.TemporaryDirectory() as storage, patch.dict(os.environ, _TUNE_VARIABLES):
+        tune.Tuner(
+            tune.with_resources(learning, resources),
+            param_space={"trial": tune.grid_search(list(range(len(trials))))},
+            tune_config=tune.TuneConfig(reuse_actors=True),
+            run_config=tune.RunConfig(
+                storage_path=storage,
+                callbacks=[collector],
+                failure_config=tune.FailureConfig(max_failures=1),
+                verbose=0,
+            ),
+        ).fit()
+    return collector.outcomes
+
+
+def _run_one(plan: Plan, seed: int, keep_checkpoint: bool) -> None:
+    last_report = time.monotonic()
+
+    def report_progress(measures: Measures) -> None:
+        nonlocal last_report
+        if time.monotonic() - last_report > PROGRESS_SECONDS:
+            last_report = time.monotonic()
+            tune.report({"progress": _progress(measures.latest)})
+
+    try:
+        outcome = train(plan, seed, keep_checkpoint=keep_checkpoint, on_iteration=report_progress)
+    except (RayActorError, ObjectLostError) as error:
+        if not getattr(error, "actor_init_failed", False):
+            raise  # the cluster lost something, so Tune tries again
+        outcome = _broken(seed, error)
+    except Exception as error:
+        outcome = _broken(seed, error)
+    tune.report({"progress": outcome.error or f"ended at {_progress(outcome.measures)}", "outcome": outcome})
+
+
+def _broken(seed: int, error: BaseException) -> Outcome:
+    traceback.print_exception(error)
+    while error.__cause__ and not str(error):  # RLlib wraps an env's error in an empty one
+        error = error.__cause__
+    return Outcome(seed, error=_one_line(error), infra_fault=isinstance(error, InfraError))
+
+
+def _one_line(error: BaseException) -> str:
+    lines = str(error).strip().splitlines() or [""]
+    line = lines[-1] if isinstance(error, ray.exceptions.RayError) else lines[0]
+    return f"{type(error).__name__}: {line}"[:500]
+
+
+def _progress(measures: dict[str, float]) -> str:
+    mean = measures.get(EVALUATION + RETURN, measures.get(RETURN))
+    returns = "no episode scored" if mean is None else f"mean return {mean:.4g}"
+    return f"{measures[STEPS]:,.0f} steps in {measures[SECONDS]:.0f} s, {returns}"
+
+
+class _Collector(tune.Callback):
+    def __init__(self, trials: Trials) -> None:
+        self.labels = [f"{plan.name}, seed {seed}" for plan, seed in trials]
+        self.outcomes = [Outcome(seed, error="the trial never ended", infra_fault=True) for _, seed in trials]
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
+    ) -> None:
+        number = trial.config["trial"]
+        print(f"{self.labels[number]}: {result['progress']}", flush=True)
+        if "outcome" in result:
+            self.outcomes[number] = result["outcome"]
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        # Twice is no accident. If a node died meanwhile, the runner still tells that from a failure.
+        lost = self.outcomes[trial.config["trial"]]
+        lost.error = f"died twice; {_one_line(trial.get_pickled_error() or Exception())}"
+        lost.infra_fault = False

@@ -1,0 +1,1 @@
+"""Internal: actors and their schedule."""

@@ -1,0 +1,133 @@
+"""Decides an attempt's status from how its steps ended and what its script wrote."""
+
+import json
+import signal
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rollmark.files.text import MIB
+from rollmark.history.record import MetricRule, Status
+from rollmark.history.series import matches
+from rollmark.metrics import OWN_KEY, json_safe, read_metrics
+from rollmark.runner.node.protocol import MAX_RESULT_BYTES, JobState
+from rollmark.suite.plan import Heartbeat, PlannedTest
+
+MAX_RESULT_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class Judgement:
+    status: Status
+    reason: str | None = None
+    result: dict[str, Any] | None = None
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    rules: dict[str, MetricRule] = field(default_factory=dict)
+
+    def said(self, key: str, kind: type) -> Any:
+        """What the script reported under Rollmark's own key, or an empty value."""
+        own = (self.result or {}).get(OWN_KEY)
+        value = own.get(key) if isinstance(own, dict) else None
+        return value if isinstance(value, kind) else kind()
+
+
+def judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgement:
+    read = _read(test, written)
+
+    def because(status: Status, reason: str) -> Judgement:
+        return replace(read, status=status, reason=reason)
+
+    limit = test.timeout if state.phase == "script" else test.prepare_timeout
+    if state.end == "stopped":
+        return because("cancelled", "it was stopped")
+    if state.end == "timeout" and not (test.heartbeat and state.phase == "script"):
+        return because("timeout", f"the {_STEP_NAMES[state.phase]} ran past its limit of {limit:g} s")
+    if state.exit_code:
+        if fault := read.said("infra_error", str):
+            return because("infra_error", fault)
+        return because("failed", f"the {_STEP_NAMES[state.phase]} {_how_it_exited(state.exit_code)}")
+    if read.status == "failed":
+        return read
+    if state.end == "timeout" and test.heartbeat and (stale := _staleness(test.heartbeat, read, state)):
+        return because("timeout", f"it reached its {limit:g} s, but {stale}")
+    if skip := read.said("skipped", str):
+        return because("skipped", skip)
+    if breaches := _breaches(test, read.metrics):
+        return because("failed", "; ".join(breaches))
+    return read
+
+
+_STEP_NAMES = {"prepare": "prepare step", "script": "script"}
+
+
+def _read(test: PlannedTest, written: bytes | None) -> Judgement:
+    if written is None:
+        return Judgement("passed")
+    if len(written) > MAX_RESULT_BYTES:
+        return Judgement("failed", f"the result file is over the limit of {MAX_RESULT_BYTES // MIB} MiB")
+    try:
+        result = json.loads(written)
+    except (ValueError, RecursionError) as error:
+        return Judgement("failed", f"the result file is not valid JSON: {error}")
+    if not isinstance(result, dict):
+        return Judgement("failed", "the result file must hold a JSON object")
+    if _is_too_deep(result):
+        return Judgement("failed", f"the result file is nested past the limit of {MAX_RESULT_DEPTH} levels")
+    metrics = {json_safe(name): metric for name, metric in read_metrics(result).items()}
+    if test.heartbeat:
+        metrics.pop(test.heartbeat.key, None)
+    rules = {}
+    for name, metric in metrics.items():
+        rule: dict[str, Any] = {"unit": json_safe(metric.unit), "direction": metric.direction}
+        # An exact name is applied last, so it wins over a glob.
+        for pattern in sorted(test.metrics, key=name.__eq__):
+            rule |= test.metrics[pattern] if matches(name, pattern) else {}
+        if any(value is not None for value in rule.values()):
+            rules[name] = MetricRule(**rule)
+    values = {name: metric.value for name, metric in metrics.items()}
+    return Judgement("passed", None, json_safe(result), values, rules)
+
+
+def _breaches(test: PlannedTest, metrics: dict[str, float | None]) -> list[str]:
+    breaches = []
+    for pattern, rule in test.metrics.items():
+        matched = {name: value for name, value in metrics.items() if matches(name, pattern)}
+        if not matched:
+            breaches.append(
+                f"the metric {pattern} is missing" + ("" if metrics else ": the script wrote none")
+            )
+        for name, value in matched.items():
+            if value is None:
+                breaches.append(f"the metric {name} is NaN or infinite")
+            elif value < float(rule.get("min", value)):
+                breaches.append(f"{name} is {value:.10g}, below its minimum of {rule['min']:.10g}")
+            elif value > float(rule.get("max", value)):
+                breaches.append(f"{name} is {value:.10g}, above its maximum of {rule['max']:.10g}")
+    return list(dict.fromkeys(breaches))
+
+
+def _staleness(heartbeat: Heartbeat, read: Judgement, state: JobState) -> str | None:
+    beat = (read.result or {}).get(heartbeat.key)
+    if isinstance(beat, bool) or not isinstance(beat, int | float):
+        return f"its result has no heartbeat in {heartbeat.key!r}"
+    if not 0 < beat < state.ended_at + heartbeat.max_age:
+        return f"its heartbeat {heartbeat.key!r} is not a time in epoch seconds"
+    age = state.ended_at - beat
+    return (
+        f"its heartbeat was {age:.0f} s old (limit {heartbeat.max_age:g} s)"
+        if age > heartbeat.max_age
+        else None
+    )
+
+
+def _how_it_exited(code: int) -> str:
+    if code > 0:
+        return f"exited with code {code}"
+    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+
+def _is_too_deep(result: dict[str, Any]) -> bool:
+    level: list[Any] = [result]
+    for _ in range(MAX_RESULT_DEPTH):
+        children = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)

@@ -1,0 +1,1 @@
+"""Internal: what runs on a cluster's node."""

@@ -1,0 +1,50 @@
+"""What the runner and its wrapper on the cluster tell each other. Both are plain JSON files.
+
+The wrapper writes into a folder under its node's logs, which the dashboard serves. So no disk is shared.
+"""
+
+from dataclasses import dataclass, field
+
+JOB_SPEC_FILE = ".rollmark-job.json"
+STATE_FILE = "state.json"
+RESULT_FILE = "result.json"
+# The dashboard serves whole files only, so a log is written in pieces that can be fetched as they come.
+LOG_PIECE_BYTES = 2**20
+MAX_RESULT_BYTES = 16 * 2**20
+
+
+def job_folder(job_id: str) -> str:
+    return f"rollmark/{job_id}"
+
+
+def log_piece(number: int) -> str:
+    return f"log.{number}"
+
+
+def artifact_file(number: int) -> str:
+    return f"artifact.{number}"
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    job_id: str
+    steps: list[tuple[str, str, float]]  # phase, shell line, timeout
+    start_by: float  # epoch seconds; Ray cannot stop a pending job, so a late one must stop itself
+    results: str | None = None
+    artifacts: dict[str, str] = field(default_factory=dict)
+    executables: list[str] = field(default_factory=list)  # Ray drops file modes when it unpacks
+
+
+@dataclass
+class JobState:
+    phase: str = "setup"
+    phases: list[tuple[str, float]] = field(default_factory=list)  # the finished ones, with seconds
+    end: str | None = None  # exited, timeout or stopped; set last of all
+    exit_code: int | None = None
+    ended_at: float = 0  # by the clock that the script's heartbeat uses
+    log_bytes: int = 0
+    has_result: bool = False
+    artifacts: list[str] = field(default_factory=list)  # names, in the order of their files
+    notes: list[str] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    processor: str = ""

@@ -1,0 +1,146 @@
+"""Runs a test's steps where the test runs, so that deadlines and clean-up hold with no runner.
+
+As a Ray job it takes no argument. For a Ray Client test it runs beside the runner, is given its
+folder, and stops when its stdin closes. It imports only what a bare Ray has.
+"""
+
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from rollmark import __version__
+from rollmark.runner.node.outputs import LogWriter, Outputs
+from rollmark.runner.node.protocol import JOB_SPEC_FILE, STATE_FILE, JobSpec, JobState, job_folder
+from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
+
+GRACE_SECONDS = 2  # Ray kills a stopped job after three
+PUBLISH_SECONDS = 0.5
+
+
+class Wrapper:
+    def __init__(self, spec: JobSpec, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.spec = spec
+        self.folder = folder
+        self.state = JobState()
+        self.stop = threading.Event()
+        self.log = LogWriter(folder)
+        self.outputs = Outputs(spec, folder)
+
+    def run(self) -> JobState:
+        adopt_orphans()
+        end = "exited" if time.time() < self.spec.start_by else "stopped"
+        for phase, command, timeout in self.spec.steps:
+            if end != "exited" or self.state.exit_code:
+                break
+            end = self._run_step(phase, command, timeout)
+        self.state.ended_at = time.time()
+        if end != "exited":
+            self.outputs.hold_result()
+        end_descendants(grace=GRACE_SECONDS)
+        self.log.close()
+        self.outputs.collect(self.state)
+        self.state.end = end
+        self._publish()
+        return self.state
+
+    def _run_step(self, phase: str, command: str, timeout: float) -> str:
+        started = time.monotonic()
+        self.state.phase, self.state.exit_code = phase, None
+        # It stays in our process group, which Ray kills if the job's supervisor dies.
+        process = subprocess.Popen(
+            [shutil.which("bash") or "/bin/sh", "-c", command],
+            stdin=subprocess.DEVNULL,
+            stdout=self.log.pipe,
+            stderr=self.log.pipe,
+            env=self._environment(),
+        )
+        if not self.state.versions:
+            self.state.versions, self.state.processor = _versions(), _processor()
+        published = 0.0
+        while (code := reap_children().get(process.pid)) is None:
+            if time.monotonic() - started > timeout or self.stop.wait(0.02):
+                break
+            if time.monotonic() - published > PUBLISH_SECONDS:
+                self._publish()
+                published = time.monotonic()
+        self.state.phases.append((phase, time.monotonic() - started))
+        if self.stop.wait(0.2 if code == -signal.SIGTERM else 0):  # Ray signals the script and us at once
+            return "stopped"
+        self.state.exit_code = code
+        return "timeout" if code is None else "exited"
+
+    def _environment(self) -> dict[str, str]:
+        path = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
+        if not Path(path[0], "rollmark").exists():  # Rollmark came with the job, and has no command here
+            command = self.folder / "bin" / "rollmark"
+            command.parent.mkdir(exist_ok=True)
+            command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m rollmark "$@"\n')
+            command.chmod(0o755)
+            path.insert(0, str(command.parent))
+        return {
+            **os.environ,
+            "PATH": os.pathsep.join(path),
+            "PYTHONUNBUFFERED": "1",
+            "TEST_OUTPUT_JSON": str(self.outputs.result_path),
+        }
+
+    def _publish(self) -> None:
+        self.state.log_bytes = self.log.size
+        draft = self.folder / f"{STATE_FILE}.new"
+        draft.write_text(json.dumps(asdict(self.state)))
+        draft.replace(self.folder / STATE_FILE)
+
+
+def _versions() -> dict[str, str]:
+    from importlib import metadata
+
+    versions = {"python": platform.python_version(), "rollmark": __version__}
+    for name in ("ray", "openenv", "torch", "gymnasium"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.machine()
+
+
+def _stop_when_stdin_closes(stop: threading.Event) -> None:
+    os.read(0, 1)
+    stop.set()
+
+
+def main(own_folder: str | None = None) -> int:
+    spec = JobSpec(**json.loads(Path(own_folder or ".", JOB_SPEC_FILE).read_bytes()))
+    # A job starts in SESSION/runtime_resources/working_dir_files/PACKAGE.
+    folder = Path(own_folder) if own_folder else Path.cwd().parents[2] / "logs" / job_folder(spec.job_id)
+    for name in spec.executables:
+        with suppress(FileNotFoundError):
+            os.chmod(name, 0o755)
+    wrapper = Wrapper(spec, folder)
+    # From a thread, since the handler may interrupt a wait that holds the event's lock.
+    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=wrapper.stop.set).start())
+    if own_folder:
+        threading.Thread(target=_stop_when_stdin_closes, args=[wrapper.stop], daemon=True).start()
+    state = wrapper.run()
+    print(f"{state.phase}: {state.end}, exit code {state.exit_code}; its log is in {folder}")
+    return 0 if state.exit_code == 0 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Internal: what a job takes with it."""

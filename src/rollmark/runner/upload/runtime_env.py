@@ -1,0 +1,66 @@
+"""What a test's processes are given: its folder, its variables and the packages that the cluster lacks."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from rollmark.clusters.connect import ATTACH_VARIABLE
+from rollmark.clusters.install import comes_with_job
+from rollmark.clusters.local.backend import LOOPBACK_ONLY
+from rollmark.errors import UsageError
+from rollmark.runner.lease import Lease
+from rollmark.runner.node.probe import installed_versions
+from rollmark.runner.upload.requirements import missing_requirements, own_requirements
+from rollmark.suite.plan import PlannedTest
+
+JOB_VARIABLE = "ROLLMARK_JOB"  # marks every driver of a job, so that what they leave can be found
+_UPLOADED = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+
+
+def runtime_env_for(
+    test: PlannedTest, lease: Lease, package: bytes, job_id: str
+) -> tuple[str, dict[str, Any]]:
+    """The Python with which to start the job, and Ray's runtime env for it."""
+    variables = {**test.software.env_vars, ATTACH_VARIABLE: "1", JOB_VARIABLE: job_id}
+    if maximum := lease.cluster.details.get("maximum"):
+        variables |= {"ROLLMARK_MAX_CPUS": str(maximum["cpus"]), "ROLLMARK_MAX_GPUS": str(maximum["gpus"])}
+    python, installed = lease.interpreter()
+    runtime_env = {
+        **lease.own_code(),
+        "working_dir": lease.ask(lambda dashboard: dashboard.upload(package)),
+        "env_vars": variables | ({"IS_SMOKE_TEST": "1"} if test.smoke else {}),
+    }
+    if lease.is_local:
+        return python, runtime_env
+    # A launch has installed the others.
+    packages = [line for line in test.software.pip_packages if not lease.owned or comes_with_job(line)]
+    if lacking := missing_requirements([*own_requirements(), *packages], installed):
+        runtime_env["pip"] = [f"{_UPLOADED}/{line}" if comes_with_job(line) else line for line in lacking]
+        runtime_env["config"] = {"setup_timeout_seconds": max(1, int(test.setup_timeout))}
+        python = "python"  # Ray puts the new environment first on the PATH
+    return python, runtime_env
+
+
+def uninstalled_note(test: PlannedTest, lease: Lease) -> list[str]:
+    packages = test.software.pip_packages if lease.is_local else ()
+    lacking = missing_requirements(packages, installed_versions()) if packages else []
+    return [f"a local run installs nothing; this Python lacks {', '.join(lacking)}"] if lacking else []
+
+
+def client_environment(lease: Lease, runtime_env: dict[str, Any]) -> dict[str, str]:
+    """For a script that runs here and drives the cluster through Ray Client."""
+    endpoint = lease.endpoint
+    if not endpoint.client_address:
+        raise UsageError(f"{lease.cluster.name} offers no Ray Client address, which use_connect needs")
+    variables = {name: value for name, value in os.environ.items() if name != "IS_SMOKE_TEST"}
+    variables |= runtime_env["env_vars"]
+    paths = [str(Path(__file__).with_name("client_site")), variables.get("PYTHONPATH")]
+    return {
+        **variables,
+        **(LOOPBACK_ONLY if lease.is_local else {}),
+        **({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": endpoint.token} if endpoint.token else {}),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "RAY_ADDRESS": endpoint.client_address,
+        "RAY_RUNTIME_ENV": json.dumps(runtime_env),
+    }

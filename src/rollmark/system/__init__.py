@@ -1,0 +1,1 @@
+"""Internal: processes, deadlines, secrets and virtual environments, for every other package."""

@@ -1,0 +1,1 @@
+"""Internal: a rollout's files. It imports no Ray."""

@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from rollmark.diagnostics.check.play import looks_like_running_score
+from rollmark.diagnostics.check.run import check
+from rollmark.envs.hosts.placement import ServerHost
+from rollmark.metrics import read_metrics
+from tests.envs.support import QUIRKY, quirky
+from tests.support import rollmark, rollmark_json
+
+
+@pytest.fixture(scope="module")
+def url():
+    with ServerHost(quirky()) as host:
+        yield host.first_server().url
+
+
+def complaints(report):
+    return {
+        each.name: (each.status, each.detail)
+        for each in report.findings
+        if each.status in ("warning", "failed")
+    }
+
+
+def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
+    (spec := tmp_path / "env.yaml").write_text(f"path: {QUIRKY}\napp: quirks:walk\ntasks: [{{quirk: clock}}]")
+    report = rollmark_json("check", spec, env={"TEST_OUTPUT_JSON": str(tmp_path / "result.json")})
+    assert (report["placement"], {finding["status"] for finding in report["findings"]}) == ("server", {"ok"})
+    metrics = read_metrics(json.loads((tmp_path / "result.json").read_text()))
+    assert [metrics[name].value for name in ("failures", "capacity", "constant_score")] == [0, 6, 3]
+
+
+@pytest.mark.parametrize(
+    ("quirk", "name", "status", "words"),
+    [
+        ("broken_reset", "reset", "failed", "no scenario was loaded"),
+        ("raises", "step", "failed", "the floor gave way"),
+        ("ignores_seed", "seed", "warning", "observation.wind"),
+        ("replays", "replay", "warning", "replays the same"),
+        ("shares", "isolation", "failed", "observation.extra"),
+        ("null", "rewards", "warning", "null or not finite"),
+        ("nan", "rewards", "warning", "null or not finite"),
+        ("parts", "rewards", "failed", "score: {from: reward.total}"),
+        ("endless", "ending", "warning", "never ended"),
+        ("running", "running score", "warning", "reduce: difference"),
+    ],
+)
+def test_each_quirk_is_found_and_nothing_else(url, quirk, name, status, words):
+    found = complaints(check(quirky(url=url, task={"quirk": quirk}, max_steps=15)))
+    assert found[name][0] == status
+    assert words in found[name][1]
+    implied = {"replays": {"seed"}, "shares": {"seed"}, "parts": {"running score"}}
+    assert found.keys() == {name, *implied.get(quirk, ())}
+
+
+def test_a_hung_step_fails_the_check():
+    found = complaints(check(quirky(task={"quirk": "hangs"}, step_timeout=0.5), "embedded"))
+    assert "timeout" in found["step"][1]
+
+
+def test_a_server_that_cannot_start_fails_with_its_last_words(tmp_path):
+    (tmp_path / "server").mkdir()
+    (tmp_path / "server" / "app.py").write_text("raise KeyError('[bold]DATA_DIR')")
+    done = rollmark("check", tmp_path)
+    assert (done.returncode, "KeyError: '[bold]DATA_DIR'" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "running"),
+    [
+        ([0.1, 0.2, 0.2, 0.5, 0.9, 0.9], True),
+        ([0.83] * 8, True),
+        ([1] * 8, False),
+        ([0, 0, 0, 1], False),
+        ([-0.1, -0.1, 1], False),
+        ([0, 1, 0, 1, 0, 1, 0, 0], False),
+    ],
+)
+def test_what_counts_as_a_running_score(rewards, running):
+    assert looks_like_running_score([rewards] * 3) == running

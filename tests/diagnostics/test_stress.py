@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+from rollmark.diagnostics.stress import stress
+from rollmark.envs.spec import load_spec
+from rollmark.metrics import read_metrics
+from tests.envs.support import QUIRKY, quirky
+from tests.support import rollmark_json
+
+
+def test_the_ramp_ends_at_the_servers_capacity(tmp_path):
+    (spec := tmp_path / "env.yaml").write_text(f"path: {QUIRKY}\napp: quirks:walk\ntasks: [{{pause: 0.01}}]")
+    report = rollmark_json(
+        "stress", spec, "--seconds=0.2", env={"TEST_OUTPUT_JSON": str(tmp_path / "result.json")}
+    )
+    assert [(level["sessions"], level["errors"]) for level in report["levels"]] == [
+        (1, 0),
+        (2, 0),
+        (4, 0),
+        (6, 0),
+    ]
+    assert "capacity of 6" in report["limit"]
+    result = json.loads((tmp_path / "result.json").read_text())
+    metrics = {name: metric.value for name, metric in read_metrics(result).items()}
+    assert (metrics["sessions_held"], metrics["error_rate"]) == (6, 0)
+    assert 10 <= metrics["p50_ms"] <= metrics["p95_ms"] <= metrics["p99_ms"]
+    assert metrics["memory_mb"] > 10
+    assert [curve["kind"] for curve in result["rollmark"]["curves"]] == ["stress", "stress"]
+
+
+def test_the_ramp_ends_at_the_first_level_with_errors():
+    # Session n starts with seed n, so only a level of more than 3 sessions meets the fault.
+    spec = quirky(task={"quirk": "hangs", "only_seed": 3}, step_timeout=0.5)
+    report = stress(spec, "embedded", seconds=0.2)
+    assert (report.highest_held.sessions, report.levels[-1].sessions, report.levels[-1].errors) == (2, 4, 1)
+    assert "timeout" in report.limit
+
+
+def test_a_server_that_dies_holds_nothing():
+    report = stress(quirky(task={"quirk": "exits"}), seconds=0.2)
+    assert (report.highest_held, "lost" in report.limit) == (None, True)
+
+
+@pytest.mark.slow
+def test_one_server_holds_1024_sessions():
+    assert stress(load_spec("gym:CartPole-v1"), max_sessions=1024, seconds=0.2).highest_held.sessions == 1024

@@ -1,0 +1,200 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+from websockets.sync.server import serve
+
+from rollmark.envs.actions import LIST_TOOLS
+from rollmark.envs.hosts import placement as hosts
+from rollmark.envs.hosts import wire
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import load_spec
+from rollmark.errors import InfraError, UsageError
+from tests.envs.support import LEFT, QUIRKY, RIGHT, is_gone, play, quirky
+from tests.support import REPOSITORY, wait_until
+
+
+@pytest.fixture(params=["embedded", "url"])
+def host(request, url):
+    with open_host(quirky(url=url if request.param == "url" else None)) as host:
+        assert host.placement == request.param
+        yield host
+
+
+def pid_of(session, **arguments):
+    return session.reset({"quirk": "pid", **arguments})["observation"]["extra"]
+
+
+def test_all_three_placements_give_the_same_replies(url):
+    def replies(host):
+        quirks = ("", "nan", "parts", "odd_types", "one_thread")
+        with host:
+            return [play(host, [LEFT, RIGHT, RIGHT], seed=3, quirk=quirk, unknown=1) for quirk in quirks]
+
+    embedded = replies(open_host(quirky(), "embedded"))
+    assert embedded == replies(open_host(quirky(), "server")) == replies(open_host(quirky(url=url)))
+    assert [reply["observation"]["position"] for reply in embedded[0]] == [0, -1, 0, 1]
+    assert embedded[1][1]["reward"] is None
+
+
+@pytest.mark.parametrize("action", [{"move": "up"}, {}, {**LEFT, "speed": 2}, [1], {"move": object()}])
+def test_a_refused_action_leaves_the_episode_alive(host, action):
+    with closing(host.session()) as session:
+        session.reset({})
+        with pytest.raises(Fault) as raised:
+            session.step(action)
+        assert (raised.value.end, raised.value.fatal) == ("invalid_action", False)
+        assert session.step({"move": np.str_("right")})["observation"]["position"] == 1
+
+
+@pytest.mark.parametrize(
+    ("quirk", "action", "end", "cause"),
+    [
+        ("raises", LEFT, "env_error", "the floor gave way"),
+        ("bad_observation", LEFT, "env_error", "position"),
+        ("huge", LEFT, "env_error", "limit of 64 MiB"),
+        ("broken_reset", LEFT, "env_error", "no scenario was loaded"),
+        ("", {**LEFT, "note": "rude"}, "invalid_action", "rude"),
+        ("", {**LEFT, "note": "x" * 2**24}, "invalid_action", "limit of 16 MiB"),
+    ],
+)
+def test_faults_are_named_alike_in_process_and_on_the_wire(host, quirk, action, end, cause):
+    with pytest.raises(Fault, match=cause) as raised:
+        play(host, [action, action], quirk=quirk)
+    assert raised.value.end == end
+
+
+def test_a_killed_server_loses_the_episode_and_is_replaced():
+    with open_host(quirky(), "server") as host, closing(host.session()) as session:
+        os.kill(first := pid_of(session), signal.SIGKILL)
+        for _ in range(2):  # the second step must not land on a new env
+            with pytest.raises(Fault) as raised:
+                session.step(LEFT)
+            assert raised.value.end == "lost"
+        assert (second := pid_of(session)) != first
+    assert is_gone(second)
+
+
+def test_a_hung_server_is_killed_once_its_other_episodes_end():
+    with open_host(quirky(step_timeout=2), "server") as host, closing(host.session()) as bystander:
+        first = pid_of(bystander)
+        with pytest.raises(Fault, match="within 2 s"):
+            play(host, [LEFT, LEFT], quirk="hangs")
+        assert bystander.step(RIGHT)["observation"]["position"] == 1
+        assert pid_of(bystander) != first
+        assert is_gone(first)
+
+
+def test_a_class_that_is_not_safe_to_share_gets_a_process_per_session():
+    with open_host(quirky("lone")) as host, ExitStack() as sessions:
+        pids = [pid_of(sessions.enter_context(closing(host.session()))) for _ in range(3)]
+    assert pids[0] == os.getpid()
+    assert len(set(pids)) == 3
+
+
+def test_sessions_queue_at_a_full_url(url):
+    with open_host(quirky(url=url)) as host, ThreadPoolExecutor(14) as pool:
+        assert host.room(64) == 6
+        episodes = list(pool.map(lambda seed: play(host, [RIGHT] * 3, seed=seed, pause=0.05), range(14)))
+    assert all(episode[-1]["done"] for episode in episodes)
+
+
+def test_async_envs_and_start_up_hooks_run_embedded():
+    with open_host(quirky("asynchronous"), "embedded") as host:
+        assert play(host, [RIGHT])[1]["reward"] == 1
+
+
+def test_mcp_tools_answer_alike_embedded_and_served():
+    call = {"type": "call_tool", "tool_name": "double", "arguments": {"number": 4}}
+    with open_host(quirky("tools"), "embedded") as embedded, open_host(quirky("tools"), "server") as served:
+        replies = play(embedded, [LIST_TOOLS, call])
+        assert replies == play(served, [LIST_TOOLS, call])
+    assert replies[2]["observation"]["result"]["data"] == 8
+
+
+def test_an_app_that_cannot_be_embedded_is_served():
+    with pytest.raises(UsageError, match="cannot be embedded: its /ws"):
+        open_host(quirky("wrapped"), "embedded")
+    with open_host(quirky("wrapped", env_vars={"COLOUR": "red"})) as host:
+        assert play(host, [], quirk="variables")[0]["observation"]["extra"]["COLOUR"] == "red"
+
+
+def test_an_env_that_reads_files_beside_it_moves_to_a_server():
+    with open_host(quirky("asynchronous")) as host:
+        with pytest.raises(Fault, match=r"greeting\.txt"):
+            play(host, [], quirk="relative_file")
+        assert play(host, [], quirk="relative_file")[0]["observation"]["extra"] == "hello\n"
+
+
+@pytest.fixture
+def package(tmp_path):
+    """An env that imports only as a package, from a folder whose name is no identifier."""
+    (folder := tmp_path / "my-walk" / "service").mkdir(parents=True)
+    (folder.parent / "parts.py").write_text((QUIRKY / "quirks.py").read_text())
+    (folder / "app.py").write_text("from ..parts import walk as app")
+    return folder.parent
+
+
+def test_relative_imports_work_and_a_second_env_of_the_same_modules_is_served(package, tmp_path):
+    with open_host(load_spec({"path": str(package), "app": "service.app:app"}), "embedded") as host:
+        assert play(host, [RIGHT])[1]["reward"] == 1
+    (other := tmp_path / "other").mkdir()
+    (other / "quirks.py").write_text("import not_installed")
+    open_host(quirky()).close()
+    advice = r"(?s)No module named 'not_installed'.*requirements: \["
+    with open_host(quirky(path=str(other))) as host, pytest.raises(UsageError, match=advice):
+        host.schema()
+
+
+def test_a_server_ends_with_the_process_that_started_it():
+    script = (
+        "from rollmark.envs.hosts.placement import ServerHost; from tests.envs.support import quirky;"
+        "host = ServerHost(quirky()); print(host.first_server().pid, flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=REPOSITORY, **pipes) as owner:
+        server = int(owner.stdout.readline())
+        owner.kill()
+    wait_until(lambda: is_gone(server), 20, "the server to end")
+
+
+def test_an_idle_session_answers_pings():
+    def answer(client):
+        for _ in client:
+            client.send(['{"type": "observation", ', '"data": {"observation": {}}}'])
+
+    patience = wire.KEEPALIVE_SECONDS + 2
+    with serve(answer, "127.0.0.1", 0, ping_interval=0.1, ping_timeout=patience) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        connection = wire.WireConnection(f"http://127.0.0.1:{server.socket.getsockname()[1]}", quirky())
+        time.sleep(patience + 0.5)
+        assert connection.step(b"{}") == {"observation": {}, "reward": None, "done": False}
+        connection.close()
+
+
+def test_a_url_that_stays_down_is_an_infrastructure_error(monkeypatch):
+    monkeypatch.setattr(hosts, "OUTAGE_SECONDS", 0.1)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        host = open_host(quirky(url=f"http://127.0.0.1:{unheard.getsockname()[1]}"))
+        with pytest.raises(InfraError, match="cannot be reached"):
+            play(host, [])
+
+
+@pytest.mark.slow
+def test_requirements_get_an_interpreter_that_sees_no_tokens(monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "secret")
+    spec = quirky(requirements=["openenv-core==0.2.3"], env_vars={"COLOUR": "$SOME_TOKEN"})
+    with open_host(spec) as host:
+        [reply] = play(host, [], quirk="variables")
+    assert reply["observation"]["extra"] == {"COLOUR": "secret", "SOME_TOKEN": None}
+    assert "metadata" not in reply  # as on that release

@@ -1,0 +1,174 @@
+import io
+import json
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollmark.errors import UsageError
+from rollmark.files import csv_file
+from rollmark.history.export import POINT_COLUMNS, points, write_csv
+from rollmark.history.importing.importer import Tally, import_files
+from rollmark.history.record import MetricRule
+from rollmark.history.series import read_series
+from rollmark.history.store.store import open_store
+from tests.history.support import fill, record
+
+HEADER = "test,metric,time,value\n"
+
+
+def rows(store, *columns):
+    found = [point for series in read_series(store, None, None, None) for point in points(series)]
+    return [tuple(point[column] for column in columns) for point in found]
+
+
+@pytest.fixture
+def bring(store, tmp_path):
+    def bring(content, name="my history.csv", test=None, time=None):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return import_files(store, [path], test, time)
+
+    return bring
+
+
+CLEAN = HEADER + "café,speed,2026-02-03,1204.5\ncafé,speed,2026-02-14,-0.25\n"
+SAVED_OTHERWISE = {
+    "clean": CLEAN,
+    "BOM and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "titles and empty rows": "Nightly results, February\n,,,\n\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "German Excel": "sep=;\nTest;Metric;Time;Value\ncafé;speed;03.02.2026;1.204,5\ncafé;speed;14.02.26;-0,25",
+    "American Excel": HEADER + 'café,speed,2/3/2026 12:00 AM,"1,204.50"\ncafé,speed,2/14/2026 0:00,(0.25)',
+    "British dates": HEADER + "café,speed,03/02/2026,1204.5\ncafé,speed,14/02/2026,−25%",
+    "named months": HEADER + 'café,speed,"Feb 3, 2026",1.2045E+03\ncafé,speed,14-Feb-26,-.25',
+    "serial and Unix times": HEADER + 'café,speed,46056,"1 204,5"\ncafé,speed,1771027200,"-0,25"',
+    "time zones": HEADER + "café,speed,2026-02-03T01:00+01:00,1204.5\ncafé,speed,2026/2/14 2:00 GMT+2,-0.25",
+    "other columns": ',Value ,Date,note,Metric,Test\n0,"1204.5",2026-02-03,,speed, café\n'
+    '1,-0.25,2026-02-14,"two\nlines",speed,café,\n',
+    "two files joined": CLEAN.replace(".5\n", f".5\n{HEADER}") + "café,speed,2026-02-15,N/A",
+}
+
+
+@pytest.mark.parametrize("content", SAVED_OTHERWISE.values(), ids=SAVED_OTHERWISE)
+def test_csv_as_people_and_spreadsheets_save_it(store, bring, content):
+    bring(content)
+    assert rows(store, "test", "metric", "time", "value", "direction") == [
+        ("café", "speed", "2026-02-03T00:00:00+00:00", 1204.5, "higher"),
+        ("café", "speed", "2026-02-14T00:00:00+00:00", -0.25, "higher"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (HEADER + "a,m,01/02/2026,1", r"csv:2: time '01/02/2026' could be 2026-01-02.* or 2026-02-01"),
+        (HEADER + "a,m,13/02/2026,1\na,m,02/13/2026,1", "is spelled unlike the rest of its column"),
+        (HEADER + 'a,m,2026-01-01,"1,234"', r"csv:2: value '1,234' could be 1234.0 or 1.234"),
+        (HEADER + "a,m,2026-01-01,1,5", "csv:2: more cells than columns"),
+        (HEADER + "a,m,2026-01-01,1\n\na,m,2026-01-02,fast", "csv:4: value 'fast' is not a number"),
+        (HEADER + "a,m,March,1\na,m,7,1", "csv:2: time 'March' is not a date\n.*csv:3: time '7'"),
+        (HEADER + ",m,2026-01-01,1", "csv:2: test is empty"),
+        ("test,metric,time,valeu\n", "csv:1: no column 'value'; is it 'valeu'"),
+        ("test,metric,time,value,value\n", "two columns are called 'value'"),
+        ("test,metric,time,value,direction\na,m,2026-01-01,1,lowr", "did you mean 'lower'"),
+        ("test,metric,time,value,unit\na,m,2026-01-01,1,s\na,m,2026-01-02,1,ms", "two units"),
+        (HEADER + 'a,m,2026-01-01,"1' + "x" * 200_000, "is a quote left open"),
+        (HEADER, "holds no values"),
+        ("", "no header row"),
+        (b"PK\x03\x04\x14\x00", "a workbook must be saved as CSV"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_doubtful_csv_is_refused_whole_with_its_line(store, bring, content, message):
+    with pytest.raises(UsageError, match=message):
+        bring(content)
+    assert rows(store) == []
+
+
+def test_a_file_past_the_limit_is_refused(bring, monkeypatch):
+    monkeypatch.setattr(csv_file, "MAX_CSV_BYTES", 2**20)
+    with pytest.raises(UsageError, match="limit of 1 MiB"):
+        bring(CLEAN * 20_000)
+
+
+def test_importing_again_adds_only_what_is_new(store, bring):
+    two_in_a_day = CLEAN + "café,speed,2026-02-14,7\ncafé,speed,2026-02-14,7\n"
+    assert bring(two_in_a_day) == Tally(added=4)
+    assert bring(two_in_a_day, "copy.csv") == Tally(known=4)
+    grown = two_in_a_day.replace("1204.5", "1205") + "café,speed,2026-02-01,3\ncafé,speed,2026-02-02,\n"
+    assert bring(grown) == Tally(added=1, known=3, conflicting=1, empty=1)
+    assert rows(store, "value") == [(3,), (1204.5,), (-0.25,), (7,), (7,)]
+    assert len(set(rows(store, "run"))) == 5
+
+
+def test_a_file_that_gives_no_direction_keeps_the_stored_one(store, bring):
+    bring("test,metric,time,value,direction,unit\na,m,2026-01-01,1,Lower,s")
+    bring("metric,value\nm,2", test="a", time="2026-01-02")
+    assert rows(store, "value", "direction", "unit") == [(1, "lower", "s"), (2, "lower", "s")]
+
+
+def exported(store):
+    write_csv(text := io.StringIO(), read_series(store, None, None, None))
+    return text.getvalue()
+
+
+def test_text_is_not_exported_as_a_formula(store):
+    fill(store, [-1.5], name="=cmd()", branch="@main")
+    assert exported(store).splitlines()[1].startswith("'=cmd(),speed,2026-01-01T02:00:00+00:00,-1.5,")
+    assert ",'@main," in exported(store)
+
+
+names = st.text("=+-@'\",;#\n aé1", min_size=1, max_size=6).filter(lambda name: name == name.strip())
+values = st.floats(allow_nan=False, allow_infinity=False)
+directions = st.sampled_from(["higher", "lower", None])
+
+
+@given(names, names, directions, st.booleans(), st.dictionaries(st.integers(0, 10**9), values, min_size=1))
+def test_an_export_moves_a_history_and_adds_nothing_at_home(
+    tmp_path_factory, test, metric, direction, smoke, measured
+):
+    folder = tmp_path_factory.mktemp("move")
+    home, away = open_store(str(folder / "home")), open_store(str(folder / "away"))
+    rules = {metric: MetricRule(direction=direction)}
+    for moment, value in measured.items():
+        home.put_record(record(test, moment / 7e6, metrics={metric: value}, metric_rules=rules, smoke=smoke))
+    (file := folder / "export.csv").write_text(exported(home))
+    assert import_files(home, [file], None, None) == Tally(known=len(measured))
+    import_files(away, [file], None, None)
+    kept = [column for column in POINT_COLUMNS if column not in ("status", "run")]
+    assert rows(away, *kept) == rows(home, *kept)
+
+
+RESULT = {
+    "perf_metrics": [{"perf_metric_name": "wait", "perf_metric_value": 8.5, "perf_metric_type": "LATENCY"}],
+    "stats": {"tasks": 40},
+}
+
+
+def test_rays_result_files_are_named_and_versioned_by_their_path(store, bring):
+    for version in ("2.5.0", "2.6.0", "2.5.0"):
+        bring(json.dumps(RESULT), f"release_logs/{version}/stress_tests/many_tasks.json")
+    assert rows(store, "test", "metric", "value", "direction", "versions") == [
+        ("many_tasks", metric, value, direction, {"ray": version})
+        for metric, value, direction in [("stats/tasks", 40, None), ("wait", 8.5, "lower")]
+        for version in ("2.5.0", "2.6.0")
+    ]
+
+
+def test_a_result_file_is_dated_by_its_heartbeat(store, bring):
+    result = json.dumps({"speed": 1, "last_update": datetime(2026, 2, 3, tzinfo=UTC).timestamp()})
+    assert (bring(result, "a.json"), bring(result, "a.json")) == (Tally(added=1), Tally(known=1))
+    assert rows(store, "time") == [("2026-02-03T00:00:00+00:00",)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("{\n'a': 1}", "json:2: not JSON"), ("[1]", "is a JSON object"), ("[" * 100_000, "nested too deeply")],
+    ids=["quotes", "list", "deep"],
+)
+def test_a_bad_result_file_is_refused(bring, content, message):
+    with pytest.raises(UsageError, match=message):
+        bring(content, "a.json")

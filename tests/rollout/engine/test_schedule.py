@@ -1,0 +1,30 @@
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollmark.rollout.engine.schedule import SHARED_DEATHS, Schedule
+
+
+@given(st.integers(0, 40), st.integers(1, 9), st.sets(st.integers(0, 40)), st.sets(st.integers(0, 40)))
+def test_each_episode_ends_once_and_only_those_that_kill_their_actor_are_given_up(
+    total, room, deadly, faulty
+):
+    schedule, ends, tries = Schedule(range(total), attempts=3), [], Counter()
+    while held := schedule.take(room, []):
+        tries.update(job.episode for job in held)
+        if any(job.episode in deadly for job in held):
+            ends += [(job.episode, "lost") for job in schedule.after_death(held)]
+            continue
+        for job in held:
+            assert job.attempt == tries[job.episode]
+            if job.episode in faulty and job.retries_left:
+                schedule.retry(job)
+            else:
+                ends.append((job.episode, "played"))
+    assert sorted(ends) == [(number, "lost" if number in deadly else "played") for number in range(total)]
+    assert max(tries.values(), default=0) <= 3 + SHARED_DEATHS
+
+
+def test_episodes_are_read_only_as_they_are_needed():
+    assert [job.episode for job in Schedule(range(10**15), 3).take(2, [])] == [0, 1]

@@ -1,0 +1,37 @@
+import io
+import os
+import zipfile
+
+import pytest
+
+from rollmark.errors import UsageError
+from rollmark.runner.upload import packages
+from rollmark.runner.upload.requirements import missing_requirements, own_requirements
+
+
+def test_secrets_environments_and_ignored_files_stay_home(tmp_path):
+    kept = ["run.py", "sub/keep.log", "sub/data é.txt"]
+    left = [".env", "sub/.env.local", "py/pyvenv.cfg", "a.log", "sub/b.log", "build/x", "store/records/r"]
+    for name in kept + left:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text("*.log\nbuild/\n.gitignore")
+    (tmp_path / "sub" / ".gitignore").write_text("!keep.log")
+    (tmp_path / "sub" / "loop").symlink_to(tmp_path)
+    package = packages.zip_folder(tmp_path, [tmp_path / "store"])
+    assert sorted(zipfile.ZipFile(io.BytesIO(package)).namelist()) == sorted(kept)
+
+
+def test_a_folder_past_the_limit_names_its_largest_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(packages, "MAX_ZIP_BYTES", 2**20)
+    (tmp_path / "weights.pt").write_bytes(os.urandom(2**21))
+    with pytest.raises(UsageError, match=r"weights.pt \(2 MiB\)"):
+        packages.zip_folder(tmp_path)
+
+
+def test_only_what_a_cluster_lacks_is_installed():
+    wanted = ["PyYAML>=6", "numpy<2", "six", "ray==1.0", "git+https://example.invalid/x.git"]
+    installed = {"pyyaml": "6.0", "numpy": "2.1", "ray": "2.61.0"}
+    assert missing_requirements(wanted, installed) == ["numpy<2", "six", wanted[-1]]
+    for_a_bare_ray = missing_requirements(own_requirements(), {"ray": "2.61.0"})
+    assert {"torch", "lz4"} <= set(for_a_bare_ray)
