@@ -18,7 +18,8 @@ POINT_COLUMNS = (
 
 def points(series: Series) -> Iterator[dict[str, Any]]:
     """A row per run, with the keys POINT_COLUMNS."""
-    for run, value in zip(series.runs, series.values, strict=True):
+    samples = (sample for position in range(len(series.runs)) for sample in series.samples(position))
+    for run, value in sorted(samples, key=lambda sample: sample[0].time):
         yield {
             "test": series.test,
             "metric": series.metric,

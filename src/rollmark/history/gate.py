@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from rollmark.history.detection.alarms import Assessment, Change, assess
+from rollmark.history.detection.alarms import Assessment, Change, assess, worst_first
 from rollmark.history.health import DAY, Health, health_of, runs_by_mode_and_branch
 from rollmark.history.series import History
 
@@ -27,7 +27,8 @@ class Standing:
     def add(self, history: History) -> list[Assessment]:
         assessments = assess(history)
         self.tests += [health_of(runs, self.now) for runs in runs_by_mode_and_branch(history)]
-        self.alarms += [alarm for assessment in assessments if (alarm := assessment.open_alarm)]
+        if opened := [alarm for assessment in assessments for alarm in assessment.open_alarms]:
+            self.alarms = worst_first(self.alarms + opened)
         self.warnings += [assessment for assessment in assessments if assessment.state == "warning"]
         self.watched.update(one.state for one in assessments if one.series.rule.direction)
         self.runs_per_branch.update(run.branch for run in history.runs)
@@ -50,8 +51,8 @@ class Standing:
         return replace(
             self,
             tests=[t for t in self.tests if t.latest.branch in wanted and t.latest.time >= oldest],
-            alarms=[alarm for alarm in self.alarms if alarm.series.lane.branch in wanted],
-            warnings=[warning for warning in self.warnings if warning.series.lane.branch in wanted],
+            alarms=[alarm for alarm in self.alarms if alarm.series.key.branch in wanted],
+            warnings=[warning for warning in self.warnings if warning.series.key.branch in wanted],
         )
 
     @property

@@ -46,6 +46,8 @@ class Source(Stored):
     commit: str | None = None
     branch: str | None = None
     dirty: bool = False
+    commit_time: float | None = None  # the committer's date, in Unix seconds
+    commit_depth: int | None = None  # how many commits lead to it; unknown in a shallow clone
 
 
 class Phase(Stored):
@@ -114,6 +116,8 @@ class ImportedRun(Stored):
     hardware: str | None = None
     branch: str | None = None
     commit: str | None = None
+    commit_time: float | None = None
+    run_id: str | None = None  # shared by the repeats of one run
     versions: dict[str, str] = {}
     metrics: dict[str, float]
     metric_rules: dict[str, MetricRule] = {}
@@ -137,6 +141,8 @@ class Decision(Stored):
     test: str
     run: str  # a record's id, or an imported run's
     metric: str | None = None
+    level: float | None = None  # the level that was accepted, in `unit`
+    unit: str | None = None
     reason: str
     by: str
     at: AwareDatetime

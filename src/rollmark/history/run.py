@@ -8,7 +8,7 @@ from rollmark.history.record import Attempt, Imported, Record, Status
 
 
 class SeriesKey(NamedTuple):
-    """Runs are compared only within a lane."""
+    """Runs are compared only with those that share this."""
 
     smoke: bool
     hardware: str | None
@@ -38,13 +38,15 @@ class Run:
     flaky: bool = False
     stable: bool = True
     dirty: bool = False
+    commit_time: float | None = None
+    commit_depth: int | None = None
     frequency: str | None = None
     team: str | None = None
     seconds: float | None = None
     attempts: list[dict[str, Any]] = field(default_factory=list)  # status, reason and phases
 
     @property
-    def lane(self) -> SeriesKey:
+    def key(self) -> SeriesKey:
         return SeriesKey(self.smoke, self.hardware, self.branch)
 
     @property
@@ -92,6 +94,8 @@ def run_of_record(record: Record) -> Run:
         flaky=record.flaky,
         stable=record.stable,
         dirty=record.source.dirty,
+        commit_time=record.source.commit_time,
+        commit_depth=record.source.commit_depth,
         frequency=record.frequency,
         team=record.team,
         seconds=(record.finished_at - record.started_at).total_seconds(),

@@ -1,26 +1,46 @@
-"""Runs, sorted into series: one per test, lane and metric."""
+"""Runs, sorted into series: one per test, metric, mode, kind of hardware and branch."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import accumulate
+from statistics import median_high, median_low
 from typing import Any
 
 from rollmark.errors import UsageError, did_you_mean
+from rollmark.history.order import in_commit_order
 from rollmark.history.record import Decision, MetricRule
 from rollmark.history.run import Run, SeriesKey
 from rollmark.history.store.store import Store
+from rollmark.history.units import convert
+
+Sample = tuple[Run, float]
 
 
 @dataclass(eq=False)
 class Series:
+    """One metric's points, in the order of their commits, so the last need not be the latest in time.
+
+    A point is one night: the repeats within one `rollmark run` give one point, their median.
+    Read values from here and not from `Run.metrics`, which holds each in the unit it was measured in.
+    """
+
     test: str
     metric: str
-    lane: SeriesKey
-    rule: MetricRule  # the latest run's
-    runs: list[Run]
-    values: list[float]
+    key: SeriesKey
+    rule: MetricRule  # the last point's
+    runs: list[Run]  # one a point; of repeats, the last
+    values: list[float]  # one a point, in `rule.unit`
+    repeats: dict[int, list[Sample]] = field(default_factory=dict)  # for the points that have several runs
+    # A change to a unit that cannot be converted ends a series and starts another.
+    former_unit: str | None = None
+    superseded: bool = False
+
+    def samples(self, position: int) -> list[Sample]:
+        """The runs behind a point, each with its own value in `rule.unit`."""
+        return self.repeats.get(position) or [(self.runs[position], self.values[position])]
 
 
 @dataclass
@@ -28,7 +48,7 @@ class History:
     """All that the store knows of one test."""
 
     test: str
-    runs: list[Run]
+    runs: list[Run]  # by time
     decisions: list[Decision] = field(default_factory=list)
 
     @cached_property
@@ -36,23 +56,74 @@ class History:
         return {decision.run: decision for decision in self.decisions if decision.kind == "exclude"}
 
     @cached_property
-    def series(self) -> list[Series]:
-        lanes: dict[SeriesKey, list[Run]] = defaultdict(list)
+    def ordered(self) -> dict[SeriesKey, list[Run]]:
+        """The measured runs in the order of their series, with those that are excluded."""
+        runs_by_key: dict[SeriesKey, list[Run]] = defaultdict(list)
         for run in self.runs:
-            if run.measured and run.id not in self.excluded:
-                lanes[run.lane].append(run)
-        return [series for lane, runs in lanes.items() for series in self._series_in(lane, runs)]
+            if run.measured:
+                runs_by_key[run.key].append(run)
+        return {key: in_commit_order(runs) for key, runs in runs_by_key.items()}
 
-    def _series_in(self, lane: SeriesKey, runs: list[Run]) -> Iterator[Series]:
+    @cached_property
+    def series(self) -> list[Series]:
+        return [series for key in self.ordered for series in self._series_in(key)]
+
+    def _series_in(self, key: SeriesKey) -> Iterator[Series]:
+        runs = [run for run in self.ordered[key] if run.id not in self.excluded]
+        has_repeats = len(set(map(_night, runs))) < len(runs)
         runs_by_metric: dict[str, list[Run]] = defaultdict(list)
         for run in runs:
             for metric, value in run.metrics.items():
                 if value is not None:
                     runs_by_metric[metric].append(run)
         for metric, having in sorted(runs_by_metric.items()):
-            values: list[Any] = [run.metrics[metric] for run in having]
-            rule = MetricRule(**having[-1].rules.get(metric, {}))
-            yield Series(self.test, metric, lane, rule, having, values)
+            for series in _by_unit(self.test, metric, key, having):
+                yield _join_repeats(series) if has_repeats else series
+
+
+def _night(run: Run) -> Hashable:
+    """Equal for the repeats of one run. Imported rows are repeats if they share their time."""
+    return run.run_id or run.time, run.commit
+
+
+def _join_repeats(series: Series) -> Series:
+    samples_by_night = defaultdict(list)
+    for run, value in zip(series.runs, series.values, strict=True):
+        samples_by_night[_night(run)].append((run, value))
+    nights = list(samples_by_night.values())
+    return replace(
+        series,
+        runs=[samples[-1][0] for samples in nights],
+        values=[_median([value for _, value in samples]) for samples in nights],
+        repeats={position: samples for position, samples in enumerate(nights) if len(samples) > 1},
+    )
+
+
+def _median(values: list[float]) -> float:
+    low, high = median_low(values), median_high(values)
+    return low if low == high else low / 2 + high / 2  # halved first, so that it cannot overflow
+
+
+def _by_unit(test: str, metric: str, key: SeriesKey, runs: list[Run]) -> list[Series]:
+    """One series in the last run's unit, after one for each unit that cannot be converted to it."""
+    units = [said.get("unit") if (said := run.rules.get(metric)) else None for run in runs]
+    values: list[Any] = [run.metrics[metric] for run in runs]
+    if len(set(units)) == 1:
+        return [Series(test, metric, key, MetricRule(**runs[-1].rules.get(metric, {})), runs, values)]
+    # A run that names no unit is in that of the run before it.
+    units = list(accumulate(units, lambda last, unit: unit or last, initial=next(filter(None, units), None)))
+    found: list[Series] = []
+    for run, value, unit in reversed(list(zip(runs, values, units[1:], strict=True))):
+        home = next((one for one in found if convert(value, unit, one.rule.unit) is not None), None)
+        if home is None:
+            rule = MetricRule(**run.rules.get(metric, {}) | {"unit": unit})
+            home = Series(test, metric, key, rule, [], [], superseded=bool(found))
+            if found:
+                found[-1].former_unit = unit
+            found.append(home)
+        home.runs.append(run)
+        home.values.append(convert(value, unit, home.rule.unit) or 0.0)
+    return [replace(one, runs=one.runs[::-1], values=one.values[::-1]) for one in reversed(found)]
 
 
 def read_histories(store: Store, test: str | None = None, branch: str | None = None) -> Iterator[History]:

@@ -46,7 +46,7 @@ def print_series(console: Console, found: Iterable[Series]) -> None:
     remaining = iter(found)
     table = None
     for (test, lane), together in groupby(
-        islice(remaining, MAX_SERIES_SHOWN), lambda one: (one.test, one.lane)
+        islice(remaining, MAX_SERIES_SHOWN), lambda one: (one.test, one.key)
     ):
         table = _table("metric", "latest", "runs", "trend", "last run (UTC)")
         for series in together:
@@ -71,7 +71,7 @@ def print_runs(console: Console, found: Iterable[Series]) -> None:
             value = wording.amount(series.values[at], series.rule.unit)
             cells = [short_time(run.time), value, (run.commit or "")[:8], run.id, wording.upgrades(versions)]
             table.add_row(*map(_plain, cells))
-        console.print(_title(wording.series_title(series), series.lane))
+        console.print(_title(wording.series_title(series), series.key))
         console.print(table)
         console.print(f"{skipped:,} earlier runs are in --csv and --json.\n" if skipped else "", style="dim")
     if series is None:
@@ -80,7 +80,7 @@ def print_runs(console: Console, found: Iterable[Series]) -> None:
 
 def _print_finding(console: Console, label: str, style: str, series: Series, details: str) -> None:
     console.print(
-        Text.assemble((f"{label:10}", style), _title(wording.series_title(series), series.lane)),
+        Text.assemble((f"{label:10}", style), _title(wording.series_title(series), series.key)),
         soft_wrap=True,
     )
     console.print(_plain(f"{'':10}{details}"), soft_wrap=True)

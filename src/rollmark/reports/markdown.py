@@ -48,7 +48,7 @@ def standing_summary(standing: Standing) -> str:
             f"**{wording.size(alarm)}** {escape(wording.levels(alarm))}",
             wording.since(alarm).removeprefix("since "),
             escape(wording.suspects(alarm)),
-            escape(str(alarm.series.lane)),
+            escape(str(alarm.series.key)),
         ]
         for alarm in standing.alarms
     ]

@@ -68,7 +68,7 @@ def _ending(subject: Subject, store: Store) -> str:
 
 
 def _subject(series: Series) -> Subject:
-    return Subject(series.test, series.lane.smoke, series.lane.branch, series.lane.hardware, series.metric)
+    return Subject(series.test, series.key.smoke, series.key.branch, series.key.hardware, series.metric)
 
 
 def _line(mark: str, subject: Subject, news: str) -> str:

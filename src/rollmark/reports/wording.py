@@ -95,7 +95,7 @@ def verdict_reasons(standing: Standing) -> str:
 def accept_command(series: Series, store: str) -> str:
     words = ["rollmark", "regressions", "accept", "--reason", "why it is fine"]
     words += [] if store == ".rollmark" else ["--store", store]
-    words += ["--branch", series.lane.branch] if series.lane.branch not in (None, "main", "master") else []
+    words += ["--branch", series.key.branch] if series.key.branch not in (None, "main", "master") else []
     if series.test.startswith("-") or series.metric.startswith("-"):
         return shlex.join([*words, "--", series.test, series.metric])
     return shlex.join([*words[:3], series.test, series.metric, *words[3:]])

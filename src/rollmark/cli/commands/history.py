@@ -134,7 +134,7 @@ def accept(
     else:
         for alarm in alarms:
             print(f"Accepted {wording.series_title(alarm.series)}, {wording.levels(alarm)}.")
-    post_changes(opened, [alarm.series.lane.branch for alarm in alarms])
+    post_changes(opened, [alarm.series.key.branch for alarm in alarms])
 
 
 @regressions_app.command()

@@ -1,6 +1,8 @@
 """The detector's findings for a series, tied to runs, commits, versions and people's decisions."""
 
+import math
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,7 @@ from rollmark.history.detection.noise import MIN_RUNS
 from rollmark.history.record import Decision
 from rollmark.history.run import Run, changed_versions, iso_time
 from rollmark.history.series import History, Series
+from rollmark.history.units import convert
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,19 @@ class Change:
         """-0.05 is 5% down. None from a level of zero."""
         before, after = self.shift.before, self.shift.after
         return (after - before) / abs(before) if before else None
+
+    @property
+    def severity(self) -> tuple[float, float]:
+        """Sorts by the factor of the change, so that half the speed ranks with twice the time."""
+        before, after = self.shift.before, self.shift.after
+        if not before:
+            return 2.0, 1.0  # there is no scale to go by; it counts as a doubling
+        ratio = after / before
+        return max(ratio, 1 / ratio) if ratio > 0 else math.inf, abs(ratio - 1)
+
+    @property
+    def is_open(self) -> bool:
+        return self.shift.kind != "improvement" and self.shift.closed is None
 
     @property
     def first(self) -> Run:
@@ -78,8 +94,14 @@ class Assessment:
         return [change for change in self.changes if change.shift.kind != "improvement"]
 
     @property
+    def open_alarms(self) -> list[Change]:
+        """Oldest first. Each step has its own, and the last one's level is the series' present level."""
+        return [change for change in self.changes if change.is_open]
+
+    @property
     def open_alarm(self) -> Change | None:
-        return self.changes[-1] if self.state == "regressed" else None
+        """The worst of the open alarms."""
+        return next(iter(worst_first(self.open_alarms)), None)
 
     def as_json(self) -> dict[str, Any]:
         series = self.series
@@ -87,7 +109,7 @@ class Assessment:
             "test": series.test,
             "metric": series.metric,
             "state": self.state,
-            **series.lane._asdict(),
+            **series.key._asdict(),
             "unit": series.rule.unit,
             "direction": series.rule.direction,
             "runs": len(series.runs),
@@ -95,22 +117,20 @@ class Assessment:
         }
 
 
+def worst_first(alarms: Iterable[Change]) -> list[Change]:
+    """The order of every list of alarms, so that a list that is cut short keeps the worst."""
+    return sorted(alarms, key=lambda alarm: alarm.severity, reverse=True)
+
+
 def assess(history: History) -> list[Assessment]:
-    runs = {run.id: run for run in history.runs}
-    acceptances = [(runs[d.run], d) for d in history.decisions if d.kind == "accept" and d.run in runs]
-    return [_assess(series, acceptances) for series in history.series]
+    return [_assess(series, history) for series in history.series]
 
 
-def _assess(series: Series, acceptances: list[tuple[Run, Decision]]) -> Assessment:
+def _assess(series: Series, history: History) -> Assessment:
     rule = series.rule
     if rule.direction is None:
         return Assessment(series, Findings("ok" if len(series.runs) >= MIN_RUNS else "insufficient"), [])
-    # By time, since the accepted run may have been excluded since.
-    accepted = {
-        bisect_right(series.runs, run.time, key=lambda other: other.time) - 1: decision
-        for run, decision in acceptances
-        if (decision.metric, run.lane) == (series.metric, series.lane)
-    }
+    accepted = _acceptances(series, history)
     min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
     findings = detect(series.values, rule.direction, min_change, accepted)
     changes = [
@@ -118,3 +138,17 @@ def _assess(series: Series, acceptances: list[tuple[Run, Decision]]) -> Assessme
         for shift in findings.shifts
     ]
     return Assessment(series, findings, changes)
+
+
+def _acceptances(series: Series, history: History) -> dict[int, Decision]:
+    """By position. That of a run which has been excluded since goes to the point before it."""
+    decisions = [one for one in history.decisions if (one.kind, one.metric) == ("accept", series.metric)]
+    if not decisions:
+        return {}
+    places = {run.id: place for place, run in enumerate(history.ordered[series.key])}
+    starts = [places[series.samples(position)[0][0].id] for position in range(len(series.runs))]
+    return {
+        bisect_right(starts, places[decision.run]) - 1: decision
+        for decision in decisions
+        if decision.run in places and convert(1, decision.unit, series.rule.unit)
+    }

@@ -41,7 +41,7 @@ class Origin(NamedTuple):
 
     test: str
     time: datetime
-    lane: SeriesKey
+    key: SeriesKey
     commit: str | None = None
     versions: str = ""  # ray=2.61.0 torch=2.13.0
     digest: str | None = None  # of a file that carries no time, to know it again by
@@ -77,12 +77,12 @@ def _csv_rows(path: Path, test: str | None, time: datetime | None) -> list[Row]:
         return [cell or None for cell in columns.get(name, [""] * count)]
 
     metrics = _names(table, "metric")  # first, so that a row of totals is refused for what it is
-    lanes = map(SeriesKey, _words(table, "smoke", _BOOLEANS), optional("hardware"), optional("branch"))
+    keys = map(SeriesKey, _words(table, "smoke", _BOOLEANS), optional("hardware"), optional("branch"))
     origins = map(
         Origin,
         [test] * count if test else _names(table, "test"),
         [time] * count if time else time_column(table, "time"),
-        lanes,
+        keys,
         optional("commit"),
         columns.get("versions", [""] * count),
     )

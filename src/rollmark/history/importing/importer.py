@@ -77,7 +77,7 @@ def _new_rows(rows: list[Row], stored: list[Run], tally: Tally) -> list[Row]:
     unmatched = defaultdict(list)
     for run in stored:
         for metric, value in run.metrics.items():
-            unmatched[run.time, run.lane, run.commit, metric].append(value)
+            unmatched[run.time, run.key, run.commit, metric].append(value)
     unknown = []
     for row in rows:
         values = unmatched.get(_point(row), [])
@@ -100,7 +100,7 @@ def _new_rows(rows: list[Row], stored: list[Run], tally: Tally) -> list[Row]:
 
 
 def _point(row: Row) -> tuple[Any, ...]:
-    return row.origin.time.timestamp(), row.origin.lane, row.origin.commit, row.metric
+    return row.origin.time.timestamp(), row.origin.key, row.origin.commit, row.metric
 
 
 def _rules(rows: list[Row], stored: list[Run]) -> dict[str, dict[str, Any]]:
@@ -129,7 +129,7 @@ def _as_runs(rows: list[Row], rules: dict[str, dict[str, Any]]) -> list[Imported
             ImportedRun(
                 id=f"{origin.time:%Y%m%dT%H%M%SZ}-{digest[:12]}",
                 time=origin.time,
-                **origin.lane._asdict(),
+                **origin.key._asdict(),
                 commit=origin.commit,
                 versions=dict(pair.split("=", 1) for pair in origin.versions.split() if "=" in pair),
                 metrics=metrics,

@@ -31,7 +31,7 @@ def history_page(
         fields = {name: getattr(run, name) for name in _RUN_FIELDS}
         decision = history.excluded.get(run.id)
         fields["excluded"] = decision and f"Excluded by {decision.by}: {decision.reason}"
-        fields |= {"lane": str(run.lane), "file": run_files.get(run.id)}
+        fields |= {"lane": str(run.key), "file": run_files.get(run.id)}
         runs.append({name: value for name, value in fields.items() if value is not None})
     last = history.runs[-1]
     return {
@@ -48,7 +48,7 @@ def _series(assessment: Assessment, positions: dict[str, int], store: str) -> di
     series = assessment.series
     return {
         "metric": series.metric,
-        "lane": str(series.lane),
+        "lane": str(series.key),
         **series.rule.model_dump(),
         "state": assessment.state,
         "runs": [positions[run.id] for run in series.runs],
@@ -61,7 +61,7 @@ def _series(assessment: Assessment, positions: dict[str, int], store: str) -> di
                 "kind": change.shift.kind,
                 "first": change.shift.first,
                 "last": change.shift.last,
-                "open": change is assessment.open_alarm,
+                "open": change.is_open,
                 "size": wording.size(change),
                 "details": wording.alarm_details(change),
                 "outcome": wording.outcome(change),

@@ -22,12 +22,12 @@ def shown_branches(standing: Standing) -> list[str | None]:
     """The main branch, then those with an alarm or a recent run."""
     oldest = standing.retired_before
     active = {test.latest.branch for test in standing.tests if test.latest.time >= oldest}
-    active |= {alarm.series.lane.branch for alarm in standing.alarms}
+    active |= {alarm.series.key.branch for alarm in standing.alarms}
     return [standing.main_branch, *sorted(filter(None, active - {standing.main_branch}))]
 
 
 def branch_page(standing: Standing, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    alarms = sorted(standing.alarms, key=lambda alarm: -abs(alarm.share or 1))
+    alarms = standing.alarms
     shown = {(test.latest.test, test.latest.smoke, test.latest.branch) for test in standing.tests}
     return {
         "verdict": standing.verdict,
@@ -75,7 +75,7 @@ def grid_rows(history: History, assessments: list[Assessment]) -> list[dict[str,
         own = [
             one
             for one in assessments
-            if (one.series.lane.smoke, one.series.lane.branch) == (last.smoke, last.branch)
+            if (one.series.key.smoke, one.series.key.branch) == (last.smoke, last.branch)
         ]
         rows.append(
             {
@@ -134,8 +134,8 @@ def _names(series: Series) -> dict[str, Any]:
     return {
         "test": series.test,
         "metric": series.metric,
-        "lane": str(series.lane),
-        "smoke": series.lane.smoke,
+        "lane": str(series.key),
+        "smoke": series.key.smoke,
     }
 
 

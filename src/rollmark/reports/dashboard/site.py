@@ -80,7 +80,7 @@ def _write_data(store: Store, data: _DataFolder) -> None:
         file = f"branch-{safe_name(branch or '')}"
         view = standing.on(branch)
         data.write(file, branch_page(view, [row for row in rows if row["branch"] in (branch, None)]))
-        own_alarms = sum(alarm.series.lane.branch == branch for alarm in view.alarms)
+        own_alarms = sum(alarm.series.key.branch == branch for alarm in view.alarms)
         branches.append({"name": branch, "file": file, "alarms": own_alarms})
     data.write(
         "site",
