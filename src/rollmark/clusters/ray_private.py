@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
@@ -16,6 +15,8 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import write_ray_address
 from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
+
+from rollmark.system.overrides import overridden
 
 
 def start_head(private_home: Path, **parameters: Any) -> str:
@@ -26,12 +27,12 @@ def start_head(private_home: Path, **parameters: Any) -> str:
             # The dashboard asks cloud metadata services where it runs, unless this file says.
             # Only the dashboard gets this HOME, so jobs keep the user's.
             (private_home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-            with patch.dict(os.environ, HOME=str(private_home), PYTHONUSERBASE=site.getuserbase()):
+            with overridden(os.environ, {"HOME": str(private_home), "PYTHONUSERBASE": site.getuserbase()}):
                 super().start_api_server(*arguments, **options)
 
         def start_ray_client_server(self) -> None:
             # It forks a server for each client, and gRPC's fork handlers can crash that child.
-            with patch.dict(os.environ, GRPC_ENABLE_FORK_SUPPORT="0"):
+            with overridden(os.environ, {"GRPC_ENABLE_FORK_SUPPORT": "0"}):
                 super().start_ray_client_server()
 
     head = QuietHead(
@@ -50,7 +51,7 @@ class LocalNodeProvider(FakeMultiNodeProvider):
 
     def _create_node_with_resources_and_labels(self, *arguments: Any, **options: Any) -> None:
         folder = f"runtime_resources-{secrets.token_hex(4)}"
-        with self.lock, patch.object(ray_constants, "DEFAULT_RUNTIME_ENV_DIR_NAME", folder):
+        with self.lock, overridden(vars(ray_constants), {"DEFAULT_RUNTIME_ENV_DIR_NAME": folder}):
             super()._create_node_with_resources_and_labels(*arguments, **options)
 
 
@@ -58,13 +59,9 @@ class LocalNodeProvider(FakeMultiNodeProvider):
 def driver_environment(variables: dict[str, str]) -> Iterator[None]:
     """Applies variables that Ray reads only once, even if this process has used Ray before."""
     on_loopback = variables.get(ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR) == "0"
+    constants = {"ENABLE_RAY_CLUSTER": False} if on_loopback else {}
     try:
-        with (
-            patch.dict(os.environ, variables),
-            patch.object(
-                ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER and not on_loopback
-            ),
-        ):
+        with overridden(os.environ, variables), overridden(vars(ray_constants), constants):
             reset_auth_token_state()
             yield
     finally:

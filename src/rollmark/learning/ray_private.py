@@ -6,9 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import ray
+
+from rollmark.system.overrides import overridden
 
 ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
@@ -22,6 +23,7 @@ def learners_on_loopback() -> Iterator[None]:
     if ray.util.get_node_ip_address() != "127.0.0.1":
         yield
         return
+    from ray.train.torch import config as torch_config
 
     def join_through_a_file(**options: Any) -> None:  # runs on each learner
         from ray.train.torch.config import _setup_torch_process_group
@@ -32,6 +34,6 @@ def learners_on_loopback() -> Iterator[None]:
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch("ray.train.torch.config._setup_torch_process_group", join_through_a_file),
+        overridden(vars(torch_config), {"_setup_torch_process_group": join_through_a_file}),
     ):
         yield

@@ -7,7 +7,6 @@ import time
 import traceback
 from collections.abc import Sequence
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray import tune
@@ -18,6 +17,7 @@ from rollmark.learning.config.plan import Plan
 from rollmark.learning.measures import EVALUATION, RETURN, SECONDS, STEPS, Measures
 from rollmark.learning.training.trial import train
 from rollmark.learning.verdict import Outcome
+from rollmark.system.overrides import overridden
 
 Trials = Sequence[tuple[Plan, int]]  # each with its seed
 
@@ -48,7 +48,7 @@ def run_trials(trials: Trials, *, keep_checkpoints: bool = False) -> list[Outcom
         settings = trials[config["trial"]][0].config
         return settings.algo_class.default_resource_request(settings.to_dict())
 
-    with tempfile.TemporaryDirectory() as storage, patch.dict(os.environ, _TUNE_VARIABLES):
+    with tempfile.TemporaryDirectory() as storage, overridden(os.environ, _TUNE_VARIABLES):
         tune.Tuner(
             tune.with_resources(learning, resources),
             param_space={"trial": tune.grid_search(list(range(len(trials))))},
