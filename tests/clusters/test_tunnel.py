@@ -35,10 +35,10 @@ def listener_at(url):
 
 def test_a_dropped_tunnel_comes_back_at_the_same_address_and_ends_with_its_block():
     with tunnel_to(CLUSTER, forwarder) as endpoint:
-        first = wait_until(lambda: listener_at(endpoint.dashboard_url), 30)
+        first = wait_until(lambda: listener_at(endpoint.api_url), 30)
         first.kill()
         wait_until(lambda: not is_running(first), 30)
-        second = wait_until(lambda: listener_at(endpoint.dashboard_url), 30)
+        second = wait_until(lambda: listener_at(endpoint.api_url), 30)
 
     wait_until(lambda: not is_running(second), 30)
 
@@ -46,7 +46,7 @@ def test_a_dropped_tunnel_comes_back_at_the_same_address_and_ends_with_its_block
 def test_a_tunnel_ends_when_its_owner_is_killed():
     script = (
         "from tests.clusters.test_tunnel import *\n"
-        "with tunnel_to(CLUSTER, forwarder) as endpoint: print(endpoint.dashboard_url, flush=True); input()"
+        "with tunnel_to(CLUSTER, forwarder) as endpoint: print(endpoint.api_url, flush=True); input()"
     )
     command = [sys.executable, "-c", script]
     with subprocess.Popen(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rollmark.clusters.installed import backend_names
 from rollmark.errors import UsageError
 from rollmark.metrics import json_safe
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 DEFAULT_SUITE = Path("release_tests.yaml")
 DEFAULT_STORE = ".rollmark"
+BACKEND_NAMES = ", ".join(backend_names())
 
 SuiteOption = Annotated[Path, typer.Option("--suite", metavar="FILE", help="The suite file.")]
 StoreOption = Annotated[
@@ -26,7 +28,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON documen
 TargetOption = Annotated[
     str,
     typer.Option(
-        "--on", metavar="TARGET", help="local, aws, ssh, kubernetes, a dashboard URL or a cluster's name."
+        "--on", metavar="TARGET", help=f"{BACKEND_NAMES}, a Ray dashboard's URL or a cluster's name."
     ),
 ]
 

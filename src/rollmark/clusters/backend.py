@@ -1,10 +1,12 @@
-"""The protocol between the runner and the places where tests run."""
+"""The contract between the runner and the places where tests run. docs/clusters.md shows how to add one."""
 
 import secrets
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 from rollmark.suite.shape import ClusterShape, Software
 
@@ -34,41 +36,84 @@ class Cluster:
     expires_at: float | None = None  # epoch seconds
     details: dict[str, Any] = field(default_factory=dict)  # the backend's own
     token: str | None = field(default=None, repr=False)
+    # Rollmark notes these after a launch: the nodes that it starts with, and the totals that it may grow to.
+    nodes: int | None = None
+    maximum: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)
 class Endpoint:
     """How this machine reaches a cluster, for as long as `connect` stays open."""
 
-    dashboard_url: str
+    api_url: str  # Ray's HTTP API, which is served on the port of Ray's dashboard
     token: str | None = field(default=None, repr=False)
     client_address: str | None = None  # ray://host:port
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    client_variables: dict[str, str] = field(default_factory=dict)  # for a script that uses Ray Client
 
 
-class Backend(Protocol):
-    """Methods raise UsageError for what the user must fix, and InfraError for what a retry may cure.
+@dataclass(frozen=True)
+class Capabilities:
+    """What the runner may count on. The defaults describe machines that are rented for each cluster."""
 
-    Two more are optional: `misfits(requests)` lists what fixed machines can never hold, and
-    `diagnose(cluster)` lists why nodes are missing.
+    on_this_machine: bool = False  # nodes use our own Python, and a lost connection means that they are gone
+    ends_with_runner: bool = False  # unless it is kept; so it needs no deadline, and nobody reattaches to it
+    scales_down: bool = False  # `fit` may give less than a template asks for, and records then say so
+    installs_software: bool = True  # a launch applies the app config's packages and commands
+    fixed_machines: bool = False  # no others will come, so whatever `diagnose` finds is final
+    join_seconds: float = 900  # the longest wait for the next node, which may be pulling an image
+    death_notice_seconds: float = 20  # until Ray declares a node dead: five checks, three seconds apart
+
+
+class Backend(ABC):
+    """A place where clusters are launched. It is made with no arguments, and reads its own options.
+
+    Methods raise UsageError for what the user must fix, and InfraError for what a retry may cure.
+    Several threads may call them at once.
     """
 
-    kind: str
+    kind: ClassVar[str]  # the name of its entry point, which `--on` takes
+    capabilities: ClassVar[Capabilities] = Capabilities()
 
+    @abstractmethod
     def render(self, request: ClusterRequest) -> dict[str, Any]:
         """What `up` submits, without the token. Works offline, and refuses what can never start."""
 
+    @abstractmethod
     def up(self, request: ClusterRequest) -> Cluster:
         """Returns once the head is started. If it fails or is interrupted, nothing is left behind."""
 
+    @abstractmethod
     def connect(self, cluster: Cluster) -> AbstractContextManager[Endpoint]:
         """Opens whatever tunnel the cluster needs."""
 
+    @abstractmethod
     def keep(self, cluster: Cluster, seconds: float) -> Cluster:
         """Makes the cluster outlive this process, and end itself `seconds` from now."""
 
+    @abstractmethod
     def down(self, cluster: Cluster) -> None:
         """Does nothing if the cluster is gone. Takes what `find` returns, too."""
 
+    @abstractmethod
     def find(self) -> list[Cluster]:
         """Our live clusters, by their tags or labels alone. They come without tokens."""
+
+    def fit(self, shape: ClusterShape) -> ClusterShape:
+        """The shape that `up` really starts."""
+        return shape
+
+    def reuse_key(self, request: ClusterRequest) -> str:
+        """Equal for requests that one cluster can serve in turn."""
+        return repr((replace(request.shape, template=None), request.software))
+
+    def misfits(self, requests: Sequence[ClusterRequest]) -> list[str]:
+        """Why some of them can never start here. It is asked once before a run, and may use the network."""
+        return []
+
+    def diagnose(self, cluster: Cluster) -> list[str]:
+        """Why nodes may be missing."""
+        return []
+
+    def end_orphans(self, cluster: Cluster) -> None:  # noqa: B027
+        """Ends the processes that a finished test left on the nodes, where they can be told apart."""

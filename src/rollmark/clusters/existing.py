@@ -1,18 +1,18 @@
-"""Somebody else's cluster, known by its dashboard URL. We never start or end it."""
+"""Somebody else's cluster, known by the URL of its Ray dashboard. We never start or end it."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
-from rollmark.clusters.backend import Cluster, Endpoint
+from rollmark.clusters.backend import Backend, Capabilities, Cluster, Endpoint
 from rollmark.clusters.ray_api import without_credentials
 from rollmark.errors import UsageError
 from rollmark.files.text import read_text
 
-KIND = "existing"
 CLIENT_PORT = 10001
 
 
@@ -24,20 +24,31 @@ def cluster_at(url: str) -> Cluster:
         usable = False
     if not usable:
         raise UsageError("--on takes the URL of a cluster's dashboard, such as http://head:8265")
-    return Cluster(without_credentials(url), KIND, details={"url": url}, token=_token())
+    return Cluster(without_credentials(url), ExistingBackend.kind, details={"url": url}, token=_token())
 
 
-@contextmanager
-def connect(cluster: Cluster) -> Iterator[Endpoint]:
-    url = cluster.details["url"]
-    client_address = os.environ.get("RAY_ADDRESS", "")
-    if not client_address.startswith("ray://"):
-        client_address = f"ray://{urlsplit(url).hostname}:{CLIENT_PORT}"
-    try:
-        headers = dict(json.loads(os.environ.get("RAY_JOB_HEADERS", "{}")))
-    except (TypeError, ValueError):
-        raise UsageError("RAY_JOB_HEADERS must be a JSON object of HTTP headers") from None
-    yield Endpoint(url, cluster.token, client_address, headers)
+class ExistingBackend(Backend):
+    """It has no entry point, since `--on` takes a URL in place of its name."""
+
+    kind = "existing"
+    capabilities = Capabilities(installs_software=False)
+
+    @contextmanager
+    def connect(self, cluster: Cluster) -> Iterator[Endpoint]:
+        url = cluster.details["url"]
+        client_address = os.environ.get("RAY_ADDRESS", "")
+        if not client_address.startswith("ray://"):
+            client_address = f"ray://{urlsplit(url).hostname}:{CLIENT_PORT}"
+        try:
+            headers = dict(json.loads(os.environ.get("RAY_JOB_HEADERS", "{}")))
+        except (TypeError, ValueError):
+            raise UsageError("RAY_JOB_HEADERS must be a JSON object of HTTP headers") from None
+        yield Endpoint(url, cluster.token, client_address, headers)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError("a cluster that is given by URL is neither launched nor ended")
+
+    render = up = keep = down = find = _refuse
 
 
 def _token() -> str | None:

@@ -1,4 +1,4 @@
-"""Ray's dashboard API: jobs, nodes and files, through one port.
+"""Ray's HTTP API: jobs, nodes and files, through one port.
 
 Ray's own client sets no timeouts, lets variables override its address, and reads logs as text.
 """
@@ -49,12 +49,12 @@ def live_totals(nodes: list[Node]) -> Totals:
 
 class RayApi:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.url = without_credentials(endpoint.dashboard_url)
+        self.url = without_credentials(endpoint.api_url)
         authorization = {"Authorization": f"Bearer {endpoint.token}"} if endpoint.token else {}
         on_loopback = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
         self._has_token = bool(endpoint.token)
         self._http = httpx.Client(
-            base_url=endpoint.dashboard_url,
+            base_url=endpoint.api_url,
             headers={**authorization, **endpoint.headers},
             timeout=ANSWER_SECONDS,
             trust_env=not on_loopback,  # no proxy gets the token of a cluster on this machine

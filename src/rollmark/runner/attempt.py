@@ -20,6 +20,7 @@ from rollmark.runner.upload.packages import with_job_spec, zip_folder
 from rollmark.runner.upload.runtime_env import client_environment, runtime_env_for, uninstalled_note
 from rollmark.suite.plan import WAIT_CLUSTER, PlannedTest
 from rollmark.suite.shape import Software, single_node
+from rollmark.system.deadline import Deadline
 from rollmark.system.secrets import Redactor
 
 CLOCK_SLACK_SECONDS = 600
@@ -32,18 +33,18 @@ class AttemptRun:
         self.draft = draft
         self.journal = journal
         self.observer = observer
-        self.flight = draft.flight = draft.flight or AttemptState()
+        self.attempt_state = draft.attempt_state = draft.attempt_state or AttemptState()
         self.folder = journal.attempt_folder(draft)
         self.log = self.folder / "log"
         self.lease: Lease | None = None
         self.incurable = False  # by a retry: credentials are missing, say
-        self._next_node_check = time.monotonic() + NODE_CHECK_SECONDS
+        self._next_node_check = Deadline(NODE_CHECK_SECONDS)
         self._mentioned: set[str] = set()
 
     def start(self, get_lease: Callable[[], Lease], package: bytes) -> Judgement:
         def steps() -> Judgement:
             if hopeless := self.test.hopeless_wait:
-                self.flight.phase = "wait_for_nodes"
+                self.attempt_state.phase = "wait_for_nodes"
                 raise UsageError(hopeless)
             with self._phase("cluster"):
                 lease = self.lease = get_lease()
@@ -55,7 +56,7 @@ class AttemptRun:
     def resume(self, get_lease: Callable[[], Lease]) -> Judgement:
         def steps() -> Judgement:
             lease = self.lease = get_lease()
-            job = ClusterJob(lease, self.flight.job_id or "")
+            job = ClusterJob(lease, self.attempt_state.job_id or "")
             return self._judge(lease, job, self._follow(lease, job, 0, time.monotonic()))
 
         return self._judgement_of(steps)
@@ -88,15 +89,15 @@ class AttemptRun:
                 nodes = lease.wait_for_nodes(wanted, test.wait_timeout)
         else:
             nodes = lease.nodes()
-        self.flight.dead_nodes = [node.id for node in nodes if not node.alive]
-        self.flight.cluster = cluster_facts(test.shape, lease, live_totals(nodes))
+        self.attempt_state.dead_nodes = [node.id for node in nodes if not node.alive]
+        self.attempt_state.cluster = cluster_facts(test.shape, lease, live_totals(nodes))
 
     def _scaled(self, lease: Lease, wanted: int) -> int:
-        """A local cluster may have been given fewer nodes than its template."""
-        planned = lease.cluster.details["nodes"] if lease.is_local else wanted
+        """A cluster that scales down may have been given fewer nodes than its template."""
+        planned = (lease.capabilities.scales_down and lease.cluster.nodes) or wanted
         if wanted > planned:
-            self.flight.notes.append(
-                f"waited for {planned} nodes, not {wanted}: the local cluster has no more"
+            self.attempt_state.notes.append(
+                f"waited for {planned} nodes, not {wanted}: the {lease.cluster.kind} cluster has no more"
             )
         return min(wanted, planned)
 
@@ -109,7 +110,7 @@ class AttemptRun:
             )
             steps.insert(0, ("prepare", line, test.prepare_timeout))
         on_cluster = steps[:-1] if test.use_connect else steps
-        job_id = self.flight.job_id = new_job_id()
+        job_id = self.attempt_state.job_id = new_job_id()
         start_by = time.time() + test.setup_timeout + CLOCK_SLACK_SECONDS
         spec = JobSpec(job_id, on_cluster, start_by, test.results, test.artifacts)
 
@@ -117,11 +118,13 @@ class AttemptRun:
         for name, folder in test.uploads.items():
             package = zip_folder(folder, prefix=f"{name}/", onto=package)
         python, runtime_env = runtime_env_for(test, lease, with_job_spec(package, spec), job_id)
-        self.flight.notes += uninstalled_note(test, lease)
+        self.attempt_state.notes += uninstalled_note(test, lease)
         if on_cluster:
-            if not (lease.is_local and lease.owned) and not test.use_connect:
+            if not (lease.capabilities.ends_with_runner and lease.owned) and not test.use_connect:
                 harmless = replace(test, software=Software(), shape=single_node())
-                self.flight.remote = RemoteJob(cluster=lease.cluster.name, owned=lease.owned, test=harmless)
+                self.attempt_state.remote = RemoteJob(
+                    cluster=lease.cluster.name, owned=lease.owned, test=harmless
+                )
                 self.journal.save(self.draft)
             lease.submit(job_id, f"exec {python} {WRAPPER}", runtime_env, test.name)
             job: Job = ClusterJob(lease, job_id)
@@ -138,20 +141,20 @@ class AttemptRun:
             job.stop()
 
     def _follow(self, lease: Lease, job: Job, log_start: int, setup_began: float | None) -> JobState:
-        earlier = list(self.flight.phases)
+        earlier = list(self.attempt_state.phases)
 
         def on_state(state: JobState) -> None:
             nonlocal setup_began
-            if setup_began is not None and self.flight.phase == "setup":
+            if setup_began is not None and self.attempt_state.phase == "setup":
                 ran = sum(seconds for _, seconds in state.phases)
                 earlier.append(Phase(name="setup", seconds=max(0, time.monotonic() - setup_began - ran)))
             setup_began = None
-            self.flight.phases = earlier + [
+            self.attempt_state.phases = earlier + [
                 Phase(name=name, seconds=seconds) for name, seconds in state.phases
             ]
-            self.flight.exit_code, self.flight.versions = state.exit_code, state.versions
-            if state.phase != self.flight.phase:
-                self.flight.phase = state.phase
+            self.attempt_state.exit_code, self.attempt_state.versions = state.exit_code, state.versions
+            if state.phase != self.attempt_state.phase:
+                self.attempt_state.phase = state.phase
                 self.observer.phase(self.draft.record, state.phase, self.log)
                 self._checkpoint(earlier)
             self._mention_lost_nodes(lease)
@@ -168,31 +171,34 @@ class AttemptRun:
 
     def _mention_lost_nodes(self, lease: Lease) -> None:
         """A script may hang on a lost node until its timeout, and the user should see why."""
-        if time.monotonic() < self._next_node_check:
+        if not self._next_node_check.passed:
             return
-        self._next_node_check = time.monotonic() + NODE_CHECK_SECONDS
-        for node in lease.survey([*self.flight.dead_nodes, *self._mentioned])[1]:
+        self._next_node_check = Deadline(NODE_CHECK_SECONDS)
+        for node in lease.survey([*self.attempt_state.dead_nodes, *self._mentioned])[1]:
             self._mentioned.add(node.id)
             self.observer.note(f"{self.test.name} has lost the node {node}")
 
     def _checkpoint(self, phases: list[Phase]) -> None:
         """The wrapper's own phases are left out: a runner that reattaches reads them again."""
         self.journal.save(
-            Draft(record=self.draft.record, flight=self.flight.model_copy(update={"phases": phases}))
+            Draft(
+                record=self.draft.record,
+                attempt_state=self.attempt_state.model_copy(update={"phases": phases}),
+            )
         )
 
     def _judge(self, lease: Lease, job: Job, state: JobState) -> Judgement:
-        flight = self.flight
-        flight.notes += state.notes
+        files = self.attempt_state.files
+        self.attempt_state.notes += state.notes
         result = job.read(RESULT_FILE) if state.has_result else None
         if state.has_result and result is None:
             raise InfraError("the result file has gone from the job's node")
         for number, name in enumerate(state.artifacts):
             job.download(artifact_file(number), self.folder / str(number))
-            flight.files.append(name)
-        if result is not None and RESULT_FILE not in flight.files:
-            (self.folder / str(len(flight.files))).write_bytes(result)
-            flight.files.append(RESULT_FILE)
+            files.append(name)
+        if result is not None and RESULT_FILE not in files:
+            (self.folder / str(len(files))).write_bytes(result)
+            files.append(RESULT_FILE)
         if lease.cancel.is_set() and state.end == "stopped":
             return replace(judge(self.test, state, result), reason="the run was interrupted")
         return self._blame_cluster(lease, state, judge(self.test, state, result))
@@ -201,11 +207,13 @@ class AttemptRun:
         """A failure that a missing node explains says nothing about the code under test."""
         has_failed, kills_nodes = judgement.status in FAILING, judgement.said("kills_nodes", bool)
         may_be_excused = has_failed and not kills_nodes
-        live, lost = lease.survey(self.flight.dead_nodes, patiently=may_be_excused and bool(state.exit_code))
-        if facts := self.flight.cluster:
+        live, lost = lease.survey(
+            self.attempt_state.dead_nodes, patiently=may_be_excused and bool(state.exit_code)
+        )
+        if facts := self.attempt_state.cluster:
             if self.test.prepare_nodes and live.nodes > facts.nodes:  # they joined during the prepare step
                 facts = facts.model_copy(update=live._asdict())
-            self.flight.cluster = facts.model_copy(
+            self.attempt_state.cluster = facts.model_copy(
                 update={"hardware": f"{facts.hardware}, {state.processor}"}
             )
         lease.healthy = not (lost or kills_nodes) and (facts is None or live.nodes == facts.nodes)
@@ -213,11 +221,11 @@ class AttemptRun:
             reason = f"the node {lost[0]} was lost, and then {judgement.reason}"
             return replace(judgement, status="infra_error", reason=reason)
         if lost and not kills_nodes:
-            self.flight.notes.append(f"{len(lost)} of its nodes died while it ran")
+            self.attempt_state.notes.append(f"{len(lost)} of its nodes died while it ran")
         if (
             has_failed
             and state.phase == "prepare"
-            and not lease.is_local
+            and not lease.capabilities.scales_down
             and live.nodes < self.test.prepare_nodes
         ):
             lease.healthy = False
@@ -228,7 +236,7 @@ class AttemptRun:
         return judgement
 
     def _enter(self, phase: str) -> float:
-        self.flight.phase = phase
+        self.attempt_state.phase = phase
         self.journal.save(self.draft)
         self.observer.phase(self.draft.record, phase, self.log)
         return time.monotonic()
@@ -239,4 +247,4 @@ class AttemptRun:
         try:
             yield
         finally:
-            self.flight.phases.append(Phase(name=name, seconds=time.monotonic() - began))
+            self.attempt_state.phases.append(Phase(name=name, seconds=time.monotonic() - began))

@@ -8,7 +8,7 @@ from rollmark.suite.shape import ClusterShape, Totals
 
 def cluster_facts(shape: ClusterShape, lease: Lease, live: Totals) -> ClusterFacts:
     requested = shape.minimum if shape.template else None
-    if lease.is_local:
+    if lease.capabilities.on_this_machine:
         hardware = f"{live} on {this_machine().cpus} cores"
     elif lease.owned:
         # From the template, since nodes may still be joining.
@@ -23,5 +23,5 @@ def cluster_facts(shape: ClusterShape, lease: Lease, live: Totals) -> ClusterFac
         hardware=f"{lease.cluster.kind}: {hardware}",
         template=shape.template,
         requested=Size(**requested._asdict()) if requested else None,
-        scaled_down=lease.is_local and smaller,
+        scaled_down=lease.capabilities.scales_down and smaller,
     )

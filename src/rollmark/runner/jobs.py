@@ -48,26 +48,26 @@ class ClusterJob:
         if not self._node:
             return None
         try:
-            return self._lease.dashboard.read(self._node, f"{job_folder(self._id)}/{name}")
+            return self._lease.api.read(self._node, f"{job_folder(self._id)}/{name}")
         except InfraError:
             # Asking again is in vain if the node has died, and its files with it.
             return self._lease.ask(
-                lambda dashboard: (
-                    dashboard.read(self._node, f"{job_folder(self._id)}/{name}")
-                    if any(node.alive and node.id == self._node for node in dashboard.nodes())
+                lambda api: (
+                    api.read(self._node, f"{job_folder(self._id)}/{name}")
+                    if any(node.alive and node.id == self._node for node in api.nodes())
                     else _node_is_lost()
                 )
             )
 
     def download(self, name: str, destination: Path) -> None:
         path = f"{job_folder(self._id)}/{name}"
-        self._lease.ask(lambda dashboard: dashboard.download(self._node, path, destination))
+        self._lease.ask(lambda api: api.download(self._node, path, destination))
 
     def stop(self) -> None:
-        self._lease.ask(lambda dashboard: dashboard.stop(self._id))
+        self._lease.ask(lambda api: api.stop(self._id))
 
     def fate(self) -> str | None:
-        job = self._lease.ask(lambda dashboard: dashboard.job(self._id))
+        job = self._lease.ask(lambda api: api.job(self._id))
         if job is None:
             return "the cluster no longer knows the job"
         self._node = job.get("driver_node_id") or ""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AliasChoices, AwareDatetime, BaseModel, Field
 
 from rollmark.files.atomic import write_atomically
 from rollmark.history.record import FAILING, Attempt, ClusterFacts, Phase, Record, new_id
@@ -54,7 +54,10 @@ class Draft(BaseModel):
     """A test's record so far."""
 
     record: Record
-    flight: AttemptState | None = None
+    # Version 0.1 wrote it as "flight".
+    attempt_state: AttemptState | None = Field(
+        default=None, validation_alias=AliasChoices("attempt_state", "flight")
+    )
 
 
 class Journal:
@@ -113,7 +116,7 @@ class Journal:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def end_attempt(self, draft: Draft, flight: AttemptState, judgement: Judgement) -> Attempt:
+    def end_attempt(self, draft: Draft, attempt_state: AttemptState, judgement: Judgement) -> Attempt:
         """Moves the attempt's files to the store, and makes its outcome the record's."""
         record, folder = draft.record, self.attempt_folder(draft)
 
@@ -124,31 +127,33 @@ class Journal:
 
         attempt = Attempt(
             status=judgement.status,
-            exit_code=flight.exit_code,
-            phase=None if judgement.status in ("passed", "skipped") else flight.phase,
+            exit_code=attempt_state.exit_code,
+            phase=None if judgement.status in ("passed", "skipped") else attempt_state.phase,
             reason=judgement.reason,
-            started_at=flight.started_at,
-            phases=flight.phases,
+            started_at=attempt_state.started_at,
+            phases=attempt_state.phases,
             log=stored("log", "output.log") if (folder / "log").exists() else None,
-            artifacts={name: stored(str(n), _safe_name(name, n)) for n, name in enumerate(flight.files)},
+            artifacts={
+                name: stored(str(n), _safe_name(name, n)) for n, name in enumerate(attempt_state.files)
+            },
         )
         changes = {
             "status": judgement.status,
             "reason": judgement.reason,
             "flaky": judgement.status == "passed" and any(one.status in FAILING for one in record.attempts),
-            "started_at": record.started_at if record.attempts else flight.started_at,
+            "started_at": record.started_at if record.attempts else attempt_state.started_at,
             "attempts": [*record.attempts, attempt],
-            "cluster": flight.cluster,
-            "versions": flight.versions,
+            "cluster": attempt_state.cluster,
+            "versions": attempt_state.versions,
             "metrics": judgement.metrics,
             "metric_rules": judgement.rules,
             "result": judgement.result,
             "skipped_parts": {
                 str(part): str(why) for part, why in judgement.said("skipped_parts", dict).items()
             },
-            "notes": [*flight.notes, *map(str, judgement.said("notes", list))],
+            "notes": [*attempt_state.notes, *map(str, judgement.said("notes", list))],
         }
-        draft.record, draft.flight = record.model_copy(update=changes), None
+        draft.record, draft.attempt_state = record.model_copy(update=changes), None
         self.save(draft)
         shutil.rmtree(folder, ignore_errors=True)
         return attempt

@@ -12,18 +12,16 @@ from typing import Any, TypeVar
 
 from rollmark.clusters import targets
 from rollmark.clusters.backend import Cluster
-from rollmark.clusters.local.backend import end_orphans
 from rollmark.clusters.ray_api import NoAnswer, Node, RayApi, live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.runner.node import probe
 from rollmark.runner.upload.packages import own_package
 from rollmark.suite.shape import Totals
+from rollmark.system.deadline import Deadline, wait_for
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 60.0  # for a dashboard that did answer, and has stopped
-STALL_SECONDS = 900  # for the next node, which may be pulling an image
-DEATH_NOTICE_SECONDS = 20  # five health checks, three seconds apart; a local cluster checks faster
+PATIENCE_SECONDS = 60.0  # for a head that did answer, and has stopped
 DIAGNOSE_SECONDS = 30
 CHORE_SECONDS = 180
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
@@ -41,6 +39,8 @@ def new_job_id() -> str:
 class Lease:
     def __init__(self, cluster: Cluster, *, owned: bool, cancel: threading.Event) -> None:
         self.cluster = cluster
+        self.backend = targets.backend_for(cluster)
+        self.capabilities = self.backend.capabilities
         self.owned = owned  # the run launched it, and will end it
         self.cancel = cancel
         self.healthy = True
@@ -48,21 +48,17 @@ class Lease:
         self._connection = ExitStack()
         self._connect()
 
-    @property
-    def is_local(self) -> bool:
-        return self.cluster.kind == "local"
-
     def close(self) -> None:
         self._connection.close()
 
     def ask(self, question: Callable[[RayApi], T]) -> T:
         """Rides out a dropped tunnel or a busy head."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = Deadline(PATIENCE_SECONDS)
         while True:
             try:
-                return question(self.dashboard)
+                return question(self.api)
             except NoAnswer:
-                if time.monotonic() > deadline or self.cancel.wait(1):
+                if deadline.passed or self.cancel.wait(1):
                     self.healthy = False
                     raise
                 self._reconnect()
@@ -72,14 +68,12 @@ class Lease:
 
     def survey(self, known_dead: Collection[str], *, patiently: bool = False) -> tuple[Totals, list[Node]]:
         """What is alive, and what was lost. A script may feel a death some seconds before Ray declares it."""
-        deadline = time.monotonic() + (patiently and (8 if self.is_local else DEATH_NOTICE_SECONDS))
+        deadline = Deadline(self.capabilities.death_notice_seconds if patiently else 0)
         while True:
             nodes = self.nodes()
-            live, lost = (
-                live_totals(nodes),
-                [node for node in nodes if node.lost and node.id not in known_dead],
-            )
-            if lost or live.nodes == 1 or time.monotonic() >= deadline or self.cancel.wait(1):
+            live = live_totals(nodes)
+            lost = [node for node in nodes if node.lost and node.id not in known_dead]
+            if lost or live.nodes == 1 or deadline.passed or self.cancel.wait(1):
                 return live, lost
 
     def wait_for_nodes(self, wanted: int, timeout: float) -> list[Node]:
@@ -89,11 +83,10 @@ class Lease:
             now = time.monotonic()
             if count > most:
                 most, grew = count, now
-            is_over = now - started > timeout or now - grew > (30 if self.is_local else STALL_SECONDS)
+            is_over = now - started > timeout or now - grew > self.capabilities.join_seconds
             if is_over or now - diagnosed > DIAGNOSE_SECONDS:
                 causes, diagnosed = self._diagnose(), now
-                # Kubernetes may still find room for a pod, but SSH hosts are all that there will be.
-                if is_over or (causes and self.cluster.kind == "ssh"):
+                if is_over or (causes and self.capabilities.fixed_machines):
                     self.healthy = False
                     stall = f"after {now - started:.0f} s, and none had joined for {now - grew:.0f} s"
                     raise InfraError(f"only {count} of {wanted} nodes were alive {stall}", *causes)
@@ -103,14 +96,14 @@ class Lease:
 
     def own_code(self) -> dict[str, Any]:
         """The part of a runtime env that brings Rollmark to the nodes."""
-        if self.is_local:
+        if self.capabilities.on_this_machine:
             return {}
         name = hashlib.sha256(own_package()).hexdigest()[:16]
-        return {"py_modules": [self.ask(lambda dashboard: dashboard.upload(own_package(), name))]}
+        return {"py_modules": [self.ask(lambda api: api.upload(own_package(), name))]}
 
     def interpreter(self) -> tuple[str, dict[str, str]]:
         """The Python that the cluster's Ray runs on, as a shell word, and its packages' versions."""
-        if self.is_local:
+        if self.capabilities.on_this_machine:
             return "python", {}
         if self._probed is None:
             output = self._run_chore(f"{_ANY_PYTHON} -m rollmark.runner.node.probe")
@@ -127,44 +120,44 @@ class Lease:
             self._run_chore(
                 f"{self.interpreter()[0]} -m rollmark.runner.node.sweep {'' if self.owned else job_id}"
             )
-        if self.is_local and self.owned:
-            end_orphans(self.cluster)
+        if self.owned:
+            self.backend.end_orphans(self.cluster)
 
     def submit(self, job_id: str, entrypoint: str, runtime_env: dict[str, Any], label: str) -> None:
         tries = 0
 
-        def at_most_once(dashboard: RayApi) -> None:
+        def at_most_once(api: RayApi) -> None:
             nonlocal tries
             tries += 1
-            if tries == 1 or dashboard.job(job_id) is None:  # only the answer may have been lost
-                dashboard.submit(job_id, entrypoint, runtime_env, label)
+            if tries == 1 or api.job(job_id) is None:  # only the answer may have been lost
+                api.submit(job_id, entrypoint, runtime_env, label)
 
         self.ask(at_most_once)
 
     def _diagnose(self) -> list[str]:
-        backend = targets.backend_of(self.cluster.kind) if self.cluster.kind in targets.BACKENDS else None
         with suppress(RollmarkError):
-            if diagnose := getattr(backend, "diagnose", None):
-                return list(diagnose(self.cluster))
+            return self.backend.diagnose(self.cluster)
         return []
 
     def _run_chore(self, command: str) -> str:
         job_id = new_job_id()
         self.submit(job_id, command, self.own_code(), "housekeeping")
-        deadline = time.monotonic() + CHORE_SECONDS
-        while (job := self.ask(lambda dashboard: dashboard.job(job_id)) or {}).get("status") not in ENDED:
-            if time.monotonic() > deadline:
-                self.ask(lambda dashboard: dashboard.stop(job_id))
-                raise InfraError(f"the cluster did not run a small job within {CHORE_SECONDS} s")
-            time.sleep(0.2)
+
+        def ended_job() -> dict[str, Any] | None:
+            job = self.ask(lambda api: api.job(job_id))
+            return job if job and job.get("status") in ENDED else None
+
+        if not (job := wait_for(ended_job, CHORE_SECONDS, every=0.2)):
+            self.ask(lambda api: api.stop(job_id))
+            raise InfraError(f"the cluster did not run a small job within {CHORE_SECONDS} s")
         if job["status"] != "SUCCEEDED":
             raise InfraError(f"the cluster could not run `{command}`: {job.get('message') or job['status']}")
-        return self.ask(lambda dashboard: dashboard.job_output(job_id))
+        return self.ask(lambda api: api.job_output(job_id))
 
     def _connect(self) -> None:
-        self.endpoint = self._connection.enter_context(targets.connect(self.cluster))
-        self.dashboard = RayApi(self.endpoint)
-        self._connection.callback(self.dashboard.close)
+        self.endpoint = self._connection.enter_context(self.backend.connect(self.cluster))
+        self.api = RayApi(self.endpoint)
+        self._connection.callback(self.api.close)
 
     def _reconnect(self) -> None:
         previous, self._connection = self._connection, ExitStack()
@@ -172,7 +165,7 @@ class Lease:
             self._connect()
         except RollmarkError:
             self._connection = previous
-            if self.is_local:  # it has ended, and cannot come back
+            if self.capabilities.on_this_machine:  # it has ended, and cannot come back
                 self.healthy = False
                 raise
         else:

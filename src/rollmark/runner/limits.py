@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from rollmark.clusters import targets
 from rollmark.clusters.backend import ClusterRequest
 from rollmark.clusters.ray_api import RayApi, live_totals
 from rollmark.clusters.targets import Target
@@ -50,9 +49,9 @@ def check_offline(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
         for flag, needed, limit in (("cpus", size.cpus, limits.cpus), ("gpus", size.gpus, limits.gpus)):
             if needed > limit:
                 problems.append(f"{test.name} can never fit --max-{flag} {limit:g}: it needs up to {size}")
-        if target.cluster is None and target.kind != "local":
+        if target.cluster is None:
             try:
-                targets.backend_of(target.kind).render(request_for(test))
+                target.backend.render(request_for(test))
             except UsageError as error:
                 problems += error.args
     if problems:
@@ -62,13 +61,12 @@ def check_offline(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
 def check_cluster(tests: Sequence[PlannedTest], target: Target, limits: Limits) -> Limits:
     """Checks machines that are already up, and returns limits under which its tests do not crowd."""
     if target.cluster is None:
-        misfits = getattr(targets.backend_of(target.kind), "misfits", None)
-        if misfits and (problems := misfits([request_for(test) for test in tests])):
+        if problems := target.backend.misfits([request_for(test) for test in tests]):
             raise UsageError(*problems)
         return limits
-    with targets.connect(target.cluster) as endpoint, closing(RayApi(endpoint)) as dashboard:
-        has = live_totals(dashboard.nodes())
-    if target.kind != "local":  # which is scaled down by design
+    with target.backend.connect(target.cluster) as endpoint, closing(RayApi(endpoint)) as api:
+        has = live_totals(api.nodes())
+    if not target.backend.capabilities.scales_down:
         problems = [
             f"{test.name} can never fit {target.cluster.name}: "
             f"{test.shape.template} needs {test.shape.minimum}, and the cluster has {has}"

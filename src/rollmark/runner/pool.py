@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from rollmark.clusters import registry, targets
 from rollmark.clusters.backend import Cluster
-from rollmark.clusters.local.backend import ray_settings
 from rollmark.clusters.targets import Target
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.runner.journal import Journal
@@ -17,7 +16,7 @@ from rollmark.runner.observer import Observer
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
-LOCAL_LIFETIME = 365 * 86400  # it ends with the runner
+NO_DEADLINE = 365 * 86400  # the lifetime of a cluster that ends with the runner
 
 
 @dataclass(eq=False)
@@ -48,9 +47,7 @@ class ClusterPool:
         """Equal for tests that can use the same cluster."""
         if self._target.cluster:
             return repr(test.shape.minimum)
-        if self._target.kind == "local":
-            return repr((targets.backend_of("local").render(request_for(test)), ray_settings(test.software)))
-        return repr((replace(test.shape, template=None), test.software))
+        return self._target.backend.reuse_key(request_for(test))
 
     def expect(self, tests: Sequence[PlannedTest]) -> None:
         self._waiting.update(map(self.key_of, tests))
@@ -83,7 +80,7 @@ class ClusterPool:
             raise Cancelled
         if self.unusable:
             raise UsageError(self.unusable)
-        if slot.lease and slot.lease.owned and not slot.lease.is_local:
+        if slot.lease and slot.lease.owned and not slot.lease.capabilities.ends_with_runner:
             self._extend(slot.lease, request_for(test).lifetime)
         if slot.lease is None:
             slot.lease = self._launch(test)
@@ -132,11 +129,12 @@ class ClusterPool:
         if self._target.cluster:
             return Lease(self._target.cluster, owned=False, cancel=self._cancel)
         request = replace(request_for(test), cancel=self._cancel)
-        if self._target.kind == "local":
-            request = replace(request, lifetime=LOCAL_LIFETIME)
+        ends_with_runner = self._target.backend.capabilities.ends_with_runner
+        if ends_with_runner:
+            request = replace(request, lifetime=NO_DEADLINE)
         cluster = targets.launch(self._target.kind, request)
         try:
-            if cluster.kind != "local":
+            if not ends_with_runner:
                 registry.remember(cluster)
                 self._journal.note_cluster(cluster.name, running=True)
             return Lease(cluster, owned=True, cancel=self._cancel)
@@ -147,7 +145,7 @@ class ClusterPool:
 
     def _extend(self, lease: Lease, seconds: float) -> None:
         try:
-            lease.cluster = targets.backend_of(lease.cluster.kind).keep(lease.cluster, seconds)
+            lease.cluster = lease.backend.keep(lease.cluster, seconds)
         except RollmarkError:
             lease.healthy = False
             raise

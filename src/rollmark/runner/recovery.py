@@ -21,19 +21,19 @@ def settle_killed_runs(
     for journal in Journal.abandoned(store):
         with closing(journal):
             for draft in _drafts(journal, observer):
-                name, flight = draft.record.name, draft.flight
-                if not (flight and flight.remote):
-                    if flight:
-                        journal.end_attempt(draft, flight, Judgement("infra_error", "its runner was killed"))
+                name, state = draft.record.name, draft.attempt_state
+                if not (state and state.remote):
+                    if state:
+                        journal.end_attempt(draft, state, Judgement("infra_error", "its runner was killed"))
                     journal.finish(draft)
                     observer.note(f"recorded {name} as {draft.record.status}: its runner was killed")
                 elif cancel is None:
                     observer.note(
-                        f"{name} outlived its runner on {flight.remote.cluster}; `rollmark run` reattaches"
+                        f"{name} outlived its runner on {state.remote.cluster}; `rollmark run` reattaches"
                     )
                 else:
-                    observer.note(f"reattaching to {name} on {flight.remote.cluster}")
-                    reattached.append(_reattach(journal, draft, flight.remote, observer, cancel))
+                    observer.note(f"reattaching to {name} on {state.remote.cluster}")
+                    reattached.append(_reattach(journal, draft, state.remote, observer, cancel))
             if cancel is not None:
                 _end_clusters(journal, observer)
     return reattached
@@ -62,13 +62,13 @@ def _reattach(
         return Lease(cluster, owned=remote.owned, cancel=cancel)
 
     attempt = AttemptRun(remote.test, draft, journal, observer)
-    journal.end_attempt(draft, attempt.flight, attempt.resume(get_lease))
+    journal.end_attempt(draft, attempt.attempt_state, attempt.resume(get_lease))
     record = journal.finish(draft, "its runner was killed, and another reattached")
     observer.finished(record)
     if lease := attempt.lease:
         with closing(lease), suppress(RollmarkError):
-            if not lease.owned and attempt.flight.job_id:
-                lease.clean_after(attempt.flight.job_id)
+            if not lease.owned and attempt.attempt_state.job_id:
+                lease.clean_after(attempt.attempt_state.job_id)
     return record
 
 

@@ -75,14 +75,14 @@ class Run:
             while not self.cancel.is_set():
                 attempt = AttemptRun(test, draft, journal, self.observer)
                 judgement = attempt.start(partial(pool.lease, slot, test), packages[test.working_dir])
-                ended = journal.end_attempt(draft, attempt.flight, judgement)
+                ended = journal.end_attempt(draft, attempt.attempt_state, judgement)
                 if attempt.incurable or not _may_retry(test, draft.record):
                     break
                 self.observer.retrying(draft.record, ended)
-                pool.tidy(slot, attempt.flight.job_id, again=True)
+                pool.tidy(slot, attempt.attempt_state.job_id, again=True)
             record = journal.finish(draft, *self._keep_for_debugging(pool, slot, draft.record))
             self.observer.finished(record)
-            pool.tidy(slot, attempt.flight.job_id if attempt else None, again=False)
+            pool.tidy(slot, attempt.attempt_state.job_id if attempt else None, again=False)
             return record
         finally:
             pool.release(slot)

@@ -139,7 +139,7 @@ def test_a_suite_learns_over_both_hosts_and_a_host_that_is_cut_off_is_no_failure
         )
         (cluster,) = registry.remembered()
         with SshBackend().connect(cluster) as endpoint:
-            assert httpx.get(f"{endpoint.dashboard_url}/api/jobs/", trust_env=False).status_code == 401
+            assert httpx.get(f"{endpoint.api_url}/api/jobs/", trust_env=False).status_code == 401
         worker.link("down")
     worker.link("up")
 

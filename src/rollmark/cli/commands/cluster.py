@@ -14,6 +14,7 @@ import typer
 
 from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import (
+    BACKEND_NAMES,
     DEFAULT_SUITE,
     JsonOption,
     SuiteOption,
@@ -30,11 +31,10 @@ app = typer.Typer()
 cluster_app = typer.Typer(no_args_is_help=True, help="Launch, list and end clusters by hand.")
 app.add_typer(cluster_app, name="cluster")
 
-_KINDS = "local, aws, ssh or kubernetes"
 TemplateArgument = Annotated[str, typer.Argument(metavar="TEMPLATE", help="A compute template.")]
-KindOption = Annotated[str, typer.Option("--on", metavar="TARGET", help=f"{_KINDS}.")]
+KindOption = Annotated[str, typer.Option("--on", metavar="TARGET", help=f"One of {BACKEND_NAMES}.")]
 AnyKindOption = Annotated[
-    str | None, typer.Option("--on", metavar="TARGET", help=f"Search {_KINDS} for clusters with our tags.")
+    str | None, typer.Option("--on", metavar="TARGET", help=f"Where to search for our tags: {BACKEND_NAMES}.")
 ]
 NameOption = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: a new one.")]
 AppConfigOption = Annotated[str | None, typer.Option(metavar="FILE", help="Its image and packages.")]
@@ -69,8 +69,7 @@ def up(
             unless_ready.callback(targets.end_cluster, cluster)
             registry.remember(cluster)
             with closing(Lease(cluster, owned=True, cancel=cancel)) as lease:
-                wanted = cluster.details["nodes"] if lease.is_local else request.shape.minimum.nodes
-                lease.wait_for_nodes(wanted, request.start_timeout)
+                lease.wait_for_nodes(cluster.nodes or 1, request.start_timeout)
         except Cancelled:
             raise typer.Exit(INTERRUPTED) from None
         registry.remember(cluster := backend.keep(cluster, request.lifetime))
@@ -156,7 +155,7 @@ def _request(
     from rollmark.suite.shape import Software
     from rollmark.suite.templates import load_shape
 
-    if name is not None and (not registry.NAME.fullmatch(name) or name in targets.BACKENDS):
+    if name is not None and (not registry.NAME.fullmatch(name) or name in targets.backend_names()):
         raise UsageError(
             f"--name {name!r}: use up to 40 lower-case letters, digits and hyphens, "
             "starting with a letter, and not a target's name"
@@ -170,15 +169,16 @@ def _request(
 def _clusters(kind: str | None) -> list["Cluster"]:
     """What a backend finds, with what only this machine remembers of it."""
     from rollmark.clusters import registry
+    from rollmark.clusters.local.backend import LocalBackend
     from rollmark.clusters.targets import backend_of
 
-    searched = kind or "local"
+    backend = backend_of(kind) if kind else LocalBackend()
     remembered = {cluster.name: cluster for cluster in registry.remembered()}
-    found = {cluster.name: cluster for cluster in backend_of(searched).find()}
+    found = {cluster.name: cluster for cluster in backend.find()}
     for name, cluster in remembered.items():
-        if cluster.kind == searched and name in found:
+        if cluster.kind == backend.kind and name in found:
             found[name] = replace(cluster, expires_at=found[name].expires_at)
-        elif cluster.kind == "local" == searched:
+        elif cluster.kind == backend.kind and backend.capabilities.on_this_machine:
             registry.forget(name)  # it has ended itself
         elif kind is None:
             found[name] = cluster

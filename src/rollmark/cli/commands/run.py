@@ -37,6 +37,7 @@ from rollmark.cli.options import (
 from rollmark.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
+    from rollmark.clusters.backend import Backend
     from rollmark.history.record import Record
     from rollmark.history.store.store import Store
     from rollmark.suite.loader import Form, Suite
@@ -88,7 +89,7 @@ def run(
     forms = _choose(loaded, names or [], smoke, frequency, store_at(store) if failed else None)
     tests, notes = make_plan(loaded, forms)
     check_offline(tests, target, limits)
-    print_notes([*notes, *_unapplied_software(tests, target.kind)])
+    print_notes([*notes, *_unapplied_software(tests, target.backend)])
     if dry_run:
         _print_plan(forms, tests, as_json)
         return
@@ -172,11 +173,11 @@ def _latest_failure(store: "Store", test: str) -> "Record | None":
     return next((record for record in same_run if record.status not in ("passed", "skipped")), None)
 
 
-def _unapplied_software(tests: Sequence["PlannedTest"], kind: str) -> list[str]:
+def _unapplied_software(tests: Sequence["PlannedTest"], backend: "Backend") -> list[str]:
     keys = ("debian_packages", "conda_packages", "post_build_cmds")
     used = [key for key in keys if any(getattr(test.software, key) for test in tests)]
-    if used and kind in ("local", "existing"):
-        return [f"an app config's {', '.join(used)} are not applied on {kind} clusters"]
+    if used and not backend.capabilities.installs_software:
+        return [f"an app config's {', '.join(used)} are not applied on {backend.kind} clusters"]
     return []
 
 

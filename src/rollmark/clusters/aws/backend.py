@@ -17,7 +17,7 @@ from rollmark.clusters.aws.account import (
     fit_to_account,
 )
 from rollmark.clusters.aws.config import EXPIRY_TAG, NAME_TAG, aws_config, tags_of, write_guard_file
-from rollmark.clusters.backend import Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.backend import Backend, Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.launcher.launch import connect_to_head, launch, own_name
 from rollmark.clusters.launcher.login import Login
 from rollmark.clusters.programs import require_programs
@@ -29,7 +29,7 @@ _NOT_GONE = ["pending", "running", "shutting-down", "stopping", "stopped"]
 _NO_REGION = "AWS needs a region: set AWS_REGION"
 
 
-class AwsBackend:
+class AwsBackend(Backend):
     kind = "aws"
 
     def render(self, request: ClusterRequest) -> dict[str, Any]:

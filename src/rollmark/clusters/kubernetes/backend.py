@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from datetime import datetime
 from typing import Any
 
-from rollmark.clusters.backend import Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.backend import Backend, Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.kubernetes.kubectl import NO_KUBERAY, Kubectl
 from rollmark.clusters.kubernetes.manifests import NAME_LABEL, TOKEN_KEY, Manifest, manifests
 from rollmark.clusters.tunnel import LOOPBACK, tunnel_to
@@ -21,7 +21,7 @@ _RAY_CLUSTERS = "rayclusters.ray.io"
 _NEVER_STARTS = {"CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"}
 
 
-class KubernetesBackend:
+class KubernetesBackend(Backend):
     kind = "kubernetes"
 
     def render(self, request: ClusterRequest) -> dict[str, Any]:
@@ -89,7 +89,6 @@ class KubernetesBackend:
         ]
 
     def diagnose(self, cluster: Cluster) -> list[str]:
-        """Why nodes may be missing."""
         kubectl = Kubectl(**cluster.details)
         pods = kubectl.get("pods", f"ray.io/cluster={cluster.name}")
         reasons = [reason for pod in pods for reason in (*_faults(pod), *_delays(pod))]

@@ -16,13 +16,14 @@ from typing import Any
 
 import psutil
 
-from rollmark.clusters.backend import Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.local.scaling import scale_down, this_machine
 from rollmark.clusters.local.supervisor import LEASE, SWEEP
 from rollmark.errors import InfraError
 from rollmark.files.atomic import write_atomically
 from rollmark.files.logs import end_of
-from rollmark.suite.shape import Software
+from rollmark.suite.shape import ClusterShape, Software
+from rollmark.system.deadline import Deadline, wait_for
 from rollmark.system.processes import is_running
 
 SUPERVISOR = "rollmark.clusters.local.supervisor"
@@ -63,19 +64,32 @@ _NOT_INHERITED = (
 )
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     kind = "local"
+    capabilities = Capabilities(
+        on_this_machine=True,
+        ends_with_runner=True,
+        scales_down=True,
+        installs_software=False,
+        join_seconds=30,
+        death_notice_seconds=8,
+    )
 
     def __init__(self) -> None:
         self._supervisors: dict[str, subprocess.Popen[bytes]] = {}
 
+    def fit(self, shape: ClusterShape) -> ClusterShape:
+        return scale_down(shape, this_machine())
+
+    def reuse_key(self, request: ClusterRequest) -> str:
+        return repr((self.render(request), _ray_settings(request.software)))
+
     def render(self, request: ClusterRequest) -> dict[str, Any]:
-        machine = this_machine()
-        shape = scale_down(request.shape, machine)
+        shape = self.fit(request.shape)
         memory = int(
             min(2 * 2**30, max(2**27, 0.2 * psutil.virtual_memory().total / (shape.max_workers + 1)))
         )
-        gpu_ids = iter(machine.gpu_ids)
+        gpu_ids = iter(this_machine().gpu_ids)
         nodes = [
             {
                 "name": group.name,
@@ -108,8 +122,7 @@ class LocalBackend:
         folder = Path(tempfile.mkdtemp(prefix="rm-", dir=parent))
         (folder / "plan.json").write_text(json.dumps(plan))
         expires_at = _lease(folder, request.lifetime, outlives_owner=False)
-        details = {"folder": str(folder), "nodes": len(plan["nodes"])}
-        cluster = Cluster(request.name, self.kind, expires_at, details, request.token)
+        cluster = Cluster(request.name, self.kind, expires_at, {"folder": str(folder)}, request.token)
         with tempfile.TemporaryFile("a+b") as log:
             supervisor = self._supervisors[request.name] = subprocess.Popen(
                 [sys.executable, "-m", SUPERVISOR, str(folder), request.name],
@@ -121,9 +134,9 @@ class LocalBackend:
                 start_new_session=True,  # Ctrl-C is the runner's to handle
             )
             try:
-                deadline = time.monotonic() + START_TIMEOUT
+                deadline = Deadline(START_TIMEOUT)
                 while not (folder / "ready.json").exists():
-                    if supervisor.poll() is not None or time.monotonic() > deadline:
+                    if supervisor.poll() is not None or deadline.passed:
                         raise InfraError(f"the local cluster did not start:\n{end_of(log, 2000)}")
                     if request.cancel.wait(0.1):
                         raise KeyboardInterrupt
@@ -138,7 +151,8 @@ class LocalBackend:
     def connect(self, cluster: Cluster) -> Iterator[Endpoint]:
         if not Path(cluster.details["folder"]).exists():
             raise InfraError(f"the local cluster {cluster.name} has ended")
-        yield Endpoint(cluster.details["dashboard_url"], cluster.token, cluster.details["client_address"])
+        api_url, client_address = cluster.details["dashboard_url"], cluster.details["client_address"]
+        yield Endpoint(api_url, cluster.token, client_address, client_variables=LOOPBACK_ONLY)
 
     def keep(self, cluster: Cluster, seconds: float) -> Cluster:
         return replace(
@@ -150,9 +164,7 @@ class LocalBackend:
             if str(folder) == cluster.details["folder"]:
                 with suppress(psutil.NoSuchProcess):
                     process.terminate()
-                deadline = time.monotonic() + 60
-                while is_running(process) and time.monotonic() < deadline:
-                    time.sleep(0.05)
+                wait_for(lambda: not is_running(process), 60)  # noqa: B023
         if supervisor := self._supervisors.pop(cluster.name, None):
             supervisor.communicate()
 
@@ -164,15 +176,11 @@ class LocalBackend:
                 found.append(Cluster(name, self.kind, expires_at, {"folder": str(folder)}))
         return found
 
-
-def end_orphans(cluster: Cluster) -> None:
-    """Ends processes that a finished test's tasks and actors left on the cluster."""
-    request = Path(cluster.details["folder"]) / SWEEP
-    with suppress(FileNotFoundError):
-        request.touch()
-    deadline = time.monotonic() + 15
-    while request.exists() and time.monotonic() < deadline:
-        time.sleep(0.01)
+    def end_orphans(self, cluster: Cluster) -> None:
+        request = Path(cluster.details["folder"]) / SWEEP
+        with suppress(FileNotFoundError):
+            request.touch()
+        wait_for(lambda: not request.exists(), 15, every=0.01)
 
 
 def _supervisors() -> Iterator[tuple[psutil.Process, Path, str]]:
@@ -189,13 +197,13 @@ def _lease(folder: Path, seconds: float, *, outlives_owner: bool) -> float:
     return expires_at
 
 
-def ray_settings(software: Software) -> dict[str, str]:
+def _ray_settings(software: Software) -> dict[str, str]:
     """The variables that Ray's own processes read at start, too early for a job to set them."""
     return {name: value for name, value in software.env_vars.items() if name.startswith("RAY_")}
 
 
 def _environment(folder: Path, request: ClusterRequest) -> dict[str, str]:
-    given = {**os.environ, **ray_settings(request.software)}
+    given = {**os.environ, **_ray_settings(request.software)}
     inherited = {name: value for name, value in given.items() if name not in _NOT_INHERITED}
     if paths := inherited.get("PYTHONPATH"):  # the cluster's working folder is not ours
         inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))

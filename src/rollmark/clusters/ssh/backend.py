@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rollmark.clusters.backend import Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.launcher.launch import ON_NODE, connect_to_head, launch, launcher_config
 from rollmark.clusters.launcher.node import CLAIM, UPLOADS
 from rollmark.clusters.placement import place
@@ -21,8 +21,9 @@ OLDEST_PYTHON = (3, 11)
 _PROVIDER_FILE = Path(__file__).with_name("ssh_provider.py")
 
 
-class SshBackend:
+class SshBackend(Backend):
     kind = "ssh"
+    capabilities = Capabilities(fixed_machines=True)
 
     def __init__(self) -> None:
         self._turn = threading.Condition()
@@ -107,7 +108,6 @@ class SshBackend:
         return found
 
     def diagnose(self, cluster: Cluster) -> list[str]:
-        """Why nodes may be missing."""
         hosts, errors = Fleet(**cluster.details["fleet"]).survey()
         return [*map(str, errors), *(f"{host.name}: {host.failure}" for host in hosts if host.failure)]
 

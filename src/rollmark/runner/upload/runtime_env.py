@@ -7,7 +7,6 @@ from typing import Any
 
 from rollmark.clusters.connect import ATTACH_VARIABLE
 from rollmark.clusters.install import comes_with_job
-from rollmark.clusters.local.backend import LOOPBACK_ONLY
 from rollmark.errors import UsageError
 from rollmark.runner.lease import Lease
 from rollmark.runner.node.probe import installed_versions
@@ -23,18 +22,18 @@ def runtime_env_for(
 ) -> tuple[str, dict[str, Any]]:
     """The Python with which to start the job, and Ray's runtime env for it."""
     variables = {**test.software.env_vars, ATTACH_VARIABLE: "1", JOB_VARIABLE: job_id}
-    if maximum := lease.cluster.details.get("maximum"):
+    if maximum := lease.cluster.maximum:
         variables |= {"ROLLMARK_MAX_CPUS": str(maximum["cpus"]), "ROLLMARK_MAX_GPUS": str(maximum["gpus"])}
     python, installed = lease.interpreter()
     runtime_env = {
         **lease.own_code(),
-        "working_dir": lease.ask(lambda dashboard: dashboard.upload(package)),
+        "working_dir": lease.ask(lambda api: api.upload(package)),
         "env_vars": variables | ({"IS_SMOKE_TEST": "1"} if test.smoke else {}),
     }
-    if lease.is_local:
+    if lease.capabilities.on_this_machine:
         return python, runtime_env
-    # A launch has installed the others.
-    packages = [line for line in test.software.pip_packages if not lease.owned or comes_with_job(line)]
+    launch_installed = lease.owned and lease.capabilities.installs_software
+    packages = [line for line in test.software.pip_packages if not launch_installed or comes_with_job(line)]
     if lacking := missing_requirements([*own_requirements(), *packages], installed):
         runtime_env["pip"] = [f"{_UPLOADED}/{line}" if comes_with_job(line) else line for line in lacking]
         runtime_env["config"] = {"setup_timeout_seconds": max(1, int(test.setup_timeout))}
@@ -43,7 +42,7 @@ def runtime_env_for(
 
 
 def uninstalled_note(test: PlannedTest, lease: Lease) -> list[str]:
-    packages = test.software.pip_packages if lease.is_local else ()
+    packages = test.software.pip_packages if lease.capabilities.on_this_machine else ()
     lacking = missing_requirements(packages, installed_versions()) if packages else []
     return [f"a local run installs nothing; this Python lacks {', '.join(lacking)}"] if lacking else []
 
@@ -58,7 +57,7 @@ def client_environment(lease: Lease, runtime_env: dict[str, Any]) -> dict[str, s
     paths = [str(Path(__file__).with_name("client_site")), variables.get("PYTHONPATH")]
     return {
         **variables,
-        **(LOOPBACK_ONLY if lease.is_local else {}),
+        **endpoint.client_variables,
         **({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": endpoint.token} if endpoint.token else {}),
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "RAY_ADDRESS": endpoint.client_address,
