@@ -6,6 +6,8 @@ The names in `__all__` are the whole public API. Every submodule is internal.
 from importlib import import_module
 from typing import Any
 
+from rollmark import aliases  # noqa: F401
+
 __version__ = "0.1.0"
 
 # Imported on first use, so that `import rollmark` costs nothing.
