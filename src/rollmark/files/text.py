@@ -1,20 +1,13 @@
 """Text files, however an editor saved them."""
 
-import codecs
+import math
+from contextlib import suppress
 from pathlib import Path
 
 from rollmark.errors import UsageError, did_you_mean
 
 MIB = 2**20
 MAX_FILE_BYTES = 16 * MIB
-
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -29,18 +22,18 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
         raise UsageError(f"{path}: cannot be read: {error.strerror}") from None
     if len(data) > max_bytes:
         raise UsageError(f"{path}: larger than the limit of {max_bytes // MIB} MiB")
-    for encoding in _likely_encodings(data):
-        try:
-            return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-        except UnicodeDecodeError:
-            continue
-    raise UsageError(f"{path}: not a text file in a known encoding; save it as UTF-8")
+    if (text := _decode(data)) is None:
+        raise UsageError(f"{path}: not a text file in a known encoding; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _likely_encodings(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return [encoding]
-    if b"\0" in data[:2]:
-        return ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    return ["utf-8-sig", "cp1252"]
+def _decode(data: bytes) -> str | None:
+    # The library is slow to import, and often mistakes the byte order of a short UTF-16 file with no mark.
+    unmarked_utf_16 = "utf-16-be" if data.startswith(b"\0") else "utf-16-le"
+    with suppress(UnicodeDecodeError):
+        return data.decode(unmarked_utf_16 if data[:2].count(0) == 1 else "utf-8-sig")
+    from charset_normalizer import from_bytes
+
+    encodings = ["utf_16", "utf_32"] + ([] if 0 in data[:4] else ["cp1252"])  # not for a damaged UTF-16 file
+    match = from_bytes(data, cp_isolation=encodings, threshold=math.inf).best()
+    return None if match is None else str(match)
