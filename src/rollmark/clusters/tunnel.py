@@ -3,14 +3,14 @@
 import socket
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from rollmark.clusters.backend import Cluster, Endpoint
-from rollmark.clusters.programs import tethered
 from rollmark.errors import InfraError
 from rollmark.files.logs import end_of
+from rollmark.system.children import Tethered
+from rollmark.system.deadline import wait_for
 
 LOOPBACK = "127.0.0.1"
 OPEN_TIMEOUT = 45
@@ -28,7 +28,7 @@ def tunnel_to(cluster: Cluster, forwarder: Callable[[int, int], list[str]]) -> I
 
     def keep_open() -> None:
         while not closing.is_set():
-            with tethered(command, log) as process:
+            with Tethered(command, log) as process:
                 while process.poll() is None and not closing.wait(0.1):
                     pass
             dropped.set()
@@ -38,11 +38,10 @@ def tunnel_to(cluster: Cluster, forwarder: Callable[[int, int], list[str]]) -> I
         keeper = threading.Thread(target=keep_open, daemon=True)
         keeper.start()
         try:
-            deadline = time.monotonic() + OPEN_TIMEOUT
-            while not all(map(_is_listening, ports)):
-                if dropped.wait(0.05) or time.monotonic() > deadline:
-                    reason = end_of(log, 500) or f"no answer in {OPEN_TIMEOUT} s"
-                    raise InfraError(f"cannot reach the head of {cluster.name}: {reason}")
+            wait_for(lambda: dropped.is_set() or all(map(_is_listening, ports)), OPEN_TIMEOUT)
+            if not all(map(_is_listening, ports)):
+                reason = end_of(log, 500) or f"no answer in {OPEN_TIMEOUT} s"
+                raise InfraError(f"cannot reach the head of {cluster.name}: {reason}")
             yield Endpoint(f"http://{LOOPBACK}:{ports[0]}", cluster.token, f"ray://{LOOPBACK}:{ports[1]}")
         finally:
             closing.set()

@@ -21,6 +21,8 @@ from rollmark.runner.node.protocol import (
     job_folder,
     log_piece,
 )
+from rollmark.system.children import Child
+from rollmark.system.deadline import Deadline
 
 WRAPPER = "-m rollmark.runner.node.wrapper"
 STOP_SECONDS = 10
@@ -83,14 +85,8 @@ class ClientJob:
         self._folder = folder.resolve()
         folder.mkdir(parents=True)
         (folder / JOB_SPEC_FILE).write_text(json.dumps(asdict(spec)))
-        self._process = subprocess.Popen(
-            [sys.executable, *WRAPPER.split(), self._folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            cwd=working_dir,
-            env=environment,
-            start_new_session=True,  # Ctrl-C is the runner's to handle
-        )
+        command = [sys.executable, *WRAPPER.split(), self._folder]
+        self._process = Child(command, None, stdout=subprocess.DEVNULL, cwd=working_dir, env=environment)
 
     def read(self, name: str) -> bytes | None:
         path = self._folder / name
@@ -119,14 +115,14 @@ def follow(
 ) -> JobState:
     """Appends the job's log to `log` until it ends. Its first byte belongs at `log_start`."""
     started = time.monotonic()
-    deadline, overdue = started + setup_seconds, f"the job did not start within {setup_seconds:g} s"
+    deadline, overdue = Deadline(setup_seconds), f"the job did not start within {setup_seconds:g} s"
     state = None
     stopping = False
     while True:
         fate = job.fate()  # first, so that the state read after an end is the last one
         if written := job.read(STATE_FILE):
             if state is None and not stopping:
-                deadline = time.monotonic() + run_seconds + OVERDUE_SECONDS
+                deadline = Deadline(run_seconds + OVERDUE_SECONDS)
                 overdue = "the job's node did not end it at its deadline"
             state = JobState(**json.loads(written))
             _fetch_log(job, log, log_start, state.log_bytes)
@@ -134,10 +130,10 @@ def follow(
             if state.end:
                 return state
         if is_cancelled() and not stopping:
-            stopping, deadline = True, time.monotonic() + STOP_SECONDS
+            stopping, deadline = True, Deadline(STOP_SECONDS)
         if stopping and not fate:
             job.stop()  # every time round, since Ray ignores it while the job is pending
-        if fate or time.monotonic() > deadline:
+        if fate or deadline.passed:
             if stopping:
                 raise Cancelled
             job.stop()

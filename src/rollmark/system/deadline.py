@@ -1,5 +1,7 @@
 """Limits on how long to wait, by a clock that never jumps."""
 
+from __future__ import annotations  # bare nodes run this too, on any Python
+
 import time
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,21 +1,22 @@
 """Ends every process that this one started, however it detached itself.
 
-Runs on cluster nodes too, so it needs nothing that a bare Ray lacks.
+It also runs in Harbor's interpreter and on bare nodes, so on Linux it needs the standard library alone.
 """
+
+from __future__ import annotations
 
 import ctypes
 import os
+import signal
 import sys
-import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-try:
-    import psutil
-except ImportError:
-    import ray  # noqa: F401, I001  (puts its bundled psutil on the path)
-    import psutil
+from rollmark.system.deadline import wait_for
 
+KILL_SECONDS = 10
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -25,36 +26,22 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def is_running(process: psutil.Process) -> bool:
+def is_running(process: Any) -> bool:
+    """Of a `psutil.Process`, whose own answer counts a zombie."""
+    import psutil
+
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 
 
-def end_descendants(*, grace: float = 0, spare: Iterable[int] = ()) -> None:
+def end_descendants(*, grace: float = 0, spare: Collection[int] = ()) -> None:
     """Terminate, wait `grace` seconds, then kill. The children in `spare` are left, with their own."""
-    spared = set(spare)
-
-    def living() -> list[psutil.Process]:
-        found = psutil.Process().children(recursive=True)
-        kept = {child.pid for root in found if root.pid in spared for child in _family(root)}
-        return [process for process in found if process.pid not in kept and is_running(process)]
-
-    asked = living() if grace else []
-    for process in asked:
-        with suppress(psutil.Error):
-            process.terminate()
-    deadline = time.monotonic() + grace
-    while any(map(is_running, asked)) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    if grace and (asked := _signal_descendants(signal.SIGTERM, spare)):
+        wait_for(lambda: asked.isdisjoint(dict(_running())), grace)
     # Again and again, since a process may fork while it is being listed.
-    deadline = time.monotonic() + 10
-    while (remaining := living()) and time.monotonic() < deadline:
-        for process in remaining:
-            with suppress(psutil.Error):
-                process.kill()
-        time.sleep(0.02)
+    wait_for(lambda: not _signal_descendants(signal.SIGKILL, spare), KILL_SECONDS, every=0.02)
 
 
 def reap_children() -> dict[int, int]:
@@ -66,8 +53,27 @@ def reap_children() -> dict[int, int]:
     return ended
 
 
-def _family(root: psutil.Process) -> list[psutil.Process]:
-    try:
-        return [root, *root.children(recursive=True)]
-    except psutil.Error:
-        return [root]
+def _signal_descendants(number: int, spare: Collection[int]) -> set[int]:
+    parents = {pid: parent for pid, parent in _running() if pid not in spare}
+    found, generation = set(), {os.getpid()}
+    while generation := {pid for pid, parent in parents.items() if parent in generation}:
+        found |= generation
+    for pid in found:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+    return found
+
+
+def _running() -> Iterator[tuple[int, int]]:
+    """Each process with its parent."""
+    if sys.platform != "linux":
+        import psutil
+
+        yield from ((one.pid, one.info["ppid"]) for one in psutil.process_iter(["ppid"]) if is_running(one))
+        return
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError):
+            fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
+            state, parent, threads = fields[0], int(fields[1]), int(fields[17])
+            if state != b"Z" or threads > 1:  # it shows as a zombie once its first thread has ended
+                yield int(pid), parent

@@ -1,14 +1,25 @@
-"""Keeps the values of secret variables out of logs, results and artifacts."""
+"""Keeps the values of secret variables out of logs, results and artifacts, and from code that is not ours."""
 
 import re
 from collections.abc import Mapping
 
 MASK = b"[redacted]"
 MIN_SECRET_LENGTH = 8  # masking a shorter value would garble ordinary text
-_SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|WEBHOOK|(API|ACCESS|PRIVATE|ADMIN)_?KEY)(_|$)", re.I
-)
+MIN_KEY_LENGTH = 6  # for a value that is known to be a key, and may still be a placeholder such as "x"
+_WORDS = "TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|WEBHOOK|(API|ACCESS|PRIVATE|ADMIN)_?KEY"
+_SECRET_NAME = re.compile(f"(^|_)({_WORDS})(_|$)", re.I)
+_MAY_BE_SECRET = re.compile(f"{_WORDS}|(^|_)KEY(_|$)", re.I)
 _NAMES_A_PLACE = re.compile(r"_(PATH|FILE|DIR)$", re.I)
+
+
+def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
+    """Wider than what is masked: withholding one variable too many garbles nothing."""
+    return {name: value for name, value in variables.items() if not _MAY_BE_SECRET.search(name)}
+
+
+def redact(text: str, key: str | None) -> str:
+    """For the errors of a service that may repeat the key that it was sent."""
+    return text.replace(key, "[key]") if key and len(key) >= MIN_KEY_LENGTH else text
 
 
 class Redactor:

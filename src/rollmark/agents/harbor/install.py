@@ -7,10 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from rollmark.errors import InfraError, UsageError
-from rollmark.files.logs import last_lines
+from rollmark.system.venvs import Command, build_once, pip_install, python_in
 
 HARBOR_VERSION = "0.25.0"
 REQUIREMENTS = [f"harbor=={HARBOR_VERSION}", "psutil"]
@@ -24,18 +22,7 @@ def harbor_python(cache: Path | None = None) -> Path:
             raise UsageError(f"{PYTHON_VARIABLE} is {chosen!r}, which is not a program")
         return Path(found).absolute()
     folder = (cache or _user_cache()).absolute() / f"harbor-{HARBOR_VERSION}"
-    python, finished = folder / "bin" / "python", folder / "installed"
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not (finished.exists() and python.exists()):
-                print(f"Installing Harbor {HARBOR_VERSION} in {folder}, once.", file=sys.stderr)
-                shutil.rmtree(folder, ignore_errors=True)
-                _install(folder, python)
-                finished.touch()
-    except OSError as error:
-        raise InfraError(f"cannot install Harbor in {folder}: {error}; ROLLMARK_HOME moves it") from None
-    return python
+    return build_once(folder, f"Harbor {HARBOR_VERSION}", _steps(folder), InfraError)
 
 
 def _user_cache() -> Path:
@@ -44,15 +31,14 @@ def _user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rollmark")
 
 
-def _install(folder: Path, python: Path) -> None:
+def _steps(folder: Path) -> Iterator[Command]:
     base = next(filter(_is_new_enough, _interpreters()), None)
     if uv := shutil.which("uv"):
-        _run(uv, "venv", "--no-project", "--python", base or "3.12", folder)
-        _run(uv, "pip", "install", "--python", python, *REQUIREMENTS)
+        yield [uv, "venv", "--no-project", "--python", base or "3.12", folder]
+        yield [uv, "pip", "install", "--python", python_in(folder), *REQUIREMENTS]
     elif base:
-        _run(base, "-I", "-m", "venv", folder)
-        # Most of what it installs is never imported, so compiling it all would be wasted.
-        _run(python, "-I", "-m", "pip", "install", "--no-compile", *REQUIREMENTS)
+        yield [base, "-Im", "venv", folder]
+        yield pip_install(folder, *REQUIREMENTS)
     else:
         raise UsageError(
             "Harbor needs Python 3.12 or later and none was found: install python3.12, or run "
@@ -75,12 +61,3 @@ def _is_new_enough(python: str) -> bool:
         return subprocess.run([python, "-I", "-c", question], capture_output=True).returncode == 0
     except OSError:
         return False
-
-
-def _run(*command: str | Path) -> None:
-    done = subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
-    if done.returncode:
-        ending = last_lines(done.stdout, 10)
-        raise InfraError(f"installing Harbor failed at `{' '.join(map(str, command))}`:\n{ending}")

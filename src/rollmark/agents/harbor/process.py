@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import socket
-import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from rollmark.agents.harbor.install import harbor_python
 from rollmark.agents.model.endpoint import KEY_VARIABLE
 from rollmark.errors import InfraError
 from rollmark.files.logs import end_of
+from rollmark.system.children import Child
 
 # Our package becomes importable there, but not the packages installed beside it.
 _BOOTSTRAP = """
@@ -61,25 +61,12 @@ class HarborProcess:
             filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
         )
         self._requests: set[Request] = set()
-        command: list[str | Path] = [
-            harbor_python(),
-            "-I",
-            "-c",
-            _BOOTSTRAP,
-            Path(rollmark.__file__).parents[1],
-        ]
+        variables |= {**_NO_CALLS_HOME, "NO_PROXY": direct, "no_proxy": direct}
+        command = [harbor_python(), "-I", "-c", _BOOTSTRAP, Path(rollmark.__file__).parents[1]]
         self._control, theirs = socket.socketpair()
         self._log = TemporaryFile()  # noqa: SIM115
         with theirs:
-            self._process = subprocess.Popen(
-                command,
-                cwd=folder,
-                stdin=theirs.fileno(),
-                stdout=self._log,
-                stderr=self._log,
-                env={**variables, **_NO_CALLS_HOME, "NO_PROXY": direct, "no_proxy": direct},
-                start_new_session=True,  # Ctrl-C must not interrupt a sandbox's teardown
-            )
+            self._process = Child(command, self._log, cwd=folder, env=variables, stdin=theirs)
 
     @property
     def running(self) -> bool:

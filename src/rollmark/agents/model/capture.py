@@ -16,10 +16,11 @@ from openenv.core.harness.capture import UpstreamError, to_training_trace
 from openenv.core.harness.capture.export import export_session
 from openenv.core.harness.capture.server import create_app
 
-from rollmark.agents.model.endpoint import Endpoint, redact
+from rollmark.agents.model.endpoint import Endpoint
 from rollmark.agents.model.engine_client import engine_client
 from rollmark.agents.rows import Ending, Transcript, Turn
 from rollmark.agents.status import Status
+from rollmark.system.secrets import redact
 
 _caller: ContextVar["CaptureSession | None"] = ContextVar("caller", default=None)
 

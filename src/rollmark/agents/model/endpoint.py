@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import httpx
 
 from rollmark.errors import InfraError, UsageError, did_you_mean
+from rollmark.system.secrets import redact
 
 KEY_VARIABLE = "OPENAI_API_KEY"
-SHORTEST_REAL_KEY = 6
 OUTAGE_SECONDS = 60
 
 _HOW_TO_GET_IDS = (
@@ -51,11 +51,6 @@ class OutageWait:
             return _ask_for_models(self._endpoint.url, self._endpoint.key).status_code not in (502, 503)
         except httpx.HTTPError:
             return False
-
-
-def redact(text: str, key: str | None) -> str:
-    """Some engines repeat the key in their errors. A placeholder such as "x" would only garble them."""
-    return text.replace(key, "[key]") if key and len(key) >= SHORTEST_REAL_KEY else text
 
 
 def probe_endpoint(

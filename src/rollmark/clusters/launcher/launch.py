@@ -7,28 +7,29 @@ import re
 import shlex
 import sys
 import tempfile
-import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from rollmark.clusters.backend import Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.install import ray_build, setup_commands
-from rollmark.clusters.launcher import node as launcher_node
 from rollmark.clusters.launcher.login import Login
 from rollmark.clusters.launcher.node import FAILURE_BEGINS, FAILURE_ENDS, UPLOADS
+from rollmark.clusters.launcher.script import node_script
 from rollmark.clusters.placement import plain_names
-from rollmark.clusters.programs import tethered
 from rollmark.clusters.tunnel import LOOPBACK, tunnel_to
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import end_of, printable
 from rollmark.suite.shape import NodeGroup
+from rollmark.system.children import Tethered
+from rollmark.system.deadline import Deadline
 
 # Apart from Ray's defaults, so that a Ray which a host already runs is left in peace.
 GCS_PORT, DASHBOARD_PORT, CLIENT_PORT = 24379, 24265, 24001
 DEFAULT_IDLE_MINUTES = 5
 
-ON_NODE = f'"${{ROLLMARK_NODE_PYTHON:-python3}}" ~/{UPLOADS}/node.py'
+NODE_SCRIPT = "node.py"  # `launch` writes it beside the config
+ON_NODE = f'"${{ROLLMARK_NODE_PYTHON:-python3}}" ~/{UPLOADS}/{NODE_SCRIPT}'
 _RAY_START = (
     "python -m ray.scripts.scripts start --min-worker-port=0 --max-worker-port=0"
     " --dashboard-agent-listen-port=0 ${ROLLMARK_NODE_IP:+--node-ip-address=$ROLLMARK_NODE_IP}"
@@ -51,7 +52,7 @@ def launcher_config(
     names = plain_names((group.name for group in shape.groups), keep="_.")
     node_types = dict(zip(names, map(_node_type, shape.groups, nodes), strict=True))
     node_types[names[0]].update(min_workers=0, max_workers=0)
-    uploads = filter(None, [Path(launcher_node.__file__), ray_build(request.software).wheel_file])
+    uploads = filter(None, [Path(NODE_SCRIPT), ray_build(request.software).wheel_file])
     setup = enumerate(setup_commands(request.software, UPLOADS), 1)
     # Every list of commands is given: Ray's defaults install a nightly build and run `ray stop`.
     return {
@@ -84,6 +85,7 @@ def launch(config: dict[str, Any], request: ClusterRequest) -> None:
     """Starts the head. Its autoscaler then starts the workers."""
     with tempfile.TemporaryDirectory(prefix="rollmark-") as folder, tempfile.TemporaryFile("a+b") as log:
         Path(folder, "cluster.yaml").write_text(json.dumps(config))
+        Path(folder, NODE_SCRIPT).write_text(node_script())
         command = [sys.executable, "-m", "ray.scripts.scripts", "up", "cluster.yaml", "--yes"]
         command += ["--no-config-cache", "--disable-usage-stats", "--log-color=false", "--log-style=pretty"]
         variables = {
@@ -92,9 +94,9 @@ def launch(config: dict[str, Any], request: ClusterRequest) -> None:
             "TMPDIR": folder,
             "PYTHONUNBUFFERED": "1",
         }
-        with tethered(command, log, cwd=folder, env={**os.environ, **variables}) as launcher:
-            deadline = time.monotonic() + request.start_timeout
-            while (exit_code := launcher.poll()) is None and time.monotonic() < deadline:
+        with Tethered(command, log, cwd=folder, env={**os.environ, **variables}) as launcher:
+            deadline = Deadline(request.start_timeout)
+            while (exit_code := launcher.poll()) is None and not deadline.passed:
                 if request.cancel.wait(0.1):
                     raise KeyboardInterrupt
         if exit_code != 0:

@@ -1,12 +1,12 @@
 """Runs on each node that the launcher sets up, as `python3 node.py ACTION ARGUMENT…`.
 
 Whatever a node runs descends from a supervisor here, so it can be ended without `ray stop`, which would
-end everybody's Ray. Nothing is installed yet: this needs Linux and the standard library alone.
+end everybody's Ray. Nothing is installed yet: this needs Linux, the standard library and the modules
+that `node_script` packs with it.
 """
 
 from __future__ import annotations
 
-import ctypes
 import fcntl
 import getpass
 import json
@@ -24,12 +24,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rollmark.system.processes import adopt_orphans, end_descendants
+
 UPLOADS = ".rollmark-uploads"  # in the node's HOME
 STATE = ".rollmark-node"  # likewise
 CLAIM = Path("/var/tmp/rollmark-node")  # on an SSH host, holds all of the one cluster that uses it
 FAILURE_BEGINS, FAILURE_ENDS = "--- rollmark: failed ---", "--- rollmark: end ---"
 
-_PR_SET_CHILD_SUBREAPER = 36
 _NOT_MIRRORED = {".ray", "ray_bootstrap_config.yaml", "ray_bootstrap_key.pem", "ray_results", UPLOADS, STATE}
 
 
@@ -154,7 +155,7 @@ def _run(slot: str, command: str) -> None:
 
 
 def _supervise(command: str, variables: dict[str, str], log: Path, marker: int, reporting: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+    adopt_orphans()
     with log.open("w") as output:
         shell = subprocess.Popen(
             ["bash", "-ec", command], stdout=output, stderr=output, env=variables, cwd=Path.home()
@@ -165,16 +166,9 @@ def _supervise(command: str, variables: dict[str, str], log: Path, marker: int, 
             if ended == shell.pid:
                 os.write(reporting, str(status).encode())
             elif not os.fstat(marker).st_nlink:
-                _kill_children()
+                end_descendants()
             elif not ended:
                 time.sleep(0.2)
-
-
-def _kill_children() -> None:
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                os.kill(int(stat.parent.name), signal.SIGKILL)
 
 
 def _end(marker: Path) -> None:

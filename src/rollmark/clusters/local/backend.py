@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +22,7 @@ from rollmark.errors import InfraError
 from rollmark.files.atomic import write_atomically
 from rollmark.files.logs import end_of
 from rollmark.suite.shape import ClusterShape, Software
+from rollmark.system.children import Child
 from rollmark.system.deadline import Deadline, wait_for
 from rollmark.system.processes import is_running
 
@@ -76,7 +76,7 @@ class LocalBackend(Backend):
     )
 
     def __init__(self) -> None:
-        self._supervisors: dict[str, subprocess.Popen[bytes]] = {}
+        self._supervisors: dict[str, Child] = {}
 
     def fit(self, shape: ClusterShape) -> ClusterShape:
         return scale_down(shape, this_machine())
@@ -124,15 +124,9 @@ class LocalBackend(Backend):
         expires_at = _lease(folder, request.lifetime, outlives_owner=False)
         cluster = Cluster(request.name, self.kind, expires_at, {"folder": str(folder)}, request.token)
         with tempfile.TemporaryFile("a+b") as log:
-            supervisor = self._supervisors[request.name] = subprocess.Popen(
-                [sys.executable, "-m", SUPERVISOR, str(folder), request.name],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=folder,
-                env=_environment(folder, request),
-                start_new_session=True,  # Ctrl-C is the runner's to handle
-            )
+            command = [sys.executable, "-m", SUPERVISOR, folder, request.name]
+            supervisor = Child(command, log, cwd=folder, env=_environment(folder, request))
+            self._supervisors[request.name] = supervisor
             try:
                 deadline = Deadline(START_TIMEOUT)
                 while not (folder / "ready.json").exists():

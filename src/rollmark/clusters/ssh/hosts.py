@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rollmark.clusters.launcher import node as launcher_node
 from rollmark.clusters.launcher.login import Login
+from rollmark.clusters.launcher.script import node_script
 from rollmark.clusters.programs import require_programs
 from rollmark.errors import InfraError, RollmarkError, UsageError
 
@@ -24,7 +24,7 @@ _DESTINATION = re.compile(
 
 @dataclass(frozen=True)
 class Host:
-    """See `launcher_node.describe`. The defaults stand for a host that has not been asked."""
+    """See `launcher.node.describe`. The defaults stand for a host that has not been asked."""
 
     name: str
     address: str = ""
@@ -73,10 +73,10 @@ class Fleet:
         return Login(parts["host"], self.key, known_hosts, parts["user"], int(parts["port"] or 0) or None)
 
     def ask(self, name: str, *action: object) -> Any:
-        """Runs one of `launcher_node`'s actions there."""
+        """Runs one of `launcher.node`'s actions there."""
         python = re.sub("^~/", "", self.python)  # a login starts in HOME
         command = shlex.join(["bash", "-lc", shlex.join([python, "-", *map(str, action)])])
-        output = self.login(name).run(command, Path(launcher_node.__file__).read_text())
+        output = self.login(name).run(command, node_script())
         try:
             return json.loads(output.splitlines()[-1])  # after whatever a login prints
         except (IndexError, ValueError):

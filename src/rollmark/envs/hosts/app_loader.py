@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import os
 import re
-import signal
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -88,20 +87,7 @@ def _is_from(folder: Path, name: str) -> bool:
     )
 
 
-def _end_with_parent(listener: int) -> None:
-    """The parent holds our stdin open. A process of its own watches it, since a hung env stalls threads."""
-    if os.fork() == 0:
-        os.close(listener)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        os.read(0, 1)
-        os.killpg(0, signal.SIGKILL)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-
 def _serve(folder: str, target: str, descriptor: str) -> None:
-    _end_with_parent(int(descriptor))
-    import socket
-
     import uvicorn
 
     listener = socket.socket(fileno=int(descriptor))

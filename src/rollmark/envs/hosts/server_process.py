@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
 
 import orjson
 
@@ -19,12 +18,11 @@ from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
 from rollmark.files.logs import end_of, last_lines
+from rollmark.system.children import STOP_GRACE, Tethered
+from rollmark.system.secrets import without_secrets
 
 START_TIMEOUT = 300
-STOP_GRACE = 2
 GYM_VARIABLE = "ROLLMARK_GYM"
-# Wider than what logs mask: withholding one variable too many garbles nothing.
-_MAY_BE_SECRET = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL|(^|_)KEY(_|$)")
 
 
 class ServerProcess:
@@ -38,15 +36,9 @@ class ServerProcess:
         # We bind and the server inherits, so that no other process can take the port in between.
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            self._process = subprocess.Popen(
-                [python, app_loader.__file__, folder, app, str(listener.fileno())],
-                cwd=folder or None,
-                env=_variables(spec),
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
+            command = [python, app_loader.__file__, folder, app, str(listener.fileno())]
+            self._process = Tethered(
+                command, self._log, cwd=folder or None, env=_variables(spec), pass_fds=[listener.fileno()]
             )
         self.pid = self._process.pid
 
@@ -64,16 +56,7 @@ class ServerProcess:
             return self._schema
 
     def stop(self, grace: float = STOP_GRACE) -> None:
-        assert self._process.stdin is not None
-        if self._process.stdin.closed:
-            return
-        self._process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(grace)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)  # its watcher keeps the group's id from being reused
-        self._process.wait()
-        self._process.stdin.close()
+        self._process.stop(grace)
         self._log.close()
 
     def _failure_to_start(self) -> Exception:
@@ -92,7 +75,7 @@ class ServerProcess:
 def _variables(spec: EnvSpec) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
     if spec.requirements:
-        variables = {name: value for name, value in variables.items() if not _MAY_BE_SECRET.search(name)}
+        variables = without_secrets(variables)
         variables.pop("PYTHONPATH", None)
     if spec.gym:
         variables[GYM_VARIABLE] = orjson.dumps([spec.gym, spec.kwargs]).decode()

@@ -22,6 +22,7 @@ from pathlib import Path
 from rollmark import __version__
 from rollmark.runner.node.outputs import LogWriter, Outputs
 from rollmark.runner.node.protocol import JOB_SPEC_FILE, STATE_FILE, JobSpec, JobState, job_folder
+from rollmark.system.deadline import Deadline
 from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
 
 GRACE_SECONDS = 2  # Ray kills a stopped job after three
@@ -56,7 +57,7 @@ class Wrapper:
         return self.state
 
     def _run_step(self, phase: str, command: str, timeout: float) -> str:
-        started = time.monotonic()
+        started, deadline = time.monotonic(), Deadline(timeout)
         self.state.phase, self.state.exit_code = phase, None
         # It stays in our process group, which Ray kills if the job's supervisor dies.
         process = subprocess.Popen(
@@ -68,13 +69,13 @@ class Wrapper:
         )
         if not self.state.versions:
             self.state.versions, self.state.processor = _versions(), _processor()
-        published = 0.0
+        next_publication = Deadline(0)
         while (code := reap_children().get(process.pid)) is None:
-            if time.monotonic() - started > timeout or self.stop.wait(0.02):
+            if deadline.passed or self.stop.wait(0.02):
                 break
-            if time.monotonic() - published > PUBLISH_SECONDS:
+            if next_publication.passed:
                 self._publish()
-                published = time.monotonic()
+                next_publication = Deadline(PUBLISH_SECONDS)
         self.state.phases.append((phase, time.monotonic() - started))
         if self.stop.wait(0.2 if code == -signal.SIGTERM else 0):  # Ray signals the script and us at once
             return "stopped"

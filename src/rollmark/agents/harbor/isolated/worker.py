@@ -5,24 +5,20 @@ The socket closes only when every process that the request started has ended.
 """
 
 import asyncio
-import ctypes
 import gc
 import json
 import os
 import signal
 import socket
-import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import psutil
-
 from rollmark.agents.harbor.isolated import checks, registry, trial
+from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
 
 TEARDOWN_SECONDS = 60
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
@@ -39,24 +35,18 @@ def main() -> None:
                 gc.freeze()  # or each fork's collector would copy every page
             else:
                 _fork(_keep, control, caller, request)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+        reap_children()
 
 
 def _keep(control: socket.socket, caller: socket.socket, request: dict[str, Any]) -> None:
     """Wait for the request's process, then end whatever it left behind, however that detached itself."""
     control.close()
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     child = _fork(_answer, caller, request)
     while os.wait()[0] != child:
         pass
-    while left := psutil.Process().children(recursive=True):
-        for process in left:
-            with suppress(psutil.Error):
-                process.kill()
-        os.wait()
+    end_descendants()
+    reap_children()
 
 
 def _answer(caller: socket.socket, request: dict[str, Any]) -> None:

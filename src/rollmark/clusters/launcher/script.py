@@ -1,0 +1,14 @@
+"""`node.py` as one script, for a node that has no Rollmark to import from."""
+
+import inspect
+
+from rollmark.clusters.launcher import node
+from rollmark.system import deadline, processes
+
+
+def node_script() -> str:
+    lines = ["import sys, types"]
+    for module in (deadline, processes):
+        lines.append(f"module = sys.modules[{module.__name__!a}] = types.ModuleType({module.__name__!a})")
+        lines.append(f"exec({inspect.getsource(module)!a}, vars(module))")
+    return "\n".join([*lines, f"exec({inspect.getsource(node)!a})"])
