@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --quiet --disable-pip-version-check
+# A file's tests share their fixtures, so each file stays in one process.
+PYTEST := $(BIN)/pytest -ra -n 2 --dist loadfile
 INSTALLED := .venv/installed
 
-.PHONY: install run smoke test test-slow lint bench contract schemas
+.PHONY: install run smoke test test-quick test-slow lint bench contract schemas
 
 install: $(INSTALLED)
 
@@ -24,7 +26,10 @@ smoke: install
 
 test: install
 	tests/install_programs.sh test
-	$(BIN)/pytest -ra
+	$(PYTEST)
+
+test-quick: install
+	$(PYTEST) -m 'not slow and not integration'
 
 test-slow: install
 	tests/install_programs.sh slow

@@ -1,7 +1,16 @@
 import os
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from rollmark.agents.harbor.install import PYTHON_VARIABLE, harbor_python
+from rollmark.clusters.installed import backend_names
+from rollmark.clusters.targets import backend_of
+from rollmark.driver import ray_driver
+from rollmark.system.overrides import overridden
+from tests.support import KEY, REPOSITORY
 
 settings.register_profile(
     "seeded",
@@ -30,3 +39,50 @@ os.environ.update(
 @pytest.fixture(autouse=True, scope="session")
 def private_state_dir(tmp_path_factory):
     os.environ["ROLLMARK_HOME"] = str(tmp_path_factory.mktemp("rollmark-home"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker("integration")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(request, private_state_dir):
+    """The variables that attach to one Ray cluster, which all of this process's test files share."""
+    import ray
+
+    before = dict(os.environ)
+    variables = {"PYTHONPATH": str(REPOSITORY), "OPENAI_API_KEY": KEY}  # workers import the tests' envs
+    if any("agents" in item.path.parts for item in request.session.items):
+        variables[PYTHON_VARIABLE] = str(harbor_python(REPOSITORY / ".tools"))
+    with ExitStack() as running:
+        with overridden(os.environ, variables):
+            running.enter_context(ray_driver())
+            ray.shutdown()
+            attached = dict(os.environ.items() - before.items())
+        yield attached
+
+
+@pytest.fixture(scope="module")
+def cluster(shared_cluster):
+    """This process is a driver of the shared cluster, and commands that tests run attach to it too."""
+    from rollmark.clusters.ray_private import driver_environment
+
+    with driver_environment(shared_cluster), ray_driver():
+        yield
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    """Installs the back end `toy`, also for commands that the test runs."""
+    folder = str(Path(__file__).parent / "runner" / "toy")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
+    backend_names.cache_clear()
+    yield (backend := backend_of("toy"))
+    for cluster in backend.find():
+        backend.down(cluster)
+    backend_names.cache_clear()
+    backend_of.cache_clear()

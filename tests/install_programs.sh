@@ -17,12 +17,23 @@ for pair in "${wanted[@]}"; do
   PATH=$PATH:/usr/sbin command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
 done
 
+# Waits up to ten minutes for another install. apt's own lock timeout does not cover `update` or downloads.
+apt_get() {
+  local said until=$((SECONDS + 600))
+  until said=$("${as_root[@]}" env LC_ALL=C DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" 2>&1); do
+    if [[ $said != *"Could not get lock"* ]] || [ $SECONDS -gt $until ]; then
+      echo "$said" >&2
+      return 1
+    fi
+    echo "Waiting for another install to release apt's lock" >&2
+    sleep "${APT_RETRY_SECONDS:-5}"
+  done
+}
+
 if [ ${#missing[@]} -gt 0 ]; then
   as_root=()
   [ "$(id -u)" = 0 ] || as_root=(sudo -n)
-  if ! { "${as_root[@]}" apt-get update -qq &&
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
-  } >/dev/null; then
+  if ! { apt_get update && apt_get install --no-install-recommends "${missing[@]}"; }; then
     echo "The tests need these packages, which could not be installed with apt: ${missing[*]}" >&2
     exit 1
   fi

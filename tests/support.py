@@ -9,6 +9,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parent.parent
 ROLLMARK = [sys.executable, "-m", "rollmark"]
+KEY = "sk-the-users-own-key"  # in the environment of the shared cluster
 
 
 def rollmark(*arguments, cwd=None, env=None, timeout=300):
@@ -36,3 +37,22 @@ def wait_until(condition, seconds, what="the condition"):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
         time.sleep(0.1)
     return value
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    command = ["git", *identity, "-c", "protocol.file.allow=always", *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit(folder, files, message="change"):
+    """Writes the files, or removes those that are None, in a repository that is made if need be."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / ".git").exists():
+        git(folder, "init", "--initial-branch=main")
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).unlink() if text is None else (folder / name).write_text(text)
+    git(folder, "add", "--all")
+    git(folder, "commit", "--allow-empty", "--message", message)
+    return git(folder, "rev-parse", "HEAD")

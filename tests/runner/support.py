@@ -29,7 +29,7 @@ def project(folder, tests):
     return folder
 
 
-def draft(name, script, keys=None, **run):
+def entry(name, script, keys=None, **run):
     return {"name": name, "run": {"script": script, "timeout": 200, **run}, **(keys or {})}
 
 

@@ -11,8 +11,10 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.clusters.programs import write_program
-from tests.runner.support import Runner, draft, project, statuses, stored
+from tests.runner.support import Runner, entry, project, statuses, stored
 from tests.support import ROLLMARK, rollmark, rollmark_json
+
+pytestmark = pytest.mark.integration
 
 SECRET = "sk-not-for-the-records"
 
@@ -41,23 +43,23 @@ def suite(scratch):
     asks_proxy = "python -c 'import httpx; httpx.get(\"http://control.invalid/\")'"
     return [
         {"name": "DEFAULTS", "frequency": "nightly"},
-        draft("describes itself", "python describes_itself.py", described | smoke_only, args=["a b; c"]),
-        draft("exits 1", "python exits_1.py"),
-        draft("hangs", "python hangs.py", timeout=2),
-        draft("litters", f"python litters.py {scratch}/pids"),
-        draft("looks for litter", f"python looks_for_litter.py {scratch}/pids"),
-        draft("no result", "true", bounded),
-        draft("broken JSON", writes('{"error_rate": ')),
-        draft("NaN", writes('{"error_rate": NaN}'), bounded),
-        draft("older result", "true", bounded, results=str(older)),
-        draft("floods", "python floods.py"),
-        draft("flaky", f"./succeeds.sh && ({flaky})", num_retries=2),
-        draft("repeated", asks_proxy, {"repeated_run": 2}),
-        draft("slow prepare", f"touch {scratch}/ran", prepare="sleep 100", prepare_timeout=1),
-        draft("long running", "python beats.py", timeout=4, long_running=True, max_update_delay=60),
-        draft("client", "python uses_client.py", use_connect=True, prepare="echo prepared"),
-        draft("skips", writes('{"rollmark": {"skipped": "no GPU"}}')),
-        draft("waits in vain", "true", wait_for_nodes={"num_nodes": 3}),
+        entry("describes itself", "python describes_itself.py", described | smoke_only, args=["a b; c"]),
+        entry("exits 1", "python exits_1.py"),
+        entry("hangs", "python hangs.py", timeout=2),
+        entry("litters", f"python litters.py {scratch}/pids"),
+        entry("looks for litter", f"python looks_for_litter.py {scratch}/pids"),
+        entry("no result", "true", bounded),
+        entry("broken JSON", writes('{"error_rate": ')),
+        entry("NaN", writes('{"error_rate": NaN}'), bounded),
+        entry("older result", "true", bounded, results=str(older)),
+        entry("floods", "python floods.py"),
+        entry("flaky", f"./succeeds.sh && ({flaky})", num_retries=2),
+        entry("repeated", asks_proxy, {"repeated_run": 2}),
+        entry("slow prepare", f"touch {scratch}/ran", prepare="sleep 100", prepare_timeout=1),
+        entry("long running", "python beats.py", timeout=4, long_running=True, max_update_delay=60),
+        entry("client", "python uses_client.py", use_connect=True, prepare="echo prepared"),
+        entry("skips", writes('{"rollmark": {"skipped": "no GPU"}}')),
+        entry("waits in vain", "true", wait_for_nodes={"num_nodes": 3}),
     ]
 
 

@@ -5,14 +5,16 @@ import signal
 
 import pytest
 
-from tests.runner.support import Runner, draft, project, statuses, stored
+from tests.runner.support import Runner, entry, project, statuses, stored
 from tests.support import rollmark, wait_until
+
+pytestmark = pytest.mark.integration
 
 ON_TWO_NODES = {"cluster": {"compute_template": "two_nodes.yaml"}}
 
 
 def test_a_lost_node_is_an_infrastructure_fault_and_is_retried_on_a_new_cluster(tmp_path):
-    test = draft("t", f"python loses_a_node.py {tmp_path}/done", ON_TWO_NODES)
+    test = entry("t", f"python loses_a_node.py {tmp_path}/done", ON_TWO_NODES)
     run = Runner(project(tmp_path / "project", [test])).finish()
     assert statuses(run.by_name["t"]) == ["infra_error", "passed"], run.stderr
     assert "was lost" in run.by_name["t"]["attempts"][0]["reason"]
@@ -22,7 +24,7 @@ def test_a_lost_node_is_an_infrastructure_fault_and_is_retried_on_a_new_cluster(
 
 @pytest.mark.slow
 def test_losing_the_scripts_own_node_every_time_exits_3_and_keeps_the_log(tmp_path):
-    run = Runner(project(tmp_path, [draft("t", "python loses_its_own_node.py")])).finish()
+    run = Runner(project(tmp_path, [entry("t", "python loses_its_own_node.py")])).finish()
     assert statuses(run.by_name["t"]) == ["infra_error", "infra_error"], run.stderr
     assert run.exit_code == 3
     assert "before the loss" in rollmark("logs", "t", cwd=tmp_path).stdout
@@ -31,7 +33,7 @@ def test_losing_the_scripts_own_node_every_time_exits_3_and_keeps_the_log(tmp_pa
 
 def test_ctrl_c_and_sigkill_of_two_runs_at_once(tmp_path):
     def start(name):
-        tests = [draft("hangs", f"echo {name}; python hangs.py"), draft("never starts", "true")]
+        tests = [entry("hangs", f"echo {name}; python hangs.py"), entry("never starts", "true")]
         return Runner(project(tmp_path / name, tests))
 
     interrupted, killed = start("interrupted"), start("killed")
@@ -54,7 +56,7 @@ def test_ctrl_c_and_sigkill_of_two_runs_at_once(tmp_path):
 
 @pytest.mark.slow
 def test_ctrl_c_while_the_cluster_starts(tmp_path):
-    run = Runner(project(tmp_path, [draft("t", "true", ON_TWO_NODES)]))
+    run = Runner(project(tmp_path, [entry("t", "true", ON_TWO_NODES)]))
     wait_until(lambda: "raylet" in list(run.seen.values()), 120, "a raylet")
     run.process.send_signal(signal.SIGTERM)
     assert run.finish().exit_code == 130
@@ -65,7 +67,7 @@ def test_ctrl_c_while_the_cluster_starts(tmp_path):
 @pytest.mark.slow
 def test_a_large_template_is_scaled_down_and_its_wait_passes(tmp_path):
     large = {"cluster": {"compute_template": "large.yaml"}}
-    folder = project(tmp_path, [draft("t", "true", large, prepare="python wait_cluster.py 16 600")])
+    folder = project(tmp_path, [entry("t", "true", large, prepare="python wait_cluster.py 16 600")])
     (folder / "wait_cluster.py").unlink()
     workers = "[{instance_type: m5.24xlarge, min_workers: 15, max_workers: 15}]"
     (folder / "large.yaml").write_text(
@@ -86,7 +88,7 @@ def test_tests_run_at_once_only_within_the_limits(tmp_path, limit, overlap):
         waits = (
             f"for i in $(seq {600 if overlap else 50}); do test -e {other} && exit; sleep 0.1; done; exit 1"
         )
-        return draft(me.name, f"touch {me}; {waits}")
+        return entry(me.name, f"touch {me}; {waits}")
 
     a, b = tmp_path / "a", tmp_path / "b"
     folder = project(tmp_path / "project", [meets(a, b), meets(b, a)])
@@ -98,7 +100,7 @@ def test_tests_run_at_once_only_within_the_limits(tmp_path, limit, overlap):
 @pytest.mark.slow
 def test_the_autoscaler_adds_nodes_that_share_no_job_folder(tmp_path):
     folder = project(
-        tmp_path, [draft("t", "python grows.py", {"cluster": {"compute_template": "grows.yaml"}})]
+        tmp_path, [entry("t", "python grows.py", {"cluster": {"compute_template": "grows.yaml"}})]
     )
     workers = "[{instance_type: m5.large, max_nodes: 2, resources: {added: 1}}]"
     (folder / "grows.yaml").write_text(f"head_node: {{instance_type: m5.large}}\nworker_nodes: {workers}")

@@ -12,10 +12,13 @@ from rollmark.clusters import registry
 from rollmark.clusters.targets import resolve_target
 from rollmark.history.store.store import open_store
 from rollmark.reports.progress import Progress
-from rollmark.runner.run import Run
+from rollmark.runner import runner
+from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
-from tests.runner.support import TWO_NODES, Runner, draft, project, statuses, stored
+from tests.runner.support import TWO_NODES, Runner, entry, project, statuses, stored
 from tests.support import rollmark, rollmark_json, wait_until
+
+pytestmark = pytest.mark.integration
 
 BYSTANDER = """
 import ray, sys
@@ -55,7 +58,7 @@ def test_a_restarted_runner_reattaches_and_does_not_run_the_test_again(standing,
     script = (
         f"echo began | tee -a {tmp_path}/runs; until test -e {tmp_path}/go; do sleep 0.1; done; echo ended"
     )
-    folder = project(tmp_path / "project", [draft("t", script)])
+    folder = project(tmp_path / "project", [entry("t", script)])
     first = by_url(standing, folder)
     first.wait_for_log("began")
     first.process.kill()
@@ -74,9 +77,9 @@ def test_a_restarted_runner_reattaches_and_does_not_run_the_test_again(standing,
 @pytest.mark.slow
 def test_only_what_our_job_made_is_removed(standing, tmp_path):
     tests = [
-        draft("theirs", "env -u RAY_JOB_CONFIG_JSON_ENV_VAR python -u bystander.py make"),
-        draft("litters", f"python litters.py {tmp_path}/pids"),
-        draft("looks", f"python looks_for_litter.py {tmp_path}/pids && python bystander.py find"),
+        entry("theirs", "env -u RAY_JOB_CONFIG_JSON_ENV_VAR python -u bystander.py make"),
+        entry("litters", f"python litters.py {tmp_path}/pids"),
+        entry("looks", f"python looks_for_litter.py {tmp_path}/pids && python bystander.py find"),
     ]
     folder = project(tmp_path / "project", tests)
     (folder / "bystander.py").write_text(BYSTANDER)
@@ -89,7 +92,7 @@ def test_only_what_our_job_made_is_removed(standing, tmp_path):
 def test_missing_packages_reach_the_nodes(standing, tmp_path):
     keys = {"cluster": {"byod": {"pip": ["pyyaml", "./tiny-1-py3-none-any.whl"]}}}
     folder = project(
-        tmp_path / "project", [draft("t", "python -c 'import tiny' && rollmark --version", keys)]
+        tmp_path / "project", [entry("t", "python -c 'import tiny' && rollmark --version", keys)]
     )
     source = tmp_path / "tiny"
     source.mkdir()
@@ -105,13 +108,13 @@ def test_missing_packages_reach_the_nodes(standing, tmp_path):
 
 def test_a_skip_fails_only_under_no_skips(standing, tmp_path):
     script = """echo '{"rollmark": {"skipped_parts": {"atari": "no GPU"}}}' >$TEST_OUTPUT_JSON"""
-    run = Runner(project(tmp_path, [draft("t", script)]), "--on", standing.name, "--no-skips").finish()
+    run = Runner(project(tmp_path, [entry("t", script)]), "--on", standing.name, "--no-skips").finish()
     assert (run.exit_code, run.by_name["t"]["status"]) == (1, "passed"), run.stderr
     assert "skipped atari: no GPU" in run.stderr
 
 
 def test_a_wrong_token_and_a_template_that_cannot_fit_are_refused_before_anything_starts(standing, tmp_path):
-    folder = project(tmp_path, [draft("t", "true", {"cluster": {"compute_template": "two_nodes.yaml"}})])
+    folder = project(tmp_path, [entry("t", "true", {"cluster": {"compute_template": "two_nodes.yaml"}})])
     wrong = by_url(standing, folder, token="not-the-token").finish()
     assert (wrong.exit_code, "refused the token" in wrong.stderr) == (2, True)
     too_large = by_url(standing, folder).finish()
@@ -124,7 +127,8 @@ def test_a_frozen_dashboard_gives_every_test_a_record(tmp_path, monkeypatch):
     tests = [PlannedTest(name, "true", 10, tmp_path) for name in "ab"]
     with socket.create_server(("127.0.0.1", 0)) as never_answers:
         target = resolve_target(f"http://user:password@127.0.0.1:{never_answers.getsockname()[1]}")
-        records = Run(target, open_store(str(tmp_path / "store")), Progress(Console())).execute(tests)
+        with runner.Runner(target, open_store(str(tmp_path / "store")), Progress(Console())) as opened:
+            records = opened.run_suite(tests, Snapshot())
     assert [(record.status, len(record.attempts)) for record in records] == [("infra_error", 1)] * 2
     assert "did not answer in time" in records[0].reason
     assert "password" not in records[0].model_dump_json()
@@ -132,7 +136,7 @@ def test_a_frozen_dashboard_gives_every_test_a_record(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_failed_tests_cluster_is_kept_and_ends_itself(tmp_path):
-    run = Runner(project(tmp_path, [draft("t", "false")]), "--keep-on-failure", "20s").finish()
+    run = Runner(project(tmp_path, [entry("t", "false")]), "--keep-on-failure", "20s").finish()
     [name] = [word.strip("`,") for word in run.by_name["t"]["notes"][-1].split() if word.endswith("`,")]
     assert name in cluster_names()
     wait_until(lambda: name not in cluster_names(), 60, "the cluster's lifetime to end")
@@ -143,7 +147,7 @@ def test_a_failed_tests_cluster_is_kept_and_ends_itself(tmp_path):
 def test_wait_cluster_does_not_count_a_dead_node(tmp_path):
     script = f"python loses_a_node.py {tmp_path}/done; sleep 10; python wait_cluster.py 2 1; echo exit $?"
     folder = project(
-        tmp_path / "project", [draft("t", script, {"cluster": {"compute_template": "two.yaml"}})]
+        tmp_path / "project", [entry("t", script, {"cluster": {"compute_template": "two.yaml"}})]
     )
     (folder / "two.yaml").write_text(TWO_NODES)
     Runner(folder).finish()

@@ -10,12 +10,20 @@ import typer
 
 from rollmark import __version__
 from rollmark.cli.commands import agent, cluster, env, history, init, run, suite
+from rollmark.cli.help import use_plain_help
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.metrics import report_infra_error
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Start with `rollmark init`, then `rollmark run`. `rollmark COMMAND --help` shows an example.",
+)
 for commands in (init, suite, run, env, history, cluster, agent):
     app.add_typer(commands.app)
+use_plain_help(app)
 
 
 def _print_version(wanted: bool) -> None:

@@ -16,7 +16,8 @@ from rollmark.history.store.store import open_store
 from rollmark.metrics import editing_result
 from rollmark.reports.progress import Progress
 from rollmark.reports.record_text import log_tail
-from rollmark.runner.run import Run
+from rollmark.runner.runner import Runner
+from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
 
 TIMEOUT_SECONDS = 86400
@@ -43,8 +44,12 @@ def run_on(target: str, arguments: Sequence[str], *, inputs: Sequence[Path], out
     )
     with tempfile.TemporaryDirectory() as scratch:
         store = open_store(scratch)
-        with Progress(console(stderr=True)) as progress, interruption() as cancel:
-            [record] = Run(resolve_target(target), store, progress, cancel=cancel).execute([test])
+        with (
+            Progress(console(stderr=True)) as progress,
+            interruption() as cancel,
+            Runner(resolve_target(target), store, progress, cancel=cancel) as runner,
+        ):
+            [record] = runner.run_suite([test], Snapshot())
         if not record.attempts:
             return INTERRUPTED
         attempt = record.attempts[-1]

@@ -180,12 +180,8 @@ class AttemptRun:
 
     def _checkpoint(self, phases: list[Phase]) -> None:
         """The wrapper's own phases are left out: a runner that reattaches reads them again."""
-        self.journal.save(
-            Draft(
-                record=self.draft.record,
-                attempt_state=self.attempt_state.model_copy(update={"phases": phases}),
-            )
-        )
+        attempt_state = self.attempt_state.model_copy(update={"phases": phases})
+        self.journal.save(self.draft.model_copy(update={"attempt_state": attempt_state}))
 
     def _judge(self, lease: Lease, job: Job, state: JobState) -> Judgement:
         files = self.attempt_state.files

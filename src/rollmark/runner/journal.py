@@ -54,6 +54,7 @@ class Draft(BaseModel):
     """A test's record so far."""
 
     record: Record
+    fingerprint: str = ""  # of all that decides its result: files, command, variables and place
     # Version 0.1 wrote it as "flight".
     attempt_state: AttemptState | None = Field(
         default=None, validation_alias=AliasChoices("attempt_state", "flight")

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from rollmark.clusters import registry, targets
 from rollmark.clusters.backend import Cluster
 from rollmark.clusters.targets import Target
-from rollmark.errors import RollmarkError, UsageError
+from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.runner.journal import Journal
 from rollmark.runner.lease import Cancelled, Lease
-from rollmark.runner.limits import Limits, request_for
+from rollmark.runner.limits import Limits, check_cluster, request_for
 from rollmark.runner.observer import Observer
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
@@ -33,15 +33,25 @@ class ClusterPool:
     def __init__(
         self, target: Target, limits: Limits, journal: Journal, observer: Observer, cancel: threading.Event
     ) -> None:
-        self.unusable: str | None = None  # why no cluster can be had, once that is known
+        self._unusable: str | None = None  # why no cluster can be had, once that is known
         self._target = target
         self._limits = limits
         self._journal = journal
         self._observer = observer
         self._cancel = cancel
+        self._admitted: set[str] = set()
         self._slots: list[Slot] = []
         self._waiting: Counter[str] = Counter()
         self._changed = threading.Condition()
+
+    def admit(self, tests: Sequence[PlannedTest]) -> None:
+        """Refuses tests that can never fit. A target that does not answer is each test's fault to record."""
+        if unchecked := [test for test in tests if self.key_of(test) not in self._admitted]:
+            try:
+                self._limits, self._unusable = check_cluster(unchecked, self._target, self._limits), None
+                self._admitted.update(map(self.key_of, unchecked))
+            except InfraError as error:
+                self._unusable = str(error)
 
     def key_of(self, test: PlannedTest) -> str:
         """Equal for tests that can use the same cluster."""
@@ -78,8 +88,8 @@ class ClusterPool:
     def lease(self, slot: Slot, test: PlannedTest) -> Lease:
         if self._cancel.is_set():
             raise Cancelled
-        if self.unusable:
-            raise UsageError(self.unusable)
+        if self._unusable:
+            raise UsageError(self._unusable)
         if slot.lease and slot.lease.owned and not slot.lease.capabilities.ends_with_runner:
             self._extend(slot.lease, request_for(test).lifetime)
         if slot.lease is None:

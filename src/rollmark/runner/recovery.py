@@ -15,8 +15,8 @@ from rollmark.runner.observer import Observer
 
 def settle_killed_runs(
     store: Store, observer: Observer, cancel: threading.Event | None = None
-) -> list[Record]:
-    """With `cancel`, it also follows jobs that outlived their runner, and returns their records."""
+) -> list[Draft]:
+    """With `cancel`, it also follows jobs that outlived their runner, and returns their finished drafts."""
     reattached = []
     for journal in Journal.abandoned(store):
         with closing(journal):
@@ -33,7 +33,8 @@ def settle_killed_runs(
                     )
                 else:
                     observer.note(f"reattaching to {name} on {state.remote.cluster}")
-                    reattached.append(_reattach(journal, draft, state.remote, observer, cancel))
+                    draft.record = _reattach(journal, draft, state.remote, observer, cancel)
+                    reattached.append(draft)
             if cancel is not None:
                 _end_clusters(journal, observer)
     return reattached

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from rollmark.agents.model.scripted_engine import EngineFailure, Reply, terminus_reply, turn_of
-from tests.agents.conftest import KEY
 from tests.agents.engines import RecordingEngine, TextOnlyEngine
 from tests.agents.support import assistant_items, outcome, read_rows, run, write_input, write_task
+from tests.support import KEY
 
 TOO_LONG = EngineFailure(400, "This model's maximum context length is 100 tokens.")
 MAX_TURNS = 4

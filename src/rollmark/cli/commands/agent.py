@@ -17,12 +17,16 @@ app = typer.Typer()
 app.add_typer(agent, name="agent")
 
 
-@agent.command()
+@agent.command(
+    epilog="Example: rollmark agent run agent.yaml --model-url http://localhost:8000/v1 --repeats 4"
+)
 def run(
-    config: Annotated[Path, typer.Argument(help="A config in the format of NeMo Gym's harbor_agent.")],
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG", help="A config in the format of NeMo Gym's harbor_agent.")
+    ],
     input_path: Annotated[
         Path | None,
-        typer.Option("--input", metavar="FILE", help="JSONL rows with an instance_id. Default: every task."),
+        typer.Option("--input", metavar="FILE", help="JSONL rows with an instance_id. Default: every task"),
     ] = None,
     model_url: Annotated[
         str | None,

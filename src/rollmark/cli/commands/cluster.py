@@ -36,12 +36,14 @@ KindOption = Annotated[str, typer.Option("--on", metavar="TARGET", help=f"One of
 AnyKindOption = Annotated[
     str | None, typer.Option("--on", metavar="TARGET", help=f"Where to search for our tags: {BACKEND_NAMES}.")
 ]
-NameOption = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: a new one.")]
+NameOption = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: a new one")]
 AppConfigOption = Annotated[str | None, typer.Option(metavar="FILE", help="Its image and packages.")]
 LifetimeOption = Annotated[str, typer.Option(metavar="TIME", help="After this it ends itself.")]
 
 
-@cluster_app.command()
+@cluster_app.command(
+    epilog="Example: rollmark cluster up 4gpus_544_cpus.yaml --on aws --name scratch --lifetime 4h"
+)
 def up(
     template: TemplateArgument,
     on: KindOption = "local",
@@ -80,7 +82,7 @@ def up(
         print(f"{cluster.name} is up for {lifetime}. Use it with `rollmark run --on {cluster.name}`.")
 
 
-@cluster_app.command("list")
+@cluster_app.command("list", epilog="Example: rollmark cluster list --on aws")
 def list_clusters(on: AnyKindOption = None, as_json: JsonOption = False) -> None:
     """Show this machine's clusters and those that it launched, or all of ours on one target."""
     from rollmark.reports.durations import duration
@@ -97,9 +99,9 @@ def list_clusters(on: AnyKindOption = None, as_json: JsonOption = False) -> None
         print("No cluster is up.")
 
 
-@cluster_app.command()
+@cluster_app.command(epilog="Example: rollmark cluster down scratch")
 def down(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME", help="As `cluster list` shows it.")],
     on: AnyKindOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -113,13 +115,13 @@ def down(
     _end([known[name] for name in names], as_json)
 
 
-@cluster_app.command()
+@cluster_app.command(epilog="Example: rollmark cluster reap --on kubernetes")
 def reap(on: AnyKindOption = None, as_json: JsonOption = False) -> None:
     """End our clusters that are past their lifetime. With --on, it needs no local state."""
     _end(filter(_is_expired, _clusters(on)), as_json)
 
 
-@cluster_app.command()
+@cluster_app.command(epilog="Example: rollmark cluster render 8gpus_64cpus.yaml --on kubernetes")
 def render(
     template: TemplateArgument,
     on: KindOption = "local",

@@ -30,31 +30,42 @@ class Where(StrEnum):
 EnvArgument = Annotated[
     str, typer.Argument(metavar="ENV", help="An env spec file, an OpenEnv folder, a URL or gym:ID.")
 ]
-TestedPlacement = Annotated[Where | None, typer.Option(help="Where the env runs.", show_default="server")]
+TestedPlacement = Annotated[
+    Where | None, typer.Option(metavar="embedded|server", help="Where the env runs.", show_default="server")
+]
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 _LEVEL_HEADINGS = ("sessions", "steps/s", "p50 ms", "p95 ms", "p99 ms", "errors", "memory MB", "growth MB")
 
 
-@app.command()
+@app.command(epilog="Example: rollmark rollout gym:CartPole-v1 --episodes 500 --out rollouts")
 def rollout(
     env: EnvArgument,
-    episodes: Annotated[int, typer.Option(min=1, help="How many the folder should hold.")] = 100,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many the folder should hold.")] = 100,
     policy: Annotated[
-        str, typer.Option(help="random, constant:JSON, FILE.py:NAME, model:NAME or a checkpoint's folder.")
+        str,
+        typer.Option(
+            metavar="POLICY", help="random, constant:JSON, FILE.py:NAME, model:NAME or a checkpoint's folder."
+        ),
     ] = "random",
-    seed: Annotated[int, typer.Option(min=0, help="Episode i gets this seed plus i.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Episode i gets this seed plus i.")] = 0,
     placement: Annotated[
-        Where | None, typer.Option(help="Where the env runs.", show_default="embedded, if it can be")
+        Where | None,
+        typer.Option(
+            metavar="embedded|server", help="Where the env runs.", show_default="embedded, if it can be"
+        ),
     ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Give it again to resume.", show_default="new, in .rollmark/rollouts"
+            metavar="DIR",
+            help="The folder to write. Give it again to resume.",
+            show_default="a new one in .rollmark/rollouts",
         ),
     ] = None,
     concurrency: Annotated[
-        int | None, typer.Option(min=1, help="Episodes in flight.", show_default="what keeps the CPUs busy")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Episodes in flight.", show_default="what keeps the CPUs busy"),
     ] = None,
     model_url: Annotated[
         str | None, typer.Option(metavar="URL", help="For model:NAME, an OpenAI-compatible endpoint.")
@@ -107,7 +118,7 @@ def rollout(
     require_scores(summary)
 
 
-@app.command()
+@app.command(epilog="Example: rollmark check my_env")
 def check(env: EnvArgument, placement: TestedPlacement = None, as_json: JsonOption = False) -> None:
     """Play an env and report its faults."""
     from rollmark.diagnostics.check import run as checking
@@ -125,11 +136,11 @@ def check(env: EnvArgument, placement: TestedPlacement = None, as_json: JsonOpti
         raise RollmarkError(f"{report.name} failed: {', '.join(finding.name for finding in failed)}")
 
 
-@app.command()
+@app.command(epilog="Example: rollmark stress my_env --sessions 256")
 def stress(
     env: EnvArgument,
-    sessions: Annotated[int, typer.Option(min=1, help="The highest level to try.")] = 64,
-    seconds: Annotated[float, typer.Option(min=0.01, help="How long each level runs.")] = 2,
+    sessions: Annotated[int, typer.Option(min=1, metavar="N", help="The highest level to try.")] = 64,
+    seconds: Annotated[float, typer.Option(min=0.01, metavar="S", help="How long each level runs.")] = 2,
     placement: TestedPlacement = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -2,26 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 from rollmark.cli.announcing import post_changes
+from rollmark.cli.help import QueryOrSubcommand
 from rollmark.cli.options import DEFAULT_STORE, JsonOption, StoreOption, console, print_json, store_at
 from rollmark.errors import UsageError
-
-
-class QueryOrSubcommand(TyperGroup):
-    """Arguments that name no subcommand go to `show`: `history TEST` lives beside `history import FILE`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, args if args and args[0] in self.commands else ["show", *args])
-
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        name, command, rest = super().resolve_command(ctx, args)
-        return "" if name == "show" else name, command, rest
-
 
 app = typer.Typer()
 history_app = typer.Typer(cls=QueryOrSubcommand, help="Show metrics over time, or import them.")
@@ -29,12 +17,12 @@ regressions_app = typer.Typer(cls=QueryOrSubcommand, help="List open alarms, acc
 app.add_typer(history_app, name="history")
 app.add_typer(regressions_app, name="regressions")
 
-TestArgument = Annotated[str | None, typer.Argument(metavar="[TEST]", help="A test's name, or a glob.")]
+TestArgument = Annotated[str | None, typer.Argument(metavar="TEST", help="A test's name, or a glob.")]
 BranchOption = Annotated[str | None, typer.Option(metavar="NAME", help="Leave out other branches.")]
 ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is kept in the history.")]
 
 
-@history_app.command("show")
+@history_app.command("show", epilog="Example: rollmark history learning_tests --metric '*/steps_per_s'")
 def history(
     test: TestArgument = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="A metric's name, or a glob.")] = None,
@@ -43,7 +31,7 @@ def history(
     as_json: JsonOption = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV that `history import` reads.")] = False,
 ) -> None:
-    """Show metrics over time. `rollmark history import FILE` adds metrics from elsewhere."""
+    """Show metrics over time."""
     from rollmark.history.export import write_csv, write_json
     from rollmark.history.series import read_series
     from rollmark.reports.history_text import print_runs, print_series
@@ -58,9 +46,9 @@ def history(
         (print_runs if test else print_series)(console(), found)
 
 
-@history_app.command("import")
+@history_app.command("import", epilog="Example: rollmark history import old_results.csv")
 def import_files(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE…", help="CSV, or a result file (.json).")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="CSV, or a result file (.json).")],
     test: Annotated[str | None, typer.Option(metavar="NAME", help="The test that the file is about.")] = None,
     time: Annotated[str | None, typer.Option(metavar="DATE", help="When it ran, as 2026-03-31.")] = None,
     store: StoreOption = DEFAULT_STORE,
@@ -78,7 +66,7 @@ def import_files(
         print(tally)
 
 
-@regressions_app.command("show")
+@regressions_app.command("show", epilog="Example: rollmark regressions --branch main")
 def regressions(
     test: TestArgument = None,
     branch: BranchOption = None,
@@ -86,10 +74,7 @@ def regressions(
     as_json: JsonOption = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
 ) -> None:
-    """List open alarms, and exit 1 if there is one.
-
-    `rollmark regressions accept TEST` takes a new baseline; `rollmark regressions exclude RUN` drops a run.
-    """
+    """List open alarms, and exit 1 if there is one."""
     from rollmark.history.gate import Standing
     from rollmark.history.series import read_histories
     from rollmark.history.store.index import collect_garbage_rarely
@@ -114,11 +99,15 @@ def regressions(
     raise typer.Exit(1 if standing.alarms else 0)
 
 
-@regressions_app.command()
+@regressions_app.command(
+    epilog='Example: rollmark regressions accept rollouts steps_per_s --reason "new physics"'
+)
 def accept(
     test: Annotated[str, typer.Argument(metavar="TEST", help="A test's name, or a glob.")],
     reason: ReasonOption,
-    metric: Annotated[str | None, typer.Argument(metavar="[METRIC]", help="By default, all.")] = None,
+    metric: Annotated[
+        str | None, typer.Argument(metavar="METRIC", help="A metric's name, or a glob. Default: all")
+    ] = None,
     branch: BranchOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -137,7 +126,9 @@ def accept(
     post_changes(opened, [alarm.series.lane.branch for alarm in alarms])
 
 
-@regressions_app.command()
+@regressions_app.command(
+    epilog='Example: rollmark regressions exclude 20261226T020000000000Z-9c1274 --reason "disk was full"'
+)
 def exclude(
     run: Annotated[str, typer.Argument(metavar="RUN", help="An id from `history TEST`, or a run_id.")],
     reason: ReasonOption,
@@ -156,7 +147,7 @@ def exclude(
     post_changes(opened, [one.branch for one in runs])
 
 
-@app.command()
+@app.command(epilog="Example: rollmark dashboard --out site")
 def dashboard(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("dashboard"),
     store: StoreOption = DEFAULT_STORE,

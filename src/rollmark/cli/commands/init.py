@@ -12,9 +12,11 @@ from rollmark.cli.options import JsonOption, print_json
 app = typer.Typer()
 
 
-@app.command()
+@app.command(epilog="Example: rollmark init my_env")
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="No file in it is overwritten.")] = Path(),
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The project's folder. No file in it is overwritten.")
+    ] = Path(),
     as_json: JsonOption = False,
 ) -> None:
     """Write a starter suite and CI workflows, for the OpenEnv environment in DIR or else CartPole."""

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@app.command(epilog="Example: rollmark run 'learning_*' --smoke --jobs 2")
 def run(
     names: NamesArgument = None,
     smoke: SmokeOption = False,
@@ -78,7 +78,8 @@ def run(
     from rollmark.reports.progress import Progress
     from rollmark.reports.run_summary import print_summary
     from rollmark.runner.limits import Limits, check_offline
-    from rollmark.runner.run import Run
+    from rollmark.runner.runner import Runner
+    from rollmark.runner.snapshot import Snapshot
     from rollmark.suite.loader import load_suite
     from rollmark.suite.planner import make_plan
 
@@ -98,7 +99,8 @@ def run(
 
     opened = store_at(store, reattaches=True)
     with Progress(console(stderr=True)) as progress, interruption() as cancel:
-        records = Run(target, opened, progress, limits, keep_seconds, cancel).execute(tests)
+        with Runner(target, opened, progress, limits, keep_seconds, cancel) as runner:
+            records = runner.run_suite(tests, Snapshot())
         if junit:
             write_junit(junit, records, opened, skips_fail=no_skips)
 
@@ -119,11 +121,11 @@ def run(
     raise typer.Exit(INTERRUPTED if cancel.is_set() else _exit_code(records, no_skips))
 
 
-@app.command()
+@app.command(epilog="Example: rollmark logs learning_tests --attempt 1")
 def logs(
-    test: Annotated[str, typer.Argument(metavar="TEST")],
+    test: Annotated[str, typer.Argument(metavar="TEST", help="A test's name.")],
     attempt: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Which attempt's log. Default: the last.")
+        int | None, typer.Option(min=1, metavar="N", help="Which attempt's log. Default: the last")
     ] = None,
     suite: Annotated[Path, typer.Option(hidden=True)] = DEFAULT_SUITE,
     store: StoreOption = DEFAULT_STORE,

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 NamesArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[NAME]...", help="Test names or globs. Default: all.")
+    list[str] | None, typer.Argument(metavar="NAME", help="Test names or globs. Default: all")
 ]
 SmokeOption = Annotated[bool, typer.Option("--smoke", help="Take each test under its smoke overlay.")]
 FrequencyOption = Annotated[
@@ -33,7 +33,7 @@ FrequencyOption = Annotated[
 ]
 
 
-@app.command("list")
+@app.command("list", epilog="Example: rollmark list --frequency nightly")
 def list_tests(
     names: NamesArgument = None,
     smoke: SmokeOption = False,
@@ -62,7 +62,7 @@ def list_tests(
     print_table(("Test", "Frequency", "Timeout", "Command"), rows)
 
 
-@app.command()
+@app.command(epilog="Example: rollmark validate --suite release_tests.yaml")
 def validate(
     suite: SuiteOption = DEFAULT_SUITE, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False
 ) -> None:

@@ -1,5 +1,6 @@
 """Zips a working folder, and Rollmark itself, for a cluster that shares no disk with us."""
 
+import hashlib
 import io
 import json
 import os
@@ -7,7 +8,7 @@ import stat
 import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -53,6 +54,16 @@ def with_job_spec(package: bytes, spec: JobSpec) -> bytes:
         if needs_waiter and WAITER not in archive.namelist():
             archive.writestr(WAITER, "from rollmark.clusters.waiting import main\nraise SystemExit(main())\n")
     return buffer.getvalue()
+
+
+@lru_cache(maxsize=2)
+def contents_of(package: bytes) -> str:
+    """Equal for packages of the same files, whenever those were written."""
+    digest = hashlib.sha256()
+    with zipfile.ZipFile(io.BytesIO(package)) as archive:
+        for file in archive.infolist():
+            digest.update(ascii((file.filename, file.CRC, file.file_size, file.external_attr)).encode())
+    return digest.hexdigest()
 
 
 @cache

@@ -1,0 +1,170 @@
+"""Runs planned tests to their records: in what order, how many at once, and how often."""
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
+
+from rollmark.clusters.targets import Target
+from rollmark.history.record import FAILING, Purpose, Record, new_id
+from rollmark.history.store.store import Store
+from rollmark.runner.attempt import AttemptRun
+from rollmark.runner.journal import Draft, Journal, now
+from rollmark.runner.limits import INFRA_RETRIES, Limits
+from rollmark.runner.observer import Observer
+from rollmark.runner.pool import ClusterPool, Slot
+from rollmark.runner.recovery import settle_killed_runs
+from rollmark.runner.snapshot import Snapshot
+from rollmark.runner.upload.packages import contents_of
+from rollmark.suite.plan import PlannedTest
+
+
+@dataclass
+class Runner:
+    """A context manager. Its clusters end, at the latest, with the block."""
+
+    target: Target
+    store: Store
+    observer: Observer
+    limits: Limits = field(default_factory=Limits)
+    keep_on_failure: float | None = None  # seconds
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+    def __enter__(self) -> Self:
+        self._teardown = ExitStack()
+        self._journal = self._teardown.enter_context(closing(Journal.begin(self.store)))
+        pool = ClusterPool(self.target, self.limits, self._journal, self.observer, self.cancel)
+        self._pool = self._teardown.enter_context(closing(pool))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._teardown.close()
+
+    def admit(self, tests: Sequence[PlannedTest], snapshot: Snapshot) -> None:
+        """Takes the tests' folders, and refuses what can never run, before anything is started."""
+        not_code = [self.store.local_dir, *(path for test in tests for path in test.uploads.values())]
+        for test in tests:
+            snapshot.take(test.working_dir, not_code)
+        self._pool.admit(tests)
+
+    def run(
+        self, test: PlannedTest, snapshot: Snapshot, purpose: Purpose = "suite", group: str | None = None
+    ) -> Record:
+        """Runs the test once, with its retries. Its cluster stays warm for the next call."""
+        self.admit([test], snapshot)
+        draft = self._draft(test, snapshot, purpose=purpose, run_group=group)
+        self._journal.save(draft)
+        self._pool.expect([test])
+        return self._run_test(test, snapshot, draft, keep_warm=True)
+
+    def run_suite(self, tests: Sequence[PlannedTest], snapshot: Snapshot) -> list[Record]:
+        """A record for each repeat of each test, in their order. A cluster ends when no test needs it."""
+        self.admit(tests, snapshot)
+        # A killed runner's job stands in for a test of ours only if it ran the very same thing.
+        done = {
+            draft.fingerprint: draft.record
+            for draft in settle_killed_runs(self.store, self.observer, self.cancel)
+            if draft.record.status not in ("infra_error", "cancelled")
+        }
+        drafts = [
+            (test, self._draft(test, snapshot, repeat=repeat))
+            for test in tests
+            for repeat in range(1, test.repeats + 1)
+        ]
+        work = [(test, draft) for test, draft in drafts if draft.fingerprint not in done]
+        for _, draft in work:
+            self._journal.save(draft)
+        self._pool.expect([test for test, _ in work])
+        keys = [self._pool.key_of(test) for test, _ in work]
+        # Tests that can share a cluster run next to each other.
+        order = sorted(zip(map(keys.index, keys), work, strict=True), key=lambda pair: pair[0])
+        with ThreadPoolExecutor(self.limits.jobs) as threads:
+            futures = {
+                draft.fingerprint: threads.submit(self._run_test, test, snapshot, draft)
+                for _, (test, draft) in order
+            }
+        done |= {fingerprint: future.result() for fingerprint, future in futures.items()}
+        return [done[draft.fingerprint] for _, draft in drafts]
+
+    def _draft(
+        self,
+        test: PlannedTest,
+        snapshot: Snapshot,
+        *,
+        repeat: int = 1,
+        purpose: Purpose = "suite",
+        run_group: str | None = None,
+    ) -> Draft:
+        """It starts as the record of a test that never ran, which is true if the runner dies now."""
+        package, source = snapshot.take(test.working_dir)
+        record = Record(
+            id=new_id(),
+            run_id=self._journal.run_id,
+            purpose=purpose,
+            run_group=run_group,
+            name=test.name,
+            repeat=repeat,
+            status="cancelled",
+            reason="the run ended before this test began",
+            smoke=test.smoke,
+            stable=test.stable,
+            frequency=test.frequency,
+            team=test.team,
+            group=test.group,
+            script=test.command,
+            timeout=test.timeout,
+            started_at=now(),
+            finished_at=now(),
+            source=source,
+        )
+        place = self.target.cluster.name if self.target.cluster else self.target.kind
+        what_runs = (test, test.software.env_vars, contents_of(package), source, place, repeat, purpose)
+        return Draft(record=record, fingerprint=hashlib.sha256(ascii(what_runs).encode()).hexdigest())
+
+    def _run_test(
+        self, test: PlannedTest, snapshot: Snapshot, draft: Draft, keep_warm: bool = False
+    ) -> Record:
+        pool, journal = self._pool, self._journal
+        package, _ = snapshot.take(test.working_dir)
+        slot = pool.reserve(test)
+        try:
+            job_id = None
+            while not self.cancel.is_set():
+                attempt = AttemptRun(test, draft, journal, self.observer)
+                judgement = attempt.start(partial(pool.lease, slot, test), package)
+                ended, job_id = (
+                    journal.end_attempt(draft, attempt.attempt_state, judgement),
+                    attempt.attempt_state.job_id,
+                )
+                if attempt.incurable or not _may_retry(test, draft.record):
+                    break
+                self.observer.retrying(draft.record, ended)
+                pool.tidy(slot, job_id, again=True)
+            record = journal.finish(draft, *self._keep_for_debugging(slot, draft.record))
+            self.observer.finished(record)
+            pool.tidy(slot, job_id, again=keep_warm)
+            return record
+        finally:
+            pool.release(slot)
+
+    def _keep_for_debugging(self, slot: Slot, record: Record) -> list[str]:
+        if not self.keep_on_failure or record.status not in FAILING or record.purpose != "suite":
+            return []
+        if not (name := self._pool.keep(slot, self.keep_on_failure)):
+            return []
+        minutes = self.keep_on_failure / 60
+        return [
+            f"its cluster is kept for {minutes:g} min: use `--on {name}`, then `rollmark cluster down {name}`"
+        ]
+
+
+def _may_retry(test: PlannedTest, record: Record) -> bool:
+    statuses = [attempt.status for attempt in record.attempts]
+    if record.status == "infra_error":
+        return statuses.count("infra_error") <= INFRA_RETRIES
+    failures = sum(map(statuses.count, FAILING))
+    return record.status in FAILING and failures <= test.retries
