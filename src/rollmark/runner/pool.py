@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 
 from rollmark.clusters import registry, targets
 from rollmark.clusters.backend import Cluster
-from rollmark.clusters.local.backend import ray_settings
 from rollmark.clusters.targets import Target
-from rollmark.errors import RollmarkError, UsageError
+from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.runner.journal import Journal
 from rollmark.runner.lease import Cancelled, Lease
-from rollmark.runner.limits import Limits, request_for
+from rollmark.runner.limits import Limits, check_cluster, request_for
 from rollmark.runner.observer import Observer
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
-LOCAL_LIFETIME = 365 * 86400  # it ends with the runner
+NO_DEADLINE = 365 * 86400  # the lifetime of a cluster that ends with the runner
 
 
 @dataclass(eq=False)
@@ -34,23 +33,31 @@ class ClusterPool:
     def __init__(
         self, target: Target, limits: Limits, journal: Journal, observer: Observer, cancel: threading.Event
     ) -> None:
-        self.unusable: str | None = None  # why no cluster can be had, once that is known
+        self._unusable: str | None = None  # why no cluster can be had, once that is known
         self._target = target
         self._limits = limits
         self._journal = journal
         self._observer = observer
         self._cancel = cancel
+        self._admitted: set[str] = set()
         self._slots: list[Slot] = []
         self._waiting: Counter[str] = Counter()
         self._changed = threading.Condition()
+
+    def admit(self, tests: Sequence[PlannedTest]) -> None:
+        """Refuses tests that can never fit. A target that does not answer is each test's fault to record."""
+        if unchecked := [test for test in tests if self.key_of(test) not in self._admitted]:
+            try:
+                self._limits, self._unusable = check_cluster(unchecked, self._target, self._limits), None
+                self._admitted.update(map(self.key_of, unchecked))
+            except InfraError as error:
+                self._unusable = str(error)
 
     def key_of(self, test: PlannedTest) -> str:
         """Equal for tests that can use the same cluster."""
         if self._target.cluster:
             return repr(test.shape.minimum)
-        if self._target.kind == "local":
-            return repr((targets.backend_of("local").render(request_for(test)), ray_settings(test.software)))
-        return repr((replace(test.shape, template=None), test.software))
+        return self._target.backend.reuse_key(request_for(test))
 
     def expect(self, tests: Sequence[PlannedTest]) -> None:
         self._waiting.update(map(self.key_of, tests))
@@ -81,9 +88,9 @@ class ClusterPool:
     def lease(self, slot: Slot, test: PlannedTest) -> Lease:
         if self._cancel.is_set():
             raise Cancelled
-        if self.unusable:
-            raise UsageError(self.unusable)
-        if slot.lease and slot.lease.owned and not slot.lease.is_local:
+        if self._unusable:
+            raise UsageError(self._unusable)
+        if slot.lease and slot.lease.owned and not slot.lease.capabilities.ends_with_runner:
             self._extend(slot.lease, request_for(test).lifetime)
         if slot.lease is None:
             slot.lease = self._launch(test)
@@ -132,11 +139,12 @@ class ClusterPool:
         if self._target.cluster:
             return Lease(self._target.cluster, owned=False, cancel=self._cancel)
         request = replace(request_for(test), cancel=self._cancel)
-        if self._target.kind == "local":
-            request = replace(request, lifetime=LOCAL_LIFETIME)
+        ends_with_runner = self._target.backend.capabilities.ends_with_runner
+        if ends_with_runner:
+            request = replace(request, lifetime=NO_DEADLINE)
         cluster = targets.launch(self._target.kind, request)
         try:
-            if cluster.kind != "local":
+            if not ends_with_runner:
                 registry.remember(cluster)
                 self._journal.note_cluster(cluster.name, running=True)
             return Lease(cluster, owned=True, cancel=self._cancel)
@@ -147,7 +155,7 @@ class ClusterPool:
 
     def _extend(self, lease: Lease, seconds: float) -> None:
         try:
-            lease.cluster = targets.backend_of(lease.cluster.kind).keep(lease.cluster, seconds)
+            lease.cluster = lease.backend.keep(lease.cluster, seconds)
         except RollmarkError:
             lease.healthy = False
             raise

@@ -37,6 +37,7 @@ from rollmark.cli.options import (
 from rollmark.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
+    from rollmark.clusters.backend import Backend
     from rollmark.history.record import Record
     from rollmark.history.store.store import Store
     from rollmark.suite.loader import Form, Suite
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@app.command(epilog="Example: rollmark run 'learning_*' --smoke --jobs 2")
 def run(
     names: NamesArgument = None,
     smoke: SmokeOption = False,
@@ -77,7 +78,8 @@ def run(
     from rollmark.reports.progress import Progress
     from rollmark.reports.run_summary import print_summary
     from rollmark.runner.limits import Limits, check_offline
-    from rollmark.runner.run import Run
+    from rollmark.runner.runner import Runner
+    from rollmark.runner.snapshot import Snapshot
     from rollmark.suite.loader import load_suite
     from rollmark.suite.planner import make_plan
 
@@ -88,7 +90,7 @@ def run(
     forms = _choose(loaded, names or [], smoke, frequency, store_at(store) if failed else None)
     tests, notes = make_plan(loaded, forms)
     check_offline(tests, target, limits)
-    print_notes([*notes, *_unapplied_software(tests, target.kind)])
+    print_notes([*notes, *_unapplied_software(tests, target.backend)])
     if dry_run:
         _print_plan(forms, tests, as_json)
         return
@@ -97,7 +99,8 @@ def run(
 
     opened = store_at(store, reattaches=True)
     with Progress(console(stderr=True)) as progress, interruption() as cancel:
-        records = Run(target, opened, progress, limits, keep_seconds, cancel).execute(tests)
+        with Runner(target, opened, progress, limits, keep_seconds, cancel) as runner:
+            records = runner.run_suite(tests, Snapshot())
         if junit:
             write_junit(junit, records, opened, skips_fail=no_skips)
 
@@ -118,11 +121,11 @@ def run(
     raise typer.Exit(INTERRUPTED if cancel.is_set() else _exit_code(records, no_skips))
 
 
-@app.command()
+@app.command(epilog="Example: rollmark logs learning_tests --attempt 1")
 def logs(
-    test: Annotated[str, typer.Argument(metavar="TEST")],
+    test: Annotated[str, typer.Argument(metavar="TEST", help="A test's name.")],
     attempt: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Which attempt's log. Default: the last.")
+        int | None, typer.Option(min=1, metavar="N", help="Which attempt's log. Default: the last")
     ] = None,
     suite: Annotated[Path, typer.Option(hidden=True)] = DEFAULT_SUITE,
     store: StoreOption = DEFAULT_STORE,
@@ -172,11 +175,11 @@ def _latest_failure(store: "Store", test: str) -> "Record | None":
     return next((record for record in same_run if record.status not in ("passed", "skipped")), None)
 
 
-def _unapplied_software(tests: Sequence["PlannedTest"], kind: str) -> list[str]:
+def _unapplied_software(tests: Sequence["PlannedTest"], backend: "Backend") -> list[str]:
     keys = ("debian_packages", "conda_packages", "post_build_cmds")
     used = [key for key in keys if any(getattr(test.software, key) for test in tests)]
-    if used and kind in ("local", "existing"):
-        return [f"an app config's {', '.join(used)} are not applied on {kind} clusters"]
+    if used and not backend.capabilities.installs_software:
+        return [f"an app config's {', '.join(used)} are not applied on {backend.kind} clusters"]
     return []
 
 
