@@ -3,6 +3,7 @@
 import json
 import shlex
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -14,6 +15,7 @@ from rollmark.history.store.store import open_store
 from tests.history.support import fill, fill_with_regression, record, steady
 from tests.support import rollmark, rollmark_json
 
+RECENTLY = datetime.now(UTC) - timedelta(days=26)
 AWKWARD = "<img src=x> <!channel> *a* _b_ `c` [d](e) | @f &amp; http://127.0.0.1"
 
 
@@ -93,14 +95,15 @@ def test_the_webhook_fires_on_changes_of_state_only(store, webhook):
     nights += [(100, status) for status in ("failed", "infra_error", "failed", "passed", "passed")]
     posts = {}
     for night, (value, status) in enumerate(nights):
-        after_run(store, fill(store, [value], start=night, status=status))
+        after_run(store, fill(store, [value], start=night, status=status, first=RECENTLY))
         if webhook.posts:
             posts[night] = webhook.posts.pop()
     assert posts.pop(14).startswith("🔴 perf speed (main) regressed: -19.9%")
+    ready = "Ready to ship (main): 1 stable test passing, with no open alarm."
     assert posts == {
-        19: "🟢 perf speed (main) recovered",
-        21: "🔴 perf (main) is failing: failed",
-        24: "🟢 perf (main) is no longer failing",
+        19: f"🟢 perf speed (main) recovered\n{ready}",
+        21: "🔴 perf (main) is failing: failed\nNot ready to ship (main): 1 failing test.",
+        24: f"🟢 perf (main) is no longer failing\n{ready}",
     }
 
 

@@ -8,7 +8,8 @@ from rollmark import load_history
 from rollmark.errors import UsageError
 from rollmark.history import decisions
 from rollmark.history.detection.alarms import assess
-from rollmark.history.gate import Standing
+from rollmark.history.evidence import read_evidence
+from rollmark.history.gate import judge
 from rollmark.history.record import MetricRule, Source
 from rollmark.history.series import read_histories
 from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, record, steady
@@ -19,10 +20,8 @@ def assessments(store):
 
 
 def standing(store, night):
-    made = Standing(now=(FIRST_NIGHT + timedelta(days=night)).timestamp())
-    for history in read_histories(store):
-        made.add(history)
-    return made.on(made.main_branch)
+    evidence = read_evidence(store, (FIRST_NIGHT + timedelta(days=night)).timestamp())
+    return judge(evidence, evidence.main_branch)
 
 
 @pytest.mark.parametrize("other", [{"smoke": True}, {"hardware": "g4dn"}, {"branch": "feature"}])

@@ -9,7 +9,7 @@ from rollmark.cli.options import console
 from rollmark.errors import RollmarkError
 
 if TYPE_CHECKING:
-    from rollmark.history.gate import Standing
+    from rollmark.history.evidence import Evidence
     from rollmark.history.record import Record
     from rollmark.history.store.store import Store
 
@@ -18,20 +18,23 @@ SUMMARY_VARIABLE = "GITHUB_STEP_SUMMARY"
 
 
 def after_run(store: "Store", records: Sequence["Record"]) -> None:
-    """Print open alarms, write the job summary and post changes of state. A failure only warns."""
+    """Print open alarms and the verdict, write the job summary and post changes. A failure only warns."""
     try:
-        from rollmark.history.gate import standing_of
-        from rollmark.history.series import read_histories
+        from rollmark.history.evidence import read_evidence
+        from rollmark.history.gate import judge
+        from rollmark.reports.gate_text import print_verdict
         from rollmark.reports.history_text import print_alarms
-        from rollmark.reports.markdown import run_summary, standing_summary
+        from rollmark.reports.markdown import gate_summary, run_summary
 
         _append_summary(run_summary(records))
-        branches = [record.source.branch for record in records]
-        standing = standing_of(read_histories(store))
-        here = standing.on(*branches) if any(branches) else standing.on(standing.main_branch)
-        print_alarms(console(stderr=True), here, store.location)
-        _append_summary(standing_summary(here))
-        post_changes(store, branches, standing)
+        branches = dict.fromkeys(record.source.branch for record in records)
+        evidence = read_evidence(store)
+        for branch in branches:
+            gate = judge(evidence, branch)
+            print_alarms(console(stderr=True), gate.alarms, gate.warnings, store.location)
+            print_verdict(console(stderr=True), gate)
+            _append_summary(gate_summary(gate))
+        post_changes(store, branches, evidence)
     except Exception as error:
         cause = error if isinstance(error, RollmarkError) else repr(error)
         _warn(f"alarms were not checked: {cause}")
@@ -46,16 +49,18 @@ def _append_summary(markdown: str) -> None:
             _warn(f"cannot write the summary to {path}: {error.strerror}")
 
 
-def post_changes(store: "Store", branches: Iterable[str | None], standing: "Standing | None" = None) -> None:
+def post_changes(store: "Store", branches: Iterable[str | None], evidence: "Evidence | None" = None) -> None:
+    """Posts what has changed on the main branch and on those named, if a webhook is set."""
     if not (url := os.environ.get(WEBHOOK_VARIABLE, "").strip()):
         return
-    from rollmark.history.gate import standing_of
-    from rollmark.history.series import read_histories
+    from rollmark.history.evidence import read_evidence
+    from rollmark.history.gate import judge
     from rollmark.reports.webhook import announce
 
     try:
-        standing = standing or standing_of(read_histories(store))
-        announce(store, standing, {standing.main_branch, *branches}, url)
+        evidence = evidence or read_evidence(store)
+        wanted = dict.fromkeys([evidence.main_branch, *filter(None, branches)])
+        announce(store, [judge(evidence, branch) for branch in wanted], url)
     except RollmarkError as error:
         _warn(f"{error}; the next `run` or `regressions` posts again")
 

@@ -1,75 +1,280 @@
-"""Where a whole store stands, and from that: can we ship?"""
+"""Can we ship? `judge` is the one function that says; every report only shows its answer."""
 
-import time
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Literal
 
-from rollmark.history.detection.alarms import Assessment, Change, assess, worst_first
-from rollmark.history.health import DAY, Health, health_of, runs_by_mode_and_branch
-from rollmark.history.series import History
-
-RETIRED_AFTER_DAYS = 60  # behind the store's latest run: a test that was removed must not block for ever
+from rollmark.history.continuity import RETIRED_AFTER_DAYS, Restart, is_shared
+from rollmark.history.detection.alarms import Assessment, Change, worst_first
+from rollmark.history.evidence import Evidence, TestEvidence
+from rollmark.history.health import CLOCK_SLACK, DAY, Health, TestState, health_of
+from rollmark.history.record import FAILING, ListedTest
+from rollmark.history.run import Run, short_time
+from rollmark.history.series import Series
+from rollmark.history.store.store import safe_name
+from rollmark.history.suites import BranchSuites, runs_begun, suites_of
 
 Verdict = Literal["ready", "unproven", "blocked"]
+ReasonKind = TestState | Literal["regressed", "restarted", "empty"]
+BLOCKING: tuple[ReasonKind, ...] = ("failing", "regressed")
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something to know that does not change the verdict."""
+
+    test: str | None  # None if it is about the store or the suite
+    text: str  # words that follow the test's name
+
+
+@dataclass(frozen=True)
+class Reason(Note):
+    """Something that stands between a branch and "ready"."""
+
+    kind: ReasonKind
+    alarm: Change | None = None
 
 
 @dataclass
-class Standing:
-    now: float = field(default_factory=time.time)
-    tests: list[Health] = field(default_factory=list)
-    alarms: list[Change] = field(default_factory=list)  # the open ones
+class Gate:
+    """The answer for one branch."""
+
+    branch: str | None
+    branches: list[str | None]  # the store's main branch, then the others that are in use
+    now: float
+    reasons: list[Reason] = field(default_factory=list)  # those that block come first
+    notes: list[Note] = field(default_factory=list)
+    tests: list[Health] = field(default_factory=list)  # the whole suite, whether or not a test counts
+    alarms: list[Change] = field(default_factory=list)  # open and not retired, worst first; excused ones too
     warnings: list[Assessment] = field(default_factory=list)
-    watched: Counter[str] = field(default_factory=Counter)  # the series with a direction, by state
-    runs_per_branch: Counter[str | None] = field(default_factory=Counter)
-
-    def add(self, history: History) -> list[Assessment]:
-        assessments = assess(history)
-        self.tests += [health_of(runs, self.now) for runs in runs_by_mode_and_branch(history)]
-        if opened := [alarm for assessment in assessments for alarm in assessment.open_alarms]:
-            self.alarms = worst_first(self.alarms + opened)
-        self.warnings += [assessment for assessment in assessments if assessment.state == "warning"]
-        self.watched.update(one.state for one in assessments if one.series.rule.direction)
-        self.runs_per_branch.update(run.branch for run in history.runs)
-        return assessments
-
-    @property
-    def main_branch(self) -> str | None:
-        named = [branch for branch, _ in self.runs_per_branch.most_common() if branch]
-        return next((name for name in named if name in ("main", "master")), named[0] if named else None)
-
-    @property
-    def retired_before(self) -> float:
-        newest = max((test.latest.time for test in self.tests), default=self.now)
-        return min(newest, self.now) - RETIRED_AFTER_DAYS * DAY
-
-    def on(self, *branches: str | None) -> "Standing":
-        """These branches alone, without retired tests. Runs of unknown branch belong to every branch."""
-        wanted = {None, *branches}
-        oldest = self.retired_before
-        return replace(
-            self,
-            tests=[t for t in self.tests if t.latest.branch in wanted and t.latest.time >= oldest],
-            alarms=[alarm for alarm in self.alarms if alarm.series.key.branch in wanted],
-            warnings=[warning for warning in self.warnings if warning.series.key.branch in wanted],
-        )
+    restarts: list[Restart] = field(default_factory=list)
+    watched: list[Assessment] = field(default_factory=list)  # the series with a direction that are in use
+    series_notes: list[Note] = field(default_factory=list)  # what `reasons` and `notes` say of series
+    expires: float | None = None  # when "ready" ends if nothing more is stored; None unless it is ready
 
     @property
     def verdict(self) -> Verdict:
-        """A pass is earned: a stable test that was skipped, cut short or not run in time proves nothing."""
-        counted = [test for test in self.tests if test.latest.stable and test.latest.status]
-        if self.alarms or any(test.failure for test in counted):
+        if any(reason.kind in BLOCKING for reason in self.reasons):
             return "blocked"
-        return (
-            "ready"
-            if counted and not any(test.inconclusive or test.stale for test in counted)
-            else "unproven"
+        return "unproven" if self.reasons else "ready"
+
+
+def judge(evidence: Evidence, branch: str | None) -> Gate:
+    """Says whether a branch can ship.
+
+    It is ready when each stable test of its suite has a fresh, whole, full pass and no open alarm.
+
+    Args:
+        evidence: The store's contents, from `read_evidence`.
+        branch: Usually `evidence.main_branch`. None stands for the runs that were on no branch.
+
+    Example:
+        >>> evidence = read_evidence(open_store(".rollmark"))
+        >>> judge(evidence, evidence.main_branch).verdict
+        'unproven'
+    """
+    gate = Gate(branch, evidence.branches, evidence.now)
+    suites = suites_of(evidence.store, evidence.listing_keys, branch, gate.branches[0], evidence.now)
+    damaged = defaultdict(list)
+    for key in evidence.store.damaged:
+        if key.startswith("records/"):
+            damaged[key.split("/")[1]].append(key)
+
+    for test, suite, runs, begun in _suite_tests(evidence, suites, branch):
+        gate.tests.append(
+            health_of(
+                test,
+                runs,
+                evidence.now,
+                suite=suite,
+                damaged=damaged.get(safe_name(test.name), ()),
+                begun=begun,
+                quarantine=evidence.quarantines.get(test.name),
+            )
         )
+    _weigh_tests(gate)
+    _weigh_series(gate, evidence)
+    _weigh_store(gate, evidence, suites)
+    if not gate.reasons and all(test.excuse or test.smoke_only for test in gate.tests):
+        text = "no stable test counts" if gate.tests else "no test has run"
+        gate.reasons.append(Reason(None, f"{text}, so nothing is proven", "empty"))
+    gate.reasons.sort(key=lambda reason: reason.kind not in BLOCKING)
+    gate.expires = None if gate.reasons else _expiry(gate, evidence)
+    return gate
 
 
-def standing_of(histories: Iterable[History]) -> Standing:
-    standing = Standing()
-    for history in histories:
-        standing.add(history)
-    return standing
+def _expiry(gate: Gate, evidence: Evidence) -> float:
+    """When the first pass goes stale, or the first quarantine that is needed runs out."""
+    excused = {test: held.until.timestamp() for test, held in evidence.quarantines.items() if held.until}
+    ends = [
+        max(test.fresh_until or 0, excused.get(test.test, 0))
+        for test in gate.tests
+        if test.stable and test.excuse != "disabled"
+    ]
+    troubled = {alarm.series.test for alarm in gate.alarms}
+    troubled |= {restart.series.test for restart in gate.restarts if restart.worse}
+    troubled -= {test.test for test in gate.tests if not test.stable or test.excuse == "disabled"}
+    return min(ends + [excused[test] for test in troubled if test in excused])
+
+
+def _suite_tests(
+    evidence: Evidence, suites: BranchSuites, branch: str | None
+) -> Iterator[tuple[ListedTest, str | None, list[Run], float | None]]:
+    """Each test that the branch must pass, with its file, its runs, and when a run last owed a record."""
+    listed, listed_at = set(), None
+    for file in suites.files:
+        if not (listing := file.listing):
+            continue
+        listed_at = max(listed_at or 0, listing.at.timestamp())
+        begun = runs_begun(file, branch)
+        for test in listing.tests:
+            listed.add(test.name)
+            found = evidence.tests.get(test.name)
+            runs = [run for run in found.runs.get(branch, []) if suites.counts(run, file)] if found else []
+            lost = [at for key, at in begun.get(test.name, []) if not (found and key in found.listings)]
+            yield test, listing.file, runs, max(lost, default=None)
+
+    # An earlier release stores no listing. Its suite is the tests that it has run of late.
+    main = evidence.main_branch
+    for name, found in evidence.tests.items():
+        for source in [] if name in listed else [branch] if branch is None else [branch, main]:
+            since = evidence.last_run.get(source, 0) - RETIRED_AFTER_DAYS * DAY
+            runs = found.runs.get(source, [])
+            if listed_at is None:
+                is_current = any(run.time >= since for run in runs)
+            else:
+                is_current = any(run.time >= max(since, listed_at) and not run.listing for run in runs)
+            if is_current:
+                last = next((run for run in reversed(runs) if not run.smoke), runs[-1])
+                test = ListedTest(name=name, stable=runs[-1].stable, frequency=last.frequency)
+                yield test, None, found.runs.get(branch, []), None
+                break
+
+
+def _weigh_tests(gate: Gate) -> None:
+    names = Counter(test.test for test in gate.tests)
+    for test in gate.tests:
+        text = f"(in {test.suite}) {test.text}" if names[test.test] > 1 else test.text
+        if (held := test.quarantine) and held.until:
+            until = short_time(held.until.timestamp())
+            excuse = f"is quarantined until {until} UTC by {held.by} ({held.reason})"
+            gate.notes.append(Note(test.test, f"{excuse}, and {text}"))
+        elif test.excuse:
+            if test.state != "passing":
+                gate.notes.append(Note(test.test, f"is {test.excuse}, and {text}"))
+        elif test.state != "passing":
+            gate.reasons.append(Reason(test.test, text, test.state))
+        elif test.smoke_only:
+            gate.notes.append(Note(test.test, "is judged by its smoke form, since its full form is disabled"))
+
+
+def _weigh_series(gate: Gate, evidence: Evidence) -> None:
+    in_suite = {test.test for test in gate.tests}
+    counted = {test.test for test in gate.tests if not test.excuse}
+    recent = (
+        max(evidence.last_run.get(branch, 0) for branch in (gate.branch, None)) - RETIRED_AFTER_DAYS * DAY
+    )
+    notes: list[Note] = []
+    for name, found in evidence.tests.items():
+        # What is only ever imported is in no suite, and is watched for as long as imports come.
+        is_imported = not found.runs and (found.last_import or 0) >= recent
+        if name in in_suite or is_imported:
+            notes += _watch(gate, name, found, recent)
+        else:
+            notes += _departure(name, found, gate.branch, recent)
+        if is_imported and name not in in_suite and name not in evidence.quarantines:
+            counted.add(name)
+
+    gate.alarms = worst_first(alarm for one in gate.watched for alarm in one.open_alarms)
+    gate.warnings = [one for one in gate.watched if one.state == "warning"]
+    for alarm in gate.alarms:
+        name, text = alarm.series.test, f"has an open alarm{_size(alarm)} on {_where(alarm.series)}"
+        if name in counted:
+            gate.reasons.append(Reason(name, text, "regressed", alarm))
+        else:
+            notes.append(Note(name, f"{text}, which does not count for the verdict"))
+    for restart in gate.restarts:
+        name = restart.series.test
+        text = (
+            f"restarted its series of {_where(restart.series)} at {restart.after:.4g}, "
+            f"{'worse than' if restart.worse else 'after'} {restart.before:.4g} "
+            f"on {restart.previous.key.hardware or 'unnamed hardware'}"
+        )
+        if restart.worse and name in counted:
+            gate.reasons.append(Reason(name, text, "restarted"))
+        else:
+            notes.append(Note(name, text))
+    gate.notes += notes
+    gate.series_notes = [*(reason for reason in gate.reasons if reason.kind == "restarted"), *notes]
+
+
+def _watch(gate: Gate, name: str, found: TestEvidence, recent: float) -> Iterator[Note]:
+    """Adds a test's series to the gate, and tells of those that have ended."""
+
+    def belongs(series: Series) -> bool:
+        return series.key.branch == gate.branch or is_shared(series)
+
+    for one in found.watched:
+        series = one.series
+        if belongs(series) and series not in found.continuity.retired:
+            gate.watched.append(one)
+        elif (
+            belongs(series)
+            and (alarm := one.open_alarm)
+            and series.runs[-1].time >= recent - RETIRED_AFTER_DAYS * DAY
+        ):
+            yield Note(
+                name, f"no longer measures {_where(series)}, where an alarm{_size(alarm)} never closed"
+            )
+    gate.restarts += [restart for restart in found.continuity.restarts if belongs(restart.series)]
+    for series in filter(belongs, found.continuity.dropped):
+        yield Note(name, f"has not reported {series.metric} since {short_time(series.runs[-1].time)} UTC")
+
+
+def _departure(name: str, found: TestEvidence, branch: str | None, recent: float) -> list[Note]:
+    """A test that left the suite counts no more, but one that left in trouble does not go without a word."""
+    runs = found.runs.get(branch)
+    if not runs or runs[-1].time < recent - RETIRED_AFTER_DAYS * DAY:
+        return []
+    if runs[-1].status in FAILING:
+        return [Note(name, "is not in the suite, and was failing when it last ran")]
+    if any(one.open_alarm and one.series.key.branch == branch for one in found.watched):
+        return [Note(name, "is not in the suite, and had an open alarm when it last ran")]
+    return []
+
+
+def _weigh_store(gate: Gate, evidence: Evidence, suites: BranchSuites) -> None:
+    """What cannot be read may be what would have blocked."""
+    for file in suites.files:
+        if file.key not in file.listings:
+            text = f"the suite's latest listing is missing or damaged: {file.key}; any run stores a new one"
+            gate.reasons.append(Reason(None, text, "damaged"))
+    evidence.quarantines  # noqa: B018  # reading them finds the damaged ones
+    readable = set(map(safe_name, evidence.tests))
+    for key in sorted(evidence.store.damaged):
+        folder, name = key.split("/")[:2]
+        # With no listing, nothing else knows of a test whose every record is damaged.
+        unknown = folder == "records" and name not in readable and not suites.files
+        if unknown or folder in ("decisions", "quarantines", "imports"):
+            gate.reasons.append(Reason(None, f"{key} cannot be read; restore or delete it", "damaged"))
+    if gate.tests and not suites.files:
+        gate.notes.append(Note(None, "no run has stored its suite, so a test that never ran is not missed"))
+    for listing in suites.scratch:
+        if listing.at.timestamp() >= evidence.now - RETIRED_AFTER_DAYS * DAY:
+            gate.notes.append(Note(None, f"{listing.file} was not committed, so its runs do not count"))
+    for name, found in evidence.tests.items():
+        for run in found.runs.get(gate.branch, []):
+            if run.time > evidence.now + CLOCK_SLACK:
+                gate.notes.append(
+                    Note(name, f"has a run dated in the future, which proves nothing: {run.id}")
+                )
+
+
+def _where(series: Series) -> str:
+    lane = ", ".join(filter(None, ["smoke" if series.key.smoke else None, series.key.hardware]))
+    return f"{series.metric} ({lane})" if lane else series.metric
+
+
+def _size(alarm: Change) -> str:
+    return "" if alarm.share is None else f" of {alarm.share:+.1%}"

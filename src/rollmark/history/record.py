@@ -1,4 +1,4 @@
-"""The stored formats: records, imported runs and decisions. Every later release must read them."""
+"""The stored formats: records, imports, suite listings and decisions. Every later release must read them."""
 
 import json
 import secrets
@@ -37,6 +37,7 @@ class ClusterFacts(Size):
 
     target: str  # the kind: local, existing, aws, ssh or kubernetes
     hardware: str  # equal only where speeds are comparable; no series mixes two
+    machines: str | None = None  # what they were, where `hardware` is a class that the suite named
     template: str | None = None
     requested: Size | None = None  # the template at its minimum size
     scaled_down: bool = False
@@ -84,6 +85,8 @@ class Record(Stored):
     run_group: str | None = None  # shared by the records of one comparison
     name: str
     repeat: int = 1  # counts the runs of a `repeated_run`
+    repeats: int = 1  # how many of them were planned
+    listing: str | None = None  # the key of the SuiteListing that its run stored
     status: Status
     reason: str | None = None
     smoke: bool
@@ -148,10 +151,44 @@ class Decision(Stored):
     at: AwareDatetime
 
 
-Document = TypeVar("Document", Record, Imported, Decision)
+class Quarantine(Stored):
+    """A test blocks nothing until a time. Its latest quarantine replaces the earlier ones."""
+
+    format: int = FORMAT
+    id: str
+    test: str
+    until: AwareDatetime | None  # None lifts it
+    reason: str
+    by: str
+    at: AwareDatetime
 
 
-def encode(document: Record | Imported | Decision) -> bytes:
+class ListedTest(Stored):
+    name: str
+    stable: bool = True
+    frequency: str | None = None
+    smoke_frequency: str | None = None
+    hardware: str | None = None  # the class that the suite names
+
+
+class SuiteListing(Stored):
+    """Every test that a suite file had when a run began, whichever of them the run selected."""
+
+    format: int = FORMAT
+    id: str  # the run's
+    at: AwareDatetime
+    file: str  # from the repository's root, if it is in one
+    source: Source = Source.model_construct()
+    committed: bool = False  # the file was as that commit has it
+    tests: list[ListedTest]
+    started: list[str] = []  # the tests that the run set out to run in full
+    removed_files: list[str] = []  # suite files that the store knew, and that no longer existed
+
+
+Document = TypeVar("Document", Record, Imported, Decision, Quarantine, SuiteListing)
+
+
+def encode(document: Record | Imported | Decision | Quarantine | SuiteListing) -> bytes:
     return json.dumps(json_safe(document.model_dump()), default=datetime.isoformat).encode()
 
 

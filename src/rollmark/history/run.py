@@ -44,6 +44,11 @@ class Run:
     team: str | None = None
     seconds: float | None = None
     attempts: list[dict[str, Any]] = field(default_factory=list)  # status, reason and phases
+    repeat: int = 1
+    repeats: int = 1
+    listing: str | None = None
+    scaled_down: bool = False
+    skipped_parts: dict[str, str] = field(default_factory=dict)
 
     @property
     def key(self) -> SeriesKey:
@@ -100,6 +105,11 @@ def run_of_record(record: Record) -> Run:
         team=record.team,
         seconds=(record.finished_at - record.started_at).total_seconds(),
         attempts=[_outline(attempt) for attempt in record.attempts],
+        repeat=record.repeat,
+        repeats=record.repeats,
+        listing=record.listing,
+        scaled_down=bool(record.cluster and record.cluster.scaled_down),
+        skipped_parts=record.skipped_parts,
     )
 
 

@@ -1,15 +1,16 @@
 """History and alarms, for the terminal."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rollmark.history.detection.alarms import Assessment, Change
 from rollmark.history.detection.noise import MIN_RUNS
-from rollmark.history.gate import Standing
 from rollmark.history.run import SeriesKey, changed_versions, short_time
 from rollmark.history.series import Series
 from rollmark.reports import wording
@@ -19,25 +20,26 @@ MAX_SERIES_SHOWN = 500
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def print_alarms(console: Console, standing: Standing, store: str) -> None:
-    for warning in standing.warnings:
+def print_alarms(
+    console: Console, alarms: Sequence[Change], warnings: Sequence[Assessment], store: str
+) -> None:
+    for warning in warnings:
         _print_finding(console, "WARNING", "yellow", warning.series, wording.warning_details(warning))
-    for alarm in standing.alarms:
+    for alarm in alarms:
         _print_finding(console, "REGRESSED", "bold red", alarm.series, wording.alarm_details(alarm))
-    if standing.alarms:
-        command = wording.accept_command(standing.alarms[0].series, store)
-        console.print(_plain(f"An alarm closes when its metric recovers, or with: {command}"), soft_wrap=True)
+    if alarms:
+        command = wording.accept_command(alarms[0].series, store)
+        console.print(plain(f"An alarm closes when its metric recovers, or with: {command}"), soft_wrap=True)
 
 
-def print_totals(console: Console, standing: Standing) -> None:
-    watched = standing.watched
+def print_totals(console: Console, alarms: int, watched: Counter[str]) -> None:
     if not watched:
         console.print("No metric has a direction, so none can raise an alarm. Give one under `metrics:`.")
         return
     young = f"; {watched['insufficient']:,} still under {MIN_RUNS} runs" if watched["insufficient"] else ""
     console.print(
-        f"{wording.count(len(standing.alarms), 'open alarm')} and "
-        f"{wording.count(len(standing.warnings), 'warning')} in {watched.total():,} watched series{young}."
+        f"{wording.count(alarms, 'open alarm')} and "
+        f"{wording.count(watched['warning'], 'warning')} in {watched.total():,} watched series{young}."
     )
 
 
@@ -52,7 +54,7 @@ def print_series(console: Console, found: Iterable[Series]) -> None:
         for series in together:
             latest, trend = wording.amount(series.values[-1], series.rule.unit), _sparkline(series.values)
             cells = [series.metric, latest, str(len(series.runs)), trend, short_time(series.runs[-1].time)]
-            table.add_row(*map(_plain, cells))
+            table.add_row(*map(plain, cells))
         console.print(_title(test, lane), table, "")
     if table is None:
         console.print("No metrics yet: `rollmark run` and `rollmark history import` add them.")
@@ -70,7 +72,7 @@ def print_runs(console: Console, found: Iterable[Series]) -> None:
             run, versions = runs[at], changed_versions(runs[max(at - 1, 0)], runs[at])
             value = wording.amount(series.values[at], series.rule.unit)
             cells = [short_time(run.time), value, (run.commit or "")[:8], run.id, wording.upgrades(versions)]
-            table.add_row(*map(_plain, cells))
+            table.add_row(*map(plain, cells))
         console.print(_title(wording.series_title(series), series.key))
         console.print(table)
         console.print(f"{skipped:,} earlier runs are in --csv and --json.\n" if skipped else "", style="dim")
@@ -83,11 +85,11 @@ def _print_finding(console: Console, label: str, style: str, series: Series, det
         Text.assemble((f"{label:10}", style), _title(wording.series_title(series), series.key)),
         soft_wrap=True,
     )
-    console.print(_plain(f"{'':10}{details}"), soft_wrap=True)
+    console.print(plain(f"{'':10}{details}"), soft_wrap=True)
 
 
 def _title(name: str, lane: SeriesKey) -> Text:
-    return Text.assemble((_plain(name), "bold"), (_plain(f"  ({lane})" if any(lane) else ""), "dim"))
+    return Text.assemble((plain(name), "bold"), (plain(f"  ({lane})" if any(lane) else ""), "dim"))
 
 
 def _table(*columns: str) -> Table:
@@ -103,6 +105,6 @@ def _sparkline(values: list[float]) -> str:
     return "".join(_BARS[round((value / 2 - low) / span * 7) if span else 3] for value in values)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Control characters in a name must not steer the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", "�", text)

@@ -4,13 +4,16 @@ import html
 import re
 from collections.abc import Sequence
 
-from rollmark.history.gate import Standing
+from rollmark.history.detection.alarms import Change
+from rollmark.history.gate import Gate
 from rollmark.history.record import Record
+from rollmark.history.run import short_time
 from rollmark.reports import wording
 
 # GitHub takes comments of up to 65,536 characters.
 MAX_ROWS = 40
 MAX_CELL_LENGTH = 160
+MAX_NOTES = 20
 _MARKS = {"passed": "✅", "ready": "✅", "failed": "❌", "timeout": "❌", "blocked": "❌"}
 _OTHER_MARK = "⚠️"
 
@@ -39,9 +42,34 @@ def run_summary(records: Sequence[Record]) -> str:
     )
 
 
-def standing_summary(standing: Standing) -> str:
-    mark = _MARKS.get(standing.verdict, _OTHER_MARK)
-    alarms = [
+def gate_summary(gate: Gate) -> str:
+    facts = [f"On {escape(gate.branch)}."] if gate.branch else []
+    facts += [f"This holds until {short_time(gate.expires)} UTC."] if gate.expires else []
+    reasons = [
+        [_link(reason.test) if reason.test else "", reason.kind, escape(reason.text)]
+        for reason in gate.reasons
+        if not reason.alarm and reason.kind != "empty"
+    ]
+    warnings = [
+        [_link(one.series.test), escape(one.series.metric), escape(wording.warning_details(one))]
+        for one in gate.warnings
+    ]
+    notes = [[_link(note.test) if note.test else "", escape(note.text)] for note in gate.notes]
+    return "".join(
+        [
+            f"## {_MARKS.get(gate.verdict, _OTHER_MARK)} {wording.VERDICTS[gate.verdict]}\n\n",
+            f"{wording.verdict_reasons(gate)}\n\n",
+            f"{' '.join(facts)}\n\n" if facts else "",
+            alarm_table("### Open alarms", gate.alarms),
+            _table("### Tests to look at", ["Test", "State", "Reason"], reasons),
+            _table("### Warnings", ["Test", "Metric", "Details"], warnings, MAX_NOTES),
+            _table("### Notes", ["Test", "Note"], notes, MAX_NOTES),
+        ]
+    )
+
+
+def alarm_table(heading: str, alarms: Sequence[Change]) -> str:
+    rows = [
         [
             _link(alarm.series.test),
             escape(alarm.series.metric),
@@ -50,27 +78,9 @@ def standing_summary(standing: Standing) -> str:
             escape(wording.suspects(alarm)),
             escape(str(alarm.series.key)),
         ]
-        for alarm in standing.alarms
+        for alarm in alarms
     ]
-    warnings = [
-        [_link(one.series.test), escape(one.series.metric), escape(wording.warning_details(one))]
-        for one in standing.warnings
-    ]
-    tests = [
-        [_link(run.test) + (" (smoke)" if run.smoke else ""), ", ".join(problems), escape(run.reason or "")]
-        for test in standing.tests
-        if (problems := test.problems) and (run := test.failure or test.latest)
-    ]
-    return "".join(
-        [
-            f"## {mark} {wording.VERDICTS[standing.verdict]}\n\n{wording.verdict_reasons(standing)}\n\n",
-            _table(
-                "### Open alarms", ["Test", "Metric", "Change", "Since", "What changed", "Series"], alarms
-            ),
-            _table("### Warnings", ["Test", "Metric", "Details"], warnings),
-            _table("### Tests to look at", ["Test", "State", "Reason"], tests),
-        ]
-    )
+    return _table(heading, ["Test", "Metric", "Change", "Since", "What changed", "Series"], rows)
 
 
 def _headline_metrics(record: Record) -> str:
@@ -87,9 +97,9 @@ def _link(test: str) -> str:
     return f"[{escape(test)}]({link})" if link else escape(test)
 
 
-def _table(heading: str, columns: list[str], rows: list[list[str]]) -> str:
+def _table(heading: str, columns: list[str], rows: list[list[str]], limit: int = MAX_ROWS) -> str:
     if not rows:
         return ""
-    lines = [f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows[:MAX_ROWS]]]
-    more = f"\n\nAnd {len(rows) - MAX_ROWS} more." if len(rows) > MAX_ROWS else ""
+    lines = [f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows[:limit]]]
+    more = f"\n\nAnd {len(rows) - limit} more." if len(rows) > limit else ""
     return f"{heading}\n\n" + "\n".join(lines) + f"{more}\n\n"

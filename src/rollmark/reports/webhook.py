@@ -1,8 +1,8 @@
-"""Posts to a Slack-style webhook when a problem appears or goes away, and at no other time."""
+"""Posts to a Slack-style webhook when a problem comes or goes, or the main branch's verdict changes."""
 
 import html
 import json
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import httpx
 
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.detection.alarms import assess
-from rollmark.history.gate import Standing
+from rollmark.history.gate import Gate
 from rollmark.history.series import Series, read_histories
 from rollmark.history.store.store import Store
 from rollmark.reports import wording
@@ -31,40 +31,68 @@ class Subject(NamedTuple):
     metric: str | None = None
 
 
-def announce(store: Store, standing: Standing, branches: Collection[str | None], url: str) -> None:
+def announce(store: Store, gates: Sequence[Gate], url: str) -> None:
     """What was announced is noted only after the post succeeds, so a failed one is made again."""
-    problems = _problems(standing.on(*branches))
-    announced = _read_announced(store)
-    new = [subject for subject in problems if subject not in announced]
-    gone = [s for s in announced if s not in problems and s.branch in (None, *branches)]
-    lines = [_line("🔴", subject, problems[subject]) for subject in new]
-    lines += [_line("🟢", subject, _ending(subject, store)) for subject in gone]
-    if lines:
-        more = [f"And {len(lines) - MAX_LINES} more."] if len(lines) > MAX_LINES else []
-        _post(url, "\n".join([*lines[:MAX_LINES], *more]))
-        still = [subject for subject in announced if subject not in gone]
-        store.blobs.put(STATE_KEY, json.dumps({"format": STATE_FORMAT, "open": still + new}).encode())
+    announced, verdicts = before = _read_announced(store)
+    posts = []
+    for gate in gates:
+        problems = _problems(gate)
+        new = [subject for subject in problems if subject not in announced]
+        is_main = gate.branch == gate.branches[0]
+        covered = (gate.branch, None) if is_main else (gate.branch,)
+        gone = [one for one in announced if one not in problems and one.branch in covered]
+        lines = [_line("🔴", subject, problems[subject]) for subject in new]
+        lines += [_line(*_ending(subject, gate, store)) for subject in gone]
+        announced = [subject for subject in announced if subject not in gone] + new
+        changed = False
+        if is_main:
+            changed = verdicts.get(gate.branch or "", gate.verdict) != gate.verdict
+            verdicts = {gate.branch or "": gate.verdict}
+        if lines or changed:
+            more = [f"And {len(lines) - MAX_LINES} more."] if len(lines) > MAX_LINES else []
+            posts += [*lines[:MAX_LINES], *more, _verdict_line(gate)]
+    if posts:
+        _post(url, "\n".join(posts))
+    if (announced, verdicts) != before:
+        state = {"format": STATE_FORMAT, "open": announced, "verdicts": verdicts}
+        store.blobs.put(STATE_KEY, json.dumps(state).encode())
 
 
-def _problems(standing: Standing) -> dict[Subject, str]:
-    problems = {}
-    for alarm in standing.alarms:
-        problems[_subject(alarm.series)] = f"regressed: {wording.alarm_details(alarm)}"
-    for test in standing.tests:
-        if run := test.failure:
-            problems[Subject(run.test, run.smoke, run.branch)] = f"is failing: {run.reason or run.status}"
+def _problems(gate: Gate) -> dict[Subject, str]:
+    """Worst first. A series that was imported with no branch is announced with the main one."""
+    problems: dict[Subject, str] = {}
+    for alarm in gate.alarms:
+        if alarm.series.key.branch == gate.branch or gate.branch == gate.branches[0]:
+            problems.setdefault(_subject(alarm.series), f"regressed: {wording.alarm_details(alarm)}")
+    for test in gate.tests:
+        if test.state == "failing" and (run := test.run):
+            news = f"is {test.excuse} and failing" if test.excuse else "is failing"
+            problems[Subject(run.test, run.smoke, run.branch)] = f"{news}: {run.reason or run.status}"
     return problems
 
 
-def _ending(subject: Subject, store: Store) -> str:
+def _ending(subject: Subject, gate: Gate, store: Store) -> tuple[str, Subject, str]:
+    """Green only for a problem that was put right or accepted, not for one that dropped out of sight."""
     if subject.metric is None:
-        return "is no longer failing"
+        states = {test.state for test in gate.tests if test.test == subject.test}
+        if not states:
+            return "⚪", subject, "was failing, and has left the suite"
+        if "failing" in states:
+            return "⚪", subject, "is now failing in its other form"
+        return "🟢" if states == {"passing"} else "⚪", subject, "is no longer failing"
     with suppress(UsageError):  # the test's records may have been deleted
         for history in read_histories(store, subject.test):
-            for assessment in assess(history):
+            for assessment in reversed(assess(history)):
+                if _subject(assessment.series) == subject and assessment.open_alarm:
+                    return "⚪", subject, "is no longer measured; its alarm never closed"
                 if _subject(assessment.series) == subject and assessment.alarms:
-                    return wording.outcome(assessment.alarms[-1])
-    return "no longer has an alarm"
+                    return "🟢", subject, wording.outcome(assessment.alarms[-1])
+    return "⚪", subject, "no longer has an alarm"
+
+
+def _verdict_line(gate: Gate) -> str:
+    where = f" ({gate.branch})" if gate.branch else ""
+    return _as_text(f"{wording.VERDICTS[gate.verdict]}{where}: {wording.verdict_reasons(gate)}")
 
 
 def _subject(series: Series) -> Subject:
@@ -75,16 +103,20 @@ def _line(mark: str, subject: Subject, news: str) -> str:
     lane = ", ".join(filter(None, ["smoke" if subject.smoke else None, subject.branch]))
     text = " ".join(filter(None, [subject.test, subject.metric, lane and f"({lane})", *news.split()]))
     link = wording.dashboard_link(subject.test)
-    # Slack reads <…> as a link or a mention, and its look-alikes read @name as one.
-    text = html.escape(text[:MAX_LINE_LENGTH], quote=False).replace("@", "@\u200b")
-    return f"{mark} {text}" + (f" {link}" if link else "")
+    return f"{mark} {_as_text(text)}" + (f" {link}" if link else "")
 
 
-def _read_announced(store: Store) -> list[Subject]:
+def _as_text(text: str) -> str:
+    """Slack reads <…> as a link or a mention, and its look-alikes read @name as one."""
+    return html.escape(text[:MAX_LINE_LENGTH], quote=False).replace("@", "@\u200b")
+
+
+def _read_announced(store: Store) -> tuple[list[Subject], dict[str, str]]:
     [data] = store.blobs.read([STATE_KEY])
     with suppress(ValueError, TypeError, KeyError):
-        return [Subject(*subject) for subject in json.loads(data or b"")["open"]]
-    return []
+        state = json.loads(data or b"")
+        return [Subject(*subject) for subject in state["open"]], dict(state.get("verdicts", {}))
+    return [], {}
 
 
 def _post(url: str, text: str) -> None:

@@ -2,10 +2,11 @@
 
 import os
 import shlex
+from collections import Counter
 from urllib.parse import urlencode
 
 from rollmark.history.detection.alarms import Assessment, Change
-from rollmark.history.gate import Standing, Verdict
+from rollmark.history.gate import Gate, Note, ReasonKind, Verdict
 from rollmark.history.run import short_time
 from rollmark.history.series import Series
 
@@ -14,6 +15,17 @@ VERDICTS: dict[Verdict, str] = {
     "ready": "Ready to ship",
     "unproven": "Not proven yet",
     "blocked": "Not ready to ship",
+}
+_REASON_NOUNS: dict[ReasonKind, str] = {
+    "regressed": "open alarm",
+    "failing": "failing test",
+    "damaged": "damaged file",
+    "unfinished": "unfinished test",
+    "missing": "missing test",
+    "inconclusive": "inconclusive test",
+    "partial": "partly run test",
+    "stale": "stale test",
+    "restarted": "restarted series",
 }
 
 
@@ -75,21 +87,28 @@ def warning_details(warning: Assessment) -> str:
     return f"latest {amount(warning.series.values[-1], warning.series.rule.unit)}, usually {amount(usual)}"
 
 
-def verdict_reasons(standing: Standing) -> str:
-    ran = [test for test in standing.tests if test.latest.status]
-    stable = [test for test in ran if test.latest.stable]
-    counts = {
-        "open alarm": len(standing.alarms),
-        "failing test": sum(bool(test.failure) for test in stable),
-        "inconclusive test": sum(test.inconclusive for test in stable),
-        "stale test": sum(test.stale for test in stable),
-    }
-    if problems := [count(number, noun) for noun, number in counts.items() if number]:
-        return f"{', '.join(problems)}."
-    if not stable:
-        return "No stable test has run."
-    caveat = " These are smoke runs only." if all(test.latest.smoke for test in stable) else ""
-    return f"{count(len(stable), 'stable test')} passing, and no alarm is open.{caveat}"
+def verdict_reasons(gate: Gate) -> str:
+    """The gate's reasons, counted in one sentence."""
+    kinds = Counter(reason.kind for reason in gate.reasons)
+    if "empty" in kinds:
+        return f"{gate.reasons[0].text.capitalize()}."
+    if kinds:
+        return (
+            ", ".join(count(kinds[kind], noun) for kind, noun in _REASON_NOUNS.items() if kinds[kind]) + "."
+        )
+    excuses = Counter(test.excuse for test in gate.tests)
+    passing = count(excuses.pop(None, 0), "stable test")
+    others = ", ".join(f"{number:,} {excuse}" for excuse, number in excuses.items())
+    return f"{passing} passing, with no open alarm." + (f" Not counted: {others}." if others else "")
+
+
+def sentence(note: Note) -> str:
+    """A reason or a note of the gate, with its test's name."""
+    return f"{note.test} {note.text}" if note.test else note.text
+
+
+def branch_name(branch: str | None) -> str:
+    return branch or "no branch"
 
 
 def accept_command(series: Series, store: str) -> str:

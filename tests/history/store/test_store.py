@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rollmark.errors import InfraError, UsageError
-from rollmark.history.gate import standing_of
+from rollmark.history.detection.alarms import assess
 from rollmark.history.record import encode
 from rollmark.history.series import read_histories
 from rollmark.history.store.store import file_key, open_store, safe_name
@@ -211,6 +211,6 @@ def test_a_store_of_format_1_opens(tmp_path):
     imported, rollouts = read_histories(store)
     assert rollouts.series[0].values == [1200.0]
     assert rollouts.excluded[failed.id].reason == "a noisy neighbour"
-    [assessment] = standing_of([]).add(imported)
+    [assessment] = assess(imported)
     assert [alarm.acceptance.reason for alarm in assessment.alarms] == ["a larger model"]
     assert not store.damaged

@@ -75,28 +75,30 @@ def regressions(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
 ) -> None:
     """List open alarms, and exit 1 if there is one."""
-    from rollmark.history.gate import Standing
-    from rollmark.history.series import read_histories
+    from rollmark.history.regressions import find_regressions
     from rollmark.history.store.index import collect_garbage_rarely
+    from rollmark.reports.gate_text import print_notes
     from rollmark.reports.history_text import print_alarms, print_totals
-    from rollmark.reports.markdown import standing_summary
+    from rollmark.reports.markdown import alarm_table, gate_summary
 
     if as_json and markdown:
         raise UsageError("choose one of --json and --markdown")
     collect_garbage_rarely()
-    opened, standing = store_at(store), Standing()
-    series = [one.as_json() for found in read_histories(opened, test, branch) for one in standing.add(found)]
-    if not standing.tests:
-        raise UsageError(f"{store} has no runs{f' on the branch {branch!r}' if branch else ''} to judge")
+    opened = store_at(store)
+    found = find_regressions(opened, test, branch)
     if as_json:
-        print_json(series)
+        print_json(found.series)
     elif markdown:
-        print(standing_summary(standing.on(*standing.runs_per_branch)), end="")
+        elsewhere = [
+            alarm for alarm in found.alarms if alarm.series.key.branch not in (found.gate.branch, None)
+        ]
+        print(gate_summary(found.gate) + alarm_table("### Open alarms on other branches", elsewhere), end="")
     else:
-        print_alarms(console(), standing, store)
-        print_totals(console(), standing)
-    post_changes(opened, [branch], None if test or branch else standing)
-    raise typer.Exit(1 if standing.alarms else 0)
+        print_alarms(console(), found.alarms, found.warnings, store)
+        print_notes(console(), found.notes)
+        print_totals(console(), len(found.alarms), found.watched)
+    post_changes(opened, [branch], found.evidence)
+    raise typer.Exit(1 if found.any_counts else 0)
 
 
 @regressions_app.command(

@@ -8,7 +8,7 @@ import orjson
 
 from rollmark.history.run import Run
 
-FORMAT = 3  # raise it when Run changes: an index of another format is rebuilt
+FORMAT = 4  # raise it when Run changes: an index of another format is rebuilt
 
 
 def collect_garbage_rarely() -> None:

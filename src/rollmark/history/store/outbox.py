@@ -11,7 +11,7 @@ from rollmark.errors import InfraError
 from rollmark.history.store.blobs import Blobs, FolderBlobs
 
 RETRY_AFTER_S = 60  # so that a dead endpoint costs one wait, not one per file
-KEPT_FOLDERS = ("files", "records", "comparisons")  # in the order of sending: files before their record
+KEPT_FOLDERS = ("suites", "files", "records", "comparisons")  # in the order of sending: a record comes last
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,8 @@
     records/TEST/ID.json     files/ID/NAME          written once, by `run`
     comparisons/TEST/ID.json                        written once, for every other purpose
     imports/TEST/HASH.json   decisions/ID.json      written once, by `history import` and `regressions`
+    suites/FILE/BRANCH/ID-COMMIT.json               written once, by `run`
+    quarantines/ID.json                             written once, by `quarantine`
     index/TEST.json          announced.json         rewritten; both may be deleted
 
 Writers never share a key that matters, so they need no lock.
@@ -15,11 +17,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.home import state_dir
-from rollmark.history.record import Decision, Document, Imported, Record, decode, encode
+from rollmark.history.record import (
+    Decision,
+    Document,
+    Imported,
+    Quarantine,
+    Record,
+    SuiteListing,
+    decode,
+    encode,
+)
 from rollmark.history.run import Run, run_of_record, runs_of_import
 from rollmark.history.store.blobs import Blobs, FolderBlobs
 from rollmark.history.store.index import decode_index, encode_index
@@ -53,6 +64,36 @@ def safe_name(name: str) -> str:
     return f"{readable}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
+class ListingKey(NamedTuple):
+    """A suite listing's key. It says where the listing belongs even when the listing is damaged or lost."""
+
+    file: str  # a safe name
+    branch: str  # a safe name
+    id: str
+    commit_time: int  # 0 if the file was not as committed
+    commit_depth: int  # 0 if unknown
+
+    @classmethod
+    def of(cls, listing: SuiteListing) -> "ListingKey":
+        source, place = listing.source, (0, 0)
+        if listing.committed and source.commit_time:
+            # A commit cannot be made after its run.
+            place = int(min(source.commit_time, listing.at.timestamp())), source.commit_depth or 0
+        return cls(safe_name(listing.file), safe_name(source.branch or ""), listing.id, *place)
+
+    @classmethod
+    def parse(cls, key: str) -> "ListingKey | None":
+        found = re.fullmatch(r"suites/([^/]+)/([^/]+)/([^/]+)-(\d{1,20})-(\d{1,20})\.json", key)
+        return cls(found[1], found[2], found[3], int(found[4]), int(found[5])) if found else None
+
+    @property
+    def committed(self) -> bool:
+        return self.commit_time > 0
+
+    def __str__(self) -> str:
+        return f"suites/{self.file}/{self.branch}/{self.id}-{self.commit_time}-{self.commit_depth}.json"
+
+
 class Store:
     def __init__(self, location: str, blobs: Blobs, local_dir: Path) -> None:
         self.location = location
@@ -83,6 +124,15 @@ class Store:
     def put_decision(self, decision: Decision) -> None:
         self.blobs.put(f"decisions/{decision.id}.json", encode(decision), overwrite=False)
 
+    def put_quarantine(self, quarantine: Quarantine) -> None:
+        self.blobs.put(f"quarantines/{quarantine.id}.json", encode(quarantine), overwrite=False)
+
+    def put_listing(self, listing: SuiteListing) -> str:
+        """Returns its key."""
+        key = str(ListingKey.of(listing))
+        self.blobs.put(key, encode(listing), overwrite=False)
+        return key
+
     def open_file(self, key: str) -> BinaryIO:
         """Raises FileNotFoundError."""
         return self.blobs.open(key)
@@ -108,6 +158,18 @@ class Store:
 
     def decisions(self) -> list[Decision]:
         return [decision for _, decision in self._load(Decision, sorted(self._stamps("decisions")))]
+
+    def quarantines(self) -> list[Quarantine]:
+        """Oldest first."""
+        return [one for _, one in self._load(Quarantine, sorted(self._stamps("quarantines")))]
+
+    def listing_keys(self) -> list[ListingKey]:
+        return sorted(filter(None, map(ListingKey.parse, self._stamps("suites"))))
+
+    def listings(self, keys: Sequence[ListingKey]) -> dict[ListingKey, SuiteListing]:
+        """Those that can be read."""
+        by_text = {str(key): key for key in keys}
+        return {by_text[text]: listing for text, listing in self._load(SuiteListing, list(by_text))}
 
     def count_tests(self) -> int:
         """Of those with records."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from rollmark.history.detection.alarms import Assessment, Change
-from rollmark.history.gate import Standing
+from rollmark.history.gate import Gate
 from rollmark.history.health import DAY, runs_by_mode_and_branch, worst
 from rollmark.history.run import Run
 from rollmark.history.series import History, Series
@@ -18,43 +18,35 @@ _MOST_TELLING = {"regressed": 0, "warning": 1}
 _HEADLINES = ("per_s", "reward", "return", "score")
 
 
-def shown_branches(standing: Standing) -> list[str | None]:
-    """The main branch, then those with an alarm or a recent run."""
-    oldest = standing.retired_before
-    active = {test.latest.branch for test in standing.tests if test.latest.time >= oldest}
-    active |= {alarm.series.key.branch for alarm in standing.alarms}
-    return [standing.main_branch, *sorted(filter(None, active - {standing.main_branch}))]
-
-
-def branch_page(standing: Standing, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    alarms = standing.alarms
-    shown = {(test.latest.test, test.latest.smoke, test.latest.branch) for test in standing.tests}
+def branch_page(gate: Gate, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    alarms = gate.alarms
+    shown = {test.test for test in gate.tests} | {one.series.test for one in gate.watched}
     return {
-        "verdict": standing.verdict,
-        "headline": wording.VERDICTS[standing.verdict],
-        "reasons": wording.verdict_reasons(standing),
-        "watched": standing.watched.total(),
+        "verdict": gate.verdict,
+        "headline": wording.VERDICTS[gate.verdict],
+        "reasons": wording.verdict_reasons(gate),
+        "watched": len(gate.watched),
         "alarmCount": len(alarms),
         "alarms": [_alarm(alarm) for alarm in alarms[:MAX_FINDINGS]],
         "warnings": [
             {**_names(one.series), "details": wording.warning_details(one)}
-            for one in standing.warnings[:MAX_FINDINGS]
+            for one in gate.warnings[:MAX_FINDINGS]
         ],
         "tests": [
             {
-                "test": run.test,
+                "test": test.test,
                 "smoke": run.smoke,
                 "run": run.id,
-                "time": test.latest.time,
-                "stable": run.stable,
-                "frequency": run.frequency,
+                "time": run.time,
+                "stable": test.stable,
+                "frequency": test.frequency,
                 "problems": test.problems,
-                "reason": (run.reason or run.status or "")[:MAX_REASON_LENGTH],
+                "reason": test.text[:MAX_REASON_LENGTH],
             }
-            for test in standing.tests
-            if test.problems and (run := test.failure or test.latest)
+            for test in gate.tests
+            if test.problems and (run := test.run)
         ],
-        "rows": [row for row in rows if (row["test"], row["smoke"], row["branch"]) in shown],
+        "rows": [row for row in rows if row["test"] in shown],
     }
 
 

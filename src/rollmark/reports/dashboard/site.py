@@ -10,11 +10,12 @@ from pathlib import Path
 import orjson
 
 from rollmark.errors import UsageError
-from rollmark.history.gate import Standing
+from rollmark.history.evidence import Evidence
+from rollmark.history.gate import judge
 from rollmark.history.series import read_histories
 from rollmark.history.store.store import Store, safe_name
 from rollmark.reports.dashboard.details import history_page, run_pages
-from rollmark.reports.dashboard.overview import branch_page, grid_rows, shown_branches
+from rollmark.reports.dashboard.overview import branch_page, grid_rows
 
 STATIC = Path(__file__).parent / "static"
 ASSETS = "rollmark-files"
@@ -63,10 +64,10 @@ class _DataFolder:
 
 
 def _write_data(store: Store, data: _DataFolder) -> None:
-    standing, rows, metrics, files = Standing(), [], [], []
+    evidence, rows, metrics, files = Evidence(store), [], [], []
     detailed_per_test = MAX_DETAILED_RUNS // max(store.count_tests(), 1)
     for history in read_histories(store):
-        assessments = standing.add(history)
+        assessments = evidence.add(history)
         run_files = {}
         for run_id, page in run_pages(store, history, max(detailed_per_test, MIN_DETAILED_PER_TEST)):
             run_files[run_id] = data.write(f"run-{safe_name(run_id)}", page)
@@ -76,15 +77,15 @@ def _write_data(store: Store, data: _DataFolder) -> None:
         metrics.append((history.test, sorted({one.series.metric for one in assessments})))
     data.write("metrics", metrics)
     branches = []
-    for branch in shown_branches(standing):
+    for branch in evidence.branches:
         file = f"branch-{safe_name(branch or '')}"
-        view = standing.on(branch)
+        view = judge(evidence, branch)
         data.write(file, branch_page(view, [row for row in rows if row["branch"] in (branch, None)]))
         own_alarms = sum(alarm.series.key.branch == branch for alarm in view.alarms)
         branches.append({"name": branch, "file": file, "alarms": own_alarms})
     data.write(
         "site",
-        {"built": standing.now, "branches": branches, "tests": files, "damaged": list(store.damaged.items())},
+        {"built": evidence.now, "branches": branches, "tests": files, "damaged": list(store.damaged.items())},
     )
 
 

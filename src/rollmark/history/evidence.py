@@ -1,0 +1,97 @@
+"""All that a store holds for the gate, read once for every branch."""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rollmark.history.continuity import Continuity, continuity_of
+from rollmark.history.detection.alarms import Assessment, assess
+from rollmark.history.health import CLOCK_SLACK, DAY
+from rollmark.history.order import in_commit_order
+from rollmark.history.record import Quarantine
+from rollmark.history.run import Run
+from rollmark.history.series import History, read_histories
+from rollmark.history.store.store import ListingKey, Store
+
+ABANDONED_AFTER_DAYS = 14  # behind the store's latest run
+MAIN_NAMES = ("main", "master")
+
+
+@dataclass
+class TestEvidence:
+    runs: dict[str | None, list[Run]]  # its records by branch and in commit order, without the excluded ones
+    listings: set[str | None]  # those that its records name, excluded or not
+    watched: list[Assessment]  # of the series with a direction
+    continuity: Continuity
+    last_import: float | None
+
+
+@dataclass
+class Evidence:
+    """Give it every test's history with `add`, and then ask `gate.judge` about any branch."""
+
+    store: Store
+    now: float = field(default_factory=time.time)
+    tests: dict[str, TestEvidence] = field(default_factory=dict)
+    last_run: dict[str | None, float] = field(default_factory=dict)  # by branch; never in the future
+    _records: Counter[str | None] = field(default_factory=Counter)
+    _imports: Counter[str | None] = field(default_factory=Counter)
+
+    def add(self, history: History) -> list[Assessment]:
+        """Returns the assessment of each of its series, so that a caller need not make them again."""
+        assessments = assess(history)
+        records, imports = defaultdict(list), []
+        for run in history.runs:
+            (self._records if run.status else self._imports)[run.branch] += 1
+            if self.last_run.setdefault(run.branch, 0) < run.time <= self.now + CLOCK_SLACK:
+                self.last_run[run.branch] = run.time
+            if not run.status:
+                imports.append(run.time)
+            elif run.id not in history.excluded:
+                records[run.branch].append(run)
+        self.tests[history.test] = TestEvidence(
+            {branch: in_commit_order(runs) for branch, runs in records.items()},
+            {run.listing for run in history.runs},
+            [one for one in assessments if one.series.rule.direction],
+            continuity_of(history, assessments, self.now),
+            max(imports, default=None),
+        )
+        return assessments
+
+    @property
+    def main_branch(self) -> str | None:
+        """Whichever of `main` and `master` ran last; else the busiest. None stands for runs on no branch."""
+        counts = self._records or self._imports
+        if named := [name for name in MAIN_NAMES if name in counts]:
+            return max(named, key=self.last_run.__getitem__)
+        return max(counts, key=lambda branch: (self._is_recent(branch), counts[branch]), default=None)
+
+    @property
+    def branches(self) -> list[str | None]:
+        """The main branch, then the named ones that are not abandoned."""
+        main = self.main_branch
+        others = (name for name in self.last_run if name and name != main and self._is_recent(name))
+        return [main, *sorted(name for name in others if (name, main) != ("master", "main"))]
+
+    @cached_property
+    def quarantines(self) -> dict[str, Quarantine]:
+        """Those in force."""
+        latest = {one.test: one for one in self.store.quarantines()}
+        return {test: one for test, one in latest.items() if one.until and one.until.timestamp() > self.now}
+
+    @cached_property
+    def listing_keys(self) -> set[ListingKey]:
+        """Those in the store, and those that records name: a listing that was lost must be missed."""
+        named = {key for test in self.tests.values() for key in test.listings if key}
+        return {*self.store.listing_keys(), *filter(None, map(ListingKey.parse, named))}
+
+    def _is_recent(self, branch: str | None) -> bool:
+        return self.last_run[branch] >= max(self.last_run.values()) - ABANDONED_AFTER_DAYS * DAY
+
+
+def read_evidence(store: Store, now: float | None = None) -> Evidence:
+    evidence = Evidence(store) if now is None else Evidence(store, now)
+    for history in read_histories(store):
+        evidence.add(history)
+    return evidence

@@ -1,0 +1,71 @@
+"""The gate's answer, for the terminal and as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from rollmark.history.gate import BLOCKING, Gate, Note
+from rollmark.history.run import iso_time, short_time
+from rollmark.reports import wording
+from rollmark.reports.history_text import plain
+
+_STYLES = {"ready": "bold green", "unproven": "bold yellow", "blocked": "bold red"}
+_LABEL_WIDTH = 14
+
+
+def print_verdict(console: Console, gate: Gate) -> None:
+    where = f" ({plain(gate.branch)})" if gate.branch else ""
+    headline = (wording.VERDICTS[gate.verdict], _STYLES[gate.verdict])
+    console.print(Text.assemble(headline, f"{where}: {wording.verdict_reasons(gate)}"), soft_wrap=True)
+
+
+def print_gate(console: Console, gate: Gate, store: str) -> None:
+    """The verdict, each reason and each note."""
+    print_verdict(console, gate)
+    for reason in gate.reasons:
+        if reason.kind != "empty":
+            style = "red" if reason.kind in BLOCKING else "yellow"
+            _print_line(console, reason.kind, style, wording.sentence(reason))
+        if alarm := reason.alarm:
+            _print_line(console, "", "", wording.alarm_details(alarm))
+    print_notes(console, gate.notes)
+    unexplained = {reason.test for reason in gate.reasons if reason.kind == "restarted"}
+    if restart := next((one for one in gate.restarts if one.worse and one.series.test in unexplained), None):
+        command = wording.accept_command(restart.series, store)
+        console.print(plain(f"If the hardware explains the new level: {command}"), soft_wrap=True)
+    if gate.expires:
+        console.print(f"This holds until {short_time(gate.expires)} UTC.")
+
+
+def print_notes(console: Console, notes: Sequence[Note]) -> None:
+    for note in notes:
+        _print_line(console, "note", "dim", wording.sentence(note))
+
+
+def gate_json(gate: Gate) -> dict[str, Any]:
+    return {
+        "verdict": gate.verdict,
+        "branch": gate.branch,
+        "reasons": [
+            {"test": one.test, "text": wording.sentence(one), "kind": one.kind} for one in gate.reasons
+        ],
+        "notes": [{"test": one.test, "text": wording.sentence(one)} for one in gate.notes],
+        "expires": iso_time(gate.expires) if gate.expires else None,
+        "tests": [
+            {
+                "test": test.test,
+                "suite": test.suite,
+                "state": test.state,
+                "excuse": test.excuse,
+                "flaky": test.flaky,
+                "run": test.run.id if test.run else None,
+            }
+            for test in gate.tests
+        ],
+    }
+
+
+def _print_line(console: Console, label: str, style: str, text: str) -> None:
+    console.print(Text.assemble((label.ljust(_LABEL_WIDTH), style), plain(text)), soft_wrap=True)
