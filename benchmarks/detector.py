@@ -2,7 +2,8 @@
 
 The first three rows are the protocol that other detectors were measured on: 60 nights, a step on night 50,
 judged from night 30 on. A false alarm is one raised on nights 30 to 49, a catch one raised on nights 50 to
-54. Judging a whole series equals judging it night by night, as tests/history/test_detector.py checks.
+54. Judging a whole series equals judging it night by night, as its tests check.
+The fourth row follows the same protocol, on a time that lands in one of two modes.
 """
 
 import random
@@ -37,6 +38,17 @@ def alarm_nights(
     return raised
 
 
+def two_mode_alarm_nights(name: str, nights: int, time: Callable[[int, bool], float]) -> list[list[int]]:
+    """`time` gives a night's time before its 2% of noise. A quarter of nights are in the slow mode."""
+    raised = []
+    for seed in range(SERIES):
+        rng = random.Random(f"{name} {seed}")
+        values = [time(night, rng.random() < 0.25) * rng.gauss(1, 0.02) for night in range(1, nights + 1)]
+        shifts = detect(values, "lower").shifts
+        raised.append([shift.raised + 1 for shift in shifts if shift.kind != "improvement"])
+    return raised
+
+
 def step(night: int, size: float) -> Callable[[int], float]:
     return lambda tonight: size if tonight >= night else 0
 
@@ -49,20 +61,37 @@ def percent_caught(raised: list[list[int]], first: int, last: int) -> float:
     return 100 * sum(any(first <= night <= last for night in nights) for nights in raised) / SERIES
 
 
+def meets(name: str, raised: list[list[int]], most_false: float, least_caught: float) -> bool:
+    false, caught = per_100_nights(raised, 30, 49), percent_caught(raised, 50, 54)
+    met = false <= most_false and caught >= least_caught
+    print(
+        f"{name:32} {false:.2f} false alarms per 100 nights (target ≤ {most_false}), "
+        f"{caught:.1f}% caught within 5 (target ≥ {least_caught}%)  {'ok' if met else 'MISSED'}"
+    )
+    return met
+
+
 def main() -> int:
     print(f"{SERIES} series a row")
     missed = False
     for name, (noise, size, bad_share, most_false, least_caught) in PROTOCOL.items():
         raised = alarm_nights(name, 60, noise, step(50, size), bad_share)
-        false, caught = per_100_nights(raised, 30, 49), percent_caught(raised, 50, 54)
-        met = false <= most_false and caught >= least_caught
-        missed |= not met
-        print(
-            f"{name:32} {false:.2f} false alarms per 100 nights (target ≤ {most_false}), "
-            f"{caught:.1f}% caught within 5 (target ≥ {least_caught}%)  {'ok' if met else 'MISSED'}"
-        )
+        missed |= not meets(name, raised, most_false, least_caught)
+    name = "two modes, +10% step"
+    raised = two_mode_alarm_nights(
+        name, 60, lambda night, slow: (85 if slow else 40) * (1 + 0.1 * (night >= 50))
+    )
+    missed |= not meets(name, raised, 0.2, 80)
 
     print("Without a target:")
+    quiet = two_mode_alarm_nights("quiet modes", 365, lambda night, slow: 85 if slow else 40)
+    stuck = two_mode_alarm_nights("stuck", 60, lambda night, slow: 85 if slow or night >= 50 else 40)
+    print(
+        f"a quiet year, two modes: {per_100_nights(quiet, 9, 29):.2f} false alarms per 100 nights "
+        f"before night 30, {per_100_nights(quiet, 30, 365):.2f} from then on; stuck in the slow mode: "
+        f"{percent_caught(stuck, 50, 54):.0f}% caught within 5, "
+        f"{percent_caught(stuck, 50, 59):.0f}% within 10"
+    )
     quiet = alarm_nights("quiet", 365, 0.05, lambda night: 0)
     print(
         f"a quiet year, 5% noise: {per_100_nights(quiet, 9, 29):.2f} false alarms per 100 nights "

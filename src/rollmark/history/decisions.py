@@ -4,7 +4,7 @@ import getpass
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.history.detection.alarms import Change, assess
@@ -17,21 +17,21 @@ MAX_REASON_LENGTH = 2000
 
 
 def accept(store: Store, test: str, metric: str | None, branch: str | None, reason: str) -> list[Change]:
-    """Close the matching open alarms; their level is the baseline from here on."""
+    """Close the matching open alarms. The level of each series' last one is its baseline from here on."""
     _check(reason)
-    alarms = [
-        alarm
-        for history in read_histories(store, test, branch)
-        for assessment in assess(history)
-        if (alarm := assessment.open_alarm)
+    regressed = [
+        one for history in read_histories(store, test, branch) for one in assess(history) if one.open_alarms
     ]
-    chosen = [alarm for alarm in alarms if matches(alarm.series.metric, metric)]
+    chosen = [one for one in regressed if matches(one.series.metric, metric)]
     if not chosen:
-        hint = did_you_mean(metric, [alarm.series.metric for alarm in alarms]) if metric else ""
+        hint = did_you_mean(metric, [one.series.metric for one in regressed]) if metric else ""
         raise UsageError(f"{test} has no open alarm{f' on {metric!r}' if metric else ''}{hint}")
-    for alarm in chosen:
-        _decide(store, "accept", alarm.series.runs[-1], reason, alarm.series.metric)
-    return chosen
+    for one in chosen:
+        series, level = one.series, one.open_alarms[-1].shift.after
+        _decide(
+            store, "accept", series.runs[-1], reason, metric=series.metric, level=level, unit=series.rule.unit
+        )
+    return [alarm for one in chosen for alarm in one.open_alarms]
 
 
 def exclude(store: Store, run_id: str, reason: str) -> list[Run]:
@@ -58,19 +58,17 @@ def _check(reason: str) -> None:
         raise UsageError(f"--reason is longer than the limit of {MAX_REASON_LENGTH} characters")
 
 
-def _decide(
-    store: Store, kind: Literal["accept", "exclude"], run: Run, reason: str, metric: str | None = None
-) -> None:
+def _decide(store: Store, kind: Literal["accept", "exclude"], run: Run, reason: str, **accepted: Any) -> None:
     store.put_decision(
         Decision(
             id=new_id(),
             kind=kind,
             test=run.test,
             run=run.id,
-            metric=metric,
             reason=reason,
             by=_user(),
             at=datetime.now(UTC),
+            **accepted,
         )
     )
 

@@ -58,7 +58,7 @@ def test_a_step_after_a_short_and_scattered_history_is_found_in_hindsight():
     assert (alarm.first, alarm.raised, round(alarm.before), round(alarm.after)) == (12, 19, 76, 63)
     assert state(values + SLOWED * 10) == "regressed"
     assert [alarm.outcome for alarm in alarms(values + SCATTERED[-6:] * 2)] == ["recovered"]
-    assert state(values + SLOWED, accepted={19}) == "ok"
+    assert state(values + SLOWED, accepted={19: None}) == "ok"
     assert state(values, min_change=0.25) == "ok"
 
 
@@ -70,7 +70,7 @@ def test_a_step_is_dated_from_its_first_run_though_a_young_baseline_took_that_in
 
 def test_an_acceptance_outlasts_the_exclusion_of_a_run_that_raised_the_alarm():
     values = SCATTERED + SLOWED[:2] + SLOWED[3:] + SLOWED
-    assert [alarm.outcome for alarm in alarms(values, accepted={18})] == ["accepted"]
+    assert [alarm.outcome for alarm in alarms(values, accepted={18: None})] == ["accepted"]
 
 
 def test_a_change_is_judged_by_the_metrics_own_noise():
@@ -104,14 +104,147 @@ def test_an_alarm_stays_open_until_the_metric_recovers():
 
 def test_an_accepted_level_is_the_baseline_for_the_next_alarm():
     values = steady(12) + steady(3, 80)
-    assert state(values, accepted={14}) == "ok"
-    assert state(values + steady(50, 80), accepted={14}) == "ok"
-    first, second = alarms(values + steady(3, 70), accepted={14})
+    assert state(values, accepted={14: None}) == "ok"
+    assert state(values + steady(50, 80), accepted={14: None}) == "ok"
+    first, second = alarms(values + steady(3, 70), accepted={14: None})
     assert (first.outcome, second.outcome, round(second.before)) == ("accepted", None, 80)
 
 
 def test_accepting_after_two_steps_takes_the_later_level():
-    assert state(steady(12) + steady(6, 80) + steady(13, 60), accepted={20}) == "ok"
+    assert state(steady(12) + steady(6, 80) + steady(13, 60), accepted={20: None}) == "ok"
+
+
+def steps(values, direction="lower", **options):
+    return [
+        (one.first, round(one.before), round(one.after), one.outcome)
+        for one in alarms(values, direction, **options)
+    ]
+
+
+def flat(count, level):
+    return [level + (0.4, -0.3, 0.1, -0.4, 0.2, 0)[at % 6] for at in range(count)]
+
+
+@pytest.mark.parametrize("between", [2, 3, 7, 20, 100])
+def test_each_step_has_its_own_alarm(between):
+    values = flat(30, 100) + flat(between, 105) + flat(4, 300)
+    assert steps(values) == [(30, 100, 105, None), (30 + between, 105, 300, None)]
+
+
+def test_a_small_step_after_a_large_one_leaves_the_large_one_its_commit():
+    assert steps(flat(30, 100) + flat(20, 300) + flat(5, 330)) == [(30, 100, 300, None), (50, 300, 330, None)]
+
+
+def test_alarms_close_one_by_one_or_together():
+    values = flat(30, 100) + flat(20, 105) + flat(10, 300)
+    assert steps(values + flat(4, 105)) == [(30, 100, 105, None), (50, 105, 300, "recovered")]
+    assert steps(values + flat(4, 100)) == [(30, 100, 105, "recovered"), (50, 105, 300, "recovered")]
+    assert steps(values + flat(8, 200)) == [(30, 100, 105, None), (50, 105, 200, None)]
+
+
+@pytest.mark.parametrize("slope", [0.01, 0.03, 0.1])
+def test_a_steady_slide_is_one_alarm_with_a_range(slope):
+    values = [value + 100 * slope * max(at - 40, 0) for at, value in enumerate(noisy(3, 100, 1))]
+    [alarm] = alarms(values, "lower")
+    assert (alarm.kind, alarm.first <= 44, alarm.reached > 85) == ("drift", True, True)
+
+
+def test_a_step_that_creeps_on_to_several_times_its_size_becomes_a_range():
+    values = flat(30, 100) + [value + 0.01 * at for at, value in enumerate(flat(600, 103))]
+    named = [one for one in alarms(values, "lower") if one.kind == "step"]
+    assert all(one.after - one.before < 6 for one in named)
+    assert alarms(values, "lower")[-1].after == pytest.approx(109, abs=0.3)
+
+
+@pytest.mark.parametrize("level", [None, 105])
+def test_accepting_takes_the_level_shown_and_not_the_worse_runs_after_it(level):
+    values = flat(30, 100) + flat(20, 105) + flat(2, 300)
+    assert steps(values) == [(30, 100, 105, None)]
+    assert state(values, "lower", accepted={51: level}) == "warning"
+    later = steps(values + flat(1, 300), accepted={51: level})
+    assert later == [(30, 100, 105, "accepted"), (50, 105, 300, None)]
+
+
+def test_the_first_suspect_run_is_known_before_an_alarm():
+    assert [detect(steady(20) + steady(count, 80), "higher").suspect_since for count in (0, 1, 2)] == [
+        None,
+        20,
+        20,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([1.485] * 9 + [0.1485], "regressed"),
+        ([1.485, 1.4850001] * 5 + [1.4], "regressed"),
+        ([0] * 9 + [-1], "regressed"),
+        ([1.485] * 9 + [2] * 6 + [1.485], "regressed"),
+        ([1.485] * 9 + [2, 1.485, 1.485, 0.1], "regressed"),
+        ([1.485] * 9 + [1.48] * 40, "ok"),
+        ([0] * 9 + [-1e-17] * 40, "ok"),
+        ([1e-17] * 9 + [0] * 40, "ok"),
+        ([-1e-17] * 9 + [-5e-16] * 40, "ok"),
+        ([1] * 9 + [0.9] + [1] * 20 + [0.9], "warning"),
+        ([1] * 9 + [0.9] + [1] * 20 + [0.5], "regressed"),
+    ],
+)
+def test_without_noise_one_run_is_enough_and_rounding_is_no_change(values, expected):
+    assert state(values) == expected
+
+
+def test_a_series_without_noise_stays_so_after_an_acceptance():
+    assert steps([10] * 9 + [20, 30], accepted={9: 20}) == [(9, 10, 20, "accepted"), (10, 20, 30, None)]
+
+
+def two_modes(seed, count, slow_share=0.25, factor=1):
+    rng = random.Random(f"modes {seed}")
+    return [(85 if rng.random() < slow_share else 40) * factor * rng.gauss(1, 0.02) for _ in range(count)]
+
+
+def test_two_modes_raise_few_false_alarms():
+    assert sum(len(alarms(two_modes(seed, 100), "lower")) for seed in range(150)) <= 0.2 * 150
+
+
+@pytest.mark.parametrize(("later", "share"), [({"factor": 1.15}, 1.15), ({"slow_share": 1}, 85 / 40)])
+def test_two_modes_hide_neither_a_step_nor_a_move_to_the_slow_one(later, share):
+    found = [alarms(two_modes(seed, 60) + two_modes(-seed, 12, **later), "lower") for seed in range(1, 41)]
+    sizes = [one[-1].after / one[-1].before for one in found if one and one[-1].closed is None]
+    assert len(sizes) == 40
+    assert sum(size == pytest.approx(share, rel=0.05) for size in sizes) >= 36
+
+
+def test_runs_between_two_modes_do_not_pass_for_the_fast_one():
+    assert state(two_modes(1, 60, slow_share=0.4) + [85, 85, 85, 65] * 4, "lower") == "regressed"
+
+
+def test_a_series_recovers_when_its_fast_mode_is_back():
+    values = two_modes(1, 60) + two_modes(2, 15, slow_share=1)
+    assert (state(values, "lower"), state(values + two_modes(3, 15), "lower")) == ("regressed", "ok")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_whatever_the_series_alarms_are_losses_and_accepting_closes_them(seed):
+    rng = random.Random(seed)
+    for _ in range(150):
+        noise, values = rng.choice([0, 0.002, 0.05]), []
+        for _ in range(rng.randint(1, 6)):
+            level, dips = rng.choice([0, 20, 80, 95, 100, 130, -50]), rng.choice([0, 0, 0.05, 0.3, 0.7])
+            values += [
+                level * rng.gauss(1, noise) - 40 * (rng.random() < dips) for _ in range(rng.randint(1, 40))
+            ]
+        found = detect(values, "higher")
+        raised = [one for one in found.shifts if one.kind != "improvement"]
+        for one in raised:
+            assert one.after < one.before
+            assert 0 < one.first <= one.reached < len(values)
+        opened = [one for one in raised if one.closed is None]
+        assert bool(opened) == (found.state == "regressed")
+        if opened:
+            after = detect(values, "higher", accepted={len(values) - 1: opened[-1].after})
+            outcomes = {(one.first, one.raised): one.outcome for one in after.shifts}
+            assert {outcomes[one.first, one.raised] for one in opened} == {"accepted"}
+            assert after.state != "regressed" or after.shifts[-1].after < opened[-1].after
 
 
 def test_drift_too_slow_for_any_step_is_caught():
@@ -151,7 +284,11 @@ def test_constant_zero_negative_and_two_valued_series(values, direction, expecte
 levels = st.floats(allow_nan=False, allow_infinity=False) | st.sampled_from([0, 80, 90, 100, 120])
 
 
-@given(st.lists(st.tuples(levels, st.integers(1, 25)), max_size=6), st.sets(st.integers(0, 100)), st.data())
+@given(
+    st.lists(st.tuples(levels, st.integers(1, 25)), max_size=6),
+    st.dictionaries(st.integers(0, 100), st.none() | levels),
+    st.data(),
+)
 def test_no_alarm_depends_on_a_later_run(stretches, accepted, data):
     values = [value for level, count in stretches for value in steady(count, level / 2)]
     cut = data.draw(st.integers(0, len(values)))

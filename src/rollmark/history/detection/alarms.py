@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from rollmark.history.detection.detector import MIN_CHANGE, Findings, Shift, State, detect
+from rollmark.history.detection.detector import MIN_CHANGE, detect
+from rollmark.history.detection.findings import Findings, Shift, State
 from rollmark.history.detection.noise import MIN_RUNS
 from rollmark.history.record import Decision
 from rollmark.history.run import Run, changed_versions, iso_time
@@ -49,7 +50,7 @@ class Change:
     def bounds(self) -> tuple[Run, Run]:
         """The last run before the change, and the first that is known to have it."""
         runs, shift = self.series.runs, self.shift
-        good, bad = shift.first - 1, shift.raised if shift.kind == "drift" else shift.first
+        good, bad = shift.first - 1, shift.reached
         # Noise can misplace a step by a run. If the code changed just beside it, that is the suspect.
         for early, late in [(good, bad), (good, min(bad + 1, shift.raised)), (max(good - 1, 0), bad)]:
             if (runs[early].commit, runs[early].versions) != (runs[late].commit, runs[late].versions):
@@ -132,9 +133,10 @@ def _assess(series: Series, history: History) -> Assessment:
         return Assessment(series, Findings("ok" if len(series.runs) >= MIN_RUNS else "insufficient"), [])
     accepted = _acceptances(series, history)
     min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
-    findings = detect(series.values, rule.direction, min_change, accepted)
+    levels = {at: one.level and convert(one.level, one.unit, rule.unit) for at, one in accepted.items()}
+    findings = detect(series.values, rule.direction, min_change, levels)
     changes = [
-        Change(series, shift, None if shift.closed is None else accepted.get(shift.closed))
+        Change(series, shift, accepted.get(shift.closed or 0) if shift.outcome == "accepted" else None)
         for shift in findings.shifts
     ]
     return Assessment(series, findings, changes)
