@@ -13,11 +13,12 @@ from rollmark.history.series import Series
 POINT_COLUMNS = (
     *("test", "metric", "time", "value", "unit", "direction"),
     *("smoke", "hardware", "branch", "commit", "versions", "status", "run"),
+    *("committed_at", "repeat_group"),
 )
 
 
 def points(series: Series) -> Iterator[dict[str, Any]]:
-    """A row per run, with the keys POINT_COLUMNS."""
+    """A row per run, by time and in the series' unit, with the keys POINT_COLUMNS."""
     samples = (sample for position in range(len(series.runs)) for sample in series.samples(position))
     for run, value in sorted(samples, key=lambda sample: sample[0].time):
         yield {
@@ -34,6 +35,8 @@ def points(series: Series) -> Iterator[dict[str, Any]]:
             "versions": run.versions,
             "status": run.status,
             "run": run.id,
+            "committed_at": None if run.commit_time is None else iso_time(run.commit_time),
+            "repeat_group": run.run_id,
         }
 
 

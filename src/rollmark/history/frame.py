@@ -22,5 +22,6 @@ def load_history(
     """
     found = read_series(open_store(os.fspath(store)), test, metric, branch)
     frame = pd.DataFrame([point for series in found for point in points(series)], columns=POINT_COLUMNS)
-    frame["time"] = pd.to_datetime(frame["time"], format="ISO8601", utc=True)
+    for column in ("time", "committed_at"):
+        frame[column] = pd.to_datetime(frame[column], format="ISO8601", utc=True)
     return frame.astype({"value": float, "smoke": bool})

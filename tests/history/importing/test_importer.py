@@ -10,7 +10,7 @@ from rollmark.errors import UsageError
 from rollmark.files import csv_file
 from rollmark.history.export import POINT_COLUMNS, points, write_csv
 from rollmark.history.importing.importer import Tally, import_files
-from rollmark.history.record import MetricRule
+from rollmark.history.record import MetricRule, Source
 from rollmark.history.series import read_series
 from rollmark.history.store.store import open_store
 from tests.history.support import fill, record
@@ -74,7 +74,11 @@ def test_csv_as_people_and_spreadsheets_save_it(store, bring, content):
         ("test,metric,time,valeu\n", "csv:1: no column 'value'; is it 'valeu'"),
         ("test,metric,time,value,value\n", "two columns are called 'value'"),
         ("test,metric,time,value,direction\na,m,2026-01-01,1,lowr", "did you mean 'lower'"),
-        ("test,metric,time,value,unit\na,m,2026-01-01,1,s\na,m,2026-01-02,1,ms", "two units"),
+        ("test,metric,time,value,direction\na,m,2026-01-01,1,up\na,m,2026-01-02,1,down", "two directions"),
+        (
+            "test,metric,time,value,committed_at\na,m,2026-01-01,1,\na,m,2026-01-02,1,soon",
+            "csv:3: committed_at",
+        ),
         (HEADER + 'a,m,2026-01-01,"1' + "x" * 200_000, "is a quote left open"),
         (HEADER, "holds no values"),
         ("", "no header row"),
@@ -108,6 +112,61 @@ def test_a_file_that_gives_no_direction_keeps_the_stored_one(store, bring):
     bring("test,metric,time,value,direction,unit\na,m,2026-01-01,1,Lower,s")
     bring("metric,value\nm,2", test="a", time="2026-01-02")
     assert rows(store, "value", "direction", "unit") == [(1, "lower", "s"), (2, "lower", "s")]
+
+
+@pytest.mark.parametrize(
+    ("metric", "unit", "direction", "grounds"),
+    [
+        ("reset", "ms", "lower", "its unit is a time"),
+        ("reset", "s/episode", "lower", "its unit is a time"),
+        ("peak", "MiB", "lower", "its unit is a size"),
+        ("time_steps", "steps per second", "higher", "its unit is a rate"),
+        ("stepLatency", "", "lower", "by its name"),
+        ("time_steps_per_s", "", "higher", "by its name"),
+        ("lifetime", "steps", "higher", "the default"),
+    ],
+)
+def test_a_direction_that_is_guessed_is_told_once(store, bring, metric, unit, direction, grounds):
+    told = str(bring(f"test,metric,time,value,unit\na,{metric},2026-01-01,1,{unit}"))
+    assert f"a: {metric}: took {direction} as better ({grounds})." in told
+    assert str(bring(f"test,metric,time,value,unit\na,{metric},2026-01-02,1,{unit}")) == "Added 1 value."
+    assert rows(store, "direction") == [(direction,)] * 2
+
+
+def test_a_direction_that_comes_too_late_is_not_dropped_in_silence(bring):
+    bring(HEADER + "a,m,2026-01-01,1")
+    assert "still higher" in str(bring("test,metric,time,value,direction\na,m,2026-01-01,1,lower"))
+
+
+def test_units_are_converted_or_kept_apart_and_the_import_says_which(store, bring):
+    header = "test,metric,time,value,unit,direction\n"
+    tally = bring(header + "a,m,2026-01-01,990,ms,lower\na,m,2026-01-02,2,s,lower")
+    assert tally.notes == ["a: m: the units ms and s are converted."]
+    assert "kept apart" in str(bring(header + "a,m,2026-01-03,7,steps/s,higher"))
+    moved = [(0.99, "s", "lower"), (2, "s", "lower"), (7, "steps/s", "higher")]
+    assert rows(store, "value", "unit", "direction") == moved
+    assert bring(exported(store), "again.csv") == Tally(known=3)
+
+
+def test_stored_bounds_follow_an_import_into_its_unit(store, bring):
+    fill(store, [990], branch=None, hardware=None, metric_rules={"speed": MetricRule(unit="ms", max=1500)})
+    bring("test,metric,time,value,unit\nperf,speed,2026-02-01,2,s")
+    [series] = read_series(store, None, None, None)
+    assert (series.values, series.rule.max) == ([0.99, 2], 1.5)
+
+
+def test_a_placeholder_is_no_commit(store, bring):
+    bring("test,metric,time,value,commit\na,m,2026-01-01,1,N/A\na,m,2026-01-02,2,abc\na,m,2026-01-03,3,N/A")
+    assert next(read_series(store, None, None, None)).values == [1, 2, 3]
+
+
+def test_an_export_keeps_repeats_together_and_commits_in_order(store, tmp_path):
+    for night, value, commit in [(0, 1, 20), (0.1, 9, 20), (0.2, 2, 20), (1, 5, 10)]:
+        source = Source(commit=f"c{commit}", commit_time=commit)
+        store.put_record(record(night=night, value=value, source=source, run_id=f"run-{int(night)}"))
+    (file := tmp_path / "export.csv").write_text(exported(store))
+    import_files(away := open_store(str(tmp_path / "away")), [file], None, None)
+    assert next(read_series(away, None, None, None)).values == [5, 2]
 
 
 def exported(store):
@@ -172,3 +231,80 @@ def test_a_result_file_is_dated_by_its_heartbeat(store, bring):
 def test_a_bad_result_file_is_refused(bring, content, message):
     with pytest.raises(UsageError, match=message):
         bring(content, "a.json")
+
+
+def test_a_result_file_is_dated_by_its_own_date_or_says_that_it_has_none(store, bring):
+    assert bring('{"speed": 1, "timestamp": 1770076800}', "a.json").notes == []
+    assert rows(store, "metric", "time") == [("speed", "2026-02-03T00:00:00+00:00")]
+    assert "b.json has no time, so it is dated now" in str(bring('{"speed": 1}', "b.json"))
+
+
+def benchmark(name, median):
+    stats = {"min": median / 2, "mean": median * 2, "median": median, "rounds": 5, "ops": 0.5 / median}
+    return {"name": name, "fullname": f"tests/test_env.py::{name}", "params": {"size": 3}, "stats": stats}
+
+
+BENCHMARKS = {
+    "machine_info": {"python_version": "3.12.1", "cpu": {"brand_raw": "Xeon", "count": 4}},
+    "commit_info": {"id": "ab12", "time": "2025-02-01T10:00:00+01:00", "branch": "main", "dirty": False},
+    "benchmarks": [benchmark("test_reset", 0.2), benchmark("test_step[3]", 0.01)],
+    "datetime": "2025-02-03T04:05:06",
+    "version": "4.0.0",
+}
+
+
+def test_pytest_benchmark_is_read_by_its_names_dates_and_commits(store, bring):
+    assert bring(json.dumps(BENCHMARKS), "0001_ab12.json") == Tally(added=6)
+    assert bring(json.dumps(BENCHMARKS), "copy.json") == Tally(known=6)
+    assert set(rows(store, "test", "time", "commit", "committed_at", "branch", "hardware", "unit")) == {
+        (
+            "tests/test_env.py",
+            "2025-02-03T04:05:06+00:00",
+            "ab12",
+            "2025-02-01T09:00:00+00:00",
+            "main",
+            "4 × Xeon",
+            "s",
+        )
+    }
+    later = {"benchmarks": [benchmark("test_new", 1), benchmark("test_reset", 0.3)], "datetime": "2025-02-04"}
+    bring(json.dumps(BENCHMARKS | later), "0002_cd34.json")
+    watched = {
+        one.metric: one.values
+        for one in read_series(store, None, None, None)
+        if one.rule.direction == "lower"
+    }
+    assert watched == {"test_new/median": [1], "test_reset/median": [0.2, 0.3], "test_step[3]/median": [0.01]}
+
+
+def test_pytest_benchmark_outside_git_and_under_a_given_name(store, bring):
+    outside = {"commit_info": {"id": "unversioned", "time": None, "branch": "(unknown)"}}
+    bring(json.dumps(BENCHMARKS | outside), "a.json", test="micro")
+    assert rows(store, "test", "metric", "commit", "branch")[0] == (
+        "micro",
+        "tests/test_env.py::test_reset/mean",
+        None,
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (BENCHMARKS | {"datetime": None}, "has no 'datetime'"),
+        (BENCHMARKS | {"datetime": "Tuesday"}, "pytest-benchmark's datetime"),
+        (BENCHMARKS | {"benchmarks": []}, "holds no values"),
+        (BENCHMARKS | {"benchmarks": [benchmark("a", 1)] * 2}, "two benchmarks are called"),
+        (BENCHMARKS | {"benchmarks": [{"name": "a", "stats": {"mean": "fast"}}]}, "benchmarks.0.stats.mean"),
+        ({"commit_hash": "ab12", "date": 1738555506000, "results": {"time_a": [[0.1]]}}, "asv is not read"),
+        ({"lastUpdate": 1738555506000, "entries": {}}, "github-action-benchmark is not read"),
+        ({"context": {"num_cpus": 4}, "benchmarks": []}, "Google Benchmark is not read"),
+        ({"suite": {"results": [{"command": "a", "mean": 1}]}}, "'suite/results' is a list of objects"),
+        ({"machine": "a", "version": 1}, "holds no values"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_json_that_is_not_understood_is_refused(store, bring, content, message):
+    with pytest.raises(UsageError, match=message):
+        bring(json.dumps(content), "a.json")
+    assert rows(store) == []

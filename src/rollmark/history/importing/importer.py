@@ -1,18 +1,26 @@
 """Adds rows to a store, less those that it already holds."""
 
 import hashlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from rollmark.errors import UsageError
 from rollmark.files.csv_values import parse_time
-from rollmark.history.importing.formats import Origin, Row, read_rows
+from rollmark.history.importing.csv_rows import csv_rows
+from rollmark.history.importing.json_rows import json_rows
+from rollmark.history.importing.rows import Origin, Row
+from rollmark.history.importing.rules import ImportRules
 from rollmark.history.record import Imported, ImportedRun
 from rollmark.history.run import Run
 from rollmark.history.store.store import Store
+from rollmark.history.units import convert, parse_unit
+
+MAX_NOTES_SHOWN = 20
 
 
 @dataclass
@@ -21,6 +29,7 @@ class Tally:
     known: int = 0
     conflicting: int = 0  # the store has another value for that time, and keeps it
     empty: int = 0
+    notes: list[str] = field(default_factory=list, compare=False)  # what was assumed, or kept apart
 
     def __str__(self) -> str:
         parts = {
@@ -29,7 +38,10 @@ class Tally:
             "left empty in the file": self.empty,
         }
         rest = "".join(f"; {number:,} {what}" for what, number in parts.items() if number)
-        return f"Added {self.added:,} value{'s' * (self.added != 1)}{rest}."
+        notes = self.notes[:MAX_NOTES_SHOWN]
+        if more := len(self.notes) - len(notes):
+            notes.append(f"And {more:,} more notes; --json lists them all.")
+        return "\n".join([f"Added {self.added:,} value{'s' * (self.added != 1)}{rest}.", *notes])
 
 
 def import_files(store: Store, paths: Sequence[Path], test: str | None, time: str | None) -> Tally:
@@ -40,35 +52,54 @@ def import_files(store: Store, paths: Sequence[Path], test: str | None, time: st
             raise ValueError
     except ValueError:
         raise UsageError(f"--time {time!r}: write a date as YYYY-MM-DD") from None
-    files = {path: read_rows(path, test, when) for path in paths}
-    for path, rows in files.items():
-        _refuse_mixed_rules(rows, path)
+    files = {path: _read_rows(path, test, when) for path in paths}
     tally = Tally()
-    for path, rows in files.items():
-        _import_rows(store, rows, path.name, tally)
+    guessed = [_import_rows(store, rows, path.name, tally) for path, rows in files.items()]
+    if any(guessed):
+        tally.notes.insert(
+            0,
+            "Some metrics have no direction. If a guess below is wrong, delete the test's newest file under "
+            f"{store.location.rstrip('/')}/imports, and import again with a direction column.",
+        )
+    tally.notes = list(dict.fromkeys(tally.notes))
     return tally
 
 
-def _import_rows(store: Store, rows: list[Row], file: str, tally: Tally) -> None:
+def _read_rows(path: Path, test: str | None, time: datetime | None) -> list[Row]:
+    """`test` and `time` stand in for what the file does not hold."""
+    rows = (json_rows if path.suffix.lower() == ".json" else csv_rows)(path, test, time)
+    if not any(row.value is not None for row in rows):
+        raise UsageError(f"{path}: holds no values")
+    seen: dict[tuple[Any, ...], str] = {}
+    for row in rows:
+        series = row.origin.test, row.metric, row.origin.key, row.unit and parse_unit(row.unit)[0]
+        if row.direction and (first := seen.setdefault(series, row.direction)) != row.direction:
+            raise UsageError(
+                f"{path}: {row.metric} of {row.origin.test} has two directions, "
+                f"{first!r} and {row.direction!r}"
+            )
+    return rows
+
+
+def _import_rows(store: Store, rows: list[Row], file: str, tally: Tally) -> bool:
+    """Returns whether a direction was guessed."""
     rows_by_test = defaultdict(list)
     for row in rows:
         rows_by_test[row.origin.test].append(row)
+    guessed = False
     for test, its_rows in rows_by_test.items():
         stored = next(store.runs_by_test(test), [])
-        if new := _new_rows(its_rows, stored, tally):
-            store.put_import(Imported(name=test, file=file, runs=_as_runs(new, _rules(its_rows, stored))))
+        new = _new_rows(its_rows, stored, tally)
+        rules = ImportRules(test, its_rows, stored)
+        runs = _as_runs(new, rules)
+        tally.notes += rules.notes(new)
+        guessed |= bool(rules.guesses)
+        if runs:
+            store.put_import(Imported(name=test, file=file, runs=runs))
             next(store.runs_by_test(test))  # indexed now, so that the first query is as quick as the rest
-
-
-def _refuse_mixed_rules(rows: list[Row], file: Path) -> None:
-    for part in ("direction", "unit"):
-        seen: dict[tuple[str, str], str] = {}
-        for row in rows:
-            if (said := getattr(row, part)) and seen.setdefault((row.origin.test, row.metric), said) != said:
-                first = seen[row.origin.test, row.metric]
-                raise UsageError(
-                    f"{file}: {row.metric} of {row.origin.test} has two {part}s, {first!r} and {said!r}"
-                )
+    if rows[0].origin.digest and runs:
+        tally.notes.append(f"{file} has no time, so it is dated now; --time gives it one.")
+    return guessed
 
 
 def _new_rows(rows: list[Row], stored: list[Run], tally: Tally) -> list[Row]:
@@ -77,14 +108,15 @@ def _new_rows(rows: list[Row], stored: list[Run], tally: Tally) -> list[Row]:
     unmatched = defaultdict(list)
     for run in stored:
         for metric, value in run.metrics.items():
-            unmatched[run.time, run.key, run.commit, metric].append(value)
+            unit = run.rules.get(metric, {}).get("unit")
+            unmatched[run.time, run.key, run.commit, metric].append((value, unit))
     unknown = []
     for row in rows:
         values = unmatched.get(_point(row), [])
         if row.value is None:
             tally.empty += 1
-        elif row.value in values:
-            values.remove(row.value)
+        elif same := next((one for one in values if _is_same(*one, row.value, row.unit)), None):
+            values.remove(same)
         elif not (row.origin.digest and row.origin.digest[:12] in ids):
             unknown.append(row)
     new = []
@@ -99,31 +131,24 @@ def _new_rows(rows: list[Row], stored: list[Run], tally: Tally) -> list[Row]:
     return new
 
 
+def _is_same(stored: float | None, stored_unit: str | None, value: float, unit: str | None) -> bool:
+    converted = stored and convert(stored, stored_unit, unit)
+    return converted is not None and math.isclose(converted, value, rel_tol=1e-12)
+
+
 def _point(row: Row) -> tuple[Any, ...]:
     return row.origin.time.timestamp(), row.origin.key, row.origin.commit, row.metric
 
 
-def _rules(rows: list[Row], stored: list[Run]) -> dict[str, dict[str, Any]]:
-    """What the file says of each metric, over what the store says, over `higher`."""
-    rules: dict[str, dict[str, Any]] = defaultdict(lambda: {"direction": "higher"})
-    for run in stored:
-        rules.update({metric: dict(run.rules.get(metric, {})) for metric in run.metrics})
-    for row in rows:
-        if row.direction:
-            rules[row.metric]["direction"] = None if row.direction == "none" else row.direction
-        if row.unit:
-            rules[row.metric]["unit"] = row.unit
-    return rules
-
-
-def _as_runs(rows: list[Row], rules: dict[str, dict[str, Any]]) -> list[ImportedRun]:
-    metrics_by_run: dict[tuple[Origin, int], dict[str, Any]] = defaultdict(dict)
+def _as_runs(rows: list[Row], rules: ImportRules) -> list[ImportedRun]:
+    rows_by_run: dict[tuple[Origin, int], list[Row]] = defaultdict(list)
     repeats: Counter[tuple[Origin, str]] = Counter()
     for row in rows:
         repeats[row.origin, row.metric] += 1
-        metrics_by_run[row.origin, repeats[row.origin, row.metric]][row.metric] = row.value
+        rows_by_run[row.origin, repeats[row.origin, row.metric]].append(row)
     runs = []
-    for (origin, repeat), metrics in metrics_by_run.items():
+    for (origin, repeat), its_rows in rows_by_run.items():
+        metrics: dict[str, Any] = {row.metric: row.value for row in its_rows}
         digest = origin.digest or hashlib.sha256(repr((origin, repeat, metrics)).encode()).hexdigest()
         runs.append(
             ImportedRun(
@@ -131,9 +156,11 @@ def _as_runs(rows: list[Row], rules: dict[str, dict[str, Any]]) -> list[Imported
                 time=origin.time,
                 **origin.key._asdict(),
                 commit=origin.commit,
+                commit_time=origin.commit_time.timestamp() if origin.commit_time else None,
+                run_id=origin.run_id,
                 versions=dict(pair.split("=", 1) for pair in origin.versions.split() if "=" in pair),
                 metrics=metrics,
-                metric_rules={metric: rules[metric] for metric in metrics},  # type: ignore[misc]
+                metric_rules={row.metric: rules.of(row) for row in its_rows},
             )
         )
     return runs

@@ -1,0 +1,98 @@
+"""Reads JSON: a script's result file, or pytest-benchmark's. The files of other tools are refused."""
+
+import hashlib
+import json
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rollmark.errors import UsageError
+from rollmark.files.csv_values import parse_time
+from rollmark.files.text import read_text
+from rollmark.history.importing.pytest_benchmark import benchmark_rows, is_pytest_benchmark
+from rollmark.history.importing.rows import Origin, Row
+from rollmark.history.run import SeriesKey
+from rollmark.metrics import OWN_KEY, read_metrics
+
+_RESULT_MARKS = {"perf_metrics", "last_update", OWN_KEY}
+_TIME_KEYS = ("last_update", "datetime", "date", "timestamp")
+_OTHER_TOOLS = {
+    "asv": {"commit_hash", "results"},
+    "github-action-benchmark": {"entries", "lastUpdate"},
+    "Google Benchmark": {"context", "benchmarks"},
+}
+_CURE = "convert it to CSV with the columns test, metric, time and value"
+
+
+def json_rows(path: Path, test: str | None, time: datetime | None) -> list[Row]:
+    content = _read_object(path)
+    if not _RESULT_MARKS & content.keys():
+        if is_pytest_benchmark(content):
+            return benchmark_rows(content, path, test, time)
+        _refuse_other_tools(content, path)
+    return _result_rows(content, path, test, time)
+
+
+def _refuse_other_tools(content: dict[str, Any], path: Path) -> None:
+    for tool, keys in _OTHER_TOOLS.items():
+        if keys <= content.keys():
+            raise UsageError(f"{path}: the format of {tool} is not read; {_CURE}")
+    if place := _list_of_objects(content):
+        raise UsageError(
+            f"{path}: {place!r} is a list of objects, whose numbers would be known only by position; {_CURE}"
+        )
+    if {name.rpartition("/")[2] for name in read_metrics(content)} <= {"version", *_TIME_KEYS}:
+        raise UsageError(f"{path}: holds no values")
+
+
+def _list_of_objects(content: dict[str, Any]) -> str | None:
+    for key, value in content.items():
+        if isinstance(value, list) and any(isinstance(item, dict) and read_metrics(item) for item in value):
+            return key
+        if isinstance(value, dict) and (inner := _list_of_objects(value)):
+            return f"{key}/{inner}"
+    return None
+
+
+def _result_rows(result: dict[str, Any], path: Path, test: str | None, time: datetime | None) -> list[Row]:
+    # Ray keeps these as release_logs/2.6.0/stress_tests/NAME.json; copies are often NAME.2.6.0.json.
+    name, version = re.fullmatch(r"(.+?)(?:[._-](\d+\.\d+\.\d+))?", path.stem, re.DOTALL).groups()  # type: ignore[union-attr]
+    folders = [part for part in path.parts[-4:-1] if re.fullmatch(r"\d+\.\d+\.\d+\w*", part)]
+    version = version or (folders[-1] if folders else None)
+    times = {key: when for key in _TIME_KEYS if (when := _time_or_none(result.get(key)))}
+    time = time or next(iter(times.values()), None)
+    content = json.dumps([version, result], sort_keys=True).encode()
+    origin = Origin(
+        test or name,
+        time or datetime.now(UTC),
+        SeriesKey(result.get("smoke_test") is True, None, None),
+        versions=f"ray={version}" if version else "",
+        digest=None if time else hashlib.sha256(content).hexdigest(),
+    )
+    return [
+        Row(origin, name, metric.value, metric.unit, metric.direction or "none")
+        for name, metric in read_metrics(result).items()
+        if name not in times
+    ]
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+        read_metrics(content if isinstance(content, dict) else {})  # recurses deeper than the parser
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}:{error.lineno}: not JSON: {error.msg}") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{path}: nested too deeply, or holds an absurdly long number") from None
+    if not isinstance(content, dict):
+        raise UsageError(f"{path}: a result file is a JSON object; to move a history, use `history --csv`")
+    return content
+
+
+def _time_or_none(value: Any) -> datetime | None:
+    try:
+        time = parse_time(str(value))
+        return time if parse_time(str(value), day_first=True) == time else None
+    except ValueError:
+        return None
