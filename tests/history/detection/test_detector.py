@@ -135,6 +135,10 @@ def test_a_small_step_after_a_large_one_leaves_the_large_one_its_commit():
     assert steps(flat(30, 100) + flat(20, 300) + flat(5, 330)) == [(30, 100, 300, None), (50, 300, 330, None)]
 
 
+def test_two_low_runs_before_a_step_are_not_blamed_for_it():
+    assert steps([*flat(18, 1000), 995, 998, *flat(5, 970)], "higher") == [(20, 1000, 970, None)]
+
+
 def test_alarms_close_one_by_one_or_together():
     values = flat(30, 100) + flat(20, 105) + flat(10, 300)
     assert steps(values + flat(4, 105)) == [(30, 100, 105, None), (50, 105, 300, "recovered")]

@@ -192,6 +192,7 @@ class Level:
         if score > WARNING_SCORE:
             before, after = median(young.values[:split]), median(young.values[split:])
             is_over = median(young.values[-ALARM_RUNS:]) > (before + after) / 2
+            after = max(after, self._level_of(young.values[split:]))  # two low runs may precede a far step
             if is_over or before - after <= self.min_change * abs(before) + ROUNDING:
                 return 0.0, split
         return score, split
