@@ -1,8 +1,11 @@
+import json
 import os
 import secrets
 import shutil
 import socket
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import boto3
 import httpx
@@ -75,3 +78,19 @@ def location(request, monkeypatch, tmp_path):
     if request.param == "folder":
         return str(tmp_path / "my störe")
     return new_bucket(request.param, request, monkeypatch)
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response_only(server.status)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.status = [], 200
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("ROLLMARK_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/secret")
+        yield server
+        server.shutdown()

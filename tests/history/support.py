@@ -3,7 +3,18 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from rollmark.history.record import Attempt, ClusterFacts, MetricRule, Phase, Record, Source
+from rollmark.history.evidence import read_evidence
+from rollmark.history.gate import judge
+from rollmark.history.record import (
+    Attempt,
+    ClusterFacts,
+    ListedTest,
+    MetricRule,
+    Phase,
+    Record,
+    Source,
+    SuiteListing,
+)
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 
@@ -33,13 +44,28 @@ def record(name="perf", night=0, value=100.0, *, first=FIRST_NIGHT, branch="main
     return Record(**dict(usual) | fields)
 
 
+def list_suite(store, tests, night=0, *, first=FIRST_NIGHT, branch="main", commit=None, **fields):
+    """Stores a committed suite, and returns its key. A test is a nightly one's name, or its keys."""
+    at, depth = first + timedelta(days=night), 1000 + int(night if commit is None else commit)
+    source = Source(commit=f"c{depth}", branch=branch, commit_time=1e9 + depth, commit_depth=depth)
+    usual = {"file": "release_tests.yaml", "committed": True, "source": source}
+    keys = [{"name": test} if isinstance(test, str) else test for test in tests]
+    listed = [ListedTest(**{"frequency": "nightly"} | test) for test in keys]
+    name = f"{at:%Y%m%dT%H%M%S%fZ}-{random.getrandbits(24):06x}"
+    return store.put_listing(SuiteListing(id=name, at=at, tests=listed, **usual | fields))
+
+
+def gate_at(store, night, branch="main"):
+    return judge(read_evidence(store, (FIRST_NIGHT + timedelta(days=night)).timestamp()), branch)
+
+
 def steady(count, level=100.0):
     """About 1% of noise, and the same every time."""
     return [level * (1 + (0, 1, -1, 0.5, -1.5, 1.5, -0.5)[night % 7] / 100) for night in range(count)]
 
 
 def fill(store, values, name="perf", start=0, **fields):
-    records = [record(name, night, value, **fields) for night, value in enumerate(values, start)]
+    records = [record(name, start + night, value, **fields) for night, value in enumerate(values)]
     for one in records:
         store.put_record(one)
     return records

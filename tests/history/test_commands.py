@@ -1,12 +1,8 @@
 """The commands, and what `run` tells people when it ends."""
 
-import json
 import shlex
-import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import pytest
 from markdown_it import MarkdownIt
 
 from rollmark.cli.announcing import after_run
@@ -72,22 +68,6 @@ def test_a_failure_to_report_is_only_a_warning(tmp_path, monkeypatch, capsys):
     after_run(open_store("s3://unreachable/history"), [record()])
     assert "warning: alarms were not checked: s3://unreachable" in capsys.readouterr().err
     assert "1 of 1 passed" in summary.read_text()
-
-
-@pytest.fixture
-def webhook(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response_only(server.status)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.status = [], 200
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        monkeypatch.setenv("ROLLMARK_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/secret")
-        yield server
-        server.shutdown()
 
 
 def test_the_webhook_fires_on_changes_of_state_only(store, webhook):

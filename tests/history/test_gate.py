@@ -1,163 +1,330 @@
-"""Series, alarms, decisions and the verdict, from records in a store."""
+"""The verdict, from the records and suite listings in a store."""
 
+import shutil
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
-from rollmark import load_history
-from rollmark.errors import UsageError
 from rollmark.history import decisions
-from rollmark.history.detection.alarms import assess
 from rollmark.history.evidence import read_evidence
-from rollmark.history.gate import judge
-from rollmark.history.record import MetricRule, Source
-from rollmark.history.series import read_histories
-from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, record, steady
+from rollmark.history.record import ClusterFacts, Quarantine, Source, new_id
+from rollmark.history.store.store import open_store
+from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, gate_at, list_suite, record, steady
+
+SMALL = ClusterFacts(nodes=1, cpus=2, gpus=0, target="local", hardware="laptop", scaled_down=True)
+FORMS = {
+    "smoke": {"smoke": True},
+    "dirty": {"source": Source(branch="main", dirty=True)},
+    "small": {"cluster": SMALL},
+    "skipping": {"skipped_parts": {"two_gpus": "needs 2 GPUs"}},
+    "nan": {"metrics": {"speed": None}},
+    "cut": {"repeats": 3},
+    "detached": {"branch": None},
+    "elsewhere": {"branch": "feature"},
+    "compare": {"purpose": "compare"},
+}
 
 
-def assessments(store):
-    return [one.as_json() for history in read_histories(store) for one in assess(history)]
+def said(gate):
+    return gate.verdict, [(reason.test, reason.kind) for reason in gate.reasons]
 
 
-def standing(store, night):
-    evidence = read_evidence(store, (FIRST_NIGHT + timedelta(days=night)).timestamp())
-    return judge(evidence, evidence.main_branch)
+def notes(gate):
+    return "\n".join(f"{note.test} {note.text}" for note in gate.notes)
 
 
-@pytest.mark.parametrize("other", [{"smoke": True}, {"hardware": "g4dn"}, {"branch": "feature"}])
-def test_modes_hardware_and_branches_never_share_a_series(store, other):
-    fill(store, steady(12))
-    fill(store, steady(5, 50), start=12, **other)
-    assert [(one["runs"], one["state"]) for one in assessments(store)] == [(12, "ok"), (5, "insufficient")]
+def damage(store, key):
+    path = store.local_dir / key
+    path.write_bytes(path.read_bytes()[:50])
 
 
-def test_an_alarm_names_its_size_commits_and_versions(store):
-    records = fill_with_regression(store)
-    [series] = assessments(store)
-    [alarm] = series["alarms"]
-    assert alarm["change"] == pytest.approx(-0.2, abs=0.005)
-    assert (alarm["since"], alarm["raised_at"]) == ("2026-01-13T02:00:00+00:00", "2026-01-15T02:00:00+00:00")
-    assert alarm["commits"] == {"good": records[11].source.commit, "bad": records[12].source.commit}
-    assert alarm["versions"] == {"ray": {"from": "2.61.0", "to": "2.62.0"}}
+def key_of(store, one):
+    return next(store.local_dir.glob(f"records/*/{one.id}.json")).relative_to(store.local_dir)
 
 
-@pytest.mark.parametrize(("committed", "bad"), [(11, "new"), (12, "new"), (13, "new"), (5, "same")])
-def test_a_commit_one_run_from_the_step_is_still_the_suspect(store, committed, bad):
-    for night, value in enumerate(steady(12) + steady(4, 80)):
-        store.put_record(
-            record(night=night, value=value, source=Source(commit=bad if night >= committed else "old"))
-        )
-    [alarm] = assessments(store)[0]["alarms"]
-    assert alarm["commits"] == {"good": "old" if bad == "new" else "same", "bad": bad}
+def put_quarantine(store, test, until_night):
+    until = until_night and FIRST_NIGHT + timedelta(days=until_night)
+    store.put_quarantine(
+        Quarantine(id=new_id(), test=test, until=until, reason="why", by="ci", at=FIRST_NIGHT)
+    )
 
 
-@pytest.mark.parametrize("rule", [MetricRule(), MetricRule(direction="higher", min_change=0.3)])
-def test_no_alarm_without_a_direction_or_under_min_change(store, rule):
-    fill_with_regression(store, metric_rules={"speed": rule})
-    assert [(one["state"], one["alarms"]) for one in assessments(store)] == [("ok", [])]
-
-
-def test_a_change_from_zero_has_levels_but_no_share(store):
-    fill(store, [0] * 10 + [-1] * 3)
-    [alarm] = assessments(store)[0]["alarms"]
-    assert (alarm["change"], alarm["baseline"], alarm["level"]) == (None, 0, -1)
-
-
-def test_gaps_and_runs_that_were_cut_short_are_left_out(store):
-    fill(store, [100, None, 100])
-    for night, status in enumerate(["infra_error", "timeout", "cancelled", "skipped", "failed"], 90):
-        store.put_record(record(night=night, value=night, status=status))
-    assert list(load_history(store.location)["value"]) == [100, 100, 94]
-
-
-def test_the_frame_has_typed_columns_also_when_empty(store):
-    assert len(load_history(store.location)) == 0
-    fill_with_regression(store)
-    fill(store, [1], name="other")
-    frame = load_history(store.local_dir, test="p*", metric="speed")
-    assert (len(frame), frame["time"].iloc[0], frame["value"].dtype) == (15, FIRST_NIGHT, float)
-    assert frame["versions"].iloc[-1] == {"ray": "2.62.0"}
-    with pytest.raises(UsageError, match="did you mean 'perf'"):
-        load_history(store.location, test="pref")
-    with pytest.raises(UsageError, match="did you mean 'speed'"):
-        load_history(store.location, metric="sped")
-
-
-def test_accepting_closes_the_alarm_on_one_branch_and_keeps_the_reason(store):
-    records = fill_with_regression(store)
-    fill_with_regression(store, branch="feature")
-    decisions.accept(store, "perf", "speed", "main", "a larger model")
-    decisions.exclude(store, fill(store, [80], start=15)[0].id, "a duplicate")
-    by_branch = {one["branch"]: one for one in assessments(store)}
-    assert (by_branch["main"]["state"], by_branch["feature"]["state"]) == ("ok", "regressed")
-    [alarm] = by_branch["main"]["alarms"]
-    assert (alarm["status"], alarm["reason"]) == ("accepted", "a larger model")
-    assert alarm["closed_at"] == records[-1].started_at.isoformat()
-
-
-def test_an_acceptance_outlives_the_exclusion_of_a_run_that_raised_the_alarm(store):
-    records = fill_with_regression(store)
-    decisions.accept(store, "perf", None, None, "a larger model")
-    decisions.exclude(store, records[-1].id, "a noisy neighbour")
-    fill(store, steady(5, 80), start=15)
-    assert assessments(store)[0]["state"] == "ok"
-
-
-def test_excluding_a_run_drops_it_from_every_test_of_that_run(store):
-    fill_with_regression(store, "a")
-    fill_with_regression(store, "b")
-    assert len(decisions.exclude(store, "night-13", "a noisy neighbour")) == 2
-    assert [(one["runs"], one["state"]) for one in assessments(store)] == [(14, "warning")] * 2
-    assert len(store.records()) == 30
-
-
-def test_decisions_that_would_change_nothing_are_refused(store):
-    records = fill_with_regression(store)
-    with pytest.raises(UsageError, match="no open alarm on 'sped'; did you mean 'speed'"):
-        decisions.accept(store, "perf", "sped", None, "fine")
-    with pytest.raises(UsageError, match="--reason is empty"):
-        decisions.accept(store, "perf", None, None, " ")
-    with pytest.raises(UsageError, match=f"latest run is {records[-1].id}"):
-        decisions.exclude(store, "perf", "fine")
-    assert store.decisions() == []
+@pytest.mark.parametrize("listed", [True, False])
+@pytest.mark.parametrize(
+    ("runs", "state"),
+    [
+        ("failed passed", "passing"),
+        ("passed timeout", "failing"),
+        ("failed infra_error", "failing"),
+        ("passed infra_error", "inconclusive"),
+        ("passed skipped", "inconclusive"),
+        ("passed cancelled", "inconclusive"),
+        *[(f"passed:{form}", "partial") for form in ("smoke", "dirty", "small", "skipping", "nan", "cut")],
+        *[(f"failed passed:{form}", "failing") for form in FORMS],
+        *[(f"passed passed:{form}", "partial") for form in ("skipping", "nan", "cut")],
+        *[(f"passed failed:{form}", "passing") for form in ("detached", "elsewhere", "compare")],
+        *[(f"passed failed:{form}", "failing") for form in ("smoke", "dirty", "small")],
+        *[(f"passed failed:{form} passed:{form}", "passing") for form in ("smoke", "dirty", "small")],
+        *[(f"passed infra_error:{form}", "passing") for form in ("smoke", "dirty")],
+        ("failed:smoke passed", "passing"),
+        ("passed failed:smoke passed:dirty", "failing"),
+    ],
+)
+def test_what_each_kind_of_run_proves(store, runs, state, listed):
+    key = list_suite(store, ["perf"]) if listed else None
+    for number, run in enumerate(runs.split()):
+        status, _, form = run.partition(":")
+        store.put_record(record(night=number / 10, status=status, listing=key, **FORMS.get(form, {})))
+    verdict = {"passing": "ready", "failing": "blocked"}.get(state, "unproven")
+    assert said(gate_at(store, 1)) == (verdict, [] if state == "passing" else [("perf", state)])
 
 
 @pytest.mark.parametrize(
-    ("statuses", "problems", "verdict"),
+    ("frequency", "days"),
     [
-        ("failed passed", [], "ready"),
-        ("passed timeout", ["failing"], "blocked"),
-        ("failed infra_error", ["failing"], "blocked"),
-        ("passed infra_error", ["inconclusive"], "unproven"),
-        ("passed skipped", ["inconclusive"], "unproven"),
-        ("failed passed failed passed", ["flaky"], "ready"),
+        ("nightly", 2),
+        ("nightly-3x", 4),
+        ("weekly", 9),
+        ("any", 9),
+        ("monthly", 35),
+        ("manual", 35),
+        (None, 35),
     ],
 )
-def test_the_verdict_follows_the_latest_runs(store, statuses, problems, verdict):
-    for night, status in enumerate(statuses.split()):
-        store.put_record(
-            record(night=night, status=status, hardware=None if status == "infra_error" else "m5")
-        )
-    found = standing(store, night)
-    assert ([test.problems for test in found.tests], found.verdict) == ([problems], verdict)
+def test_a_pass_lasts_for_a_time_and_the_gate_says_until_when(store, frequency, days):
+    list_suite(store, [{"name": "perf", "frequency": frequency}])
+    fill(store, [1])
+    fill(store, [1], start=days - 0.5, smoke=True)
+    assert gate_at(store, days - 0.1).expires == (FIRST_NIGHT + timedelta(days=days)).timestamp()
+    late = gate_at(store, days + 0.1)
+    assert (said(late), late.expires) == (("unproven", [("perf", "stale")]), None)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_smoke_passes_never_outlast_a_full_failure(store, listed):
+    fill(store, [1], status="failed")
+    fill(store, steady(70), start=1, smoke=True, listing=list_suite(store, ["perf"]) if listed else None)
+    assert said(gate_at(store, 70)) == ("blocked", [("perf", "failing")])
 
 
 def test_one_failed_repeat_fails_the_test_and_shows_it_flaky(store):
-    same = {"run_id": "one", "source": Source(commit="abc", branch="main")}
+    same = {"run_id": "one", "repeats": 2, "source": Source(commit="abc", branch="main")}
     store.put_record(record(night=0, status="failed", **same))
-    store.put_record(record(night=0.01, **same))
-    assert standing(store, 1).tests[0].problems == ["failing", "flaky"]
+    store.put_record(record(night=0.01, repeat=2, **same))
+    assert gate_at(store, 1).tests[0].problems == ["failing", "flaky"]
 
 
-def test_a_stale_test_proves_nothing(store):
-    fill(store, [1], frequency="weekly")
-    assert (standing(store, 8).verdict, standing(store, 10).verdict) == ("ready", "unproven")
+def test_an_alarm_that_only_uncommitted_changes_closed_is_not_green(store):
+    fill_with_regression(store)
+    fill(store, steady(5), start=15, **FORMS["dirty"])
+    assert said(gate_at(store, 20)) == ("unproven", [("perf", "partial")])
+    fill(store, [100], start=20)
+    assert said(gate_at(store, 20)) == ("ready", [])
 
 
-def test_unstable_retired_and_other_branches_tests_do_not_block(store):
+def test_a_rerun_of_an_old_commit_clears_no_failure_and_replaces_no_suite(store):
+    def source(depth):
+        return Source(commit=f"c{depth}", branch="main", commit_time=depth, commit_depth=depth)
+
+    store.put_record(
+        record(status="failed", source=source(5), listing=list_suite(store, ["perf", "new"], 0, commit=5))
+    )
+    store.put_record(record(night=1, source=source(2), listing=list_suite(store, ["perf"], 1, commit=2)))
+    assert said(gate_at(store, 1)) == ("blocked", [("perf", "failing"), ("new", "missing")])
+
+
+@pytest.mark.parametrize("listed", [True, False])
+@pytest.mark.parametrize("branch", ["feature", None])
+def test_a_branch_that_ran_one_test_owes_the_rest(store, listed, branch):
+    for name in ("a", "b"):
+        fill(store, [1], name, listing=list_suite(store, [name], file=f"{name}.yaml") if listed else None)
+    key = list_suite(store, ["a"], file="a.yaml", branch=branch) if listed else None
+    fill(store, [1], "a", branch=branch, listing=key)
+    assert said(gate_at(store, 1)) == ("ready", [])
+    assert said(gate_at(store, 1, branch)) == ("unproven", [("b", "missing")])
+
+
+def test_a_branch_has_its_own_suite(store):
+    fill(store, [1], "a", listing=list_suite(store, ["a"]))
+    fill(store, [1], "b", branch="feature", listing=list_suite(store, ["b"], 0.5, branch="feature"))
+    assert [gate_at(store, 1, branch).verdict for branch in ("main", "feature", "typo")] == [
+        "ready",
+        "ready",
+        "unproven",
+    ]
+
+
+def test_a_test_that_left_the_suite_counts_no_more_but_is_mentioned(store):
+    key = list_suite(store, ["failing", "slow", "perf"])
+    fill(store, [1], "failing", status="failed", listing=key)
+    fill_with_regression(store, "slow", listing=key)
+    fill(store, [1], start=15, listing=list_suite(store, ["perf"], 15))
+    gate = gate_at(store, 15)
+    assert (said(gate), gate.alarms) == (("ready", []), [])
+    assert "failing is not in the suite, and was failing" in notes(gate)
+    assert "slow is not in the suite, and had an open alarm" in notes(gate)
+
+
+def test_a_test_that_an_earlier_release_runs_beside_a_listed_suite_counts(store):
+    fill(store, [1], listing=list_suite(store, ["perf"]))
+    fill(store, [1], "other", start=0.5, status="failed")
+    assert said(gate_at(store, 1)) == ("blocked", [("other", "failing")])
+
+
+def test_two_suite_files_do_not_answer_for_each_others_tests(store):
+    fill(store, [1], status="failed", listing=list_suite(store, ["perf"], file="a.yaml"))
+    fill(store, [1], start=0.5, listing=list_suite(store, ["perf"], 0.5, file="b.yaml"))
+    [reason] = gate_at(store, 1).reasons
+    assert reason.text.startswith("(in a.yaml) failed")
+
+
+def test_a_renamed_suite_file_keeps_its_runs(store):
+    fill(store, [1], status="failed", listing=list_suite(store, ["perf", "gone"], file="a.yaml"))
+    list_suite(store, ["perf"], 1, file="b.yaml", removed_files=["a.yaml"])
+    assert said(gate_at(store, 1)) == ("blocked", [("perf", "failing")])
+
+
+@pytest.mark.parametrize("file", ["release_tests.yaml", "scratch.yaml"])
+def test_an_uncommitted_suite_replaces_no_committed_one(store, file):
+    fill(store, [1], status="failed", listing=list_suite(store, ["perf"]))
+    fill(store, [1], "mine", start=0.5, listing=list_suite(store, ["mine"], 0.5, file=file, committed=False))
+    assert said(gate_at(store, 1)) == ("blocked", [("perf", "failing")])
+
+
+@pytest.mark.parametrize("harm", [damage, lambda store, key: (store.local_dir / key).unlink()])
+def test_a_damaged_or_lost_listing_is_not_green_until_the_next_run(store, harm):
+    fill(store, [1], listing=list_suite(store, ["perf"]))
+    fill(store, [1], start=1, listing=(key := list_suite(store, ["perf", "new"], 1)))
+    harm(store, key)
+    assert said(gate_at(store, 1)) == ("unproven", [(None, "damaged")])
+    fill(store, [1], start=2, listing=list_suite(store, ["perf"], 2))
+    assert said(gate_at(store, 2)) == ("ready", [])
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_damaged_record_may_be_a_failure_until_a_later_pass(store, listed):
+    key = list_suite(store, ["perf"]) if listed else None
+    _, latest = fill(store, [1, 1], listing=key)
+    gate_at(store, 1)  # the index must not hide it
+    damage(store, key_of(store, latest))
+    assert said(gate_at(store, 1)) == ("unproven", [("perf", "damaged")])
+    fill(store, [1], start=2, listing=key)
+    assert said(gate_at(store, 2)) == ("ready", [])
+
+
+@pytest.mark.parametrize(
+    "key", ["records/other-1/2.json", "decisions/1.json", "quarantines/1.json", "imports/a/1.json"]
+)
+def test_other_files_that_cannot_be_read_are_not_green(store, key):
+    fill(store, [1])
+    store.blobs.put(key, b"{")
+    [reason] = gate_at(store, 1).reasons
+    assert reason.text == f"{key} cannot be read; restore or delete it"
+
+
+def test_a_run_that_has_stored_no_record_yet_is_not_green(store):
+    fill(store, [1], listing=list_suite(store, ["perf"], started=["perf"]))
+    list_suite(store, ["perf"], 0.4, started=["perf"])
+    list_suite(store, ["perf"], 0.5)  # a smoke run
+    assert said(gate_at(store, 1)) == ("unproven", [("perf", "unfinished")])
+    fill(store, [1], start=0.6, listing=list_suite(store, ["perf"], 0.6, started=["perf"]))
+    assert said(gate_at(store, 1)) == ("ready", [])
+
+
+def test_a_wrong_clock_makes_nothing_fresh_and_hides_nothing(store):
+    fill(store, [1], listing=list_suite(store, ["perf"]))
+    fill(store, [1], start=400, listing=list_suite(store, ["another"], 400))
+    assert said(gate := gate_at(store, 5)) == ("unproven", [("perf", "stale")])
+    assert "dated in the future" in notes(gate)
+    fill(store, [1], start=401, status="failed")
+    assert gate_at(store, 1).verdict == "blocked"
+
+
+def test_a_run_dated_next_year_retires_no_other_test(store):
+    fill(store, [1], "failing", status="failed")
+    fill(store, [1])
+    fill(store, [1], start=400)
+    assert said(gate_at(store, 1)) == ("blocked", [("failing", "failing")])
+
+
+def test_excluding_a_run_takes_away_its_failure_or_its_pass(store):
+    list_suite(store, ["perf"], started=["perf"])
+    [passed], [failed] = fill(store, [1]), fill(store, [1], start=0.5, status="failed")
+    decisions.exclude(store, failed.id, "the disk was full")
+    assert said(gate_at(store, 1)) == ("ready", [])
+    decisions.exclude(store, passed.id, "it tested nothing")
+    assert gate_at(store, 1).verdict == "unproven"
+
+
+def test_unstable_and_disabled_tests_block_nothing_and_prove_nothing(store):
+    tests = [{"name": "wobbly", "stable": False}, {"name": "off", "frequency": "disabled"}]
+    key = list_suite(store, tests)
+    fill_with_regression(store, "wobbly", status="failed", listing=key)
+    assert said(gate_at(store, 14)) == ("unproven", [(None, "empty")])
+    fill(store, [1], start=14, listing=list_suite(store, [*tests, "perf"], 14))
+    assert said(gate := gate_at(store, 14)) == ("ready", [])
+    assert "wobbly is unstable, and failed" in notes(gate)
+    assert "wobbly has an open alarm" in notes(gate)
+
+
+@pytest.mark.parametrize(("full", "reasons"), [("disabled", []), ("manual", [("light", "partial")])])
+def test_a_smoke_form_is_enough_only_where_the_full_one_is_disabled(store, full, reasons):
+    key = list_suite(store, ["perf", {"name": "light", "frequency": full, "smoke_frequency": "nightly"}])
+    fill(store, [1], listing=key)
+    assert said(gate_at(store, 1))[1] == [("light", "missing")]
+    fill(store, [1], "light", smoke=True, listing=key)
+    assert said(gate_at(store, 1))[1] == reasons
+
+
+@pytest.mark.parametrize("trouble", [{"status": "failed"}, {}])
+def test_a_quarantine_covers_failures_and_alarms_until_it_ends(store, trouble):
+    key = list_suite(store, ["bad", {"name": "perf", "frequency": "weekly"}])
+    fill_with_regression(store, "bad", listing=key, **trouble)
+    fill(store, [1], start=14, listing=key)
+    put_quarantine(store, "bad", 15)
+    gate = gate_at(store, 14.5)
+    assert (gate.verdict, gate.expires) == ("ready", (FIRST_NIGHT + timedelta(days=15)).timestamp())
+    assert "bad is quarantined until 2026-01-16 02:00 UTC by ci (why)" in notes(gate)
+    assert gate_at(store, 15.1).verdict == "blocked"
+    put_quarantine(store, "perf", 15)
+    assert said(gate_at(store, 14.5)) == ("unproven", [(None, "empty")])
+    put_quarantine(store, "bad", None)
+    assert gate_at(store, 14.5).verdict == "blocked"
+
+
+@pytest.mark.parametrize(
+    ("last_nights", "branches"),
+    [
+        ({"master": 30, "main": 31}, ["main"]),
+        ({"master": 31, "main": 30}, ["master", "main"]),
+        ({"main": 0, "old": 5, "new": 30, None: 30}, ["main", "new"]),
+        ({"old": 10, "trunk": 30}, ["trunk"]),
+        ({None: 3}, [None]),
+    ],
+)
+def test_the_main_branch_comes_first_and_abandoned_ones_are_left_out(store, last_nights, branches):
+    for count, (branch, night) in zip((4, 1, 1, 1), last_nights.items(), strict=False):
+        fill(store, [1] * count, start=night - count + 1, branch=branch)
+    assert read_evidence(store).branches == branches
+
+
+def test_with_no_listing_a_test_leaves_the_suite_after_sixty_days(store):
     fill(store, [1], "removed", status="failed")
-    fill(store, [1], "unstable", start=100, status="failed", stable=False)
-    fill_with_regression(store, first=FIRST_NIGHT + timedelta(days=90), branch="feature")
-    assert standing(store, 100).verdict == "unproven"
-    fill(store, [1], start=100)
-    assert standing(store, 100).verdict == "ready"
+    fill(store, [1], start=59)
+    assert gate_at(store, 59).verdict == "blocked"
+    fill(store, [1], start=61)
+    assert said(gate := gate_at(store, 61)) == ("ready", [])
+    assert "removed is not in the suite, and was failing" in notes(gate)
+
+
+def test_a_store_of_format_1_is_judged(tmp_path):
+    store = open_store(
+        str(shutil.copytree(Path(__file__).parent / "store/store_format_1", tmp_path / "store"))
+    )
+    gate = gate_at(store, 1)
+    # Its failure was excluded and its alarm accepted, but its one pass was scaled down.
+    assert said(gate) == ("unproven", [("rollouts", "partial")])
+    assert "no run has stored its suite" in notes(gate)
+    fill(store, [1200], "rollouts", start=1)
+    assert said(gate_at(store, 1)) == ("ready", [])

@@ -10,6 +10,7 @@ from rollmark.errors import RollmarkError
 
 if TYPE_CHECKING:
     from rollmark.history.evidence import Evidence
+    from rollmark.history.gate import Gate, Note
     from rollmark.history.record import Record
     from rollmark.history.store.store import Store
 
@@ -22,7 +23,7 @@ def after_run(store: "Store", records: Sequence["Record"]) -> None:
     try:
         from rollmark.history.evidence import read_evidence
         from rollmark.history.gate import judge
-        from rollmark.reports.gate_text import print_verdict
+        from rollmark.reports.gate_text import print_notes, print_verdict
         from rollmark.reports.history_text import print_alarms
         from rollmark.reports.markdown import gate_summary, run_summary
 
@@ -32,12 +33,26 @@ def after_run(store: "Store", records: Sequence["Record"]) -> None:
         for branch in branches:
             gate = judge(evidence, branch)
             print_alarms(console(stderr=True), gate.alarms, gate.warnings, store.location)
+            print_notes(console(stderr=True), _caveats(gate, records))
             print_verdict(console(stderr=True), gate)
             _append_summary(gate_summary(gate))
         post_changes(store, branches, evidence)
     except Exception as error:
         cause = error if isinstance(error, RollmarkError) else repr(error)
         _warn(f"alarms were not checked: {cause}")
+
+
+def _caveats(gate: "Gate", records: Sequence["Record"]) -> list["Note"]:
+    """Why the verdict may not follow from the run that has just ended."""
+    from rollmark.history.gate import Note
+
+    troubled = {record.name for record in records if record.status != "passed"}
+    notes = [note for note in gate.notes if note.test in troubled or note.test is None]
+    if any(record.source.dirty for record in records):
+        notes.append(
+            Note(None, "the working tree has uncommitted changes, so this run's passes prove nothing")
+        )
+    return notes
 
 
 def _append_summary(markdown: str) -> None:

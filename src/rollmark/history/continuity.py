@@ -31,7 +31,7 @@ class Restart:
     previous: Series
     before: float  # the usual level on the previous hardware; under an open alarm, the level before it
     after: float
-    worse: bool  # by more than the previous series' noise, and nobody has accepted that
+    worse: bool  # beyond the noise, while nobody has accepted that and the new series has not taken over
 
 
 @dataclass
@@ -72,7 +72,8 @@ def continuity_of(history: History, assessments: Sequence[Assessment], now: floa
             continue
         live = [one for one in group if one.series not in found.retired]
         if latest.metrics.get(group[0].series.metric) is None:
-            found.dropped += [one.series for one in live if _end(one.series) < latest.time][-1:]
+            if latest.status:  # an import need not hold every metric
+                found.dropped += [one.series for one in live if _end(one.series) < latest.time][-1:]
         elif current := next((one for one in reversed(live) if one.series.key == latest.key), None):
             found.restarts += _restart(history, current.series, group, found.retired)
     return found
@@ -81,6 +82,10 @@ def continuity_of(history: History, assessments: Sequence[Assessment], now: floa
 def is_shared(series: Series) -> bool:
     """Imported with no branch, and so part of every branch."""
     return series.key.branch is None and series.runs[-1].status is None
+
+
+def _start(series: Series) -> float:
+    return min(run.time for run in series.runs)
 
 
 def _end(series: Series) -> float:
@@ -101,33 +106,63 @@ def _is_retired(series: Series, runs: list[Run]) -> bool:
 def _restart(
     history: History, series: Series, group: list[Assessment], retired: set[Series]
 ) -> Iterator[Restart]:
-    start, young = series.runs[0].time, len(series.runs) < MIN_RUNS
-    # Two kinds of hardware that take turns each have a baseline, in time.
+    rule, start, young = series.rule, _start(series), len(series.runs) < MIN_RUNS
+    remembered = _end(series) - RETIRED_AFTER_DAYS * DAY
+    # Two kinds of hardware that take turns each have a baseline of their own, in time.
     earlier = [
         one
         for one in group
-        if one.series.runs[0].time < start
-        and convert(1, one.series.rule.unit, series.rule.unit)
-        and (young or (_end(one.series) < start and one.series not in retired))
+        if _start(one.series) < start
+        and (young or remembered <= _end(one.series) < start)
         and (one.series.key.smoke or not one.series.runs[-1].scaled_down)
+        and convert(1, one.series.rule.unit, rule.unit)
     ]
     if not earlier:
         return
-    previous = max(earlier, key=lambda one: (bool(one.findings.baselines), _end(one.series)))
-    scale = convert(1, previous.series.rule.unit, series.rule.unit) or 1
-    after = median(series.values[-RECENT_RUNS:])
-    if not (baselines := previous.findings.baselines):
-        yield Restart(series, previous.series, scale * median(previous.series.values), after, worse=False)
+    after, sign = median(series.values[-RECENT_RUNS:]), 1 if rule.direction == "higher" else -1
+    established = [one for one in earlier if one.findings.baselines]
+    if not established:
+        previous = max((one.series for one in earlier), key=_end)
+        if young:
+            yield Restart(series, previous, median(previous.values) * _scale(previous, series), after, False)
         return
-    before, noise = (scale * part for part in baselines[max(baselines)])
-    rule = series.rule
-    loss = before - after if rule.direction == "higher" else after - before
-    least = abs(before) * (MIN_CHANGE if rule.min_change is None else rule.min_change)
-    own = {run.id for run in series.runs}
-    accepted = any(
-        decision.kind == "accept" and decision.metric == series.metric and decision.run in own
-        for decision in history.decisions
-    )
-    yield Restart(
-        series, previous.series, before, after, loss > max(least, DEVIATIONS * noise) and not accepted
-    )
+
+    # The best level that nobody has given up, so that two moves in a row hide no more than one.
+    accepted = _acceptances(history, series, group)
+    given_up = max((run.time for run, _ in accepted if run.key != series.key), default=0)
+    held = [one for one in established if one.series not in retired and _end(one.series) >= given_up]
+    candidates = held or [max(established, key=lambda one: _end(one.series))]
+    best = max(candidates, key=lambda one: sign * _usual(one, series)[0])
+    before, noise = _usual(best, series)
+    own = [level for run, level in accepted if run.key == series.key and level is not None]
+    expected = own[-1] if own else before
+    least = abs(expected) * (MIN_CHANGE if rule.min_change is None else rule.min_change)
+    worse = sign * (expected - after) > max(least, DEVIATIONS * noise)
+    if young or worse:
+        yield Restart(series, best.series, before, after, worse and (young or best.series not in retired))
+
+
+def _scale(source: Series, to: Series) -> float:
+    return convert(1, source.rule.unit, to.rule.unit) or 1
+
+
+def _usual(assessment: Assessment, to: Series) -> tuple[float, float]:
+    """Its last good level and its noise, in the unit of another series."""
+    baselines = assessment.findings.baselines
+    level, noise = baselines[at := max(baselines)]
+    if assessment.open_alarms:
+        level = assessment.open_alarms[0].shift.before
+    elif assessment.alarms and (last := assessment.alarms[-1]).acceptance and (last.shift.closed or 0) >= at:
+        level = last.shift.after  # accepted too late to have become a baseline
+    return level * _scale(assessment.series, to), noise * _scale(assessment.series, to)
+
+
+def _acceptances(history: History, series: Series, group: list[Assessment]) -> list[tuple[Run, float | None]]:
+    """The runs of the group at which a level was accepted, each with that level in the series' unit."""
+    keys = {one.series.key for one in group}
+    runs = {run.id: run for run in history.runs if run.key in keys}
+    return [
+        (runs[one.run], one.level and convert(one.level, one.unit, series.rule.unit))
+        for one in history.decisions
+        if (one.kind, one.metric) == ("accept", series.metric) and one.run in runs
+    ]

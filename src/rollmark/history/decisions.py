@@ -1,19 +1,26 @@
-"""What people decide about history: accepting a new level, and excluding a run."""
+"""What people decide about history: accepting a new level, excluding a run and quarantining a test."""
 
 import getpass
 import os
+import time
+from collections.abc import Collection
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from rollmark.errors import UsageError, did_you_mean
+from rollmark.history.continuity import Restart, continuity_of
 from rollmark.history.detection.alarms import Change, assess
-from rollmark.history.record import Decision, new_id
+from rollmark.history.evidence import Evidence, read_evidence
+from rollmark.history.gate import judge
+from rollmark.history.health import DAY
+from rollmark.history.record import Decision, Quarantine, new_id
 from rollmark.history.run import Run, short_time
 from rollmark.history.series import matches, read_histories
 from rollmark.history.store.store import Store
 
 MAX_REASON_LENGTH = 2000
+MAX_QUARANTINE_DAYS = 365
 
 
 def accept(store: Store, test: str, metric: str | None, branch: str | None, reason: str) -> list[Change]:
@@ -34,8 +41,26 @@ def accept(store: Store, test: str, metric: str | None, branch: str | None, reas
     return [alarm for one in chosen for alarm in one.open_alarms]
 
 
+def accept_restarts(
+    store: Store, test: str, metric: str | None, branch: str | None, reason: str
+) -> list[Restart]:
+    """Take the worse level of the matching series that restarted on other hardware. There may be none."""
+    _check(reason)
+    chosen = [
+        restart
+        for history in read_histories(store, test, branch)
+        for restart in continuity_of(history, assess(history), time.time()).restarts
+        if restart.worse and matches(restart.series.metric, metric)
+    ]
+    for restart in chosen:
+        series = restart.series
+        level = {"level": restart.after, "unit": series.rule.unit}
+        _decide(store, "accept", series.runs[-1], reason, metric=series.metric, **level)
+    return chosen
+
+
 def exclude(store: Store, run_id: str, reason: str) -> list[Run]:
-    """Drop one record from its series, or every record of one `rollmark run`."""
+    """Drop one record from its series and from the gate, or every record of one `rollmark run`."""
     _check(reason)
     chosen: list[Run] = []
     hint = "; `rollmark history TEST` shows the ids"
@@ -49,6 +74,38 @@ def exclude(store: Store, run_id: str, reason: str) -> list[Run]:
     for run in chosen:
         _decide(store, "exclude", run, reason)
     return chosen
+
+
+def quarantine(store: Store, test: str, reason: str, seconds: float) -> list[Quarantine]:
+    """Keep the matching tests out of every branch's verdict. A glob stands for those that it matches now."""
+    _check(reason)
+    if seconds > MAX_QUARANTINE_DAYS * DAY:
+        limit = f"--for is longer than the limit of {MAX_QUARANTINE_DAYS} days"
+        raise UsageError(f"{limit}; `stable: false` in the suite has no end")
+    evidence = read_evidence(store)
+    listed = {one.test for branch in evidence.branches for one in judge(evidence, branch).tests}
+    names = _chosen(test, {*evidence.tests, *listed}, f"{store.location} knows no test {test!r}")
+    until = datetime.now(UTC) + timedelta(seconds=seconds)
+    return [_put_quarantine(store, name, until, reason) for name in names]
+
+
+def lift_quarantine(store: Store, test: str, reason: str | None) -> list[Quarantine]:
+    if reason is not None:
+        _check(reason)
+    names = _chosen(test, Evidence(store).quarantines, f"{test!r} is not quarantined")
+    return [_put_quarantine(store, name, None, reason or "") for name in names]
+
+
+def _chosen(pattern: str, names: Collection[str], problem: str) -> list[str]:
+    if chosen := [pattern] if pattern in names else sorted(name for name in names if matches(name, pattern)):
+        return chosen
+    raise UsageError(problem + did_you_mean(pattern, names))
+
+
+def _put_quarantine(store: Store, test: str, until: datetime | None, reason: str) -> Quarantine:
+    made = Quarantine(id=new_id(), test=test, until=until, reason=reason, by=_user(), at=datetime.now(UTC))
+    store.put_quarantine(made)
+    return made
 
 
 def _check(reason: str) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from rollmark.history.continuity import Continuity, continuity_of
 from rollmark.history.detection.alarms import Assessment, assess
 from rollmark.history.health import CLOCK_SLACK, DAY
 from rollmark.history.order import in_commit_order
-from rollmark.history.record import Quarantine
+from rollmark.history.record import Quarantine, SuiteListing
 from rollmark.history.run import Run
 from rollmark.history.series import History, read_histories
 from rollmark.history.store.store import ListingKey, Store
@@ -35,8 +36,10 @@ class Evidence:
     now: float = field(default_factory=time.time)
     tests: dict[str, TestEvidence] = field(default_factory=dict)
     last_run: dict[str | None, float] = field(default_factory=dict)  # by branch; never in the future
+    _latest: float = 0
     _records: Counter[str | None] = field(default_factory=Counter)
     _imports: Counter[str | None] = field(default_factory=Counter)
+    _listings: dict[ListingKey, SuiteListing] = field(default_factory=dict)
 
     def add(self, history: History) -> list[Assessment]:
         """Returns the assessment of each of its series, so that a caller need not make them again."""
@@ -45,7 +48,7 @@ class Evidence:
         for run in history.runs:
             (self._records if run.status else self._imports)[run.branch] += 1
             if self.last_run.setdefault(run.branch, 0) < run.time <= self.now + CLOCK_SLACK:
-                self.last_run[run.branch] = run.time
+                self.last_run[run.branch], self._latest = run.time, max(self._latest, run.time)
             if not run.status:
                 imports.append(run.time)
             elif run.id not in history.excluded:
@@ -86,8 +89,13 @@ class Evidence:
         named = {key for test in self.tests.values() for key in test.listings if key}
         return {*self.store.listing_keys(), *filter(None, map(ListingKey.parse, named))}
 
+    def listings(self, keys: Sequence[ListingKey]) -> dict[ListingKey, SuiteListing]:
+        """Those that can be read. They are kept, since every branch asks for the main one's."""
+        self._listings |= self.store.listings([key for key in keys if key not in self._listings])
+        return {key: self._listings[key] for key in keys if key in self._listings}
+
     def _is_recent(self, branch: str | None) -> bool:
-        return self.last_run[branch] >= max(self.last_run.values()) - ABANDONED_AFTER_DAYS * DAY
+        return self.last_run[branch] >= self._latest - ABANDONED_AFTER_DAYS * DAY
 
 
 def read_evidence(store: Store, now: float | None = None) -> Evidence:

@@ -75,8 +75,8 @@ def judge(evidence: Evidence, branch: str | None) -> Gate:
         'unproven'
     """
     gate = Gate(branch, evidence.branches, evidence.now)
-    suites = suites_of(evidence.store, evidence.listing_keys, branch, gate.branches[0], evidence.now)
-    damaged = defaultdict(list)
+    suites = suites_of(evidence, branch)
+    quarantines, damaged = evidence.quarantines, defaultdict(list)
     for key in evidence.store.damaged:
         if key.startswith("records/"):
             damaged[key.split("/")[1]].append(key)
@@ -90,7 +90,7 @@ def judge(evidence: Evidence, branch: str | None) -> Gate:
                 suite=suite,
                 damaged=damaged.get(safe_name(test.name), ()),
                 begun=begun,
-                quarantine=evidence.quarantines.get(test.name),
+                quarantine=quarantines.get(test.name),
             )
         )
     _weigh_tests(gate)
@@ -138,7 +138,7 @@ def _suite_tests(
     # An earlier release stores no listing. Its suite is the tests that it has run of late.
     main = evidence.main_branch
     for name, found in evidence.tests.items():
-        for source in [] if name in listed else [branch] if branch is None else [branch, main]:
+        for source in [] if name in listed else [branch, main]:
             since = evidence.last_run.get(source, 0) - RETIRED_AFTER_DAYS * DAY
             runs = found.runs.get(source, [])
             if listed_at is None:
@@ -194,6 +194,10 @@ def _weigh_series(gate: Gate, evidence: Evidence) -> None:
             gate.reasons.append(Reason(name, text, "regressed", alarm))
         else:
             notes.append(Note(name, f"{text}, which does not count for the verdict"))
+    for one in gate.watched:
+        if one.series.test in counted and _recovered_uncommitted(one):
+            text = f"recovered on {_where(one.series)} only with uncommitted changes"
+            gate.reasons.append(Reason(one.series.test, text, "partial"))
     for restart in gate.restarts:
         name = restart.series.test
         text = (
@@ -207,6 +211,15 @@ def _weigh_series(gate: Gate, evidence: Evidence) -> None:
             notes.append(Note(name, text))
     gate.notes += notes
     gate.series_notes = [*(reason for reason in gate.reasons if reason.kind == "restarted"), *notes]
+
+
+def _recovered_uncommitted(assessment: Assessment) -> bool:
+    """A trial of a fix closes an alarm in the series, but the branch does not have the fix yet."""
+    if assessment.open_alarms or not assessment.alarms:
+        return False
+    shift, runs = assessment.alarms[-1].shift, assessment.series.runs
+    trials = all(run.dirty for run in runs[shift.closed :])
+    return shift.outcome == "recovered" and trials and not runs[shift.first].dirty
 
 
 def _watch(gate: Gate, name: str, found: TestEvidence, recent: float) -> Iterator[Note]:
@@ -250,7 +263,6 @@ def _weigh_store(gate: Gate, evidence: Evidence, suites: BranchSuites) -> None:
         if file.key not in file.listings:
             text = f"the suite's latest listing is missing or damaged: {file.key}; any run stores a new one"
             gate.reasons.append(Reason(None, text, "damaged"))
-    evidence.quarantines  # noqa: B018  # reading them finds the damaged ones
     readable = set(map(safe_name, evidence.tests))
     for key in sorted(evidence.store.damaged):
         folder, name = key.split("/")[:2]

@@ -168,7 +168,6 @@ class ListedTest(Stored):
     stable: bool = True
     frequency: str | None = None
     smoke_frequency: str | None = None
-    hardware: str | None = None  # the class that the suite names
 
 
 class SuiteListing(Stored):

@@ -24,7 +24,11 @@ class Regressions:
 
     @property
     def any_counts(self) -> bool:
-        return any(alarm.series.test not in self.evidence.quarantines for alarm in self.alarms)
+        """An unstable test's alarm does. A disabled test's does not, since no run would ever close it."""
+        disabled = {test.test for test in self.gate.tests if test.excuse == "disabled"}
+        return bool(
+            {alarm.series.test for alarm in self.alarms} - disabled - self.evidence.quarantines.keys()
+        )
 
 
 def find_regressions(store: Store, test: str | None, branch: str | None) -> Regressions:
@@ -67,4 +71,5 @@ def find_regressions(store: Store, test: str | None, branch: str | None) -> Regr
     ]
     warnings = [one for one in live.values() if one.state == "warning"]
     watched = Counter[str](one.state for one in live.values())
-    return Regressions(evidence, gates[0], rows, alarms, warnings, watched, list(dict.fromkeys(notes)))
+    gate = judge(evidence, branch) if branch and unnamed else gates[0]
+    return Regressions(evidence, gate, rows, alarms, warnings, watched, list(dict.fromkeys(notes)))

@@ -1,16 +1,17 @@
 """Which tests a branch must pass, from the suite listings that its runs stored."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, reduce
 
 from rollmark.history.continuity import RETIRED_AFTER_DAYS
+from rollmark.history.evidence import Evidence
 from rollmark.history.health import CLOCK_SLACK, DAY
 from rollmark.history.record import SuiteListing
 from rollmark.history.run import Run
-from rollmark.history.store.store import ListingKey, Store, safe_name
+from rollmark.history.store.store import ListingKey, safe_name
 
 RECENT_LISTINGS = 50  # of each file on a branch: so far back, a run that stored no record is noticed
 
@@ -45,14 +46,12 @@ class BranchSuites:
         return key.file in self.removed and key.id < file.first_id
 
 
-def suites_of(
-    store: Store, keys: Collection[ListingKey], branch: str | None, main: str | None, now: float
-) -> BranchSuites:
+def suites_of(evidence: Evidence, branch: str | None) -> BranchSuites:
     """The suite files of a branch: its own and, where it has not run a file, the main branch's."""
-    own = _own_suites(store, keys, branch, now)
-    if branch != main and branch is not None:
+    own = _own_suites(evidence, branch)
+    if branch != (main := evidence.main_branch):
         known = own.removed | {file.key.file for file in own.files}
-        inherited = _own_suites(store, keys, main, now).files
+        inherited = _own_suites(evidence, main).files
         gone = {safe_name(name) for file in own.files if file.listing for name in file.listing.removed_files}
         own.files += [file for file in inherited if file.key.file not in known | gone]
     return own
@@ -68,15 +67,15 @@ def runs_begun(file: SuiteFile, branch: str | None) -> dict[str, list[tuple[str,
     return begun
 
 
-def _own_suites(store: Store, keys: Iterable[ListingKey], branch: str | None, now: float) -> BranchSuites:
-    by_file = defaultdict(list)
+def _own_suites(evidence: Evidence, branch: str | None) -> BranchSuites:
+    by_file, now = defaultdict(list), evidence.now
     folder, future = safe_name(branch or ""), _id_at(now + CLOCK_SLACK)
-    for key in sorted(key for key in keys if key.branch == folder and key.id < future):
+    for key in sorted(key for key in evidence.listing_keys if key.branch == folder and key.id < future):
         by_file[key.file].append(key)
     files = []
     for own in by_file.values():
         key = _in_force(own)
-        files.append(SuiteFile(key, own[0].id, store.listings([key, *own[-RECENT_LISTINGS:]])))
+        files.append(SuiteFile(key, own[0].id, evidence.listings([key, *own[-RECENT_LISTINGS:]])))
     found = BranchSuites()
     for file in files:
         if any(_removes(other, file) for other in files):

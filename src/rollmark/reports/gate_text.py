@@ -1,4 +1,4 @@
-"""The gate's answer, for the terminal and as JSON."""
+"""The gate's answer and its quarantines, for the terminal and as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,18 +7,20 @@ from rich.console import Console
 from rich.text import Text
 
 from rollmark.history.gate import BLOCKING, Gate, Note
+from rollmark.history.record import Quarantine
 from rollmark.history.run import iso_time, short_time
 from rollmark.reports import wording
 from rollmark.reports.history_text import plain
 
 _STYLES = {"ready": "bold green", "unproven": "bold yellow", "blocked": "bold red"}
 _LABEL_WIDTH = 14
+MAX_NOTES = 40
 
 
 def print_verdict(console: Console, gate: Gate) -> None:
-    where = f" ({plain(gate.branch)})" if gate.branch else ""
-    headline = (wording.VERDICTS[gate.verdict], _STYLES[gate.verdict])
-    console.print(Text.assemble(headline, f"{where}: {wording.verdict_reasons(gate)}"), soft_wrap=True)
+    line = Text(plain(wording.verdict_line(gate)))
+    line.stylize(_STYLES[gate.verdict], 0, len(wording.VERDICTS[gate.verdict]))
+    console.print(line, soft_wrap=True)
 
 
 def print_gate(console: Console, gate: Gate, store: str) -> None:
@@ -40,8 +42,10 @@ def print_gate(console: Console, gate: Gate, store: str) -> None:
 
 
 def print_notes(console: Console, notes: Sequence[Note]) -> None:
-    for note in notes:
+    for note in notes[:MAX_NOTES]:
         _print_line(console, "note", "dim", wording.sentence(note))
+    if len(notes) > MAX_NOTES:
+        _print_line(console, "", "", f"And {len(notes) - MAX_NOTES:,} more, in `rollmark gate --json`.")
 
 
 def gate_json(gate: Gate) -> dict[str, Any]:
@@ -65,6 +69,21 @@ def gate_json(gate: Gate) -> dict[str, Any]:
             for test in gate.tests
         ],
     }
+
+
+def print_quarantines(console: Console, quarantines: Sequence[Quarantine]) -> None:
+    for one in quarantines:
+        if one.until:
+            text = f"is quarantined until {short_time(one.until.timestamp())} UTC by {one.by}: {one.reason}"
+        else:
+            text = "is no longer quarantined."
+        console.print(plain(f"{one.test} {text}"), soft_wrap=True)
+    if not quarantines:
+        console.print("No test is quarantined.")
+
+
+def quarantines_json(quarantines: Sequence[Quarantine]) -> list[dict[str, Any]]:
+    return [one.model_dump(mode="json", include={"test", "until", "reason", "by"}) for one in quarantines]
 
 
 def _print_line(console: Console, label: str, style: str, text: str) -> None:

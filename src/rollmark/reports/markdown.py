@@ -43,7 +43,7 @@ def run_summary(records: Sequence[Record]) -> str:
 
 
 def gate_summary(gate: Gate) -> str:
-    facts = [f"On {escape(gate.branch)}."] if gate.branch else []
+    facts = [f"On {escape(branch)}."] if (branch := wording.branch_name(gate)) else []
     facts += [f"This holds until {short_time(gate.expires)} UTC."] if gate.expires else []
     reasons = [
         [_link(reason.test) if reason.test else "", reason.kind, escape(reason.text)]

@@ -50,7 +50,7 @@ def announce(store: Store, gates: Sequence[Gate], url: str) -> None:
             verdicts = {gate.branch or "": gate.verdict}
         if lines or changed:
             more = [f"And {len(lines) - MAX_LINES} more."] if len(lines) > MAX_LINES else []
-            posts += [*lines[:MAX_LINES], *more, _verdict_line(gate)]
+            posts += [*lines[:MAX_LINES], *more, _as_text(wording.verdict_line(gate))]
     if posts:
         _post(url, "\n".join(posts))
     if (announced, verdicts) != before:
@@ -88,11 +88,6 @@ def _ending(subject: Subject, gate: Gate, store: Store) -> tuple[str, Subject, s
                 if _subject(assessment.series) == subject and assessment.alarms:
                     return "🟢", subject, wording.outcome(assessment.alarms[-1])
     return "⚪", subject, "no longer has an alarm"
-
-
-def _verdict_line(gate: Gate) -> str:
-    where = f" ({gate.branch})" if gate.branch else ""
-    return _as_text(f"{wording.VERDICTS[gate.verdict]}{where}: {wording.verdict_reasons(gate)}")
 
 
 def _subject(series: Series) -> Subject:

@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from urllib.parse import urlencode
 
+from rollmark.history.continuity import Restart
 from rollmark.history.detection.alarms import Assessment, Change
 from rollmark.history.gate import Gate, Note, ReasonKind, Verdict
 from rollmark.history.run import short_time
@@ -107,8 +108,18 @@ def sentence(note: Note) -> str:
     return f"{note.test} {note.text}" if note.test else note.text
 
 
-def branch_name(branch: str | None) -> str:
-    return branch or "no branch"
+def restart_levels(restart: Restart) -> str:
+    return f"{amount(restart.before)} → {amount(restart.after, restart.series.rule.unit)} on other hardware"
+
+
+def branch_name(gate: Gate) -> str | None:
+    """None where the store has no branches to tell apart."""
+    return gate.branch or ("no branch" if any(gate.branches) else None)
+
+
+def verdict_line(gate: Gate) -> str:
+    where = f" ({name})" if (name := branch_name(gate)) else ""
+    return f"{VERDICTS[gate.verdict]}{where}: {verdict_reasons(gate)}"
 
 
 def accept_command(series: Series, store: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from rollmark.clusters.ray_api import live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.history.record import FAILING, Phase
-from rollmark.runner.facts import cluster_facts
+from rollmark.runner.facts import cluster_facts, with_processor
 from rollmark.runner.jobs import WRAPPER, ClientJob, ClusterJob, Job, follow
 from rollmark.runner.journal import AttemptState, Draft, Journal, RemoteJob
 from rollmark.runner.judge import Judgement, judge
@@ -90,7 +90,7 @@ class AttemptRun:
         else:
             nodes = lease.nodes()
         self.attempt_state.dead_nodes = [node.id for node in nodes if not node.alive]
-        self.attempt_state.cluster = cluster_facts(test.shape, lease, live_totals(nodes))
+        self.attempt_state.cluster = cluster_facts(test, lease, live_totals(nodes))
 
     def _scaled(self, lease: Lease, wanted: int) -> int:
         """A cluster that scales down may have been given fewer nodes than its template."""
@@ -209,9 +209,7 @@ class AttemptRun:
         if facts := self.attempt_state.cluster:
             if self.test.prepare_nodes and live.nodes > facts.nodes:  # they joined during the prepare step
                 facts = facts.model_copy(update=live._asdict())
-            self.attempt_state.cluster = facts.model_copy(
-                update={"hardware": f"{facts.hardware}, {state.processor}"}
-            )
+            self.attempt_state.cluster = with_processor(facts, state.processor)
         lease.healthy = not (lost or kills_nodes) and (facts is None or live.nodes == facts.nodes)
         if lost and may_be_excused:
             reason = f"the node {lost[0]} was lost, and then {judgement.reason}"

@@ -3,10 +3,12 @@
 from rollmark.clusters.local.scaling import this_machine
 from rollmark.history.record import ClusterFacts, Size
 from rollmark.runner.lease import Lease
-from rollmark.suite.shape import ClusterShape, Totals
+from rollmark.suite.plan import PlannedTest
+from rollmark.suite.shape import Totals
 
 
-def cluster_facts(shape: ClusterShape, lease: Lease, live: Totals) -> ClusterFacts:
+def cluster_facts(test: PlannedTest, lease: Lease, live: Totals) -> ClusterFacts:
+    shape, kind = test.shape, lease.cluster.kind
     requested = shape.minimum if shape.template else None
     if lease.capabilities.on_this_machine:
         hardware = f"{live} on {this_machine().cpus} cores"
@@ -17,11 +19,21 @@ def cluster_facts(shape: ClusterShape, lease: Lease, live: Totals) -> ClusterFac
     else:
         hardware = str(live)
     smaller = requested is not None and any(have < want for have, want in zip(live, requested, strict=True))
+    scaled_down = lease.capabilities.scales_down and smaller
+    # A class never joins a trial on a laptop to the series of the real cluster.
+    named = test.hardware and test.hardware + (", scaled down" if scaled_down else "")
     return ClusterFacts(
         **live._asdict(),
-        target=lease.cluster.kind,
-        hardware=f"{lease.cluster.kind}: {hardware}",
+        target=kind,
+        hardware=f"{kind}: {named or hardware}",
+        machines=hardware if named else None,
         template=shape.template,
         requested=Size(**requested._asdict()) if requested else None,
-        scaled_down=lease.capabilities.scales_down and smaller,
+        scaled_down=scaled_down,
     )
+
+
+def with_processor(facts: ClusterFacts, processor: str | None) -> ClusterFacts:
+    """The CPU model is known only once the job has run. It starts a new series unless a class is named."""
+    field = "machines" if facts.machines else "hardware"
+    return facts.model_copy(update={field: f"{getattr(facts, field)}, {processor}"})

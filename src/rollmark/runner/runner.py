@@ -15,11 +15,13 @@ from rollmark.history.store.store import Store
 from rollmark.runner.attempt import AttemptRun
 from rollmark.runner.journal import Draft, Journal, now
 from rollmark.runner.limits import INFRA_RETRIES, Limits
+from rollmark.runner.listing import listing_of
 from rollmark.runner.observer import Observer
 from rollmark.runner.pool import ClusterPool, Slot
 from rollmark.runner.recovery import settle_killed_runs
 from rollmark.runner.snapshot import Snapshot
 from rollmark.runner.upload.packages import contents_of
+from rollmark.suite.loader import Suite
 from rollmark.suite.plan import PlannedTest
 
 
@@ -61,8 +63,13 @@ class Runner:
         self._pool.expect([test])
         return self._run_test(test, snapshot, draft, keep_warm=True)
 
-    def run_suite(self, tests: Sequence[PlannedTest], snapshot: Snapshot) -> list[Record]:
-        """A record for each repeat of each test, in their order. A cluster ends when no test needs it."""
+    def run_suite(
+        self, tests: Sequence[PlannedTest], snapshot: Snapshot, suite: Suite | None = None
+    ) -> list[Record]:
+        """A record for each repeat of each test, in their order. A cluster ends when no test needs it.
+
+        The `suite` that the tests were chosen from is listed in the store, for the gate.
+        """
         self.admit(tests, snapshot)
         # A killed runner's job stands in for a test of ours only if it ran the very same thing.
         done = {
@@ -76,6 +83,8 @@ class Runner:
             for repeat in range(1, test.repeats + 1)
         ]
         work = [(test, draft) for test, draft in drafts if draft.fingerprint not in done]
+        if suite:
+            self._store_listing(suite, work)
         for _, draft in work:
             self._journal.save(draft)
         self._pool.expect([test for test, _ in work])
@@ -89,6 +98,15 @@ class Runner:
             }
         done |= {fingerprint: future.result() for fingerprint, future in futures.items()}
         return [done[draft.fingerprint] for _, draft in drafts]
+
+    def _store_listing(self, suite: Suite, work: list[tuple[PlannedTest, Draft]]) -> None:
+        listing = listing_of(suite, (test for test, _ in work), self._journal.run_id, self.store)
+        key = self.store.put_listing(listing)
+        for _, draft in work:
+            # A submodule is on no branch of its own, and belongs to the suite's.
+            branch = draft.record.source.branch or listing.source.branch
+            source = draft.record.source.model_copy(update={"branch": branch})
+            draft.record = draft.record.model_copy(update={"listing": key, "source": source})
 
     def _draft(
         self,
@@ -108,6 +126,7 @@ class Runner:
             run_group=run_group,
             name=test.name,
             repeat=repeat,
+            repeats=test.repeats,
             status="cancelled",
             reason="the run ended before this test began",
             smoke=test.smoke,

@@ -145,6 +145,7 @@ class Entry(Block):
     team: Text | None = None
     group: Text | None = None
     stable: bool = True
+    hardware: Text | None = None
     working_dir: Text | None = None
     local_dir: Text | None = None
     python: Text | None = None

@@ -46,6 +46,7 @@ class PlannedTest:
     team: str | None = None
     group: str | None = None
     stable: bool = True
+    hardware: str | None = None  # a class, which stands for whatever machines it runs on
 
     @property
     def prepare_nodes(self) -> int:

@@ -97,6 +97,7 @@ class _Planner:
             team=entry.team,
             group=entry.group,
             stable=entry.stable,
+            hardware=(entry.hardware or "").strip() or None,
         )
 
     def _working_dir(self, form: Form) -> Path:

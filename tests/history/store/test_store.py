@@ -14,7 +14,7 @@ from rollmark.history.detection.alarms import assess
 from rollmark.history.record import encode
 from rollmark.history.series import read_histories
 from rollmark.history.store.store import file_key, open_store, safe_name
-from tests.history.support import fill, record
+from tests.history.support import fill, list_suite, record
 from tests.support import wait_until
 
 processes = multiprocessing.get_context("forkserver")
@@ -180,6 +180,7 @@ def test_results_wait_on_this_machine_while_s3_is_down(bucket, tmp_path, monkeyp
         outage.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
         store = open_store(bucket)
         store.put_file("files/x/log", log)
+        listing = list_suite(store, ["perf"])
         records = fill(store, [1, 2])
         assert caplog.text.count("Results are kept in") == 1
         with store.open_file("files/x/log") as file:
@@ -188,6 +189,7 @@ def test_results_wait_on_this_machine_while_s3_is_down(bucket, tmp_path, monkeyp
             store.records()
 
     assert open_store(bucket).records() == records
+    assert list(map(str, open_store(bucket).listing_keys())) == [listing]
     assert not [path for path in store.local_dir.rglob("*") if path.is_file()]
     with open_store(bucket).open_file("files/x/log") as file:
         assert file.read() == b"kept"

@@ -1,6 +1,7 @@
 """`history`, `regressions` and `dashboard`."""
 
 import sys
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -114,18 +115,22 @@ def accept(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Close open alarms, and take their level as the new baseline."""
+    """Close open alarms, or settle a series that restarted lower, and take the level as the new baseline."""
     from rollmark.history import decisions
     from rollmark.reports import wording
 
     opened = store_at(store)
-    alarms = decisions.accept(opened, test, metric, branch, reason)
+    restarts = decisions.accept_restarts(opened, test, metric, branch, reason)
+    accepted = [(one.series, wording.restart_levels(one)) for one in restarts]
+    with suppress(UsageError) if restarts else nullcontext():  # there may be no alarm besides
+        alarms = decisions.accept(opened, test, metric, branch, reason)
+        accepted += [(alarm.series, wording.levels(alarm)) for alarm in alarms]
     if as_json:
-        print_json([{"test": alarm.series.test, "metric": alarm.series.metric} for alarm in alarms])
+        print_json([{"test": series.test, "metric": series.metric} for series, _ in accepted])
     else:
-        for alarm in alarms:
-            print(f"Accepted {wording.series_title(alarm.series)}, {wording.levels(alarm)}.")
-    post_changes(opened, [alarm.series.key.branch for alarm in alarms])
+        for series, levels in accepted:
+            print(f"Accepted {wording.series_title(series)}, {levels}.")
+    post_changes(opened, [series.key.branch for series, _ in accepted])
 
 
 @regressions_app.command(
@@ -137,7 +142,7 @@ def exclude(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Drop a run from its series. Its record is kept."""
+    """Drop a run from its series and from the gate. Its record is kept."""
     from rollmark.history import decisions
 
     opened = store_at(store)

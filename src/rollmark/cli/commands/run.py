@@ -100,7 +100,7 @@ def run(
     opened = store_at(store, reattaches=True)
     with Progress(console(stderr=True)) as progress, interruption() as cancel:
         with Runner(target, opened, progress, limits, keep_seconds, cancel) as runner:
-            records = runner.run_suite(tests, Snapshot())
+            records = runner.run_suite(tests, Snapshot(), loaded)
         if junit:
             write_junit(junit, records, opened, skips_fail=no_skips)
 
