@@ -1,0 +1,1 @@
+"""Internal: one revision against another, in pairs of runs."""
