@@ -16,7 +16,9 @@ from typing import Any, Literal
 from rollmark.files.atomic import write_atomically
 
 RESULT_VARIABLE = "TEST_OUTPUT_JSON"
-# Under this key: curves, notes, skipped, skipped_parts, infra_error and kills_nodes. None is a metric.
+PAIR_VARIABLE = "ROLLMARK_PAIR"
+# Under this key: curves, floors, notes, skipped, skipped_parts, infra_error and kills_nodes.
+# None is a metric.
 OWN_KEY = "rollmark"
 MAX_LISTED_NUMBERS = 32  # a longer list is raw samples, not named measurements
 
@@ -62,6 +64,18 @@ def report_metrics(metrics: Mapping[str, Metric]) -> None:
     with editing_result() as result:
         others = [old for old in result.get("perf_metrics", []) if old["perf_metric_name"] not in metrics]
         result["perf_metrics"] = others + entries
+
+
+def comparison_pair() -> int | None:
+    """Under `rollmark compare`, the number of this run's pair, from 0. Both sides take seeds from it."""
+    pair = os.environ.get(PAIR_VARIABLE, "")
+    return int(pair) if pair.isdecimal() else None
+
+
+def report_floor(metric: str, value: float) -> None:
+    """The metric's value with no learning. A comparison gives changes as shares of the gain over it."""
+    with editing_result() as result:
+        result.setdefault(OWN_KEY, {}).setdefault("floors", {})[metric] = value
 
 
 def report_curve(curve: Curve) -> None:

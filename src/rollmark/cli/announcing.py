@@ -11,7 +11,7 @@ from rollmark.errors import RollmarkError
 if TYPE_CHECKING:
     from rollmark.history.evidence import Evidence
     from rollmark.history.gate import Gate, Note
-    from rollmark.history.record import Record
+    from rollmark.history.record import Bisection, Record
     from rollmark.history.store.store import Store
 
 WEBHOOK_VARIABLE = "ROLLMARK_WEBHOOK_URL"
@@ -27,7 +27,7 @@ def after_run(store: "Store", records: Sequence["Record"]) -> None:
         from rollmark.reports.history_text import print_alarms
         from rollmark.reports.markdown import gate_summary, run_summary
 
-        _append_summary(run_summary(records))
+        append_summary(run_summary(records))
         branches = dict.fromkeys(record.source.branch for record in records)
         evidence = read_evidence(store)
         for branch in branches:
@@ -35,7 +35,7 @@ def after_run(store: "Store", records: Sequence["Record"]) -> None:
             print_alarms(console(stderr=True), gate.alarms, gate.warnings, store.location)
             print_notes(console(stderr=True), _caveats(gate, records))
             print_verdict(console(stderr=True), gate)
-            _append_summary(gate_summary(gate))
+            append_summary(gate_summary(gate))
         post_changes(store, branches, evidence)
     except Exception as error:
         cause = error if isinstance(error, RollmarkError) else repr(error)
@@ -55,7 +55,7 @@ def _caveats(gate: "Gate", records: Sequence["Record"]) -> list["Note"]:
     return notes
 
 
-def _append_summary(markdown: str) -> None:
+def append_summary(markdown: str) -> None:
     if path := os.environ.get(SUMMARY_VARIABLE):
         try:
             with open(path, "a", encoding="utf-8", errors="replace") as file:
@@ -78,6 +78,16 @@ def post_changes(store: "Store", branches: Iterable[str | None], evidence: "Evid
         announce(store, [judge(evidence, branch) for branch in wanted], url)
     except RollmarkError as error:
         _warn(f"{error}; the next `run` or `regressions` posts again")
+
+
+def post_bisection(found: "Bisection") -> None:
+    from rollmark.reports.webhook import announce_bisection
+
+    try:
+        if url := os.environ.get(WEBHOOK_VARIABLE, "").strip():
+            announce_bisection(found, url)
+    except RollmarkError as error:
+        _warn(str(error))
 
 
 def _warn(message: str) -> None:

@@ -88,7 +88,9 @@ def failure_test(base: int, head: int, pairs: int, *, is_last: bool = False) -> 
     if more == 0:
         return "same"
     # Fisher's exact test. Chance gives three failures against none in three pairs 1 time in 64, at most.
-    chance = sum(math.comb(pairs, n) * math.comb(pairs, base + head - n) for n in range(more, base + head + 1))
+    chance = sum(
+        math.comb(pairs, n) * math.comb(pairs, base + head - n) for n in range(more, base + head + 1)
+    )
     is_clean = (fewer, more) == (0, pairs) and (is_last or pairs >= MIN_PAIRS)
     if is_clean or chance / math.comb(2 * pairs, base + head) <= ERROR_RATE:
         return "worse" if head > base else "better"

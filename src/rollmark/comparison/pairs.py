@@ -1,7 +1,7 @@
 """Runs two sides in pairs until all that a test measures is decided. What a run is, its caller says."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import Literal
@@ -15,11 +15,12 @@ from rollmark.comparison.paired import (
     is_look,
     paired_test,
 )
-from rollmark.history.record import MetricRule
+from rollmark.history.record import MetricRule, Record
 from rollmark.history.units import convert
 from rollmark.metrics import Direction
 
 MAX_LOST_PAIRS = 2  # the runner has already retried each of their runs
+SETTLED_AFTER = 8  # pairs, once something is worse
 HOPELESS_AFTER = 12  # pairs; before this, the noise is too poorly known to give up
 
 
@@ -62,6 +63,18 @@ class Finding:
         return ("worse", "undecided", "better", "same").index(self.estimate.verdict), gain
 
 
+@dataclass(frozen=True)
+class Compared:
+    """One test."""
+
+    test: str
+    findings: list[Finding]
+    pairs: int = 0
+    notes: Sequence[str] = ()
+    is_lost: bool = False  # to the infrastructure
+    records: Sequence[Record] = ()
+
+
 @dataclass
 class Pairs:
     max_pairs: int = MAX_PAIRS
@@ -94,12 +107,12 @@ class Pairs:
 
     def findings(self) -> list[Finding]:
         """Worst first."""
-        rules = self._rules()
+        rules = self._rules() if self.samples and self.samples[0][0].status != "unfit" else {}
         found = [self._of_metric(name, rule, len(rules) * self.tests) for name, rule in rules.items()]
         if self.gave_up or not self.samples:
             lost = [f"the infrastructure failed: {one.reason}" for one in self.lost[-1:]]
             found.append(self._undecided(None, self.unfit or next(iter(lost), "it was not run")))
-        elif self.only is None:
+        if self.only is None and self.samples:
             found += self._of_status(has_metrics=bool(found))
         return sorted(found, key=lambda finding: finding.rank)
 
@@ -109,15 +122,18 @@ class Pairs:
         elif "unfit" in (base.status, head.status) and head.status != "failed":
             side, unfit = ("head", head) if head.status == "unfit" else ("base", base)
             self.unfit = f"not run on the {side}: {unfit.reason}"
-            if side == "base":
-                self.unfit += "; it passes on the head"
+            self.unfit += "; it passed on the head" * (side == "base")
         else:
             self.samples.append((base, head))
 
     def _is_decided(self) -> bool:
         findings = self.findings()
-        is_worse = any(one.estimate.verdict == "worse" for one in findings)
-        return not any(one.wants_more for one in findings) and (is_worse or len(self.samples) >= self.patience)
+        waiting = [one for one in findings if one.wants_more]
+        if findings and findings[0].estimate.verdict == "worse":
+            # The test is judged. Only a metric that seems to have changed too is worth many more pairs.
+            is_early = len(self.samples) < SETTLED_AFTER
+            return not any(is_early or abs(one.estimate.change or 0) >= (one.margin or 0) for one in waiting)
+        return not waiting and len(self.samples) >= self.patience
 
     def _rules(self) -> dict[str, MetricRule]:
         """The base's win, so that a change cannot loosen the rule that it is judged by."""
@@ -158,9 +174,8 @@ class Pairs:
             note = f"not measured in {sides[1].count(None)} of {count} runs of the head"
         typical = fmean if floors or not median(base) else median
         wants_more = estimate.verdict == "undecided" and not note and not self._is_hopeless(estimate, margin)
-        return Finding(
-            name, estimate, len(both), typical(base), typical(head), rule.unit, rule.direction, margin, note, wants_more
-        )  # fmt: skip
+        levels = typical(base), typical(head), rule.unit
+        return Finding(name, estimate, len(both), *levels, rule.direction, margin, note, wants_more)
 
     def _is_hopeless(self, estimate: Estimate, margin: float) -> bool:
         """Even the last pair would leave the interval far wider than both the margin and the change."""
@@ -171,7 +186,9 @@ class Pairs:
         return final_width > 2 * max(margin, abs(estimate.change))
 
     def _of_status(self, *, has_metrics: bool) -> Iterator[Finding]:
-        base, head = ([pair[side] for pair in self.samples if pair[side].status == "failed"] for side in (0, 1))
+        base, head = (
+            [pair[side] for pair in self.samples if pair[side].status == "failed"] for side in (0, 1)
+        )
         if base or head:
             finding = self._of_failures(None, "fails", len(base), len(head))
             if self.samples[0][0].status == "unfit":

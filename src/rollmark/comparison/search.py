@@ -1,8 +1,8 @@
 """Finds the commit behind a drop or a failure, from noisy runs. What a run is, its caller says.
 
 It reproduces the change between the two ends, searches, and verifies its suspect against the suspect's parent
-on fresh runs. The search keeps the odds of each commit and always halves them, so a misleading run is outvoted
-by later ones, where a plain bisection would never recover.
+on fresh runs. The search keeps the odds of each commit and always halves them, so a misleading run is
+outvoted by later ones, where a plain bisection would never recover.
 """
 
 import math
@@ -10,17 +10,17 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise
 from statistics import fmean, median, stdev
-from typing import Literal
 
 from rollmark.comparison.paired import MAX_PAIRS
 from rollmark.comparison.pairs import Finding, Pairs, Sample, Side, value_of
-from rollmark.history.record import MetricRule
+from rollmark.history.record import BisectEnd, MetricRule
 
 CERTAINTY = 0.97  # for a suspect to be verified
 MAX_EVIDENCE = math.log(200)  # of one step, since any run may have been disturbed
 MAX_SUSPECTS = 3
+LUCK = 0.0001  # the chance with which a parent that has the failure may pass every run
 PATIENCE = 18  # pairs; a failure in one run of five then shows 98% of the time
 TRIES = 2  # before a commit is skipped
 # A commit counts as bad from a little under half of the drop, so that two equal steps lead to the first.
@@ -36,12 +36,13 @@ class Search:
     commits: Sequence[str]
     good: str  # the end that the change is measured from; mostly the first of `commits`
     measure: Callable[[str], Sample]
-    metric: str | None = None  # None looks for a failure, or else for the metric that is worst
+    metric: str | None = None  # None looks for a failure, or else for the worst metric
     max_pairs: int = MAX_PAIRS
     rng: random.Random = field(default_factory=random.Random)
     tell: Callable[[str], None] = lambda _: None
+    seeks_failure: bool = False  # and no metric
 
-    end: Literal["found", "not_reproduced", "cannot_run", "skipped", "unverified"] = "unverified"
+    end: BisectEnd = "unverified"
     reproduction: Pairs = field(default_factory=Pairs)
     drop: Finding | None = None  # between the two ends
     step: Finding | None = None  # between the culprit and its parent
@@ -51,11 +52,22 @@ class Search:
     def run(self) -> None:
         self.tell("reproducing it between the two ends")
         patience = PATIENCE if self.metric is None else 0
-        self.reproduction = self._pairs(self.good, self.commits[-1], self.metric, patience=patience)
+        self.reproduction = self._pairs(
+            self.good, self.commits[-1], self.metric, None, patience, not self.seeks_failure
+        )
         self.drop = drop = next(iter(self.reproduction.findings()), None)
-        if drop is None or drop.estimate.verdict != "worse":
-            could_run = drop and not self.reproduction.gave_up and (drop.base is not None or not self.metric)
-            self.end = "not_reproduced" if could_run else "cannot_run"
+        is_unfit = self.reproduction.gave_up or any(
+            old.status == "unfit" for old, _ in self.reproduction.samples
+        )
+        if (
+            drop is None
+            or is_unfit
+            or (self.metric and drop.base is None and drop.estimate.verdict != "worse")
+        ):
+            self.end = "cannot_run"
+            return
+        if drop.estimate.verdict != "worse":
+            self.end = "not_reproduced"
             return
         self.metric = drop.metric
         evidence = self._evidence_of_failure() if drop.base is None else self._evidence_of_drop(drop)
@@ -82,7 +94,7 @@ class Search:
             is_bad = [total / sum(weights) for total in accumulate(weights)]
             runnable = [n for n, commit in enumerate(self.commits) if commit not in self.skipped]
             # Commits between two that can run cannot be told apart.
-            spans = {(a + 1, b): is_bad[b] - is_bad[a] for a, b in zip(runnable, runnable[1:], strict=False)}
+            spans = {(a + 1, b): is_bad[b] - is_bad[a] for a, b in pairwise(runnable)}
             if spans[best := max(spans, key=spans.__getitem__)] >= CERTAINTY:
                 return best
             if (steps_left := steps_left - 1) < 0:
@@ -104,7 +116,7 @@ class Search:
         values = [[value_of(one, metric, rule) for one in pair] for pair in self.reproduction.samples]
         pairs = [(old, new) for old, new in values if old is not None and new is not None]
         size = median(new - old for old, new in pairs) or fmean(new - old for old, new in pairs)
-        noise = stdev((new - old) / size for old, new in pairs)
+        noise = stdev(max(-0.5, min((new - old) / size, 2.5)) for old, new in pairs)  # less for outliers
         is_exact = len({old for old, _ in pairs}) == 1
 
         def evidence(commit: str) -> float | None:
@@ -136,7 +148,9 @@ class Search:
         return evidence
 
     def _is_bad(self, sample: Sample) -> bool:
-        return sample.status == "failed" if self.metric is None else sample.metrics.get(self.metric, 0) is None
+        return (
+            sample.status == "failed" if self.metric is None else sample.metrics.get(self.metric, 0) is None
+        )
 
     def _verify(self, place: int, drop: Finding) -> bool:
         parent, suspect = self.commits[place - 1 : place + 1]
@@ -148,8 +162,21 @@ class Search:
         self.step = next((one for one in pairs.findings() if one.metric == drop.metric), None)
         if self.step is None or self.step.estimate.verdict != "worse":
             return False
-        ran = all(old.status != "unfit" for old, _ in pairs.samples)
-        return ran and abs(self.step.estimate.change or math.inf) >= (margin or 0)
+        if any(old.status == "unfit" for old, _ in pairs.samples):
+            return False
+        if drop.base is None:
+            return self._is_sound(parent, pairs)
+        return abs(self.step.estimate.change or math.inf) >= (margin or 0)
+
+    def _is_sound(self, parent: str, pairs: Pairs) -> bool:
+        """A flaky parent may pass a few times by luck, so it runs until luck is no explanation."""
+        if any(self._is_bad(old) for old, _ in self.reproduction.samples):
+            return True  # nothing here passes every time, so the paired test has said all there is
+        known_bad = [new for _, new in (*self.reproduction.samples, *pairs.samples)]
+        passes = (sum(not self._is_bad(one) for one in known_bad) + 2) / (len(known_bad) + 4)
+        more = min(math.ceil(math.log(LUCK, passes)), self.max_pairs) - len(pairs.samples)
+        runs = chain((old for old, _ in pairs.samples), (self.measure(parent) for _ in range(more)))
+        return not any(map(self._is_bad, runs))
 
     def _pairs(
         self,

@@ -102,6 +102,7 @@ class Record(Stored):
     source: Source = Source.model_construct()
     cluster: ClusterFacts | None = None  # None if no cluster came up
     versions: dict[str, str] = {}  # on the cluster: python, rollmark, ray, openenv, torch, gymnasium
+    packages: str | None = None  # a file key: JSON of every installed package's version
     attempts: list[Attempt] = []
     metrics: dict[str, float | None] = {}
     metric_rules: dict[str, MetricRule] = {}
@@ -184,10 +185,43 @@ class SuiteListing(Stored):
     removed_files: list[str] = []  # suite files that the store knew, and that no longer existed
 
 
-Document = TypeVar("Document", Record, Imported, Decision, Quarantine, SuiteListing)
+# `surroundings` is the machine or a dependency. `skipped` leaves several suspects, since some cannot run.
+BisectEnd = Literal[
+    "found", "surroundings", "not_reproduced", "too_noisy", "cannot_run", "skipped", "unverified"
+]
 
 
-def encode(document: Record | Imported | Decision | Quarantine | SuiteListing) -> bytes:
+class Bisection(Stored):
+    """What one `bisect` found. Changes are signed shares."""
+
+    format: int = FORMAT
+    id: str
+    at: AwareDatetime
+    test: str
+    metric: str | None  # None for a failure
+    smoke: bool
+    good: str
+    bad: str
+    alarm_run: str | None = None  # the first bad run of the alarm that it answers
+    end: BisectEnd
+    runs: int = 0
+    drop: float | None = None  # between the two ends
+    reach: float | None = None  # the size of drop that would have shown
+    culprit: str | None = None
+    subject: str | None = None  # of its commit message
+    change: float | None = None  # against its parent
+    low: float | None = None
+    high: float | None = None
+    detail: str | None = None
+    suspects: list[str] = []
+    skipped: list[str] = []
+    changes: list[str] = []  # in the surroundings
+
+
+Document = TypeVar("Document", Bisection, Record, Imported, Decision, Quarantine, SuiteListing)
+
+
+def encode(document: Bisection | Record | Imported | Decision | Quarantine | SuiteListing) -> bytes:
     return json.dumps(json_safe(document.model_dump()), default=datetime.isoformat).encode()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.history.order import in_commit_order
-from rollmark.history.record import Decision, MetricRule
+from rollmark.history.record import Bisection, Decision, MetricRule
 from rollmark.history.run import Run, SeriesKey
 from rollmark.history.store.store import Store
 from rollmark.history.units import convert
@@ -50,6 +50,7 @@ class History:
     test: str
     runs: list[Run]  # by time
     decisions: list[Decision] = field(default_factory=list)
+    bisections: list[Bisection] = field(default_factory=list)
 
     @cached_property
     def excluded(self) -> dict[str, Decision]:
@@ -131,10 +132,11 @@ def read_histories(store: Store, test: str | None = None, branch: str | None = N
     decisions = defaultdict(list)
     for decision in store.decisions():
         decisions[decision.test].append(decision)
+    bisections = store.bisections()
     for runs in _select(store, test):
         name = runs[0].test
         if runs := [run for run in runs if branch is None or run.branch in (branch, None)]:
-            yield History(name, runs, decisions[name])
+            yield History(name, runs, decisions[name], [one for one in bisections if one.test == name])
 
 
 def _select(store: Store, pattern: str | None) -> Iterator[list[Run]]:

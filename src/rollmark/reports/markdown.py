@@ -18,10 +18,10 @@ _MARKS = {"passed": "✅", "ready": "✅", "failed": "❌", "timeout": "❌", "b
 _OTHER_MARK = "⚠️"
 
 
-def escape(text: str) -> str:
+def escape(text: str, limit: int = MAX_CELL_LENGTH) -> str:
     """One line that shows as written: no markup, link or mention."""
     text = " ".join(text.split())
-    text = text if len(text) <= MAX_CELL_LENGTH else f"{text[: MAX_CELL_LENGTH - 1]}…"
+    text = text if len(text) <= limit else f"{text[: limit - 1]}…"
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(text, quote=False))
     return re.sub(r"@|:(?=//)|www(?=\.)", "\\g<0>\u200b", text)
 
@@ -37,7 +37,7 @@ def run_summary(records: Sequence[Record]) -> str:
         ]
         for record in sorted(records, key=lambda record: record.status == "passed")
     ]
-    return _table(
+    return table(
         f"## Rollmark: {passed} of {len(records)} passed", ["Test", "Status", "Took", "Details"], rows
     )
 
@@ -61,9 +61,9 @@ def gate_summary(gate: Gate) -> str:
             f"{wording.verdict_reasons(gate)}\n\n",
             f"{' '.join(facts)}\n\n" if facts else "",
             alarm_table("### Open alarms", gate.alarms),
-            _table("### Tests to look at", ["Test", "State", "Reason"], reasons),
-            _table("### Warnings", ["Test", "Metric", "Details"], warnings, MAX_NOTES),
-            _table("### Notes", ["Test", "Note"], notes, MAX_NOTES),
+            table("### Tests to look at", ["Test", "State", "Reason"], reasons),
+            table("### Warnings", ["Test", "Metric", "Details"], warnings, MAX_NOTES),
+            table("### Notes", ["Test", "Note"], notes, MAX_NOTES),
         ]
     )
 
@@ -80,7 +80,7 @@ def alarm_table(heading: str, alarms: Sequence[Change]) -> str:
         ]
         for alarm in alarms
     ]
-    return _table(heading, ["Test", "Metric", "Change", "Since", "What changed", "Series"], rows)
+    return table(heading, ["Test", "Metric", "Change", "Since", "What changed", "Series"], rows)
 
 
 def _headline_metrics(record: Record) -> str:
@@ -97,7 +97,7 @@ def _link(test: str) -> str:
     return f"[{escape(test)}]({link})" if link else escape(test)
 
 
-def _table(heading: str, columns: list[str], rows: list[list[str]], limit: int = MAX_ROWS) -> str:
+def table(heading: str, columns: list[str], rows: list[list[str]], limit: int = MAX_ROWS) -> str:
     if not rows:
         return ""
     lines = [f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows[:limit]]]

@@ -3,6 +3,7 @@
 import threading
 import time
 from pathlib import Path
+from typing import Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -32,7 +33,7 @@ class Progress:
         self._over = threading.Event()
         self._live = Live(console=console, get_renderable=self._status, transient=True, refresh_per_second=2)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Self:
         if self._console.is_terminal:
             self._live.start()
         else:
@@ -46,7 +47,7 @@ class Progress:
     def phase(self, record: Record, phase: str, log: Path) -> None:
         began = self._running[record.id][3] if record.id in self._running else time.monotonic()
         self._running[record.id] = (label(record), _PHASES[phase], log, began)
-        if not self._console.is_terminal:
+        if not self._console.is_terminal and self._tells_of(record):
             self._print(Text(f"{label(record)}: {_PHASES[phase]}"))
 
     def retrying(self, record: Record, attempt: Attempt) -> None:
@@ -56,10 +57,18 @@ class Progress:
 
     def finished(self, record: Record) -> None:
         self._running.pop(record.id, None)
-        self._print(Text.assemble(f"{label(record)}: ", status_of(record), f" in {took(record)}"))
+        if self._tells_of(record):
+            self._print(Text.assemble(f"{label(record)}: ", status_of(record), f" in {took(record)}"))
+
+    def say(self, text: str) -> None:
+        self._print(Text(printable(text)))
 
     def note(self, text: str) -> None:
         self._print(Text(f"note: {printable(text)}", "dim"))
+
+    def _tells_of(self, record: Record) -> bool:
+        """A comparison has many runs, and tells of its pairs instead."""
+        return record.purpose == "suite"
 
     def _print(self, text: Text) -> None:
         self._console.print(text, soft_wrap=True)

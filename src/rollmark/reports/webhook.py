@@ -11,9 +11,11 @@ import httpx
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.detection.alarms import assess
 from rollmark.history.gate import Gate
+from rollmark.history.record import Bisection
 from rollmark.history.series import Series, read_histories
 from rollmark.history.store.store import Store
 from rollmark.reports import wording
+from rollmark.reports.bisection_text import bisection_lines
 
 STATE_KEY = "announced.json"
 STATE_FORMAT = 1
@@ -56,6 +58,11 @@ def announce(store: Store, gates: Sequence[Gate], url: str) -> None:
     if (announced, verdicts) != before:
         state = {"format": STATE_FORMAT, "open": announced, "verdicts": verdicts}
         store.blobs.put(STATE_KEY, json.dumps(state).encode())
+
+
+def announce_bisection(found: Bisection, url: str) -> None:
+    subject = Subject(found.test, found.smoke, None, metric=found.metric)
+    _post(url, _line("🔎", subject, f"was bisected. {' '.join(bisection_lines(found)[:2])}"))
 
 
 def _problems(gate: Gate) -> dict[Subject, str]:

@@ -39,6 +39,14 @@ def amount(value: float, unit: str | None = None) -> str:
     return f"{digits} {unit}" if unit else digits
 
 
+def share(value: float | None) -> str:
+    return "" if value is None else f"{value:+.1%}" if round(value, 3) else "0.0%"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return "" if low is None else f"{share(low)} to {share(high)}"
+
+
 def series_title(series: Series) -> str:
     return f"{series.test}: {series.metric}"
 
@@ -64,6 +72,10 @@ def upgrades(versions: dict[str, tuple[str, str]]) -> str:
 
 def suspects(change: Change) -> str:
     """What changed between the last good run and the first bad one."""
+    if (found := change.bisection) and found.culprit:
+        return f"culprit {found.culprit[:8]}: {found.subject}"
+    if found and found.end == "surroundings":
+        return ", ".join(["no commit, but the machine or a dependency", *found.changes[:5]])
     good, bad = change.bounds
     parts = [upgrades(change.versions)]
     if good.commit and bad.commit:

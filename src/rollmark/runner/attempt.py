@@ -1,6 +1,7 @@
 """One attempt at a test, on a cluster that is already up."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from rollmark.clusters.ray_api import live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.history.record import FAILING, Phase
 from rollmark.runner.facts import cluster_facts, with_processor
-from rollmark.runner.jobs import WRAPPER, ClientJob, ClusterJob, Job, follow
+from rollmark.runner.jobs import OWN_WRAPPER, WRAPPER, ClientJob, ClusterJob, Job, follow
 from rollmark.runner.journal import AttemptState, Draft, Journal, RemoteJob
 from rollmark.runner.judge import Judgement, judge
 from rollmark.runner.lease import Cancelled, Lease, new_job_id
@@ -126,7 +127,8 @@ class AttemptRun:
                     cluster=lease.cluster.name, owned=lease.owned, test=harmless
                 )
                 self.journal.save(self.draft)
-            lease.submit(job_id, f"exec {python} {WRAPPER}", runtime_env, test.name)
+            wrapper = OWN_WRAPPER if lease.capabilities.on_this_machine else WRAPPER
+            lease.submit(job_id, f"exec {python} {shlex.join(wrapper)}", runtime_env, test.name)
             job: Job = ClusterJob(lease, job_id)
             state = self._follow(lease, job, 0, began)
             if not test.use_connect or state.exit_code != 0:
@@ -186,6 +188,7 @@ class AttemptRun:
     def _judge(self, lease: Lease, job: Job, state: JobState) -> Judgement:
         files = self.attempt_state.files
         self.attempt_state.notes += state.notes
+        self.attempt_state.packages = state.packages
         result = job.read(RESULT_FILE) if state.has_result else None
         if state.has_result and result is None:
             raise InfraError("the result file has gone from the job's node")

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Protocol
 
+import rollmark
 from rollmark.errors import InfraError
 from rollmark.runner.lease import ENDED, Cancelled, Lease
 from rollmark.runner.node.protocol import (
@@ -24,7 +25,13 @@ from rollmark.runner.node.protocol import (
 from rollmark.system.children import Child
 from rollmark.system.deadline import Deadline
 
-WRAPPER = "-m rollmark.runner.node.wrapper"
+WRAPPER = ["-m", "rollmark.runner.node.wrapper"]
+# On this machine a test's PYTHONPATH may hold another revision of Rollmark, and the wrapper must be ours.
+OWN_WRAPPER = [
+    "-c",
+    f"import sys; sys.path.insert(0, {str(Path(rollmark.__file__).parents[1])!r}); "
+    f"from {WRAPPER[1]} import main; sys.exit(main(*sys.argv[1:]))",
+]
 STOP_SECONDS = 10
 OVERDUE_SECONDS = 60  # past the wrapper's own deadlines, which only a frozen node misses
 
@@ -85,7 +92,7 @@ class ClientJob:
         self._folder = folder.resolve()
         folder.mkdir(parents=True)
         (folder / JOB_SPEC_FILE).write_text(json.dumps(asdict(spec)))
-        command = [sys.executable, *WRAPPER.split(), self._folder]
+        command = [sys.executable, *OWN_WRAPPER, self._folder]
         self._process = Child(command, None, stdout=subprocess.DEVNULL, cwd=working_dir, env=environment)
 
     def read(self, name: str) -> bytes | None:

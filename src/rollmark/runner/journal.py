@@ -46,6 +46,7 @@ class AttemptState(BaseModel):
     cluster: ClusterFacts | None = None
     dead_nodes: list[str] = []  # before the attempt
     versions: dict[str, str] = {}
+    packages: dict[str, str] = {}
     notes: list[str] = []
     files: list[str] = []  # artifacts; each is in the attempt's folder under its position here
 
@@ -146,6 +147,7 @@ class Journal:
             "attempts": [*record.attempts, attempt],
             "cluster": attempt_state.cluster,
             "versions": attempt_state.versions,
+            "packages": self.store.put_packages(packages) if (packages := attempt_state.packages) else None,
             "metrics": judgement.metrics,
             "metric_rules": judgement.rules,
             "result": judgement.result,

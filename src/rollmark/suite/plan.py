@@ -25,6 +25,7 @@ class PlannedTest:
     smoke: bool = False
     shape: ClusterShape = field(default_factory=single_node)
     software: Software = field(default_factory=Software)
+    job_packages: tuple[str, ...] = ()  # installed for this job alone, over the cluster's
     uploads: dict[str, Path] = field(default_factory=dict)  # further folders, by their name in the job's
 
     launch_timeout: float = 1800

@@ -94,15 +94,16 @@ class Api(BaseHTTPRequestHandler):
         job = json.loads(self.body())
         runtime_env = {"working_dir": "none", "env_vars": {}, **job["runtime_env"]}
         (folder := self.server.unpacked(runtime_env["working_dir"])).mkdir(parents=True, exist_ok=True)
-        paths = {
+        variables = {**os.environ, **runtime_env["env_vars"]}
+        variables |= {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")])),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), variables.get("PYTHONPATH")])),
         }
         self.server.jobs[job["submission_id"]] = subprocess.Popen(
             f"exec >{self.server.folder / job['submission_id']}; {job['entrypoint']}",
             shell=True,
             cwd=folder,
-            env={**os.environ, **runtime_env["env_vars"], **paths},
+            env=variables,
             start_new_session=True,
         )
         self.answer({})

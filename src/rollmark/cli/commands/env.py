@@ -12,6 +12,7 @@ import typer
 
 from rollmark.cli.options import JsonOption, TargetOption, console, print_json
 from rollmark.errors import RollmarkError, UsageError
+from rollmark.metrics import comparison_pair
 
 if TYPE_CHECKING:
     from rollmark.diagnostics.check.run import CheckReport
@@ -85,6 +86,7 @@ def rollout(
     if bool(model) != bool(model_url) or (evaluation and not model):
         raise UsageError("--policy model:NAME and --model-url URL go together, and --evaluation needs both")
     out = out or fresh_folder(spec)
+    seed += episodes * (comparison_pair() or 0)  # the same episodes again would pass for certainty
     settings: dict[str, Any] = {
         "episodes": episodes,
         "seed": seed,

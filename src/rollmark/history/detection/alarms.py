@@ -9,7 +9,7 @@ from typing import Any
 from rollmark.history.detection.detector import MIN_CHANGE, detect
 from rollmark.history.detection.findings import Findings, Shift, State
 from rollmark.history.detection.noise import MIN_RUNS
-from rollmark.history.record import Decision
+from rollmark.history.record import Bisection, Decision
 from rollmark.history.run import Run, changed_versions, iso_time
 from rollmark.history.series import History, Series
 from rollmark.history.units import convert
@@ -22,6 +22,7 @@ class Change:
     series: Series
     shift: Shift
     acceptance: Decision | None = None
+    bisection: Bisection | None = None
 
     @property
     def share(self) -> float | None:
@@ -77,6 +78,7 @@ class Change:
             "closed_at": None if shift.closed is None else iso_time(runs[shift.closed].time),
             "reason": self.acceptance and self.acceptance.reason,
             "accepted_by": self.acceptance and self.acceptance.by,
+            "culprit": self.bisection and self.bisection.culprit,
         }
 
 
@@ -136,10 +138,26 @@ def _assess(series: Series, history: History) -> Assessment:
     levels = {at: one.level and convert(one.level, one.unit, rule.unit) for at, one in accepted.items()}
     findings = detect(series.values, rule.direction, min_change, levels)
     changes = [
-        Change(series, shift, accepted.get(shift.closed or 0) if shift.outcome == "accepted" else None)
+        Change(
+            series,
+            shift,
+            accepted.get(shift.closed or 0) if shift.outcome == "accepted" else None,
+            _bisection(series, shift, history),
+        )
         for shift in findings.shifts
     ]
     return Assessment(series, findings, changes)
+
+
+def _bisection(series: Series, shift: Shift, history: History) -> Bisection | None:
+    """The latest that named a culprit, or else the latest. Later nights may have moved the step by a run."""
+    near = (
+        {run.id for run in series.runs[max(shift.first - 1, 0) : shift.raised + 1]}
+        if history.bisections
+        else ()
+    )
+    found = [one for one in history.bisections if one.metric == series.metric and one.alarm_run in near]
+    return max(found, key=lambda one: (bool(one.culprit), one.id), default=None)
 
 
 def _acceptances(series: Series, history: History) -> dict[int, Decision]:

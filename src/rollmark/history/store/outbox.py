@@ -11,7 +11,13 @@ from rollmark.errors import InfraError
 from rollmark.history.store.blobs import Blobs, FolderBlobs
 
 RETRY_AFTER_S = 60  # so that a dead endpoint costs one wait, not one per file
-KEPT_FOLDERS = ("suites", "files", "records", "comparisons")  # in the order of sending: a record comes last
+KEPT_FOLDERS = (
+    "suites",
+    "files",
+    "records",
+    "comparisons",
+    "bisections",
+)  # in the order of sending: a record comes last
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
     records/TEST/ID.json     files/ID/NAME          written once, by `run`
     comparisons/TEST/ID.json                        written once, for every other purpose
+    bisections/TEST/ID.json                         written once, by `bisect`
     imports/TEST/HASH.json   decisions/ID.json      written once, by `history import` and `regressions`
     suites/FILE/BRANCH/ID-COMMIT.json               written once, by `run`
     quarantines/ID.json                             written once, by `quarantine`
@@ -11,6 +12,7 @@ Writers never share a key that matters, so they need no lock.
 """
 
 import hashlib
+import json
 import logging
 import re
 from collections import defaultdict
@@ -22,6 +24,7 @@ from typing import BinaryIO, NamedTuple
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.home import state_dir
 from rollmark.history.record import (
+    Bisection,
     Decision,
     Document,
     Imported,
@@ -115,6 +118,12 @@ class Store:
     def put_file(self, key: str, source: Path) -> None:
         self.blobs.put(key, source)
 
+    def put_packages(self, versions: dict[str, str]) -> str:
+        """Returns the key, which all runs with these versions share."""
+        data = json.dumps(versions, sort_keys=True).encode()
+        self.blobs.put(key := file_key("packages", f"{hashlib.sha256(data).hexdigest()[:20]}.json"), data)
+        return key
+
     def put_import(self, imported: Imported) -> None:
         data = encode(imported)
         self.blobs.put(
@@ -123,6 +132,13 @@ class Store:
 
     def put_decision(self, decision: Decision) -> None:
         self.blobs.put(f"decisions/{decision.id}.json", encode(decision), overwrite=False)
+
+    def put_bisection(self, bisection: Bisection) -> None:
+        self.blobs.put(_record_key(bisection.test, bisection.id, "bisections"), encode(bisection))
+
+    def bisections(self, test: str | None = None) -> list[Bisection]:
+        """Oldest first, for each test."""
+        return [one for _, one in self._load(Bisection, sorted(self._stamps("bisections", test)))]
 
     def put_quarantine(self, quarantine: Quarantine) -> None:
         self.blobs.put(f"quarantines/{quarantine.id}.json", encode(quarantine), overwrite=False)

@@ -47,4 +47,5 @@ class JobState:
     artifacts: list[str] = field(default_factory=list)  # names, in the order of their files
     notes: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)  # all that are installed; set at the end
     processor: str = ""

@@ -52,7 +52,7 @@ class Wrapper:
         end_descendants(grace=GRACE_SECONDS)
         self.log.close()
         self.outputs.collect(self.state)
-        self.state.end = end
+        self.state.packages, self.state.end = _packages(), end
         self._publish()
         return self.state
 
@@ -112,6 +112,12 @@ def _versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def _packages() -> dict[str, str]:
+    """From the folders' names, since reading each one's metadata would slow every test."""
+    found = [path.stem.partition("-") for entry in sys.path for path in Path(entry).glob("*.dist-info")]
+    return {name.lower().replace("_", "-"): version for name, _, version in reversed(found)}
 
 
 def _processor() -> str:

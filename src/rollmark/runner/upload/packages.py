@@ -61,7 +61,7 @@ def contents_of(package: bytes) -> str:
     """Equal for packages of the same files, whenever those were written."""
     digest = hashlib.sha256()
     with zipfile.ZipFile(io.BytesIO(package)) as archive:
-        for file in archive.infolist():
+        for file in (one for one in archive.infolist() if one.filename != JOB_SPEC_FILE):
             digest.update(ascii((file.filename, file.CRC, file.file_size, file.external_attr)).encode())
     return digest.hexdigest()
 

@@ -10,6 +10,7 @@ from rollmark.clusters.install import comes_with_job
 from rollmark.errors import UsageError
 from rollmark.runner.lease import Lease
 from rollmark.runner.node.probe import installed_versions
+from rollmark.runner.upload.packages import contents_of
 from rollmark.runner.upload.requirements import missing_requirements, own_requirements
 from rollmark.suite.plan import PlannedTest
 
@@ -34,8 +35,10 @@ def runtime_env_for(
         return python, runtime_env
     launch_installed = lease.owned and lease.capabilities.installs_software
     packages = [line for line in test.software.pip_packages if not launch_installed or comes_with_job(line)]
-    if lacking := missing_requirements([*own_requirements(), *packages], installed):
+    if lacking := missing_requirements([*own_requirements(), *packages, *test.job_packages], installed):
         runtime_env["pip"] = [f"{_UPLOADED}/{line}" if comes_with_job(line) else line for line in lacking]
+        if any(map(comes_with_job, lacking)):  # or Ray would reuse what another revision's files installed
+            runtime_env["pip"].append(f"# {contents_of(package)}")
         runtime_env["config"] = {"setup_timeout_seconds": max(1, int(test.setup_timeout))}
         python = "python"  # Ray puts the new environment first on the PATH
     return python, runtime_env

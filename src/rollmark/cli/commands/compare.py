@@ -1,0 +1,135 @@
+"""`compare` and `bisect`."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from rollmark.cli.announcing import append_summary, post_bisection
+from rollmark.cli.commands.suite import NamesArgument, SmokeOption, print_notes
+from rollmark.cli.interruption import INTERRUPTED, interruption
+from rollmark.cli.options import (
+    DEFAULT_STORE,
+    DEFAULT_SUITE,
+    JsonOption,
+    StoreOption,
+    SuiteOption,
+    TargetOption,
+    console,
+    print_json,
+    store_at,
+)
+from rollmark.errors import InfraError, UsageError
+
+app = typer.Typer()
+
+MaxPairsOption = Annotated[
+    int, typer.Option(min=1, max=1000, metavar="N", help="The most pairs of runs for one decision.")
+]
+
+
+@app.command(epilog="Example: rollmark compare --base main --smoke")
+def compare(
+    base: Annotated[str, typer.Option(metavar="REF", help="The commit to compare with.")],
+    names: NamesArgument = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="REF", help="The commit to judge.", show_default="the working tree")
+    ] = None,
+    smoke: SmokeOption = False,
+    on: TargetOption = "local",
+    max_pairs: MaxPairsOption = 40,
+    strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 if anything is undecided.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
+    suite: SuiteOption = DEFAULT_SUITE,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge a change against its base, in pairs of runs, and exit 1 if it is worse."""
+    from rollmark.clusters.targets import resolve_target
+    from rollmark.comparison.compare import compare, plan_comparison
+    from rollmark.comparison.revisions import Revisions
+    from rollmark.reports import comparison_text as text
+    from rollmark.reports.progress import Progress
+    from rollmark.runner.limits import Limits, check_offline
+    from rollmark.runner.runner import Runner
+
+    if as_json and markdown:
+        raise UsageError("choose one of --json and --markdown")
+    target, opened = resolve_target(on), store_at(store)
+    with interruption() as cancel, closing(Revisions(suite, opened.local_dir)) as revisions:
+        old, new = revisions.at(base), revisions.at(head)
+        tests = plan_comparison(old, new, names or [], smoke)
+        check_offline([test for test in tests.values() if test], target, Limits())
+        print_notes([f"comparing {new.label} with {base} ({old.label})"])
+        with (
+            Progress(console(stderr=True)) as progress,
+            Runner(target, opened, progress, cancel=cancel) as runner,
+        ):
+            results = compare(
+                runner, old, new, tests, max_pairs, lambda one: progress.say(text.progress_line(one))
+            )
+
+    label = old.label if base.startswith(old.label[:7]) else f"{old.label} ({base})"
+    append_summary(summary := text.comparison_summary(results, label))
+    if as_json or markdown:
+        print_json(text.as_json(results)) if as_json else print(summary, end="")
+    else:
+        text.print_comparison(console(), results, label, opened)
+    verdicts = {finding.estimate.verdict for _, finding in text.rows_of(results)}
+    if cancel.is_set():
+        raise typer.Exit(INTERRUPTED)
+    if "worse" not in verdicts and (lost := [one.test for one in results if one.is_lost]):
+        raise InfraError(f"the infrastructure failed, so these were not compared: {', '.join(lost)}")
+    raise typer.Exit(int("worse" in verdicts or (strict and "undecided" in verdicts)))
+
+
+@app.command(epilog="Example: rollmark bisect rollout steps_per_s --good v1.2 --bad main")
+def bisect(
+    test: Annotated[str, typer.Argument(metavar="TEST", help="A test's name.")],
+    metric: Annotated[
+        str | None,
+        typer.Argument(metavar="METRIC", help="Default: that of the open alarm, or else the test's failure"),
+    ] = None,
+    good: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="A commit from before the change.", show_default="from the history"),
+    ] = None,
+    bad: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="A commit that has it.", show_default="HEAD, with --good"),
+    ] = None,
+    smoke: SmokeOption = False,
+    on: TargetOption = "local",
+    max_pairs: MaxPairsOption = 40,
+    suite: SuiteOption = DEFAULT_SUITE,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the commit behind a drop or a failure, and exit 1 if none is found."""
+    from rollmark.clusters.targets import resolve_target
+    from rollmark.comparison.bisect import bisect
+    from rollmark.comparison.question import ask
+    from rollmark.comparison.revisions import Revisions
+    from rollmark.files.logs import printable
+    from rollmark.reports.bisection_text import bisection_json, bisection_lines, bisection_summary
+    from rollmark.reports.progress import Progress
+    from rollmark.runner.lease import Cancelled
+    from rollmark.runner.runner import Runner
+
+    target, opened = resolve_target(on), store_at(store)
+    with (
+        interruption() as cancel,
+        closing(Revisions(suite, opened.local_dir)) as revisions,
+        Progress(console(stderr=True)) as progress,
+    ):
+        question = ask(opened, revisions.checkout, test, metric, good, bad, smoke)
+        try:
+            with Runner(target, opened, progress, cancel=cancel) as runner:
+                found = bisect(runner, revisions, question, max_pairs, progress.say)
+        except Cancelled:
+            progress.say("interrupted; the same command goes on from here")
+            raise typer.Exit(INTERRUPTED) from None
+    print_json(bisection_json(found)) if as_json else print(printable("\n".join(bisection_lines(found))))
+    append_summary(bisection_summary(found))
+    post_bisection(found)
+    raise typer.Exit(0 if found.culprit else 1)

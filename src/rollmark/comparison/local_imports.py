@@ -1,0 +1,126 @@
+"""Makes a local cluster import a revision's own code and packages.
+
+Its nodes use the runner's Python. If the project is installed there, as by `pip install -e .`, both sides of
+a comparison would import the same code, and every change would look like none.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from rollmark.errors import InfraError, UsageError
+from rollmark.files.logs import last_lines
+from rollmark.runner.snapshot import Snapshot
+from rollmark.system.venvs import INSTALL_TIMEOUT
+
+
+def own_code_paths(checkout: Path, snapshot: Snapshot, links: Path) -> list[Path]:
+    """Folders for PYTHONPATH that hold the snapshot's copy of all that Python imports from the checkout."""
+    links.mkdir(parents=True, exist_ok=True)
+    for name, source in _installed_from(checkout).items():
+        link = links / (name + (source.suffix if source.is_file() else ""))
+        if not link.is_symlink():
+            link.symlink_to(snapshot.path_of(source))
+    searched = [Path(entry).resolve() for entry in sys.path[1:] if entry]  # the first is the script's folder
+    inside = [snapshot.path_of(folder) for folder in searched if _is_source(folder, checkout)]
+    return [*inside, links] if any(links.iterdir()) else inside
+
+
+def install_beside(requirements: Sequence[str], working_dir: Path, target: Path) -> None:
+    """Puts in `target` what the runner's Python lacks for them, and leaves that Python as it is."""
+    planned = json.loads(
+        _pip(working_dir, "--dry-run", "--force-reinstall", "--no-deps", "--report=-", *requirements)
+    )
+    needed = json.loads(_pip(working_dir, "--dry-run", "--report=-", *requirements))
+    # A file or a URL counts as lacking whatever its version says.
+    chosen = [one for one in planned["install"] if one["is_direct"]] + needed["install"]
+    if wanted := sorted(set(map(_pinned, chosen))):
+        _pip(working_dir, "--no-deps", f"--target={target}", *wanted)
+
+
+def _pinned(item: dict[str, Any]) -> str:
+    if not item["is_direct"]:
+        return f"{item['metadata']['name']}=={item['metadata']['version']}"
+    source = item["download_info"]
+    url = (
+        f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}"
+        if (vcs := source.get("vcs_info"))
+        else source["url"]
+    )
+    return str(url) + (f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else "")
+
+
+def _pip(folder: Path, *arguments: str) -> str:
+    command = [sys.executable, "-Pm", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, errors="replace", timeout=INSTALL_TIMEOUT
+        )
+    except subprocess.TimeoutExpired:
+        raise InfraError(f"installing its packages took over {INSTALL_TIMEOUT} s") from None
+    if done.returncode:
+        kind = InfraError if "NewConnectionError" in done.stderr else UsageError
+        raise kind(f"its packages cannot be installed: {last_lines(done.stderr)}")
+    return done.stdout
+
+
+@cache
+def _installed_from(checkout: Path) -> dict[str, Path]:
+    """Import name → its source in the checkout."""
+    found = {}
+    for package in metadata.distributions():
+        origin = json.loads(package.read_text("direct_url.json") or "{}")
+        project = Path(url2pathname(urlsplit(origin.get("url", "")).path)).resolve()
+        if "dir_info" not in origin or not _is_source(project, checkout):
+            continue
+        is_editable = origin["dir_info"].get("editable")
+        for name in _import_names(package):
+            if source := _imported_from(name) if is_editable else _source_in(project, name):
+                found[name] = source
+            elif not is_editable:
+                raise UsageError(
+                    f"{package.name} is installed as a copy of {project}, where `{name}` cannot be "
+                    f"found, so every revision would run that copy; install it with `pip install -e`"
+                )
+    return {name: source for name, source in found.items() if _is_source(source, checkout)}
+
+
+def _import_names(package: metadata.Distribution) -> set[str]:
+    tops = {file.parts[0].removesuffix(".py") for file in package.files or [] if file.suffix == ".py"}
+    named = (package.read_text("top_level.txt") or "").split()
+    return {
+        name
+        for name in (*tops, *named)
+        if name.isidentifier() and not name.startswith("_editable") and not name.startswith("__editable")
+    }
+
+
+def _imported_from(name: str) -> Path | None:
+    spec = find_spec(name)
+    place = spec and next(iter(spec.submodule_search_locations or []), spec.origin)
+    return Path(place).resolve() if place else None
+
+
+def _source_in(project: Path, name: str) -> Path | None:
+    usual = [folder / f"{name}{suffix}" for folder in (project, project / "src") for suffix in ("", ".py")]
+    # `openenv init` makes the project's folder itself the package.
+    return next(
+        (path for path in usual if path.exists()), project if (project / "__init__.py").exists() else None
+    )
+
+
+def _is_source(path: Path, checkout: Path) -> bool:
+    """A virtual environment may be inside the checkout, and is no part of any revision."""
+    prefix = Path(os.path.realpath(sys.prefix))
+    return path.is_relative_to(checkout) and not (
+        path.is_relative_to(prefix) and prefix.is_relative_to(checkout)
+    )

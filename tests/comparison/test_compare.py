@@ -1,0 +1,149 @@
+"""The command, on real repositories. Most clusters have no Ray; the last tests' do."""
+
+import json
+import zipfile
+
+import pytest
+import yaml
+
+from rollmark.history.store.store import open_store
+from tests.comparison.support import project, reports, suite, verdicts
+from tests.support import commit, git, rollmark, rollmark_json
+
+pytestmark = pytest.mark.integration
+ON_TOY = ("compare", "--base", "main", "--on", "toy")
+REPORTS_THE_ENV = (
+    "python -c \"import my_env, rollmark; rollmark.report_metric('score', my_env.SCORE, direction='higher')\""
+)
+
+
+def test_a_worse_working_tree_fails_and_leaves_no_trace_in_the_checkout_or_the_history(toy, tmp_path):
+    commit(folder := tmp_path / "repo", project(**{"reward": 10, "speed": 400, "<b>|x": 1}))
+    (folder / "test.sh").write_text(reports(**{"reward": 1, "speed": 100, "<b>|x": 1}))
+    summary = tmp_path / "summary.md"
+    done = rollmark(*ON_TOY, "--json", cwd=folder, env={"GITHUB_STEP_SUMMARY": str(summary)})
+    rows = json.loads(done.stdout)
+    assert done.returncode == 1
+    assert verdicts(rows) == [("t", "reward", "worse"), ("t", "speed", "worse"), ("t", "<b>|x", "same")]
+    assert [rows[0][key] for key in ("change", "low", "high", "pairs")] == pytest.approx([-0.9] * 3 + [3])
+    assert "t: 2 pairs, reward -90.0%, speed -75.0%" in done.stderr
+    assert summary.read_text().startswith("## ❌ Worse than") and r"| &lt;b&gt;\|x |" in summary.read_text()
+    assert git(folder, "status", "--porcelain") == "M test.sh"
+    store = open_store(str(folder / ".rollmark"))
+    assert (len(store.comparison_records()), list(store.runs_by_test())) == (6, [])
+    assert rollmark("gate", cwd=folder).returncode != 0
+
+
+def test_tests_that_fail_or_exist_on_one_side(toy, tmp_path):
+    def tests(**scripts):
+        return yaml.safe_dump([{"name": name, "run": {"script": line}} for name, line in scripts.items()])
+
+    commit(tmp_path, {"release_tests.yaml": tests(breaks="true", removed="true")})
+    git(tmp_path, "switch", "-c", "change")
+    raises = "echo KeyError: 7; exit 1"
+    commit(
+        tmp_path, {"release_tests.yaml": tests(breaks=raises, new=reports(speed=1), new_and_failing="false")}
+    )
+    git(tmp_path, "switch", "main")
+    done = rollmark(*ON_TOY, "--head", "change", "--max-pairs", 1, cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    for said in (
+        "breaks, the end of a failed run's log on the head:",
+        "breaks: it fails in 1 of 1 runs of the head, and 0 of the base: ",
+        "the script exited with code 1 (KeyError: 7)",
+        "has no such test; it passed on the head",
+        "removed: the head no longer has this test",
+        ": 2 worse, 2 undecided.",
+    ):
+        assert said in done.stdout
+    for flags, code in (([], 0), (["--strict"], 1)):
+        assert rollmark(*ON_TOY, "--head", "change", "removed", *flags, cwd=tmp_path).returncode == code
+
+
+@pytest.mark.parametrize("doubt", ["compute template", "in full"])
+def test_a_change_that_could_not_show_is_not_called_the_same(toy, tmp_path, doubt):
+    script = f"sh {tmp_path}/test.sh" if doubt == "in full" else "sh test.sh"
+    files = {"release_tests.yaml": suite(script=script, cluster={"compute_template": "c.yaml"})}
+    commit(tmp_path, project(speed=2) | files | {"c.yaml": "head_node: {instance_type: m5.xlarge}"})
+    if doubt == "in full":
+        (tmp_path / "test.sh").write_text(reports(speed=1))
+    else:
+        (tmp_path / "c.yaml").write_text("head_node: {instance_type: m5.large}")
+    [row] = rollmark_json(*ON_TOY, "--strict", cwd=tmp_path, exit_code=1)
+    assert (row["verdict"], doubt in row["note"]) == ("undecided", True)
+
+
+@pytest.mark.parametrize("how", ["on the path", "editable", "copied"])
+def test_each_side_imports_its_own_code_though_the_project_is_installed(toy, tmp_path, how, monkeypatch):
+    folder, site = tmp_path / "repo", tmp_path / "site"
+    commit(
+        folder, {"release_tests.yaml": suite(script=REPORTS_THE_ENV), "src/my_env/__init__.py": "SCORE = 10"}
+    )
+    (folder / "src/my_env/__init__.py").write_text("SCORE = 5")
+    (info := site / "my_env-1.dist-info").mkdir(parents=True)
+    if how != "on the path":
+        (info / "top_level.txt").write_text("my_env\n")
+        (info / "direct_url.json").write_text(
+            json.dumps({"url": folder.as_uri(), "dir_info": {"editable": how == "editable"}})
+        )
+    if how == "editable":
+        (site / "my_env").symlink_to(folder / "src/my_env")
+    elif how == "copied":
+        (site / "my_env.py").write_text("SCORE = 7")
+    monkeypatch.setenv("PYTHONPATH", str(folder / "src" if how == "on the path" else site), prepend=":")
+    [row] = rollmark_json(*ON_TOY, cwd=folder, exit_code=1)
+    assert (row["base"], row["head"]) == (10, 5)
+
+
+def write_wheel(folder, score):
+    with zipfile.ZipFile(folder / "my_env-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("my_env.py", f"SCORE = {score}")
+        wheel.writestr("my_env-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: my_env\nVersion: 1\n")
+        wheel.writestr(
+            "my_env-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr("my_env-1.dist-info/RECORD", "")
+
+
+def project_with_wheels(folder):
+    keys = {"cluster": {"byod": {"pip": ["pyyaml", "./my_env-1-py3-none-any.whl"]}}}
+    write_wheel(folder, 10)
+    commit(folder, {"release_tests.yaml": suite(script=REPORTS_THE_ENV, **keys)})
+    write_wheel(folder, 5)
+
+
+def test_each_side_gets_its_own_packages_on_a_real_local_cluster(tmp_path):
+    project_with_wheels(tmp_path)
+    [row] = rollmark_json("compare", "--base", "main", cwd=tmp_path, exit_code=1, env={"PIP_NO_INDEX": "1"})
+    assert (row["base"], row["head"], row["pairs"]) == (10, 5, 3)
+
+
+@pytest.mark.slow
+def test_each_side_gets_its_own_packages_on_somebody_elses_cluster(tmp_path):
+    from rollmark.clusters import registry
+
+    project_with_wheels(tmp_path)
+    (tmp_path / "one.yaml").write_text("head_node: {instance_type: m5.large}")
+    cluster = registry.recall(rollmark_json("cluster", "up", "one.yaml", cwd=tmp_path)["name"])
+    try:
+        on, token = cluster.details["dashboard_url"], {"RAY_AUTH_TOKEN": cluster.token}
+        [row] = rollmark_json(
+            "compare", "--base", "main", "--on", on, cwd=tmp_path, exit_code=1, env=token, timeout=580
+        )
+    finally:
+        rollmark("cluster", "down", cluster.name)
+    assert (row["base"], row["head"]) == (10, 5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        ("--base mian", 2, "no commit 'mian'"),
+        ("--base main tt", 2, "did you mean 't'"),
+        ("--base main --on http://127.0.0.1:9", 3, "were not compared: t"),
+    ],
+)
+def test_what_cannot_be_compared_is_an_error(tmp_path, arguments, code, message):
+    commit(tmp_path, project(speed=1))
+    done = rollmark("compare", *arguments.split(), cwd=tmp_path)
+    assert (done.returncode, message in done.stderr) == (code, True), done.stderr
