@@ -115,6 +115,7 @@ def test_a_manual_launch_passes_its_inputs_as_text(tmp_path):
     assert [test["name"] for test in planned] == ["learning"]
 
 
+@pytest.mark.integration
 @pytest.mark.skipif(not shutil.which("actionlint", path=SEARCH_PATH), reason="actionlint is not installed")
 def test_actionlint_passes_the_starters_workflows_and_ours(tmp_path):
     start_project(tmp_path)

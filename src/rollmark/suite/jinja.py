@@ -1,6 +1,7 @@
 """Renders a template or an app config, in Jinja's sandbox, and reads the YAML that results."""
 
 import os
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,5 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _template_line(error: Exception) -> int:
-    line, frame = 1, error.__traceback__
-    while frame:
-        if frame.tb_frame.f_code.co_filename == "<template>":
-            line = frame.tb_lineno
-        frame = frame.tb_next
-    return line
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return next((frame.lineno or 1 for frame in frames if frame.filename == "<template>"), 1)
