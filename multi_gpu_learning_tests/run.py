@@ -2,12 +2,7 @@
 
 from pathlib import Path
 
-from rollmark.driver import ray_driver
-from rollmark.learning.config.experiment import load_experiments
-from rollmark.learning.run import conclude, run_experiments
-from rollmark.learning.script import suite_script
+import rollmark
 
-with suite_script() as arguments:
-    experiments = load_experiments([Path(__file__).parent], smoke=arguments.smoke_test)
-    with ray_driver():
-        conclude(run_experiments(experiments, smoke=arguments.smoke_test))
+with rollmark.suite_script() as script:
+    script.train(script.load_experiments(Path(__file__).parent))

@@ -1,6 +1,6 @@
 # OpenEnv's grid_world_env, learned from this file alone. The shortest path scores 0.3.
 #
-#   GRID_WORLD=~/OpenEnv/envs/grid_world_env python -m rollmark.learning learning_tests/examples/grid_world.yaml
+#   GRID_WORLD=~/OpenEnv/envs/grid_world_env rollmark learn learning_tests/examples/grid_world.yaml
 ppo-grid-world:
   env: {path: $GRID_WORLD, max_steps: 50, observe: [x, y]}
   run: PPO

@@ -1,7 +1,7 @@
 # ReleaseOps, with the actions that its spec lists. The return is its final_score.
 # The threshold is from our own runs.
 #
-#   RELEASEOPS=~/ReleaseOps-OpenEnv python -m rollmark.learning learning_tests/examples/releaseops.yaml
+#   RELEASEOPS=~/ReleaseOps-OpenEnv rollmark learn learning_tests/examples/releaseops.yaml
 ppo-releaseops:
   env: ../../envs/releaseops.yaml
   run: PPO

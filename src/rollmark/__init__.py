@@ -4,28 +4,36 @@ The names in `__all__` are the whole public API. Every submodule is internal.
 """
 
 from importlib import import_module
-from typing import Any
 
-from rollmark import aliases  # noqa: F401
+from rollmark import aliases  # noqa: F401  (importing it installs them)
 
 __version__ = "0.1.0"
 
-# Imported on first use, so that `import rollmark` costs nothing.
+# Imported on first use, so that `import rollmark` costs nothing. Type checkers read `__init__.pyi`.
 _EXPORTS = {
-    "SessionFactory": "rollmark.agents.model.trainer_sessions",
-    "load_history": "rollmark.history.frame",
-    "make_env": "rollmark.envs.gym.env",
-    "make_vector_env": "rollmark.envs.gym.vector_env",
-    "report_metric": "rollmark.metrics",
-    "run_rollout": "rollmark.driver",
+    "InfraError": "errors",
+    "RollmarkError": "errors",
+    "SessionFactory": "agents.model.trainer_sessions",
+    "UsageError": "errors",
+    "load_history": "history.frame",
+    "make_env": "envs.gym.env",
+    "make_vector_env": "envs.gym.vector_env",
+    "ray_driver": "clusters.connect",
+    "report_metric": "metrics",
+    "report_note": "metrics",
+    "report_skip": "metrics",
+    "run_rollout": "driver",
+    "scripted_model": "script",
+    "suite_script": "script",
+    "wait_for_nodes": "clusters.waiting",
 }
 __all__ = list(_EXPORTS)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _EXPORTS:
         raise AttributeError(f"module 'rollmark' has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    return getattr(import_module(f"rollmark.{_EXPORTS[name]}"), name)
 
 
 def __dir__() -> list[str]:

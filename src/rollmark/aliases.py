@@ -16,7 +16,9 @@ ALIASES = {
     "agents.scripted_engine": "agents.model.scripted_engine",
     "learning.autoscaling": "learning.chaos.autoscaling",
     "learning.drill": "learning.chaos.run",
+    "learning.drill:run_drill": "learning.chaos.run:run_chaos",
     "learning.experiment": "learning.config.experiment",
+    "learning.script": "script",
     # Named in checkpoints
     "envs.action_spaces": "envs.gym.action_spaces",
     "envs.codec": "envs.gym.codec",

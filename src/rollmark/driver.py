@@ -28,9 +28,34 @@ def run_rollout(
     concurrency: int | None = None,
     actors: int | None = None,
 ) -> "Summary":
-    """Collect episodes into Parquet files, as `rollmark rollout` does. The policy may also be a callable.
+    """Collects episodes into Parquet files, as `rollmark rollout` does.
 
-    Runs on the cluster that Ray is connected to, or else on a private local one.
+    It uses the cluster that Ray is connected to, or else starts a private local one.
+
+    Args:
+        env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
+        episodes: How many episodes `out` holds in the end.
+        policy: `"random"`, `"constant:JSON"`, `"FILE.py:NAME"`, an RLlib checkpoint's folder, a function from
+            observation to action, or a class whose instances are such functions.
+        seed: Episode i is reset with `seed + i`.
+        placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
+        out: The folder to write. Give it again to resume. By default a new one in `.rollmark/rollouts`.
+        concurrency: Episodes in flight across the cluster. By default it follows how much the env waits.
+        actors: Processes that play. By default one for each CPU.
+
+    Returns:
+        A summary of the whole folder: `episodes`, `scored`, `steps`, `steps_per_s`, `score_mean`, `ends`,
+        `errors` and `out`. An episode that a fault ended has no score and raises nothing, so compare
+        `scored` with `episodes`.
+
+    Raises:
+        UsageError: If an argument is wrong, the policy raises, or `out` holds a run with other settings.
+        InfraError: If the cluster or the disk fails.
+
+    Example:
+        >>> summary = rollmark.run_rollout("gym:CartPole-v1", episodes=10, policy=lambda seen: 0)
+        >>> summary.scored
+        10
     """
     from rollmark.envs.hosts.placement import check_gym_id, check_placement
     from rollmark.envs.spec import load_spec

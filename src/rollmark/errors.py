@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class RollmarkError(Exception):
-    """The work ran and did not succeed."""
+    """The work ran and did not succeed. The base of all of Rollmark's errors; its `exit_code` is 1."""
 
     exit_code = 1
 
@@ -14,13 +14,19 @@ class RollmarkError(Exception):
 
 
 class UsageError(RollmarkError):
-    """Bad arguments or input files. Each argument is one problem, so that all are shown at once."""
+    """Bad arguments or input files. Each argument is one problem, so that all are shown at once.
+
+    Its `exit_code` is 2.
+    """
 
     exit_code = 2
 
 
 class InfraError(RollmarkError):
-    """A cluster, network or store let us down. It says nothing about the code under test."""
+    """A cluster, network or store let us down. It says nothing about the code under test.
+
+    Its `exit_code` is 3. A test whose `suite_script` block raises it has the status `infra_error`.
+    """
 
     exit_code = 3
 

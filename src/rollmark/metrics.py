@@ -53,7 +53,20 @@ class Curve:
 def report_metric(
     name: str, value: float, *, unit: str | None = None, direction: Direction | None = None
 ) -> None:
-    """Record a number for the running test. `direction` says which way is better, and turns alarms on."""
+    """Records a number for the running test, and refreshes its heartbeat. Outside a suite it does nothing.
+
+    Args:
+        name: The metric's name. Reporting it again replaces the value.
+        value: The number. NaN and infinity are stored as missing.
+        unit: What is shown after the value.
+        direction: `"higher"` or `"lower"`, whichever is better. Only a metric that has one raises alarms.
+
+    Raises:
+        ValueError: If `direction` is anything else.
+
+    Example:
+        >>> rollmark.report_metric("ppo/steps_per_s", 5400, unit="steps/s", direction="higher")
+    """
     report_metrics({name: Metric(float(value), unit, direction)})
 
 
@@ -71,13 +84,30 @@ def report_curve(curve: Curve) -> None:
 
 
 def report_note(note: str) -> None:
-    """A sentence for the run's summary and its record."""
+    """Adds a sentence to the running test's record and summary. Outside a suite it does nothing.
+
+    Args:
+        note: What a reader of the result should know.
+
+    Example:
+        >>> rollmark.report_note("Half of the tasks were left out to save time.")
+    """
     with editing_result() as result:
         result.setdefault(OWN_KEY, {}).setdefault("notes", []).append(note)
 
 
 def report_skip(reason: str, *, part: str | None = None) -> None:
-    """The test, or one named part of it, could not run here. The script then exits 0."""
+    """Records that the running test, or a part of it, cannot run here. Outside a suite it does nothing.
+
+    It does not end the script, which must still exit with 0.
+
+    Args:
+        reason: What is missing.
+        part: The name of the part. Without it the whole test's status is `skipped`.
+
+    Example:
+        >>> rollmark.report_skip("MODEL_URL names no engine", part="terminus-2")
+    """
     with editing_result() as result:
         own = result.setdefault(OWN_KEY, {})
         if part is None:

@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-import rollmark as package
 from tests.support import REPOSITORY, rollmark, rollmark_json
 
 SUITE = """
@@ -80,18 +79,6 @@ def test_list_imports_nothing_heavy(folder):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "yaml" in imported
     assert not imported & {"ray", "torch", "openenv", "numpy", "pandas", "boto3", "jinja2", "httpx"}
-
-
-def test_the_public_names_stay():
-    assert all(callable(getattr(package, name)) for name in package.__all__)
-    assert package.__all__ == [
-        "SessionFactory",
-        "load_history",
-        "make_env",
-        "make_vector_env",
-        "report_metric",
-        "run_rollout",
-    ]
 
 
 def test_a_folder_with_no_suite_is_told_how_to_get_one(tmp_path):

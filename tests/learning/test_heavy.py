@@ -4,14 +4,14 @@ import psutil
 import pytest
 
 from rollmark.driver import run_rollout
-from rollmark.learning.checkpoint_policy import unpack_checkpoint
-from rollmark.learning.config.plan import plan_experiments
+from rollmark.learning.checkpoint_policy import pack_checkpoint, unpack_checkpoint
+from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
 from rollmark.learning.run import run_experiments
-from rollmark.learning.training.trial import running, train
+from rollmark.learning.training.trial import open_trial
 from tests.learning.support import SUITE_FOLDERS, changed, own, written
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.integration]
 
 HEAVY = [(folder, experiment.name) for folder in SUITE_FOLDERS for experiment in own(folder)]
 IN_THIS_PROCESS = {
@@ -34,22 +34,28 @@ def briefly(experiment, **config):
     if experiment.fields.run in ("DQN", "SAC"):
         config["num_steps_sampled_before_learning_starts"] = 16
     small = changed(experiment, config=IN_THIS_PROCESS | config, stop={"training_iteration": 1})
-    [plan] = plan_experiments([small], Capacity(2, 0)).runnable
-    return plan
+    [resolved] = resolve_experiments([small], Capacity(2, 0)).runnable
+    return resolved
 
 
-def steps_trained(outcome):
-    return outcome.measures["learners/__all_modules__/num_module_steps_trained_lifetime"]
+def train(resolved):
+    with open_trial(resolved, seed=0) as trial:
+        return trial.finish()
+
+
+def steps_trained(trial):
+    return trial.measures["learners/__all_modules__/num_module_steps_trained_lifetime"]
 
 
 @pytest.mark.parametrize(("folder", "name"), HEAVY)
 def test_a_heavy_experiment_builds_and_trains(cluster, folder, name):
-    assert steps_trained(train(briefly(own(folder, name)), seed=0)) >= 64
+    assert steps_trained(train(briefly(own(folder, name)))) >= 64
 
 
 def test_the_offline_experiments_train_on_rollouts_of_sac(cluster, tmp_path):
-    teacher = train(briefly(own("learning_tests", "sac-halfcheetah")), seed=0, keep_checkpoint=True)
-    unpack_checkpoint(teacher.checkpoint, tmp_path / "sac")
+    with open_trial(briefly(own("learning_tests", "sac-halfcheetah")), seed=0) as teacher:
+        teacher.finish()
+        unpack_checkpoint(pack_checkpoint(teacher.algorithm), tmp_path / "sac")
     run_rollout("gym:HalfCheetah-v5", policy=tmp_path / "sac", episodes=1, out=tmp_path / "rollouts")
     bc, cql = own("learning_tests/offline")
     for experiment in (bc, cql, changed(bc, run="MARWIL"), changed(bc, run="IQL")):
@@ -58,9 +64,9 @@ def test_the_offline_experiments_train_on_rollouts_of_sac(cluster, tmp_path):
             "dataset_num_iters_per_learner": 2,
             "evaluation_duration": 1,
         }
-        outcome = train(briefly(experiment, **config), seed=0)
-        assert steps_trained(outcome) >= 64
-        assert "evaluation/episode_return_mean" in outcome.measures
+        trial = train(briefly(experiment, **config))
+        assert steps_trained(trial) >= 64
+        assert "evaluation/episode_return_mean" in trial.measures
 
 
 def test_bc_learns_from_recorded_rollouts(cluster, tmp_path):
@@ -84,8 +90,8 @@ def test_bc_learns_from_recorded_rollouts(cluster, tmp_path):
             "evaluation_config": {"explore": False},
         },
     }
-    [verdict] = run_experiments(written(tmp_path, {"bc": cloning}))
-    assert verdict.status == "passed", verdict.reasons
+    [result] = run_experiments(written(tmp_path, {"bc": cloning}))
+    assert result.status == "passed", result.reasons
 
 
 def test_a_trial_that_dies_is_tried_once_more(cluster, tmp_path):
@@ -110,8 +116,9 @@ def test_two_learners_hold_the_same_weights_and_listen_only_on_loopback(cluster)
             weights.sum().item() for weights in learner.module["default_policy"].parameters()
         ), listening
 
-    plan = briefly(own("multi_gpu_with_attention_learning_tests", "ppo-attention"), num_learners=2)
-    with running(plan.config) as algorithm:
+    resolved = briefly(own("multi_gpu_with_attention_learning_tests", "ppo-attention"), num_learners=2)
+    with open_trial(resolved, seed=0) as trial:
+        algorithm = trial.algorithm
         before = [answer.get() for answer in algorithm.learner_group.foreach_learner(inspect)]
         algorithm.train()
         first, second = (answer.get() for answer in algorithm.learner_group.foreach_learner(inspect))

@@ -1,4 +1,4 @@
-"""One real campaign on Tune, of experiments that must pass, fail and be skipped."""
+"""One real run on Tune, of experiments that must pass, fail and be skipped."""
 
 import json
 import os
@@ -10,13 +10,14 @@ import pytest
 
 from rollmark.driver import run_rollout
 from rollmark.errors import RollmarkError, UsageError
-from rollmark.learning.config.plan import plan_experiments
+from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity, cluster_capacity
-from rollmark.learning.measures import Measures
 from rollmark.learning.run import conclude, run_experiments
-from rollmark.learning.training.trial import running
+from rollmark.learning.training.trial import open_trial
 from rollmark.metrics import read_metrics
 from tests.learning.support import changed, own
+
+pytestmark = pytest.mark.integration
 
 ONE_ITERATION = {"training_iteration": 1}
 ON_ONE_CPU = {"num_learners": 0, "num_cpus_for_main_process": 1, "minibatch_size": 256}
@@ -27,8 +28,8 @@ def cartpole(name, **fields):
 
 
 @pytest.fixture(scope="module")
-def campaign(cluster, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("campaign")
+def trained(cluster, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
     lstm = own("multi_gpu_with_lstm_learning_tests", "ppo-lstm", smoke=True)
     experiments = [
         changed(lstm, "memoryless", seeds=1, config=ON_ONE_CPU | {"model": {"fcnet_hiddens": [64, 64]}}),
@@ -39,54 +40,54 @@ def campaign(cluster, tmp_path_factory):
         cartpole("on-gpus", config={"num_gpus_per_learner": 64}),
     ]
     with patch.dict(os.environ, TEST_OUTPUT_JSON=str(folder / "result.json")):
-        verdicts = {one.name: one for one in run_experiments(experiments, checkpoints=folder)}
+        results = {one.name: one for one in run_experiments(experiments, checkpoints=folder)}
     result = json.loads((folder / "result.json").read_bytes())
-    return SimpleNamespace(folder=folder, verdicts=verdicts, result=result, metrics=read_metrics(result))
+    return SimpleNamespace(folder=folder, results=results, result=result, metrics=read_metrics(result))
 
 
-def test_the_same_config_passes_and_with_a_learning_rate_of_zero_fails(campaign):
-    assert campaign.result["passed"] == ["healthy"]
-    assert campaign.metrics["healthy/steps_to_pass"].value < 20000
-    assert campaign.metrics["frozen/episode_return_mean_margin"].value < -100
-    assert "short of 150" in campaign.result["failures"]["frozen"]
+def test_the_same_config_passes_and_with_a_learning_rate_of_zero_fails(trained):
+    assert trained.result["passed"] == ["healthy"]
+    assert trained.metrics["healthy/steps_to_pass"].value < 20000
+    assert trained.metrics["frozen/episode_return_mean_margin"].value < -100
+    assert "short of 150" in trained.result["failures"]["frozen"]
 
 
 @pytest.mark.parametrize("memory", ["lstm", "attention"])
-def test_a_policy_without_memory_never_nears_the_threshold(campaign, memory):
+def test_a_policy_without_memory_never_nears_the_threshold(trained, memory):
     smoke = own(f"multi_gpu_with_{memory}_learning_tests", f"ppo-{memory}", smoke=True).fields
-    verdict = campaign.verdicts["memoryless"]
-    steps, returns = zip(*verdict.outcomes[0].curve, strict=True)
-    assert verdict.status == "failed"
+    judged = trained.results["memoryless"]
+    steps, returns = zip(*judged.trials[0].curve, strict=True)
+    assert judged.status == "failed"
     assert steps[-1] >= smoke.stop["timesteps_total"]
     assert 35 < max(returns) < 0.75 * smoke.pass_criteria["episode_return_mean"]
 
 
-def test_a_measure_that_never_comes_fails(campaign):
-    assert "did you mean 'learners/default_policy/entropy'" in campaign.result["failures"]["unreported"]
+def test_a_measure_that_never_comes_fails(trained):
+    assert "did you mean 'learners/default_policy/entropy'" in trained.result["failures"]["unreported"]
 
 
-def test_an_env_that_only_raises_earns_no_return(campaign):
-    assert "the pole is missing" in campaign.result["failures"]["raising"]
-    assert "raising/episode_return_mean" not in campaign.metrics
+def test_an_env_that_only_raises_earns_no_return(trained):
+    assert "the pole is missing" in trained.result["failures"]["raising"]
+    assert "raising/episode_return_mean" not in trained.metrics
 
 
-def test_a_skip_is_no_pass(campaign, tmp_path):
-    assert campaign.result["rollmark"]["skipped_parts"]["on-gpus"].startswith("needs 64 GPUs")
+def test_a_skip_is_no_pass(trained, tmp_path):
+    assert trained.result["rollmark"]["skipped_parts"]["on-gpus"].startswith("needs 64 GPUs")
     with patch.dict(os.environ, TEST_OUTPUT_JSON=str(tmp_path / "result.json")):
-        conclude([campaign.verdicts["on-gpus"]])
+        conclude([trained.results["on-gpus"]])
     assert json.loads((tmp_path / "result.json").read_bytes())["rollmark"]["skipped"]
     with pytest.raises(RollmarkError, match="4 of 6 experiments did not pass"):
-        conclude(list(campaign.verdicts.values()))
+        conclude(list(trained.results.values()))
 
 
-def test_the_curve_is_stored_with_its_threshold(campaign):
-    curve = next(curve for curve in campaign.result["rollmark"]["curves"] if curve["name"] == "healthy")
+def test_the_curve_is_stored_with_its_threshold(trained):
+    curve = next(curve for curve in trained.result["rollmark"]["curves"] if curve["name"] == "healthy")
     [line] = curve["lines"]
     assert line["y"][0] < 50 < curve["threshold"] <= line["y"][-1]
 
 
-def test_a_checkpoint_plays_as_it_was_trained(campaign, tmp_path):
-    policy = campaign.folder / "healthy"
+def test_a_checkpoint_plays_as_it_was_trained(trained, tmp_path):
+    policy = trained.folder / "healthy"
     assert run_rollout("gym:CartPole-v1", policy=policy, episodes=4, out=tmp_path, actors=1).score_mean > 120
 
 
@@ -108,7 +109,7 @@ def test_a_lost_session_truncates_its_episode_alone(cluster, tmp_path):
     (tmp_path / "server" / "app.py").write_text(ONE_SESSION_APP)
     config = {"num_envs_per_env_runner": 2, "train_batch_size": 64, "minibatch_size": 32, "num_epochs": 1}
     experiment = cartpole("lossy", env=str(tmp_path), placement="server", config=config)
-    [plan] = plan_experiments([experiment], Capacity(2, 0)).runnable
+    [resolved] = resolve_experiments([experiment], Capacity(2, 0)).runnable
 
     def servers():
         children = psutil.Process().children()
@@ -116,15 +117,14 @@ def test_a_lost_session_truncates_its_episode_alone(cluster, tmp_path):
             child for child in children if child.status() != "zombie" and str(tmp_path) in child.cmdline()
         }
 
-    measures = Measures(window=100)
-    with running(plan.config) as algorithm:
-        measures.add(algorithm.train(), 1)
+    with open_trial(resolved, seed=0) as trial:
+        trial.iterate()
         victim, other = servers()
         victim.kill()
-        measures.add(algorithm.train(), 2)
+        trial.iterate()
         assert other in servers()
-    assert measures.unscored == {"lost": 1}
-    assert measures.latest["episode_return_mean"] == 10
+    assert trial.measures.unscored == {"lost": 1}
+    assert trial.measures.latest["episode_return_mean"] == 10
 
 
 ONE_SESSION_APP = """

@@ -1,5 +1,6 @@
 """The release suite, as a user runs it."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from rollmark.metrics import read_metrics
 from tests.support import REPOSITORY, rollmark_json
 
 
+@pytest.mark.integration
 def test_ppo_learns_cartpole_from_an_openenv_server(tmp_path):
     command = ["run", "learning_tests", "--smoke", "--no-skips", "--store", tmp_path]
     [run] = rollmark_json(*command, cwd=REPOSITORY, timeout=580)
@@ -18,18 +21,19 @@ def test_ppo_learns_cartpole_from_an_openenv_server(tmp_path):
     assert run["metrics"]["ppo-cartpole/episode_return_mean"] >= 150
 
 
+@pytest.mark.parametrize("module", [["rollmark", "learn"], ["rollmark.learning"]], ids=" ".join)
 @pytest.mark.parametrize("text", [None, "a: {env: gym:CartPole-v1, run: PPO}"])
-def test_a_bad_file_ends_with_a_message(tmp_path, text):
+def test_a_bad_file_ends_with_a_message(tmp_path, module, text):
     if text:
         (tmp_path / "a.yaml").write_text(text)
-    command = [sys.executable, "-m", "rollmark.learning", "a.yaml"]
+    command = [sys.executable, "-m", *module, "a.yaml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     message = "a.yaml:1: missing key 'stop'" if text else "a.yaml: no such file"
     assert (done.returncode, done.stderr) == (2, f"error: {message}\n")
 
 
 @pytest.mark.slow
-def test_the_manuals_example(tmp_path):
+def test_the_manuals_examples(tmp_path):
     blocks = dict(
         re.findall(r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/learning-tests.md").read_text(), re.DOTALL)
     )
@@ -40,3 +44,10 @@ def test_the_manuals_example(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"PASSED +ppo-cartpole", done.stdout)
+
+    script, *_ = re.findall(
+        r"```python\n(.*?)```", (REPOSITORY / "docs/python-api.md").read_text(), re.DOTALL
+    )
+    command = [sys.executable, "-c", script, "--smoke-test"]
+    subprocess.run(command, cwd=tmp_path, env=variables | {"TEST_OUTPUT_JSON": "result.json"}, check=True)
+    assert read_metrics(json.loads((tmp_path / "result.json").read_bytes()))["greedy_return"].value > 60

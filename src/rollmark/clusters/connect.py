@@ -16,7 +16,21 @@ DRIVER_LIFETIME = 7 * 86400
 
 @contextmanager
 def ray_driver(*, nodes: int = 1) -> Iterator[None]:
-    """Inside the block `ray.init` is done. A cluster that was started for it ends with it."""
+    """Connects this process to Ray for the length of a block, so that its workloads share one cluster.
+
+    It takes the cluster that Ray is connected to already, or else the running test's. Failing both, it
+    starts a private one on loopback, which ends with the block.
+
+    Args:
+        nodes: How many nodes a private cluster has, the head included. They share this machine.
+
+    Raises:
+        InfraError: If a private cluster does not start.
+
+    Example:
+        >>> with rollmark.ray_driver():
+        ...     summaries = [rollmark.run_rollout("gym:CartPole-v1", seed=seed) for seed in (0, 1000)]
+    """
     import ray
 
     from rollmark.clusters.ray_private import driver_environment

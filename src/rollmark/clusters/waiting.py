@@ -3,6 +3,7 @@
 import argparse
 import os
 import time
+from contextlib import nullcontext
 
 import ray
 
@@ -15,22 +16,39 @@ def main() -> int:
     parser.add_argument("max_time_s", type=float, metavar="MAX_TIME_S")
     parser.add_argument("--feedback_interval_s", type=float, default=10)
     given = parser.parse_args()
-    return 0 if _wait_for_live_nodes(given.num_nodes, given.max_time_s, given.feedback_interval_s) else 1
+    arrived = wait_for_nodes(given.num_nodes, given.max_time_s, feedback_interval=given.feedback_interval_s)
+    return 0 if arrived else 1
 
 
-def _wait_for_live_nodes(wanted: int, max_seconds: float, feedback_seconds: float) -> bool:
-    """The head counts. Dead nodes, which Ray goes on listing, do not."""
-    with ray.init(os.environ.get("RAY_ADDRESS", "auto")):  # with an address, it never starts a cluster
+def wait_for_nodes(count: int, timeout: float, *, feedback_interval: float = 10) -> bool:
+    """Waits until the test's cluster has enough live nodes. It never starts a cluster.
+
+    Args:
+        count: How many nodes, the head included. Dead nodes, which Ray goes on listing, do not count.
+        timeout: The most seconds to wait.
+        feedback_interval: Seconds between the lines that it prints.
+
+    Returns:
+        Whether they were there in time.
+
+    Raises:
+        ConnectionError: If there is no cluster to join.
+
+    Example:
+        >>> if not rollmark.wait_for_nodes(6, timeout=600):
+        ...     raise rollmark.InfraError("the workers did not come")
+    """
+    with nullcontext() if ray.is_initialized() else ray.init(os.environ.get("RAY_ADDRESS", "auto")):
         started = time.monotonic()
         next_feedback = 0.0
-        while (alive := sum(node["Alive"] for node in ray.nodes())) < wanted:
+        while (alive := sum(node["Alive"] for node in ray.nodes())) < count:
             waited = time.monotonic() - started
-            if waited >= max_seconds:
-                print(f"Gave up after {waited:.0f} s with {alive} of {wanted} nodes alive.")
+            if waited >= timeout:
+                print(f"Gave up after {waited:.0f} s with {alive} of {count} nodes alive.")
                 return False
             if waited >= next_feedback:
-                print(f"{alive} of {wanted} nodes are alive after {waited:.0f} s.")
-                next_feedback += feedback_seconds
+                print(f"{alive} of {count} nodes are alive after {waited:.0f} s.")
+                next_feedback += feedback_interval
             time.sleep(0.5)
-    print(f"{alive} of {wanted} nodes are alive.")
+    print(f"{alive} of {count} nodes are alive.")
     return True

@@ -16,9 +16,24 @@ def load_history(
     metric: str | None = None,
     branch: str | None = None,
 ) -> pd.DataFrame:
-    """A row per run and metric, with the columns of `rollmark history --json`.
+    """Reads a store's metrics into a pandas DataFrame.
 
-    `store` is a folder or `s3://bucket/prefix`; `test` and `metric` may be globs. Times are in UTC.
+    Args:
+        store: A folder, or `s3://bucket/prefix`.
+        test: Only the tests that match this name or glob.
+        metric: Only the metrics that match this name or glob.
+        branch: Only this branch's series.
+
+    Returns:
+        A row for each run and metric, with the columns of `rollmark history --json`. Times are in UTC.
+
+    Raises:
+        UsageError: If `store` is neither a folder nor an S3 address, or a pattern matches nothing.
+        InfraError: If the store cannot be reached.
+
+    Example:
+        >>> frame = rollmark.load_history(".rollmark", test="rollouts", metric="speed")
+        >>> speeds = frame.set_index("time")["value"]
     """
     found = read_series(open_store(os.fspath(store)), test, metric, branch)
     frame = pd.DataFrame([point for series in found for point in points(series)], columns=POINT_COLUMNS)

@@ -1,1 +1,1 @@
-"""Internal: experiments on RLlib and Tune, and the verdicts on them."""
+"""Internal: experiments on RLlib and Tune, and how they are judged."""

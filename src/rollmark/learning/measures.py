@@ -48,6 +48,11 @@ def measure_name(written: str) -> str:
     raise ValueError(f"unknown measure {written!r}{hint}")
 
 
+def mean_return(measures: Mapping[str, float]) -> float | None:
+    """Of the latest evaluation if there was one, else of training."""
+    return measures.get(EVALUATION + RETURN, measures.get(RETURN))
+
+
 class Measures:
     """Follows one trial through RLlib's results. `latest` holds the newest value of every measure."""
 
@@ -57,10 +62,7 @@ class Measures:
         self._causes: dict[str, str] = {}
         self._scored = 0
         self._advanced_at = 0.0
-        self.curves: dict[str, list[tuple[float, float]]] = {
-            RETURN: [],
-            EVALUATION + RETURN: [],
-        }  # over steps
+        self.curves: dict[str, list[tuple[float, float]]] = {RETURN: [], EVALUATION + RETURN: []}
         self._offline = offline
         self._recent: deque[list[float]] = deque(maxlen=window)
         self._progress: list[tuple[float, float, float]] = []  # seconds, steps sampled, steps trained
@@ -68,11 +70,11 @@ class Measures:
     def add(self, result: Mapping[str, Any], seconds: float) -> None:
         self.latest |= _numbers(result)
         sampling = result.get("env_runners", {})
-        self._recent.extend(_items(sampling, SCORED_EPISODES))
-        self.latest |= _means(self._recent, "")
         evaluation = result.get("evaluation", {}).get("env_runners", {})
-        self.latest |= _means(_items(evaluation, SCORED_EPISODES), EVALUATION)
-        self._scored += len(_items(sampling, SCORED_EPISODES) + _items(evaluation, SCORED_EPISODES))
+        scored, evaluated = _items(sampling, SCORED_EPISODES), _items(evaluation, SCORED_EPISODES)
+        self._recent.extend(scored)
+        self.latest |= _means(self._recent, "") | _means(evaluated, EVALUATION)
+        self._scored += len(scored) + len(evaluated)
         for end, cause in _items(sampling, UNSCORED_EPISODES) + _items(evaluation, UNSCORED_EPISODES):
             self.unscored[end] = self.unscored.get(end, 0) + 1
             self._causes.setdefault(end, cause)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rollmark.learning.measures import EVALUATION, RATES, RETURN, STEPS
-from rollmark.learning.verdict import Verdict
+from rollmark.learning.results import ExperimentResult
 from rollmark.metrics import (
     Curve,
     Line,
@@ -17,74 +17,72 @@ from rollmark.metrics import (
     report_skip,
 )
 
-_NOT_GREEN = ("failed", "infra_error")
-
 
 def note(text: str) -> None:
     print(f"note: {text}", flush=True)
     report_note(text)
 
 
-def report_verdicts(verdicts: Sequence[Verdict]) -> None:
-    for verdict in verdicts:
-        print("\n".join(_describe(verdict)), flush=True)
-        if verdict.status == "skipped":
-            report_skip(verdict.reasons[0], part=verdict.name)
+def report_results(results: Sequence[ExperimentResult]) -> None:
+    for result in results:
+        print("\n".join(_describe(result)), flush=True)
+        if result.status == "skipped":
+            report_skip(result.reasons[0], part=result.name)
             continue
-        report_metrics({f"{verdict.name}/{name}": metric for name, metric in _metrics(verdict)})
-        _report_curve(verdict)
-        if unscored := sum((Counter(outcome.unscored) for outcome in verdict.outcomes), Counter[str]()):
+        report_metrics({f"{result.name}/{name}": metric for name, metric in _metrics(result)})
+        _report_curve(result)
+        if unscored := sum((Counter(trial.unscored) for trial in result.trials), Counter[str]()):
             ends = ", ".join(f"{count} {end}" for end, count in unscored.items())
-            note(f"{verdict.name}: episodes with no score are left out of the means: {ends}")
-    with editing_result() as result:
-        result.setdefault("passed", []).extend(one.name for one in verdicts if one.status == "passed")
-        result.setdefault("not_passed", []).extend(one.name for one in verdicts if one.status in _NOT_GREEN)
-        failures = {one.name: "; ".join(one.reasons) for one in verdicts if one.status in _NOT_GREEN}
-        result.setdefault("failures", {}).update(failures)
+            note(f"{result.name}: episodes with no score are left out of the means: {ends}")
+    failures = {
+        one.name: "; ".join(one.reasons) for one in results if one.status in ("failed", "infra_error")
+    }
+    with editing_result() as written:
+        written.setdefault("passed", []).extend(one.name for one in results if one.status == "passed")
+        written.setdefault("not_passed", []).extend(failures)
+        written.setdefault("failures", {}).update(failures)
 
 
-def _describe(verdict: Verdict) -> Iterator[str]:
-    yield f"{verdict.status.upper():<9} {verdict.name}"
-    for check in verdict.checks:
-        seeds = ", ".join(f"{one.measures.get(check.measure, math.nan):.5g}" for one in verdict.outcomes)
+def _describe(result: ExperimentResult) -> Iterator[str]:
+    yield f"{result.status.upper():<9} {result.name}"
+    for check in result.checks:
+        seeds = ", ".join(f"{one.measures.get(check.measure, math.nan):.5g}" for one in result.trials)
         yield (
             f"  {check.measure} {check.value:.5g}, needs {check.threshold:.5g}, "
             f"margin {check.margin:+.3g} (median of seeds: {seeds})"
         )
-    judged = {check.measure for check in verdict.checks}
-    others = {
-        name: verdict.median(name) for name in (_return_of(verdict), STEPS, *RATES) if name not in judged
-    }
+    judged = {check.measure for check in result.checks}
+    others = {name: result.median(name) for name in (_return_of(result), STEPS, *RATES) if name not in judged}
     if shown := [f"{name} {value:,.6g}" for name, value in others.items() if math.isfinite(value)]:
         yield f"  {', '.join(shown)}"
-    yield from (f"  {reason}" for reason in verdict.reasons)
+    yield from (f"  {reason}" for reason in result.reasons)
 
 
-def _return_of(verdict: Verdict) -> str:
-    on_evaluation = any(check.measure == EVALUATION + RETURN for check in verdict.checks)
-    sampled = any(RETURN in outcome.measures for outcome in verdict.outcomes)
+def _return_of(result: ExperimentResult) -> str:
+    on_evaluation = any(check.measure == EVALUATION + RETURN for check in result.checks)
+    sampled = any(RETURN in trial.measures for trial in result.trials)
     return RETURN if sampled and not on_evaluation else EVALUATION + RETURN
 
 
-def _metrics(verdict: Verdict) -> Iterator[tuple[str, Metric]]:
+def _metrics(result: ExperimentResult) -> Iterator[tuple[str, Metric]]:
     """A trial that stops at its threshold always ends near it. What drifts is how long that takes."""
-    stops_early = any(check.measure not in RATES for check in verdict.checks)
-    if math.isfinite(mean := verdict.median(_return_of(verdict))):
-        yield _return_of(verdict), Metric(mean, direction=None if stops_early else "higher")
+    stops_early = any(check.measure not in RATES for check in result.checks)
+    if math.isfinite(mean := result.median(_return_of(result))):
+        yield _return_of(result), Metric(mean, direction=None if stops_early else "higher")
     for name in RATES:
-        if math.isfinite(rate := verdict.median(name)):
+        if math.isfinite(rate := result.median(name)):
             yield name, Metric(rate, "steps/s", "higher")
-    for check in verdict.checks:
-        if check.measure not in (_return_of(verdict), *RATES):
+    for check in result.checks:
+        if check.measure not in (_return_of(result), *RATES):
             yield check.measure, Metric(check.value)
         yield f"{check.measure}_margin", Metric(check.margin)
-    if stops_early and verdict.status == "passed":
-        yield "steps_to_pass", Metric(verdict.median(STEPS), "steps", "lower")
+    if stops_early and result.status == "passed":
+        yield "steps_to_pass", Metric(result.median(STEPS), "steps", "lower")
 
 
-def _report_curve(verdict: Verdict) -> None:
-    lines = [Line(f"seed {one.seed}", *zip(*one.curve, strict=True)) for one in verdict.outcomes if one.curve]
-    charted = _return_of(verdict)
-    threshold = next((check.threshold for check in verdict.checks if check.measure == charted), None)
+def _report_curve(result: ExperimentResult) -> None:
+    lines = [Line(f"seed {one.seed}", *zip(*one.curve, strict=True)) for one in result.trials if one.curve]
+    charted = _return_of(result)
+    threshold = next((check.threshold for check in result.checks if check.measure == charted), None)
     if lines:
-        report_curve(Curve(verdict.name, "learning", "steps", charted, lines, threshold))
+        report_curve(Curve(result.name, "learning", "steps", charted, lines, threshold))

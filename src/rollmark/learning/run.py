@@ -12,60 +12,60 @@ from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.learning.checkpoint_policy import MODULE, unpack_checkpoint
 from rollmark.learning.config.experiment import Experiment
 from rollmark.learning.config.sizing import cluster_capacity
-from rollmark.learning.measures import EVALUATION, RETURN
+from rollmark.learning.measures import mean_return
 from rollmark.learning.ray_private import ON_THE_HEAD
-from rollmark.learning.report import report_verdicts
-from rollmark.learning.verdict import Outcome, Verdict
+from rollmark.learning.report import report_results
+from rollmark.learning.results import ExperimentResult
 from rollmark.metrics import report_note, report_skip
 
 
 def run_experiments(
     experiments: list[Experiment], *, smoke: bool = False, checkpoints: Path | None = None
-) -> list[Verdict]:
+) -> list[ExperimentResult]:
     """With `checkpoints`, each experiment's best seed leaves an RLlib checkpoint in a folder there."""
     folders = {one.name: _checkpoint_folder(checkpoints, one.name) for one in experiments if checkpoints}
-    orders = (experiments, cluster_capacity(), smoke, bool(folders))
+    arguments = (experiments, cluster_capacity(), smoke, bool(folders))
     if ray.util.client.ray.is_connected():
-        on_cluster = ray.remote(num_cpus=0, resources=ON_THE_HEAD, max_retries=0)(_campaign)
-        result = ray.get(on_cluster.remote(*orders))
+        on_cluster = ray.remote(num_cpus=0, resources=ON_THE_HEAD, max_retries=0)(_run_seeds)
+        answer = ray.get(on_cluster.remote(*arguments))
     else:
-        result = _campaign(*orders)
-    if isinstance(result, RollmarkError):
-        raise result
-    verdicts, notes = result
+        answer = _run_seeds(*arguments)
+    if isinstance(answer, RollmarkError):
+        raise answer
+    results, notes = answer
     for text in notes:
         report_note(text)
-    report_verdicts(verdicts)
-    for verdict in verdicts:
-        kept = [outcome for outcome in verdict.outcomes if outcome.checkpoint]
-        if kept and (packed := max(kept, key=_return).checkpoint):
-            shutil.rmtree(folders[verdict.name], ignore_errors=True)
-            unpack_checkpoint(packed, folders[verdict.name])
-    return list(verdicts)
+    report_results(results)
+    for result in results:
+        if kept := [trial for trial in result.trials if trial.checkpoint]:
+            best = max(kept, key=lambda trial: mean_return(trial.measures) or 0.0)
+            shutil.rmtree(folders[result.name], ignore_errors=True)
+            unpack_checkpoint(best.checkpoint, folders[result.name])
+    return results
 
 
-def skip_experiments(experiments: list[Experiment], reason: str) -> list[Verdict]:
-    verdicts = [Verdict(experiment.name, "skipped", [reason]) for experiment in experiments]
-    report_verdicts(verdicts)
-    return verdicts
+def skip_experiments(experiments: list[Experiment], reason: str) -> list[ExperimentResult]:
+    results = [ExperimentResult(experiment.name, "skipped", [reason]) for experiment in experiments]
+    report_results(results)
+    return results
 
 
-def conclude(verdicts: Sequence[Verdict]) -> None:
+def conclude(results: Sequence[ExperimentResult]) -> None:
     """Raises unless every experiment that ran is green. If none ran, the test as a whole is skipped."""
     for status, error in (("failed", RollmarkError), ("infra_error", InfraError)):
-        if names := [verdict.name for verdict in verdicts if verdict.status == status]:
-            raise error(f"{len(names)} of {len(verdicts)} experiments did not pass: {', '.join(names)}")
-    if verdicts and all(verdict.status == "skipped" for verdict in verdicts):
-        report_skip("; ".join(dict.fromkeys(verdict.reasons[0] for verdict in verdicts)))
+        if names := [result.name for result in results if result.status == status]:
+            raise error(f"{len(names)} of {len(results)} experiments did not pass: {', '.join(names)}")
+    if results and all(result.status == "skipped" for result in results):
+        report_skip("; ".join(dict.fromkeys(result.reasons[0] for result in results)))
 
 
-def _campaign(*orders: Any) -> Any:
+def _run_seeds(*arguments: Any) -> Any:
     """RLlib takes seconds to import, so only the process that does the work imports it."""
     ray.remote(num_cpus=0)(_warm_up).remote()
-    from rollmark.learning.training.seeds import run_campaign
+    from rollmark.learning.training.seeds import run_seeds
 
     try:
-        return run_campaign(*orders)
+        return run_seeds(*arguments)
     except RollmarkError as error:
         return error  # Ray Client would wrap it in a traceback
 
@@ -80,7 +80,3 @@ def _checkpoint_folder(root: Path, name: str) -> Path:
     if folder.exists() and not (folder / MODULE).is_dir():
         raise UsageError(f"{folder}: exists and is not a checkpoint, so it will not be replaced")
     return folder
-
-
-def _return(outcome: Outcome) -> float:
-    return outcome.measures.get(EVALUATION + RETURN, outcome.measures.get(RETURN, 0.0))

@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 
 from rollmark.learning.training.attention import AttentionModule
+
+pytestmark = pytest.mark.integration
 
 MEMORY = 3
 

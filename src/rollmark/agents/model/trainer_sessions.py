@@ -20,7 +20,24 @@ from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
 
 
 class SessionFactory:
-    """Give TRL `functools.partial(SessionFactory, env, model_url=…)`. It may set `model` between sessions."""
+    """Offers an env's episodes as the sessions that TRL's harness trainer asks for. It needs no Ray.
+
+    The trainer may set the attribute `model` between sessions. `close` ends the env's servers.
+
+    Args:
+        env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
+        model_url: An OpenAI-compatible engine that returns token ids.
+        model: The model's name, if the engine serves several.
+        placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
+        sampling: The trainer's sampling settings. Only `temperature` is used, and it is 1 by default.
+
+    Raises:
+        RollmarkError: If the spec is wrong, or the engine cannot be reached or trained on.
+
+    Example:
+        >>> factory = functools.partial(rollmark.SessionFactory, "env.yaml", model_url=url)
+        >>> trainer = HarnessAsyncGRPOTrainer(model, harness_session_factory=factory, train_dataset=prompts)
+    """
 
     def __init__(
         self,

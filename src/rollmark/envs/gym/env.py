@@ -15,10 +15,26 @@ def make_env(
     placement: Placement | None = None,
     mask_observations: bool = False,
 ) -> gymnasium.Env[Any, Any]:
-    """A Gymnasium env for a spec file, an OpenEnv folder, a URL or `gym:ID`.
+    """Makes a Gymnasium env of one OpenEnv session. It needs no Ray.
 
-    Its rewards add up to the spec's score. A fault truncates the episode, and `info["end"]` names it.
-    With `mask_observations`, the action mask is part of the observation, as RLlib wants it.
+    An episode's rewards add up to the spec's score. A fault truncates the episode and raises nothing:
+    `info["end"]` names it, and `info["error"]` has the cause.
+
+    Args:
+        env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
+        placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
+        mask_observations: Makes the action mask a part of the observation, as RLlib wants it.
+
+    Returns:
+        The env, with spaces worked out from its schema and a few random steps. Close it to end its server.
+
+    Raises:
+        UsageError: If the spec is wrong, or no Gymnasium space fits the env.
+
+    Example:
+        >>> with rollmark.make_env("gym:CartPole-v1") as env:
+        ...     observation, info = env.reset(seed=0)
+        ...     observation, reward, terminated, truncated, info = env.step(env.action_space.sample())
     """
     return SessionEnv(Seats(load_spec(env), 1, placement, mask_observations=mask_observations))
 

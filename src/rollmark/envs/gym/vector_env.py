@@ -21,7 +21,29 @@ def make_vector_env(
     placement: Placement | None = None,
     mask_observations: bool = False,
 ) -> VectorEnv[Any, Any, Any]:
-    """Like `make_env`, for `num_envs` sessions. A fault truncates that session's episode alone."""
+    """Makes a Gymnasium vector env whose sessions step at the same time. It needs no Ray.
+
+    A session whose episode has ended resets on the next step. A fault truncates that session's episode alone.
+
+    Args:
+        env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
+        num_envs: How many sessions.
+        placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
+        mask_observations: Makes the action mask a part of the observation, as RLlib wants it.
+
+    Returns:
+        The vector env. Close it to end its servers.
+
+    Raises:
+        UsageError: If the spec is wrong, no Gymnasium space fits the env, or a URL has too few free sessions.
+
+    Example:
+        >>> envs = rollmark.make_vector_env("gym:CartPole-v1", num_envs=8)
+        >>> observations, infos = envs.reset(seed=0)
+        >>> observations.shape
+        (8, 4)
+        >>> envs.close()
+    """
     return SessionVectorEnv(Seats(load_spec(env), num_envs, placement, mask_observations=mask_observations))
 
 

@@ -10,7 +10,8 @@ import ray
 
 from rollmark.errors import RollmarkError
 from rollmark.learning.config.experiment import Experiment
-from rollmark.metrics import Metric, report_metrics
+from rollmark.metrics import report_metric
+from rollmark.system.deadline import wait_for
 
 SHRINK_SECONDS = 900  # Ray's autoscaler waits five idle minutes by default
 
@@ -18,10 +19,9 @@ SHRINK_SECONDS = 900  # Ray's autoscaler waits five idle minutes by default
 def outgrowing(experiment: Experiment) -> Experiment:
     """The experiment, with enough env runners that the cluster as it is now cannot hold it."""
     fields = experiment.fields
-    runners = max(fields.config["num_env_runners"], int(ray.cluster_resources().get("CPU", 0)))
-    return replace(
-        experiment, fields=fields.model_copy(update={"config": {**fields.config, "num_env_runners": runners}})
-    )
+    runners = max(fields.config.get("num_env_runners", 0), int(ray.cluster_resources().get("CPU", 0)))
+    config = {**fields.config, "num_env_runners": runners}
+    return replace(experiment, fields=fields.model_copy(update={"config": config}))
 
 
 @contextmanager
@@ -45,21 +45,14 @@ def growing_and_shrinking() -> Iterator[None]:
     if not joined:
         raise RollmarkError("the autoscaler added no node for the work")
     ended = time.monotonic()
-    while extra := _live_nodes() - at_first:
-        if time.monotonic() - ended > SHRINK_SECONDS:
-            raise RollmarkError(
-                f"{len(extra)} added node(s) are still there {SHRINK_SECONDS} s after the work"
-            )
-        time.sleep(1)
+    if not wait_for(lambda: _live_nodes() <= at_first, SHRINK_SECONDS, every=1):
+        extra = len(_live_nodes() - at_first)
+        raise RollmarkError(f"{extra} added node(s) are still there {SHRINK_SECONDS} s after the work")
     shrunk_after = time.monotonic() - ended
     print(f"the {len(joined)} added node(s) had left {shrunk_after:.0f} s after the work", flush=True)
-    report_metrics(
-        {
-            "nodes_added": Metric(len(joined)),
-            "seconds_to_first_node": Metric(min(joined.values()), "s", "lower"),
-            "seconds_to_shrink": Metric(shrunk_after, "s", "lower"),
-        }
-    )
+    report_metric("nodes_added", len(joined))
+    report_metric("seconds_to_first_node", min(joined.values()), unit="s", direction="lower")
+    report_metric("seconds_to_shrink", shrunk_after, unit="s", direction="lower")
 
 
 def _live_nodes() -> set[str]:

@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rollmark.errors import RollmarkError
 
-MARKER = "ROLLMARK_DRILL"  # a variable of the servers that a drill started
+MARKER = "ROLLMARK_CHAOS"  # a variable of the servers that a chaos test started
 
 
 class Worker(NamedTuple):

@@ -7,21 +7,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import ray
-from ray.rllib.algorithms import Algorithm
 
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.learning.chaos import faults
 from rollmark.learning.chaos.faults import Worker
 from rollmark.learning.chaos.session_load import SessionLoad
 from rollmark.learning.config.experiment import Experiment
-from rollmark.learning.config.plan import Plan, plan_experiments
+from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
-from rollmark.learning.measures import STEPS, Measures
+from rollmark.learning.measures import STEPS
 from rollmark.learning.ray_private import ON_THE_HEAD
-from rollmark.learning.report import note, report_verdicts
-from rollmark.learning.training.trial import is_over, outcome_of, running
-from rollmark.learning.verdict import Verdict, judge
-from rollmark.metrics import Metric, report_metric, report_metrics, report_node_kill
+from rollmark.learning.report import note, report_results
+from rollmark.learning.results import ExperimentResult, judge
+from rollmark.learning.training.trial import Trial, open_trial
+from rollmark.metrics import report_metric, report_node_kill
+from rollmark.system.deadline import Deadline, wait_for
 
 PATIENCE_SECONDS = 300
 PAUSE_SECONDS = 1.5  # between iterations, which leaves a small machine time to start what was killed
@@ -29,54 +29,46 @@ SESSIONS_PER_ACTOR = 64
 MIN_WORKER_NODES = 3
 
 
-def run_drill(experiment: Experiment, sessions: Sequence[int]) -> Verdict:
+def run_chaos(experiment: Experiment, sessions: Sequence[int]) -> ExperimentResult:
     """`sessions` is the rollouts' load in each of three stages. Raises if anything stays down, or leaks."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     worker_cpus = sorted(node.get("CPU", 0) for node in nodes if not ON_THE_HEAD.keys() & node.keys())
     if len(worker_cpus) < MIN_WORKER_NODES:
-        raise UsageError(f"the drill needs {MIN_WORKER_NODES} nodes besides the head, not {len(worker_cpus)}")
+        raise UsageError(f"chaos needs {MIN_WORKER_NODES} nodes besides the head, not {len(worker_cpus)}")
     # Samplers and rollouts each get half of what is left when the largest node is gone.
     half = int(sum(worker_cpus[:-1]) // 2)
-    plans = plan_experiments([experiment], Capacity(cpus=half + 1, gpus=0))
-    for text in plans.notes:
+    resolution = resolve_experiments([experiment], Capacity(cpus=half + 1, gpus=0))
+    for text in resolution.notes:
         note(text)
-    [plan] = plans.runnable
-    marker = secrets.token_hex(8)
-    env = plan.config.env_config["env"]
-    env = replace(
-        env, spec=env.spec.model_copy(update={"env_vars": {**env.spec.env_vars, faults.MARKER: marker}})
-    )
-    plan.config.env_config = {"env": env}
+    if not any(one.config.num_env_runners for one in resolution.runnable):
+        cause = resolution.skipped.get(experiment.name, "it has no env runner to kill")
+        raise UsageError(f"{experiment.place()}: {experiment.name} cannot train under chaos: {cause}")
+    [resolved], marker = resolution.runnable, secrets.token_hex(8)
+    env = resolved.config.env_config["env"]
+    spec = env.spec.model_copy(update={"env_vars": {**env.spec.env_vars, faults.MARKER: marker}})
+    resolved.config.env_config = {"env": replace(env, spec=spec)}
 
-    with _head_reserved(), running(plan.config.debugging(seed=plan.seeds[0])) as algorithm:
-        drill = _Drill(plan, algorithm)
-        for count, kill in zip(
-            sessions, (drill.kill_servers, drill.kill_actors, drill.kill_node), strict=True
-        ):
+    with _head_reserved(), open_trial(resolved, resolved.seeds[0]) as trial:
+        chaos = _Chaos(trial)
+        kills = (chaos.kill_servers, chaos.kill_actors, chaos.kill_node)
+        for count, kill in zip(sessions, kills, strict=True):
             actors = min(half, -(-count // SESSIONS_PER_ACTOR))
-            with SessionLoad(env.spec, count, actors) as load:
-                drill.stage(load, count, actors, kill)
-            if miscounted := load.miscounted():
-                raise RollmarkError(
-                    f"{miscounted} episodes at {count} sessions did not get exactly one score"
-                )
-        while not is_over(plan, drill.measures):
-            drill.train()
-    _require_nothing_left(drill.workers, marker)
-    outcome = outcome_of(plan, plan.seeds[0], drill.measures)
-    verdict = judge(plan.name, plan.criteria, [outcome])
-    report_verdicts([verdict])
-    return verdict
+            with SessionLoad(spec, count, actors) as load:
+                chaos.stage(load, count, actors, kill)
+            if wrong := load.miscounted():
+                raise RollmarkError(f"{wrong} episodes at {count} sessions did not get exactly one score")
+        result = judge(resolved.name, resolved.criteria, [trial.finish()])
+    _require_nothing_left(chaos.workers, marker)
+    report_results([result])
+    return result
 
 
-class _Drill:
+class _Chaos:
     """Each kill returns the sign that it was felt, so that one which missed cannot pass."""
 
-    def __init__(self, plan: Plan, algorithm: Algorithm) -> None:
-        self.measures = Measures(plan.config.metrics_num_episodes_for_smoothing)
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.measures = trial, trial.measures
         self.workers: set[Worker] = set()
-        self._algorithm = algorithm
-        self._began = time.monotonic()
 
     def stage(self, load: SessionLoad, sessions: int, actors: int, kill: "Kill") -> None:
         name = kill.__name__
@@ -88,23 +80,20 @@ class _Drill:
         played = len(load.played)
         self.train_until(
             lambda: (
-                len(self._runners()) == self._algorithm.config.num_env_runners
+                len(self._runners()) == self.trial.algorithm.config.num_env_runners
                 and len(load.workers(since=played)) >= actors
             ),
             f"recovery from {name}",
         )
         steps = self.measures.latest.get(STEPS, 0)
-        self.train()
+        self.trial.iterate()
         self.train_until(lambda: self.measures.latest[STEPS] > steps, f"training to go on after {name}")
         self.workers.update(load.workers())
         seconds = time.monotonic() - killed_at
-        print(
-            f"  all at work again after {seconds:.0f} s; {load.replayed()} episodes were played again",
-            flush=True,
-        )
-        report_metrics(
-            {f"{name}/recovery_seconds": Metric(seconds, "s", "lower"), f"{name}/sessions": Metric(sessions)}
-        )
+        again = load.replayed()
+        print(f"  all at work again after {seconds:.0f} s; {again} episodes were played again", flush=True)
+        report_metric(f"{name}/recovery_seconds", seconds, unit="s", direction="lower")
+        report_metric(f"{name}/sessions", sessions)
 
     def kill_servers(self, runner: Worker, load: SessionLoad) -> Callable[[], bool]:
         runners, lost = self._runners(), self.measures.unscored.get("lost", 0)
@@ -129,19 +118,16 @@ class _Drill:
         return lambda: not any(node["Alive"] for node in ray.nodes() if node["NodeID"] == runner.node)
 
     def train_until(self, condition: Callable[[], bool], what: str) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = Deadline(PATIENCE_SECONDS)
         while not condition():
-            if time.monotonic() > deadline:
+            if deadline.passed:
                 raise RollmarkError(f"waited {PATIENCE_SECONDS} s in vain for {what}")
-            self.train()
+            self.trial.iterate()
             time.sleep(PAUSE_SECONDS)
-
-    def train(self) -> None:
-        self.measures.add(self._algorithm.train(), time.monotonic() - self._began)
 
     def _runners(self) -> list[Worker]:
         """The env runners that answer."""
-        group = self._algorithm.env_runner_group
+        group = self.trial.algorithm.env_runner_group
         runners: list[Worker] = group.foreach_env_runner(lambda _: Worker.this(), local_env_runner=False)
         self.workers.update(runners)
         return sorted(runners)
@@ -164,15 +150,13 @@ def _head_reserved() -> Iterator[None]:
 
 
 def _require_nothing_left(workers: set[Worker], marker: str) -> None:
-    deadline = time.monotonic() + 60
-    while True:
-        left = faults.survivors(workers, marker)
-        if held := ray.cluster_resources()["CPU"] - ray.available_resources().get("CPU", 0):
-            left.append(f"{held:g} reserved CPUs")
-        if not left or time.monotonic() > deadline:
-            break
-        time.sleep(1)
+    def leftovers() -> list[str]:
+        found = faults.survivors(workers, marker)
+        held = ray.cluster_resources()["CPU"] - ray.available_resources().get("CPU", 0)
+        return [*found, f"{held:g} reserved CPUs"] if held else found
+
+    left = [] if wait_for(lambda: not leftovers(), 60, every=1) else leftovers()
     report_metric("leaks", len(left), direction="lower")
     if left:
-        raise RollmarkError(f"still there a minute after the drill: {', '.join(left)}")
+        raise RollmarkError(f"still there a minute after training: {', '.join(left)}")
     print(f"nothing is left of {len(workers)} actors and their servers", flush=True)

@@ -150,7 +150,7 @@ def _entries(paths: Iterable[Path], problems: list[str]) -> Iterator[tuple[Path,
 
 
 def _expand(name: str, entry: PlacedDict, file: Path) -> list[Experiment]:
-    """One experiment for each combination of the entry's `grid_search` lists, with a verdict of its own."""
+    """One experiment for each combination of the entry's `grid_search` lists, each judged on its own."""
     grids = dict(_grids(entry, ()))
     for path, values in grids.items():
         if not isinstance(values, list) or not values:

@@ -70,7 +70,7 @@ def _wanted_instead(key: str, value: Any, default: Any) -> str | None:
         return None if isinstance(value, dict) else "a mapping"
     if not isinstance(default, int | float) or (isinstance(value, list) and _TAKES_A_SCHEDULE.fullmatch(key)):
         return None
-    if key.startswith("num_") and key != "num_gpus_per_learner" and "cpus" not in key and "gpus" not in key:
+    if key.startswith("num_") and "cpus" not in key and "gpus" not in key:
         return None if isinstance(value, int) and value >= 0 else "a whole number from 0 up"
     is_number = isinstance(value, int | float) and value == value
     return None if is_number or value in (None, "auto") else "a number, with a point for decimals"

@@ -3,7 +3,6 @@
 import logging
 import os
 import tempfile
-import time
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -13,13 +12,15 @@ from ray import tune
 from ray.exceptions import ObjectLostError, RayActorError
 
 from rollmark.errors import InfraError
-from rollmark.learning.config.plan import Plan
-from rollmark.learning.measures import EVALUATION, RETURN, SECONDS, STEPS, Measures
-from rollmark.learning.training.trial import train
-from rollmark.learning.verdict import Outcome
+from rollmark.learning.checkpoint_policy import pack_checkpoint
+from rollmark.learning.config.resolve import ResolvedExperiment
+from rollmark.learning.measures import SECONDS, STEPS, Measures, mean_return
+from rollmark.learning.results import TrialResult
+from rollmark.learning.training.trial import open_trial
+from rollmark.system.deadline import Deadline
 from rollmark.system.overrides import overridden
 
-Trials = Sequence[tuple[Plan, int]]  # each with its seed
+Trials = Sequence[tuple[ResolvedExperiment, int]]  # each with its seed
 
 PROGRESS_SECONDS = 15
 _TUNE_VARIABLES = {
@@ -33,16 +34,16 @@ _TUNE_VARIABLES = {
 }
 
 
-def run_trials(trials: Trials, *, keep_checkpoints: bool = False) -> list[Outcome]:
-    """One outcome for each trial, in order."""
+def run_trials(trials: Trials, keep_checkpoints: bool) -> list[TrialResult]:
+    """One result for each trial, in order."""
     for logger in ("ray.tune.tune", "ray.tune.analysis"):  # they speak of result files, which we do not use
         logging.getLogger(logger).setLevel(logging.ERROR)
     collector = _Collector(trials)
     stored = ray.put(trials)
 
     def learning(config: dict[str, int]) -> None:
-        plan, seed = ray.get(stored)[config["trial"]]
-        _run_one(plan, seed, keep_checkpoints)
+        experiment, seed = ray.get(stored)[config["trial"]]
+        _run_one(experiment, seed, keep_checkpoints)
 
     def resources(config: dict[str, int]) -> tune.PlacementGroupFactory:
         settings = trials[config["trial"]][0].config
@@ -60,34 +61,35 @@ def run_trials(trials: Trials, *, keep_checkpoints: bool = False) -> list[Outcom
                 verbose=0,
             ),
         ).fit()
-    return collector.outcomes
+    return collector.results
 
 
-def _run_one(plan: Plan, seed: int, keep_checkpoint: bool) -> None:
-    last_report = time.monotonic()
+def _run_one(experiment: ResolvedExperiment, seed: int, keep_checkpoint: bool) -> None:
+    next_report = Deadline(PROGRESS_SECONDS)
 
     def report_progress(measures: Measures) -> None:
-        nonlocal last_report
-        if time.monotonic() - last_report > PROGRESS_SECONDS:
-            last_report = time.monotonic()
+        nonlocal next_report
+        if next_report.passed:
+            next_report = Deadline(PROGRESS_SECONDS)
             tune.report({"progress": _progress(measures.latest)})
 
     try:
-        outcome = train(plan, seed, keep_checkpoint=keep_checkpoint, on_iteration=report_progress)
-    except (RayActorError, ObjectLostError) as error:
-        if not getattr(error, "actor_init_failed", False):
-            raise  # the cluster lost something, so Tune tries again
-        outcome = _broken(seed, error)
+        with open_trial(experiment, seed) as trial:
+            result = trial.finish(report_progress)
+            result.checkpoint = pack_checkpoint(trial.algorithm) if keep_checkpoint else b""
     except Exception as error:
-        outcome = _broken(seed, error)
-    tune.report({"progress": outcome.error or f"ended at {_progress(outcome.measures)}", "outcome": outcome})
+        is_loss = isinstance(error, RayActorError | ObjectLostError)
+        if is_loss and not getattr(error, "actor_init_failed", False):
+            raise  # the cluster lost something, so Tune tries again
+        result = _broken(seed, error)
+    tune.report({"progress": result.error or f"ended at {_progress(result.measures)}", "result": result})
 
 
-def _broken(seed: int, error: BaseException) -> Outcome:
+def _broken(seed: int, error: BaseException) -> TrialResult:
     traceback.print_exception(error)
     while error.__cause__ and not str(error):  # RLlib wraps an env's error in an empty one
         error = error.__cause__
-    return Outcome(seed, error=_one_line(error), infra_fault=isinstance(error, InfraError))
+    return TrialResult(seed, error=_one_line(error), infra_fault=isinstance(error, InfraError))
 
 
 def _one_line(error: BaseException) -> str:
@@ -97,26 +99,26 @@ def _one_line(error: BaseException) -> str:
 
 
 def _progress(measures: dict[str, float]) -> str:
-    mean = measures.get(EVALUATION + RETURN, measures.get(RETURN))
+    mean = mean_return(measures)
     returns = "no episode scored" if mean is None else f"mean return {mean:.4g}"
     return f"{measures[STEPS]:,.0f} steps in {measures[SECONDS]:.0f} s, {returns}"
 
 
 class _Collector(tune.Callback):
     def __init__(self, trials: Trials) -> None:
-        self.labels = [f"{plan.name}, seed {seed}" for plan, seed in trials]
-        self.outcomes = [Outcome(seed, error="the trial never ended", infra_fault=True) for _, seed in trials]
+        self.labels = [f"{experiment.name}, seed {seed}" for experiment, seed in trials]
+        self.results = [
+            TrialResult(seed, error="the trial never ended", infra_fault=True) for _, seed in trials
+        ]
 
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any
-    ) -> None:
+    def on_trial_result(self, *, trial: Any, result: dict[str, Any], **_: Any) -> None:
         number = trial.config["trial"]
         print(f"{self.labels[number]}: {result['progress']}", flush=True)
-        if "outcome" in result:
-            self.outcomes[number] = result["outcome"]
+        if "result" in result:
+            self.results[number] = result["result"]
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+    def on_trial_error(self, *, trial: Any, **_: Any) -> None:
         # Twice is no accident. If a node died meanwhile, the runner still tells that from a failure.
-        lost = self.outcomes[trial.config["trial"]]
+        lost = self.results[trial.config["trial"]]
         lost.error = f"died twice; {_one_line(trial.get_pickled_error() or Exception())}"
         lost.infra_fault = False

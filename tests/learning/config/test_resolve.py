@@ -1,59 +1,61 @@
 import pytest
 
 from rollmark.errors import UsageError
-from rollmark.learning.config.plan import plan_experiments
+from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity, needs
 from tests.learning.support import MINIMAL, SUITE_FOLDERS, own, written
+
+pytestmark = pytest.mark.integration
 
 SMALL, LARGE = Capacity(cpus=2, gpus=0), Capacity(cpus=544, gpus=8)
 
 
-def planned(folder, cluster=SMALL, **fields):
-    return plan_experiments(written(folder, {"a": MINIMAL | fields}), cluster)
+def resolved(folder, cluster=SMALL, **fields):
+    return resolve_experiments(written(folder, {"a": MINIMAL | fields}), cluster)
 
 
 @pytest.mark.parametrize("folder", SUITE_FOLDERS)
 def test_the_release_suite_runs_as_written_on_a_large_cluster_and_its_smoke_needs_no_gpu(folder):
-    full = plan_experiments(own(folder), LARGE)
+    full = resolve_experiments(own(folder), LARGE)
     assert (full.skipped, full.notes) == ({}, [])
-    assert not plan_experiments(own(folder, smoke=True), SMALL).skipped
+    assert not resolve_experiments(own(folder, smoke=True), SMALL).skipped
 
 
 def test_missing_gpus_skip(tmp_path):
-    plans = planned(tmp_path, Capacity(cpus=8, gpus=1), config={"num_gpus": 2})
-    assert (plans.runnable, plans.skipped) == ([], {"a": "needs 2 GPUs; the cluster has 1"})
+    resolution = resolved(tmp_path, Capacity(cpus=8, gpus=1), config={"num_gpus": 2})
+    assert (resolution.runnable, resolution.skipped) == ([], {"a": "needs 2 GPUs; the cluster has 1"})
 
 
 @pytest.mark.parametrize("cpus", [1, 2, 3, 7, 12, 64])
 def test_a_trial_fits_the_cluster_and_keeps_its_learners_and_batch(tmp_path, cpus):
     config = {"num_workers": 23, "num_learners": 2, "train_batch_size": 4600, "evaluation_num_workers": 1}
-    plans = planned(tmp_path, Capacity(cpus, 0), config=config)
-    fitted = plans.runnable[0].config
+    resolution = resolved(tmp_path, Capacity(cpus, 0), config=config)
+    fitted = resolution.runnable[0].config
     assert needs(fitted).cpus <= cpus
     assert (fitted.num_learners, fitted.total_train_batch_size) == (2, 4600)
     assert fitted.num_env_runners == min(23, max(0, cpus - 3))
-    assert any("scaled down" in note for note in plans.notes) == (cpus < 27)
+    assert any("scaled down" in note for note in resolution.notes) == (cpus < 27)
 
 
 def test_no_process_asks_for_more_than_a_node_has(tmp_path):
-    plans = planned(tmp_path, Capacity(64, 0, node_cpus=4), config={"num_cpus_for_driver": 8})
-    assert plans.runnable[0].config.num_cpus_for_main_process == 4
+    resolution = resolved(tmp_path, Capacity(64, 0, node_cpus=4), config={"num_cpus_for_driver": 8})
+    assert resolution.runnable[0].config.num_cpus_for_main_process == 4
 
 
 def test_steps_within_a_time_are_a_speed_that_holds_at_full_size(tmp_path):
     criteria = {"episode_reward_mean": 150, "timesteps_total": 6000}
     fields = {"pass_criteria": criteria, "stop": {"time_total_s": 60}, "config": {"num_workers": 8}}
-    assert planned(tmp_path, LARGE, **fields).runnable[0].criteria["env_steps_per_s"] == 100
-    scaled = planned(tmp_path, **fields)
+    assert resolved(tmp_path, LARGE, **fields).runnable[0].criteria["env_steps_per_s"] == 100
+    scaled = resolved(tmp_path, **fields)
     assert scaled.runnable[0].criteria == {"episode_return_mean": 150}
     assert "timesteps_total (100 a second) is not enforced" in scaled.notes[-1]
     del criteria["episode_reward_mean"]
-    assert planned(tmp_path, **fields).runnable[0].criteria == {"env_steps_per_s": 100}
+    assert resolved(tmp_path, **fields).runnable[0].criteria == {"env_steps_per_s": 100}
 
 
 def test_quoted_values_are_read(tmp_path):
     config = {"lr": "1e-3", "num_workers": "0", "use_kl_loss": "False", "model": {"fcnet_hiddens": ["8"]}}
-    built = planned(tmp_path, config=config).runnable[0].config
+    built = resolved(tmp_path, config=config).runnable[0].config
     assert (built.lr, built.num_env_runners, built.use_kl_loss) == (0.001, 0, False)
     assert built.model_config["fcnet_hiddens"] == [8]
 
@@ -81,4 +83,4 @@ def test_quoted_values_are_read(tmp_path):
 )
 def test_a_mistake_is_named_before_anything_trains(tmp_path, fields, message):
     with pytest.raises(UsageError, match=message):
-        planned(tmp_path, **fields)
+        resolved(tmp_path, **fields)

@@ -26,7 +26,9 @@ _ACTION_SPACES: dict[str, tuple[type, ...]] = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResolvedExperiment:
+    """An experiment whose config RLlib has accepted, fitted to the cluster."""
+
     name: str
     config: AlgorithmConfig
     seeds: range
@@ -35,40 +37,40 @@ class Plan:
 
 
 @dataclass
-class Plans:
-    runnable: list[Plan] = field(default_factory=list)
+class Resolution:
+    runnable: list[ResolvedExperiment] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-def plan_experiments(experiments: list[Experiment], cluster: Capacity) -> Plans:
-    planner = _Planner(cluster)
+def resolve_experiments(experiments: list[Experiment], cluster: Capacity) -> Resolution:
+    resolver = _Resolver(cluster)
     problems: list[str] = []
     for experiment in experiments:
         try:
-            planner.add(experiment)
+            resolver.add(experiment)
         except UsageError as error:
             problems += error.args
     if problems:
         raise UsageError(*dict.fromkeys(problems))
-    return planner.plans
+    return resolver.resolution
 
 
-class _Planner:
+class _Resolver:
     def __init__(self, cluster: Capacity) -> None:
         self.cluster = cluster
-        self.plans = Plans()
+        self.resolution = Resolution()
         self._codecs: dict[str, Codec] = {}
 
     def add(self, experiment: Experiment) -> None:
         name, fields = experiment.name, experiment.fields
         translation = translate(fields.run, fields.env, experiment.config(), list(fields.frameworks))
         if translation.obstacles:
-            self.plans.skipped[name] = "; ".join(translation.obstacles)
+            self.resolution.skipped[name] = "; ".join(translation.obstacles)
             return
         config = _checked_config(experiment, translation)
         if (gpus := needs(config).gpus) > self.cluster.gpus:
-            self.plans.skipped[name] = (
+            self.resolution.skipped[name] = (
                 f"needs {gpus:g} GPU{'s' * (gpus != 1)}; the cluster has {self.cluster.gpus:g}"
             )
             return
@@ -84,8 +86,8 @@ class _Planner:
             attach_rollouts(config, env, experiment.file.parent / translation.settings["input"])
         first_seed = config.seed or 0
         seeds = range(first_seed, first_seed + fields.seeds)
-        self.plans.runnable.append(
-            Plan(name, config, seeds, fields.stop, self._criteria(experiment, bool(changes)))
+        self.resolution.runnable.append(
+            ResolvedExperiment(name, config, seeds, fields.stop, self._criteria(experiment, bool(changes)))
         )
 
     def _env(self, experiment: Experiment, translation: Translation) -> TrainingEnv:
@@ -116,7 +118,7 @@ class _Planner:
         return criteria
 
     def _note(self, name: str, note: str) -> None:
-        self.plans.notes.append(f"{name}: {note}")
+        self.resolution.notes.append(f"{name}: {note}")
 
 
 def _checked_config(experiment: Experiment, translation: Translation) -> AlgorithmConfig:

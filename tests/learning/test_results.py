@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollmark.learning.verdict import Outcome, is_decided, judge
+from rollmark.learning.results import TrialResult, is_decided, judge
 
 CRITERIA = {"episode_return_mean": 150}
 
 
 def seeds(*returns):
-    return [Outcome(seed, {"episode_return_mean": value}) for seed, value in enumerate(returns)]
+    return [TrialResult(seed, {"episode_return_mean": value}) for seed, value in enumerate(returns)]
 
 
 @pytest.mark.parametrize(
@@ -29,21 +29,21 @@ def test_most_seeds_must_reach_the_threshold(returns, status):
 
 
 def test_the_margin_is_shown():
-    verdict = judge("a", CRITERIA, seeds(10, 140, 500))
-    assert verdict.checks[0].margin == -10
-    assert verdict.reasons == ["episode_return_mean is 140, 10 short of 150"]
+    result = judge("a", CRITERIA, seeds(10, 140, 500))
+    assert result.checks[0].margin == -10
+    assert result.reasons == ["episode_return_mean is 140, 10 short of 150"]
 
 
 def test_a_missing_measure_fails():
-    verdict = judge("a", {"episode_return_means": 0}, seeds(1))
-    assert verdict.status == "failed"
-    assert "never reported episode_return_means; did you mean" in verdict.reasons[0]
+    result = judge("a", {"episode_return_means": 0}, seeds(1))
+    assert result.status == "failed"
+    assert "never reported episode_return_means; did you mean" in result.reasons[0]
 
 
 def test_an_error_fails_even_with_no_criteria():
     assert judge("a", {}, seeds(1)).status == "measured"
-    assert judge("a", {}, [*seeds(1, 2), Outcome(2, error="boom")]).status == "failed"
-    assert judge("a", {}, [Outcome(0, error="down", infra_fault=True)]).status == "infra_error"
+    assert judge("a", {}, [*seeds(1, 2), TrialResult(2, error="boom")]).status == "failed"
+    assert judge("a", {}, [TrialResult(0, error="down", infra_fault=True)]).status == "infra_error"
 
 
 @given(st.lists(st.floats(100, 200), min_size=1, max_size=7))

@@ -1,0 +1,85 @@
+"""Judges an experiment on the median of its seeds. A NaN, a missing measure or an error fails it."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rollmark.errors import did_you_mean
+
+
+@dataclass
+class TrialResult:
+    """What one seed's trial came to."""
+
+    seed: int
+    measures: dict[str, float] = field(default_factory=dict)
+    curve: list[tuple[float, float]] = field(default_factory=list)  # steps, mean return
+    unscored: dict[str, int] = field(default_factory=dict)
+    error: str | None = None
+    infra_fault: bool = False
+    checkpoint: bytes = field(default=b"", repr=False)
+
+    def meets(self, criteria: Mapping[str, float]) -> bool:
+        values = {name: self.measures.get(name, math.nan) for name in criteria}
+        return not self.error and all(criteria[name] <= value < math.inf for name, value in values.items())
+
+
+@dataclass(frozen=True)
+class Check:
+    """A threshold, with the median that the seeds reached."""
+
+    measure: str
+    threshold: float
+    value: float
+
+    @property
+    def margin(self) -> float:
+        return self.value - self.threshold
+
+
+@dataclass(frozen=True)
+class ExperimentResult:
+    name: str
+    status: Literal["passed", "failed", "measured", "skipped", "infra_error"]
+    reasons: Sequence[str] = ()
+    checks: Sequence[Check] = ()
+    trials: Sequence[TrialResult] = ()
+
+    def median(self, measure: str) -> float:
+        return median(self.trials, measure)
+
+
+def median(trials: Sequence[TrialResult], measure: str) -> float:
+    """The lower of two middle values, which more than half of the seeds reach. NaN if any seed has none."""
+    values = [trial.measures.get(measure, math.nan) for trial in trials]
+    return statistics.median_low(values) if values and all(map(math.isfinite, values)) else math.nan
+
+
+def judge(name: str, criteria: Mapping[str, float], trials: Sequence[TrialResult]) -> ExperimentResult:
+    if broken := [trial for trial in trials if trial.error]:
+        reasons = [f"seed {one.seed}: {one.error}" for one in broken]
+        is_infra = all(trial.infra_fault for trial in broken)
+        return ExperimentResult(name, "infra_error" if is_infra else "failed", reasons, trials=trials)
+    checks = [Check(measure, threshold, median(trials, measure)) for measure, threshold in criteria.items()]
+    reasons = [_shortfall(check, trials) for check in checks if not check.margin >= 0]
+    return ExperimentResult(
+        name, "failed" if reasons else "passed" if checks else "measured", reasons, checks, trials
+    )
+
+
+def is_decided(criteria: Mapping[str, float], trials: Sequence[TrialResult], seeds: int) -> bool:
+    """Whether the seeds that have not run could no longer move the median across a threshold."""
+    meeting = sum(trial.meets(criteria) for trial in trials)
+    return meeting > seeds / 2 or any(trial.error for trial in trials)
+
+
+def _shortfall(check: Check, trials: Sequence[TrialResult]) -> str:
+    for trial in trials:
+        if check.measure not in trial.measures:
+            hint = did_you_mean(check.measure, trial.measures)
+            return f"seed {trial.seed} never reported {check.measure}{hint}"
+        if not math.isfinite(value := trial.measures[check.measure]):
+            return f"{check.measure} of seed {trial.seed} is {value}"
+    return f"{check.measure} is {check.value:.6g}, {-check.margin:.3g} short of {check.threshold:g}"
