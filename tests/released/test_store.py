@@ -9,6 +9,7 @@ import pytest
 
 from rollmark import load_history
 from rollmark.history.record import encode
+from rollmark.history.series import read_histories
 from rollmark.history.store.store import open_store
 from tests.support import rollmark_json
 
@@ -60,6 +61,11 @@ def test_the_history_is_what_that_release_showed(folder, with_its_index):
     then = json.loads((HERE / "history.json").read_bytes())
     assert holds(rollmark_json("history", "--store", folder), then)
     assert len(load_history(folder)) == len(then) == 13
+
+
+def test_the_excluded_run_stays_excluded(folder):
+    [history] = read_histories(open_store(str(folder)), "crashing")
+    assert [decision.reason for decision in history.excluded.values()] == ["a noisy neighbour"]
 
 
 def test_the_accepted_alarm_stays_accepted(folder):

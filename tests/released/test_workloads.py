@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollmark import run_rollout
-from rollmark.driver import ray_driver
 from rollmark.envs.spec import load_spec
 from rollmark.learning.checkpoint_policy import CheckpointPolicy
 
@@ -17,12 +16,6 @@ pytestmark = pytest.mark.integration
 
 HERE = Path(__file__).parent
 STATELESS = "rollmark.learning.gym_envs:StatelessCartPole-v0"
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with ray_driver():
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +35,7 @@ def rows(folder, table):
 def test_a_worker_that_has_not_imported_rollmark_reads_every_pickle(cluster, checkpoints):
     import ray
 
-    @ray.remote
+    @ray.remote(runtime_env={"env_vars": {"UNUSED_WORKER": "1"}})  # no idle worker has this environment
     def unpickle(files):
         import pickle
         import sys

@@ -12,7 +12,7 @@ app = typer.Typer()
 @app.command(epilog="Example: rollmark learn experiments.yaml --smoke-test --checkpoints policies")
 def learn(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Experiment files, or folders of them.")
+        list[Path], typer.Argument(metavar="FILE", help="Experiment files, or folders of them.")
     ],
     smoke_test: Annotated[
         bool, typer.Option("--smoke-test", help="Run the experiments' smoke_test blocks.")
