@@ -14,7 +14,7 @@ from openenv import GenericEnvClient
 from rollmark import make_vector_env, run_rollout
 from rollmark.diagnostics.stress import stress
 from rollmark.driver import ray_driver
-from rollmark.envs.hosts.placement import ServerHost
+from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.spec import load_spec
 
 APP = Path(__file__).parent / "cartpole_env"

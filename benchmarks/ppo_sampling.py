@@ -14,7 +14,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rollmark.driver import ray_driver
 from rollmark.envs.gym.codec import describe
-from rollmark.envs.hosts.placement import ServerHost
+from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.spec import load_spec
 from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
 

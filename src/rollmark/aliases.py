@@ -13,6 +13,7 @@ ALIASES = {
     # Imported by scripts
     "agents.harbor_run": "agents.harbor.run",
     "agents.plan": "agents.harbor.plan",
+    "agents.report": "agents.harbor.report",
     "agents.scripted_engine": "agents.model.scripted_engine",
     "learning.autoscaling": "learning.chaos.autoscaling",
     "learning.drill": "learning.chaos.run",

@@ -16,7 +16,7 @@ from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.metrics import editing_result, report_infra_error, report_metrics
 
 if TYPE_CHECKING:
-    from rollmark.agents.summary import AgentSummary
+    from rollmark.agents.harbor.summary import AgentSummary
     from rollmark.learning.config.experiment import Experiment
     from rollmark.learning.results import ExperimentResult
 
@@ -154,8 +154,8 @@ class SuiteScript(argparse.Namespace):
             UsageError: If the config or a task is wrong.
         """
         from rollmark.agents.harbor.plan import make_plan
+        from rollmark.agents.harbor.report import error_for
         from rollmark.agents.harbor.run import run_plan
-        from rollmark.agents.report import error_for
 
         if repeats < 1:
             raise UsageError(f"repeats must be at least 1, not {repeats}")

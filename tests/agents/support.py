@@ -8,6 +8,8 @@ import yaml
 
 from rollmark.agents.harbor.plan import make_plan
 from rollmark.agents.harbor.run import run_plan
+from rollmark.agents.rows import Ending, make_row
+from rollmark.envs.ends import End
 
 ABACUS = Path(__file__).with_name("abacus")
 CHECK_ANSWER = "if [ -e answer ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt"
@@ -50,6 +52,11 @@ def run(folder, model_url=None, *, input_path=None, repeats=1, **keys):
     plan = make_plan(write_config(folder, **keys), folder / "out", input_path=input_path, repeats=repeats)
     run_plan(plan, plan.connect(model_url, None, False))
     return {row["instance_id"].partition("::")[2]: row for row in read_rows(folder / "out")}
+
+
+def row(task, rollout, reward, **given):
+    end = End.LOST if reward is None else End.DONE
+    return make_row(given, task, rollout, Ending(end, reward), attempts=1)
 
 
 def outcome(row):

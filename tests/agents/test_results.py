@@ -1,26 +1,12 @@
-"""The rollouts file, what it sums up to, and when a run may resume it."""
-
-from itertools import combinations
-from statistics import fmean
+"""The rollouts file."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollmark.agents.harbor import run as harbor_run
-from rollmark.agents.harbor.plan import make_plan
-from rollmark.agents.report import error_for
-from rollmark.agents.results import Result, ResultsFile
-from rollmark.agents.rows import Ending, make_row
-from rollmark.agents.status import Status
-from rollmark.agents.summary import pass_rate, summarize
+from rollmark.agents.results import ResultsFile
 from rollmark.errors import UsageError
-from tests.agents.support import read_rows, write_config, write_input, write_task
-
-
-def row(task, rollout, reward, **given):
-    status = Status.LOST if reward is None else Status.COMPLETED
-    return make_row(given, task, rollout, Ending(status, reward), attempts=1)
+from tests.agents.support import read_rows, row
 
 
 @given(note=st.text(st.characters()), cut=st.floats(0, 1))
@@ -42,84 +28,3 @@ def test_somebody_elses_file_is_left_alone(tmp_path):
     with pytest.raises(UsageError, match=r"rollouts\.jsonl:1: not a row"):
         ResultsFile(tmp_path, keep=bool)
     assert (tmp_path / "rollouts.jsonl").read_text() == '{"reward": 1}\n'
-
-
-@given(st.lists(st.sampled_from([0.0, 0.5, 1.0]), min_size=1, max_size=7), st.data())
-def test_pass_at_k_is_the_share_of_draws_with_a_pass(rewards, data):
-    k = data.draw(st.integers(1, len(rewards)))
-    assert pass_rate([rewards], k).value == pytest.approx(
-        fmean(1.0 in draw for draw in combinations(rewards, k))
-    )
-
-
-def test_a_fault_lowers_the_coverage_and_not_the_mean():
-    rewards = [[1.0, 0.0], [1.0, None], [None, None]]
-    results = [
-        Result.of(row(task, n, each)) for task, group in enumerate(rewards) for n, each in enumerate(group)
-    ]
-    metrics = {name: metric.value for name, metric in summarize(results, 0, None).metrics().items()}
-    assert metrics == {
-        "reward_mean": 2 / 3,
-        "coverage": 1 / 2,
-        "pass@1": 3 / 4,
-        "pass@1_coverage": 2 / 3,
-        "pass@2": 1.0,
-        "pass@2_coverage": 1 / 3,
-    }
-    assert summarize(results[4:], 0, None).reward_mean is None
-    assert error_for(results[3:]).exit_code == 3
-
-
-class Resumable:
-    """A run whose trials are not played: each gets the next of the given rewards."""
-
-    def __init__(self, folder, monkeypatch):
-        self.folder = folder
-        monkeypatch.setattr(harbor_run, "harbor_python", lambda: None)
-        monkeypatch.setattr(harbor_run, "_play", self.play)
-        write_task(folder, "a"), write_task(folder, "b")
-
-    def play(self, player, episodes, file):
-        endings = [Ending(Status.LOST if each is None else Status.COMPLETED, each) for each in self.rewards]
-        file.append(
-            [player.row(episode, 1, ending) for episode, ending in zip(episodes, endings, strict=True)]
-        )
-
-    def __call__(self, *rewards, ids=("t::a", "t::b"), repeats=1, **keys):
-        self.rewards = rewards
-        config, rows = write_config(self.folder, **keys), write_input(self.folder, *ids)
-        return harbor_run.run_plan(
-            make_plan(config, self.folder / "out", input_path=rows, repeats=repeats), None
-        )[0]
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    return Resumable(tmp_path, monkeypatch)
-
-
-def test_resuming_plays_faults_new_repeats_and_mended_rows(run, tmp_path):
-    assert run(1.0, None, ids=["t::a", "t::b", "t::typo"]).statuses == {
-        "completed": 1,
-        "lost": 1,
-        "invalid": 1,
-    }
-    summary = run(*[0.0] * 5, ids=["t::a", "t::b", "t::b"], repeats=2, concurrency=9)
-    assert (summary.resumed, summary.graded, len(read_rows(tmp_path / "out"))) == (1, 6, 6)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"harbor_agent_kwargs": {"max_turns": 3}}, "harbor_agent_kwargs.max_turns was None, and is 3"),
-        ({"ids": ["t::b", "t::a"]}, "t::a is no longer row 1 of the input"),
-        ({"repeats": 1}, "was run with more than --repeats 1"),
-        ({}, "t::b has changed since it was run"),
-    ],
-)
-def test_resuming_refuses_a_changed_run_and_keeps_its_rows(run, tmp_path, change, message):
-    run(*[1.0] * 4, repeats=2)
-    write_task(tmp_path, "b", test="echo changed")
-    with pytest.raises(UsageError, match=message):
-        run(**{"repeats": 2, **change})
-    assert len(read_rows(tmp_path / "out")) == 4

@@ -15,7 +15,7 @@ import pytest
 from rollmark.agents.model.capture import CaptureProxy
 from rollmark.agents.model.endpoint import probe_endpoint
 from rollmark.agents.model.scripted_engine import EngineFailure, Reply
-from rollmark.agents.status import Status
+from rollmark.envs.ends import End
 from rollmark.errors import UsageError
 from tests.agents.engines import RecordingEngine, TextOnlyEngine
 from tests.support import wait_until
@@ -138,14 +138,14 @@ def test_a_spent_budget_gives_a_made_up_reply_that_is_not_recorded(proxy):
     say(session, "one")
     assert (session.spent, session.stopped) == (True, None)
     assert say(session, "one", "heard one", "two").status_code == 200
-    assert session.stopped is Status.MAX_TURNS
+    assert session.stopped is End.MAX_STEPS
     assert len(session.transcript().turns) == 1
 
 
 def test_an_overflow_gives_a_made_up_reply_and_is_no_engine_error(proxy):
     session = proxy.session(5)
     assert say(session, "overflow").status_code == 200
-    assert (session.stopped, session.engine_error) == (Status.CONTEXT_OVERFLOW, None)
+    assert (session.stopped, session.engine_error) == (End.CONTEXT_OVERFLOW, None)
     assert session.overflow_at_once.reward is None
 
 

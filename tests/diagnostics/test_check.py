@@ -4,7 +4,7 @@ import pytest
 
 from rollmark.diagnostics.check.play import looks_like_running_score
 from rollmark.diagnostics.check.run import check
-from rollmark.envs.hosts.placement import ServerHost
+from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
 from tests.envs.support import QUIRKY, quirky
 from tests.support import rollmark, rollmark_json
@@ -24,6 +24,7 @@ def complaints(report):
     }
 
 
+@pytest.mark.integration
 def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
     (spec := tmp_path / "env.yaml").write_text(f"path: {QUIRKY}\napp: quirks:walk\ntasks: [{{quirk: clock}}]")
     report = rollmark_json("check", spec, env={"TEST_OUTPUT_JSON": str(tmp_path / "result.json")})
@@ -47,6 +48,7 @@ def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
         ("running", "running score", "warning", "reduce: difference"),
     ],
 )
+@pytest.mark.integration
 def test_each_quirk_is_found_and_nothing_else(url, quirk, name, status, words):
     found = complaints(check(quirky(url=url, task={"quirk": quirk}, max_steps=15)))
     assert found[name][0] == status
@@ -55,11 +57,13 @@ def test_each_quirk_is_found_and_nothing_else(url, quirk, name, status, words):
     assert found.keys() == {name, *implied.get(quirk, ())}
 
 
+@pytest.mark.integration
 def test_a_hung_step_fails_the_check():
     found = complaints(check(quirky(task={"quirk": "hangs"}, step_timeout=0.5), "embedded"))
     assert "timeout" in found["step"][1]
 
 
+@pytest.mark.integration
 def test_a_server_that_cannot_start_fails_with_its_last_words(tmp_path):
     (tmp_path / "server").mkdir()
     (tmp_path / "server" / "app.py").write_text("raise KeyError('[bold]DATA_DIR')")

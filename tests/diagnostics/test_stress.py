@@ -1,12 +1,16 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 
 from rollmark.diagnostics.stress import stress
+from rollmark.envs.actions import Actions
 from rollmark.envs.spec import load_spec
 from rollmark.metrics import read_metrics
-from tests.envs.support import QUIRKY, quirky
+from tests.envs.support import QUIRKY, RIGHT, quirky
 from tests.support import rollmark_json
+
+pytestmark = pytest.mark.integration
 
 
 def test_the_ramp_ends_at_the_servers_capacity(tmp_path):
@@ -29,12 +33,19 @@ def test_the_ramp_ends_at_the_servers_capacity(tmp_path):
     assert [curve["kind"] for curve in result["rollmark"]["curves"]] == ["stress", "stress"]
 
 
-def test_the_ramp_ends_at_the_first_level_with_errors():
+@pytest.mark.parametrize("quirk", ["hangs", "spins"])
+def test_the_ramp_ends_at_the_first_level_with_errors(quirk):
     # Session n starts with seed n, so only a level of more than 3 sessions meets the fault.
-    spec = quirky(task={"quirk": "hangs", "only_seed": 3}, step_timeout=0.5)
+    spec = quirky(task={"quirk": quirk, "only_seed": 3}, step_timeout=0.5)
     report = stress(spec, "embedded", seconds=0.2)
     assert (report.highest_held.sessions, report.levels[-1].sessions, report.levels[-1].errors) == (2, 4, 1)
     assert "timeout" in report.limit
+
+
+def test_a_level_is_not_held_when_a_client_itself_breaks(monkeypatch):
+    monkeypatch.setattr(Actions, "random_player", lambda *_: Mock(side_effect=[RIGHT, KeyError("name")]))
+    with pytest.raises(KeyError, match="name"):
+        stress(quirky(), "embedded", max_sessions=1, seconds=5)
 
 
 def test_a_server_that_dies_holds_nothing():

@@ -1,6 +1,6 @@
 import pytest
 
-from rollmark.envs.hosts.placement import ServerHost
+from rollmark.envs.hosts.server import ServerHost
 from tests.envs.support import quirky
 
 

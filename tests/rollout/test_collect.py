@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from rollmark import run_rollout
-from rollmark.envs.hosts.placement import ServerHost
+from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
 from tests.envs.support import QUIRKY, is_gone, quirky
 from tests.rollout.support import contents, rows

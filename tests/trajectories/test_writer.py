@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollmark.errors import UsageError
-from rollmark.rollout.episode import Trajectory
+from rollmark.trajectories.batch import pack
 from rollmark.trajectories.manifest import claim_folder
+from rollmark.trajectories.trajectory import Trajectory
 from rollmark.trajectories.writer import TrajectoryWriter
 from tests.rollout.support import rows
 
@@ -31,7 +32,7 @@ def test_however_runs_are_killed_a_resume_holds_each_episode_once(kills, random)
         for kill in kills:
             writer, before = TrajectoryWriter(out), set(out.glob("episodes/*"))
             missing = list(writer.missing(TOTAL))
-            writer.write(list(map(trajectory, random.sample(missing, len(missing) // 3))))
+            writer.write(pack(list(map(trajectory, random.sample(missing, len(missing) // 3)))))
             if kill != "before writing":
                 writer.flush()
             for part in (
@@ -39,7 +40,7 @@ def test_however_runs_are_killed_a_resume_holds_each_episode_once(kills, random)
             ):
                 part.rename(part.with_name(".draft.tmp")) if kill == "in a file" else part.unlink()
         writer = TrajectoryWriter(out)
-        writer.write(list(map(trajectory, writer.missing(TOTAL))))
+        writer.write(pack(list(map(trajectory, writer.missing(TOTAL)))))
         summary = writer.summary()
         assert [row["episode"] for row in rows(out)] == list(range(TOTAL))
         expected = [(n, step, step == n % 4 - 1) for n in range(TOTAL) for step in range(n % 4)]
@@ -51,13 +52,13 @@ def test_however_runs_are_killed_a_resume_holds_each_episode_once(kills, random)
 @pytest.mark.parametrize("sent", [[1, None, -0.5], [{"a": 1, "b": 2}, None, "x,\ny"]])
 def test_the_envs_own_rewards_are_kept(tmp_path, sent):
     with TrajectoryWriter(tmp_path) as writer:
-        writer.write([replace(trajectory(3), env_rewards=sent)])
+        writer.write(pack([replace(trajectory(3), env_rewards=sent)]))
     assert [json.loads(row["env_reward"]) for row in rows(tmp_path, "steps")] == sent
 
 
 def test_a_damaged_part_is_named_and_deleting_it_plays_its_episodes_again(tmp_path):
     with TrajectoryWriter(tmp_path) as writer:
-        writer.write([trajectory(1)])
+        writer.write(pack([trajectory(1)]))
     with pytest.raises(UsageError, match="already reaches 2 episodes"):
         TrajectoryWriter(tmp_path).missing(1)
     (part := tmp_path / "episodes" / "part-000000.parquet").write_text("torn")

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
-from rollmark.agents.status import Status
+from rollmark.envs.ends import End
 
 ROW_FORMAT = 1
+# A row's `status` is its end, of which the format spells three in its own way.
+_STATUS_OF = {End.DONE: "completed", End.MAX_STEPS: "max_turns", End.TIMEOUT: "env_error"}
 
 Row = dict[str, Any]
 Message = dict[str, Any]
@@ -35,10 +37,14 @@ class Transcript:
 
 @dataclass(frozen=True)
 class Ending:
-    status: Status
+    end: End
     reward: float | None = None
     error: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def status(self) -> str:
+        return _STATUS_OF.get(self.end, str(self.end))
 
 
 def make_row(
@@ -46,7 +52,6 @@ def make_row(
     task_index: int,
     rollout_index: int,
     ending: Ending,
-    *,
     attempts: int,
     seconds: float = 0,
     model: str | None = None,
@@ -67,7 +72,7 @@ def make_row(
         **given,
         "responses_create_params": parameters,
         "response": _response(transcript, model),
-        "status": ending.status.value,
+        "status": ending.status,
         "reward": ending.reward,
         "trainable": problem is None,
         "untrainable_because": problem,

@@ -1,22 +1,27 @@
 """`rollmark stress`: doubles the sessions on one server until it refuses them or fails."""
 
-import threading
 import time
-from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import count
 from random import Random
 
 import numpy as np
 import psutil
 
 from rollmark.envs.actions import Actions
-from rollmark.envs.hosts.placement import Host, ServerHost, check_placement, open_host
+from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
+from rollmark.envs.hosts.host import EnvHost
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.hosts.wire import ServerFull, Unreachable, WireConnection, allow_sockets
-from rollmark.envs.session import Connection, Fault, Session
+from rollmark.envs.session import HUNG, Connect, Connection, Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Placement
+from rollmark.envs.threads import SessionGroup
 from rollmark.errors import UsageError
 from rollmark.metrics import Curve, Line, Metric, report_curve, report_metrics
+from rollmark.system.deadline import Deadline
 
 MAX_SESSIONS = 4096
 _STRIDE = 4099  # a prime above MAX_SESSIONS
@@ -61,7 +66,6 @@ def stress(
     seconds: float = 2,
     on_level: Callable[[Level], None] = lambda level: None,
 ) -> StressReport:
-    check_placement(spec, placement)
     if not (1 <= max_sessions <= MAX_SESSIONS and seconds > 0):
         raise UsageError(f"sessions must be from 1 to {MAX_SESSIONS}, and seconds above 0")
     allow_sockets(max_sessions)
@@ -75,7 +79,8 @@ def stress(
                 if room <= sessions:
                     break
             sessions = room
-            report.levels.append(level := _run_level(spec, actions, connect, process, sessions, seconds))
+            clients = [_Client(connect, spec, actions, number) for number in range(sessions)]
+            report.levels.append(level := _run_level(clients, process, seconds))
             on_level(level)
             if not level.held:
                 refused = f"no action was accepted. {actions.advice_on_guesses()}".strip()
@@ -109,7 +114,7 @@ def report_stress(report: StressReport) -> None:
     report_curve(Curve("throughput", "stress", "sessions", "steps/s", [rate]))
 
 
-def _one_process_of(host: Host) -> tuple[Callable[[], Connection], psutil.Process | None]:
+def _one_process_of(host: EnvHost) -> tuple[Connect, psutil.Process | None]:
     """A host would queue, or start more servers, and so hide what we are looking for."""
     if host.placement == "embedded":
         return host.connect, psutil.Process()
@@ -120,84 +125,60 @@ def _one_process_of(host: Host) -> tuple[Callable[[], Connection], psutil.Proces
         try:
             return WireConnection(url, host.spec)
         except ServerFull:
-            raise Fault("lost", "the server is full, though it had room before") from None
+            raise Fault(End.LOST, "the server is full, though it had room before") from None
         except Unreachable as error:
-            raise Fault("lost", f"the server cannot be reached: {error}") from None
+            raise Fault(End.LOST, str(error)) from None
 
     return connect, psutil.Process(server.pid) if server else None
 
 
-class _Client(threading.Thread):
-    def __init__(self, spec: EnvSpec, actions: Actions, session: Session, number: int, go: threading.Event):
-        super().__init__(daemon=True)
-        self._spec, self._actions, self._number, self._go = spec, actions, number, go
-        self.session = session
-        self.latencies = array("d")
+class _Client(TimedSession):
+    """Plays random episodes. No two clients share a seed, and each takes the tasks in turn."""
+
+    def __init__(self, connect: Connect, spec: EnvSpec, actions: Actions, number: int) -> None:
+        super().__init__(connect)
+        self._spec, self._actions = spec, actions
+        self._random, self._numbers = Random(number), count(number, _STRIDE)
+        self._episode: Episode | None = None
+        self._hung = False
         self.errors: list[str] = []
-        self.deadline = 0.0
-        self.ready, self.played, self.may_close = threading.Event(), threading.Event(), threading.Event()
 
-    def run(self) -> None:
-        random, episode = Random(self._number), self._number
-        while not (self._go.is_set() and time.perf_counter() > self.deadline):
+    def play(self, deadline: Deadline) -> None:
+        """Resets or steps at least once."""
+        while not self._hung:
             try:
-                self._play(episode, random)
+                if self._episode is None or self._episode.end:
+                    first = self.reset(self._spec.reset_arguments(next(self._numbers), 0))
+                    self._episode = Episode(self._spec, first, scored=False)
+                    self._act = self._actions.random_player(self._random)
+                else:
+                    self._episode.advance(self.step(self._act(self._episode.observation)))
             except Fault as fault:
-                if fault.end != "invalid_action":  # a refusal is the env at work
+                self._episode = None
+                if fault.end != End.INVALID_ACTION and not self._hung:  # a refusal is the env at work
                     self.errors.append(f"{fault.end}: {fault}")
-                    self.ready.set()
-                    self._go.wait()
                     time.sleep(0.05)
-            episode += _STRIDE  # no two clients share a seed, and each takes the tasks in turn
-        self.played.set()
-        self.may_close.wait()
-        self.session.close()
-
-    def _play(self, episode: int, random: Random) -> None:
-        reply = self.session.reset(self._spec.reset_arguments(episode, 0))
-        self.ready.set()
-        self._go.wait()
-        act = self._actions.random_player(random)
-        for _ in range(self._spec.max_steps):
-            action, began = act(reply["observation"]), time.perf_counter()
-            reply = self.session.step(action)
-            self.latencies.append((now := time.perf_counter()) - began)
-            if reply["done"] or now > self.deadline:
+            if deadline.passed:
                 return
 
-    def await_event(self, event: threading.Event) -> None:
-        while not event.wait(0.1) and self.is_alive():
-            if self.session.is_hung():
-                self.errors.append("timeout: the env did not answer in time")
-                return
+    def abandon(self) -> None:
+        super().abandon()
+        self._hung = True
+        self.errors.append(f"{End.TIMEOUT}: {HUNG}")
 
 
-def _run_level(
-    spec: EnvSpec,
-    actions: Actions,
-    connect: Callable[[], Connection],
-    process: psutil.Process | None,
-    sessions: int,
-    seconds: float,
-) -> Level:
-    go = threading.Event()
-    clients = [_Client(spec, actions, Session(connect), number, go) for number in range(sessions)]
-    for client in clients:
-        client.start()
-    for client in clients:
-        client.await_event(client.ready)
-    before, began = _megabytes(process), time.perf_counter()
-    for client in clients:
-        client.deadline = began + seconds
-    go.set()
-    for client in clients:
-        client.await_event(client.played)
-    elapsed, after = time.perf_counter() - began, _megabytes(process)
-    for client in clients:
-        client.may_close.set()
-    for client in clients:
-        client.join(spec.step_timeout if client.played.is_set() else 0)
-    latencies = np.concatenate([np.array(client.latencies) for client in clients]) * 1000
+def _run_level(clients: list[_Client], process: psutil.Process | None, seconds: float) -> Level:
+    sessions, group = len(clients), SessionGroup(clients, share_thread=False)
+    try:
+        group.call([(_Client.play, Deadline(0))] * sessions)  # opens each session
+        before, began = _megabytes(process), time.perf_counter()
+        group.call([(_Client.play, Deadline(seconds))] * sessions)
+        elapsed, after = time.perf_counter() - began, _megabytes(process)
+    except BaseException:
+        group.stop()  # after Ctrl-C, closing would wait for the level's end
+        raise
+    group.close()
+    latencies = np.concatenate([np.array(client.step_seconds) for client in clients]) * 1000
     errors = [error for client in clients for error in client.errors]
     p50, p95, p99 = np.percentile(latencies, [50, 95, 99]).tolist() if len(latencies) else [None] * 3
     growth = after - before if after and before else None

@@ -14,17 +14,13 @@ MAX_LISTED_ACTIONS = 4096
 LIST_TOOLS = {"type": "list_tools"}
 
 
-def takes_tools(schema: Json) -> bool:
-    """Whether the env's actions are calls of MCP tools."""
-    return {"tool_name", "arguments"} <= schema.get("action", {}).get("properties", {}).keys()
-
-
 class Actions:
     def __init__(self, spec: EnvSpec, schema: Json) -> None:
         self._spec = spec
         self.schema = {"type": "object", **resolved(schema.get("action"))}
         self.fields = fields_to_fill(self.schema)
-        self.takes_tools = takes_tools(schema)
+        # Whether the env's actions are calls of MCP tools.
+        self.takes_tools = {"tool_name", "arguments"} <= schema.get("action", {}).get("properties", {}).keys()
         self.listed: list[Json] = spec.actions or every_action(self.fields)
         observed = schema.get("observation", {}).get("properties", {})
         self.mask_field = next((name for name in MASK_FIELDS if name in observed), None)

@@ -10,12 +10,11 @@ from rollmark.errors import UsageError, did_you_mean
 class Tally:
     """One episode. A null counts as nothing earned."""
 
-    __slots__ = ("_found", "_is_plain_sum", "_keys", "_latest", "_reduce", "_typo", "score")
+    __slots__ = ("_found", "_keys", "_latest", "_reduce", "_typo", "score")
 
     def __init__(self, rule: Score) -> None:
         self._keys = rule.source.split(".")
         self._reduce = rule.reduce
-        self._is_plain_sum = rule.source == "reward" and rule.reduce == "sum"
         self._latest = 0.0
         self._found = False
         self._typo = ""
@@ -23,9 +22,6 @@ class Tally:
 
     def add(self, reply: Reply) -> float:
         """The reward for this step."""
-        if self._is_plain_sum and type(reward := reply["reward"]) is float:
-            self.score += reward
-            return reward
         value: Any = reply
         try:
             for key in self._keys:
@@ -75,8 +71,3 @@ class Tally:
 def likely_total(parts: dict[str, Any]) -> str | None:
     numbers = [name for name, value in parts.items() if isinstance(value, float | int)]
     return next((name for name in ("total", "score", "value", "reward", *numbers) if name in numbers), None)
-
-
-def was_truncated(reply: Reply) -> bool:
-    """OpenEnv has no truncation flag, so an env says it in a field of that name."""
-    return reply["observation"].get("truncated") is True or reply.get("metadata", {}).get("truncated") is True

@@ -2,17 +2,18 @@
 
 import math
 import time
+from array import array
 from collections.abc import Callable
-from typing import Any, Literal, NotRequired, Protocol, TypedDict
+from typing import Any, NotRequired, Protocol, TypedDict
 
 import orjson
 
+from rollmark.envs.ends import End
 from rollmark.envs.spec import Json
 
 MAX_ACTION_BYTES = 16 * 2**20  # what uvicorn accepts
 MAX_REPLY_BYTES = 64 * 2**20
-
-FaultEnd = Literal["invalid_action", "env_error", "timeout", "lost"]
+HUNG = "the env did not answer in time"
 
 
 class Reply(TypedDict):
@@ -27,16 +28,12 @@ class Reply(TypedDict):
 class Fault(Exception):
     """The episode is over and has no score. Unless `fatal`, the env instance itself lives on."""
 
-    def __init__(self, end: FaultEnd, cause: str, fatal: bool = True) -> None:
+    def __init__(self, end: End, cause: str, fatal: bool = True) -> None:
         super().__init__(end, cause, fatal)
         self.end, self.cause, self.fatal = end, cause, fatal
 
     def __str__(self) -> str:
         return self.cause
-
-    @property
-    def retry(self) -> bool:
-        return self.end != "invalid_action"
 
 
 class Connection(Protocol):
@@ -53,10 +50,13 @@ class Connection(Protocol):
     def close(self) -> None: ...
 
 
+Connect = Callable[[], Connection]
+
+
 class Session:
     """Episodes one after another, from one thread. Only `reset` replaces a lost env."""
 
-    def __init__(self, connect: Callable[[], Connection]) -> None:
+    def __init__(self, connect: Connect) -> None:
         self._connect = connect
         self._connection: Connection | None = None
 
@@ -65,7 +65,7 @@ class Session:
             try:
                 return self._call_reset(self._connection, arguments)
             except Fault as fault:
-                if fault.end != "lost":  # else it was lost between episodes, which harms none
+                if fault.end != End.LOST:  # else it was lost between episodes, which harms none
                     raise
         self.close()
         self._connection = self._connect()
@@ -74,7 +74,7 @@ class Session:
     def step(self, action: Json | bytes) -> Reply:
         """Bytes are an action that is already encoded."""
         if (connection := self._connection) is None:
-            raise Fault("lost", "the session has no episode: reset it first")
+            raise Fault(End.LOST, "the session has no episode: reset it first")
         try:
             return connection.step(action if isinstance(action, bytes) else encode(action))
         except Fault as fault:
@@ -108,7 +108,21 @@ class Session:
             self._connection = None
 
 
-Call = tuple[Callable[[Session, Any], Any], Any]  # such as (Session.step, action)
+class TimedSession(Session):
+    """Notes how long each step took that was answered."""
+
+    def __init__(self, connect: Connect) -> None:
+        super().__init__(connect)
+        self.step_seconds = array("d")
+
+    def step(self, action: Json | bytes) -> Reply:
+        began = time.perf_counter()
+        reply = super().step(action)
+        self.step_seconds.append(time.perf_counter() - began)
+        return reply
+
+
+Call = tuple[Callable[[Any, Any], Any], Any]  # such as (Session.step, action)
 
 
 def encode(value: object) -> bytes:
@@ -116,9 +130,9 @@ def encode(value: object) -> bytes:
     try:
         data = orjson.dumps(value, _unwrap, orjson.OPT_NON_STR_KEYS)
     except TypeError as error:
-        raise Fault("invalid_action", f"the action is not JSON: {error}", fatal=False) from None
+        raise Fault(End.INVALID_ACTION, f"the action is not JSON: {error}", fatal=False) from None
     if len(data) > MAX_ACTION_BYTES:
-        raise Fault("invalid_action", "the action is larger than the limit of 16 MiB", fatal=False)
+        raise Fault(End.INVALID_ACTION, "the action is larger than the limit of 16 MiB", fatal=False)
     return data
 
 
@@ -127,7 +141,7 @@ def _unwrap(value: Any) -> Any:
 
 
 def oversized_reply() -> Fault:
-    return Fault("env_error", f"a reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB")
+    return Fault(End.ENV_ERROR, f"a reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB")
 
 
 def validation_fault(errors: list[Any], action: Any) -> Fault:
@@ -135,9 +149,9 @@ def validation_fault(errors: list[Any], action: Any) -> Fault:
     cause = "; ".join(f"{'.'.join(map(str, error.get('loc', ())))}: {error.get('msg')}" for error in errors)
     if action is not None and all(_is_about(action, error) for error in errors):
         return Fault(
-            "invalid_action", f"the env refused {orjson.dumps(action).decode():.200}: {cause}", fatal=False
+            End.INVALID_ACTION, f"the env refused {orjson.dumps(action).decode():.200}: {cause}", fatal=False
         )
-    return Fault("env_error", f"the env built an invalid value: {cause}")
+    return Fault(End.ENV_ERROR, f"the env built an invalid value: {cause}")
 
 
 def _is_about(action: Any, error: Json) -> bool:

@@ -1,26 +1,28 @@
-"""Calls sessions on threads of their own: at the same time, and never for longer than their timeout.
+"""Calls sessions on threads: at the same time, and never for longer than their timeout.
 
 Each env stays on one thread, as on OpenEnv's server, because some (SQLite, browsers) need that.
 """
 
 import ctypes
+import signal
 import threading
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from rollmark.envs.inline_lane import InlineLane
-from rollmark.envs.session import Call, Fault, Reply, Session
+from rollmark.envs.ends import End
+from rollmark.envs.session import HUNG, Call, Fault, Reply, Session
 from rollmark.envs.spec import Json
 
 WATCH_SECONDS = 0.1
+_SIGNAL = getattr(signal, "SIGRTMIN", 0) + 7  # one that no library claims
 
 
-class Lane:
+class WorkerThread:
     """One thread, which serves its sessions in turn."""
 
     def __init__(self, sessions: Sequence[Session]) -> None:
-        self.sessions = sessions
+        self._sessions = sessions
         self._start_thread()
 
     def begin(self, calls: Sequence[Call]) -> None:
@@ -38,7 +40,7 @@ class Lane:
                     return self._results
             except Empty:
                 position = len(self._results)
-                if position < len(self.sessions) and self.sessions[position].is_hung():
+                if position < len(self._sessions) and self._sessions[position].is_hung():
                     self._replace_thread(position)
 
     def stop(self) -> None:
@@ -57,45 +59,108 @@ class Lane:
             for position in range(len(results), len(calls)):
                 method, argument = calls[position]
                 try:
-                    result = method(self.sessions[position], argument)
+                    result = method(self._sessions[position], argument)
                 except BaseException as error:
                     result = error
                 if requests is not self._requests:
                     return  # given up on
                 results.append(result)
             finished.put(results)
-        for session in self.sessions:
+        for session in self._sessions:
             session.close()
 
     def _replace_thread(self, position: int) -> None:
         hung = self._thread
         self._start_thread()
-        self.sessions[position].abandon()
+        self._sessions[position].abandon()
         # Ends a loop in Python at once, and a blocking call as soon as it returns.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(
             ctypes.c_ulong(hung.ident or 0), ctypes.py_object(SystemExit)
         )
-        self._results = [*self._results[:position], Fault("timeout", "the env did not answer in time")]
+        self._results = [*self._results[:position], Fault(End.TIMEOUT, HUNG)]
         self._requests.put((self._calls, self._results))
+
+
+_calling: Session | None = None  # on the main thread
+
+
+class _Hung(BaseException):
+    """Not an Exception, which the env might catch."""
+
+
+def _end_hung_call(*_: object) -> None:
+    global _calling
+    if _calling is not None and _calling.is_hung():
+        _calling = None
+        raise _Hung
+
+
+class MainThread:
+    """Calls quick sessions on the main thread itself, since waking another costs more than their steps.
+
+    A signal ends a hung call. That cannot escape C code which ignores it, so only training uses this.
+    """
+
+    @staticmethod
+    def is_possible() -> bool:
+        return hasattr(signal, "SIGRTMIN") and threading.current_thread() is threading.main_thread()
+
+    def __init__(self, sessions: Sequence[Session]) -> None:
+        self._sessions = sessions
+        self._stopped = threading.Event()
+        signal.signal(_SIGNAL, _end_hung_call)
+        threading.Thread(target=self._watch, name="rollmark-watchdog", daemon=True).start()
+
+    def begin(self, calls: Sequence[Call]) -> None:
+        self._calls = calls
+
+    def finish(self) -> list[Any]:
+        """What each call returned, or its Fault."""
+        global _calling
+        results = []
+        for session, (method, argument) in zip(self._sessions, self._calls, strict=True):
+            try:
+                _calling = session
+                results.append(method(session, argument))
+            except Fault as fault:
+                results.append(fault)
+            except _Hung:
+                session.abandon()
+                results.append(Fault(End.TIMEOUT, HUNG))
+            finally:
+                _calling = None
+        return results
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _watch(self) -> None:
+        while not self._stopped.wait(WATCH_SECONDS):
+            if (session := _calling) in self._sessions and session and session.is_hung():
+                signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
 
 
 class SessionGroup:
     """Sessions that are called together. Quick ones share a thread: a hand-over costs more than a step."""
 
     def __init__(self, sessions: Sequence[Session], *, share_thread: bool, inline: bool = False) -> None:
-        self._lanes: Sequence[Lane | InlineLane]
-        if share_thread and inline and InlineLane.is_possible():
-            self._lanes = [InlineLane(sessions)]
+        self._threads: Sequence[WorkerThread | MainThread]
+        if share_thread and inline and MainThread.is_possible():
+            self._threads = [MainThread(sessions)]
         else:
-            self._lanes = [Lane(sessions)] if share_thread else [Lane([session]) for session in sessions]
+            self._threads = (
+                [WorkerThread(sessions)] if share_thread else [WorkerThread([one]) for one in sessions]
+            )
         self._size = len(sessions)
 
     def call(self, calls: Sequence[Call]) -> list[Any]:
         """Each session's reply, or its Fault. Any other error is raised."""
-        width = self._size // len(self._lanes)
-        for number, lane in enumerate(self._lanes):
-            lane.begin(calls[number * width : (number + 1) * width])
-        finished = [lane.finish() for lane in reversed(self._lanes)]  # so we are woken once, by the last
+        width = self._size // len(self._threads)
+        for number, thread in enumerate(self._threads):
+            thread.begin(calls[number * width : (number + 1) * width])
+        finished = [
+            thread.finish() for thread in reversed(self._threads)
+        ]  # so we are woken once, by the last
         results = [result for own in reversed(finished) for result in own]
         for result in results:
             if isinstance(result, BaseException) and not isinstance(result, Fault):
@@ -103,15 +168,15 @@ class SessionGroup:
         return results
 
     def close(self) -> None:
-        if self._lanes:
+        if self._threads:
             self.call([(lambda session, _: session.close(), None)] * self._size)
         self.stop()
 
     def stop(self) -> None:
         """Closes without waiting, which a finaliser must not do: it may run on any thread, or at exit."""
-        for lane in self._lanes:
-            lane.stop()
-        self._lanes = []
+        for thread in self._threads:
+            thread.stop()
+        self._threads = []
 
 
 def skip(session: Session, argument: None) -> None:

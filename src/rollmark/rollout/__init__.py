@@ -1,1 +1,1 @@
-"""Internal: env actors, policies and trajectory files."""
+"""Internal: policies, and the actors that play them on envs."""

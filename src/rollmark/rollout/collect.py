@@ -1,12 +1,13 @@
-"""`rollmark rollout`: a policy's episodes, from the engine into Parquet."""
+"""`rollmark rollout`: a policy's episodes, from the actors into Parquet."""
 
 import math
 from pathlib import Path
 
-from rollmark.envs.hosts.placement import UrlHost, check_placement
+from rollmark.envs.hosts.placement import check_placement
+from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
-from rollmark.rollout.engine.driver import run_episodes
+from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR, run_episodes
 from rollmark.rollout.env_player import EnvPlayer
 from rollmark.rollout.policies import Policy
 from rollmark.rollout.progress import progress_bar
@@ -14,7 +15,6 @@ from rollmark.trajectories.batch import Batch
 from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.writer import Summary, TrajectoryWriter
 
-URL_SESSIONS_PER_ACTOR = 64  # one client process keeps up with any one server
 MAX_SEED = 2**62
 
 
@@ -37,13 +37,13 @@ def collect(
     with claim_folder(out, settings), TrajectoryWriter(out) as writer:
         missing, done = writer.missing(episodes), writer.so_far().episodes
         if spec.url and done < episodes:
-            wanted = min(concurrency or URL_SESSIONS_PER_ACTOR, episodes - done)
+            wanted = min(concurrency or SLOTS_PER_ACTOR, episodes - done)
             concurrency = max(1, UrlHost(spec).room(wanted))
-            actors = actors or math.ceil(concurrency / URL_SESSIONS_PER_ACTOR)
+            actors = actors or math.ceil(concurrency / SLOTS_PER_ACTOR)
         with progress_bar(episodes, done) as advance:
 
             def sink(batch: Batch) -> None:
-                writer.write_batch(batch)
+                writer.write(batch)
                 if writer.so_far().episodes == episodes:
                     writer.flush()  # now, and not after the envs have been closed
                 advance(len(batch.episodes), _progress_note(writer.so_far()))

@@ -1,17 +1,20 @@
-"""The engine's player for a policy on an env."""
+"""What an actor runs for a policy on an env."""
 
 import sys
 import threading
 from contextlib import closing
 
 from rollmark.envs.actions import Actions
-from rollmark.envs.hosts.placement import ServerHost, open_host
+from rollmark.envs.ends import RETRIED, End
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.session import Session
 from rollmark.envs.spec import EnvSpec, Placement
-from rollmark.rollout.engine.player import ATTEMPTS, Outcome, Player
-from rollmark.rollout.episode import Trajectory, new_trajectory, play_episode
+from rollmark.rollout.actors.player import ATTEMPTS, AttemptResult, Player
+from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Policy
 from rollmark.trajectories.batch import Batch, pack
+from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 
 USEFUL_SLOTS = 32
 SILENCE_MARGIN = 10
@@ -39,7 +42,7 @@ class EnvPlayer(Player):
     def useful_slots(self) -> int:
         return self._room
 
-    def play(self, episode: int, attempt: int) -> Outcome:
+    def play(self, episode: int, attempt: int) -> AttemptResult:
         if (session := self._sessions.get(thread := threading.get_ident())) is None:
             session = self._sessions[thread] = Session(self._host.connect)
         trajectory = self._playing[session] = new_trajectory(self._spec, episode, self._seed, attempt)
@@ -47,25 +50,20 @@ class EnvPlayer(Player):
         if self._servers_have_failed and attempt >= ATTEMPTS and len(self._sessions) > 1:
             # A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down.
             with self._quarantine_lock, closing(Session(self._quarantine.connect)) as alone:
-                fault = play_episode(alone, self._spec, act, trajectory)
+                play_episode(alone, self._spec, act, trajectory)
         else:
-            fault = play_episode(session, self._spec, act, trajectory)
-        if fault and fault.end in ("lost", "timeout") and self._host.placement == "server":
+            play_episode(session, self._spec, act, trajectory)
+        if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement == "server":
             self._servers_have_failed = True
-        return Outcome(trajectory, retry=fault is not None and fault.retry)
+        return AttemptResult(trajectory, retry=trajectory.end in RETRIED)
 
     def rest(self) -> None:
         if session := self._sessions.pop(threading.get_ident(), None):
             session.close()
             del self._playing[session]
 
-    def hung(self) -> dict[int, Outcome]:
-        stuck = [trajectory for session, trajectory in list(self._playing.items()) if session.is_hung()]
-        cause = "the env did not answer in time"
-        return {
-            each.episode: Outcome(self.give_up(each.episode, each.attempts, "timeout", cause), retry=True)
-            for each in stuck
-        }
+    def hung(self) -> list[int]:
+        return [each.episode for session, each in list(self._playing.items()) if session.is_hung()]
 
     def pack(self, results: list[Trajectory]) -> Batch:
         return pack(results)
@@ -74,7 +72,7 @@ class EnvPlayer(Player):
         self._host.close()
         self._quarantine.close()
 
-    def give_up(self, episode: int, attempts: int, end: str, cause: str) -> Trajectory:
+    def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Trajectory:
         trajectory = new_trajectory(self._spec, episode, self._seed, attempts)
         trajectory.end, trajectory.error = end, cause
         return trajectory

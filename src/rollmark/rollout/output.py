@@ -5,6 +5,7 @@ import secrets
 import time
 from pathlib import Path
 
+from rollmark.envs.ends import End
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.metrics import Metric, report_metrics
@@ -31,6 +32,6 @@ def report_summary(summary: Summary) -> None:
 def require_scores(summary: Summary) -> None:
     if not summary.scored:
         causes = "; ".join(f"{summary.ends[end]} × {end}: {cause}" for end, cause in summary.errors.items())
-        raise (InfraError if set(summary.ends) == {"lost"} else RollmarkError)(
+        raise (InfraError if set(summary.ends) == {End.LOST} else RollmarkError)(
             f"no episode was scored: {causes}"
         )

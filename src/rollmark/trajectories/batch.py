@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from orjson import dumps
 
-from rollmark.rollout.episode import Trajectory
+from rollmark.trajectories.trajectory import Trajectory
 
 
 class EpisodeRow(NamedTuple):
@@ -47,20 +47,10 @@ def pack(trajectories: Sequence[Trajectory]) -> Batch:
     )
 
 
-def _row(each: Trajectory) -> EpisodeRow:
-    error = each.error.encode(errors="replace") if each.error else None
-    task, steps = dumps(each.task).decode(), len(each.actions)
-    return EpisodeRow(
-        each.episode,
-        task,
-        each.seed,
-        steps,
-        each.score,
-        each.end,
-        each.attempts,
-        error,
-        each.final_observation,
-    )
+def _row(one: Trajectory) -> EpisodeRow:
+    error = one.error.encode(errors="replace") if one.error else None
+    task, steps, end, last = dumps(one.task).decode(), len(one.actions), str(one.end), one.final_observation
+    return EpisodeRow(one.episode, task, one.seed, steps, one.score, end, one.attempts, error, last)
 
 
 def _json_lines(values: list[Any]) -> str:

@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rollmark.envs.ends import End
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.atomic import atomic_path
-from rollmark.rollout.episode import Trajectory
-from rollmark.trajectories.batch import Batch, pack
+from rollmark.trajectories.batch import Batch
 
 PART_BYTES = 8 * 2**20
 MIN_PART_SECONDS, MAX_PART_SECONDS = 1, 60  # in between, a part spans a tenth of the run so far
@@ -90,10 +90,7 @@ class TrajectoryWriter:
         stored = bytes(self._stored)
         return chain((n for n, flag in enumerate(stored) if not flag), range(len(stored), total))
 
-    def write(self, trajectories: list[Trajectory]) -> None:
-        self.write_batch(pack(trajectories))
-
-    def write_batch(self, batch: Batch) -> None:
+    def write(self, batch: Batch) -> None:
         if batch.episodes:
             episodes, steps = _tables(batch)
             self._unwritten.append((episodes, steps))
@@ -177,7 +174,7 @@ def _tables(batch: Batch) -> tuple[pa.Table, pa.Table]:
         return episodes, STEPS.empty_table()
     lengths = episodes["steps"].to_numpy()
     step = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
-    ended = np.repeat([row.end == "done" for row in batch.episodes], lengths)
+    ended = np.repeat([row.end == End.DONE for row in batch.episodes], lengths)
     columns = [
         np.repeat(episodes["episode"].to_numpy(), lengths),
         step,

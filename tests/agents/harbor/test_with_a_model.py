@@ -13,6 +13,8 @@ from tests.agents.engines import RecordingEngine, TextOnlyEngine
 from tests.agents.support import assistant_items, outcome, read_rows, run, write_input, write_task
 from tests.support import KEY
 
+pytestmark = pytest.mark.integration
+
 TOO_LONG = EngineFailure(400, "This model's maximum context length is 100 tokens.")
 MAX_TURNS = 4
 

@@ -9,6 +9,7 @@ from rollmark.errors import InfraError, UsageError
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/chat/completions"])
+@pytest.mark.integration
 def test_the_url_may_be_written_several_ways(ending):
     with ScriptedEngine(None) as engine:
         endpoint = probe_endpoint(engine.url.removesuffix("/v1") + ending)
@@ -33,6 +34,7 @@ def test_an_engine_that_is_down_is_an_infrastructure_error():
         probe_endpoint(f"http://127.0.0.1:{closed.getsockname()[1]}")
 
 
+@pytest.mark.integration
 def test_a_refused_key_is_not_repeated(monkeypatch):
     class Strict(ScriptedEngine):
         def complete(self, request, key):
@@ -49,7 +51,7 @@ def test_rollouts_wait_for_an_engine_that_is_down_but_only_once(monkeypatch):
         wait = OutageWait(Endpoint(f"http://127.0.0.1:{closed.getsockname()[1]}", "m", "tokens", False, None))
         clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
         clock.sleep = lambda seconds: setattr(clock, "now", clock.now + 25)
-        monkeypatch.setattr("rollmark.agents.model.endpoint.time", clock)
+        monkeypatch.setattr("rollmark.system.deadline.time", clock)
         wait()
         assert clock.now == 75
         wait()

@@ -17,6 +17,8 @@ from tests.agents.engines import RecordingEngine, TextOnlyEngine
 from tests.agents.support import ABACUS, assistant_items, outcome, read_rows
 from tests.support import rollmark, rollmark_json
 
+pytestmark = pytest.mark.integration
+
 COUNTING = {"path": str(ABACUS), "max_steps": 5}
 DOUBLING = {"path": str(ABACUS), "app": "abacus_app:doubling"}
 released = threading.Event()

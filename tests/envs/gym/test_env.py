@@ -14,15 +14,15 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from rollmark import make_env, make_vector_env
 from rollmark.envs.gym.codec import describe
-from rollmark.envs.gym.sub_envs import Seats
+from rollmark.envs.gym.sub_envs import SubEnvs
 from rollmark.envs.gym.vector_env import SessionVectorEnv
 from rollmark.envs.hosts.placement import open_host
-from rollmark.envs.inline_lane import InlineLane
 from rollmark.envs.spec import load_spec
+from rollmark.envs.threads import MainThread
 from rollmark.errors import RollmarkError, UsageError
 from tests.envs.support import play, quirky
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*Box (observation|action) space")
+pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore:.*Box (observation|action) space")]
 LEFT, RIGHT = 0, 1
 
 
@@ -89,9 +89,9 @@ def test_a_fault_truncates_one_episode_and_the_others_play_on(quirk, end, inline
     spec = load_spec(quirky(step_timeout=1))
     codec = describe(spec)
     codec.quick = True  # which a busy machine might not find
-    seats = Seats(spec, 3, None, codec=codec, inline=inline)
-    assert isinstance(seats._group._lanes[0], InlineLane) == inline
-    with closing(SessionVectorEnv(seats)) as envs:
+    sub_envs = SubEnvs(spec, 3, None, codec=codec, inline=inline)
+    assert isinstance(sub_envs._group._threads[0], MainThread) == inline
+    with closing(SessionVectorEnv(sub_envs)) as envs:
         envs.reset(seed=100, options={"quirk": quirk, "only_seed": 101})
         envs.step([RIGHT] * 3)
         observations, rewards, terminated, truncated, infos = envs.step([RIGHT] * 3)
@@ -135,9 +135,14 @@ def test_slow_sessions_step_at_the_same_time():
         assert envs.step([0] * 4)[1].tolist() == [1] * 4
 
 
-def test_a_script_that_never_closes_its_env_still_exits():
-    script = "import rollmark; envs = rollmark.make_vector_env('gym:CartPole-v1', 2); envs.reset()"
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+def test_a_script_imports_nothing_heavy_and_exits_without_closing_its_envs():
+    script = (
+        "import sys, rollmark; env = rollmark.make_env('gym:CartPole-v1');"
+        "envs = rollmark.make_vector_env('gym:CartPole-v1', 2); envs.reset(); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120).split()
+    assert "openenv.core.env_server" in modules
+    assert not {"gradio", "ray", "torch", "pandas", "pyarrow"} & set(modules)
 
 
 def test_what_cannot_work_is_refused(url):

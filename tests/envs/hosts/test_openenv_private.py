@@ -1,13 +1,12 @@
 """The contract with OpenEnv's internals: what embedding relies on."""
 
 import math
-import subprocess
-import sys
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import orjson
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ConfigDict, field_serializer
@@ -18,6 +17,8 @@ from rollmark.envs.hosts.replies import Replies
 
 import_openenv()
 from openenv.core import env_server as openenv  # noqa: E402
+
+pytestmark = pytest.mark.integration
 
 
 class Safe:
@@ -64,10 +65,3 @@ def test_replies_equal_what_the_server_sends(kind, value, reward):
     observation = kind(value=value, reward=reward, metadata={"m": value} if value else {})
     sent = openenv.WSObservationResponse(data=openenv.serialize_observation(observation)).model_dump_json()
     assert replies.of(observation) == orjson.loads(sent)["data"]
-
-
-def test_embedding_does_not_import_the_web_interface():
-    script = "import sys, rollmark; rollmark.make_env('gym:CartPole-v1'); print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
-    assert "openenv.core.env_server" in modules
-    assert not {"gradio", "ray", "torch", "pandas", "pyarrow"} & set(modules)

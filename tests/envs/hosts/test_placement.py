@@ -4,7 +4,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -13,7 +12,6 @@ import pytest
 from websockets.sync.server import serve
 
 from rollmark.envs.actions import LIST_TOOLS
-from rollmark.envs.hosts import placement as hosts
 from rollmark.envs.hosts import wire
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.session import Fault
@@ -21,6 +19,8 @@ from rollmark.envs.spec import load_spec
 from rollmark.errors import InfraError, UsageError
 from tests.envs.support import LEFT, QUIRKY, RIGHT, is_gone, play, quirky
 from tests.support import REPOSITORY, wait_until
+
+pytestmark = pytest.mark.integration
 
 
 @pytest.fixture(params=["embedded", "url"])
@@ -157,7 +157,7 @@ def test_relative_imports_work_and_a_second_env_of_the_same_modules_is_served(pa
 
 def test_a_server_ends_with_the_process_that_started_it():
     script = (
-        "from rollmark.envs.hosts.placement import ServerHost; from tests.envs.support import quirky;"
+        "from rollmark.envs.hosts.server import ServerHost; from tests.envs.support import quirky;"
         "host = ServerHost(quirky()); print(host.first_server().pid, flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -168,21 +168,23 @@ def test_a_server_ends_with_the_process_that_started_it():
 
 
 def test_an_idle_session_answers_pings():
+    clients = []
+
     def answer(client):
+        clients.append(client)
         for _ in client:
             client.send(['{"type": "observation", ', '"data": {"observation": {}}}'])
 
-    patience = wire.KEEPALIVE_SECONDS + 2
-    with serve(answer, "127.0.0.1", 0, ping_interval=0.1, ping_timeout=patience) as server:
+    with serve(answer, "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         connection = wire.WireConnection(f"http://127.0.0.1:{server.socket.getsockname()[1]}", quirky())
-        time.sleep(patience + 0.5)
+        assert clients[0].ping().wait(wire.KEEPALIVE_SECONDS + 10)
         assert connection.step(b"{}") == {"observation": {}, "reward": None, "done": False}
         connection.close()
 
 
 def test_a_url_that_stays_down_is_an_infrastructure_error(monkeypatch):
-    monkeypatch.setattr(hosts, "OUTAGE_SECONDS", 0.1)
+    monkeypatch.setattr("rollmark.envs.hosts.url.OUTAGE_SECONDS", 0.1)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         host = open_host(quirky(url=f"http://127.0.0.1:{unheard.getsockname()[1]}"))

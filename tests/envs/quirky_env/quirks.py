@@ -106,6 +106,8 @@ class Walk(Environment):
             WalkObservation(position="far")
         if self.quirk == "hangs":
             time.sleep(3600)
+        while self.quirk == "spins":
+            time.sleep(0.01)
         if self.quirk == "holds_the_lock":
             ctypes.PyDLL(None).sleep(3600)
         if self.quirk == "exits":

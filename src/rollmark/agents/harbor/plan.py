@@ -14,7 +14,7 @@ MAX_ROLLOUTS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class AgentPlan:
     config: AgentConfig
     routes: list[Route]
     repeats: int
@@ -65,10 +65,10 @@ class Plan:
 
 def make_plan(
     config_path: Path, out: Path, *, input_path: Path | None = None, repeats: int = 1, download: bool = True
-) -> Plan:
+) -> AgentPlan:
     config = load_config(config_path)
     routes = Router(config, config_path, download=download).routes(input_path)
     if len(routes) * repeats > MAX_ROLLOUTS:
         raise UsageError(f"{len(routes):,} tasks × {repeats:,} repeats is over the limit of {MAX_ROLLOUTS:,}")
     folders = [".", str(config_path.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-    return Plan(config, routes, repeats, out, [os.path.abspath(folder) for folder in folders if folder])
+    return AgentPlan(config, routes, repeats, out, [os.path.abspath(folder) for folder in folders if folder])

@@ -1,4 +1,4 @@
-"""A Harbor trial as an episode of the rollout engine."""
+"""A Harbor trial as an episode that an actor plays."""
 
 import asyncio
 import os
@@ -10,16 +10,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rollmark.agents.harbor.config import AgentConfig
+from rollmark.agents.harbor.plan import AgentPlan
 from rollmark.agents.harbor.process import HarborDied, HarborProcess, Request
 from rollmark.agents.harbor.routing import Route
 from rollmark.agents.harbor.tasks import BACKSTOP_SECONDS
 from rollmark.agents.model.endpoint import Endpoint, OutageWait
 from rollmark.agents.rows import Ending, Row, Transcript, make_row
-from rollmark.agents.status import FAULTS, Status
+from rollmark.envs.ends import RETRIED, End
 from rollmark.errors import UsageError
 from rollmark.files.home import found_here
-from rollmark.rollout.engine.player import Outcome, Player
+from rollmark.rollout.actors.player import AttemptResult, Player
 
 if TYPE_CHECKING:
     from rollmark.agents.model.capture import CaptureSession
@@ -31,12 +31,9 @@ WATCH_SECONDS = 0.1
 class HarborPlayer(Player):
     """Episode `i` is repeat `i % repeats` of route `i // repeats`."""
 
-    config: AgentConfig
-    routes: list[Route]
-    repeats: int
+    plan: AgentPlan
     endpoint: Endpoint | None
     jobs: Path
-    import_folders: list[str]
     planned_in: str = field(default_factory=os.getcwd)
 
     cpus = 0  # trials mostly wait, and `concurrency` bounds them
@@ -55,23 +52,23 @@ class HarborPlayer(Player):
         if self.endpoint:
             self._proxy.close()
 
-    async def play(self, episode: int, attempt: int) -> Outcome:
-        route = self.routes[episode // self.repeats]
+    async def play(self, episode: int, attempt: int) -> AttemptResult:
+        route = self.plan.routes[episode // self.plan.repeats]
         async with self._restarting:
             if not self._harbor.running:
                 await self._start_harbor()
         began = time.monotonic()
-        session = self._proxy.session(self.config.max_turns, route.sampling) if self.endpoint else None
+        session = self._proxy.session(self.plan.config.max_turns, route.sampling) if self.endpoint else None
         with closing(session) if session else nullcontext():
             ending = await self._run_trial(self._request(route, episode, attempt, session), session)
             transcript = session.transcript() if session else None
         row = self.row(episode, attempt, ending, time.monotonic() - began, transcript)
-        if ending.status is Status.ENGINE_ERROR:
+        if ending.end is End.ENGINE_ERROR:
             await asyncio.to_thread(self._wait_for_engine)
-        return Outcome(row, retry=ending.status in FAULTS)
+        return AttemptResult(row, retry=ending.end in RETRIED)
 
-    def give_up(self, episode: int, attempts: int, end: str, cause: str) -> Row:
-        return self.row(episode, attempts, Ending(Status.LOST, error=cause))
+    def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Row:
+        return self.row(episode, attempts, Ending(End.LOST, error=cause))
 
     def row(
         self,
@@ -81,27 +78,18 @@ class HarborPlayer(Player):
         seconds: float = 0,
         transcript: Transcript | None = None,
     ) -> Row:
-        task, repeat = divmod(episode, self.repeats)
-        given = self.routes[task].row | {"_rollmark_fingerprint": self.routes[task].fingerprint}
+        task, repeat = divmod(episode, self.plan.repeats)
+        given = self.plan.routes[task].row | {"_rollmark_fingerprint": self.plan.routes[task].fingerprint}
         model = self.endpoint.model if self.endpoint else None
-        return make_row(
-            given,
-            task,
-            repeat,
-            ending,
-            attempts=attempts,
-            seconds=seconds,
-            model=model,
-            transcript=transcript,
-        )
+        return make_row(given, task, repeat, ending, attempts, seconds, model, transcript)
 
     async def _start_harbor(self) -> None:
         folder, has_proxy = self._here(self.planned_in), self.endpoint is not None
         self._harbor = await asyncio.to_thread(HarborProcess, folder, withhold_key=has_proxy)
         check = {
             "do": "check",
-            "trial": self.config.trial_settings(),
-            "import_folders": list(map(self._here, self.import_folders)),
+            "trial": self.plan.config.trial_settings(),
+            "import_folders": list(map(self._here, self.plan.import_folders)),
         }
         if problem := (await self._harbor.ask(check)).get("problem"):
             raise UsageError(problem)
@@ -111,9 +99,8 @@ class HarborPlayer(Player):
 
     @staticmethod
     def _start_proxy(endpoint: Endpoint) -> Any:
-        from rollmark.agents.model.capture import (
-            CaptureProxy,  # seconds that a run with no model need not pay
-        )
+        # The import takes seconds, which a run with no model need not pay.
+        from rollmark.agents.model.capture import CaptureProxy
 
         return CaptureProxy(endpoint)
 
@@ -121,7 +108,7 @@ class HarborPlayer(Player):
         self, route: Route, episode: int, attempt: int, session: "CaptureSession | None"
     ) -> dict[str, Any]:
         assert route.task is not None
-        name = f"{_file_name(route.name)}__{episode % self.repeats}.{attempt}__{secrets.token_hex(3)}"
+        name = f"{_file_name(route.name)}__{episode % self.plan.repeats}.{attempt}__{secrets.token_hex(3)}"
         source = (
             {"path": self._here(route.source["path"])} if route.source.keys() == {"path"} else route.source
         )
@@ -129,10 +116,10 @@ class HarborPlayer(Player):
         model: dict[str, Any] | None = None
         if session and self.endpoint:
             model = {"name": self.endpoint.model, "url": self._proxy.url, "key": session.key}
-            model["max_turns"] = self.config.max_turns
+            model["max_turns"] = self.plan.config.max_turns
         return {
             "do": "trial",
-            "trial": self.config.trial_settings(route.workdir) | place,
+            "trial": self.plan.config.trial_settings(route.workdir) | place,
             "model": model,
             "backstop": BACKSTOP_SECONDS,
             "wall_clock": route.task.timeouts.wall_clock,
@@ -144,9 +131,9 @@ class HarborPlayer(Player):
                 await _watch(request, session)
             try:
                 answer = await self._harbor.answer(request)
-                ending = Ending(Status(answer.pop("status")), **answer)
+                ending = Ending(End(answer.pop("end")), **answer)
             except HarborDied as error:
-                ending = Ending(Status.LOST, error=str(error))
+                ending = Ending(End.LOST, error=str(error))
         return _in_view_of_the_model(ending, session) if session else ending
 
 
@@ -162,15 +149,15 @@ async def _watch(request: Request, session: "CaptureSession") -> None:
 def _in_view_of_the_model(ending: Ending, session: "CaptureSession") -> Ending:
     """Harbor grades whatever happened. Only the proxy knows whether the model had its chance."""
     if session.engine_error:
-        return replace(ending, status=Status.ENGINE_ERROR, reward=None, error=session.engine_error)
+        return replace(ending, end=End.ENGINE_ERROR, reward=None, error=session.engine_error)
     if ending.reward is None:
         return ending
     if not session.replies and session.waiting:
-        return replace(ending, status=Status.ENGINE_ERROR, reward=None, error="the engine never answered")
+        return replace(ending, end=End.ENGINE_ERROR, reward=None, error="the engine never answered")
     if overflow := session.overflow_at_once:
         return replace(overflow, metadata=ending.metadata)
-    if session.stopped or (session.spent and ending.status is Status.COMPLETED):
-        return replace(ending, status=session.stopped or Status.MAX_TURNS)
+    if session.stopped or (session.spent and ending.end is End.DONE):
+        return replace(ending, end=session.stopped or End.MAX_STEPS)
     return ending
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from rollmark.agents.harbor.config import BUBBLEWRAP, AgentConfig, Dataset
 from rollmark.agents.harbor.tasks import Task, read_task
 from rollmark.agents.rows import Ending, Row
-from rollmark.agents.status import Status
+from rollmark.envs.ends import End
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.jsonl_file import JsonRow, read_json_rows
 from rollmark.files.models import parse_model
@@ -91,8 +91,8 @@ class Router:
     def _route(self, row: JsonRow) -> Route:
         route = Route(row.value if isinstance(row.value, dict) else {})
 
-        def refuse(problem: str, status: Status = Status.INVALID) -> Route:
-            return replace(route, refusal=Ending(status, error=problem))
+        def refuse(problem: str, end: End = End.INVALID) -> Route:
+            return replace(route, refusal=Ending(end, error=problem))
 
         if row.problem:
             return refuse(f"{row.place}: {row.problem}")
@@ -127,7 +127,7 @@ class Router:
             return refuse(
                 f"{alias}::{name} needs {' and '.join(task.bubblewrap_lacks)}, which the bubblewrap sandbox "
                 "cannot give; set harbor_environment_type to docker or singularity",
-                Status.UNSUPPORTED,
+                End.UNSUPPORTED,
             )
         return route
 

@@ -5,25 +5,26 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rollmark.agents.harbor.install import harbor_python
-from rollmark.agents.harbor.plan import Plan
+from rollmark.agents.harbor.plan import AgentPlan
 from rollmark.agents.harbor.player import HarborPlayer
+from rollmark.agents.harbor.summary import AgentSummary, summarize
 from rollmark.agents.model.endpoint import Endpoint
 from rollmark.agents.results import FILE_NAME, Result, ResultsFile
 from rollmark.agents.rows import Row
-from rollmark.agents.sizing import actors_for
-from rollmark.agents.summary import AgentSummary, summarize
 from rollmark.errors import UsageError
-from rollmark.rollout.engine.driver import run_episodes
+from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.progress import progress_bar
 from rollmark.trajectories.manifest import claim_folder
 
 
 def run_plan(
-    plan: Plan, endpoint: Endpoint | None, cluster: Callable[[], AbstractContextManager[Any]] = nullcontext
+    plan: AgentPlan,
+    endpoint: Endpoint | None,
+    cluster: Callable[[], AbstractContextManager[Any]] = nullcontext,
 ) -> tuple[AgentSummary, list[Result]]:
     """The summary, and the results that have no reward. `cluster` is entered only if there is work for it."""
     jobs = plan.config.jobs_folder(plan.out)
-    player = HarborPlayer(plan.config, plan.routes, plan.repeats, endpoint, jobs, plan.import_folders)
+    player = HarborPlayer(plan, endpoint, jobs)
     with claim_folder(plan.out, _settings(plan, endpoint)):
         file = ResultsFile(plan.out, keep=lambda row: _still_stands(plan, row))
         earlier = set(file.results)
@@ -50,17 +51,17 @@ def run_plan(
 
 
 def _play(player: HarborPlayer, episodes: list[int], file: ResultsFile) -> None:
-    concurrency = min(player.config.concurrency, len(episodes))
+    concurrency = min(player.plan.config.concurrency, len(episodes))
     with progress_bar(len(file.results) + len(episodes), len(file.results)) as advance:
 
         def sink(rows: list[Row]) -> None:
             file.append(rows)
             advance(len(rows))
 
-        run_episodes(player, episodes, sink, concurrency=concurrency, actors=actors_for(concurrency))
+        run_episodes(player, episodes, sink, concurrency=concurrency)
 
 
-def _settings(plan: Plan, endpoint: Endpoint | None) -> dict[str, Any]:
+def _settings(plan: AgentPlan, endpoint: Endpoint | None) -> dict[str, Any]:
     """What must stay the same for a run to be resumed. Each row checks its own task."""
     elsewhere = {"concurrency", "harbor_datasets", "harbor_jobs_dir", "harbor_no_delete", "model_server"}
     catalogue = {"entrypoint", "domain", "description", "value", "datasets"}
@@ -70,7 +71,7 @@ def _settings(plan: Plan, endpoint: Endpoint | None) -> dict[str, Any]:
     }
 
 
-def _still_stands(plan: Plan, row: Row) -> bool:
+def _still_stands(plan: AgentPlan, row: Row) -> bool:
     """A row with no reward is played again. A graded one that this plan would not produce stops the run."""
     if row["reward"] is None:
         return False

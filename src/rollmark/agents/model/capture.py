@@ -19,7 +19,7 @@ from openenv.core.harness.capture.server import create_app
 from rollmark.agents.model.endpoint import Endpoint
 from rollmark.agents.model.engine_client import engine_client
 from rollmark.agents.rows import Ending, Transcript, Turn
-from rollmark.agents.status import Status
+from rollmark.envs.ends import End
 from rollmark.system.secrets import redact
 
 _caller: ContextVar["CaptureSession | None"] = ContextVar("caller", default=None)
@@ -45,19 +45,17 @@ class CaptureSession:
         return self.latest_error if self._session.upstream_errors else None
 
     @property
-    def stopped(self) -> Status | None:
+    def stopped(self) -> End | None:
         """Why the proxy has begun to make replies up, if it has."""
         if any("context_budget_exhausted" in finding for finding in self._session.findings):
-            return Status.CONTEXT_OVERFLOW
-        return Status.MAX_TURNS if self._session.budget_stop_count else None
+            return End.CONTEXT_OVERFLOW
+        return End.MAX_STEPS if self._session.budget_stop_count else None
 
     @property
     def overflow_at_once(self) -> Ending | None:
         """The model never had a turn, so there is nothing of its own to grade."""
-        if self.stopped is Status.CONTEXT_OVERFLOW and not self.replies:
-            return Ending(
-                Status.CONTEXT_OVERFLOW, error="the first prompt is longer than the model's context"
-            )
+        if self.stopped is End.CONTEXT_OVERFLOW and not self.replies:
+            return Ending(End.CONTEXT_OVERFLOW, error="the first prompt is longer than the model's context")
         return None
 
     @property

@@ -2,13 +2,13 @@
 
 import os
 import threading
-import time
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import httpx
 
 from rollmark.errors import InfraError, UsageError, did_you_mean
+from rollmark.system.deadline import Deadline, wait_for
 from rollmark.system.secrets import redact
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -35,16 +35,13 @@ class OutageWait:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._lock = threading.Lock()
-        self._deadline: float | None = None  # of the present outage; past it, nobody waits any more
+        self._deadline: Deadline | None = None  # of the present outage; past it, nobody waits any more
 
     def __call__(self) -> None:
         with self._lock:
-            self._deadline = self._deadline or time.monotonic() + OUTAGE_SECONDS
-            while not self._is_up():
-                if time.monotonic() > self._deadline:
-                    return
-                time.sleep(1)
-            self._deadline = None
+            self._deadline = self._deadline or Deadline(OUTAGE_SECONDS)
+            if wait_for(self._is_up, self._deadline.left, every=1):
+                self._deadline = None
 
     def _is_up(self) -> bool:
         try:

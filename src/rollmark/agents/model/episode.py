@@ -5,10 +5,9 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
 from rollmark.agents.model.capture import CaptureSession
-from rollmark.agents.model.tools import EnvTools, tool_message
+from rollmark.agents.model.tools import EnvTools, as_text
 from rollmark.agents.rows import Ending
-from rollmark.agents.status import Status
-from rollmark.envs.session import Fault
+from rollmark.envs.ends import End
 from rollmark.envs.spec import Json
 
 
@@ -17,32 +16,29 @@ class _NoReply(Exception):
 
 
 def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages: list[Json]) -> Ending:
-    """`env` has been reset. Its faults are raised."""
+    """The env's faults are raised."""
     request = {"model": model, "messages": messages, "tools": env.as_functions()}
     # One plain connection each: a shared httpx pool slows down with every connection it holds.
     with closing(HTTPConnection("127.0.0.1", capture.port)) as proxy:
-        while not (env.done or env.out_of_steps or capture.spent):
+        while not (env.episode.end or capture.spent):
             try:
                 reply = _complete(proxy, capture, request)
             except _NoReply as error:
-                return Ending(Status.ENGINE_ERROR, error=capture.engine_error or str(error))
+                return Ending(End.ENGINE_ERROR, error=capture.engine_error or str(error))
             if capture.stopped:
-                return capture.overflow_at_once or Ending(capture.stopped, env.finish())
+                return capture.overflow_at_once or env.finish(capture.stopped)
             if not reply.get("tool_calls"):
                 # An env of MCP tools never says that it is done, so there the model decides.
-                return Ending(Status.COMPLETED if env.takes_tools else Status.GAVE_UP, env.finish())
+                return env.finish(End.DONE if env.takes_tools else End.GAVE_UP)
             messages.append(reply)
             for call in reply["tool_calls"]:
-                if not (env.done or env.out_of_steps):
+                if not env.episode.end:
                     function = call.get("function") or {}
-                    told = env.call(str(function.get("name")), _decoded(function.get("arguments")))
-                    messages.append(tool_message(call.get("id"), told))
-    return Ending(Status.COMPLETED if env.done else Status.MAX_TURNS, env.finish())
-
-
-def ending_of(fault: Fault) -> Ending:
-    status = {"invalid_action": Status.INVALID_ACTION, "lost": Status.LOST}.get(fault.end, Status.ENV_ERROR)
-    return Ending(status, error=str(fault))
+                    answer = env.call(str(function.get("name")), _decoded(function.get("arguments")))
+                    messages.append(
+                        {"role": "tool", "tool_call_id": call.get("id"), "content": as_text(answer)}
+                    )
+    return env.finish()
 
 
 def _complete(proxy: HTTPConnection, capture: CaptureSession, request: Json) -> Json:

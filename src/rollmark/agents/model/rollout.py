@@ -5,27 +5,25 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from orjson import dumps
-
 from rollmark.agents.model.capture import CaptureProxy
 from rollmark.agents.model.endpoint import Endpoint, OutageWait, probe_endpoint
-from rollmark.agents.model.episode import ending_of, play_with_model
+from rollmark.agents.model.episode import play_with_model
 from rollmark.agents.model.tools import EnvTools
 from rollmark.agents.results import ResultsFile
 from rollmark.agents.rows import Ending, Row, Transcript, make_row
-from rollmark.agents.sizing import actors_for
-from rollmark.agents.status import FAULTS, Status
 from rollmark.envs.actions import Actions
+from rollmark.envs.ends import RETRIED, End
+from rollmark.envs.episode import was_truncated
 from rollmark.envs.hosts.placement import check_placement, open_host
-from rollmark.envs.scoring import was_truncated
-from rollmark.envs.session import Fault, encode
+from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.metrics import Metric, report_metrics
-from rollmark.rollout.engine.driver import run_episodes
-from rollmark.rollout.engine.player import Outcome, Player
-from rollmark.rollout.episode import Trajectory, new_trajectory
+from rollmark.rollout.actors.player import AttemptResult, Player
+from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.progress import progress_bar
+from rollmark.trajectories.batch import pack
 from rollmark.trajectories.manifest import claim_folder
+from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 from rollmark.trajectories.writer import Summary, TrajectoryWriter
 
 USEFUL_SLOTS = 32
@@ -64,12 +62,11 @@ def run_model_rollout(
 
             def sink(played: list[tuple[Trajectory, Row]]) -> None:
                 rows.append([row for _, row in played])
-                writer.write([trajectory for trajectory, _ in played])
+                writer.write(pack([trajectory for trajectory, _ in played]))
                 advance(len(played))
 
             player = ModelPlayer(spec, endpoint, placement, seed)
-            actors = actors_for(concurrency or 1)
-            run_episodes(player, sorted(missing), sink, concurrency=concurrency, actors=actors)
+            run_episodes(player, sorted(missing), sink, concurrency=concurrency)
         if speed := rows.tokens_per_s():
             report_metrics({"tokens_per_s": Metric(speed, "tokens/s", "higher")})
         return writer.summary()
@@ -92,7 +89,7 @@ class ModelPlayer(Player):
     def useful_slots(self) -> int:
         return self._host.room(USEFUL_SLOTS)
 
-    def play(self, episode: int, attempt: int) -> Outcome:
+    def play(self, episode: int, attempt: int) -> AttemptResult:
         trajectory = new_trajectory(self._spec, episode, self._seed, attempt)
         with self._starting:
             time.sleep(SECONDS_BETWEEN_STARTS)
@@ -100,60 +97,37 @@ class ModelPlayer(Player):
             closing(self._host.session()) as session,
             closing(self._proxy.session(self._spec.max_steps)) as capture,
         ):
-            env = EnvTools(self._spec, self._actions, session)
             try:
-                env.reset(self._spec.reset_arguments(episode, self._seed))
+                env = EnvTools(self._spec, self._actions, session, trajectory)
                 ending = play_with_model(env, capture, self._endpoint.model, env.opening())
                 trajectory.end = _end_of(ending, env)
             except Fault as fault:
-                ending, trajectory.end = ending_of(fault), fault.end
-            _record_steps(trajectory, env)
+                ending, trajectory.end = Ending(fault.end, error=fault.cause), fault.end
             result = self._result(trajectory, ending, capture.transcript())
-        if ending.status is Status.ENGINE_ERROR:
+        if ending.end is End.ENGINE_ERROR:
             self._wait_for_engine()
-        return Outcome(result, retry=ending.status in FAULTS)
+        return AttemptResult(result, retry=ending.end in RETRIED)
 
     def close(self) -> None:
         self._host.close()
         self._proxy.close()
 
-    def give_up(self, episode: int, attempts: int, end: str, cause: str) -> tuple[Trajectory, Row]:
+    def give_up(self, episode: int, attempts: int, end: End, cause: str) -> tuple[Trajectory, Row]:
         trajectory = new_trajectory(self._spec, episode, self._seed, attempts)
-        return self._result(trajectory, Ending(Status.LOST, error=cause))
+        return self._result(trajectory, Ending(End.LOST, error=cause))
 
     def _result(
         self, trajectory: Trajectory, ending: Ending, transcript: Transcript | None = None
     ) -> tuple[Trajectory, Row]:
         trajectory.score, trajectory.error = ending.reward, ending.error
         given = {"episode": trajectory.episode, "task": trajectory.task, "seed": trajectory.seed}
-        row = make_row(
-            given,
-            trajectory.episode,
-            0,
-            ending,
-            attempts=trajectory.attempts,
-            seconds=time.time() - trajectory.started,
-            model=self._endpoint.model,
-            transcript=transcript,
-        )
+        seconds, model = time.time() - trajectory.started, self._endpoint.model
+        row = make_row(given, trajectory.episode, 0, ending, trajectory.attempts, seconds, model, transcript)
         return trajectory, row
 
 
-def _end_of(ending: Ending, env: EnvTools) -> str:
+def _end_of(ending: Ending, env: EnvTools) -> End:
     """The nearest of the ends that every rollout's Parquet has. The row keeps the exact status."""
     if ending.reward is None:
-        return "lost"
-    cut_short = ending.status is not Status.COMPLETED or (env.steps and was_truncated(env.steps[-1].reply))
-    return "max_steps" if cut_short else "done"
-
-
-def _record_steps(trajectory: Trajectory, env: EnvTools) -> None:
-    if (latest := env.first) is None:
-        return
-    for step in env.steps:
-        trajectory.observations.append(dumps(latest["observation"]).decode())
-        trajectory.actions.append(encode(step.action).decode())
-        trajectory.rewards.append(step.reward)
-        trajectory.env_rewards.append(step.reply["reward"])
-        latest = step.reply
-    trajectory.final_observation = dumps(latest["observation"]).decode()
+        return End.LOST
+    return End.DONE if ending.end is End.DONE and not was_truncated(env.episode.reply) else End.MAX_STEPS

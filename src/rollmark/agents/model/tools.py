@@ -1,15 +1,19 @@
 """One episode of an OpenEnv environment, offered to a model as tools."""
 
 import json
-from dataclasses import dataclass
-from typing import Any
 
+from orjson import dumps
+
+from rollmark.agents.rows import Ending
 from rollmark.envs.actions import LIST_TOOLS, Actions
+from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
 from rollmark.envs.json_schema import resolved
-from rollmark.envs.scoring import Tally
-from rollmark.envs.session import Fault, Reply
+from rollmark.envs.session import Fault, encode
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.threads import GuardedSession
 from rollmark.errors import did_you_mean
+from rollmark.trajectories.trajectory import Trajectory
 
 ACTION_TOOL = "act"
 MAX_ACTIONS_SHOWN = 100
@@ -23,49 +27,32 @@ _WITH_TOOLS = (
 )
 
 
-@dataclass(frozen=True)
-class Step:
-    action: Json
-    reply: Reply
-    reward: float
-
-
 class EnvTools:
-    """Any call may raise `Fault`, which ends the episode without a score."""
+    """Resets the env, and fills in the trajectory. A `Fault` ends the episode without a score."""
 
-    def __init__(self, spec: EnvSpec, actions: Actions, session: Any) -> None:
-        self._spec, self._actions, self._session = spec, actions, session
-        self._tally = Tally(spec.score)
+    def __init__(
+        self, spec: EnvSpec, actions: Actions, session: GuardedSession, trajectory: Trajectory
+    ) -> None:
+        self._spec, self._actions, self._session, self._trajectory = spec, actions, session, trajectory
         self.takes_tools = actions.takes_tools
-        self.tools: list[Json] = []
-        self.steps: list[Step] = []
-        self.first: Reply | None = None
-        self.done = False
-
-    def reset(self, arguments: Json) -> None:
-        self.first = self._session.reset(arguments)
-        self.done = bool(self.first["done"])
-        self.tools = (
-            self._session.step(LIST_TOOLS)["observation"]["tools"] if self.takes_tools else [self._act()]
-        )
+        self.episode = Episode(spec, session.reset(trajectory.reset_arguments()))
+        trajectory.final_observation = dumps(self.episode.observation).decode()
+        self._tools = session.step(LIST_TOOLS)["observation"]["tools"] if self.takes_tools else [self._act()]
 
     @property
-    def out_of_steps(self) -> bool:
-        return len(self.steps) >= self._spec.max_steps
+    def done(self) -> bool:
+        return bool(self.episode.reply["done"])
 
     def opening(self, prompt: list[Json] | None = None) -> list[Json]:
         """The first messages. A `prompt` that has a system message replaces ours."""
-        assert self.first is not None
-        prompt = prompt or []
+        prompt, first = prompt or [], self.episode.reply
         instructions = _WITH_TOOLS if self.takes_tools else _WITH_ACTIONS
         if self._spec.actions and not self.takes_tools:
-            shown = "\n".join(map(_as_text, self._spec.actions[:MAX_ACTIONS_SHOWN]))
+            shown = "\n".join(map(as_text, self._spec.actions[:MAX_ACTIONS_SHOWN]))
             instructions += f"\nThese are valid actions:\n{shown}"
         if not any(message["role"] == "system" for message in prompt):
             prompt = [{"role": "system", "content": instructions}, *prompt]
-        observed = _as_text(
-            {key: self.first.get(key) for key in ("observation", "metadata") if self.first.get(key)}
-        )
+        observed = as_text({key: first.get(key) for key in ("observation", "metadata") if first.get(key)})
         if prompt[-1]["role"] == "user" and isinstance(prompt[-1]["content"], str):
             # Many chat templates refuse two user messages in a row.
             return [*prompt[:-1], {"role": "user", "content": f"{prompt[-1]['content']}\n\n{observed}"}]
@@ -73,7 +60,7 @@ class EnvTools:
 
     def call(self, name: str, arguments: object) -> Json:
         """What the model is told. A mistake that the env survives is told too, so that it can do better."""
-        names = [tool["name"] for tool in self.tools]
+        names = [tool["name"] for tool in self._tools]
         if name not in names:
             return {"error": f"there is no tool {name!r}{did_you_mean(name, names)}"}
         if not isinstance(arguments, dict):
@@ -86,19 +73,22 @@ class EnvTools:
         try:
             reply = self._session.step(action)
         except Fault as fault:
-            if fault.end != "invalid_action" or fault.fatal:
+            if fault.end != End.INVALID_ACTION or fault.fatal:
                 raise
             return {"error": str(fault)}
-        self.steps.append(Step(action, reply, self._tally.add(reply)))
-        self.done = bool(reply["done"])
+        trajectory = self._trajectory
+        trajectory.observations.append(str(trajectory.final_observation))
+        trajectory.actions.append(encode(action).decode())
+        trajectory.rewards.append(self.episode.advance(reply))
+        trajectory.env_rewards.append(reply["reward"])
+        trajectory.final_observation = dumps(reply["observation"]).decode()
         return {key: value for key, value in reply.items() if value != {}}
 
-    def finish(self) -> float:
-        """The episode's score. The steps' rewards then add up to it."""
-        if (owed := self._tally.finish()) and self.steps:
-            last = self.steps.pop()
-            self.steps.append(Step(last.action, last.reply, last.reward + owed))
-        return float(self._tally.score)
+    def finish(self, end: End | None = None) -> Ending:
+        """Scores the episode where it stands. Without `end`, it is done or else out of steps."""
+        if owed := self.episode.finish():
+            self._trajectory.rewards[-1] += owed
+        return Ending(end or (End.DONE if self.done else End.MAX_STEPS), self.episode.score)
 
     def as_functions(self) -> list[Json]:
         """The tools in OpenAI's format."""
@@ -111,7 +101,7 @@ class EnvTools:
                     "parameters": {"type": "object", **resolved(tool.get("input_schema"))},
                 },
             }
-            for tool in self.tools
+            for tool in self._tools
         ]
 
     def _act(self) -> Json:
@@ -124,9 +114,5 @@ class EnvTools:
         }
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def tool_message(call_id: object, told: Json) -> Json:
-    return {"role": "tool", "tool_call_id": call_id, "content": _as_text(told)}

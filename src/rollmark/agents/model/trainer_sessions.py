@@ -9,14 +9,15 @@ from openenv.core.harness import ToolResult, VerifyResult
 
 from rollmark.agents.model.capture import CaptureProxy
 from rollmark.agents.model.endpoint import probe_endpoint
-from rollmark.agents.model.episode import ending_of, play_with_model
+from rollmark.agents.model.episode import play_with_model
 from rollmark.agents.model.tools import EnvTools
 from rollmark.agents.rows import Ending
-from rollmark.agents.status import Status
 from rollmark.envs.actions import Actions
+from rollmark.envs.ends import End
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
+from rollmark.trajectories.trajectory import new_trajectory
 
 
 class SessionFactory:
@@ -60,9 +61,8 @@ class SessionFactory:
         """`task` is the trainer's prompt. `seed` seeds the env and picks among the spec's tasks."""
         prompt = [{"role": "user", "content": task}] if task and isinstance(task, str) else list(task or [])
         session = self._host.session()
-        env = EnvTools(self._spec, self._actions, session)
         try:
-            env.reset(self._spec.reset_arguments(seed or 0, 0))
+            env = EnvTools(self._spec, self._actions, session, new_trajectory(self._spec, seed or 0, 0))
         except BaseException:
             session.close()
             raise
@@ -97,11 +97,11 @@ class TrainerSession:
         if self._ending.done():
             ending = self._ending.result()
         elif self._player is None:  # the trainer has called the tools itself
-            ending = Ending(Status.COMPLETED if self._env.done else Status.MAX_TURNS, self._env.finish())
+            ending = self._env.finish()
         else:
-            ending = Ending(Status.AGENT_TIMEOUT)
-        details = {"status": ending.status.value, "error": ending.error}
-        return VerifyResult(ending.reward, self._env.done, {"steps": len(self._env.steps)}, details)
+            ending = Ending(End.AGENT_TIMEOUT)
+        details = {"status": ending.status, "error": ending.error}
+        return VerifyResult(ending.reward, self._env.done, {"steps": self._env.episode.steps}, details)
 
     def close(self) -> None:
         self._capture.close()  # which also ends a model call in flight
@@ -122,8 +122,8 @@ class TrainerSession:
         ]
 
     def call_tool(self, name: str, arguments: Json) -> ToolResult:
-        told = self._env.call(name, arguments)
-        return ToolResult(told, self._env.done or self._env.out_of_steps, error=told.get("error"))
+        answer = self._env.call(name, arguments)
+        return ToolResult(answer, self._env.episode.end is not None, error=answer.get("error"))
 
     def _play(self) -> None:
         try:
@@ -131,6 +131,6 @@ class TrainerSession:
                 play_with_model(self._env, self._capture, self._model, list(self._messages))
             )
         except Fault as fault:
-            self._ending.set_result(ending_of(fault))
+            self._ending.set_result(Ending(fault.end, error=fault.cause))
         except Exception as error:
             self._ending.set_exception(error)

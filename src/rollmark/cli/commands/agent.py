@@ -46,7 +46,7 @@ def run(
 ) -> None:
     """Run an agent on Harbor tasks, and record rewards and exact tokens."""
     from rollmark.agents.harbor.plan import make_plan
-    from rollmark.agents.report import error_for, print_plan, print_summary
+    from rollmark.agents.harbor.report import error_for, print_plan, print_summary
 
     if on != "local" and not dry_run:
         flags = {"input": input_path, "model-url": model_url, "model": model, "repeats": repeats}

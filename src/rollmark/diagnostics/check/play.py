@@ -1,7 +1,6 @@
 """The checks that play whole episodes: steps, rewards, endings and what trivial policies score."""
 
 import json
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import pairwise
@@ -10,13 +9,16 @@ from statistics import fmean
 
 from rollmark.diagnostics.check.finding import Finding
 from rollmark.envs.actions import Actions
-from rollmark.envs.hosts.placement import Host
+from rollmark.envs.ends import End
+from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
 from rollmark.errors import UsageError
-from rollmark.rollout.episode import Trajectory, new_trajectory, play_episode
+from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Act, ConstantPolicy, Policy, RandomPolicy
+from rollmark.system.deadline import Deadline
+from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 
 RANDOM_EPISODES = 24
 RANDOM_SECONDS = 4  # no further episode starts after that
@@ -30,7 +32,7 @@ class _OutOfTime(Exception):
 
 
 class PlayCheck:
-    def __init__(self, host: Host, actions: Actions) -> None:
+    def __init__(self, host: EnvHost, actions: Actions) -> None:
         self._host, self._actions, self._spec = host, actions, host.spec
         self._bad_score = ""
         self._random: list[Trajectory] = []
@@ -39,7 +41,7 @@ class PlayCheck:
         self._random = played = self._play_random()
         steps, advice = sum(len(each.actions) for each in played), self._actions.advice_on_guesses()
         faulty = sorted(
-            (each for each in played if each.error), key=lambda each: each.end == "invalid_action"
+            (each for each in played if each.error), key=lambda each: each.end == End.INVALID_ACTION
         )
         if not faulty:
             detail = f"{steps:,} random steps in {len(played)} episodes"
@@ -48,8 +50,8 @@ class PlayCheck:
             )
         worst = faulty[0]
         # An env may fairly choke on some of our guesses.
-        our_guess = bool(advice) and worst.end == "env_error" and len(faulty) < len(played)
-        excused = steps and (worst.end == "invalid_action" or our_guess)
+        our_guess = bool(advice) and worst.end == End.ENV_ERROR and len(faulty) < len(played)
+        excused = steps and (worst.end == End.INVALID_ACTION or our_guess)
         detail = f"{len(faulty)} of {len(played)} episodes ended in a fault; {worst.end}: {worst.error}"
         return Finding(
             "step", "warning" if excused else "failed", f"{detail}. {advice}" if advice else detail
@@ -99,21 +101,21 @@ class PlayCheck:
         seen = [json.loads(action) for each in self._random for action in each.actions[:CONSTANT_ACTIONS]]
         candidates = listed or list({json.dumps(action): action for action in seen}.values())
         chosen = random.sample(candidates, min(len(candidates), CONSTANT_ACTIONS))
-        episodes, deadline = max(3, len(self._spec.tasks)), time.monotonic() + CONSTANT_SECONDS
+        episodes, deadline = max(3, len(self._spec.tasks)), Deadline(CONSTANT_SECONDS)
         return {
             json.dumps(action): self._play(
                 ConstantPolicy(action), episodes, CONSTANT_SECONDS / 2 / len(chosen)
             )
             for action in chosen
-            if time.monotonic() < deadline
+            if not deadline.passed
         }
 
     def _play(self, policy: Policy, episodes: int, seconds: float) -> list[Trajectory]:
         """An episode that outlasts our patience has neither a score nor an error."""
-        start, deadline = policy.load(self._spec, self._host.schema()), time.monotonic() + seconds
+        start, deadline = policy.load(self._spec, self._host.schema()), Deadline(seconds)
         played: list[Trajectory] = []
         with closing(self._host.session()) as session:
-            while len(played) < episodes and (not played or time.monotonic() < deadline):
+            while len(played) < episodes and not (played and deadline.passed):
                 act = _within(EPISODE_SECONDS, start(len(played), {}))
                 played.append(trajectory := new_trajectory(self._spec, len(played), 0))
                 with suppress(_OutOfTime):
@@ -139,7 +141,7 @@ class PlayCheck:
         longest = max(len(each.actions) for each in self._random)
         limit = self._spec.max_steps
         ended = [each for each in self._random if each.end == "done"]
-        ended += [each for each in self._random if each.end == "max_steps" and len(each.actions) < limit]
+        ended += [each for each in self._random if each.end == End.MAX_STEPS and len(each.actions) < limit]
         if ended:
             return Finding(
                 "ending", "ok", f"{len(ended)} of {len(self._random)} random episodes ended by themselves"
@@ -182,10 +184,10 @@ def _mean_score(played: Sequence[Trajectory]) -> float | None:
 
 
 def _within(seconds: float, act: Act) -> Act:
-    deadline = time.monotonic() + seconds
+    deadline = Deadline(seconds)
 
     def timed(observation: Json) -> Json | bytes:
-        if time.monotonic() > deadline:
+        if deadline.passed:
             raise _OutOfTime
         return act(observation)
 

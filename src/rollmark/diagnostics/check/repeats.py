@@ -10,7 +10,9 @@ from typing import Any
 
 from rollmark.diagnostics.check.finding import Finding
 from rollmark.envs.actions import Actions
-from rollmark.envs.hosts.placement import Host
+from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
+from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json
 from rollmark.envs.threads import GuardedSession
@@ -28,7 +30,7 @@ Trace = dict[str, list[Any]]  # each field's values over an episode
 
 
 class RepeatCheck:
-    def __init__(self, host: Host, actions: Actions) -> None:
+    def __init__(self, host: EnvHost, actions: Actions) -> None:
         self._host, self._actions = host, actions
 
     def findings(self, capacity: int) -> Iterator[Finding]:
@@ -86,32 +88,34 @@ class RepeatCheck:
         spec, trace = self._host.spec, defaultdict(list)
         act = self._actions.random_player(Random(0))
         task = {name: value for name, value in spec.task(0).items() if name != "seed"}
-        reply = session.reset(task if seed is None else {**task, "seed": seed})
+        first = session.reset(task if seed is None else {**task, "seed": seed})
+        episode = Episode(spec, first, scored=False, at_most=STEPS)
         disturbances = self._play_on(neighbour) if neighbour else iter(())
-        for step in range(min(STEPS, spec.max_steps) + 1):
-            for name, value in _fields(
-                {key: reply.get(key) for key in ("observation", "reward", "done")}, ""
-            ):
+        while True:
+            compared = {key: episode.reply.get(key) for key in ("observation", "reward", "done")}
+            for name, value in _fields(compared, ""):
                 trace[name].append(value)
-            if reply["done"] or step == spec.max_steps:
+            if episode.end:
                 break
             next(disturbances, None)
             try:
-                reply = session.step(act(reply["observation"]))
+                episode.advance(session.step(act(episode.observation)))
             except Fault as fault:
-                if fault.end not in ("invalid_action", "env_error"):  # the step check has judged those
+                if fault.end not in (End.INVALID_ACTION, End.ENV_ERROR):  # the step check has judged those
                     raise
                 break
         return dict(trace)
 
     def _play_on(self, session: GuardedSession) -> Iterator[None]:
         """One step each time it is advanced."""
-        act = self._actions.random_player(Random(1))
+        spec, act = self._host.spec, self._actions.random_player(Random(1))
         while True:
-            reply = session.reset(self._host.spec.reset_arguments(1, 1000))
+            episode = Episode(spec, session.reset(spec.reset_arguments(1, 1000)), scored=False)
             with suppress(Fault):
-                while not (reply := session.step(act(reply["observation"])))["done"]:
-                    yield
+                while not episode.end:
+                    episode.advance(session.step(act(episode.observation)))
+                    if not episode.end:
+                        yield
             yield
 
 

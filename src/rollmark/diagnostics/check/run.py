@@ -8,7 +8,8 @@ from rollmark.diagnostics.check.finding import Finding
 from rollmark.diagnostics.check.play import PlayCheck
 from rollmark.diagnostics.check.repeats import RepeatCheck
 from rollmark.envs.actions import Actions
-from rollmark.envs.hosts.placement import Host, check_placement, open_host
+from rollmark.envs.hosts.host import EnvHost
+from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
@@ -31,7 +32,6 @@ class CheckReport:
 
 def check(spec: EnvSpec, placement: Placement | None = None) -> CheckReport:
     """By default the real server is tested, since that is what ships."""
-    check_placement(spec, placement)
     with open_host(spec, placement or "server") as host:
         report = CheckReport(spec.name, host.placement)
         report.findings.extend(_findings(host, report.metrics))
@@ -45,7 +45,7 @@ def report_check(report: CheckReport) -> None:
         report_note(f"{finding.name}: {finding.detail}")
 
 
-def _findings(host: Host, metrics: dict[str, float]) -> Iterator[Finding]:
+def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[Finding]:
     """Stops at a failure that would make the later checks meaningless."""
     try:
         actions = Actions(host.spec, host.schema())
@@ -68,7 +68,7 @@ def _findings(host: Host, metrics: dict[str, float]) -> Iterator[Finding]:
         yield Finding("repeats", "failed", f"{fault.end} while episodes were repeated: {fault}")
 
 
-def _check_reset(host: Host) -> Finding:
+def _check_reset(host: EnvHost) -> Finding:
     spec = host.spec
     count = min(len(spec.tasks), RESET_TASKS) or 1
     with closing(host.session()) as session:
@@ -80,7 +80,7 @@ def _check_reset(host: Host) -> Finding:
     return Finding("reset", "ok", f"{count} of {len(spec.tasks)} tasks tried" if spec.tasks else "works")
 
 
-def _check_capacity(host: Host, capacity: int) -> Finding:
+def _check_capacity(host: EnvHost, capacity: int) -> Finding:
     if (again := host.room(COUNTED_SESSIONS)) < max(capacity, 1):
         return Finding(
             "capacity", "failed", f"closed sessions keep their slots: {capacity} fitted, then {again}"

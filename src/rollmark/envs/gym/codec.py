@@ -1,7 +1,7 @@
 """Translates between an env's JSON and Gymnasium's spaces."""
 
-import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from random import Random
@@ -11,11 +11,13 @@ import numpy as np
 from gymnasium import spaces
 
 from rollmark.envs.actions import Actions
+from rollmark.envs.episode import Episode
 from rollmark.envs.gym import values as gym_values
 from rollmark.envs.gym.action_spaces import OneOf, action_code
 from rollmark.envs.gym.observation_spaces import ObservationCode
-from rollmark.envs.hosts.placement import Host, open_host
-from rollmark.envs.session import Fault, Reply, Session
+from rollmark.envs.hosts.host import EnvHost
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.session import Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import GuardedSession
 from rollmark.errors import RollmarkError
@@ -30,7 +32,7 @@ class Probe:
     """What a few random steps showed."""
 
     observations: list[Json] = field(default_factory=list)
-    step_seconds: list[float] = field(default_factory=list)
+    step_seconds: Sequence[float] = ()
 
 
 class Codec(ABC):
@@ -110,34 +112,26 @@ def describe(spec: EnvSpec, placement: Placement | None = None) -> Codec:
         return describe_on(host)
 
 
-def describe_on(host: Host) -> Codec:
+def describe_on(host: EnvHost) -> Codec:
     spec, schema = host.spec, host.schema()
     probe = _play_briefly(host, Actions(spec, schema))
     return GymCodec(spec, probe) if spec.gym else SchemaCodec(spec, schema, probe)
 
 
-def _play_briefly(host: Host, actions: Actions) -> Probe:
-    spec, probe, last_fault = host.spec, Probe(), None
-
-    class TimedSession(Session):
-        def step(self, action: Json | bytes) -> Reply:
-            began = time.perf_counter()
-            reply = super().step(action)
-            probe.step_seconds.append(time.perf_counter() - began)
-            return reply
-
+def _play_briefly(host: EnvHost, actions: Actions) -> Probe:
+    spec, timed, last_fault = host.spec, TimedSession(host.connect), None
+    probe = Probe(step_seconds=timed.step_seconds)
     episodes = max(3, min(len(spec.tasks), PROBED_TASKS))
-    with closing(GuardedSession(TimedSession(host.connect))) as session:
-        for episode in range(episodes):
-            act = actions.random_player(Random(episode))
+    with closing(GuardedSession(timed)) as session:
+        for number in range(episodes):
+            act = actions.random_player(Random(number))
             try:
-                reply = session.reset(spec.reset_arguments(episode, 0))
-                probe.observations.append(reply["observation"])
-                for _ in range(min(spec.max_steps, PROBED_STEPS)):
-                    reply = session.step(act(reply["observation"]))
-                    probe.observations.append(reply["observation"])
-                    if reply["done"]:
-                        break
+                first = session.reset(spec.reset_arguments(number, 0))
+                episode = Episode(spec, first, scored=False, at_most=PROBED_STEPS)
+                probe.observations.append(episode.observation)
+                while not episode.end:
+                    episode.advance(session.step(act(episode.observation)))
+                    probe.observations.append(episode.observation)
             except Fault as fault:
                 last_fault = fault
             if spec.gym and probe.step_seconds:

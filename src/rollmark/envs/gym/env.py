@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollmark.envs.gym.sub_envs import Seats, Transition
+from rollmark.envs.gym.sub_envs import SubEnvs, Transition
 from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
 
 
@@ -36,27 +36,27 @@ def make_env(
         ...     observation, info = env.reset(seed=0)
         ...     observation, reward, terminated, truncated, info = env.step(env.action_space.sample())
     """
-    return SessionEnv(Seats(load_spec(env), 1, placement, mask_observations=mask_observations))
+    return SessionEnv(SubEnvs(load_spec(env), 1, placement, mask_observations=mask_observations))
 
 
 class SessionEnv(gymnasium.Env[Any, Any]):
-    def __init__(self, seats: Seats) -> None:
-        self._seats = seats
-        self.observation_space, self.action_space = seats.observation_space, seats.action_space
+    def __init__(self, sub_envs: SubEnvs) -> None:
+        self._sub_envs = sub_envs
+        self.observation_space, self.action_space = sub_envs.observation_space, sub_envs.action_space
 
     def reset(self, *, seed: int | None = None, options: Json | None = None) -> tuple[Any, Json]:
         """`options` are further arguments to the env's reset."""
         super().reset(seed=seed)
-        [(observation, *_, info)] = self._seats.reset([seed], options)
+        [(observation, *_, info)] = self._sub_envs.reset([seed], options)
         return observation, info
 
     def step(self, action: Any) -> Transition:
-        if not self._seats.seats[0].playing:
+        if not self._sub_envs.envs[0].playing:
             raise gymnasium.error.ResetNeeded("no episode is in progress: call reset()")
-        return self._seats.step([action])[0]
+        return self._sub_envs.step([action])[0]
 
     def action_masks(self) -> np.ndarray:
-        return self._seats.masks()[0]
+        return self._sub_envs.masks()[0]
 
     def close(self) -> None:
-        self._seats.close()
+        self._sub_envs.close()

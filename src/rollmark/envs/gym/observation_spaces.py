@@ -11,6 +11,7 @@ import orjson
 from gymnasium import spaces
 
 from rollmark.envs.actions import MASK_FIELDS
+from rollmark.envs.ends import End
 from rollmark.envs.json_schema import resolved
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
@@ -52,15 +53,12 @@ class ObservationCode:
 
     def __init__(self, spec: EnvSpec, schema: Json, samples: Sequence[Json]) -> None:
         root = resolved(schema.get("observation"))
-        if spec.observe:
-            paths = [_checked_path(spec, name, root, samples) for name in spec.observe]
-        else:
-            paths = [(name,) for name in _field_names(root, samples) if name not in _NOT_OBSERVED]
+        names = [name for name in _field_names(root, samples) if name not in _NOT_OBSERVED]
+        paths = [_checked_path(spec, name, root, samples) for name in spec.observe] or [(n,) for n in names]
         self.features = [
             found for path in paths for found in _features(path, root, samples, bool(spec.observe))
         ]
         if not self.features:
-            names = [name for name in _field_names(root, samples) if name not in _NOT_OBSERVED]
             advice = spec.how_to_add(f"observe: [{', '.join(names) or 'FIELD'}]")
             raise UsageError(
                 f"{spec.name}: its observations hold no numbers. To show a learner text, {advice}"
@@ -92,7 +90,7 @@ class ObservationCode:
             try:
                 feature.write(_value_at(observation, feature.path), vector[start : start + feature.width])
             except (TypeError, ValueError) as error:
-                raise Fault("env_error", f"{'.'.join(feature.path)} changed its form: {error}") from None
+                raise Fault(End.ENV_ERROR, f"{'.'.join(feature.path)} changed its form: {error}") from None
             start += feature.width
         vector[np.isnan(vector)] = 0  # nulls within a list
         return vector.clip(-_LARGEST, _LARGEST).astype(np.float32)

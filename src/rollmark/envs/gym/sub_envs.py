@@ -8,9 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
 
+from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
 from rollmark.envs.gym.codec import Codec, describe_on
-from rollmark.envs.hosts.placement import UrlHost, open_host
-from rollmark.envs.scoring import Tally, was_truncated
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.session import Call, Fault, Reply, Session
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import SessionGroup, skip
@@ -21,28 +23,28 @@ RESET_ATTEMPTS = 3
 Transition = tuple[Any, float, bool, bool, Json]
 
 
-class Seat:
-    """One sub-env's place in its episode."""
+class SubEnv:
+    """One env's series of episodes, in the codec's spaces."""
 
     def __init__(self, spec: EnvSpec, codec: Codec, number: int, mask_observations: bool) -> None:
         self._spec, self._codec, self._mask_observations = spec, codec, mask_observations
-        self._episode = number - 1
+        self._number = number - 1
         self._random = np.random.default_rng()
         self.playing = False
         self.mask: np.ndarray | None = None
 
     def next_arguments(self, seed: int | None = None, options: Json | None = None) -> Json:
         """A seed fixes this episode's task and seed, and those of all that follow."""
-        self._episode = self._episode + 1 if seed is None else seed
+        self._number = self._number + 1 if seed is None else seed
         if seed is not None:
             self._random, _ = seeding.np_random(seed)
         elif not self._spec.gym:  # Gymnasium envs carry their generator on, and some are slow to seed
             seed = int(self._random.integers(2**31))
-        return {"seed": seed, **self._spec.task(self._episode), **(options or {})}
+        return {"seed": seed, **self._spec.task(self._number), **(options or {})}
 
     def begin(self, reply: Reply) -> Transition:
         info = self._see(reply)
-        self._tally, self._steps, self.playing = Tally(self._spec.score), 0, True
+        self._episode, self.playing = Episode(self._spec, reply), True
         return self._observation, 0.0, False, False, info
 
     def advance(self, reply: Reply | Fault) -> Transition:
@@ -52,20 +54,17 @@ class Seat:
             info = self._see(reply)
         except Fault as fault:
             return self._cut_short(fault)
-        reward = self._tally.add(reply)
-        self._steps += 1
-        if not reply["done"] and self._steps < self._spec.max_steps:
+        reward = self._episode.advance(reply)
+        if (end := self._episode.end) is None:
             return self._observation, reward, False, False, info
         self.playing = False
-        reward += self._tally.finish()
-        terminated = bool(reply["done"]) and not was_truncated(reply)
-        info.update(end="done" if terminated else "max_steps", score=self._tally.score)
-        return self._observation, reward, terminated, not terminated, info
+        info.update(end=str(end), score=self._episode.score)
+        return self._observation, reward, end is End.DONE, end is not End.DONE, info
 
     def _cut_short(self, fault: Fault) -> Transition:
         self.playing = False
         info = {} if self.mask is None else {"action_mask": self.mask}
-        return self._observation, 0.0, False, True, {**info, "end": fault.end, "error": fault.cause}
+        return self._observation, 0.0, False, True, {**info, "end": str(fault.end), "error": fault.cause}
 
     def _see(self, reply: Reply) -> Json:
         self._observation = self._codec.observation(reply["observation"])
@@ -77,7 +76,7 @@ class Seat:
         return {"action_mask": mask}
 
 
-class Seats:
+class SubEnvs:
     def __init__(
         self,
         spec: EnvSpec,
@@ -88,7 +87,7 @@ class Seats:
         mask_observations: bool = False,
         inline: bool = False,
     ) -> None:
-        """With `inline`, quick embedded envs run on the calling thread: see InlineLane."""
+        """With `inline`, quick embedded envs run on the calling thread: see MainThread."""
         if count < 1:
             raise UsageError(f"num_envs must be at least 1, not {count}")
         self._name = spec.name
@@ -99,7 +98,7 @@ class Seats:
             host.queues = False
             if count > 1 and (free := host.room(count)) < count:
                 raise UsageError(f"{host.url} has room for {free} session(s), not for num_envs={count}")
-        self.seats = [Seat(spec, self.codec, number, mask_observations) for number in range(count)]
+        self.envs = [SubEnv(spec, self.codec, number, mask_observations) for number in range(count)]
         share_thread = self.codec.quick and host.placement == "embedded" and host.room(count) == count
         sessions = [Session(host.connect) for _ in range(count)]
         self._group = SessionGroup(sessions, share_thread=share_thread, inline=inline)
@@ -110,16 +109,16 @@ class Seats:
             self.observation_space = spaces.Dict(action_mask=mask_space, observations=self.observation_space)
 
     def reset(self, seeds: Sequence[int | None], options: Json | None) -> list[Transition]:
-        pairs = zip(self.seats, seeds, strict=True)
-        return self._play([(Session.reset, seat.next_arguments(seed, options)) for seat, seed in pairs])
+        pairs = zip(self.envs, seeds, strict=True)
+        return self._play([(Session.reset, env.next_arguments(seed, options)) for env, seed in pairs])
 
     def step(self, actions: Sequence[Any]) -> list[Transition]:
-        """A seat whose episode has ended starts the next one instead."""
+        """A sub-env whose episode has ended starts the next one instead."""
         encode = self.codec.action
         return self._play(
             [
-                (Session.step, encode(action)) if seat.playing else (Session.reset, seat.next_arguments())
-                for seat, action in zip(self.seats, actions, strict=True)
+                (Session.step, encode(action)) if env.playing else (Session.reset, env.next_arguments())
+                for env, action in zip(self.envs, actions, strict=True)
             ]
         )
 
@@ -127,7 +126,7 @@ class Seats:
         if not isinstance(self.action_space, spaces.Discrete):
             raise UsageError(f"{self._name}: masks need a Discrete action space, not {self.action_space}")
         everything = np.ones(int(self.action_space.n), np.bool_)
-        return np.array([everything if seat.mask is None else seat.mask for seat in self.seats], bool)
+        return np.array([everything if env.mask is None else env.mask for env in self.envs], bool)
 
     def close(self) -> None:
         self._group.close()
@@ -136,18 +135,18 @@ class Seats:
     def _play(self, calls: list[Call]) -> list[Transition]:
         replies = self._group.call(calls)
         return [
-            seat.advance(reply) if call[0] is Session.step else self._begin(seat, call, reply)
-            for seat, call, reply in zip(self.seats, calls, replies, strict=True)
+            env.advance(reply) if call[0] is Session.step else self._begin(env, call, reply)
+            for env, call, reply in zip(self.envs, calls, replies, strict=True)
         ]
 
-    def _begin(self, seat: Seat, call: Call, reply: Reply | Fault) -> Transition:
+    def _begin(self, env: SubEnv, call: Call, reply: Reply | Fault) -> Transition:
         for attempt in range(RESET_ATTEMPTS):
             if attempt:
-                calls = [call if other is seat else (skip, None) for other in self.seats]
-                reply = self._group.call(calls)[self.seats.index(seat)]
+                calls = [call if other is env else (skip, None) for other in self.envs]
+                reply = self._group.call(calls)[self.envs.index(env)]
             try:
                 if not isinstance(reply, Fault):
-                    return seat.begin(reply)
+                    return env.begin(reply)
             except Fault as fault:
                 reply = fault
         raise RollmarkError(f"{self._name}: reset failed {RESET_ATTEMPTS} times: {reply}")

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from rollmark.envs.gym.sub_envs import Seats, Transition
+from rollmark.envs.gym.sub_envs import SubEnvs, Transition
 from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
 
 Batch = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Json]
@@ -44,17 +44,18 @@ def make_vector_env(
         (8, 4)
         >>> envs.close()
     """
-    return SessionVectorEnv(Seats(load_spec(env), num_envs, placement, mask_observations=mask_observations))
+    return SessionVectorEnv(SubEnvs(load_spec(env), num_envs, placement, mask_observations=mask_observations))
 
 
 class SessionVectorEnv(VectorEnv[Any, Any, Any]):
-    def __init__(self, seats: Seats) -> None:
-        self._seats = seats
+    def __init__(self, sub_envs: SubEnvs) -> None:
+        self._sub_envs = sub_envs
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": []}
-        self.num_envs = len(seats.seats)
-        self.single_observation_space, self.single_action_space = seats.observation_space, seats.action_space
-        self.observation_space = batch_space(seats.observation_space, self.num_envs)
-        self.action_space = batch_space(seats.action_space, self.num_envs)
+        self.num_envs = len(sub_envs.envs)
+        self.single_observation_space = sub_envs.observation_space
+        self.single_action_space = sub_envs.action_space
+        self.observation_space = batch_space(sub_envs.observation_space, self.num_envs)
+        self.action_space = batch_space(sub_envs.action_space, self.num_envs)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Json | None = None
@@ -64,22 +65,22 @@ class SessionVectorEnv(VectorEnv[Any, Any, Any]):
         elif not isinstance(seed, Sequence):
             super().reset(seed=int(seed))
             seed = range(seed, seed + self.num_envs)
-        observations, *_, infos = self._batch(self._seats.reset(seed, options))
+        observations, *_, infos = self._batch(self._sub_envs.reset(seed, options))
         return observations, infos
 
     def step(self, actions: Any) -> Batch:
         if isinstance(self.single_action_space, spaces.Discrete):
-            return self._batch(self._seats.step(np.asarray(actions).tolist()))
-        return self._batch(self._seats.step(list(iterate(self.action_space, actions))))
+            return self._batch(self._sub_envs.step(np.asarray(actions).tolist()))
+        return self._batch(self._sub_envs.step(list(iterate(self.action_space, actions))))
 
     def action_masks(self) -> np.ndarray:
-        return self._seats.masks()
+        return self._sub_envs.masks()
 
     def close_extras(self, **kwargs: Any) -> None:
-        self._seats.close()
+        self._sub_envs.close()
 
     def __del__(self) -> None:
-        """Gymnasium's would close, and wait for threads that may be gone. Seats has its own finaliser."""
+        """Gymnasium's would close, and wait for threads that may be gone. SubEnvs has its own finaliser."""
 
     def _batch(self, transitions: list[Transition]) -> Batch:
         observations, rewards, terminations, truncations, own_infos = zip(*transitions, strict=True)

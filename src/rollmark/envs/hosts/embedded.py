@@ -13,10 +13,13 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from rollmark.envs.background import run_on_loop
-from rollmark.envs.hosts.app_loader import ModuleClash, import_app, import_openenv
+from rollmark.envs.ends import End
+from rollmark.envs.hosts.app_loader import ModuleClash, import_app
+from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.openenv_private import AppParts, take_apart
 from rollmark.envs.hosts.replies import Replies
-from rollmark.envs.session import Fault, Reply, encode, validation_fault
+from rollmark.envs.hosts.server import ServerHost
+from rollmark.envs.session import Connection, Fault, Reply, encode, validation_fault
 from rollmark.envs.spec import EnvSpec, Json
 
 _loading = threading.Lock()
@@ -28,6 +31,32 @@ class NotEmbeddable(Exception):
     """The app may still run as a server."""
 
 
+class EmbeddedHost(EnvHost):
+    """A class that is not safe for concurrent sessions gets one here, and servers for the rest."""
+
+    placement = "embedded"
+
+    def __init__(self, spec: EnvSpec) -> None:
+        super().__init__(spec)
+        self._app = _embed(spec)
+        self._overflow = ServerHost(spec)
+
+    def schema(self) -> Json:
+        return {
+            "action": self._app.parts.action_class.model_json_schema(),
+            "observation": self._app.parts.observation_class.model_json_schema(),
+        }
+
+    def connect(self) -> Connection:
+        return EmbeddedConnection(self._app, self.spec) if self._app.admit() else self._overflow.connect()
+
+    def room(self, wanted: int) -> int:
+        return wanted if self._app.parts.concurrent and not self._app.needs_its_folder else 1
+
+    def close(self) -> None:
+        self._overflow.close()
+
+
 class EmbeddedApp:
     def __init__(self, parts: AppParts, lifespan: AsyncExitStack) -> None:
         self.parts = parts
@@ -35,12 +64,6 @@ class EmbeddedApp:
         self.needs_its_folder = False  # it opened a file by a relative path
         self._lifespan = lifespan  # held for as long as the process, like the app's modules
         self._sole_instance = threading.Lock()
-
-    def schema(self) -> Json:
-        return {
-            "action": self.parts.action_class.model_json_schema(),
-            "observation": self.parts.observation_class.model_json_schema(),
-        }
 
     def admit(self) -> bool:
         return not self.needs_its_folder and (self.parts.concurrent or self._sole_instance.acquire(False))
@@ -50,7 +73,7 @@ class EmbeddedApp:
             self._sole_instance.release()
 
 
-def embed(spec: EnvSpec) -> EmbeddedApp:
+def _embed(spec: EnvSpec) -> EmbeddedApp:
     if spec.requirements:
         raise NotEmbeddable("its spec has requirements, so it needs an interpreter of its own")
     key = repr((spec.path, spec.app, spec.gym, spec.kwargs))
@@ -64,7 +87,6 @@ def embed(spec: EnvSpec) -> EmbeddedApp:
 
 
 def _load_gym(spec: EnvSpec) -> EmbeddedApp:
-    import_openenv()
     from rollmark.envs.gym.app import gym_parts
 
     return EmbeddedApp(gym_parts(str(spec.gym), spec.kwargs), AsyncExitStack())
@@ -120,7 +142,8 @@ class EmbeddedConnection:
             try:
                 valid = self._validate(sent)
             except ValidationError as error:
-                raise Fault("invalid_action", validation_fault(error.errors(), sent).cause, False) from None
+                cause = validation_fault(error.errors(), sent).cause
+                raise Fault(End.INVALID_ACTION, cause, fatal=False) from None
             return self._reply_of(self._step(valid))
         except (Exception, SystemExit) as error:
             raise self._fault(error) from None
@@ -156,7 +179,7 @@ class EmbeddedConnection:
             return validation_fault(error.errors(), None)
         if isinstance(error, FileNotFoundError) and self._spec.path and os.getcwd() != str(self._spec.folder):
             self._app.needs_its_folder = not os.path.isabs(str(error.filename or "/"))
-        return Fault("env_error", f"{type(error).__name__}: {error}")
+        return Fault(End.ENV_ERROR, f"{type(error).__name__}: {error}")
 
 
 def _validator(action_class: Any) -> Callable[[Any], Any]:

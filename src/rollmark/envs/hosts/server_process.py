@@ -11,6 +11,7 @@ import threading
 
 import orjson
 
+from rollmark.envs.ends import End
 from rollmark.envs.hosts import app_loader
 from rollmark.envs.hosts.interpreter import interpreter_for
 from rollmark.envs.hosts.wire import Unreachable, fetch_schema
@@ -65,7 +66,7 @@ class ServerProcess:
         except subprocess.TimeoutExpired:
             return UsageError(f"{self._spec.name}: its server did not answer within {START_TIMEOUT} s")
         if code in (-signal.SIGKILL, -signal.SIGTERM):
-            return Fault("lost", "the server was killed as it started")
+            return Fault(End.LOST, "the server was killed as it started")
         said = last_lines(end_of(self._log, 4096), 6)
         if missing := re.search(r"No module named '(\w+)'$", said):
             said += f"\nInstall it, or {self._spec.how_to_add(f'requirements: [{missing[1]}]')}"

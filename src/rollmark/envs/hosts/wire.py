@@ -13,9 +13,11 @@ from http.client import HTTPException
 
 import orjson
 
+from rollmark.envs.ends import End
 from rollmark.envs.hosts.websocket import MessageTooBig, WebSocket
 from rollmark.envs.session import MAX_REPLY_BYTES, Fault, Reply, encode, oversized_reply, validation_fault
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.errors import InfraError
 
 CONNECT_TIMEOUT = 30
 CLOSE_TIMEOUT = 2
@@ -25,7 +27,7 @@ _open_connections: weakref.WeakSet["WireConnection"] = weakref.WeakSet()
 _registering = threading.Lock()
 
 
-class Unreachable(Exception):
+class Unreachable(InfraError):
     """No session could be asked for."""
 
 
@@ -50,7 +52,7 @@ def fetch_schema(url: str, timeout: float = CONNECT_TIMEOUT) -> Json:
     except (urllib.error.HTTPError, orjson.JSONDecodeError):
         return {}
     except (OSError, HTTPException) as error:
-        raise Unreachable(str(getattr(error, "reason", error))) from None
+        raise Unreachable(f"{url} cannot be reached: {getattr(error, 'reason', error)}") from None
     return schema if isinstance(schema, dict) else {}
 
 
@@ -86,7 +88,7 @@ class WireConnection:
         try:
             self._socket = WebSocket(f"ws{url.removeprefix('http')}/ws", CONNECT_TIMEOUT, MAX_REPLY_BYTES)
         except OSError as error:
-            raise Unreachable(str(error)) from None
+            raise Unreachable(f"{url} cannot be reached: {error}") from None
         try:
             self._await_admission()
         except BaseException:
@@ -147,7 +149,7 @@ class WireConnection:
                 return data  # type: ignore[return-value]
         elif answer.get("type") == "error" and isinstance(data, dict):
             raise _fault_for(data, action)
-        raise Fault("env_error", f"the server's reply is not an observation: {answer!r:.200}")
+        raise Fault(End.ENV_ERROR, f"the server's reply is not an observation: {answer!r:.200}")
 
     def _ask(self, request: bytes, timeout: float) -> Json:
         try:
@@ -155,13 +157,13 @@ class WireConnection:
                 answer = orjson.loads(self._socket.exchange(request, timeout))
         except TimeoutError:
             self._hung = True
-            raise Fault("timeout", f"the env did not answer within {timeout:g} s") from None
+            raise Fault(End.TIMEOUT, f"the env did not answer within {timeout:g} s") from None
         except OSError as error:
-            raise Fault("lost", f"the connection was lost: {error}") from None
+            raise Fault(End.LOST, f"the connection was lost: {error}") from None
         except MessageTooBig:
             raise oversized_reply() from None
         except orjson.JSONDecodeError as error:
-            raise Fault("env_error", f"the server's reply is not JSON: {error}") from None
+            raise Fault(End.ENV_ERROR, f"the server's reply is not JSON: {error}") from None
         return answer if isinstance(answer, dict) else {"data": answer}
 
 
@@ -171,8 +173,8 @@ def _fault_for(error: Json, action: bytes | None) -> Fault:
         return validation_fault(error.get("errors") or [{"msg": message}], action and orjson.loads(action))
     if code == "SESSION_ERROR" and action is not None and "Unable to serialize" in message:
         # The server fails to describe a validator's own exception, and ends the session.
-        return Fault("invalid_action", f"a validator of the env refused {action.decode():.200}")
-    return Fault("env_error", f"{message} ({code})")
+        return Fault(End.INVALID_ACTION, f"a validator of the env refused {action.decode():.200}")
+    return Fault(End.ENV_ERROR, f"{message} ({code})")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Keeps sessions busy on the rollout engine until told to stop, and accounts for every episode."""
+"""Keeps sessions busy on rollout actors until told to stop, and accounts for every episode."""
 
 import itertools
 import time
@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.learning.chaos.faults import Worker
-from rollmark.rollout.engine.driver import run_episodes
+from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.env_player import EnvPlayer
-from rollmark.rollout.episode import Trajectory
 from rollmark.rollout.policies import Act, RandomPolicy, Start
+from rollmark.trajectories.trajectory import Trajectory
 
 THINKING_SECONDS = 0.05
 

@@ -16,7 +16,7 @@ from ray.rllib.connectors.env_to_module.observation_preprocessor import SingleAg
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rollmark.envs.gym.codec import Codec
-from rollmark.envs.gym.sub_envs import Seats
+from rollmark.envs.gym.sub_envs import SubEnvs
 from rollmark.envs.gym.vector_env import SessionVectorEnv
 from rollmark.envs.spec import EnvSpec
 from rollmark.learning.config.settings import default_config
@@ -55,7 +55,7 @@ class Sessions:
     def __new__(cls, context: dict[str, Any]) -> Any:
         env = context["env"]
         return SessionVectorEnv(
-            Seats(env.spec, context["num_envs"], env.placement, codec=env.codec, inline=True)
+            SubEnvs(env.spec, context["num_envs"], env.placement, codec=env.codec, inline=True)
         )
 
 

@@ -13,7 +13,7 @@ from harbor.models.trial.result import TrialResult
 from harbor.trial.trial import Trial
 
 from rollmark.agents.harbor.isolated.bubblewrap import BubblewrapEnvironment, SandboxError
-from rollmark.agents.status import Status
+from rollmark.envs.ends import End
 
 _TOKEN_DETAILS = {"agent_result": {"rollout_details"}}  # a row takes its tokens from the proxy
 
@@ -24,9 +24,9 @@ async def run(request: dict[str, Any], stop_agent: asyncio.Event) -> dict[str, A
         _connect_agent(config, request["model"])
         trial = await Trial.create(config)
     except (ValueError, FileNotFoundError) as error:
-        return {"status": Status.INVALID, "error": f"Harbor refused the trial: {error}"}
+        return {"end": End.INVALID, "error": f"Harbor refused the trial: {error}"}
     except Exception as error:
-        return {"status": Status.SANDBOX_ERROR, "error": f"{type(error).__name__}: {error}"}
+        return {"end": End.SANDBOX_ERROR, "error": f"{type(error).__name__}: {error}"}
     if workdir := config.environment.kwargs.get("workdir"):
         trial.agent_environment.task_env_config.workdir = workdir
     limit = None if trial.agent_timeout_sec else request["backstop"]
@@ -103,24 +103,24 @@ async def _end_commands(trial: Trial) -> None:
 
 
 def _outcome(result: TrialResult) -> dict[str, Any]:
-    status = Status.COMPLETED
+    end = End.DONE
     for phase in [*(result.step_results or []), result]:
         if not (raised := phase.exception_info):
             continue
         if raised.exception_type == "AgentTimeoutError":
-            status = Status.AGENT_TIMEOUT
+            end = End.AGENT_TIMEOUT
             continue
         if raised.exception_type == SandboxError.__name__ or phase.agent_execution is None:
-            fault = Status.SANDBOX_ERROR
+            fault = End.SANDBOX_ERROR
         elif phase.verifier is not None and phase.verifier_result is None:
-            fault = Status.VERIFIER_ERROR
+            fault = End.VERIFIER_ERROR
         else:
-            fault = Status.AGENT_ERROR
-        return {"status": fault, "error": f"{raised.exception_type}: {raised.exception_message}"}
+            fault = End.AGENT_ERROR
+        return {"end": fault, "error": f"{raised.exception_type}: {raised.exception_message}"}
     # Harbor keeps only the first exception, so a verifier that fails after a timeout shows as no reward.
     if not all(
         phase.verifier_result and phase.verifier_result.rewards for phase in result.step_results or [result]
     ):
-        return {"status": Status.VERIFIER_ERROR, "error": "the verifier gave no reward"}
+        return {"end": End.VERIFIER_ERROR, "error": "the verifier gave no reward"}
     rewards = result.verifier_result.rewards
-    return {"status": status, "reward": float(rewards.get("reward", next(iter(rewards.values()))))}
+    return {"end": end, "reward": float(rewards.get("reward", next(iter(rewards.values()))))}

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollmark.rollout.engine.schedule import SHARED_DEATHS, Schedule
+from rollmark.rollout.actors.schedule import SHARED_DEATHS, Schedule
 
 
 @given(st.integers(0, 40), st.integers(1, 9), st.sets(st.integers(0, 40)), st.sets(st.integers(0, 40)))

@@ -6,9 +6,9 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from rollmark.agents.harbor.summary import AgentSummary
 from rollmark.agents.results import Result
-from rollmark.agents.status import FAULTS, Status
-from rollmark.agents.summary import AgentSummary
+from rollmark.envs.ends import RETRIED
 from rollmark.errors import InfraError, RollmarkError, UsageError
 
 MAX_LISTED = 10
@@ -59,6 +59,6 @@ def error_for(ungraded: list[Result]) -> RollmarkError:
     lines = [cause if count == 1 else f"{cause} (×{count})" for cause, count in causes.items()]
     if len(lines) > MAX_LISTED:
         lines[MAX_LISTED:] = [f"and {len(lines) - MAX_LISTED} more; each row's `error` has its cause"]
-    if all(Status(result.status) in FAULTS for result in ungraded):
+    if all(result.status in RETRIED for result in ungraded):
         return InfraError(*lines, "the same command plays only these again")
     return UsageError(*lines)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 SHARED_DEATHS = 2  # after that many, an episode plays alone, which shows whether it is the cause
 
 
-class Job(NamedTuple):
+class Assignment(NamedTuple):
+    """One attempt at an episode, as it is handed to an actor."""
+
     episode: int
     attempt: int
     retries_left: int
@@ -23,15 +25,15 @@ class Schedule:
     """Reads `episodes` lazily, so that its memory does not grow with the run."""
 
     def __init__(self, episodes: Iterable[int], attempts: int) -> None:
-        self._fresh = (Job(episode, 1, attempts - 1) for episode in episodes)
-        self._waiting: deque[Job] = deque()
-        self._suspects: deque[Job] = deque()
+        self._fresh = (Assignment(episode, 1, attempts - 1) for episode in episodes)
+        self._waiting: deque[Assignment] = deque()
+        self._suspects: deque[Assignment] = deque()
 
     def count(self, up_to: int) -> int:
         self._waiting.extend(islice(self._fresh, max(0, up_to - len(self._waiting))))
         return min(up_to, len(self._waiting) + len(self._suspects))
 
-    def take(self, room: int, held: Collection[Job]) -> list[Job]:
+    def take(self, room: int, held: Collection[Assignment]) -> list[Assignment]:
         """For an actor that holds `held`, and could hold `room` more."""
         if len(held) == 1 and next(iter(held)).plays_alone:
             return []
@@ -40,20 +42,20 @@ class Schedule:
         self.count(room)
         return [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
 
-    def put_back(self, job: Job) -> None:
-        (self._suspects if job.plays_alone else self._waiting).appendleft(job)
+    def put_back(self, assignment: Assignment) -> None:
+        (self._suspects if assignment.plays_alone else self._waiting).appendleft(assignment)
 
-    def retry(self, job: Job) -> None:
-        self.put_back(job._replace(attempt=job.attempt + 1, retries_left=job.retries_left - 1))
+    def retry(self, failed: Assignment) -> None:
+        self.put_back(failed._replace(attempt=failed.attempt + 1, retries_left=failed.retries_left - 1))
 
-    def after_death(self, held: Collection[Job]) -> list[Job]:
+    def after_death(self, held: Collection[Assignment]) -> list[Assignment]:
         """Queues what a dead actor held, and returns what is given up."""
         if len(held) == 1:
-            [job] = held
-            if not job.retries_left:
-                return [job]
-            self.retry(job)
+            [assignment] = held
+            if not assignment.retries_left:
+                return [assignment]
+            self.retry(assignment)
         else:
-            for job in sorted(held, reverse=True):
-                self.put_back(job._replace(attempt=job.attempt + 1, shared_deaths=job.shared_deaths + 1))
+            for one in sorted(held, reverse=True):
+                self.put_back(one._replace(attempt=one.attempt + 1, shared_deaths=one.shared_deaths + 1))
         return []

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from rollmark.errors import UsageError
-from rollmark.rollout.engine.driver import run_episodes
-from rollmark.rollout.engine.player import Outcome, Player
+from rollmark.rollout.actors.player import AttemptResult, Player
+from rollmark.rollout.actors.pool import run_episodes
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -27,7 +27,7 @@ def test_concurrency_is_an_exact_cap_across_actors_and_faults_are_retried(tmp_pa
             while len(os.listdir(tmp_path)) < 5:  # until both actors are full
                 await asyncio.sleep(0.02)
             await asyncio.sleep(0.05)
-            return Outcome(
+            return AttemptResult(
                 (episode, attempt, began, time.time()), retry=episode == 7 or episode + attempt == 9
             )
 
@@ -39,7 +39,7 @@ def test_concurrency_is_an_exact_cap_across_actors_and_faults_are_retried(tmp_pa
 def test_only_the_episode_that_kills_its_actors_is_lost():
     class Deadly(Player):
         def play(self, episode, attempt):
-            return Outcome((episode, "played")) if episode != 150 else os._exit(1)
+            return AttemptResult((episode, "played")) if episode != 150 else os._exit(1)
 
         def give_up(self, episode, attempts, end, cause):
             return episode, end
@@ -57,7 +57,7 @@ def test_an_actor_that_mostly_waits_opens_more_slots(tmp_path):
             deadline = time.monotonic() + 60
             while len(os.listdir(tmp_path)) < 8 and time.monotonic() < deadline:
                 time.sleep(0.05)
-            return Outcome(len(os.listdir(tmp_path)))
+            return AttemptResult(len(os.listdir(tmp_path)))
 
     assert results_of(Meeting(), range(8), actors=1) == [8] * 8
 

@@ -1,11 +1,13 @@
-"""What the engine runs: one kind of episode."""
+"""What an actor runs: one kind of episode."""
 
 from typing import Any, NamedTuple
+
+from rollmark.envs.ends import End
 
 ATTEMPTS = 3
 
 
-class Outcome(NamedTuple):
+class AttemptResult(NamedTuple):
     result: Any
     retry: bool = False  # a fault: play it again if attempts remain, else keep this result
 
@@ -27,15 +29,15 @@ class Player:
         return 1
 
     def play(self, episode: int, attempt: int) -> Any:
-        """Returns an Outcome. Each slot calls it from a thread of its own. Attempts count from 1."""
+        """Returns an AttemptResult. Each slot calls it from a thread of its own. Attempts count from 1."""
         raise NotImplementedError
 
     def rest(self) -> None:
         """The calling slot is out of work, and should let go of what others may be waiting for."""
 
-    def hung(self) -> dict[int, Outcome]:
+    def hung(self) -> list[int]:
         """Episodes that will never return. Their actor is replaced once its other episodes end."""
-        return {}
+        return []
 
     def pack(self, results: list[Any]) -> Any:
         """In the actor: the batch that the sink gets."""
@@ -44,6 +46,6 @@ class Player:
     def close(self) -> Any:
         """Once per actor, unless it is killed."""
 
-    def give_up(self, episode: int, attempts: int, end: str, cause: str) -> Any:
-        """On the driver: the result of an episode whose actors kept dying."""
+    def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Any:
+        """The result of an episode that hung, or whose actors kept dying. The driver calls it too."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""The engine's side on the cluster: slots that play episodes, and a long poll that trades them for more."""
+"""The pool's side on the cluster: slots that play episodes, and a long poll that trades them for more."""
 
 import gc
 import inspect
@@ -14,9 +14,12 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from rollmark.envs.background import run_on_loop
+from rollmark.envs.ends import End
+from rollmark.envs.session import HUNG
 from rollmark.errors import RollmarkError
-from rollmark.rollout.engine.player import Outcome, Player
-from rollmark.rollout.engine.schedule import Job
+from rollmark.rollout.actors.player import AttemptResult, Player
+from rollmark.rollout.actors.schedule import Assignment
+from rollmark.system.deadline import Deadline
 
 POLL_SECONDS = 0.5
 REST_AFTER_SECONDS = 1
@@ -27,7 +30,7 @@ WATCH_SECONDS = 0.15  # over which that share is judged
 
 
 @dataclass
-class Report:
+class ActorUpdate:
     slots: int
     batch: Any = None
     settled: list[int] = field(default_factory=list)  # the episodes in `batch`
@@ -43,68 +46,71 @@ class EnvActor:
         self._player = player
         self._fixed_slots = slots
         self._threads: list[threading.Thread] = []
-        self._queue: SimpleQueue[Job | None] = SimpleQueue()
-        self._held: dict[int, Job] = {}
-        self._finished: deque[tuple[int, Outcome]] = deque()
+        self._queue: SimpleQueue[Assignment | None] = SimpleQueue()
+        self._held: dict[int, Assignment] = {}
+        self._finished: deque[tuple[int, AttemptResult]] = deque()
         self._wake = threading.Event()
         self._low_water = 0
         self._watched = self._cpu_used = 0.0
         self._retiring = False
         self._failure: Exception | None = None
 
-    def open(self) -> Report:
+    def open(self) -> ActorUpdate:
         self._guarded(self._player.open)
         gc.freeze()  # or each full collection walks every imported module
         self._add_slots(self._fixed_slots or 1)
-        return Report(len(self._threads), failure=self._failure)
+        return ActorUpdate(len(self._threads), failure=self._failure)
 
-    def exchange(self, jobs: list[Job]) -> Report:
+    def exchange(self, assignments: list[Assignment]) -> ActorUpdate:
         """Returns when the queue runs low, or after a moment."""
-        self._held.update((job.episode, job) for job in jobs)
+        self._held.update((assignment.episode, assignment) for assignment in assignments)
         self._low_water = max(0, len(self._held) - len(self._finished) - len(self._threads)) // 2
         self._wake.clear()
         if self._finished and not self._low_water:
             self._wake.set()
-        for job in jobs:
-            self._queue.put(job)
+        for assignment in assignments:
+            self._queue.put(assignment)
         began, cpu_before = time.monotonic(), time.process_time()
         self._wake.wait(WATCH_SECONDS if self._may_grow() else POLL_SECONDS)
         if self._held:
             self._grow_if_idle(time.monotonic() - began, time.process_time() - cpu_before)
-        return self._report()
+        return self._update()
 
     def close(self) -> None:
         self._take_back_queue()
         for _ in self._threads:
             self._queue.put(None)
-        deadline = time.monotonic() + CLOSE_SECONDS
+        deadline = Deadline(CLOSE_SECONDS)
         for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
+            thread.join(deadline.left)
         self._guarded(self._player.close)
 
-    def _report(self) -> Report:
+    def _update(self) -> ActorUpdate:
         hung = self._player.hung()
         self._retiring = self._retiring or bool(hung)
-        report, results = Report(len(self._threads), retiring=self._retiring, failure=self._failure), []
+        update, results = ActorUpdate(len(self._threads), retiring=self._retiring, failure=self._failure), []
         finished = [self._finished.popleft() for _ in range(len(self._finished))]
-        for episode, outcome in [*finished, *hung.items()]:
-            if (job := self._held.pop(episode, None)) is None:
+        for episode, played in [*finished, *((episode, None) for episode in hung)]:
+            if (assignment := self._held.pop(episode, None)) is None:
                 continue  # reported as hung before
-            if outcome.retry and job.retries_left:
-                report.faulted.append(episode)
+            if played is None:
+                timed_out = self._player.give_up(episode, assignment.attempt, End.TIMEOUT, HUNG)
+                played = AttemptResult(timed_out, retry=True)
+            if played.retry and assignment.retries_left:
+                update.faulted.append(episode)
             else:
-                report.settled.append(episode)
-                results.append(outcome.result)
-        report.batch = self._player.pack(results)
+                update.settled.append(episode)
+                results.append(played.result)
+        update.batch = self._player.pack(results)
         if self._retiring:
-            report.unplayed = self._take_back_queue()
-        return report
+            update.unplayed = self._take_back_queue()
+        return update
 
     def _take_back_queue(self) -> list[int]:
         episodes = []
         with suppress(Empty):
-            while job := self._queue.get_nowait():
-                episodes.append(self._held.pop(job.episode).episode)
+            while assignment := self._queue.get_nowait():
+                episodes.append(self._held.pop(assignment.episode).episode)
         return episodes
 
     def _may_grow(self) -> bool:
@@ -123,19 +129,19 @@ class EnvActor:
 
     def _add_slots(self, count: int) -> None:
         for _ in range(count):
-            self._threads.append(thread := threading.Thread(target=self._play_jobs, daemon=True))
+            self._threads.append(thread := threading.Thread(target=self._play_queue, daemon=True))
             thread.start()
 
-    def _play_jobs(self) -> None:
-        while job := self._next_job():
-            if (outcome := self._guarded(self._player.play, job.episode, job.attempt)) is None:
+    def _play_queue(self) -> None:
+        while assignment := self._next_assignment():
+            if (played := self._guarded(self._player.play, assignment.episode, assignment.attempt)) is None:
                 break
-            self._finished.append((job.episode, outcome))
+            self._finished.append((assignment.episode, played))
             if self._queue.qsize() <= self._low_water:
                 self._wake.set()
         self._guarded(self._player.rest)
 
-    def _next_job(self) -> Job | None:
+    def _next_assignment(self) -> Assignment | None:
         try:
             return self._queue.get(timeout=REST_AFTER_SECONDS)
         except Empty:

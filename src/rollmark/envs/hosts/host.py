@@ -1,0 +1,47 @@
+"""What every placement offers: sessions, within the env's capacity."""
+
+import os
+from abc import ABC, abstractmethod
+from typing import Self
+
+from rollmark.envs.session import Connection, Session
+from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.threads import GuardedSession
+
+
+class EnvHost(ABC):
+    """Safe to use from many threads."""
+
+    placement: str
+
+    def __init__(self, spec: EnvSpec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def schema(self) -> Json:
+        """What `/schema` says."""
+
+    @abstractmethod
+    def connect(self) -> Connection: ...
+
+    @abstractmethod
+    def room(self, wanted: int) -> int:
+        """How many of `wanted` further sessions one process of the env admits."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def enter_folder(self) -> None:
+        """For a process that serves this env alone: an embedded env then runs where its server would."""
+        if self.spec.path and self.placement == "embedded":
+            os.chdir(self.spec.folder)
+
+    def session(self) -> GuardedSession:
+        """A session that any thread may call, and that times out in every placement."""
+        return GuardedSession(Session(self.connect))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
