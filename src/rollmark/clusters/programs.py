@@ -2,9 +2,11 @@
 
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 
 from rollmark.errors import InfraError, UsageError
+from rollmark.files.logs import end_of
 
 
 def require_programs(target: str, *programs: str) -> None:
@@ -14,14 +16,12 @@ def require_programs(target: str, *programs: str) -> None:
 
 def ask(whom: str, command: Sequence[str], stdin: str, timeout: float) -> subprocess.CompletedProcess[str]:
     """In a session of its own, since Ctrl-C must not cut a teardown short."""
-    try:
-        return subprocess.run(
-            command,
-            input=stdin,
-            capture_output=True,
-            errors="replace",
-            timeout=timeout,
-            start_new_session=True,
-        )
-    except subprocess.TimeoutExpired:
-        raise InfraError(f"{whom} did not answer in {timeout} s") from None
+    # Not pipes: a ProxyCommand or a login plugin may hold them open long after the program has ended.
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            done = subprocess.run(
+                command, input=stdin.encode(), stdout=out, stderr=err, timeout=timeout, start_new_session=True
+            )
+        except subprocess.TimeoutExpired:
+            raise InfraError(f"{whom} did not answer in {timeout} s") from None
+        return subprocess.CompletedProcess(command, done.returncode, end_of(out), end_of(err))
