@@ -143,15 +143,12 @@ class LocalBackend(Backend):
 
     @contextmanager
     def connect(self, cluster: Cluster) -> Iterator[Endpoint]:
-        if not Path(cluster.details["folder"]).exists():
-            raise InfraError(f"the local cluster {cluster.name} has ended")
+        _live_folder(cluster)
         api_url, client_address = cluster.details["dashboard_url"], cluster.details["client_address"]
         yield Endpoint(api_url, cluster.token, client_address, client_variables=LOOPBACK_ONLY)
 
     def keep(self, cluster: Cluster, seconds: float) -> Cluster:
-        return replace(
-            cluster, expires_at=_lease(Path(cluster.details["folder"]), seconds, outlives_owner=True)
-        )
+        return replace(cluster, expires_at=_lease(_live_folder(cluster), seconds, outlives_owner=True))
 
     def down(self, cluster: Cluster) -> None:
         for process, folder, _ in _supervisors():
@@ -182,6 +179,12 @@ def _supervisors() -> Iterator[tuple[psutil.Process, Path, str]]:
         match process.info["cmdline"]:
             case [_, "-m", module, folder, name] if module == SUPERVISOR:
                 yield process, Path(folder), name
+
+
+def _live_folder(cluster: Cluster) -> Path:
+    if not (folder := Path(cluster.details["folder"])).exists():
+        raise InfraError(f"the local cluster {cluster.name} has ended")
+    return folder
 
 
 def _lease(folder: Path, seconds: float, *, outlives_owner: bool) -> float:
