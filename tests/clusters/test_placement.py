@@ -3,8 +3,8 @@ from itertools import permutations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollmark.clusters.placement import place, spare_nodes
-from rollmark.clusters.ssh.hosts import Host
+from rollmark.clusters.placement import spare_nodes
+from rollmark.clusters.ssh.hosts import SshHost, place
 from tests.clusters.builders import shapes
 
 sizes = st.lists(st.tuples(st.integers(1, 5), st.integers(0, 3)), max_size=6)
@@ -16,7 +16,7 @@ def holds(host, group):
 
 @given(shapes(), sizes)
 def test_a_fit_is_found_exactly_when_one_exists(shape, sizes):
-    hosts = [Host(f"host{number}", cpus=cpus, gpus=gpus) for number, (cpus, gpus) in enumerate(sizes)]
+    hosts = [SshHost(f"host{number}", cpus=cpus, gpus=gpus) for number, (cpus, gpus) in enumerate(sizes)]
     needed = [group for group in shape.groups for _ in range(group.min_nodes)]
 
     placed = place(shape, hosts)

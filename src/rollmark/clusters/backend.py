@@ -3,11 +3,12 @@
 import secrets
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+from rollmark.errors import RollmarkError
 from rollmark.suite.shape import ClusterShape, Software
 
 
@@ -117,3 +118,13 @@ class Backend(ABC):
 
     def end_orphans(self, cluster: Cluster) -> None:  # noqa: B027
         """Ends the processes that a finished test left on the nodes, where they can be told apart."""
+
+    @contextmanager
+    def down_on_failure(self, cluster: Cluster) -> Iterator[None]:
+        """For `up`: ends the cluster if the block fails or is interrupted."""
+        try:
+            yield
+        except BaseException:
+            with suppress(RollmarkError):  # the first failure is the one to tell; the deadline ends the rest
+                self.down(cluster)
+            raise

@@ -1,22 +1,11 @@
 """Fits a template's node groups to a target: their names, and their shares of a limited number of places."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
-from typing import Protocol, TypeVar
 
 from rollmark.suite.shape import ClusterShape, NodeGroup
 
-
-class Sized(Protocol):
-    @property
-    def cpus(self) -> float: ...
-
-    @property
-    def gpus(self) -> float: ...
-
-
-Machine = TypeVar("Machine", bound=Sized)
 MAX_NAME_LENGTH = 40
 
 
@@ -36,26 +25,3 @@ def spare_nodes(shape: ClusterShape) -> Iterator[NodeGroup]:
     room = max(0, shape.max_workers + 1 - shape.minimum.nodes)
     turns = zip_longest(*([group] * min(room, group.max_nodes - group.min_nodes) for group in shape.workers))
     return islice((group for turn in turns for group in turn if group), room)
-
-
-def place(shape: ClusterShape, machines: Sequence[Machine]) -> list[list[Machine]] | None:
-    """The machines of each group, one node to a machine; None if the minimum does not fit.
-
-    Serving those with the most GPUs first, each with the fewest CPUs that suffice, finds a fit if one exists.
-    """
-    free = sorted(machines, key=lambda machine: (machine.cpus, machine.gpus))
-    placed: dict[int, list[Machine]] = {id(group): [] for group in shape.groups}
-
-    def serve(group: NodeGroup) -> bool:
-        for index, machine in enumerate(free):
-            if machine.cpus >= group.cpus and machine.gpus >= group.gpus:
-                placed[id(group)].append(free.pop(index))
-                return True
-        return False
-
-    by_need = sorted(shape.groups, key=lambda group: -group.gpus)
-    if not all(serve(group) for group in by_need for _ in range(group.min_nodes)):
-        return None
-    for group in spare_nodes(shape):
-        serve(group)
-    return [placed[id(group)] for group in shape.groups]

@@ -96,12 +96,10 @@ class RayApi:
         self._request("POST", "/api/jobs/", json={**job, "metadata": {"rollmark": label}}, timeout=90)
 
     def job(self, job_id: str) -> dict[str, Any] | None:
-        response = self._request("GET", f"/api/jobs/{job_id}", missing_ok=True)
-        return None if response is None else self._json(response)
+        return self._json(f"/api/jobs/{job_id}")
 
     def job_output(self, job_id: str) -> str:
-        response = self._request("GET", f"/api/jobs/{job_id}/logs", missing_ok=True)
-        return "" if response is None else str(self._json(response)["logs"])
+        return str((self._json(f"/api/jobs/{job_id}/logs") or {}).get("logs", ""))
 
     def stop(self, job_id: str) -> None:
         self._request("POST", f"/api/jobs/{job_id}/stop", missing_ok=True)
@@ -124,17 +122,20 @@ class RayApi:
         query: dict[str, Any] = {"limit": _LIST_LIMIT, "detail": detail}
         if unless_state:
             query |= {"filter_keys": "state", "filter_predicates": "!=", "filter_values": unless_state}
-        response = self._request("GET", f"/api/v0/{what}", params=query, missing_ok=True)
-        try:
-            return list(self._json(response)["data"]["result"]["result"] if response else None)  # type: ignore[arg-type]
-        except (KeyError, TypeError):
-            raise InfraError(f"{self.url} answers, but not as a Ray dashboard does") from None
+        match self._json(f"/api/v0/{what}", params=query):
+            case {"data": {"result": {"result": list(found)}}}:
+                return found
+        raise self._not_ray()
 
-    def _json(self, response: httpx.Response) -> Any:
+    def _json(self, path: str, **options: Any) -> dict[str, Any] | None:
+        response = self._request("GET", path, missing_ok=True, **options)
         try:
-            return response.json()
-        except ValueError:
-            raise InfraError(f"{self.url} answers, but not as a Ray dashboard does") from None
+            return None if response is None else dict(response.json())
+        except (TypeError, ValueError):
+            raise self._not_ray() from None
+
+    def _not_ray(self) -> InfraError:
+        return InfraError(f"{self.url} answers, but not as a Ray dashboard does")
 
     def _request(
         self, method: str, path: str, missing_ok: bool = False, **options: Any
@@ -145,12 +146,12 @@ class RayApi:
             return response
         if response.status_code in (401, 403):
             cause = "refused the token" if self._has_token else "wants a token"
-            raise UsageError(f"the dashboard at {self.url} {cause}; set RAY_AUTH_TOKEN to the cluster's")
+            raise UsageError(f"Ray's API at {self.url} {cause}; set RAY_AUTH_TOKEN to the cluster's")
         if missing_ok and (response.status_code == 404 or "file is not found" in response.text):
             return None
         error = NoAnswer if response.status_code >= 500 or response.status_code == 429 else InfraError
         raise error(
-            f"the dashboard at {self.url} answered {response.status_code}: {last_lines(response.text):.500}"
+            f"Ray's API at {self.url} answered {response.status_code}: {last_lines(response.text):.500}"
         )
 
     @contextmanager
@@ -158,9 +159,9 @@ class RayApi:
         try:
             yield
         except httpx.TimeoutException:
-            raise NoAnswer(f"the dashboard at {self.url} did not answer in time") from None
+            raise NoAnswer(f"Ray's API at {self.url} did not answer in time") from None
         except httpx.HTTPError as error:
-            raise NoAnswer(f"cannot reach the dashboard at {self.url}: {error}") from None
+            raise NoAnswer(f"cannot reach Ray's API at {self.url}: {error}") from None
 
 
 def without_credentials(url: str) -> str:

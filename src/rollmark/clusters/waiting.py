@@ -7,11 +7,11 @@ from contextlib import nullcontext
 
 import ray
 
+from rollmark.system.deadline import Deadline
+
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description="Wait for live nodes, the head included; exit 1 at the deadline."
-    )
+    parser = argparse.ArgumentParser(description="Wait for live nodes, the head included; exit 1 if late.")
     parser.add_argument("num_nodes", type=int, metavar="NUM_NODES")
     parser.add_argument("max_time_s", type=float, metavar="MAX_TIME_S")
     parser.add_argument("--feedback_interval_s", type=float, default=10)
@@ -39,16 +39,15 @@ def wait_for_nodes(count: int, timeout: float, *, feedback_interval: float = 10)
         ...     raise rollmark.InfraError("the workers did not come")
     """
     with nullcontext() if ray.is_initialized() else ray.init(os.environ.get("RAY_ADDRESS", "auto")):
-        started = time.monotonic()
-        next_feedback = 0.0
+        deadline, feedback = Deadline(timeout), Deadline(0)
         while (alive := sum(node["Alive"] for node in ray.nodes())) < count:
-            waited = time.monotonic() - started
-            if waited >= timeout:
+            waited = timeout - deadline.left
+            if deadline.passed:
                 print(f"Gave up after {waited:.0f} s with {alive} of {count} nodes alive.")
                 return False
-            if waited >= next_feedback:
+            if feedback.passed:
                 print(f"{alive} of {count} nodes are alive after {waited:.0f} s.")
-                next_feedback += feedback_interval
+                feedback = Deadline(feedback_interval)
             time.sleep(0.5)
     print(f"{alive} of {count} nodes are alive.")
     return True

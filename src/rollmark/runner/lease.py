@@ -77,15 +77,16 @@ class Lease:
                 return live, lost
 
     def wait_for_nodes(self, wanted: int, timeout: float) -> list[Node]:
-        started = grew = diagnosed = time.monotonic()
+        started = grew = time.monotonic()
+        deadline, next_diagnosis = Deadline(timeout), Deadline(DIAGNOSE_SECONDS)
         most = 0
         while (count := live_totals(nodes := self.nodes()).nodes) < wanted:
             now = time.monotonic()
             if count > most:
                 most, grew = count, now
-            is_over = now - started > timeout or now - grew > self.capabilities.join_seconds
-            if is_over or now - diagnosed > DIAGNOSE_SECONDS:
-                causes, diagnosed = self._diagnose(), now
+            is_over = deadline.passed or now - grew > self.capabilities.join_seconds
+            if is_over or next_diagnosis.passed:
+                causes, next_diagnosis = self._diagnose(), Deadline(DIAGNOSE_SECONDS)
                 if is_over or (causes and self.capabilities.fixed_machines):
                     self.healthy = False
                     stall = f"after {now - started:.0f} s, and none had joined for {now - grew:.0f} s"

@@ -77,13 +77,8 @@ def test_no_secret_is_rendered():
     assert "hf-not-for-logs" not in text
 
 
-def test_what_the_api_server_would_accept_in_vain_is_refused(tmp_path):
+def test_a_wheel_that_pods_cannot_read_is_refused(tmp_path):
     wheel = tmp_path / "ray-2.61.0-py3-none-any.whl"
     wheel.touch()
-    for wanted, problem in [
-        (request(name="a" * 54), "at most 53"),
-        (request(NodeGroup("few", 1, min_nodes=2, max_nodes=1)), "at least 2 nodes"),
-        (request(software=Software(ray_version=str(wheel))), "pods cannot read"),
-    ]:
-        with pytest.raises(UsageError, match=problem):
-            manifests(wanted)
+    with pytest.raises(UsageError, match="pods cannot read"):
+        manifests(request(software=Software(ray_version=str(wheel))))

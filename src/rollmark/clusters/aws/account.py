@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+from botocore.validate import validate_parameters
+
 from rollmark.clusters.aws.config import DEFAULT_AMI, DEFAULT_DISK_GB
 from rollmark.errors import InfraError, UsageError
 
@@ -13,31 +18,26 @@ _OURS_TO_FIX = ("AccessDenied", "Invalid", "MissingParameter", "OptInRequired", 
 
 
 def configured_region() -> str | None:
-    import boto3
-
     with aws_errors():
         return os.environ.get("AWS_REGION") or boto3.Session().region_name
 
 
 def ec2_clients(*regions: str) -> list[Any]:
     """From a new session: threads can share clients, but not a session."""
-    import boto3
-    from botocore.config import Config
-
     session = boto3.Session()
     patience = Config(connect_timeout=10, read_timeout=60, retries={"mode": "standard", "max_attempts": 2})
     return [session.client("ec2", region, config=patience) for region in regions]
 
 
-def ec2_in(region: str) -> Any:
-    return ec2_clients(region)[0]
+@contextmanager
+def ec2_in(region: str) -> Iterator[Any]:
+    with aws_errors():
+        yield ec2_clients(region)[0]
 
 
 @contextmanager
 def aws_errors() -> Iterator[None]:
     """Turns boto3's exceptions into ours."""
-    from botocore import exceptions
-
     try:
         yield
     except exceptions.NoCredentialsError:
@@ -49,14 +49,10 @@ def aws_errors() -> Iterator[None]:
     except exceptions.BotoCoreError as error:
         raise UsageError(f"AWS: {error}") from None
     except exceptions.ClientError as error:
-        code = error_code(error)
+        code = str(error.response.get("Error", {}).get("Code"))
         if code.startswith(_BAD_CREDENTIALS):
             raise UsageError(f"AWS refused the credentials ({code})") from None
         raise (UsageError if code.startswith(_OURS_TO_FIX) else InfraError)(f"AWS: {error}") from None
-
-
-def error_code(error: Any) -> str:
-    return str(error.response.get("Error", {}).get("Code"))
 
 
 def fit_to_account(config: dict[str, Any], ec2: Any) -> None:
@@ -103,8 +99,6 @@ def _disks(node: dict[str, Any], image: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _check_arguments(node: dict[str, Any], ec2: Any) -> None:
     """A mistake in a worker's arguments would otherwise show only as a node that never comes."""
-    from botocore.validate import validate_parameters
-
     arguments = {name: value for name, value in node.items() if name != "SubnetIds"}  # the launcher's own
     expected = ec2.meta.service_model.operation_model("RunInstances").input_shape
     validate_parameters({**arguments, "MinCount": 1, "MaxCount": 1}, expected)

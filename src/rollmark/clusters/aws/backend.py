@@ -5,24 +5,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from rollmark.clusters.aws.account import (
-    aws_errors,
-    configured_region,
-    ec2_clients,
-    ec2_in,
-    error_code,
-    fit_to_account,
-)
-from rollmark.clusters.aws.config import EXPIRY_TAG, NAME_TAG, aws_config, tags_of, write_guard_file
+from rollmark.clusters.aws.account import aws_errors, configured_region, ec2_clients, ec2_in, fit_to_account
+from rollmark.clusters.aws.config import EXPIRY_TAG, NAME_TAG, aws_config, key_file, tags_of, write_guard_file
 from rollmark.clusters.backend import Backend, Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.launcher.launch import connect_to_head, launch, own_name
 from rollmark.clusters.launcher.login import Login
 from rollmark.clusters.programs import require_programs
-from rollmark.errors import InfraError, RollmarkError, UsageError
-from rollmark.files.home import state_dir
+from rollmark.errors import InfraError, UsageError
+from rollmark.system.deadline import Deadline
 
 TERMINATION_PATIENCE = 180  # seconds; what must wait longer costs nothing, and is left for `cluster reap`
 _NOT_GONE = ["pending", "running", "shutting-down", "stopping", "stopped"]
@@ -33,27 +25,23 @@ class AwsBackend(Backend):
     kind = "aws"
 
     def render(self, request: ClusterRequest) -> dict[str, Any]:
-        return _config(request, self._planned(request))
+        return aws_config(request, self._planned(request))
 
     def up(self, request: ClusterRequest) -> Cluster:
         cluster = self._planned(request)
-        config = _config(request, cluster)
-        with aws_errors():
-            ec2 = ec2_in(cluster.details["region"])
+        config = aws_config(request, cluster)
+        with ec2_in(cluster.details["region"]) as ec2:
             fit_to_account(config, ec2)
             require_programs("aws", "ssh", "rsync")
             private_key = _create_key_pair(cluster, ec2)
-        try:
-            _folder(cluster).mkdir(mode=0o700, parents=True, exist_ok=True)
-            _key_file(cluster).touch(mode=0o600)
-            _key_file(cluster).write_text(private_key.rstrip() + "\n")
+        with self.down_on_failure(cluster):
+            key = key_file(cluster)
+            key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            key.touch(mode=0o600)
+            key.write_text(private_key.rstrip() + "\n")
             launch(config, request)
             with aws_errors():
                 head = _head(cluster, ec2)
-        except BaseException:
-            with suppress(RollmarkError):  # the first failure is the one to tell; instances have their guard
-                self.down(cluster)
-            raise
         reached_at = "PrivateIpAddress" if config["provider"].get("use_internal_ips") else "PublicIpAddress"
         addresses = {"head_ip": head["PrivateIpAddress"], "ssh_address": head[reached_at]}
         return replace(cluster, details={**cluster.details, **addresses})
@@ -64,16 +52,14 @@ class AwsBackend(Backend):
     def keep(self, cluster: Cluster, seconds: float) -> Cluster:
         expires_at = int(time.time() + seconds)
         _login(cluster).run(write_guard_file("expires_at", expires_at))
-        with aws_errors():
-            ec2 = ec2_in(cluster.details["region"])
+        with ec2_in(cluster.details["region"]) as ec2:
             instance_ids = [instance["InstanceId"] for instance in _instances(ec2, cluster.name)]
             key_ids = [key["KeyPairId"] for key in _key_pairs(ec2, cluster.name)]
             ec2.create_tags(Resources=[*instance_ids, *key_ids], Tags=tags_of(cluster.name, expires_at))
         return replace(cluster, expires_at=expires_at)
 
     def down(self, cluster: Cluster) -> None:
-        with aws_errors():
-            ec2 = ec2_in(cluster.details["region"])
+        with ec2_in(cluster.details["region"]) as ec2:
             keys = _key_pairs(ec2, cluster.name)
             all_gone = _terminate(cluster, ec2) and _delete_security_groups(cluster, ec2)
             for key in keys:
@@ -82,17 +68,16 @@ class AwsBackend(Backend):
                 else:
                     ec2.create_tags(Resources=[key["KeyPairId"]], Tags=tags_of(cluster.name, time.time()))
         for file in ("key", "known_hosts"):
-            (_folder(cluster) / file).unlink(missing_ok=True)
+            key_file(cluster).with_name(file).unlink(missing_ok=True)
         with suppress(OSError):
-            _folder(cluster).rmdir()
+            key_file(cluster).parent.rmdir()
 
     def find(self) -> list[Cluster]:
         """Looks in every region, since any template may name its own."""
         if not (home_region := configured_region()):
             raise UsageError(_NO_REGION)
-        with aws_errors():
-            regions = [region["RegionName"] for region in ec2_in(home_region).describe_regions()["Regions"]]
-            clients = ec2_clients(*regions)
+        with ec2_in(home_region) as ec2:
+            clients = ec2_clients(*(region["RegionName"] for region in ec2.describe_regions()["Regions"]))
 
         def search(ec2: Any) -> list[Cluster]:
             try:
@@ -123,31 +108,11 @@ class AwsBackend(Backend):
         return Cluster(request.name, self.kind, int(time.time() + request.lifetime), details, request.token)
 
 
-def _config(request: ClusterRequest, cluster: Cluster) -> dict[str, Any]:
-    return aws_config(
-        request,
-        region=cluster.details["region"],
-        user=cluster.details["user"],
-        key=_key_file(cluster),
-        expires_at=int(cluster.expires_at or 0),
-    )
-
-
-def _folder(cluster: Cluster) -> Path:
-    return state_dir().absolute() / "aws" / cluster.details["region"] / own_name(cluster.name)
-
-
-def _key_file(cluster: Cluster) -> Path:
-    return _folder(cluster) / "key"
-
-
 def _login(cluster: Cluster) -> Login:
-    if not _key_file(cluster).exists():
+    if not (key := key_file(cluster)).exists():
         raise InfraError(f"{cluster.name} has ended, or was launched from another machine")
-    known_hosts = str(_folder(cluster) / "known_hosts")
-    return Login(
-        cluster.details["ssh_address"], str(_key_file(cluster)), known_hosts, cluster.details["user"]
-    )
+    known_hosts = str(key.with_name("known_hosts"))
+    return Login(cluster.details["ssh_address"], str(key), known_hosts, cluster.details["user"])
 
 
 def _create_key_pair(cluster: Cluster, ec2: Any) -> str:
@@ -155,7 +120,7 @@ def _create_key_pair(cluster: Cluster, ec2: Any) -> str:
     try:
         made = ec2.create_key_pair(KeyName=own_name(cluster.name), KeyType="ed25519", TagSpecifications=tags)
     except ec2.exceptions.ClientError as error:
-        if error_code(error) == "InvalidKeyPair.Duplicate":
+        if error.response["Error"]["Code"] == "InvalidKeyPair.Duplicate":
             raise UsageError(f"{ec2.meta.region_name} already has a cluster named {cluster.name}") from None
         raise
     return str(made["KeyMaterial"])
@@ -170,11 +135,11 @@ def _head(cluster: Cluster, ec2: Any) -> dict[str, Any]:
 
 def _terminate(cluster: Cluster, ec2: Any) -> bool:
     """Again and again, since the head replaces workers until it is gone itself."""
-    deadline = time.monotonic() + TERMINATION_PATIENCE
+    deadline = Deadline(TERMINATION_PATIENCE)
     while instances := _instances(ec2, cluster.name):
         if alive := [one["InstanceId"] for one in instances if one["State"]["Name"] != "shutting-down"]:
             ec2.terminate_instances(InstanceIds=alive)
-        elif time.monotonic() > deadline:
+        elif deadline.passed:
             return False
         time.sleep(0.5 if alive else 5)
     return True
@@ -189,7 +154,7 @@ def _delete_security_groups(cluster: Cluster, ec2: Any) -> bool:
         for group in ec2.describe_security_groups(Filters=ours)["SecurityGroups"]:
             ec2.delete_security_group(GroupId=group["GroupId"])
     except ec2.exceptions.ClientError as error:
-        if error_code(error) != "DependencyViolation":
+        if error.response["Error"]["Code"] != "DependencyViolation":
             raise
         return False
     return True
@@ -197,9 +162,8 @@ def _delete_security_groups(cluster: Cluster, ec2: Any) -> bool:
 
 def _instances(ec2: Any, name: str | None = None) -> list[dict[str, Any]]:
     filters = [_named(name), {"Name": "instance-state-name", "Values": _NOT_GONE}]
-    return list(
-        ec2.get_paginator("describe_instances").paginate(Filters=filters).search("Reservations[].Instances[]")
-    )
+    pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
+    return list(pages.search("Reservations[].Instances[]"))
 
 
 def _key_pairs(ec2: Any, name: str | None = None) -> list[dict[str, Any]]:
@@ -207,9 +171,7 @@ def _key_pairs(ec2: Any, name: str | None = None) -> list[dict[str, Any]]:
 
 
 def _named(name: str | None) -> dict[str, Any]:
-    return (
-        {"Name": f"tag:{NAME_TAG}", "Values": [name]} if name else {"Name": "tag-key", "Values": [NAME_TAG]}
-    )
+    return {"Name": f"tag:{NAME_TAG}" if name else "tag-key", "Values": [name or NAME_TAG]}
 
 
 def _tags(resource: dict[str, Any]) -> dict[str, str]:

@@ -6,10 +6,11 @@ from email.message import EmailMessage
 from pathlib import Path
 from typing import Any
 
-from rollmark.clusters.backend import ClusterRequest
+from rollmark.clusters.backend import Cluster, ClusterRequest
 from rollmark.clusters.install import container_image
 from rollmark.clusters.launcher.launch import GCS_PORT, ON_NODE, launcher_config, own_name
 from rollmark.errors import UsageError
+from rollmark.files.home import state_dir
 from rollmark.suite.shape import NodeGroup
 
 NAME_TAG, EXPIRY_TAG = "rollmark-cluster", "rollmark-expires-at"
@@ -37,13 +38,11 @@ systemctl enable --now --no-block rollmark-guard.service
 """
 
 
-def aws_config(
-    request: ClusterRequest, *, region: str, user: str, key: Path, expires_at: int
-) -> dict[str, Any]:
+def aws_config(request: ClusterRequest, cluster: Cluster) -> dict[str, Any]:
     shape = request.shape
     provider = {
         "type": "aws",
-        "region": region,
+        "region": cluster.details["region"],
         "cache_stopped_nodes": False,  # terminate; the default only stops
         "security_group": {"GroupName": own_name(request.name)},
         **({"availability_zone": ",".join(shape.zones)} if shape.zones else {}),
@@ -51,8 +50,8 @@ def aws_config(
     config = launcher_config(
         request,
         provider=provider,
-        auth={"ssh_user": user, "ssh_private_key": str(key)},
-        nodes=[_node_config(request, group, expires_at) for group in shape.groups],
+        auth={"ssh_user": cluster.details["user"], "ssh_private_key": str(key_file(cluster))},
+        nodes=[_node_config(request, group, int(cluster.expires_at or 0)) for group in shape.groups],
     )
     follow_head = write_guard_file("head", f"$RAY_HEAD_IP/{GCS_PORT}")
     config["initialization_commands"] = [
@@ -67,6 +66,10 @@ def aws_config(
             "run_options": ["--ulimit nofile=65536:65536"],
         }
     return config
+
+
+def key_file(cluster: Cluster) -> Path:
+    return state_dir().absolute() / "aws" / cluster.details["region"] / own_name(cluster.name) / "key"
 
 
 def write_guard_file(name: str, text: object) -> str:

@@ -15,7 +15,7 @@ from rollmark.clusters.kubernetes.manifests import NAME_LABEL, TOKEN_KEY, Manife
 from rollmark.clusters.tunnel import LOOPBACK, tunnel_to
 from rollmark.errors import InfraError, RollmarkError, UsageError
 
-DASHBOARD_PORT, CLIENT_PORT = 8265, 10001
+API_PORT, CLIENT_PORT = 8265, 10001
 OPERATOR_PATIENCE = 60.0  # seconds for the head's pod to be created
 _RAY_CLUSTERS = "rayclusters.ray.io"
 _NEVER_STARTS = {"CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"}
@@ -30,21 +30,16 @@ class KubernetesBackend(Backend):
     def up(self, request: ClusterRequest) -> Cluster:
         job, secret, ray_cluster = manifests(request)
         kubectl = Kubectl.from_environment()
-        cluster = Cluster(
-            request.name, self.kind, time.time() + request.lifetime, asdict(kubectl), request.token
-        )
+        expires_at = time.time() + request.lifetime
+        cluster = Cluster(request.name, self.kind, expires_at, asdict(kubectl), request.token)
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": request.name}
         owner["uid"] = kubectl.create(job)["metadata"]["uid"]
-        try:
+        with self.down_on_failure(cluster):
             secret["stringData"][TOKEN_KEY] = request.token
             for owned in (secret, ray_cluster):
                 owned["metadata"]["ownerReferences"] = [owner]
                 kubectl.create(owned)
             _wait_for_head(kubectl, request)
-        except BaseException:
-            with suppress(RollmarkError):  # the first failure is the one to tell; the deadline ends the rest
-                self.down(cluster)
-            raise
         return cluster
 
     def connect(self, cluster: Cluster) -> AbstractContextManager[Endpoint]:
@@ -52,8 +47,8 @@ class KubernetesBackend(Backend):
         if not (head := _head_pod(kubectl, cluster.name)):
             raise InfraError(f"{cluster.name} has no head pod; it may have ended")
 
-        def forwarder(dashboard_port: int, client_port: int) -> list[str]:
-            ports = f"{dashboard_port}:{DASHBOARD_PORT}", f"{client_port}:{CLIENT_PORT}"
+        def forwarder(api_port: int, client_port: int) -> list[str]:
+            ports = f"{api_port}:{API_PORT}", f"{client_port}:{CLIENT_PORT}"
             return kubectl.command("port-forward", f"--address={LOOPBACK}", head["metadata"]["name"], *ports)
 
         return tunnel_to(cluster, forwarder)

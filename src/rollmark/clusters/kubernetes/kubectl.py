@@ -35,11 +35,8 @@ class Kubectl:
         return cls(context, os.environ.get("ROLLMARK_KUBE_NAMESPACE") or usual)
 
     def command(self, *arguments: str) -> list[str]:
-        return [
-            "kubectl",
-            *(f"--{name}={value}" for name, value in asdict(self).items() if value),
-            *arguments,
-        ]
+        flags = [f"--{name}={value}" for name, value in asdict(self).items() if value]
+        return ["kubectl", *flags, *arguments]
 
     def run(self, *arguments: str, stdin: str = "") -> str:
         # In a pod, this flag would make kubectl pass over the service account.
@@ -55,9 +52,8 @@ class Kubectl:
         raise (UsageError if is_usage else InfraError)(f"Kubernetes: {reason}")
 
     def create(self, manifest: Manifest) -> Manifest:
-        return dict(
-            json.loads(self.run("create", "--filename=-", "--output=json", stdin=json.dumps(manifest)))
-        )
+        created = self.run("create", "--filename=-", "--output=json", stdin=json.dumps(manifest))
+        return dict(json.loads(created))
 
     def get(self, kind: str, selector: str) -> list[Manifest]:
         return list(json.loads(self.run("get", kind, f"--selector={selector}", "--output=json"))["items"])

@@ -21,7 +21,6 @@ Manifest = dict[str, Any]
 NAME_LABEL = "rollmark-cluster"
 TOKEN_KEY = "auth_token"  # where KubeRay looks in the Secret
 GPU = "nvidia.com/gpu"
-MAX_NAME_LENGTH = 53  # KubeRay's; the API server accepts longer ones, for which no pod ever comes
 CPU_SHARE = 0.8  # of the instance type's, so that a pod fits on a node of that type beside its daemons
 MEMORY_GI_PER_CPU = 1.5  # likewise, for the leanest common types, which have 2
 _SET_UP = "/tmp/rollmark-set-up"
@@ -29,24 +28,15 @@ _SET_UP = "/tmp/rollmark-set-up"
 
 def manifests(request: ClusterRequest) -> list[Manifest]:
     """The Job, the Secret without the token, and the RayCluster."""
-    _check(request)
+    if wheel := ray_build(request.software).wheel_file:
+        raise UsageError(f"pods cannot read {wheel}; give ray_version as a URL that they can reach")
     image = container_image(request.shape, request.software)
     return [_deadline(request, image), _secret(request), _ray_cluster(request, image)]
 
 
-def _check(request: ClusterRequest) -> None:
-    if len(request.name) > MAX_NAME_LENGTH or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", request.name):
-        rule = f"at most {MAX_NAME_LENGTH} lower-case letters, digits and dashes, from a letter on"
-        raise UsageError(f"{request.name!r} cannot name a KubeRay cluster, which takes {rule}")
-    if wheel := ray_build(request.software).wheel_file:
-        raise UsageError(f"pods cannot read {wheel}; give ray_version as a URL that they can reach")
-    for group in request.shape.workers:
-        if group.min_nodes > group.max_nodes:
-            raise UsageError(f"{group.name}: at least {group.min_nodes} nodes, and at most {group.max_nodes}")
-
-
-def _metadata(request: ClusterRequest) -> Manifest:
-    return {"name": request.name, "labels": {NAME_LABEL: request.name}}
+def _object(request: ClusterRequest, version: str, kind: str, **body: Manifest) -> Manifest:
+    metadata = {"name": request.name, "labels": {NAME_LABEL: request.name}}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
 
 
 def _deadline(request: ClusterRequest, image: str) -> Manifest:
@@ -58,19 +48,14 @@ def _deadline(request: ClusterRequest, image: str) -> Manifest:
         "ttlSecondsAfterFinished": 0,
         "template": {"spec": never_run},
     }
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": _metadata(request), "spec": spec}
+    return _object(request, "batch/v1", "Job", spec=spec)
 
 
 def _secret(request: ClusterRequest) -> Manifest:
     """The set-up is here because its commands may hold credentials."""
     steps = [f"bash -ec {shlex.quote(command)}" for command in setup_commands(request.software)]
     setup = "\n".join(["cd", *steps, f"touch {_SET_UP}"])
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": _metadata(request),
-        "stringData": {"setup": setup},
-    }
+    return _object(request, "v1", "Secret", stringData={"setup": setup})
 
 
 def _ray_cluster(request: ClusterRequest, image: str) -> Manifest:
@@ -99,7 +84,7 @@ def _ray_cluster(request: ClusterRequest, image: str) -> Manifest:
     if shape.autoscales:
         idle = {} if shape.idle_minutes is None else {"idleTimeoutSeconds": round(shape.idle_minutes * 60)}
         spec["autoscalerOptions"] = {"version": "v2", **idle}
-    return {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": _metadata(request), "spec": spec}
+    return _object(request, "ray.io/v1", "RayCluster", spec=spec)
 
 
 def _group(request: ClusterRequest, group: NodeGroup, image: str) -> Manifest:

@@ -17,7 +17,7 @@ HEAD_NODE_ID = "f" * 51 + "00000"  # the id by which Ray's one-machine provider 
 
 def main(folder: Path) -> None:
     plan = json.loads((folder / "plan.json").read_bytes())
-    gcs_port, dashboard_port, client_port = free_ports(3)
+    gcs_port, api_port, client_port = free_ports(3)
     head, *workers = [_parameters(node, number, folder) for number, node in enumerate(plan["nodes"])]
     if plan["autoscaler"]:
         config = _autoscaler_config(plan["autoscaler"], f"{LOOPBACK}:{gcs_port}")
@@ -31,14 +31,14 @@ def main(folder: Path) -> None:
         gcs_server_port=gcs_port,
         include_dashboard=True,
         dashboard_host=LOOPBACK,
-        dashboard_port=dashboard_port,
+        dashboard_port=api_port,
         ray_client_server_port=client_port,
     )
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # more at once would trip Ray's fixed 30 s limit
         list(pool.map(lambda worker: start_worker(address, include_log_monitor=False, **worker), workers))
     addresses = {
         "address": address,
-        "dashboard_url": f"http://{LOOPBACK}:{dashboard_port}",
+        "dashboard_url": f"http://{LOOPBACK}:{api_port}",
         "client_address": f"ray://{LOOPBACK}:{client_port}",
     }
     write_atomically(folder / "ready.json", json.dumps(addresses).encode())

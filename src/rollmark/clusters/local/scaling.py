@@ -1,7 +1,6 @@
 """Fits a template onto this machine."""
 
 import os
-import shutil
 import subprocess
 from dataclasses import dataclass, replace
 from functools import cache
@@ -59,8 +58,6 @@ def scale_down(shape: ClusterShape, machine: Machine) -> ClusterShape:
 
 @cache
 def _gpu_ids() -> tuple[str, ...]:
-    if not shutil.which("nvidia-smi"):
-        return ()
     try:
         query = ["nvidia-smi", "--query-gpu=index,uuid", "--format=csv,noheader"]
         rows = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout

@@ -4,7 +4,7 @@ import shlex
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,8 @@ from typing import Any
 from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.launcher.launch import ON_NODE, connect_to_head, launch, launcher_config
 from rollmark.clusters.launcher.node import CLAIM, UPLOADS
-from rollmark.clusters.placement import place
-from rollmark.clusters.ssh.hosts import Fleet, Host, on_each
-from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.clusters.ssh.hosts import Fleet, SshHost, on_each, place
+from rollmark.errors import InfraError, UsageError
 from rollmark.suite.shape import Totals
 
 OLDEST_PYTHON = (3, 11)
@@ -39,7 +38,7 @@ class SshBackend(Backend):
     def render(self, request: ClusterRequest) -> dict[str, Any]:
         """Places nodes in the order of the list. `up` goes by each host's size, and by which are free."""
         fleet = Fleet.from_environment()
-        placed = place(request.shape, [Host(name) for name in fleet.names])
+        placed = place(request.shape, [SshHost(name) for name in fleet.names])
         if placed is None:
             needed = request.shape.minimum.nodes
             raise UsageError(
@@ -50,8 +49,7 @@ class SshBackend(Backend):
     def up(self, request: ClusterRequest) -> Cluster:
         self.render(request)
         fleet = Fleet.from_environment()
-        cluster = None
-        try:
+        with ExitStack() as launching:
             with self._turn:
                 placed = self._wait_for_hosts(request, fleet)
                 claimed = replace(fleet, names=[host.name for group in placed for host in group])
@@ -59,13 +57,9 @@ class SshBackend(Backend):
                 expires_at = time.time() + request.lifetime
                 cluster = Cluster(request.name, self.kind, expires_at, details, request.token)
                 self._launched.add(cluster.name)
+                launching.enter_context(self.down_on_failure(cluster))
                 _claim(claimed, request)
             launch(_config(request, fleet, placed), request)
-        except BaseException:
-            if cluster:
-                with suppress(RollmarkError):  # a host that we cannot reach has its guard
-                    self.down(cluster)
-            raise
         return cluster
 
     def connect(self, cluster: Cluster) -> AbstractContextManager[Endpoint]:
@@ -111,7 +105,7 @@ class SshBackend(Backend):
         hosts, errors = Fleet(**cluster.details["fleet"]).survey()
         return [*map(str, errors), *(f"{host.name}: {host.failure}" for host in hosts if host.failure)]
 
-    def _wait_for_hosts(self, request: ClusterRequest, fleet: Fleet) -> list[list[Host]]:
+    def _wait_for_hosts(self, request: ClusterRequest, fleet: Fleet) -> list[list[SshHost]]:
         while True:
             hosts, errors = fleet.survey()
             mistakes = [str(error) for error in errors if isinstance(error, UsageError)]
@@ -133,7 +127,7 @@ class SshBackend(Backend):
                     break
 
 
-def _config(request: ClusterRequest, fleet: Fleet, placed: list[list[Host]]) -> dict[str, Any]:
+def _config(request: ClusterRequest, fleet: Fleet, placed: list[list[SshHost]]) -> dict[str, Any]:
     if request.software.conda_packages:
         raise UsageError("conda_packages would change the SSH hosts for good; install them there beforehand")
     hosts = {host.name: _host_config(request, fleet, host) for group in placed for host in group}
@@ -157,7 +151,7 @@ def _config(request: ClusterRequest, fleet: Fleet, placed: list[list[Host]]) -> 
     return config
 
 
-def _host_config(request: ClusterRequest, fleet: Fleet, host: Host) -> dict[str, Any]:
+def _host_config(request: ClusterRequest, fleet: Fleet, host: SshHost) -> dict[str, Any]:
     login = fleet.login(host.name)
     variables = {
         "HOME": CLAIM / "home",
@@ -188,7 +182,7 @@ def _claim(fleet: Fleet, request: ClusterRequest) -> None:
         raise InfraError("; ".join(map(str, errors)))
 
 
-def _misfits(request: ClusterRequest, hosts: list[Host], *, all_answered: bool = True) -> Iterator[str]:
+def _misfits(request: ClusterRequest, hosts: list[SshHost], *, all_answered: bool = True) -> Iterator[str]:
     for host in hosts:
         if not host.has_rsync:
             yield f"{host.name} lacks rsync, which Ray's launcher needs"

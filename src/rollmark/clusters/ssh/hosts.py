@@ -1,10 +1,10 @@
-"""The user's own machines: which they are, and what each says about itself."""
+"""The user's own machines: which they are, what each says about itself, and which node each can hold."""
 
 import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 
 from rollmark.clusters.launcher.login import Login
 from rollmark.clusters.launcher.script import node_script
+from rollmark.clusters.placement import spare_nodes
 from rollmark.clusters.programs import require_programs
 from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.suite.shape import ClusterShape, NodeGroup
 
 Result = TypeVar("Result")
 MAX_AT_ONCE = 32
@@ -23,7 +25,7 @@ _DESTINATION = re.compile(
 
 
 @dataclass(frozen=True)
-class Host:
+class SshHost:
     """See `launcher.node.describe`. The defaults stand for a host that has not been asked."""
 
     name: str
@@ -82,11 +84,11 @@ class Fleet:
         except (IndexError, ValueError):
             raise InfraError(f"{name} gave an answer that makes no sense: {output[-200:]!r}") from None
 
-    def survey(self) -> tuple[list[Host], list[RollmarkError]]:
+    def survey(self) -> tuple[list[SshHost], list[RollmarkError]]:
         """The hosts that answer, and why the others do not."""
         require_programs("ssh", "ssh", "rsync")
         (Path.home() / ".ssh").mkdir(mode=0o700, exist_ok=True)
-        return on_each(self.names, lambda name: Host(name, **self.ask(name, "describe")))
+        return on_each(self.names, lambda name: SshHost(name, **self.ask(name, "describe")))
 
 
 def on_each(names: Iterable[str], work: Callable[[str], Result]) -> tuple[list[Result], list[RollmarkError]]:
@@ -99,3 +101,26 @@ def on_each(names: Iterable[str], work: Callable[[str], Result]) -> tuple[list[R
             except RollmarkError as error:
                 errors.append(error)
     return results, errors
+
+
+def place(shape: ClusterShape, hosts: Sequence[SshHost]) -> list[list[SshHost]] | None:
+    """The hosts of each group, one node to a host; None if the minimum does not fit.
+
+    Serving those with the most GPUs first, each with the fewest CPUs that suffice, finds a fit if one exists.
+    """
+    free = sorted(hosts, key=lambda host: (host.cpus, host.gpus))
+    placed: dict[int, list[SshHost]] = {id(group): [] for group in shape.groups}
+
+    def serve(group: NodeGroup) -> bool:
+        for index, host in enumerate(free):
+            if host.cpus >= group.cpus and host.gpus >= group.gpus:
+                placed[id(group)].append(free.pop(index))
+                return True
+        return False
+
+    by_need = sorted(shape.groups, key=lambda group: -group.gpus)
+    if not all(serve(group) for group in by_need for _ in range(group.min_nodes)):
+        return None
+    for group in spare_nodes(shape):
+        serve(group)
+    return [placed[id(group)] for group in shape.groups]
