@@ -50,7 +50,7 @@ UsePAM no
 
 
 @dataclass
-class Host:
+class SshdHost:
     address: str
     folder: Path
     pid: int  # of a process in its network and mount namespaces
@@ -85,7 +85,7 @@ class Host:
 
 @dataclass
 class Network:
-    hosts: list[Host]
+    hosts: list[SshdHost]
     key: Path
     environment: dict[str, str]  # for `--on ssh`
 
@@ -141,7 +141,7 @@ def _boot(running, folder, address, key, switch):
     host.stdin.flush()
     wait_until(lambda: (folder / "ready").exists() or host.poll() is not None, 30, "sshd")
     assert host.poll() is None, (folder / "sshd.log").read_text()
-    return Host(address, folder, host.pid, switch)
+    return SshdHost(address, folder, host.pid, switch)
 
 
 def _hold(running, command, **options):

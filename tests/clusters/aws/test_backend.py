@@ -1,56 +1,25 @@
 """Ray's real launcher against moto. The only `ssh` and `rsync` on PATH are stand-ins that connect nowhere."""
 
-import json
-import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from types import SimpleNamespace
 
 import boto3
-import httpx
 import pytest
 
 from rollmark.clusters.aws.backend import AwsBackend
-from rollmark.clusters.aws.config import DEFAULT_AMI
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.home import state_dir
 from rollmark.suite.shape import NodeGroup
+from tests.clusters.aws.ec2 import REGION, moto_server, use_stand_ins
 from tests.clusters.builders import request
-from tests.clusters.programs import write_program
 from tests.support import rollmark, rollmark_json, wait_until
 
-REGION = "us-west-2"
-IMAGES = [
-    {
-        "ami_id": f"ami-0000000{month}",
-        "name": DEFAULT_AMI.replace("*", f"20260{month}01"),
-        "creation_date": f"2026-0{month}-01T00:00:00.000Z",
-        "owner_id": "123412341234",
-        "public": True,
-        "root_device_name": "/dev/sda1",
-    }
-    for month in (1, 3, 2)
-]
-SSH = """
-echo "$@" >>"$SEEN/commands"
-case "$NODE_FAULT:$*" in
-  setup:*" setup "*)
-    printf -- '--- rollmark: failed ---\\r\\nno such package\\r\\n--- rollmark: end ---\\r\\n'; exit 1;;
-  hang:*) sleep 600;;
-  *Config.Env*) echo '["HOME=/home/ray"]';;
-  *meminfo*) echo 'MemAvailable: 8000000 kB';;
-  *"command -v docker"*) echo /usr/bin/docker;;
-esac
-"""
-RSYNC = """
-eval "source=\\${$(($# - 1))}"
-case "$*" in *ray_bootstrap_config.yaml) cp "$source" "$SEEN/head.json";; esac
-"""
+pytestmark = pytest.mark.integration
+
 # What the head's autoscaler does with the config that was uploaded to it.
 ADD_WORKERS = """
 import json, sys
@@ -65,42 +34,13 @@ for _ in range(2):
 
 @pytest.fixture(scope="module")
 def moto(tmp_path_factory):
-    images = tmp_path_factory.mktemp("moto") / "images.json"
-    images.write_text(json.dumps(IMAGES))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-
-    def answers():
-        with suppress(httpx.TransportError):
-            return httpx.get(f"{url}/moto-api/", trust_env=False)
-
-    variables = {**os.environ, "MOTO_AMIS_PATH": str(images), "MOTO_ENABLE_KEYPAIR_VALIDATION": "1"}
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, env=variables, stderr=subprocess.DEVNULL) as server:
-        try:
-            wait_until(answers, 120, "moto")
-            # Where this profile is missing, the launcher makes it and sleeps for 30 s.
-            iam = boto3.client("iam", REGION, endpoint_url=url)
-            iam.create_instance_profile(InstanceProfileName="ray-autoscaler-v1")
-            iam.create_role(RoleName="ray-autoscaler-v1", AssumeRolePolicyDocument="{}")
-            iam.add_role_to_instance_profile(
-                InstanceProfileName="ray-autoscaler-v1", RoleName="ray-autoscaler-v1"
-            )
-            yield url
-        finally:
-            server.kill()
+    with moto_server(tmp_path_factory.mktemp("moto")) as url:
+        yield url
 
 
 @pytest.fixture
 def aws(moto, tmp_path, monkeypatch):
-    write_program(tmp_path / "bin" / "ssh", SSH)
-    write_program(tmp_path / "bin" / "rsync", RSYNC)
-    for program in ("cp", "sleep"):
-        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
-    variables = {"PATH": tmp_path / "bin", "SEEN": tmp_path, "AWS_ENDPOINT_URL": moto, "AWS_REGION": REGION}
-    for name, value in {**variables, "HOME": tmp_path, "ROLLMARK_HOME": tmp_path / "state"}.items():
-        monkeypatch.setenv(name, str(value))
+    use_stand_ins(moto, tmp_path, monkeypatch)
     ec2 = boto3.client("ec2", REGION)
     before = remains(ec2)
     yield SimpleNamespace(ec2=ec2, seen=tmp_path)

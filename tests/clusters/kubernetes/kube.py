@@ -1,19 +1,28 @@
 """A real Kubernetes control plane on loopback, with no node: etcd, the API server and three controllers."""
 
+import base64
 import json
 import os
 import secrets
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
-from tests.clusters.programs import find_tool
+from rollmark.clusters.backend import ClusterRequest
+from rollmark.clusters.local.backend import LocalBackend
+from rollmark.suite.shape import Software, single_node
+from tests.clusters.programs import find_tool, write_program
 from tests.support import wait_until
 
 CONTROLLERS = "job-controller,ttl-after-finished-controller,garbage-collector-controller"
+READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 
 
 def kubectl(*arguments, stdin=None, check=True):
@@ -106,3 +115,73 @@ def control_plane(folder, monkeypatch):
             secure_port=0,
         )
         yield server
+
+
+def add_pod(ray_cluster, group, status):
+    """The API server checks the pod template only now."""
+    name, uid = ray_cluster["metadata"]["name"], ray_cluster["metadata"]["uid"]
+    kind = "worker" if "groupName" in group else "head"
+    metadata = {
+        "name": f"{name}-{group.get('groupName', 'head')}",
+        "labels": {
+            "ray.io/cluster": name,
+            "ray.io/node-type": kind,
+            **group["template"]["metadata"]["labels"],
+        },
+        "ownerReferences": [{"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": name, "uid": uid}],
+    }
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": group["template"]["spec"]}
+    kubectl("create", "--filename=-", stdin=pod)
+    set_status(f"pod/{metadata['name']}", status)
+    return metadata["name"]
+
+
+def set_status(name, status):
+    kubectl("patch", name, "--subresource=status", "--type=merge", "--patch", json.dumps({"status": status}))
+
+
+def path_with_kubelet(folder, verb, script):
+    """A PATH whose kubectl runs the script for one verb, which only a kubelet could serve."""
+    choose = f'case "$*" in *" {verb} "*) {script};; *) exec {find_tool("kubectl")} "$@";; esac'
+    write_program(folder / "bin" / "kubectl", choose)
+    return f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
+
+
+def token_of(ray_cluster):
+    (secret,) = objects("secrets")
+    assert ray_cluster["spec"]["authOptions"] == {"mode": "token", "secretName": secret["metadata"]["name"]}
+    return base64.b64decode(secret["data"]["auth_token"]).decode()
+
+
+@contextmanager
+def playing_operator(folder, monkeypatch):
+    """Gives each RayCluster a ready head pod, which leads to a local Ray head with the Secret's token."""
+    forwarder = f"{sys.executable} {Path(__file__).with_name('port_forward.py')} {folder / 'routes.json'}"
+    monkeypatch.setenv("PATH", path_with_kubelet(folder, "port-forward", f'exec {forwarder} "$@"'))
+    local, served, closing = LocalBackend(), set(), threading.Event()
+
+    def serve(ray_cluster, heads):
+        name = ray_cluster["metadata"]["name"]
+        head = local.up(ClusterRequest(single_node(), Software(), 600, token=token_of(ray_cluster)))
+        heads.callback(local.down, head)
+        ports = {8265: head.details["dashboard_url"], 10001: head.details["client_address"]}
+        routes = {port: urlsplit(address).port for port, address in ports.items()}
+        (folder / "routes.json").write_text(json.dumps({f"{name}-head": routes}))
+        add_pod(ray_cluster, ray_cluster["spec"]["headGroupSpec"], READY)
+
+    def watch():
+        with ExitStack() as heads:
+            while not closing.wait(0.5):
+                for ray_cluster in objects("rayclusters"):
+                    if ray_cluster["metadata"]["uid"] not in served:
+                        served.add(ray_cluster["metadata"]["uid"])
+                        with suppress(AssertionError, ValueError):  # it was deleted meanwhile
+                            serve(ray_cluster, heads)
+
+    with ThreadPoolExecutor() as pool:
+        watching = pool.submit(watch)
+        try:
+            yield
+        finally:
+            closing.set()
+        watching.result()

@@ -1,30 +1,32 @@
 """A real API server with KubeRay's CRD. No operator and no kubelet runs: the tests play their parts."""
 
-import base64
 import json
-import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 
-from rollmark.clusters.backend import ClusterRequest
 from rollmark.clusters.kubernetes.backend import KubernetesBackend
-from rollmark.clusters.local.backend import LocalBackend
 from rollmark.errors import InfraError, UsageError
-from rollmark.suite.shape import Software, single_node
 from tests.clusters.builders import TEMPLATES, request, template_request
-from tests.clusters.kubernetes.kube import control_plane, install_crd, kubeconfig, kubectl, objects
-from tests.clusters.programs import find_tool, write_program
+from tests.clusters.kubernetes.kube import (
+    READY,
+    add_pod,
+    control_plane,
+    install_crd,
+    kubeconfig,
+    kubectl,
+    objects,
+    path_with_kubelet,
+    playing_operator,
+    set_status,
+    token_of,
+)
 from tests.support import rollmark, rollmark_json, wait_until
 
 pytestmark = pytest.mark.slow
 
 EVERYTHING = "rayclusters,secrets,jobs,pods"
-READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 NO_GPU = {
     "conditions": [
         {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "Insufficient GPUs"}
@@ -54,47 +56,11 @@ def submitted():
     return wait_until(lambda: objects("rayclusters"), 120, "a RayCluster")[0]
 
 
-def add_pod(ray_cluster, group, status):
-    """The API server checks the pod template only now."""
-    name, uid = ray_cluster["metadata"]["name"], ray_cluster["metadata"]["uid"]
-    kind = "worker" if "groupName" in group else "head"
-    metadata = {
-        "name": f"{name}-{group.get('groupName', 'head')}",
-        "labels": {
-            "ray.io/cluster": name,
-            "ray.io/node-type": kind,
-            **group["template"]["metadata"]["labels"],
-        },
-        "ownerReferences": [{"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": name, "uid": uid}],
-    }
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": group["template"]["spec"]}
-    kubectl("create", "--filename=-", stdin=pod)
-    set_status(f"pod/{metadata['name']}", status)
-    return metadata["name"]
-
-
-def set_status(name, status):
-    kubectl("patch", name, "--subresource=status", "--type=merge", "--patch", json.dumps({"status": status}))
-
-
 def launch(backend, background, wanted, status=READY):
     launching = background.submit(backend.up, wanted)
     ray_cluster = submitted()
     add_pod(ray_cluster, ray_cluster["spec"]["headGroupSpec"], status)
     return launching.result(), ray_cluster
-
-
-def path_with_kubelet(folder, verb, script):
-    """A PATH whose kubectl runs the script for one verb, which only a kubelet could serve."""
-    choose = f'case "$*" in *" {verb} "*) {script};; *) exec {find_tool("kubectl")} "$@";; esac'
-    write_program(folder / "bin" / "kubectl", choose)
-    return f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
-
-
-def token_of(ray_cluster):
-    (secret,) = objects("secrets")
-    assert ray_cluster["spec"]["authOptions"] == {"mode": "token", "secretName": secret["metadata"]["name"]}
-    return base64.b64decode(secret["data"]["auth_token"]).decode()
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
@@ -229,24 +195,12 @@ def test_reap_ends_only_our_expired_clusters(backend, background):
     kubectl("delete", "job", "theirs")
 
 
-def test_a_suite_runs_on_a_ray_head_that_has_the_secrets_token(backend, background, tmp_path):
+def test_a_suite_runs_on_a_ray_head_that_has_the_secrets_token(backend, tmp_path, monkeypatch):
     suite = [{"name": "hello", "run": {"script": """echo '{"steps": 3}' >"$TEST_OUTPUT_JSON" """}}]
     (tmp_path / "release_tests.yaml").write_text(json.dumps(suite))
-    forwarder = f"{sys.executable} {Path(__file__).with_name('port_forward.py')} {tmp_path / 'routes.json'}"
-    path = {"PATH": path_with_kubelet(tmp_path, "port-forward", f'exec {forwarder} "$@"')}
-    running = background.submit(rollmark_json, "run", "--on", "kubernetes", cwd=tmp_path, env=path)
-    ray_cluster = submitted()
-    local = LocalBackend()
-    head = local.up(ClusterRequest(single_node(), Software(), 600, token=token_of(ray_cluster)))
-    try:
-        ports = {8265: head.details["dashboard_url"], 10001: head.details["client_address"]}
-        routes = {port: urlsplit(address).port for port, address in ports.items()}
-        (tmp_path / "routes.json").write_text(json.dumps({f"{ray_cluster['metadata']['name']}-head": routes}))
-        add_pod(ray_cluster, ray_cluster["spec"]["headGroupSpec"], READY)
 
-        (record,) = running.result()
-    finally:
-        local.down(head)
+    with playing_operator(tmp_path, monkeypatch):
+        (record,) = rollmark_json("run", "--on", "kubernetes", cwd=tmp_path)
 
     assert (record["status"], record["result"]) == ("passed", {"steps": 3})
 
