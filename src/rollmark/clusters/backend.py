@@ -3,13 +3,14 @@
 import secrets
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from rollmark.errors import RollmarkError
 from rollmark.suite.shape import ClusterShape, Software
+from rollmark.system.deadline import wait_for
 
 
 def new_name() -> str:
@@ -26,6 +27,12 @@ class ClusterRequest:
     token: str = field(default_factory=lambda: secrets.token_hex(32), repr=False)
     # Ctrl-C reaches only the main thread. Once this is set, `up` cleans up and raises KeyboardInterrupt.
     cancel: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
+
+    def wait_for(self, condition: Callable[[], object], seconds: float) -> None:
+        """Returns once it holds or the time is up. Raises KeyboardInterrupt if the request is cancelled."""
+        wait_for(lambda: self.cancel.is_set() or condition(), seconds)
+        if self.cancel.is_set():
+            raise KeyboardInterrupt
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def cluster_at(url: str) -> Cluster:
     except ValueError:
         usable = False
     if not usable:
-        raise UsageError("--on takes the URL of a cluster's dashboard, such as http://head:8265")
+        raise UsageError("--on takes the URL of a Ray dashboard, such as http://head:8265")
     return Cluster(without_credentials(url), ExistingBackend.kind, details={"url": url}, token=_token())
 
 

@@ -24,8 +24,8 @@ def start_head(private_home: Path, **parameters: Any) -> str:
 
     class QuietHead(Node):
         def start_api_server(self, *arguments: Any, **options: Any) -> None:
-            # The dashboard asks cloud metadata services where it runs, unless this file says.
-            # Only the dashboard gets this HOME, so jobs keep the user's.
+            # Ray's API server asks cloud metadata services where it runs, unless this file says.
+            # Only that server gets this HOME, so jobs keep the user's.
             (private_home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
             with overridden(os.environ, {"HOME": str(private_home), "PYTHONUSERBASE": site.getuserbase()}):
                 super().start_api_server(*arguments, **options)

@@ -18,7 +18,7 @@ OPEN_TIMEOUT = 45
 
 @contextmanager
 def tunnel_to(cluster: Cluster, forwarder: Callable[[int, int], list[str]]) -> Iterator[Endpoint]:
-    """`forwarder(dashboard_port, client_port)` is the command that listens on those ports here.
+    """`forwarder(api_port, client_port)` is the command that listens on those ports here.
 
     It is started again whenever it drops, as it will over a test of many hours.
     """

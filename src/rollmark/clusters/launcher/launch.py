@@ -22,10 +22,9 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import end_of, printable
 from rollmark.suite.shape import NodeGroup
 from rollmark.system.children import Tethered
-from rollmark.system.deadline import Deadline
 
 # Apart from Ray's defaults, so that a Ray which a host already runs is left in peace.
-GCS_PORT, DASHBOARD_PORT, CLIENT_PORT = 24379, 24265, 24001
+GCS_PORT, API_PORT, CLIENT_PORT = 24379, 24265, 24001
 DEFAULT_IDLE_MINUTES = 5
 
 NODE_SCRIPT = "node.py"  # `launch` writes it beside the config
@@ -37,7 +36,7 @@ _RAY_START = (
 _START_HEAD = (
     "GRPC_ENABLE_FORK_SUPPORT=0 "  # gRPC's fork handlers can crash the server that Ray Client forks
     f"{_RAY_START} --head --port={GCS_PORT} --ray-client-server-port={CLIENT_PORT}"
-    f" --include-dashboard=true --dashboard-host={LOOPBACK} --dashboard-port={DASHBOARD_PORT}"
+    f" --include-dashboard=true --dashboard-host={LOOPBACK} --dashboard-port={API_PORT}"
     " --autoscaling-config=$HOME/ray_bootstrap_config.yaml --disable-usage-stats"
 )
 _START_WORKER = f"{_RAY_START} --address=$RAY_HEAD_IP:{GCS_PORT}"
@@ -95,20 +94,18 @@ def launch(config: dict[str, Any], request: ClusterRequest) -> None:
             "PYTHONUNBUFFERED": "1",
         }
         with Tethered(command, log, cwd=folder, env={**os.environ, **variables}) as launcher:
-            deadline = Deadline(request.start_timeout)
-            while (exit_code := launcher.poll()) is None and not deadline.passed:
-                if request.cancel.wait(0.1):
-                    raise KeyboardInterrupt
+            request.wait_for(lambda: launcher.poll() is not None, request.start_timeout)
+            exit_code = launcher.poll()
         if exit_code != 0:
             in_time = f" in {request.start_timeout:g} s" if exit_code is None else ""
             raise InfraError(f"the head of {request.name} did not start{in_time}: {_cause(end_of(log))}")
 
 
 def connect_to_head(cluster: Cluster, head: Login) -> AbstractContextManager[Endpoint]:
-    def forwarder(dashboard_port: int, client_port: int) -> list[str]:
-        dashboard = f"-L{LOOPBACK}:{dashboard_port}:{LOOPBACK}:{DASHBOARD_PORT}"
+    def forwarder(api_port: int, client_port: int) -> list[str]:
+        api = f"-L{LOOPBACK}:{api_port}:{LOOPBACK}:{API_PORT}"
         client = f"-L{LOOPBACK}:{client_port}:[{cluster.details['head_ip']}]:{CLIENT_PORT}"
-        return head.command("-N", dashboard, client)
+        return head.command("-N", api, client)
 
     return tunnel_to(cluster, forwarder)
 

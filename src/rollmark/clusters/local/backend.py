@@ -23,13 +23,13 @@ from rollmark.files.atomic import write_atomically
 from rollmark.files.logs import end_of
 from rollmark.suite.shape import ClusterShape, Software
 from rollmark.system.children import Child
-from rollmark.system.deadline import Deadline, wait_for
+from rollmark.system.deadline import wait_for
 from rollmark.system.processes import is_running
 
 SUPERVISOR = "rollmark.clusters.local.supervisor"
 START_TIMEOUT = 300
 IDLE_SECONDS = 10
-MAX_TEMP_DIR_LENGTH = 20  # Ray's socket paths start with it, and the dashboard fails silently on long ones
+MAX_TEMP_DIR_LENGTH = 20  # Ray's socket paths start with it, and Ray's API fails silently on long ones
 
 # For every process that joins the cluster, drivers included.
 LOOPBACK_ONLY = {
@@ -123,23 +123,15 @@ class LocalBackend(Backend):
         (folder / "plan.json").write_text(json.dumps(plan))
         expires_at = _lease(folder, request.lifetime, outlives_owner=False)
         cluster = Cluster(request.name, self.kind, expires_at, {"folder": str(folder)}, request.token)
-        with tempfile.TemporaryFile("a+b") as log:
+        ready = folder / "ready.json"
+        with tempfile.TemporaryFile("a+b") as log, self.down_on_failure(cluster):
             command = [sys.executable, "-m", SUPERVISOR, folder, request.name]
             supervisor = Child(command, log, cwd=folder, env=_environment(folder, request))
             self._supervisors[request.name] = supervisor
-            try:
-                deadline = Deadline(START_TIMEOUT)
-                while not (folder / "ready.json").exists():
-                    if supervisor.poll() is not None or deadline.passed:
-                        raise InfraError(f"the local cluster did not start:\n{end_of(log, 2000)}")
-                    if request.cancel.wait(0.1):
-                        raise KeyboardInterrupt
-            except BaseException:
-                self.down(cluster)
-                raise
-        return replace(
-            cluster, details={**cluster.details, **json.loads((folder / "ready.json").read_bytes())}
-        )
+            request.wait_for(lambda: ready.exists() or supervisor.poll() is not None, START_TIMEOUT)
+            if not ready.exists():
+                raise InfraError(f"the local cluster did not start:\n{end_of(log, 2000)}")
+            return replace(cluster, details=cluster.details | json.loads(ready.read_bytes()))
 
     @contextmanager
     def connect(self, cluster: Cluster) -> Iterator[Endpoint]:

@@ -120,11 +120,8 @@ class SshBackend(Backend):
                 anothers = "another user's cluster"
                 busy = [f"{host.name} runs {host.cluster or anothers}" for host in hosts if host.taken]
                 raise InfraError(f"too few SSH hosts are free: {'; '.join([*busy, *map(str, errors)])}")
-            for _ in range(60):  # and then look again, since a kept cluster ends without a word
-                if request.cancel.is_set():
-                    raise KeyboardInterrupt
-                if self._turn.wait(0.5):
-                    break
+            # And then look again, since a kept cluster ends without a word.
+            request.wait_for(lambda: self._turn.wait(0.5), 30)
 
 
 def _config(request: ClusterRequest, fleet: Fleet, placed: list[list[SshHost]]) -> dict[str, Any]:
