@@ -24,7 +24,7 @@ from tests.clusters.kubernetes.kube import (
 )
 from tests.support import rollmark, rollmark_json, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 EVERYTHING = "rayclusters,secrets,jobs,pods"
 NO_GPU = {

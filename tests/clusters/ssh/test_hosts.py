@@ -17,7 +17,7 @@ from tests.clusters.builders import request
 from tests.clusters.hosts import new_key, sshd_hosts
 from tests.support import REPOSITORY, rollmark, rollmark_json, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.integration, pytest.mark.slow]
 
 TEMPLATE = """
 head_node: {resources: {CPU: 2}}
