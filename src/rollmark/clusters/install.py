@@ -65,7 +65,8 @@ def setup_commands(software: Software, uploads: str = ".") -> list[str]:
     if wheel := f"{uploads}/{build.wheel_file.name}" if build.wheel_file else build.wheel_url:
         # Forced, because a build under test often has the version of the one that it replaces.
         commands.append(shlex.join([*_PIP_INSTALL, "--no-deps", "--force-reinstall", wheel]))
-    packages = [word for line in software.pip_packages for word in _pip_arguments(line)]
+    lines = [line for line in software.pip_packages if not comes_with_job(line)]
+    packages = [word for line in lines for word in (line.split() if line.startswith("-") else [line])]
     commands.append(shlex.join([*_PIP_INSTALL, f"{RAY}=={build.version}", *packages]))
     return [*commands, *software.post_build_cmds]
 
@@ -73,9 +74,3 @@ def setup_commands(software: Software, uploads: str = ".") -> list[str]:
 def comes_with_job(pip_package: str) -> bool:
     """Whether it is a relative path, and so is in the working folder, which no node has yet."""
     return bool(re.fullmatch(r"\.|(?![-/~$])[^:@]*(/[^:@]*|\.whl)", pip_package))
-
-
-def _pip_arguments(line: str) -> list[str]:
-    if comes_with_job(line):
-        return []
-    return line.split() if line.startswith("-") else [line]
