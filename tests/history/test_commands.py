@@ -87,6 +87,20 @@ def test_the_webhook_fires_on_changes_of_state_only(store, webhook):
     }
 
 
+def test_a_further_step_is_posted_though_an_alarm_is_open(store, webhook):
+    stretches = [steady(12) + steady(5, 90), steady(3, 30), steady(3, 90), steady(3, 30), steady(3)]
+    for at, values in enumerate(stretches):
+        after_run(store, fill(store, values, start=sum(map(len, stretches[:at])), first=RECENTLY))
+    further = ["🔴 perf speed (main) regressed further"]
+    assert [[line.split(":")[0] for line in post.splitlines()[:-1]] for post in webhook.posts] == [
+        ["🔴 perf speed (main) regressed"],
+        further,
+        ["⚪ perf speed (main) recovered from a further step; an earlier alarm is still open"],
+        further,
+        ["🟢 perf speed (main) recovered"],
+    ]
+
+
 def test_a_refused_post_is_made_again_and_text_stays_text(store, webhook, capsys):
     records = fill_with_regression(store)
     webhook.status = 500

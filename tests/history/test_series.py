@@ -9,6 +9,7 @@ from rollmark import load_history
 from rollmark.history import decisions
 from rollmark.history.detection.alarms import assess, worst_first
 from rollmark.history.record import MetricRule, Source
+from rollmark.history.regressions import find_regressions
 from rollmark.history.series import read_histories
 from rollmark.history.units import convert
 from rollmark.runner.source import source_of
@@ -133,6 +134,8 @@ def test_a_unit_that_cannot_be_converted_starts_another_series(store):
         ("steps/s", 12, True, None),
         ("episodes/s", 3, False, "steps/s"),
     ]
+    [note] = [note.text for note in find_regressions(store, None, None).notes]
+    assert note.endswith("since steps/s cannot be converted to episodes/s")
 
 
 @pytest.mark.parametrize(

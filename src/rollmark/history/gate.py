@@ -232,6 +232,9 @@ def _watch(gate: Gate, name: str, found: TestEvidence, recent: float) -> Iterato
         series = one.series
         if belongs(series) and series not in found.continuity.retired:
             gate.watched.append(one)
+            if series.former_unit and one.state == "insufficient":
+                units = f"{series.former_unit} cannot be converted to {series.rule.unit}"
+                yield Note(name, f"restarted its series of {_where(series)}, since {units}")
         elif (
             belongs(series)
             and (alarm := one.open_alarm)

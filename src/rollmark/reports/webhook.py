@@ -31,6 +31,7 @@ class Subject(NamedTuple):
     branch: str | None
     hardware: str | None = None
     metric: str | None = None
+    step: int = 0  # how many alarms were already open on the series
 
 
 def announce(store: Store, gates: Sequence[Gate], url: str) -> None:
@@ -44,7 +45,8 @@ def announce(store: Store, gates: Sequence[Gate], url: str) -> None:
         covered = (gate.branch, None) if is_main else (gate.branch,)
         gone = [one for one in announced if one not in problems and one.branch in covered]
         lines = [_line("🔴", subject, problems[subject]) for subject in new]
-        lines += [_line(*_ending(subject, gate, store)) for subject in gone]
+        ended = [one for one in gone if not one.step or one._replace(step=0) in problems]
+        lines += [_line(*_ending(subject, gate, store)) for subject in ended]
         announced = [subject for subject in announced if subject not in gone] + new
         changed = False
         if is_main:
@@ -68,9 +70,12 @@ def announce_bisection(found: Bisection, url: str) -> None:
 def _problems(gate: Gate) -> dict[Subject, str]:
     """Worst first. A series that was imported with no branch is announced with the main one."""
     problems: dict[Subject, str] = {}
+    steps = {id(alarm): step for one in gate.watched for step, alarm in enumerate(one.open_alarms)}
     for alarm in gate.alarms:
         if alarm.series.key.branch == gate.branch or gate.branch == gate.branches[0]:
-            problems.setdefault(_subject(alarm.series), f"regressed: {wording.alarm_details(alarm)}")
+            subject = _subject(alarm.series)._replace(step=steps[id(alarm)])
+            news = "regressed further" if subject.step else "regressed"
+            problems.setdefault(subject, f"{news}: {wording.alarm_details(alarm)}")
     for test in gate.tests:
         if test.state == "failing" and (run := test.run):
             news = f"is {test.excuse} and failing" if test.excuse else "is failing"
@@ -87,6 +92,8 @@ def _ending(subject: Subject, gate: Gate, store: Store) -> tuple[str, Subject, s
         if "failing" in states:
             return "⚪", subject, "is now failing in its other form"
         return "🟢" if states == {"passing"} else "⚪", subject, "is no longer failing"
+    if subject.step:
+        return "⚪", subject, "recovered from a further step; an earlier alarm is still open"
     with suppress(UsageError):  # the test's records may have been deleted
         for history in read_histories(store, subject.test):
             for assessment in reversed(assess(history)):
