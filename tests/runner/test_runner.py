@@ -1,5 +1,6 @@
 """The pool, retries and `--jobs`, on clusters that have no Ray."""
 
+import json
 import subprocess
 import threading
 from dataclasses import replace
@@ -12,6 +13,7 @@ from rollmark.clusters.targets import Target
 from rollmark.history.store.store import open_store
 from rollmark.reports.progress import Progress
 from rollmark.runner.limits import Limits
+from rollmark.runner.recovery import settle_killed_runs
 from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import Snapshot, snapshot_of
 from rollmark.suite.plan import PlannedTest
@@ -148,3 +150,14 @@ def test_a_killed_runners_job_stands_in_only_for_the_very_same_test(toy, tmp_pat
     assert (result["status"], stored) == (
         ("failed", ["passed", "failed"]) if change else ("passed", ["passed"])
     )
+
+
+def test_a_journal_of_the_first_release_keeps_the_attempt_that_was_under_way(runner, planned, store):
+    with runner() as opened:
+        record = opened.run(planned("t"), Snapshot(), "compare")
+    draft = record.model_dump(mode="json", exclude={"purpose", "attempts"})
+    (folder := store.local_dir / "running" / "1").mkdir()
+    (folder / f"{record.id}.json").write_text(json.dumps({"record": draft, "flight": {"phase": "script"}}))
+    settle_killed_runs(store, Progress(Console(quiet=True)))
+    [attempt] = store.latest_record("t").attempts
+    assert (attempt.status, attempt.phase) == ("infra_error", "script")
