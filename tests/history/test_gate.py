@@ -172,6 +172,20 @@ def test_a_test_that_an_earlier_release_runs_beside_a_listed_suite_counts(store)
     assert said(gate_at(store, 1)) == ("blocked", [("other", "failing")])
 
 
+@pytest.mark.parametrize(
+    ("keys", "verdict"),
+    [
+        ({}, "ready"),
+        ({"committed": False}, "blocked"),
+        ({"file": "scratch.yaml", "committed": False, "source": Source(branch="main")}, "blocked"),
+    ],
+)
+def test_only_the_projects_own_suite_drops_the_tests_of_an_earlier_release(store, keys, verdict):
+    fill(store, [1], "old", status="failed")
+    fill(store, [1], "new", start=0.5, listing=list_suite(store, ["new"], 0.5, **keys))
+    assert gate_at(store, 1).verdict == verdict
+
+
 def test_two_suite_files_do_not_answer_for_each_others_tests(store):
     fill(store, [1], status="failed", listing=list_suite(store, ["perf"], file="a.yaml"))
     fill(store, [1], start=0.5, listing=list_suite(store, ["perf"], 0.5, file="b.yaml"))

@@ -9,7 +9,7 @@ from rollmark.history.continuity import RETIRED_AFTER_DAYS, Restart, is_shared
 from rollmark.history.detection.alarms import Assessment, Change, worst_first
 from rollmark.history.evidence import Evidence, TestEvidence
 from rollmark.history.health import CLOCK_SLACK, DAY, Health, TestState, health_of
-from rollmark.history.record import FAILING, ListedTest
+from rollmark.history.record import FAILING, ListedTest, SuiteListing
 from rollmark.history.run import Run, short_time
 from rollmark.history.series import Series
 from rollmark.history.store.store import safe_name
@@ -126,7 +126,8 @@ def _suite_tests(
     for file in suites.files:
         if not (listing := file.listing):
             continue
-        listed_at = max(listed_at or 0, listing.at.timestamp())
+        if _is_the_projects_suite(listing, evidence):
+            listed_at = max(listed_at or 0, listing.at.timestamp())
         begun = runs_begun(file, branch)
         for test in listing.tests:
             listed.add(test.name)
@@ -141,15 +142,19 @@ def _suite_tests(
         for source in [] if name in listed else [branch, main]:
             since = evidence.last_run.get(source, 0) - RETIRED_AFTER_DAYS * DAY
             runs = found.runs.get(source, [])
-            if listed_at is None:
-                is_current = any(run.time >= since for run in runs)
-            else:
-                is_current = any(run.time >= max(since, listed_at) and not run.listing for run in runs)
-            if is_current:
+            if any(run.time >= max(since, listed_at or 0) and not (run.listing and listed) for run in runs):
                 last = next((run for run in reversed(runs) if not run.smoke), runs[-1])
                 test = ListedTest(name=name, stable=runs[-1].stable, frequency=last.frequency)
                 yield test, None, found.runs.get(branch, []), None
                 break
+
+
+def _is_the_projects_suite(listing: SuiteListing, evidence: Evidence) -> bool:
+    """Whether it may say that a test from before there were listings has left. A scratch file may not."""
+    if listing.source.commit and not listing.committed:
+        return False
+    known = (evidence.tests[test.name] for test in listing.tests if test.name in evidence.tests)
+    return listing.file.endswith("release_tests.yaml") or any(None in test.listings for test in known)
 
 
 def _weigh_tests(gate: Gate) -> None:
