@@ -47,6 +47,17 @@ def test_accepting_a_restart_takes_that_level_and_no_lower_one(store):
     assert said(gate_at(store, 14)) == RESTARTED
 
 
+@pytest.mark.parametrize(("level", "expected"), [(80, RESTARTED), (100, READY)])
+def test_renaming_master_to_main_hides_no_regression(store, level, expected):
+    fill_with_regression(store, branch="master")
+    fill(store, [level], start=15)
+    assert said(gate_at(store, 15)) == expected
+    if expected == RESTARTED:
+        assert gate_at(store, 15).reasons[0].text.endswith("on master")
+        decisions.accept_restarts(store, "perf", None, "main", "a larger model")
+        assert said(gate_at(store, 15)) == READY
+
+
 def test_two_moves_hide_no_more_than_one(store):
     fill(store, steady(12))
     fill(store, steady(8, 50), start=12, hardware="m6")

@@ -98,7 +98,7 @@ def test_the_gates_hint_accepts_a_restart(store):
     [("feature", 0, 1), ("feature", 20, 0), ("master", 1, 0), (None, 0, 0)],
 )
 def test_regressions_counts_the_branches_that_are_in_use(store, branch, days_ago, exit_code):
-    fill(store, [1], start=14, first=FIRST)
+    fill(store, [100], start=14, first=FIRST)
     fill_with_regression(store, first=FIRST - timedelta(days=days_ago), branch=branch)
     done = command("regressions")
     assert done.exit_code == exit_code

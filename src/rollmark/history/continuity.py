@@ -25,7 +25,7 @@ DEVIATIONS = 3
 
 @dataclass(frozen=True)
 class Restart:
-    """A metric is now measured on other hardware than before."""
+    """A metric is now measured on other hardware than before, or on `main` after `master`."""
 
     series: Series
     previous: Series
@@ -62,7 +62,7 @@ def continuity_of(history: History, assessments: Sequence[Assessment], now: floa
             groups[one.series.key.branch, one.series.key.smoke, one.series.metric].append(one)
 
     found = Continuity()
-    for (branch, smoke, _), group in groups.items():
+    for (branch, smoke, metric), group in groups.items():
         for one in group:
             runs = regular if is_shared(one.series) else by_branch[branch]
             if _is_retired(one.series, runs):
@@ -75,7 +75,9 @@ def continuity_of(history: History, assessments: Sequence[Assessment], now: floa
             if latest.status:  # an import need not hold every metric
                 found.dropped += [one.series for one in live if _end(one.series) < latest.time][-1:]
         elif current := next((one for one in reversed(live) if one.series.key == latest.key), None):
-            found.restarts += _restart(history, current.series, group, found.retired)
+            renamed = groups.get(("master", smoke, metric), []) if branch == "main" else []
+            inherited = [one for one in renamed if _end(one.series) < _start(current.series)]
+            found.restarts += _restart(history, current.series, group + inherited, found.retired)
     return found
 
 

@@ -48,9 +48,10 @@ def accept_restarts(
     _check(reason)
     chosen = [
         restart
-        for history in read_histories(store, test, branch)
+        for history in read_histories(store, test)
         for restart in continuity_of(history, assess(history), time.time()).restarts
         if restart.worse and matches(restart.series.metric, metric)
+        if branch is None or restart.series.key.branch in (branch, None)
     ]
     for restart in chosen:
         series = restart.series

@@ -204,11 +204,12 @@ def _weigh_series(gate: Gate, evidence: Evidence) -> None:
             text = f"recovered on {_where(one.series)} only with uncommitted changes"
             gate.reasons.append(Reason(one.series.test, text, "partial"))
     for restart in gate.restarts:
-        name = restart.series.test
+        name, old = restart.series.test, restart.previous.key
+        place = old.branch if old.branch != restart.series.key.branch else old.hardware or "unnamed hardware"
         text = (
             f"restarted its series of {_where(restart.series)} at {restart.after:.4g}, "
             f"{'worse than' if restart.worse else 'after'} {restart.before:.4g} "
-            f"on {restart.previous.key.hardware or 'unnamed hardware'}"
+            f"on {place}"
         )
         if restart.worse and name in counted:
             gate.reasons.append(Reason(name, text, "restarted"))
