@@ -117,7 +117,8 @@ def _notes(results: Sequence[Compared]) -> list[str]:
 def _note(finding: Finding) -> str | None:
     if finding.note or finding.estimate.verdict != "undecided":
         return finding.note
-    if finding.estimate.reach is None:
-        return f"{count(finding.pairs, 'pair')} cannot show a change of any size"
-    seen = f"{count(finding.pairs, 'pair')} could have shown a change of {finding.estimate.reach:.0%}"
+    reach = finding.estimate.reach
+    if reach is None or (finding.direction == "higher" and round(reach, 2) == 1):
+        return f"too noisy to say; {count(finding.pairs, 'pair')} could not have shown a loss of any size"
+    seen = f"{count(finding.pairs, 'pair')} could have shown a change of {reach:.0%}"
     return f"too noisy to say; {seen}, and the margin is {100 * (finding.margin or 0):.3g}%"
