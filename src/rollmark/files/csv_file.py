@@ -49,11 +49,8 @@ def read_table(path: Path, required: Sequence[str], synonyms: Mapping[str, str])
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if (
-                any(cells)
-                and not (len(cells) == 1 and cells[0].startswith("#"))
-                and not _repeats(cells, names)
-            ):
+            is_comment = len(cells) == 1 and cells[0].startswith("#")
+            if any(cells) and not is_comment and not _repeats(cells, names):
                 if any(cells[len(names) :]):
                     problems.append(
                         (len(rows), f"more cells than columns; quote any that holds {delimiter!r}")
@@ -92,13 +89,8 @@ def _find_header(
     score, number, names = best
     if score < 1:
         raise UsageError(f"{path}: no header row with the columns {', '.join(required)}")
-    raise UsageError(
-        *(
-            f"{path}:{number}: no column {name!r}{_close(name, names)}"
-            for name in required
-            if name not in names
-        )
-    )
+    missing = [name for name in required if name not in names]
+    raise UsageError(*(f"{path}:{number}: no column {name!r}{_close(name, names)}" for name in missing))
 
 
 def _close(name: str, names: list[str]) -> str:

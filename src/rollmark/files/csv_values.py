@@ -52,17 +52,14 @@ def _settle(table: Table, name: str, kind: str, fix: str, *spellings: Callable[[
     cells = table.columns[name]
     readings = [_read_all(set(cells), spelling) for spelling in spellings]
     best = max(readings, key=len)
-    if unread := [(row, cell) for row, cell in enumerate(cells) if cell not in best]:
-        odd = f"is spelled unlike the rest of its column; {fix}"
-        raise table.refuse(
-            [
-                (
-                    row,
-                    f"{name} {cell[:60]!r} {odd if any(cell in r for r in readings) else f'is not a {kind}'}",
-                )
-                for row, cell in unread
-            ]
-        )
+    problems = []
+    for row, cell in enumerate(cells):
+        if cell not in best:
+            readable = any(cell in reading for reading in readings)
+            why = f"is spelled unlike the rest of its column; {fix}" if readable else f"is not a {kind}"
+            problems.append((row, f"{name} {cell[:60]!r} {why}"))
+    if problems:
+        raise table.refuse(problems)
     for other in readings:
         if len(other) == len(best) and other != best:
             row, cell = next((row, cell) for row, cell in enumerate(cells) if other[cell] != best[cell])

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,10 +117,8 @@ def _parse_entry(written: PlacedDict, problems: list[str]) -> Entry:
         problems += error.args
     readable: dict[str, object] = {}
     for key in ("name", "working_dir", "local_dir", "cluster"):
-        try:
+        with suppress(UsageError):
             readable[key] = getattr(parse_model(Entry, {key: written.get(key)}, written.place), key)
-        except UsageError:
-            continue
     return Entry.model_validate(readable)
 
 

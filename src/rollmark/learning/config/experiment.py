@@ -137,16 +137,11 @@ def _entries(paths: Iterable[Path], problems: list[str]) -> Iterator[tuple[Path,
             if not isinstance(document, PlacedDict) or not set(document) - {DEFAULTS}:
                 problems.append(f"{file}: expected a mapping of experiment names to env, run, stop and so on")
                 continue
-            defaults = document.get(DEFAULTS)
             for name, entry in document.items():
                 if not isinstance(entry, PlacedDict):
                     problems.append(f"{document.places[name]}: {name!r} should name an experiment's mapping")
                 elif name != DEFAULTS:
-                    yield (
-                        file,
-                        str(name),
-                        merge(defaults, entry) if isinstance(defaults, PlacedDict) else entry,
-                    )
+                    yield file, str(name), merge(document.get(DEFAULTS), entry)
 
 
 def _expand(name: str, entry: PlacedDict, file: Path) -> list[Experiment]:
