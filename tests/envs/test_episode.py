@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rollmark.agents.model.tools import EnvTools
 from rollmark.envs.actions import Actions
 from rollmark.envs.episode import Episode
-from rollmark.envs.gym.codec import Probe, SchemaCodec
+from rollmark.envs.gym.codec import SchemaCodec
 from rollmark.envs.gym.sub_envs import SubEnv
 from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
@@ -72,7 +72,7 @@ def test_every_way_to_play_gives_the_same_rewards_score_and_end(sent, truncated,
     for name in ("observations", "actions", "rewards", "env_rewards", "final_observation"):
         assert getattr(called, name) == getattr(played, name)
 
-    env, steps = SubEnv(spec, SchemaCodec(spec, SCHEMA, Probe([{"step": 0}])), 0, False), []
+    env, steps = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False), []
     env.begin(session.reset({}))
     while env.playing:
         steps.append(env.advance(session.step(GO)))

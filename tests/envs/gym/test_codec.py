@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, create_model
 
 from rollmark.envs.actions import Actions
 from rollmark.envs.gym import values as gym_values
-from rollmark.envs.gym.codec import Probe, SchemaCodec
+from rollmark.envs.gym.codec import SchemaCodec
 from rollmark.envs.gym.observation_spaces import ObservationCode
 from rollmark.envs.json_schema import draw
 from rollmark.envs.session import Fault, encode
@@ -35,8 +35,8 @@ def codec_for(action=bool, observation=float, samples=(0.0,), extra=None, **keys
         "action": model.model_json_schema(),
         "observation": create_model("O", **observed).model_json_schema(),
     }
-    probe = Probe([{"o": sample, **(extra or {})} for sample in samples])
-    return SchemaCodec(load_spec({"url": "http://env", **keys}), schema, probe), model
+    observations = [{"o": sample, **(extra or {})} for sample in samples]
+    return SchemaCodec(load_spec({"url": "http://env", **keys}), schema, observations), model
 
 
 bounded_types = st.one_of(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -11,13 +11,6 @@ from rollmark.envs.actions import Actions
 from rollmark.envs.json_schema import bounds, choices
 from rollmark.envs.spec import Json
 from rollmark.errors import UsageError
-
-
-class ActionCode(Protocol):
-    @property
-    def space(self) -> spaces.Space[Any]: ...
-    def to_json(self, value: Any) -> Any: ...
-    def from_json(self, value: Any) -> Any: ...
 
 
 class OneOf:
@@ -53,7 +46,7 @@ class Numbers:
 class Fields:
     """An object: MultiDiscrete if every field is a choice, the field's space if alone, else a Dict."""
 
-    def __init__(self, codes: dict[str, ActionCode]) -> None:
+    def __init__(self, codes: dict[str, OneOf | Numbers]) -> None:
         self._codes = codes
         sizes = [len(code.values) for code in codes.values() if isinstance(code, OneOf)]
         self.space: spaces.Space[Any]
@@ -78,7 +71,7 @@ class Fields:
         return np.array(list(values.values())) if isinstance(self.space, spaces.MultiDiscrete) else values
 
 
-def action_code(name: str, actions: Actions, observations: Sequence[Json]) -> ActionCode:
+def action_code(name: str, actions: Actions, observations: Sequence[Json]) -> OneOf | Fields:
     """`observations` were played, and their masks may tell what the schema does not."""
     if actions.listed:
         return OneOf(actions.listed)
@@ -95,7 +88,7 @@ def action_code(name: str, actions: Actions, observations: Sequence[Json]) -> Ac
     return Fields(codes)
 
 
-def _field_code(schema: Json) -> ActionCode | None:
+def _field_code(schema: Json) -> OneOf | Numbers | None:
     if values := choices(schema):
         return OneOf([None, *values] if schema.get("nullable") else values)
     if schema.get("type") == "number":

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
@@ -27,23 +26,13 @@ PROBED_STEPS = 12
 QUICK_STEP = 0.001
 
 
-@dataclass
-class Probe:
-    """What a few random steps showed."""
-
-    observations: list[Json] = field(default_factory=list)
-    step_seconds: Sequence[float] = ()
-
-
 class Codec(ABC):
     """Picklable, so that one probe serves every process."""
 
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     has_mask = False
-
-    def __init__(self, probe: Probe) -> None:
-        self.quick = bool(probe.step_seconds and np.percentile(probe.step_seconds, 75) < QUICK_STEP)
+    quick = False  # whether most steps of the probe took under QUICK_STEP
 
     @abstractmethod
     def observation(self, observation: Json) -> Any: ...
@@ -59,8 +48,7 @@ class Codec(ABC):
 
 
 class GymCodec(Codec):
-    def __init__(self, spec: EnvSpec, probe: Probe) -> None:
-        super().__init__(probe)
+    def __init__(self, spec: EnvSpec) -> None:
         with gym_values.make_gym(str(spec.gym), spec.kwargs) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
         self._is_box = isinstance(self.observation_space, spaces.Box)
@@ -83,11 +71,10 @@ class GymCodec(Codec):
 
 
 class SchemaCodec(Codec):
-    def __init__(self, spec: EnvSpec, schema: Json, probe: Probe) -> None:
-        super().__init__(probe)
+    def __init__(self, spec: EnvSpec, schema: Json, observations: Sequence[Json]) -> None:
         self._actions = Actions(spec, schema)
-        self._action_code = action_code(spec.name, self._actions, probe.observations)
-        self._observation_code = ObservationCode(spec, schema, probe.observations)
+        self._action_code = action_code(spec.name, self._actions, observations)
+        self._observation_code = ObservationCode(spec, schema, observations)
         self.action_space = self._action_code.space
         self.observation_space = self._observation_code.space
         self.has_mask = bool(self._actions.mask_field) and isinstance(self._action_code, OneOf)
@@ -114,13 +101,16 @@ def describe(spec: EnvSpec, placement: Placement | None = None) -> Codec:
 
 def describe_on(host: EnvHost) -> Codec:
     spec, schema = host.spec, host.schema()
-    probe = _play_briefly(host, Actions(spec, schema))
-    return GymCodec(spec, probe) if spec.gym else SchemaCodec(spec, schema, probe)
+    observations, step_seconds = _probe(host, Actions(spec, schema))
+    codec = GymCodec(spec) if spec.gym else SchemaCodec(spec, schema, observations)
+    codec.quick = bool(step_seconds and np.percentile(step_seconds, 75) < QUICK_STEP)
+    return codec
 
 
-def _play_briefly(host: EnvHost, actions: Actions) -> Probe:
+def _probe(host: EnvHost, actions: Actions) -> tuple[list[Json], Sequence[float]]:
+    """The observations of a few random steps, and the seconds that each step took."""
     spec, timed, last_fault = host.spec, TimedSession(host.connect), None
-    probe = Probe(step_seconds=timed.step_seconds)
+    observations = []
     episodes = max(3, min(len(spec.tasks), PROBED_TASKS))
     with closing(GuardedSession(timed)) as session:
         for number in range(episodes):
@@ -128,14 +118,14 @@ def _play_briefly(host: EnvHost, actions: Actions) -> Probe:
             try:
                 first = session.reset(spec.reset_arguments(number, 0))
                 episode = Episode(spec, first, scored=False, at_most=PROBED_STEPS)
-                probe.observations.append(episode.observation)
+                observations.append(episode.observation)
                 while not episode.end:
                     episode.advance(session.step(act(episode.observation)))
-                    probe.observations.append(episode.observation)
+                    observations.append(episode.observation)
             except Fault as fault:
                 last_fault = fault
-            if spec.gym and probe.step_seconds:
+            if spec.gym and timed.step_seconds:
                 break  # its spaces are known; only its pace was wanted
-    if not probe.observations:
+    if not observations:
         raise RollmarkError(f"{spec.name}: every reset fails: {last_fault}")
-    return probe
+    return observations, timed.step_seconds
