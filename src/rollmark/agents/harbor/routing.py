@@ -1,7 +1,9 @@
 """Input rows → the task that each one runs, or the reason why it cannot."""
 
+import asyncio
 import hashlib
 import json
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +12,15 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from rollmark.agents.harbor.config import BUBBLEWRAP, AgentConfig, Dataset
+from rollmark.agents.harbor.process import HarborProcess
 from rollmark.agents.harbor.tasks import Task, read_task
 from rollmark.agents.rows import Ending, Row
 from rollmark.envs.ends import End
-from rollmark.errors import UsageError, did_you_mean
+from rollmark.errors import InfraError, UsageError, did_you_mean
 from rollmark.files.jsonl_file import JsonRow, read_json_rows
 from rollmark.files.models import parse_model
+
+DOWNLOAD_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -134,10 +139,9 @@ class Router:
     def _tasks_of(self, alias: str) -> dict[str, Listing] | None:
         if alias not in self._listings:
             dataset = self._config.harbor_datasets[alias]
+            read = self._local if dataset.local_dataset_path else self._fetch
             try:
-                self._listings[alias] = (self._local if dataset.local_dataset_path else self._fetch)(
-                    alias, dataset
-                )
+                self._listings[alias] = read(alias, dataset)
             except UsageError as error:
                 self._listings[alias] = error
         if isinstance(listings := self._listings[alias], UsageError):
@@ -157,17 +161,22 @@ class Router:
         return {task.name: Listing({"path": str(task)}, task) for task in found}
 
     def _fetch(self, alias: str, dataset: Dataset) -> dict[str, Listing] | None:
+        """From one of Harbor's registries. With an input, only the tasks that it names are downloaded."""
         if not self._download:
             return None
-        from rollmark.agents.harbor.registries import fetch_dataset
-
-        registry = (
-            self._find(alias, "registry_path", dataset.registry_path) if dataset.registry_path else None
-        )
+        described = {"name": dataset.dataset_name, "version": dataset.dataset_version}
+        if dataset.registry_path:
+            described["registry_path"] = str(self._find(alias, "registry_path", dataset.registry_path))
         wanted = None if self._wanted is None else [name for owner, name in self._wanted if owner == alias]
+        request = {"do": "fetch", "dataset": described, "wanted": wanted, "wall_clock": DOWNLOAD_SECONDS}
+        with closing(HarborProcess()) as harbor:
+            answer = asyncio.run(harbor.ask(request))
+        if "problem" in answer:
+            error = UsageError if answer["unknown"] else InfraError
+            raise error(f"dataset {alias!r}: cannot fetch {dataset.dataset_name}: {answer['problem']}")
         return {
             name: Listing(task["source"], task["folder"] and Path(task["folder"]))
-            for name, task in fetch_dataset(alias, dataset, registry, wanted).items()
+            for name, task in answer["tasks"].items()
         }
 
     def _find(self, alias: str, key: str, written: str) -> Path:

@@ -2,12 +2,12 @@
 
 import hashlib
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rollmark.agents.harbor.config import AgentConfig
-from rollmark.agents.harbor.sandbox_limits import unmet_needs
 from rollmark.errors import UsageError
 from rollmark.files.text import read_text
 
@@ -19,6 +19,7 @@ SETUP_SECONDS = 360.0
 BACKSTOP_SECONDS = 6 * 3600.0  # for an agent that has no limit of its own
 SLACK_SECONDS = 300.0
 LONGEST_SECONDS = 365 * 86400.0  # a task may say `inf`, which no timer takes
+_BUILD_FILES = ("Dockerfile", "docker-compose.yaml", "docker-compose.yml")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def read_task(folder: Path, config: AgentConfig) -> Task:
     try:
         document = tomllib.loads(read_text(path))
         workdir = document.get("environment", {}).get("workdir")
-        return Task(folder, _timeouts(document, config), workdir, unmet_needs(folder, document))
+        timeouts = _timeouts(document, config)
+        return Task(folder, timeouts, workdir, list(dict.fromkeys(_bubblewrap_lacks(folder, document))))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     except (AttributeError, TypeError, ValueError, RecursionError) as error:
@@ -84,3 +86,28 @@ def _timeouts(task: dict[str, Any], config: AgentConfig) -> Timeouts:
         (agent or BACKSTOP_SECONDS) + verifier for agent, verifier in map(limits, task.get("steps") or [{}])
     )
     return Timeouts(*limits({}), wall_clock=min(preparing + working + SLACK_SECONDS, LONGEST_SECONDS))
+
+
+def _bubblewrap_lacks(folder: Path, task: dict[str, Any]) -> Iterator[str]:
+    """What that sandbox cannot give the task. Running it there anyway would earn a false zero."""
+    for name in _BUILD_FILES:
+        for build_folder in ("environment", "tests"):
+            if (folder / build_folder / name).exists():
+                yield f"{build_folder}/{name}"
+    phases = [
+        part.get(phase, {}) for part in [task, *task.get("steps", [])] for phase in ("agent", "verifier")
+    ]
+    for table in [task.get("environment", {}), *phases, *(phase.get("environment", {}) for phase in phases)]:
+        if image := table.get("docker_image"):
+            yield f"the image {image}"
+        if table.get("allow_internet") or table.get("network_mode", "no-network") != "no-network":
+            yield "a network"
+        if table.get("gpus") or table.get("tpu"):
+            yield "an accelerator"
+        if table.get("os", "linux") != "linux":
+            yield str(table["os"])
+        if table.get("user", "root") not in ("root", 0, "0"):
+            yield f"the user {table['user']}"
+        for server in table.get("mcp_servers", []):
+            if server.get("url"):
+                yield f"the MCP server at {server['url']}"

@@ -8,11 +8,10 @@ import socket
 import subprocess
 import sys
 import tarfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO
 
 from harbor.environments.base import BaseEnvironment, ExecResult, transfer_tar_filter
 from harbor.environments.capabilities import EnvironmentCapabilities
@@ -50,7 +49,7 @@ def _bwrap(*command: str) -> list[str]:
 
 
 class BubblewrapEnvironment(BaseEnvironment):
-    """Tasks that it cannot honour never get here: see `rollmark.agents.harbor.sandbox_limits`."""
+    """Tasks that it cannot honour never get here: see `rollmark.agents.harbor.tasks`."""
 
     _process: asyncio.subprocess.Process | None = None
 
@@ -167,10 +166,14 @@ class BubblewrapEnvironment(BaseEnvironment):
         """Output goes to files, not pipes, so that a daemon which keeps them open holds nothing up."""
         request = {"command": command, "cwd": cwd, "env": {**_VARIABLES, **(env or {})}}
         ours, theirs = socket.socketpair()
-        with ExitStack() as sent:
-            sent.enter_context(theirs)
-            stdin = stdin or sent.enter_context(TemporaryFile())
-            self._send(sent.enter_context(_file_of(request)), stdin, stdout, stderr, theirs)
+        with theirs, TemporaryFile() as request_file, TemporaryFile() as empty:
+            request_file.write(json.dumps(request).encode())
+            request_file.seek(0)
+            files = [request_file, stdin or empty, stdout, stderr]
+            try:
+                socket.send_fds(self._control, [b"."], [*(file.fileno() for file in files), theirs.fileno()])
+            except OSError:
+                raise SandboxError("the sandbox is gone") from None
         reader, writer = await asyncio.open_connection(sock=ours)
         group = b""
         try:
@@ -186,20 +189,6 @@ class BubblewrapEnvironment(BaseEnvironment):
         if not group:
             raise SandboxError("the sandbox could not start a command")
         return int(code or KILLED)
-
-    def _send(self, *files: Any) -> None:
-        try:
-            socket.send_fds(self._control, [b"."], [file.fileno() for file in files])
-        except OSError:
-            raise SandboxError("the sandbox is gone") from None
-
-
-@contextmanager
-def _file_of(document: object) -> Iterator[IO[bytes]]:
-    with TemporaryFile() as file:
-        file.write(json.dumps(document).encode())
-        file.seek(0)
-        yield file
 
 
 def _text(file: IO[bytes]) -> str:
