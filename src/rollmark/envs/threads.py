@@ -147,10 +147,10 @@ class SessionGroup:
         self._threads: Sequence[WorkerThread | MainThread]
         if share_thread and inline and MainThread.is_possible():
             self._threads = [MainThread(sessions)]
+        elif share_thread:
+            self._threads = [WorkerThread(sessions)]
         else:
-            self._threads = (
-                [WorkerThread(sessions)] if share_thread else [WorkerThread([one]) for one in sessions]
-            )
+            self._threads = [WorkerThread([one]) for one in sessions]
         self._size = len(sessions)
 
     def call(self, calls: Sequence[Call]) -> list[Any]:
@@ -158,9 +158,8 @@ class SessionGroup:
         width = self._size // len(self._threads)
         for number, thread in enumerate(self._threads):
             thread.begin(calls[number * width : (number + 1) * width])
-        finished = [
-            thread.finish() for thread in reversed(self._threads)
-        ]  # so we are woken once, by the last
+        # In reverse, so that we are woken once, by the last.
+        finished = [thread.finish() for thread in reversed(self._threads)]
         results = [result for own in reversed(finished) for result in own]
         for result in results:
             if isinstance(result, BaseException) and not isinstance(result, Fault):

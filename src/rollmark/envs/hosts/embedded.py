@@ -100,10 +100,8 @@ def _load_folder(spec: EnvSpec) -> EmbeddedApp:
             if (parts := take_apart(app)) is None:
                 raise NotEmbeddable("its /ws is not the one that OpenEnv's create_app makes")
             run_on_loop(lifespan.enter_async_context(app.router.lifespan_context(app)))
-    except NotEmbeddable:
-        raise
-    except ModuleClash as clash:
-        raise NotEmbeddable(str(clash)) from None
+    except (NotEmbeddable, ModuleClash) as reason:
+        raise NotEmbeddable(str(reason)) from None
     except (Exception, SystemExit) as error:
         raise NotEmbeddable(f"importing {spec.app} raised {type(error).__name__}: {error}") from None
     return EmbeddedApp(parts, lifespan)

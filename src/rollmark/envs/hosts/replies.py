@@ -46,10 +46,8 @@ class Replies:
             self._one_pass[kind] = None
             if _is_plain(kind):
                 serialiser = kind.__pydantic_serializer__.to_json
-                if (
-                    orjson.loads(serialiser(observation, exclude=_BESIDE_THE_OBSERVATION))
-                    == reply["observation"]
-                ):
+                fields = orjson.loads(serialiser(observation, exclude=_BESIDE_THE_OBSERVATION))
+                if fields == reply["observation"]:
                     self._one_pass[kind] = serialiser
         return reply
 

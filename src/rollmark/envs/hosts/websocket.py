@@ -95,13 +95,10 @@ class WebSocket:
         if isinstance(self._socket, ssl.SSLSocket):
             return self._socket.settimeout(_TLS_WAKE_SECONDS)
         self._socket.setblocking(True)
-        for option, seconds in {
-            socket.SO_RCVTIMEO: _WAKE_SECONDS,
-            socket.SO_SNDTIMEO: self._send_timeout,
-        }.items():
-            self._socket.setsockopt(
-                socket.SOL_SOCKET, option, struct.pack("ll", *divmod(int(seconds * 1e6), 10**6))
-            )
+        timeouts = {socket.SO_RCVTIMEO: _WAKE_SECONDS, socket.SO_SNDTIMEO: self._send_timeout}
+        for option, seconds in timeouts.items():
+            timeval = struct.pack("ll", *divmod(int(seconds * 1e6), 10**6))
+            self._socket.setsockopt(socket.SOL_SOCKET, option, timeval)
 
     def _send(self, opcode: int, payload: bytes | bytearray) -> None:
         if (size := len(payload)) < 126:
