@@ -4,13 +4,14 @@ import hashlib
 import io
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rollmark.envs.gym.codec import describe
-from rollmark.envs.spec import EnvSpec
+from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
+from rollmark.rollout.policies import Act, Start
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import Algorithm
@@ -19,8 +20,6 @@ MODULE = "learner_group/learner/rl_module/default_policy"
 # Where a checkpoint keeps its connectors: online, offline with evaluation, and with no local env runner.
 _CONNECTOR_FOLDERS = ("env_runner", "eval_env_runner", ".")
 _TO_MODULE, _TO_ENV = "env_to_module_connector", "module_to_env_connector"
-
-Act = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def pack_checkpoint(algorithm: "Algorithm") -> bytes:
@@ -44,11 +43,11 @@ class CheckpointPolicy:
             raise UsageError(
                 f"{path}: not an RLlib checkpoint of the new API stack, with a module and connectors"
             )
-        self._parts = (MODULE, f"{connectors}/{_TO_MODULE}", f"{connectors}/{_TO_ENV}")
-        self._packed = _zipped(path, self._parts)
+        self._connectors = connectors
+        self._packed = _zipped(path, [MODULE, f"{connectors}/{_TO_MODULE}", f"{connectors}/{_TO_ENV}"])
         self.identity = f"checkpoint:{hashlib.sha256(self._packed).hexdigest()[:16]}"
 
-    def load(self, spec: EnvSpec, schema: Any) -> Callable[[int, dict[str, Any]], Act]:
+    def load(self, spec: EnvSpec, schema: Json) -> Start:
         from ray.rllib.connectors.env_to_module import EnvToModulePipeline
         from ray.rllib.connectors.module_to_env import ModuleToEnvPipeline
         from ray.rllib.core.columns import Columns
@@ -57,23 +56,20 @@ class CheckpointPolicy:
 
         with tempfile.TemporaryDirectory() as folder:
             unpack_checkpoint(self._packed, Path(folder))
-            module, to_module, to_env = (
-                kind.from_checkpoint(Path(folder, part))
-                for kind, part in zip(
-                    (RLModule, EnvToModulePipeline, ModuleToEnvPipeline), self._parts, strict=True
-                )
-            )
+            module = RLModule.from_checkpoint(Path(folder, MODULE))
+            to_module = EnvToModulePipeline.from_checkpoint(Path(folder, self._connectors, _TO_MODULE))
+            to_env = ModuleToEnvPipeline.from_checkpoint(Path(folder, self._connectors, _TO_ENV))
         codec = describe(spec)
         if codec.action_space != module.action_space:
             raise UsageError(
                 f"the checkpoint acts in {module.action_space}, {spec.name} in {codec.action_space}"
             )
 
-        def start(seed: int, task: dict[str, Any]) -> Act:
+        def start(seed: int, task: Json) -> Act:
             episode = SingleAgentEpisode()
             last: dict[str, Any] = {}
 
-            def act(observation: dict[str, Any]) -> dict[str, Any]:
+            def act(observation: Json) -> Json:
                 seen = codec.observation(observation)
                 if episode.is_reset:
                     episode.add_env_step(seen, last.pop(Columns.ACTIONS), 0.0, extra_model_outputs=last)
@@ -89,12 +85,11 @@ class CheckpointPolicy:
         return start
 
 
-def _zipped(root: Path, folders: Any) -> bytes:
+def _zipped(root: Path, folders: Iterable[str]) -> bytes:
     """The same files give the same bytes, whenever they were written."""
+    files = sorted(file for folder in folders for file in (root / folder).rglob("*") if file.is_file())
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for file in sorted(
-            file for folder in folders for file in (root / folder).rglob("*") if file.is_file()
-        ):
+        for file in files:
             archive.writestr(zipfile.ZipInfo(str(file.relative_to(root))), file.read_bytes())
     return packed.getvalue()

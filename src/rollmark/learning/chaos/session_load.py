@@ -1,6 +1,5 @@
 """Keeps sessions busy on rollout actors until told to stop, and accounts for every episode."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -38,7 +37,6 @@ class _ThinkingPolicy(RandomPolicy):
 class _Played(NamedTuple):
     episode: int
     attempts: int
-    steps: int
     scored: bool
     worker: Worker
 
@@ -46,10 +44,7 @@ class _Played(NamedTuple):
 class _TracedPlayer(EnvPlayer):
     def pack(self, results: list[Trajectory]) -> Any:
         here = Worker.this()
-        return [
-            _Played(one.episode, one.attempts, len(one.actions), one.score is not None, here)
-            for one in results
-        ]
+        return [_Played(one.episode, one.attempts, one.score is not None, here) for one in results]
 
 
 class SessionLoad:
@@ -86,6 +81,6 @@ class SessionLoad:
         return sum(scores[episode] != 1 for episode in range(self._handed_out))
 
     def _episodes(self) -> Iterator[int]:
-        for episode in itertools.takewhile(lambda _: not self._stopping, itertools.count()):
+        while not self._stopping:
             self._handed_out += 1
-            yield episode
+            yield self._handed_out - 1
