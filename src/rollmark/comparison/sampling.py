@@ -11,6 +11,7 @@ from rollmark.history.store.store import Store
 from rollmark.metrics import OWN_KEY, PAIR_VARIABLE
 from rollmark.runner.lease import Cancelled
 from rollmark.runner.runner import Runner
+from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
 
 _LOG_TAIL_BYTES = 2**14
@@ -52,7 +53,13 @@ class Sampler:
         if pair is not None:
             variables = {**test.software.env_vars, PAIR_VARIABLE: str(pair)}
             test = replace(test, software=replace(test.software, env_vars=variables))
-        record = self.runner.run(test, revision.snapshot, self.purpose, self.group)
+        return self.run(test, revision.snapshot)
+
+    def run(self, test: PlannedTest, snapshot: Snapshot) -> Sample:
+        """Of a test that is already planned. Raises Cancelled."""
+        if self.runner.cancel.is_set():
+            raise Cancelled
+        record = self.runner.run(test, snapshot, self.purpose, self.group)
         if self.runner.cancel.is_set() and record.status == "cancelled":
             raise Cancelled
         self.records.append(record)

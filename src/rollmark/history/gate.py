@@ -195,6 +195,8 @@ def _weigh_series(gate: Gate, evidence: Evidence) -> None:
     gate.warnings = [one for one in gate.watched if one.state == "warning"]
     for alarm in gate.alarms:
         name, text = alarm.series.test, f"has an open alarm{_size(alarm)} on {_where(alarm.series)}"
+        if proof := alarm.confirmed:
+            text += ", confirmed" + ("" if proof.low is None else f" ({proof.low:+.1%} to {proof.high:+.1%})")
         if name in counted:
             gate.reasons.append(Reason(name, text, "regressed", alarm))
         else:
@@ -277,7 +279,7 @@ def _weigh_store(gate: Gate, evidence: Evidence, suites: BranchSuites) -> None:
         folder, name = key.split("/")[:2]
         # With no listing, nothing else knows of a test whose every record is damaged.
         unknown = folder == "records" and name not in readable and not suites.files
-        if unknown or folder in ("decisions", "quarantines", "imports"):
+        if unknown or folder in ("confirmations", "decisions", "quarantines", "imports"):
             gate.reasons.append(Reason(None, f"{key} cannot be read; restore or delete it", "damaged"))
     if gate.tests and not suites.files:
         gate.notes.append(Note(None, "no run has stored its suite, so a test that never ran is not missed"))

@@ -218,10 +218,48 @@ class Bisection(Stored):
     changes: list[str] = []  # in the surroundings
 
 
-Document = TypeVar("Document", Bisection, Record, Imported, Decision, Quarantine, SuiteListing)
+# `shared` is a drop that is no commit's: the last good commit has it too, or is the one that was tested.
+ConfirmEnd = Literal["confirmed", "noise", "shared", "undecided"]
 
 
-def encode(document: Bisection | Record | Imported | Decision | Quarantine | SuiteListing) -> bytes:
+class Settled(Stored):
+    """What fresh runs said of one suspect metric. Changes are signed shares."""
+
+    metric: str
+    end: ConfirmEnd
+    unit: str | None = None
+    usual: float
+    suspect: float  # the night's value
+    fresh: float | None = None  # the median of the fresh runs of the same commit
+    bad_nights: int = 1  # how many of the latest nights seem to have the drop
+    pairs: int = 0
+    change: float | None = None  # against the last good commit
+    low: float | None = None
+    high: float | None = None
+    detail: str | None = None
+
+
+class Confirmation(Stored):
+    """What `run --confirm` found of one night of one test."""
+
+    format: int = FORMAT
+    id: str  # also the `run_group` of its records
+    at: AwareDatetime
+    test: str
+    smoke: bool
+    run_id: str  # of the `rollmark run` whose result was suspect
+    bad: str
+    good: str | None = None  # None if no earlier commit was needed
+    good_run: str | None = None
+    runs: int = 0
+    routine: bool = False  # it bears on no alarm and no warning
+    metrics: list[Settled]
+
+
+Document = TypeVar("Document", Bisection, Confirmation, Record, Imported, Decision, Quarantine, SuiteListing)
+
+
+def encode(document: Stored) -> bytes:
     return json.dumps(json_safe(document.model_dump()), default=datetime.isoformat).encode()
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.history.order import in_commit_order
-from rollmark.history.record import Bisection, Decision, MetricRule
+from rollmark.history.record import Bisection, Confirmation, Decision, MetricRule
 from rollmark.history.run import Run, SeriesKey
 from rollmark.history.store.store import Store
 from rollmark.history.units import convert
@@ -51,6 +51,7 @@ class History:
     runs: list[Run]  # by time
     decisions: list[Decision] = field(default_factory=list)
     bisections: list[Bisection] = field(default_factory=list)
+    confirmations: list[Confirmation] = field(default_factory=list)
 
     @cached_property
     def excluded(self) -> dict[str, Decision]:
@@ -133,10 +134,14 @@ def read_histories(store: Store, test: str | None = None, branch: str | None = N
     for decision in store.decisions():
         decisions[decision.test].append(decision)
     bisections = store.bisections()
+    confirmations = defaultdict(list)
+    for confirmation in store.confirmations():
+        confirmations[confirmation.test].append(confirmation)
     for runs in _select(store, test):
         name = runs[0].test
         if runs := [run for run in runs if branch is None or run.branch in (branch, None)]:
-            yield History(name, runs, decisions[name], [one for one in bisections if one.test == name])
+            bisected = [one for one in bisections if one.test == name]
+            yield History(name, runs, decisions[name], bisected, confirmations[name])
 
 
 def _select(store: Store, pattern: str | None) -> Iterator[list[Run]]:

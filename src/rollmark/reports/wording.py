@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from rollmark.history.continuity import Restart
 from rollmark.history.detection.alarms import Assessment, Change
 from rollmark.history.gate import Gate, Note, ReasonKind, Verdict
+from rollmark.history.record import Confirmation, Settled
 from rollmark.history.run import short_time
 from rollmark.history.series import Series
 
@@ -70,8 +71,31 @@ def upgrades(versions: dict[str, tuple[str, str]]) -> str:
     return ", ".join(f"{name} {old} → {new}" for name, (old, new) in versions.items())
 
 
+def rerun_details(confirmation: Confirmation, settled: Settled) -> str:
+    """What `run --confirm` found."""
+    good = (confirmation.good or "")[:8]
+    size = (
+        "" if settled.low is None else f" at {share(settled.change)} ({interval(settled.low, settled.high)})"
+    )
+    if settled.end == "confirmed":
+        return f"confirmed{size} in {count(settled.pairs, 'pair')} against {good}"
+    if settled.end == "noise":
+        return "noted as noise"
+    if settled.end == "undecided":
+        return f"not settled{size}, since {settled.detail}"
+    cause = "this commit was good before" if confirmation.good == confirmation.bad else f"{good} has it too"
+    return f"the machine or a dependency is the cause, since {cause}"
+
+
 def suspects(change: Change) -> str:
-    """What changed between the last good run and the first bad one."""
+    """What fresh runs said, and what changed between the last good run and the first bad one."""
+    rerun = change.rerun and rerun_details(*change.rerun)
+    if change.rerun and change.rerun.settled.end == "noise":
+        rerun = "fresh runs on a warm cluster did not show it"
+    return "; ".join(filter(None, [rerun, _changes_between(change)]))
+
+
+def _changes_between(change: Change) -> str:
     if (found := change.bisection) and found.culprit:
         return f"culprit {found.culprit[:8]}: {found.subject}"
     if found and found.end == "surroundings":
@@ -97,7 +121,8 @@ def outcome(change: Change) -> str:
 
 def warning_details(warning: Assessment) -> str:
     usual = warning.findings.baselines[max(warning.findings.baselines)].level
-    return f"latest {amount(warning.series.values[-1], warning.series.rule.unit)}, usually {amount(usual)}"
+    latest = f"latest {amount(warning.series.values[-1], warning.series.rule.unit)}, usually {amount(usual)}"
+    return f"{latest}; {rerun_details(*warning.rerun)}" if warning.rerun else latest
 
 
 def verdict_reasons(gate: Gate) -> str:

@@ -131,6 +131,15 @@ class ClusterPool:
                 self._slots.remove(slot)
             self._changed.notify_all()
 
+    def end_unneeded(self) -> None:
+        """A cluster that was kept for a waiting test is left over if that test takes another."""
+        with self._changed:
+            idle = [slot for slot in self._slots if not slot.busy and self._waiting[slot.key] <= 0]
+            for slot in idle:
+                slot.busy = True
+        for slot in idle:
+            self._remove(slot)
+
     def close(self) -> None:
         for slot in reversed(self._slots):
             self._end(slot)

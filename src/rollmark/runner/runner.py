@@ -2,9 +2,11 @@
 
 import hashlib
 import threading
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -24,6 +26,9 @@ from rollmark.runner.upload.packages import contents_of
 from rollmark.suite.loader import Suite
 from rollmark.suite.plan import PlannedTest
 
+# Is given a test, the records of its repeats, and a runner whose `run` uses the cluster that it ran on.
+FollowUp = Callable[[PlannedTest, list[Record], "Runner"], None]
+
 
 @dataclass
 class Runner:
@@ -37,6 +42,8 @@ class Runner:
     cancel: threading.Event = field(default_factory=threading.Event)
 
     def __enter__(self) -> Self:
+        self._held: Slot | None = None
+        self._counting = threading.Lock()
         self._teardown = ExitStack()
         self._journal = self._teardown.enter_context(closing(Journal.begin(self.store)))
         pool = ClusterPool(self.target, self.limits, self._journal, self.observer, self.cancel)
@@ -57,18 +64,30 @@ class Runner:
         self, test: PlannedTest, snapshot: Snapshot, purpose: Purpose = "suite", group: str | None = None
     ) -> Record:
         """Runs the test once, with its retries. Its cluster stays warm for the next call."""
-        self.admit([test], snapshot)
+        if not self._held:
+            self.admit([test], snapshot)
         draft = self._draft(test, snapshot, purpose=purpose, run_group=group)
         self._journal.save(draft)
+        if self._held:
+            return self._run_test(self._held, test, snapshot, draft, keep_warm=True)
         self._pool.expect([test])
-        return self._run_test(test, snapshot, draft, keep_warm=True)
+        slot = self._pool.reserve(test)
+        try:
+            return self._run_test(slot, test, snapshot, draft, keep_warm=True)
+        finally:
+            self._pool.release(slot)
 
     def run_suite(
-        self, tests: Sequence[PlannedTest], snapshot: Snapshot, suite: Suite | None = None
+        self,
+        tests: Sequence[PlannedTest],
+        snapshot: Snapshot,
+        suite: Suite | None = None,
+        follow_up: FollowUp | None = None,
     ) -> list[Record]:
         """A record for each repeat of each test, in their order. A cluster ends when no test needs it.
 
-        The `suite` that the tests were chosen from is listed in the store, for the gate.
+        The `suite` that the tests were chosen from is listed in the store, for the gate. `follow_up` is
+        called after each test's last repeat, while its cluster is warm.
         """
         self.admit(tests, snapshot)
         # A killed runner's job stands in for a test of ours only if it ran the very same thing.
@@ -91,9 +110,12 @@ class Runner:
         keys = [self._pool.key_of(test) for test, _ in work]
         # Tests that can share a cluster run next to each other.
         order = sorted(zip(map(keys.index, keys), work, strict=True), key=lambda pair: pair[0])
+        finished: dict[int, list[Record]] = defaultdict(list)
         with ThreadPoolExecutor(self.limits.jobs) as threads:
             futures = {
-                draft.fingerprint: threads.submit(self._run_test, test, snapshot, draft)
+                draft.fingerprint: threads.submit(
+                    self._run_repeat, test, snapshot, draft, finished[id(test)], follow_up
+                )
                 for _, (test, draft) in order
             }
         done |= {fingerprint: future.result() for fingerprint, future in futures.items()}
@@ -144,31 +166,52 @@ class Runner:
         what_runs = (test, test.software.env_vars, contents_of(package), source, place, repeat, purpose)
         return Draft(record=record, fingerprint=hashlib.sha256(ascii(what_runs).encode()).hexdigest())
 
+    def _run_repeat(
+        self,
+        test: PlannedTest,
+        snapshot: Snapshot,
+        draft: Draft,
+        finished: list[Record],
+        follow_up: FollowUp | None,
+    ) -> Record:
+        """`finished` is shared by the test's repeats, so that the last to end knows that it is."""
+        slot = self._pool.reserve(test)
+        try:
+            self._pool.end_unneeded()
+            record = self._run_test(slot, test, snapshot, draft, keep_warm=follow_up is not None)
+            with self._counting:
+                finished.append(record)
+                is_last = len(finished) == test.repeats
+            if follow_up and is_last and slot.lease:
+                warm = copy(self)
+                warm._held = slot
+                follow_up(test, finished, warm)
+            return record
+        finally:
+            self._pool.release(slot)
+            self._pool.end_unneeded()
+
     def _run_test(
-        self, test: PlannedTest, snapshot: Snapshot, draft: Draft, keep_warm: bool = False
+        self, slot: Slot, test: PlannedTest, snapshot: Snapshot, draft: Draft, *, keep_warm: bool
     ) -> Record:
         pool, journal = self._pool, self._journal
         package, _ = snapshot.take(test.working_dir)
-        slot = pool.reserve(test)
-        try:
-            job_id = None
-            while not self.cancel.is_set():
-                attempt = AttemptRun(test, draft, journal, self.observer)
-                judgement = attempt.start(partial(pool.lease, slot, test), package)
-                ended, job_id = (
-                    journal.end_attempt(draft, attempt.attempt_state, judgement),
-                    attempt.attempt_state.job_id,
-                )
-                if attempt.incurable or not _may_retry(test, draft.record):
-                    break
-                self.observer.retrying(draft.record, ended)
-                pool.tidy(slot, job_id, again=True)
-            record = journal.finish(draft, *self._keep_for_debugging(slot, draft.record))
-            self.observer.finished(record)
-            pool.tidy(slot, job_id, again=keep_warm)
-            return record
-        finally:
-            pool.release(slot)
+        job_id = None
+        while not self.cancel.is_set():
+            attempt = AttemptRun(test, draft, journal, self.observer)
+            judgement = attempt.start(partial(pool.lease, slot, test), package)
+            ended, job_id = (
+                journal.end_attempt(draft, attempt.attempt_state, judgement),
+                attempt.attempt_state.job_id,
+            )
+            if attempt.incurable or not _may_retry(test, draft.record):
+                break
+            self.observer.retrying(draft.record, ended)
+            pool.tidy(slot, job_id, again=True)
+        record = journal.finish(draft, *self._keep_for_debugging(slot, draft.record))
+        self.observer.finished(record)
+        pool.tidy(slot, job_id, again=keep_warm)
+        return record
 
     def _keep_for_debugging(self, slot: Slot, record: Record) -> list[str]:
         if not self.keep_on_failure or record.status not in FAILING or record.purpose != "suite":

@@ -1,7 +1,8 @@
 """`compare` and `bisect`."""
 
 from contextlib import closing
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,6 +21,10 @@ from rollmark.cli.options import (
     store_at,
 )
 from rollmark.errors import InfraError, UsageError
+
+if TYPE_CHECKING:
+    from rollmark.clusters.targets import Target
+    from rollmark.history.store.store import Store
 
 app = typer.Typer()
 
@@ -85,7 +90,7 @@ def compare(
 
 @app.command(epilog="Example: rollmark bisect rollout steps_per_s --good v1.2 --bad main")
 def bisect(
-    test: Annotated[str, typer.Argument(metavar="TEST", help="A test's name.")],
+    test: Annotated[str | None, typer.Argument(metavar="TEST", help="A test's name.")] = None,
     metric: Annotated[
         str | None,
         typer.Argument(metavar="METRIC", help="Default: that of the open alarm, or else the test's failure"),
@@ -98,6 +103,12 @@ def bisect(
         str | None,
         typer.Option(metavar="REF", help="A commit that has it.", show_default="HEAD, with --good"),
     ] = None,
+    confirmed: Annotated[
+        bool,
+        typer.Option(
+            "--confirmed", help="Instead of TEST: every confirmed alarm that has not been bisected."
+        ),
+    ] = False,
     smoke: SmokeOption = False,
     on: TargetOption = "local",
     max_pairs: MaxPairsOption = 40,
@@ -116,6 +127,12 @@ def bisect(
     from rollmark.runner.lease import Cancelled
     from rollmark.runner.runner import Runner
 
+    if confirmed:
+        if test or good or bad or smoke:
+            raise UsageError("--confirmed goes by the alarms, so it takes no TEST, --good, --bad or --smoke")
+        return _bisect_confirmed(resolve_target(on), store_at(store), suite, max_pairs, as_json)
+    if test is None:
+        raise UsageError("name a TEST, or give --confirmed")
     target, opened = resolve_target(on), store_at(store)
     with (
         interruption() as cancel,
@@ -133,3 +150,39 @@ def bisect(
     append_summary(bisection_summary(found))
     post_bisection(found)
     raise typer.Exit(0 if found.culprit else 1)
+
+
+def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: int, as_json: bool) -> None:
+    from rollmark.comparison.confirmed_alarms import AlarmBisector, awaiting_bisection
+    from rollmark.comparison.revisions import Revisions
+    from rollmark.files.logs import printable
+    from rollmark.reports.bisection_text import bisection_json, bisection_lines, bisection_summary
+    from rollmark.reports.progress import Progress
+    from rollmark.runner.lease import Cancelled
+    from rollmark.runner.runner import Runner
+
+    if not (alarms := awaiting_bisection(store)):
+        return print_json([]) if as_json else print("No confirmed alarm is waiting to be bisected.")
+    results = []
+    with (
+        interruption() as cancel,
+        closing(Revisions(suite, store.local_dir)) as revisions,
+        Progress(console(stderr=True)) as progress,
+        Runner(target, store, progress, cancel=cancel) as runner,
+    ):
+        bisector = AlarmBisector(runner, revisions, max_pairs, progress.say)
+        try:
+            for found in bisector.run(alarms):
+                results.append(found)
+                append_summary(bisection_summary(found))
+                post_bisection(found)
+        except Cancelled:
+            progress.say("interrupted; the same command goes on from here")
+    if as_json:
+        print_json(list(map(bisection_json, results)))
+    for found in [] if as_json else results:
+        print(printable("\n  ".join([f"{found.test}: {found.metric}", *bisection_lines(found)])))
+    if cancel.is_set():
+        raise typer.Exit(INTERRUPTED)
+    if bisector.faults:
+        raise InfraError(*bisector.faults)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rollmark.cli.announcing import after_run
+from rollmark.cli.announcing import after_run, append_summary
 from rollmark.cli.commands.suite import (
     FrequencyOption,
     NamesArgument,
@@ -38,12 +38,14 @@ from rollmark.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
     from rollmark.clusters.backend import Backend
-    from rollmark.history.record import Record
+    from rollmark.history.record import Confirmation, Record
     from rollmark.history.store.store import Store
     from rollmark.suite.loader import Form, Suite
     from rollmark.suite.plan import PlannedTest
 
 app = typer.Typer()
+
+CONFIRM_WITHIN = "1h"
 
 
 @app.command(epilog="Example: rollmark run 'learning_*' --smoke --jobs 2")
@@ -68,6 +70,15 @@ def run(
     keep_on_failure: Annotated[
         str | None, typer.Option(metavar="TIME", help="Keep a failed test's cluster this long, such as 30m.")
     ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Settle a suspect result at once, against the last good commit.")
+    ] = False,
+    confirm_within: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="The time that --confirm has for each test.", show_default=CONFIRM_WITHIN
+        ),
+    ] = None,
     suite: SuiteOption = DEFAULT_SUITE,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -86,21 +97,29 @@ def run(
     target = resolve_target(on)
     limits = Limits(jobs, *(math.inf if limit is None else limit for limit in (max_cpus, max_gpus)))
     keep_seconds = parse_seconds("--keep-on-failure", keep_on_failure) if keep_on_failure else None
+    if confirm_within is not None and not confirm:
+        raise UsageError("--confirm-within needs --confirm")
+    confirm_seconds = parse_seconds("--confirm-within", confirm_within or CONFIRM_WITHIN) if confirm else None
     loaded = load_suite(suite)
     forms = _choose(loaded, names or [], smoke, frequency, store_at(store) if failed else None)
     tests, notes = make_plan(loaded, forms)
     check_offline(tests, target, limits)
     print_notes([*notes, *_unapplied_software(tests, target.backend)])
     if dry_run:
-        _print_plan(forms, tests, as_json)
+        _print_plan(forms, tests, confirm_seconds, as_json)
         return
     if junit:
         _check_writable(junit)
 
     opened = store_at(store, reattaches=True)
     with Progress(console(stderr=True)) as progress, interruption() as cancel:
+        snapshot, confirmer = Snapshot(), None
+        if confirm_seconds is not None:
+            from rollmark.comparison.confirm import Confirmer
+
+            confirmer = Confirmer(suite, snapshot, confirm_seconds, progress.say)
         with Runner(target, opened, progress, limits, keep_seconds, cancel) as runner:
-            records = runner.run_suite(tests, Snapshot(), loaded)
+            records = runner.run_suite(tests, snapshot, loaded, confirmer)
         if junit:
             write_junit(junit, records, opened, skips_fail=no_skips)
 
@@ -115,8 +134,11 @@ def run(
         return shlex.join(["rollmark", "run", record.name, *["--smoke"] * record.smoke, *flags])
 
     print_summary(console(stderr=as_json), records, opened, rerun_command)
+    rows = [_as_json(record) for record in records] if as_json else []
+    if confirmer:
+        _report_confirmations(confirmer.confirmations, rows, as_json)
     if as_json:
-        print_json([_as_json(record) for record in records])
+        print_json(rows)
     after_run(opened, records)
     raise typer.Exit(INTERRUPTED if cancel.is_set() else _exit_code(records, no_skips))
 
@@ -193,27 +215,53 @@ def _check_writable(path: Path) -> None:
         raise UsageError(f"--junit {path}: cannot be written: {error.strerror}") from None
 
 
-def _print_plan(forms: Sequence["Form"], tests: Sequence["PlannedTest"], as_json: bool) -> None:
+def _report_confirmations(found: Sequence["Confirmation"], rows: list[dict[str, Any]], as_json: bool) -> None:
+    from rollmark.reports.confirmation_text import (
+        confirmation_json,
+        confirmations_summary,
+        print_confirmations,
+    )
+
+    print_confirmations(console(stderr=as_json), found)
+    append_summary(confirmations_summary(found))
+    by_test = {one.test: confirmation_json(one) for one in found}
+    for row in rows:
+        row["confirmation"] = by_test.get(row["name"])
+
+
+def _print_plan(
+    forms: Sequence["Form"], tests: Sequence["PlannedTest"], confirm_seconds: float | None, as_json: bool
+) -> None:
     from rollmark.reports.durations import duration
     from rollmark.runner.limits import max_node_hours
 
+    hours, budget = list(map(max_node_hours, tests)), ""
+    if confirm_seconds is not None:
+        from rollmark.comparison.confirm import confirming_node_hours
+        from rollmark.comparison.settling import MAX_PAIRS, MAX_RERUNS
+
+        extra = [confirming_node_hours(test, confirm_seconds) for test in tests]
+        hours = [own + more for own, more in zip(hours, extra, strict=True)]
+        budget = (
+            f" Of those, {sum(extra):,.1f} are for --confirm: up to {MAX_RERUNS} runs and {MAX_PAIRS} pairs "
+            f"a test, begun within {duration(confirm_seconds)}."
+        )
     if as_json:
         print_json(
             [
                 {
                     **describe(form),
                     "cluster": {key: whole(count) for key, count in test.shape.minimum._asdict().items()},
-                    "max_node_hours": round(max_node_hours(test), 2),
+                    "max_node_hours": round(most, 2),
                 }
-                for form, test in zip(forms, tests, strict=True)
+                for form, test, most in zip(forms, tests, hours, strict=True)
             ]
         )
     else:
         rows = [(test.name, str(test.shape.minimum), duration(test.timeout), test.command) for test in tests]
         print_table(("Test", "Cluster", "Timeout", "Command"), rows)
-    total = sum(map(max_node_hours, tests))
     print(
-        f"At most {total:,.1f} node-hours, with every retry and deadline used.",
+        f"At most {sum(hours):,.1f} node-hours, with every retry and deadline used.{budget}",
         file=sys.stderr if as_json else None,
     )
 

@@ -4,15 +4,22 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollmark.history.detection.detector import MIN_CHANGE, detect
-from rollmark.history.detection.findings import Findings, Shift, State
+from rollmark.history.detection.findings import Findings, Reruns, Shift, State
 from rollmark.history.detection.noise import MIN_RUNS
-from rollmark.history.record import Bisection, Decision
+from rollmark.history.record import Bisection, Confirmation, Decision, Settled
 from rollmark.history.run import Run, changed_versions, iso_time
 from rollmark.history.series import History, Series
 from rollmark.history.units import convert
+
+
+class Rerun(NamedTuple):
+    """What `run --confirm` found of one point of a series."""
+
+    confirmation: Confirmation
+    settled: Settled
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,11 @@ class Change:
     shift: Shift
     acceptance: Decision | None = None
     bisection: Bisection | None = None
+    rerun: Rerun | None = None  # of the night that raised it
+
+    @property
+    def confirmed(self) -> Settled | None:
+        return self.rerun.settled if self.rerun and self.rerun.settled.end == "confirmed" else None
 
     @property
     def share(self) -> float | None:
@@ -51,6 +63,10 @@ class Change:
     def bounds(self) -> tuple[Run, Run]:
         """The last run before the change, and the first that is known to have it."""
         runs, shift = self.series.runs, self.shift
+        if self.rerun and self.confirmed:  # pairs of runs have shown the drop between these two
+            for run in runs[: shift.raised]:
+                if run.id == self.rerun.confirmation.good_run:
+                    return run, runs[shift.raised]
         good, bad = shift.first - 1, shift.reached
         # Noise can misplace a step by a run. If the code changed just beside it, that is the suspect.
         for early, late in [(good, bad), (good, min(bad + 1, shift.raised)), (max(good - 1, 0), bad)]:
@@ -79,6 +95,8 @@ class Change:
             "reason": self.acceptance and self.acceptance.reason,
             "accepted_by": self.acceptance and self.acceptance.by,
             "culprit": self.bisection and self.bisection.culprit,
+            "confirmed": self.confirmed
+            and self.confirmed.model_dump(include={"change", "low", "high", "pairs"}),
         }
 
 
@@ -87,6 +105,7 @@ class Assessment:
     series: Series
     findings: Findings
     changes: list[Change]
+    rerun: Rerun | None = None  # of the last point
 
     @property
     def state(self) -> State:
@@ -126,27 +145,62 @@ def worst_first(alarms: Iterable[Change]) -> list[Change]:
 
 
 def assess(history: History) -> list[Assessment]:
-    return [_assess(series, history) for series in history.series]
+    return [assess_series(series, history) for series in history.series]
 
 
-def _assess(series: Series, history: History) -> Assessment:
+def assess_series(series: Series, history: History) -> Assessment:
     rule = series.rule
     if rule.direction is None:
         return Assessment(series, Findings("ok" if len(series.runs) >= MIN_RUNS else "insufficient"), [])
     accepted = _acceptances(series, history)
     min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
     levels = {at: one.level and convert(one.level, one.unit, rule.unit) for at, one in accepted.items()}
-    findings = detect(series.values, rule.direction, min_change, levels)
+    reruns = _reruns(series, history)
+    findings = detect(series.values, rule.direction, min_change, levels, _for_detector(reruns, series))
     changes = [
         Change(
             series,
             shift,
             accepted.get(shift.closed or 0) if shift.outcome == "accepted" else None,
             _bisection(series, shift, history),
+            reruns.get(shift.raised) if shift.kind != "improvement" else None,
         )
         for shift in findings.shifts
     ]
-    return Assessment(series, findings, changes)
+    return Assessment(series, findings, changes, reruns.get(len(series.runs) - 1))
+
+
+def _reruns(series: Series, history: History) -> dict[int, Rerun]:
+    """By position. That of a night which has been excluded goes with it."""
+    by_night: dict[str | None, Rerun] = {
+        one.run_id: Rerun(one, settled)
+        for one in history.confirmations
+        for settled in one.metrics
+        if (settled.metric, one.smoke) == (series.metric, series.key.smoke)
+    }
+    runs = series.runs if by_night else []
+    return {at: by_night[run.run_id] for at, run in enumerate(runs) if run.run_id in by_night}
+
+
+def _for_detector(reruns: dict[int, Rerun], series: Series) -> Reruns:
+    known = Reruns()
+    for position, (_, settled) in reruns.items():
+        add_rerun(known, position, settled, series.rule.unit)
+    return known
+
+
+def add_rerun(reruns: Reruns, position: int, settled: Settled, unit: str | None) -> None:
+    """A drop that is shared or undecided adds nothing, so the detector judges it as it would have."""
+    if settled.end == "noise":
+        reruns.noise.add(position)
+    elif settled.end == "confirmed":
+        level = settled.usual + (settled.change or 0) * abs(settled.usual)
+        level = settled.suspect if level == settled.usual else level
+        converted = convert(level, settled.unit, unit)
+        reruns.confirmed[position] = (
+            position + 1 - settled.bad_nights,
+            level if converted is None else converted,
+        )
 
 
 def _bisection(series: Series, shift: Shift, history: History) -> Bisection | None:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import linear_regression, median
 
-from rollmark.history.detection.findings import Findings, Shift
+from rollmark.history.detection.findings import Expected, Findings, Reruns, Shift
 from rollmark.history.detection.level import ALARM_RUNS, RECENT_RUNS, YOUNG_RUNS, Level
 from rollmark.history.detection.modes import REACH, WorseMode, fit_modes
 from rollmark.history.detection.noise import MIN_RUNS, NOISE_FLOOR, Baseline, fit_baseline, scaled_noise
@@ -31,16 +31,22 @@ def detect(
     direction: Direction,
     min_change: float = MIN_CHANGE,
     accepted: Mapping[int, float | None] | None = None,
+    reruns: Reruns | None = None,
 ) -> Findings:
     """`accepted` has the level that someone took as normal after a position; None is the open alarm's."""
     if len(values) < MIN_RUNS:
         return Findings()
     if max(values) > _HUGE or min(values) < -_HUGE:
         values = [max(-_HUGE, min(_HUGE, value)) for value in values]
+    reruns, sign = reruns or Reruns(), 1 if direction == "higher" else -1
+    confirmed = {
+        at: (first, sign * max(-_HUGE, min(_HUGE, level))) for at, (first, level) in reruns.confirmed.items()
+    }
+    reruns = Reruns(confirmed, reruns.noise)
     if direction == "higher":
-        return _Detector(values, min_change, dict(accepted or {})).run()
+        return _Detector(values, min_change, dict(accepted or {}), reruns).run()
     mirrored = {at: level and -level for at, level in (accepted or {}).items()}
-    found = _Detector([-value for value in values], min_change, mirrored).run()
+    found = _Detector([-value for value in values], min_change, mirrored, reruns).run()
     for shift in found.shifts:
         shift.before, shift.after = -shift.before, -shift.after
     found.baselines = {at: Baseline(-level, noise) for at, (level, noise) in found.baselines.items()}
@@ -58,10 +64,13 @@ class _OpenAlarm:
 
 
 class _Detector:
-    def __init__(self, values: Sequence[float], min_change: float, accepted: dict[int, float | None]) -> None:
+    def __init__(
+        self, values: Sequence[float], min_change: float, accepted: dict[int, float | None], reruns: Reruns
+    ) -> None:
         self.values = values
         self.min_change = min_change
         self.accepted = accepted  # those that have not yet closed an alarm
+        self.reruns = reruns  # less the confirmations that have opened their alarm
         self.shifts: list[Shift] = []
         self.alarms: list[_OpenAlarm] = []  # each left the level that the one before it reached
         usual = list(values[:MIN_RUNS])
@@ -75,7 +84,9 @@ class _Detector:
             recovers_at = self.alarms[-1].recovers_at if self.alarms else None
             accepted_at = min((at for at in self.accepted if self.alarms and at >= self.now), default=None)
             end = min(at for at in (recovers_at, accepted_at, len(self.values) - 1) if at is not None)
-            if shift := self.level.next_shift(position, end, () if self.alarms else self.accepted):
+            if shift := self.level.next_shift(
+                position, end, () if self.alarms else self.accepted, self.reruns
+            ):
                 self.now = shift.raised = max(self.now, shift.raised)
                 position = self._improve(shift) if shift.kind == "improvement" else self._open(shift)
             elif end == accepted_at:
@@ -88,6 +99,7 @@ class _Detector:
     def _findings(self) -> Findings:
         suspect_since = self.level.suspect_since
         found = Findings("ok" if suspect_since is None else "warning", self.shifts, {}, suspect_since)
+        found.expected = Expected(self.level.baseline, self.level.worse, self.level.since)
         if self.alarms:
             self._measure(self.alarms[-1], len(self.values) - 1)
             found.state = "regressed"
@@ -98,6 +110,7 @@ class _Detector:
     def _open(self, shift: Shift) -> int:
         """Returns the position from which to go on, as do the other steps."""
         left = self.level
+        is_confirmed = self.reruns.confirmed.pop(shift.last, None) is not None
         if shift.after >= shift.before:  # raised by a minority of far-off runs
             shift.after = min(self.values[shift.first : shift.last + 1])
         noise = max(scaled_noise(left.baseline, shift.after), UNSETTLED * (shift.before - shift.after))
@@ -107,7 +120,7 @@ class _Detector:
         loss = (self.alarms[0].shift if below else shift).before - shift.after
         further = min(FURTHER_OF_LOSS * loss / abs(shift.after or loss or 1), FURTHER_OF_LEVEL)
         position = self._move_to(shift.after, noise, max(self.min_change, further), shift.first, shift.last)
-        if below and self._is_sliding(below.shift, shift, left):
+        if below and not is_confirmed and self._is_sliding(below.shift, shift, left):
             earlier = below.shift
             is_own_step = earlier.kind == "step" and (
                 earlier.before - earlier.after > 3 * (shift.before - shift.after)

@@ -1,8 +1,9 @@
 """What the detector finds in a series. Integers are positions in it."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from rollmark.history.detection.modes import WorseMode
 from rollmark.history.detection.noise import Baseline
 
 State = Literal["ok", "warning", "regressed", "insufficient"]
@@ -24,8 +25,25 @@ class Shift:
 
 
 @dataclass
+class Reruns:
+    """What fresh runs said of some nights, on those nights."""
+
+    confirmed: dict[int, tuple[int, float]] = field(default_factory=dict)  # the drop's first run, and level
+    noise: set[int] = field(default_factory=set)
+
+
+class Expected(NamedTuple):
+    """What the next run will be judged against. As inside the detector, higher is better."""
+
+    baseline: Baseline
+    worse: WorseMode | None
+    since: int
+
+
+@dataclass
 class Findings:
     state: State = "insufficient"
     shifts: list[Shift] = field(default_factory=list)
     baselines: dict[int, Baseline] = field(default_factory=dict)  # each holds from its position on
     suspect_since: int | None = None  # where the latest runs begin to look worse, short of an alarm
+    expected: Expected | None = None

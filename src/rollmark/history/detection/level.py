@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from statistics import median, median_high
 from typing import Literal
 
-from rollmark.history.detection.findings import Shift
+from rollmark.history.detection.findings import Reruns, Shift
 from rollmark.history.detection.modes import REACH, WorseMode, fit_modes
 from rollmark.history.detection.noise import MIN_RUNS, ROUNDING, Baseline, fit_baseline
 from rollmark.history.detection.rank_test import RankTest
@@ -35,6 +35,8 @@ MAX_CREDIT_PER_RUN, RECOVERY_CREDIT, IMPROVEMENT_CREDIT = 1.6, 3.3, 9.0
 # In runs.
 ALARM_RUNS = 3  # no fewer raise an alarm on a metric with noise, however bad
 RECENT_RUNS = 10
+# Fresh runs are on a warm cluster, and miss a loss that only a cold one has. So they only delay an alarm.
+MAX_DELAYS = 2
 YOUNG_RUNS = 30  # up to here the rank test guards the baseline; from here on it anchors the search for drift
 MAX_HELD_RUNS = 30
 BASELINE_RUNS = 80
@@ -97,12 +99,12 @@ class Level:
                     break
         return near
 
-    def next_shift(self, start: int, end: int, accepted: Collection[int]) -> Shift | None:
+    def next_shift(self, start: int, end: int, accepted: Collection[int], reruns: Reruns) -> Shift | None:
         """The first change raised from `start` to `end`. At an `accepted` position a suspicion is enough."""
         odds = stuck = credit = excess = score = 0.0
         young = RankTest(self.usual[:YOUNG_RUNS], earliest=max(len(self.usual), MIN_RUNS))
         held_since = worse_since = stuck_since = better_since = start
-        bad_in_a_row = split = 0
+        bad_in_a_row = split = delays = 0
         self.suspect_since = None
         for position in range(start, end + 1):
             value, (level, noise), worse = self.values[position], self.baseline, self.worse
@@ -113,18 +115,29 @@ class Level:
                 worse.add_odds(stuck, value > worse.ceiling and gain > -REACH - self.slack) if worse else 0.0
             )
             bad_in_a_row = bad_in_a_row + 1 if excess > CLEARLY_BAD_EXCESS else 0
-            if bad_in_a_row == 1 and self._needs_one_run(value):
-                return Shift("step", position, position, position, position, level, value)
+            if confirmed := reruns.confirmed.get(position):
+                return self._confirm(*confirmed, held_since, position)
+            first = position + 1 - bad_in_a_row
+            if bad_in_a_row == 1 + (first in reruns.noise) and self._needs_one_run(value):
+                return Shift("step", first, first, position, position, level, value)
             score = 0.0
             if is_young := len(young.values) < YOUNG_RUNS:
                 young.add(value)
                 score, split = self._look_back(young)
             enough = TWO_MODE_ALARM_ODDS if worse and worse.share > COMMON_MODE else ALARM_ODDS
+            has_stepped = odds > enough and excess > 0 and self._has_stayed_down(worse_since, position)
+            if position in reruns.noise and position not in accepted and delays < MAX_DELAYS:
+                delays += has_stepped or score > ALARM_SCORE
+                has_stepped = False
+                if len(young.values) < YOUNG_RUNS - MAX_DELAYS:  # else the rank test has no later chance
+                    score = 0.0
+            elif odds < SUSPECT_ODDS and score < WARNING_SCORE:
+                delays = 0
             if odds < SUSPECT_ODDS and not bad_in_a_row:
                 worse_since = position + 1
             elif (
                 bad_in_a_row >= ALARM_RUNS
-                or (odds > enough and excess > 0 and self._has_stayed_down(worse_since, position))
+                or has_stepped
                 or position in accepted  # it was an alarm, before one of its runs was excluded
             ):
                 step = self._locate("step", start if is_young and not worse else worse_since, position)
@@ -150,7 +163,7 @@ class Level:
                 held_since = position + 1
                 if len(self.usual) >= self.refit_at and (drift := self._refit(start, position)):
                     return drift
-        if excess > WARNING_EXCESS or (excess > 0 and odds > WARNING_ODDS):
+        if end not in reruns.noise and (excess > WARNING_EXCESS or (excess > 0 and odds > WARNING_ODDS)):
             self.suspect_since = min(worse_since, end)
         elif stuck > STUCK_WARNING_ODDS:
             self.suspect_since = stuck_since
@@ -176,6 +189,13 @@ class Level:
             elif credit > RECOVERY_CREDIT:
                 return last, position
         return last, None
+
+    def _confirm(self, first: int, after: float, held_since: int, position: int) -> Shift:
+        """Fresh runs have proved a drop. Its earlier nights are taken back out of the usual runs."""
+        first = min(max(first, self.since + 1), position)
+        if 0 < held_since - first < len(self.usual):
+            del self.usual[first - held_since :]
+        return Shift("step", first, first, position, position, self.baseline.level, after)
 
     def _has_stayed_down(self, since: int, position: int) -> bool:
         latest = self._as_better_mode(self.values[position + 1 - ALARM_RUNS : position + 1])

@@ -14,6 +14,7 @@ RETRY_AFTER_S = 60  # so that a dead endpoint costs one wait, not one per file
 KEPT_FOLDERS = (
     "suites",
     "files",
+    "confirmations",
     "records",
     "comparisons",
     "bisections",

@@ -3,6 +3,7 @@
     records/TEST/ID.json     files/ID/NAME          written once, by `run`
     comparisons/TEST/ID.json                        written once, for every other purpose
     bisections/TEST/ID.json                         written once, by `bisect`
+    confirmations/TEST/ID[.routine].json            written once, by `run --confirm`
     imports/TEST/HASH.json   decisions/ID.json      written once, by `history import` and `regressions`
     suites/FILE/BRANCH/ID-COMMIT.json               written once, by `run`
     quarantines/ID.json                             written once, by `quarantine`
@@ -25,6 +26,7 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.files.home import state_dir
 from rollmark.history.record import (
     Bisection,
+    Confirmation,
     Decision,
     Document,
     Imported,
@@ -139,6 +141,16 @@ class Store:
     def bisections(self, test: str | None = None) -> list[Bisection]:
         """Oldest first, for each test."""
         return [one for _, one in self._load(Bisection, sorted(self._stamps("bisections", test)))]
+
+    def put_confirmation(self, confirmation: Confirmation) -> None:
+        name = confirmation.id + ".routine" * confirmation.routine
+        self.blobs.put(_record_key(confirmation.test, name, "confirmations"), encode(confirmation))
+
+    def confirmations(self, test: str | None = None, *, routine: bool = False) -> list[Confirmation]:
+        """Oldest first, for each test. Most are routine, and reading them would slow every command."""
+        keys = sorted(self._stamps("confirmations", test))
+        wanted = [key for key in keys if routine or not key.endswith(".routine.json")]
+        return [one for _, one in self._load(Confirmation, wanted)]
 
     def put_quarantine(self, quarantine: Quarantine) -> None:
         self.blobs.put(f"quarantines/{quarantine.id}.json", encode(quarantine), overwrite=False)

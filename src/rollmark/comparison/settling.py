@@ -1,0 +1,166 @@
+"""Settles one test's suspect results with as few runs as it can. What a run is, its caller says.
+
+Most are noise, which two or three fresh runs of the same commit show. The rest are run in pairs against the
+last good commit. The first runs are no part of the pairs, since they were chosen for being low.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
+from typing import Any
+
+from rollmark.comparison.paired import MARGIN, is_look
+from rollmark.comparison.pairs import MAX_LOST_PAIRS, Finding, Pairs, Sample, value_of
+from rollmark.comparison.suspects import LOW_EVIDENCE, Suspect
+from rollmark.history.record import ConfirmEnd, Settled
+
+MAX_RERUNS = 8
+MAX_PAIRS = 18
+PAIRS_EVIDENCE = -3.0  # of a drop, at which the pairs begin
+
+Measure = Callable[[], Sample]
+
+
+class Stopped(Exception):
+    """No further run can be had. Its text says why."""
+
+
+@dataclass
+class Settling:
+    suspects: Sequence[Suspect]
+    head: Measure
+    # Is told how many nights ago each metric was last good. None means that it was on the head's own commit.
+    base_for: Callable[[dict[str, int]], Measure | None]
+    rng: random.Random
+    _heads: list[Sample] = field(default_factory=list)
+    _bases: list[Sample] = field(default_factory=list)
+    _settled: dict[str, Settled] = field(default_factory=dict)
+
+    def run(self) -> list[Settled]:
+        """One for each suspect. Either side may raise Stopped, which leaves the open ones undecided."""
+        try:
+            self._rerun(MAX_RERUNS, PAIRS_EVIDENCE)
+            if self._open:
+                wanted = {one.metric: one.look_back(_values(one, self._heads))[0] for one in self._open}
+                self._compare(base) if (base := self.base_for(wanted)) else self._without_base()
+            why = "it is too noisy to say"
+        except Stopped as stop:
+            why = str(stop)
+        for one in self._open:
+            self._settle(one, "undecided", detail=why)
+        return [self._settled[one.metric] for one in self.suspects]
+
+    @property
+    def _open(self) -> list[Suspect]:
+        return [one for one in self.suspects if one.metric not in self._settled]
+
+    def _rerun(self, most: int, low_enough: float) -> None:
+        while len(self._heads) < most and any(self._evidence(one) > low_enough for one in self._open):
+            self._heads.append(self.head())
+            self._clear_noise()
+            unmeasured = [
+                sample for sample in self._heads if not any(_values(one, [sample]) for one in self.suspects)
+            ]
+            if len(unmeasured) >= MAX_LOST_PAIRS:
+                raise Stopped(
+                    f"fresh runs did not measure it: {unmeasured[-1].reason or 'it was not reported'}"
+                )
+
+    def _without_base(self) -> None:
+        self._rerun(MAX_RERUNS + MAX_PAIRS, LOW_EVIDENCE)
+        for one in self._open:
+            if self._is_low(one, self._heads):
+                self._settle(one, "shared")
+
+    def _compare(self, base: Measure) -> None:
+        rules = {
+            one.metric: one.rule.model_copy(update={"min_change": self._margin(one)}) for one in self._open
+        }
+
+        def side(measure: Measure, seen: list[Sample]) -> Sample:
+            seen.append(sample := measure())
+            values = {name: value_of(sample, name, rule) for name, rule in rules.items()}
+            metrics: dict[str, float | None] = {name: one for name, one in values.items() if one is not None}
+            return replace(sample, metrics=metrics, rules=rules, floors={})
+
+        pairs = Pairs(MAX_PAIRS, only=tuple(rules))
+        for count in pairs.run(
+            lambda _: side(base, self._bases), lambda _: side(self.head, self._heads), self.rng
+        ):
+            if is_look(count):
+                self._look(pairs.findings(), is_last=False)
+            self._clear_noise()
+            if not self._open:
+                return
+        findings = pairs.findings()
+        if pairs.gave_up:
+            raise Stopped(next(one.note for one in findings if one.metric is None))
+        self._look(findings, is_last=True)
+
+    def _look(self, findings: list[Finding], *, is_last: bool) -> None:
+        by_metric = {finding.metric: finding for finding in findings}
+        for one in self._open:
+            finding = by_metric[one.metric]
+            estimate, margin = finding.estimate, finding.margin or 0
+            known = {
+                "pairs": finding.pairs,
+                "change": estimate.change,
+                "low": estimate.low,
+                "high": estimate.high,
+            }
+            size = abs(estimate.change or 0)
+            # The last look calls any sure loss worse, however small.
+            if estimate.verdict == "worse" and (estimate.change is None or size >= margin * 0.8):
+                self._settle(one, "confirmed", **known)
+            elif (
+                not finding.note
+                and size < margin
+                and self._is_low(one, self._bases)
+                and self._is_low(one, self._heads)
+            ):
+                self._settle(one, "shared", **known)
+            elif is_last:
+                is_clear = estimate.verdict != "undecided"
+                why = (
+                    "the commit is no worse, but fresh runs are not as usual"
+                    if is_clear
+                    else "it is too noisy to say"
+                )
+                self._settle(one, "undecided", detail=finding.note or why, **known)
+
+    def _margin(self, suspect: Suspect) -> float:
+        """Half of the drop that is to be explained, as a share."""
+        if not suspect.usual:
+            return MARGIN
+        drop = abs(median(_values(suspect, self._heads) or [suspect.value]) - suspect.usual)
+        return max(min(drop / 2, MARGIN * abs(suspect.usual)), suspect.least_loss) / abs(suspect.usual)
+
+    def _clear_noise(self) -> None:
+        for one in self._open:
+            if one.is_noise(_values(one, self._heads)):
+                self._settle(one, "noise")
+
+    def _evidence(self, suspect: Suspect) -> float:
+        return suspect.evidence(_values(suspect, self._heads))
+
+    def _is_low(self, suspect: Suspect, samples: list[Sample]) -> bool:
+        return suspect.is_low(_values(suspect, samples))
+
+    def _settle(self, suspect: Suspect, end: ConfirmEnd, **known: Any) -> None:
+        fresh = _values(suspect, self._heads)
+        self._settled[suspect.metric] = Settled(
+            metric=suspect.metric,
+            end=end,
+            unit=suspect.rule.unit,
+            usual=suspect.usual,
+            suspect=suspect.value,
+            fresh=median(fresh) if fresh else None,
+            bad_nights=suspect.look_back(fresh)[1],
+            **known,
+        )
+
+
+def _values(suspect: Suspect, samples: Sequence[Sample]) -> list[float]:
+    values = (value_of(sample, suspect.metric, suspect.rule) for sample in samples)
+    return [value for value in values if value is not None]
