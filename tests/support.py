@@ -56,3 +56,10 @@ def commit(folder, files, message="change"):
     git(folder, "add", "--all")
     git(folder, "commit", "--allow-empty", "--message", message)
     return git(folder, "rev-parse", "HEAD")
+
+
+def bare_repository(folder):
+    """Set up as GitHub's are: it serves partial clones."""
+    git(folder.parent, "init", "--bare", "--initial-branch=main", folder)
+    git(folder, "config", "uploadpack.allowFilter", "true")
+    return folder

@@ -13,7 +13,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from rollmark.history.store.store import open_store
-from tests.support import REPOSITORY, wait_until
+from tests.support import REPOSITORY, bare_repository, wait_until
 
 
 @pytest.fixture
@@ -72,11 +72,13 @@ def bucket(request, monkeypatch):
     return new_bucket(request.param, request, monkeypatch)
 
 
-@pytest.fixture(params=["folder", "moto", MINIO])
+@pytest.fixture(params=["folder", "git", "moto", MINIO])
 def location(request, monkeypatch, tmp_path):
     """Every kind of store."""
     if request.param == "folder":
         return str(tmp_path / "my störe")
+    if request.param == "git":
+        return f"git:{bare_repository(tmp_path / 'our störe.git')}#runs/nightly"
     return new_bucket(request.param, request, monkeypatch)
 
 

@@ -22,7 +22,8 @@ BACKEND_NAMES = ", ".join(backend_names())
 
 SuiteOption = Annotated[Path, typer.Option("--suite", metavar="FILE", help="The suite file.")]
 StoreOption = Annotated[
-    str, typer.Option("--store", metavar="DIR|s3://…", help="Where records, logs and artifacts are kept.")
+    str,
+    typer.Option("--store", metavar="DIR|s3://…|git:…", help="Where records, logs and artifacts are kept."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 TargetOption = Annotated[

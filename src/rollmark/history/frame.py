@@ -19,7 +19,7 @@ def load_history(
     """Reads a store's metrics into a pandas DataFrame.
 
     Args:
-        store: A folder, or `s3://bucket/prefix`.
+        store: A folder, `s3://bucket/prefix` or `git:REMOTE#BRANCH`.
         test: Only the tests that match this name or glob.
         metric: Only the metrics that match this name or glob.
         branch: Only this branch's series.
@@ -28,7 +28,7 @@ def load_history(
         A row for each run and metric, with the columns of `rollmark history --json`. Times are in UTC.
 
     Raises:
-        UsageError: If `store` is neither a folder nor an S3 address, or a pattern matches nothing.
+        UsageError: If `store` is none of those, or a pattern matches nothing.
         InfraError: If the store cannot be reached.
 
     Example:

@@ -49,7 +49,9 @@ def history(
 
 @history_app.command("import", epilog="Example: rollmark history import old_results.csv")
 def import_files(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="CSV, or a result file (.json).")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="CSV, a result file (.json), or a store's folder.")
+    ],
     test: Annotated[str | None, typer.Option(metavar="NAME", help="The test that the file is about.")] = None,
     time: Annotated[str | None, typer.Option(metavar="DATE", help="When it ran, as 2026-03-31.")] = None,
     store: StoreOption = DEFAULT_STORE,
@@ -59,8 +61,18 @@ def import_files(
     from dataclasses import asdict
 
     from rollmark.history.importing.importer import import_files
+    from rollmark.history.importing.stores import import_store
 
-    tally = import_files(store_at(store), files, test, time)
+    folders = [path for path in files if path.is_dir()]
+    if folders and (len(files) > 1 or test or time):
+        raise UsageError(f"{folders[0]} is a folder: import a store by itself, with no --test or --time")
+    opened = store_at(store)
+    # Opening the folder stores the records that a killed runner still owed to it.
+    tally = (
+        import_store(opened, store_at(str(folders[0].absolute())).local_dir)
+        if folders
+        else import_files(opened, files, test, time)
+    )
     if as_json:
         print_json(asdict(tally))
     else:

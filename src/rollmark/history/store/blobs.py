@@ -1,8 +1,8 @@
-"""Bytes under keys such as `records/a/b.json`: all that a store asks of a folder or a bucket."""
+"""Bytes under keys such as `records/a/b.json`: all that a store asks of a folder, bucket or branch."""
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -13,6 +13,9 @@ from rollmark.files.atomic import atomic_path
 class Blobs(Protocol):
     def put(self, key: str, content: bytes | Path, *, overwrite: bool = True) -> None:
         """Whole or not at all. Without `overwrite`, a taken key raises FileExistsError."""
+
+    def add(self, new: Mapping[str, Path]) -> None:
+        """Many files, in their order, under keys that were free."""
 
     def open(self, key: str) -> BinaryIO:
         """Raises FileNotFoundError."""
@@ -47,6 +50,10 @@ class FolderBlobs:
             if isinstance(error, FileExistsError) and path.exists():
                 raise
             raise InfraError(f"cannot write {path}: {error}") from error
+
+    def add(self, new: Mapping[str, Path]) -> None:
+        for key, path in new.items():
+            self.put(key, path)
 
     def open(self, key: str) -> BinaryIO:
         return open(f"{self.root}/{checked_key(key)}", "rb")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -34,8 +34,7 @@ class OutboxBlobs:
             return self.remote.put(key, content, overwrite=overwrite)
         if time.monotonic() >= self.retry_at:
             try:
-                self._send_waiting()
-                return self.remote.put(key, content, overwrite=overwrite)
+                return self._send(key, content, overwrite)
             except InfraError as error:
                 self.retry_at = time.monotonic() + RETRY_AFTER_S
                 log.warning(
@@ -43,6 +42,9 @@ class OutboxBlobs:
                     "the next command that reaches this store sends them."
                 )
         self.waiting.put(key, content, overwrite=overwrite)
+
+    def add(self, new: Mapping[str, Path]) -> None:
+        self.remote.add(new)
 
     def open(self, key: str) -> BinaryIO:
         with suppress(FileNotFoundError):
@@ -55,6 +57,10 @@ class OutboxBlobs:
     def stamps(self, folder: str) -> dict[str, str]:
         self._send_waiting()
         return self.remote.stamps(folder)
+
+    def _send(self, key: str, content: bytes | Path, overwrite: bool) -> None:
+        self._send_waiting()
+        self.remote.put(key, content, overwrite=overwrite)
 
     def _send_waiting(self) -> None:
         for folder in KEPT_FOLDERS:

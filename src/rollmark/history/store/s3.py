@@ -1,6 +1,6 @@
 """Blobs in an S3 bucket. The endpoint and the credentials are boto3's own settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
@@ -53,6 +53,10 @@ class S3Blobs:
                 # After a retry, what is in the way is our own first try, whose answer was lost.
                 if not error.response["ResponseMetadata"].get("RetryAttempts"):
                     raise FileExistsError(key) from None
+
+    def add(self, new: Mapping[str, Path]) -> None:
+        for key, path in new.items():
+            self.put(key, path)
 
     def open(self, key: str) -> BinaryIO:
         with self._errors(key):

@@ -1,4 +1,4 @@
-"""Where records, logs and artifacts are kept: the same keys in a folder and in a bucket.
+"""Where records, logs and artifacts are kept: the same keys in a folder, a bucket and a git branch.
 
     records/TEST/ID.json     files/ID/NAME          written once, by `run`
     comparisons/TEST/ID.json                        written once, for every other purpose
@@ -7,6 +7,7 @@
     imports/TEST/HASH.json   decisions/ID.json      written once, by `history import` and `regressions`
     suites/FILE/BRANCH/ID-COMMIT.json               written once, by `run`
     quarantines/ID.json                             written once, by `quarantine`
+    receipts/HASH.json                              written once, by `history import FOLDER`
     index/TEST.json          announced.json         rewritten; both may be deleted
 
 Writers never share a key that matters, so they need no lock.
@@ -40,6 +41,7 @@ from rollmark.history.run import Run, run_of_record, runs_of_import
 from rollmark.history.store.blobs import Blobs, FolderBlobs
 from rollmark.history.store.index import decode_index, encode_index
 from rollmark.history.store.outbox import OutboxBlobs
+from rollmark.system.git import without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +57,16 @@ def open_store(location: str) -> "Store":
         bucket, prefix = found[1], (found[2] or "").strip("/")
         local_dir = state_dir() / "stores" / safe_name(f"{bucket}/{prefix}")
         return Store(location, OutboxBlobs(S3Blobs(bucket, prefix), local_dir / "outbox"), local_dir)
-    if re.match(r"\w{2,}:/", location) or not location.strip():
-        raise UsageError(f"the store must be a folder or s3://bucket/prefix, not {location!r}")
+    if location.startswith("git:"):
+        from rollmark.history.store.git import GitBlobs, GitOutbox
+        from rollmark.history.store.git_remote import find_remote
+
+        remote = find_remote(location)
+        local_dir = state_dir() / "stores" / safe_name(f"{remote.address}#{remote.branch}")
+        return Store(location, GitOutbox(GitBlobs(remote, local_dir), local_dir / "outbox"), local_dir)
+    if re.match(r"\w{2,}:/|git@[\w.-]+:", location) or not location.strip():
+        kinds = "a folder, s3://bucket/prefix or git:REMOTE#BRANCH"
+        raise UsageError(f"the store must be {kinds}, not {without_credentials(location)!r}")
     root = Path(location).expanduser()
     if file := next((path for path in (root, *root.parents) if path.is_file()), None):
         raise UsageError(f"the store must be a folder, but {file} is a file")
