@@ -24,6 +24,7 @@ from rollmark.runner.node.outputs import LogWriter, Outputs
 from rollmark.runner.node.protocol import JOB_SPEC_FILE, STATE_FILE, JobSpec, JobState, job_folder
 from rollmark.system.deadline import Deadline
 from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
+from rollmark.system.versions import version_in_use
 
 GRACE_SECONDS = 2  # Ray kills a stopped job after three
 PUBLISH_SECONDS = 0.5
@@ -67,8 +68,8 @@ class Wrapper:
             stderr=self.log.pipe,
             env=self._environment(),
         )
-        if not self.state.versions:
-            self.state.versions, self.state.processor = _versions(), _processor()
+        self.state.processor = _processor()
+        self._read_versions()  # for each step, since the one before may have installed others
         next_publication = Deadline(0)
         while (code := reap_children().get(process.pid)) is None:
             if deadline.passed or self.stop.wait(0.02):
@@ -81,6 +82,13 @@ class Wrapper:
             return "stopped"
         self.state.exit_code = code
         return "timeout" if code is None else "exited"
+
+    def _read_versions(self) -> None:
+        self.state.versions = {"python": platform.python_version(), "rollmark": __version__}
+        for name in ("ray", "openenv", "torch", "gymnasium"):
+            version, note = version_in_use(name)
+            self.state.versions |= {name: version} if version else {}
+            self.state.notes += [note] if note and note not in self.state.notes else []
 
     def _environment(self) -> dict[str, str]:
         path = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
@@ -102,16 +110,6 @@ class Wrapper:
         draft = self.folder / f"{STATE_FILE}.new"
         draft.write_text(json.dumps(asdict(self.state)))
         draft.replace(self.folder / STATE_FILE)
-
-
-def _versions() -> dict[str, str]:
-    from importlib import metadata
-
-    versions = {"python": platform.python_version(), "rollmark": __version__}
-    for name in ("ray", "openenv", "torch", "gymnasium"):
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
 
 
 def _packages() -> dict[str, str]:
