@@ -42,6 +42,6 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: contract-${{ matrix.openenv }}
+          name: contract-${{ matrix.openenv }}-${{ github.run_attempt }}
           path: .tools/contract-${{ matrix.openenv }}/report.xml
           include-hidden-files: true

@@ -18,10 +18,11 @@ jobs:
     env:
       TARGET: ${{ vars.ROLLMARK_TARGET }}
       AWS_REGION: ${{ vars.AWS_REGION || 'us-west-2' }}
-      ROLLMARK_SOURCE: ${{ vars.ROLLMARK_SOURCE }}
       ROLLMARK_SSH_HOSTS: ${{ vars.ROLLMARK_SSH_HOSTS }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
       - uses: ./.github/actions/rollmark
         with:
           aws-role: ${{ vars.ROLLMARK_AWS_ROLE }}

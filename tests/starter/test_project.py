@@ -1,6 +1,5 @@
 import importlib.metadata
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -12,9 +11,9 @@ import yaml
 
 from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
-from rollmark.starter.project import FILES, start_project
-from tests.clusters.programs import SEARCH_PATH, find_tool, write_program
-from tests.support import REPOSITORY, rollmark, rollmark_json
+from rollmark.starter.project import SOURCE_FILE, start_project
+from tests.clusters.programs import SEARCH_PATH, find_tool
+from tests.support import REPOSITORY, commit, git, rollmark, rollmark_json
 
 ACTION = ".github/actions/rollmark/action.yml"
 
@@ -23,19 +22,6 @@ def add_env(folder):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "openenv.yaml").write_text("app: server.app:app")
     (folder / "pyproject.toml").touch()
-
-
-def run_step(script, folder, **variables):
-    """Returns the arguments that pip or rollmark got."""
-    for program in ("pip", "rollmark"):
-        write_program(folder / "bin" / program, 'printf "%s\\n" "$@"')
-    variables["PATH"] = f"{folder / 'bin'}:{os.defpath}"
-    done = subprocess.run(["bash", "-ec", script], env=variables, cwd=folder, capture_output=True, text=True)
-    return done.stdout.splitlines() if done.returncode == 0 else done.stderr
-
-
-def install_step(folder):
-    return yaml.safe_load((folder / ACTION).read_text())["runs"]["steps"][1]["run"]
 
 
 def test_the_starter_validates(tmp_path):
@@ -48,15 +34,13 @@ def test_the_starter_validates(tmp_path):
 
 
 @pytest.mark.parametrize("place", [".", "my_env", "envs/it's «mine»: #1"])
-def test_the_env_in_the_folder_is_the_one_tested_and_installed(tmp_path, place):
+def test_the_env_in_the_folder_is_the_one_tested(tmp_path, place):
     add_env(tmp_path / place)
     add_env(tmp_path / ".venv" / "other")
 
     start_project(tmp_path)
 
     assert load_spec(tmp_path / "release_tests/env.yaml").folder == (tmp_path / place).resolve()
-    installed = run_step(install_step(tmp_path), tmp_path, ROLLMARK_SOURCE="rollmark.whl")
-    assert installed == ["install", "rollmark.whl", "install", f"./{place}"]
 
 
 def test_no_file_is_overwritten(tmp_path):
@@ -87,32 +71,41 @@ def test_a_file_in_the_way_is_named(tmp_path):
 
 
 def test_workflows_install_rollmark_from_where_it_came_and_never_by_name(tmp_path, monkeypatch):
-    def start_as_installed_from(folder, **origin):
+    def start_as_installed_from(**origin):
         installed = SimpleNamespace(read_text=lambda _: json.dumps(origin))
         monkeypatch.setattr(importlib.metadata, "distribution", lambda _: installed)
-        start_project(folder)
-        return run_step(install_step(folder), folder)
+        shutil.rmtree(tmp_path / "project", ignore_errors=True)
+        notes = start_project(tmp_path / "project").notes
+        lines = [
+            line for line in (tmp_path / "project" / SOURCE_FILE).read_text().splitlines() if line[0] != "#"
+        ]
+        assert any(SOURCE_FILE in note for note in notes) != bool(lines)
+        return lines
 
-    commit = {"vcs": "git", "commit_id": "abc123"}
-    from_git = start_as_installed_from(tmp_path / "a", url="https://me:pw@git.example/r.git", vcs_info=commit)
-    from_disk = start_as_installed_from(tmp_path / "b", url="file:///src/rollmark")
+    url = "https://me:pw@git.example/r.git"
+    from_git = start_as_installed_from(url=url, vcs_info={"vcs": "git", "commit_id": "abc123"})
+    assert from_git == ["git+https://git.example/r.git@abc123"]
+    assert start_as_installed_from(url="file:///rollmark.whl", archive_info={}) == []
 
-    assert from_git == ["install", "git+https://git.example/r.git@abc123"]
-    assert "ROLLMARK_SOURCE: set this repository variable" in from_disk
+    head = commit(clone := tmp_path / "a clone", {})
+    git(clone, "remote", "add", "origin", url)
+    assert start_as_installed_from(url=clone.as_uri(), dir_info={}) == []  # no runner could fetch it
+    git(clone, "update-ref", "refs/remotes/origin/main", head)
+    assert start_as_installed_from(url=clone.as_uri(), dir_info={}) == [
+        f"git+https://git.example/r.git@{head}"
+    ]
 
 
-def test_a_manual_launch_passes_its_inputs_as_text(tmp_path):
-    workflow = yaml.safe_load((FILES / ".github/workflows/rollmark-suite.yml").read_text())
-    (script,) = [step["run"] for step in workflow["jobs"]["test"]["steps"] if "TESTS" in step.get("env", {})]
-    given = {"TARGET": "aws", "STORE": "s3://b/p", "TESTS": "* $(exit 1)", "KEEP": "1h 30m", "SMOKE": "yes"}
+def test_it_warns_of_the_first_releases_workflows_and_of_openenv_core(tmp_path):
+    add_env(tmp_path)
+    assert len(start_project(tmp_path).notes) <= 1
+    (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["openenv-core[core]>=0.2"]')
+    (tmp_path / ACTION).write_text('run: pip install "$ROLLMARK_SOURCE"')
 
-    arguments = run_step(script, tmp_path, **given)
+    outdated, core = start_project(tmp_path).notes
 
-    assert arguments[-5:] == ["--smoke", "--keep-on-failure", "1h 30m", "--", "* $(exit 1)"]
-    start_project(tmp_path)
-    scheduled = run_step(script, tmp_path, TARGET="local", STORE=".rollmark", TESTS="*", FREQUENCY="weekly")
-    planned = rollmark_json(*scheduled[:-2], "--dry-run", cwd=tmp_path)
-    assert [test["name"] for test in planned] == ["learning"]
+    assert outdated.endswith(f"run `init` again: {ACTION}")
+    assert "names openenv-core" in core
 
 
 @pytest.mark.integration
@@ -128,12 +121,32 @@ def test_actionlint_passes_the_starters_workflows_and_ours(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_our_own_workflows_are_the_starters():
-    workflows = list(FILES.glob(".github/workflows/*"))
+@pytest.mark.skipif(not shutil.which("shellcheck", path=SEARCH_PATH), reason="shellcheck is not installed")
+def test_shellcheck_passes_the_set_up_actions(tmp_path):
+    """actionlint does not read an action's scripts."""
+    add_env(tmp_path)
+    start_project(tmp_path)
 
-    assert len(workflows) == 3
-    for workflow in workflows:
-        assert (REPOSITORY / workflow.relative_to(FILES)).read_text() == workflow.read_text()
+    for project in (tmp_path, REPOSITORY):
+        script = "\n".join(step.get("run", "") for step in steps_of_action(project))
+        command = [find_tool("shellcheck"), "--shell=bash", "-"]
+        done = subprocess.run(command, input=script, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
+
+
+def steps_of_action(project):
+    return yaml.safe_load((project / ACTION).read_text())["runs"]["steps"]
+
+
+def test_our_own_workflows_are_the_starters(tmp_path):
+    """But for how Rollmark is installed, and which tests a pull request compares."""
+    written = [name for name in start_project(tmp_path).written if name.startswith(".github/")]
+
+    assert len(written) == 6
+    for name in set(written) - {ACTION, SOURCE_FILE}:
+        ours = (REPOSITORY / name).read_text().replace("TESTS: performance_tests", 'TESTS: "*"')
+        assert ours == (tmp_path / name).read_text()
+    assert steps_of_action(REPOSITORY)[-2:] == steps_of_action(tmp_path)[-2:]
 
 
 @pytest.mark.slow

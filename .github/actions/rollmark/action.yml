@@ -3,7 +3,7 @@ description: Installs Rollmark, and puts credentials where it looks for them.
 
 inputs:
   aws-role:
-    description: An IAM role that trusts this repository through OIDC, and allows sessions of six hours.
+    description: An IAM role that trusts this repository through OIDC.
   ssh-key:
     description: A private key for the hosts in ROLLMARK_SSH_HOSTS.
   kubeconfig:
@@ -24,13 +24,19 @@ runs:
         sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
     - shell: bash
       run: pip install --constraint constraints.txt ".[suite]"
-    - if: inputs.aws-role
-      uses: aws-actions/configure-aws-credentials@v5
-      with:
-        role-to-assume: ${{ inputs.aws-role }}
-        role-duration-seconds: 21600
-        aws-region: ${{ env.AWS_REGION }}
-    - shell: bash
+    - name: Assume the AWS role, for as long as the job lasts
+      if: inputs.aws-role
+      shell: bash
+      env:
+        ROLE: ${{ inputs.aws-role }}
+      run: |
+        process=("$(command -v python)" "$GITHUB_ACTION_PATH/aws_credentials.py" "$ROLE")
+        "${process[@]}" >/dev/null
+        printf '[default]\ncredential_process = "%s" "%s" "%s"\n' "${process[@]}" >"$RUNNER_TEMP/aws-config"
+        echo "AWS_CONFIG_FILE=$RUNNER_TEMP/aws-config" >>"$GITHUB_ENV"
+        echo "AWS_DEFAULT_REGION=$AWS_REGION" >>"$GITHUB_ENV"
+    - name: Write the keys to private files
+      shell: bash
       env:
         SSH_KEY: ${{ inputs.ssh-key }}
         KUBE_CONFIG: ${{ inputs.kubeconfig }}

@@ -5,19 +5,22 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import jinja2
 
 from rollmark.errors import UsageError
 from rollmark.files.atomic import write_atomically
 from rollmark.files.text import read_text
+from rollmark.system.git import GitError, git, without_credentials
 
 FILES = Path(__file__).with_name("files")
 SUITE = "release_tests.yaml"
 MANIFEST = "openenv.yaml"
+SOURCE_FILE = ".github/actions/rollmark/requirements.txt"
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,16 @@ def start_project(folder: Path) -> Started:
                 written.append(name)
         except OSError as error:
             raise UsageError(f"{error.filename}: cannot write {name} there: {error.strerror}") from None
-    notes = list(_notes(folder, [] if has_suite else envs[1:], source))
+    notes = list(_notes(folder, [] if has_suite else envs[1:]))
+    if SOURCE_FILE in written and not source:
+        notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
+    if outdated := [name for name in kept if _is_outdated(folder / name)]:
+        notes.append(f"Delete these files of Rollmark 0.1, and run `init` again: {', '.join(outdated)}")
+    if facts["is_package"] and re.search("openenv[-_]core", read_text(folder / str(env) / "pyproject.toml")):
+        notes.append(
+            f"{env}/pyproject.toml names openenv-core, which would overwrite Rollmark's openenv. "
+            'Do not install both: if the env needs that release, add `requirements: ["."]` to its spec.'
+        )
     return Started(written, kept, str(folder.resolve() / env if env else "gym:CartPole-v1"), notes)
 
 
@@ -95,19 +107,31 @@ def _own_source() -> str:
         origin = json.loads(importlib.metadata.distribution("rollmark").read_text("direct_url.json") or "{}")
     except importlib.metadata.PackageNotFoundError:
         return ""
-    url = urlsplit(origin.get("url", ""))
-    if url.scheme != "https":
+    url, vcs = origin.get("url", ""), origin.get("vcs_info")
+    if "dir_info" in origin:
+        return _source_of_clone(Path(unquote(urlsplit(url).path)))
+    if not url.startswith("https:"):
         return ""
-    address = url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
-    vcs = origin.get("vcs_info")
-    return f"{vcs['vcs']}+{address}@{vcs['commit_id']}" if vcs else address
+    return f"{vcs['vcs']}+{without_credentials(url)}@{vcs['commit_id']}" if vcs else without_credentials(url)
 
 
-def _notes(folder: Path, other_envs: list[Path], source: str) -> Iterator[str]:
+def _source_of_clone(folder: Path) -> str:
+    """Its commit, if that is on an HTTPS remote."""
+    with suppress(GitError):
+        url = without_credentials(git(folder, "remote", "get-url", "origin"))
+        is_pushed = git(folder, "for-each-ref", "--contains", "HEAD", "refs/remotes/origin")
+        if url.startswith("https:") and is_pushed and (folder / ".git").exists():
+            return f"git+{url}@{git(folder, 'rev-parse', 'HEAD')}"
+    return ""
+
+
+def _is_outdated(file: Path) -> bool:
+    return file.suffix == ".yml" and file.is_file() and "ROLLMARK_SOURCE" in read_text(file)
+
+
+def _notes(folder: Path, other_envs: list[Path]) -> Iterator[str]:
     if other_envs:
         yield f"Also found: {', '.join(map(str, other_envs))}. release_tests/env.yaml says which is tested."
-    if not source:
-        yield "For the workflows, set the repository variable ROLLMARK_SOURCE to Rollmark's git or wheel URL."
     root = next(
         (above for above in (folder.resolve(), *folder.resolve().parents) if (above / ".git").exists()), None
     )

@@ -1,4 +1,4 @@
-# Smoke tests on the runner itself. They get no secrets, so they are safe for a fork's pull request.
+# Smoke tests on the runner itself. They use no secrets or variables, so a fork's pull request can run them.
 name: Smoke tests
 
 on: pull_request
@@ -10,23 +10,50 @@ concurrency:
   group: rollmark-smoke-${{ github.ref }}
   cancel-in-progress: true
 
-env:
-  ROLLMARK_SOURCE: ${{ vars.ROLLMARK_SOURCE }}
+defaults:
+  run:
+    shell: bash # with pipefail
 
 jobs:
+  # Require both jobs: `compare` does not fail a test that fails on the base too.
   smoke:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
       - uses: ./.github/actions/rollmark
       - name: Run the tests, and write the job's summary
         run: exec rollmark run --smoke --junit junit.xml
       - if: always()
         uses: actions/upload-artifact@v6
         with:
-          name: smoke-results
+          name: smoke-results-${{ github.run_attempt }}
           path: |
             junit.xml
             .rollmark
+          include-hidden-files: true
+
+  compare:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    env:
+      TESTS: "*" # each runs up to twice --max-pairs times
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/rollmark
+      - name: Compare with the merge base, and write the job's summary
+        # HEAD is the pull request merged into its base branch, so the two differ by the pull request alone.
+        run: |
+          base=$(git merge-base HEAD "refs/remotes/origin/$GITHUB_BASE_REF")
+          exec rollmark compare --base "$base" --smoke --markdown --max-pairs 20 -- "$TESTS"
+      - if: always()
+        uses: actions/upload-artifact@v6
+        with:
+          name: compare-results-${{ github.run_attempt }}
+          path: .rollmark
           include-hidden-files: true

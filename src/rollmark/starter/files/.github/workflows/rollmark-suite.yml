@@ -1,6 +1,6 @@
 # Nightly, weekly and manual runs, with history and the dashboard. These repository variables are optional:
 #   ROLLMARK_TARGET  aws, ssh, kubernetes or a dashboard URL; by default, the runner itself
-#   ROLLMARK_STORE   s3://bucket/prefix; by default GitHub's cache, which forgets after a week without a run
+#   ROLLMARK_STORE   s3://bucket/prefix or git:REMOTE#BRANCH; by default, this repository's branch rollmark-history
 #   ROLLMARK_PAGES   true publishes the dashboard, ends of logs included, on GitHub Pages
 #   ROLLMARK_RUNNER  a label of your own runners; GitHub's stop after six hours
 name: Release tests
@@ -25,39 +25,59 @@ on:
 permissions:
   contents: read
 
-concurrency: rollmark-suite  # a cached history takes one writer at a time
+concurrency: rollmark-suite # two runs would compete for the same hosts
+
+defaults:
+  run:
+    shell: bash # with pipefail
 
 env:
   TARGET: ${{ inputs.target || vars.ROLLMARK_TARGET || 'local' }}
-  STORE: ${{ vars.ROLLMARK_STORE || '.rollmark' }}
+  STORE: ${{ vars.ROLLMARK_STORE || 'git:origin#rollmark-history' }}
   AWS_REGION: ${{ vars.AWS_REGION || 'us-west-2' }}
-  ROLLMARK_SOURCE: ${{ vars.ROLLMARK_SOURCE }}
   ROLLMARK_SSH_HOSTS: ${{ vars.ROLLMARK_SSH_HOSTS }}
   ROLLMARK_DASHBOARD_URL: ${{ vars.ROLLMARK_DASHBOARD_URL }}
 
 jobs:
   test:
     runs-on: ${{ vars.ROLLMARK_RUNNER || 'ubuntu-latest' }}
-    timeout-minutes: 1440
+    timeout-minutes: 1410 # the job's token ends after 24 hours, and the last steps need it
     permissions:
-      contents: read
+      contents: write # for the branch that holds the history
       id-token: write
     outputs:
-      has-page: ${{ steps.page.outcome == 'success' }}
+      page: ${{ steps.page.outcome == 'success' && format('github-pages-{0}', github.run_attempt) || '' }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # to confirm and bisect on earlier commits
       - uses: ./.github/actions/rollmark
         with:
           aws-role: ${{ vars.ROLLMARK_AWS_ROLE }}
           ssh-key: ${{ secrets.ROLLMARK_SSH_KEY }}
           kubeconfig: ${{ secrets.ROLLMARK_KUBECONFIG }}
-      - id: history
+
+      # Rollmark 0.1 kept the history in GitHub's cache. With no such history, these three steps can go.
+      - id: cached
         uses: actions/cache/restore@v5
         with:
           path: .rollmark
-          key: rollmark-history-${{ github.run_id }}-${{ github.run_attempt }}
+          key: rollmark-history-${{ github.run_id }}
           restore-keys: rollmark-history-
-      - name: Run the tests
+          lookup-only: true
+      - if: steps.cached.outputs.cache-matched-key
+        uses: actions/cache/restore@v5
+        with:
+          path: .rollmark
+          key: ${{ steps.cached.outputs.cache-matched-key }}
+          fail-on-cache-miss: true # or else a failed download would pass for an empty history
+      - name: Carry a cached history over to the store
+        if: steps.cached.outputs.cache-matched-key
+        run: |
+          if [ -d .rollmark/records ]; then rollmark history import .rollmark --store "$STORE"; fi
+
+      - id: run
+        name: Run the tests, and confirm suspect results
         env:
           FREQUENCY: ${{ github.event.schedule && (endsWith(github.event.schedule, '6') && 'weekly' || 'nightly') }}
           TESTS: ${{ inputs.tests || '*' }}
@@ -66,43 +86,56 @@ jobs:
           RAY_AUTH_TOKEN: ${{ secrets.RAY_AUTH_TOKEN }}
           ROLLMARK_WEBHOOK_URL: ${{ secrets.ROLLMARK_WEBHOOK_URL }}
         run: >-
-          exec rollmark run --on "$TARGET" --store "$STORE" --junit junit.xml
+          exec rollmark run --confirm --on "$TARGET" --store "$STORE" --junit junit.xml
           ${FREQUENCY:+--frequency "$FREQUENCY"} ${SMOKE:+--smoke} ${KEEP:+--keep-on-failure "$KEEP"}
           -- "$TESTS"
+      - name: Find the commit behind each confirmed regression
+        if: ${{ !cancelled() && steps.run.outcome != 'skipped' }}
+        env:
+          RAY_AUTH_TOKEN: ${{ secrets.RAY_AUTH_TOKEN }}
+          ROLLMARK_WEBHOOK_URL: ${{ secrets.ROLLMARK_WEBHOOK_URL }}
+        run: exec rollmark bisect --confirmed --on "$TARGET" --store "$STORE"
       - name: End the clusters of a cancelled run
         if: cancelled()
         run: >-
           rollmark cluster list --json | jq -r '.[] | select(.target != "local") | .name'
           | xargs -r rollmark cluster down
-      - name: Fail while a regression is open
-        if: ${{ !cancelled() }}
-        run: rollmark regressions --store "$STORE" --branch "$GITHUB_REF_NAME"
-      - if: always() && steps.history.outcome == 'success'
-        uses: actions/cache/save@v5
-        with:
-          path: .rollmark
-          key: ${{ steps.history.outputs.cache-primary-key }}
+
       - id: dashboard
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && steps.run.outcome != 'skipped' }}
         run: rollmark dashboard --store "$STORE" --out dashboard
       - if: always()
         uses: actions/upload-artifact@v6
         with:
-          name: results
+          name: results-${{ github.run_attempt }} # a rerun keeps the artifacts of earlier attempts
           path: |
             junit.xml
             dashboard
+      - name: Keep what the store did not take
+        if: always()
+        uses: actions/upload-artifact@v6
+        with:
+          name: unsent-${{ github.run_attempt }}
+          path: |
+            ${{ runner.temp }}/rollmark/stores/*/outbox
+            ${{ runner.temp }}/rollmark/stores/*/large
+          if-no-files-found: ignore
       - id: page
         if: >-
           !cancelled() && steps.dashboard.outcome == 'success' && vars.ROLLMARK_PAGES == 'true'
           && (github.event.schedule || github.ref_name == github.event.repository.default_branch)
         uses: actions/upload-pages-artifact@v4
         with:
+          name: github-pages-${{ github.run_attempt }}
           path: dashboard
+
+      - name: Can we ship?
+        if: ${{ !cancelled() && steps.run.outcome != 'skipped' }}
+        run: rollmark gate --store "$STORE" --branch "$GITHUB_REF_NAME" --markdown | tee -a "$GITHUB_STEP_SUMMARY"
 
   publish:
     needs: test
-    if: ${{ !cancelled() && needs.test.outputs.has-page == 'true' }}
+    if: ${{ !cancelled() && needs.test.outputs.page }}
     runs-on: ubuntu-latest
     permissions:
       pages: write
@@ -113,3 +146,6 @@ jobs:
     steps:
       - id: deploy
         uses: actions/deploy-pages@v4
+        with:
+          # Not this attempt's number: a rerun of this job alone publishes what the earlier one built.
+          artifact_name: ${{ needs.test.outputs.page }}

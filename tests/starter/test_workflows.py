@@ -1,0 +1,223 @@
+"""The workflows that `init` writes, run against a bare repository, each job on a new machine."""
+
+import shutil
+from glob import glob
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rollmark.history.store.store import open_store
+from rollmark.starter.project import start_project
+from tests.clusters.programs import write_program
+from tests.history.support import fill
+from tests.starter.actions import ActionFailed, Job
+from tests.support import ROLLMARK, bare_repository, commit, git, rollmark
+
+RUN, GATE = "Run the tests, and confirm suspect results", "Can we ship?"
+BISECT = "Find the commit behind each confirmed regression"
+NIGHT = {"github.event.schedule": "17 2 * * *", "vars.ROLLMARK_TARGET": "toy"}
+SUITE = [
+    {
+        "name": "reward",
+        "frequency": "nightly",
+        "run": {"script": "sh reward.sh", "timeout": 60},
+        "metrics": {"reward": {"direction": "higher"}},
+    }
+]
+
+
+def pays(reward):
+    return {"reward.sh": f"""echo '{{"reward": {reward}}}' >"$TEST_OUTPUT_JSON\""""}
+
+
+class GitHub:
+    def __init__(self, folder):
+        self.folder, self.project = folder, folder / "project"
+        self.remote = bare_repository(folder / "remote.git")
+        commit(self.project, {"release_tests.yaml": yaml.safe_dump(SUITE), **pays(100)})
+        start_project(self.project)
+        git(self.project, "remote", "add", "origin", self.remote)
+        self.push("main", {".gitignore": ".rollmark/"})
+        self.artifacts, self.deployed = {}, []
+        self.cache, self.cache_downloads = None, True
+
+    def push(self, branch, files, start=None):
+        git(self.project, "switch", "--force-create", branch, start or "HEAD")
+        made = commit(self.project, files)
+        git(self.project, "push", "origin", branch)
+        return made
+
+    def job(self, context, ref="main", rollmark=None, **variables):
+        """With `rollmark`, that script stands in for the command."""
+        machine = self.folder / f"machine {len(list(self.folder.glob('machine *')))}"
+        job = Job(
+            machine / "work", machine / "temp", context, variables={"GITHUB_REF_NAME": ref, **variables}
+        )
+        git(self.folder, "clone", "--depth=1", "--branch", ref, f"file://{self.remote}", job.workspace)
+        if rollmark:
+            write_program(machine / "bin/rollmark", rollmark)
+            job.variables["PATH"] = f"{machine / 'bin'}:{job.variables['PATH']}"
+
+        def check_out(inputs):
+            if inputs.get("fetch-depth") == "0":
+                git(job.workspace, "fetch", "--unshallow", "origin", "+refs/heads/*:refs/remotes/origin/*")
+
+        def restore(inputs):
+            if self.cache and not inputs.get("lookup-only"):
+                if not self.cache_downloads and inputs.get("fail-on-cache-miss"):
+                    raise ActionFailed("Failed to restore cache entry")
+                if not self.cache_downloads:
+                    return {}  # as the real action does, after a warning
+                shutil.copytree(self.cache, job.workspace / inputs["path"])
+            return {"cache-matched-key": "rollmark-history-1-1" if self.cache else ""}
+
+        def upload(inputs):
+            found = [
+                Path(one)
+                for line in inputs["path"].split("\n")
+                if line
+                for one in glob(str(job.workspace / line))
+            ]
+            if found and self.artifacts.setdefault(inputs.get("name", "github-pages"), found) != found:
+                raise ActionFailed("an artifact with this name already exists on the workflow run")
+
+        job.actions = {
+            "actions/checkout": check_out,
+            "./.github/actions/rollmark": lambda _: job.set_up("Write the keys") and {},
+            "actions/cache/restore": restore,
+            "actions/upload-artifact": upload,
+            "actions/upload-pages-artifact": upload,
+            "actions/deploy-pages": lambda inputs: self.deployed.extend(
+                self.artifacts[inputs["artifact_name"]]
+            ),
+        }
+        return job
+
+    def night(self, context=NIGHT, **options):
+        job = self.job(context, **options)
+        job.outputs = job.run("rollmark-suite.yml", "test")
+        return job
+
+    def pull_request(self, name, files):
+        """Its branch began before main's latest commit. No variable is set, as for a fork."""
+        self.push("feature", files, start="main~")
+        git(self.project, "merge", "--no-edit", "main")
+        git(self.project, "push", "origin", "HEAD:refs/heads/merge")
+        on_toy = f'command=$1; shift; exec {" ".join(ROLLMARK)} "$command" --on toy "$@"'
+        job = self.job({}, ref="merge", rollmark=on_toy, GITHUB_BASE_REF="main")
+        job.run("rollmark-smoke.yml", name)
+        return job
+
+    def records(self):
+        return open_store(f"git:{self.remote}").records()
+
+
+@pytest.fixture
+def github(tmp_path, toy):
+    return GitHub(tmp_path)
+
+
+@pytest.mark.parametrize("change, verdict", [(pays(10), "worse"), ({"a": ""}, "same")])
+def test_a_pull_request_is_compared_with_its_base(github, change, verdict):
+    base = github.push("main", {"notes.txt": "later"})
+
+    job = github.pull_request("compare", change)
+
+    assert bool(job.failed) == (verdict == "worse"), job.log
+    assert job.summary.count("| reward | reward |") == 1
+    assert verdict in job.summary.lower() and base[:7] in job.summary
+
+
+def test_a_test_that_fails_on_the_base_too_fails_the_pull_request(github):
+    github.push("main", {"reward.sh": "exit 1"})
+
+    assert github.pull_request("smoke", {"a": ""}).failed == ["Run the tests, and write the job's summary"]
+
+
+def test_a_pull_request_reads_no_variable_or_secret(github):
+    for file in ("workflows/rollmark-smoke.yml", "actions/rollmark/action.yml"):
+        text = (github.project / ".github" / file).read_text()
+        assert "vars." not in text and "{{ secrets" not in text
+
+
+def test_nights_on_new_machines_share_a_history_and_end_on_the_gate(github):
+    github.cache = github.folder / "cache"
+    [cached] = fill(open_store(str(github.cache)), [1], name="retired")
+
+    first = github.night()
+    github.push("main", {"reward.sh": "exit 1"})
+    second = github.night(NIGHT | {"github.run_attempt": "2"})
+
+    assert (first.failed, first.ran[-1]) == ([], GATE), first.log
+    assert (second.failed, BISECT in second.ran) == ([RUN, GATE], True), second.log
+    assert [one.status for one in github.records() if one != cached] == ["passed", "failed"]
+    assert cached in github.records()
+    assert not [name for name in github.artifacts if name.startswith("unsent") and records_in(github, name)]
+
+
+def records_in(github, artifact):
+    return [path for folder in github.artifacts[artifact] for path in folder.glob("records/*/*")]
+
+
+def test_what_the_store_refused_fails_the_job_and_can_be_sent_from_its_artifact(github):
+    write_program(hook := github.remote / "hooks/pre-receive", "exit 1")
+
+    job = github.night()
+
+    assert GATE in job.failed, job.log
+    hook.unlink()
+    [outbox] = github.artifacts["unsent-1"]
+    assert rollmark("history", "import", outbox, "--store", "git:origin", cwd=github.project).returncode == 0
+    assert [one.status for one in github.records()] == ["passed"]
+
+
+def test_a_cached_history_that_cannot_be_downloaded_stops_the_night(github):
+    github.cache, github.cache_downloads = github.folder, False
+
+    job = github.night(rollmark="true")
+
+    assert job.failed == ["actions/cache/restore@v5"]
+    assert not {RUN, GATE, "dashboard"} & set(job.ran)
+
+
+@pytest.mark.parametrize("command", ["run", "bisect", "dashboard", "gate"])
+def test_any_command_that_fails_fails_the_night(github, command):
+    job = github.night(rollmark=f'[ "$1" != {command} ]')
+
+    assert (len(job.failed), job.ran[-1]) == (1, GATE)
+
+
+def test_a_cancelled_run_that_cannot_list_its_clusters_says_so(github):
+    job = github.job(NIGHT, rollmark="exit 3")
+    job.cancelled = True
+    job.run("rollmark-suite.yml", "test")
+
+    assert job.failed == ["End the clusters of a cancelled run"]
+
+
+def test_a_rerun_publishes_the_latest_dashboard(github):
+    for attempt in "12":
+        context = NIGHT | {"vars.ROLLMARK_PAGES": "true", "github.run_attempt": attempt}
+        job = github.night(context, rollmark="mkdir -p dashboard")
+        assert not job.failed, job.log
+
+    publish = github.job({"github.run_attempt": "3", "needs.test.outputs.page": job.outputs["page"]})
+    publish.run("rollmark-suite.yml", "publish")
+
+    assert github.deployed == [job.workspace / "dashboard"]
+
+
+def test_a_manual_launch_passes_its_inputs_as_text(github):
+    inputs = {"inputs.tests": "* $(exit 1)", "inputs.keep": "1h 30m", "inputs.smoke": True}
+
+    job = github.night(inputs, rollmark='[ "$1" != run ] || printf "%s\\n" "$@"')
+
+    assert job.log.splitlines()[-5:] == ["--smoke", "--keep-on-failure", "1h 30m", "--", "* $(exit 1)"]
+
+
+def test_saturdays_run_is_the_weekly_one(github):
+    assert (
+        "--frequency weekly"
+        in github.night({"github.event.schedule": "17 14 * * 6"}, rollmark='echo "$@"').log
+    )
