@@ -20,7 +20,7 @@ from rollmark.envs.session import HUNG, Connect, Connection, Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.envs.threads import SessionGroup
 from rollmark.errors import UsageError
-from rollmark.metrics import Curve, Line, Metric, report_curve, report_metrics
+from rollmark.metrics import Curve, Line, Metric, report_curve, report_metrics, report_note
 from rollmark.system.deadline import Deadline
 
 MAX_SESSIONS = 4096
@@ -107,6 +107,8 @@ def report_stress(report: StressReport) -> None:
         f"sessions_{level.sessions}/steps_per_s": Metric(level.steps_per_s, "steps/s") for level in levels
     }
     report_metrics(metrics)
+    if levels and not levels[-1].held:
+        report_note(f"{report.name} broke {report.limit}")
     x = [level.sessions for level in levels]
     latencies = [Line(name[:3], x, [getattr(level, name) for level in levels]) for name in PERCENTILES]
     report_curve(Curve("step latency", "stress", "sessions", "ms", latencies))
