@@ -71,9 +71,10 @@ def measure(root: Path, tests: int, nights: int) -> dict[str, float]:
 
 
 def first_page_megabytes(site: Path) -> float:
-    """All that the overview loads; tests/reports/test_dashboard.py holds it to these files."""
+    """All that the overview loads; tests/reports/dashboard/test_tour.py holds it to these files."""
     assets = site / "rollmark-files"
-    files = [site / "index.html", *assets.glob("*.*"), assets / "data/site.js", *assets.glob("data/branch-*")]
+    files = [site / "index.html", assets / "data/site.js", *assets.glob("data/branch-*")]
+    files += [file for file in assets.rglob("*.*") if file.parent.name != "data"]
     return sum(file.stat().st_size for file in files if file.name != "plotly.min.js") / 1e6
 
 

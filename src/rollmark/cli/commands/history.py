@@ -175,7 +175,9 @@ def dashboard(
     """Write the dashboard: static files that open from disk or any web host."""
     from rollmark.reports.dashboard.site import write_site
 
-    page = write_site(store_at(store), out)
+    # Before a first run, the default store is missing too. Any other that is missing is a typo.
+    exists = not store.lower().startswith("s3:") and Path(store).expanduser().is_dir()
+    page = write_site(store_at(store), out, may_be_empty=exists or store == DEFAULT_STORE)
     if as_json:
         print_json({"page": str(page)})
     else:

@@ -1,135 +1,101 @@
-"""The data of the first page: the verdict, what needs attention, and the grid."""
+"""The data of the first page. The verdict, its reasons and its notes are the gate's own."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping
 from typing import Any
 
-from rollmark.history.detection.alarms import Assessment, Change
-from rollmark.history.gate import Gate
-from rollmark.history.health import DAY, runs_by_mode_and_branch, worst
-from rollmark.history.run import Run
-from rollmark.history.series import History, Series
+from rollmark.history.continuity import RETIRED_AFTER_DAYS
+from rollmark.history.detection.alarms import Change
+from rollmark.history.gate import Gate, Note, Reason
+from rollmark.history.health import DAY, Health
 from rollmark.reports import wording
+from rollmark.reports.dashboard.grid import COLUMNS, series_names, spark_values
 
-COLUMNS = 30
 # These keep the first page small on the night when everything regresses.
-MAX_FINDINGS = 200
-MAX_REASON_LENGTH = 300
-_MOST_TELLING = {"regressed": 0, "warning": 1}
-_HEADLINES = ("per_s", "reward", "return", "score")
+MAX_ALARMS = 200
+MAX_LINES = 500
+MAX_TEXT_LENGTH = 400
 
 
-def branch_page(gate: Gate, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    alarms = gate.alarms
-    shown = {test.test for test in gate.tests} | {one.series.test for one in gate.watched}
+def branch_page(gate: Gate, rows: list[dict[str, Any]], whys: Mapping[str, str]) -> dict[str, Any]:
+    """`rows` are those of every branch. `whys` holds, by a failed run's id, a fuller reason than its own."""
+    health = defaultdict(list)  # two suite files may each have a test of one name
+    for test in gate.tests:
+        health[test.test].append(test)
+    counted = {id(reason.alarm) for reason in gate.reasons if reason.alarm}
+    alarms = sorted(gate.alarms, key=lambda alarm: id(alarm) not in counted)
+    reasons = [_line(reason, health, whys) for reason in gate.reasons if not reason.alarm]
+    notes = [_line(note, health, whys) for note in gate.notes]
+    notes += [
+        {
+            **series_names(one.series),
+            "pills": ["warning"],
+            "text": f"{one.series.metric}: {wording.warning_details(one)}",
+        }
+        for one in gate.warnings
+    ]
+    notes += [
+        {"test": test.test, "pills": ["flaky"], "text": "has both failed and passed of late"}
+        for test in gate.tests
+        if test.flaky
+    ]
+    kinds = Counter(reason.kind for reason in gate.reasons)
     return {
         "verdict": gate.verdict,
         "headline": wording.VERDICTS[gate.verdict],
-        "reasons": wording.verdict_reasons(gate),
-        "watched": len(gate.watched),
-        "alarmCount": len(alarms),
-        "alarms": [_alarm(alarm) for alarm in alarms[:MAX_FINDINGS]],
-        "warnings": [
-            {**_names(one.series), "details": wording.warning_details(one)}
-            for one in gate.warnings[:MAX_FINDINGS]
-        ],
-        "tests": [
-            {
-                "test": test.test,
-                "smoke": run.smoke,
-                "run": run.id,
-                "time": run.time,
-                "stable": test.stable,
-                "frequency": test.frequency,
-                "problems": test.problems,
-                "reason": test.text[:MAX_REASON_LENGTH],
-            }
-            for test in gate.tests
-            if test.problems and (run := test.run)
-        ],
-        "rows": [row for row in rows if row["test"] in shown],
+        "summary": wording.verdict_reasons(gate),
+        "expires": gate.expires,
+        "counts": {
+            "alarms": kinds["regressed"],
+            "failing": kinds["failing"],
+            "unproven": kinds.total() - kinds["regressed"] - kinds["failing"],
+            "flaky": sum(test.flaky for test in gate.tests),
+        },
+        "totals": {"alarms": len(alarms), "reasons": len(reasons), "notes": len(notes)},
+        "alarms": [_alarm(alarm, id(alarm) in counted) for alarm in alarms[:MAX_ALARMS]],
+        "reasons": reasons[:MAX_LINES],
+        "notes": notes[:MAX_LINES],
+        "suite": [(test.test, test.frequency, test.excuse) for test in gate.tests],
+        "rows": _shown_rows(rows, gate.branch, health),
     }
 
 
-def grid_rows(history: History, assessments: list[Assessment]) -> list[dict[str, Any]]:
-    positions = {run.id: position for position, run in enumerate(history.runs)}
+def _shown_rows(
+    rows: list[dict[str, Any]], branch: str | None, suite: Container[str]
+) -> list[dict[str, Any]]:
+    """The suite's rows, and those of imports that still come."""
+    own = [row for row in rows if row["shared"] or row["branch"] == branch]
+    since = max((row["nights"][-1][0] for row in own if row["nights"]), default=0) - RETIRED_AFTER_DAYS * DAY
 
-    def cell(run: Run) -> tuple[int, str, int]:
-        status = "flaky" if run.flaky else run.status or "imported"
-        return int(run.time), status, positions[run.id]
+    def is_shown(row: dict[str, Any]) -> bool:
+        time, status, _ = row["runs"][-1]
+        return (row["test"] in suite and not row["shared"]) or (status == "imported" and time >= since)
 
-    rows = []
-    for runs in runs_by_mode_and_branch(history):
-        last = runs[-1]
-        nights = defaultdict(list)
-        for run in runs:
-            if run.time > last.time - COLUMNS * DAY:
-                nights[run.time // DAY].append(run)
-        own = [
-            one
-            for one in assessments
-            if (one.series.key.smoke, one.series.key.branch) == (last.smoke, last.branch)
-        ]
-        rows.append(
-            {
-                "test": last.test,
-                "smoke": last.smoke,
-                "branch": last.branch,
-                "team": last.team,
-                "nights": [cell(worst(night)) for night in nights.values()],
-                "runs": [cell(run) for run in runs[-COLUMNS:]],
-                "trend": _trend(own),
-            }
-        )
-    return rows
+    return list(filter(is_shown, own))
 
 
-def _trend(assessments: list[Assessment]) -> dict[str, Any] | None:
-    """The one metric that best stands for a test: an alarm, else a rate, else a reward."""
-
-    def rank(one: Assessment) -> tuple[int, float, bool, int]:
-        series = one.series
-        kind = next((at for at, word in enumerate(_HEADLINES) if word in series.metric), len(_HEADLINES))
-        return (
-            _MOST_TELLING.get(one.state, 2),
-            -series.runs[-1].time,
-            not series.rule.direction,
-            kind,
-        )
-
-    if not assessments:
-        return None
-    chosen = min(assessments, key=rank)
-    series = chosen.series
-    return {
-        **_names(series),
-        "state": chosen.state,
-        "latest": wording.amount(series.values[-1], series.rule.unit),
-        "values": _rounded(series.values[-COLUMNS:]),
-    }
+def _line(note: Note, health: Mapping[str, list[Health]], whys: Mapping[str, str]) -> dict[str, Any]:
+    line: dict[str, Any] = {"test": note.test, "pills": [note.kind] if isinstance(note, Reason) else []}
+    text = note.text
+    if test := next((one for one in health.get(note.test or "", []) if text.endswith(one.text)), None):
+        line["pills"] = [word for word in (test.state, test.excuse) if word and word != "passing"]
+        if (run := test.run) and test.state in ("failing", "inconclusive", "partial"):
+            line["run"] = run.id
+            if run.reason and run.id in whys:
+                text = text.removesuffix(run.reason) + whys[run.id]
+    return {**line, "text": text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…"}
 
 
-def _alarm(alarm: Change) -> dict[str, Any]:
+def _alarm(alarm: Change, counts: bool) -> dict[str, Any]:
     values, first = alarm.series.values, alarm.shift.first
     before, after = values[max(first - COLUMNS, 0) : first], values[first:][-COLUMNS:]
     return {
-        **_names(alarm.series),
+        **series_names(alarm.series),
+        "counts": counts,
         "size": wording.size(alarm),
         "levels": wording.levels(alarm),
         "since": wording.since(alarm),
         "suspects": wording.suspects(alarm),
-        "values": _rounded(before + after),
+        "values": spark_values(before + after),
         "first": len(before),
     }
-
-
-def _names(series: Series) -> dict[str, Any]:
-    return {
-        "test": series.test,
-        "metric": series.metric,
-        "lane": str(series.key),
-        "smoke": series.key.smoke,
-    }
-
-
-def _rounded(values: list[float]) -> list[float]:
-    return [float(f"{value:.5g}") for value in values]

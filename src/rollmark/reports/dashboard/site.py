@@ -4,18 +4,23 @@ A page opened from disk may not fetch, so each piece of data is a script that th
 """
 
 import shutil
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from rollmark.errors import UsageError
+from rollmark.history.detection.alarms import Assessment
 from rollmark.history.evidence import Evidence
 from rollmark.history.gate import judge
 from rollmark.history.series import read_histories
 from rollmark.history.store.store import Store, safe_name
-from rollmark.reports.dashboard.details import history_page, run_pages
-from rollmark.reports.dashboard.overview import branch_page, grid_rows
+from rollmark.reports.dashboard.grid import grid_rows
+from rollmark.reports.dashboard.history_page import history_page
+from rollmark.reports.dashboard.overview import branch_page
+from rollmark.reports.dashboard.run_page import detailed_runs, run_pages
 
 STATIC = Path(__file__).parent / "static"
 ASSETS = "rollmark-files"
@@ -25,68 +30,85 @@ MAX_DETAILED_RUNS = 5000
 MIN_DETAILED_PER_TEST = 10
 
 
-def write_site(store: Store, out: Path) -> Path:
-    """Returns the first page. Only `index.html` and one folder in `out` are ever touched."""
+def write_site(store: Store, out: Path, *, may_be_empty: bool = True) -> Path:
+    """Returns the first page. Only `index.html` and one folder in `out` are replaced, and only when whole.
+
+    An empty store is refused unless it `may_be_empty`, and never replaces a dashboard that shows runs.
+    """
     if str(out).lower().startswith("s3:/"):
         raise UsageError("--out must be a folder; copy it to S3 afterwards with `aws s3 sync`")
     page, assets = out.resolve() / "index.html", out / ASSETS
     try:
         if page.exists() and SIGNATURE.encode() not in page.read_bytes():
             raise UsageError(f"{page} is not a Rollmark dashboard; choose another --out")
-        shutil.copytree(STATIC, assets, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        shutil.copyfile(_chart_library(), assets / "plotly.min.js")
-        data = _DataFolder(assets / "data")
-        _write_data(store, data)
-        (assets / "index.html").replace(page)
-        data.remove_leftovers()
+        recorded_tests = store.count_tests()
+        is_empty = not (recorded_tests or store.listing_keys() or store.blobs.stamps("imports"))
+        if is_empty and (not may_be_empty or any(assets.glob("data/test-*"))):
+            kept = f"; {page} is left as it was" if page.exists() else ""
+            raise UsageError(f"the store {store.location} has no runs; check --store{kept}")
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out, prefix=f".{ASSETS}-") as folder:
+            draft = Path(folder, "new")
+            _copy_static(draft)
+            _write_data(store, draft / "data", recorded_tests)
+            if assets.exists():
+                assets.rename(Path(folder, "old"))
+            draft.rename(assets)
+            (assets / "index.html").replace(page)
     except OSError as error:
         raise UsageError(f"cannot write the dashboard to {out}: {error.strerror or error}") from None
     return page
 
 
-class _DataFolder:
-    def __init__(self, path: Path) -> None:
-        path.mkdir(exist_ok=True)
-        self.path = path
-        self.leftovers = set(path.glob("*.js"))
+def _copy_static(folder: Path) -> None:
+    """File by file, since an installation's folders may be read-only and `copytree` would copy that."""
+    for source in STATIC.rglob("*.*"):
+        (target := folder / source.relative_to(STATIC)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+    shutil.copyfile(_chart_library(), folder / "plotly.min.js")
 
-    def write(self, key: str, data: object) -> str:
-        file = self.path / f"{key}.js"
-        file.write_bytes(
-            b'receive("%b", %b);\n' % (key.encode(), orjson.dumps(data).replace(b"<", b"\\u003c"))
-        )
-        self.leftovers.discard(file)
+
+def _write_data(store: Store, folder: Path, recorded_tests: int) -> None:
+    def write(key: str, data: object) -> str:
+        text = orjson.dumps(data).replace(b"<", b"\\u003c")
+        (folder / f"{key}.js").write_bytes(b'receive("%b", %b);\n' % (key.encode(), text))
         return key
 
-    def remove_leftovers(self) -> None:
-        for file in self.leftovers:
-            file.unlink(missing_ok=True)
-
-
-def _write_data(store: Store, data: _DataFolder) -> None:
-    evidence, rows, metrics, files = Evidence(store), [], [], []
-    detailed_per_test = MAX_DETAILED_RUNS // max(store.count_tests(), 1)
+    folder.mkdir()
+    evidence, rows, metrics, files, whys = Evidence(store), [], [], [], {}
+    detailed_per_test = max(MAX_DETAILED_RUNS // max(recorded_tests, 1), MIN_DETAILED_PER_TEST)
     for history in read_histories(store):
         assessments = evidence.add(history)
-        run_files = {}
-        for run_id, page in run_pages(store, history, max(detailed_per_test, MIN_DETAILED_PER_TEST)):
-            run_files[run_id] = data.write(f"run-{safe_name(run_id)}", page)
-        page = history_page(history, assessments, run_files, store.location)
-        files.append((history.test, data.write(f"test-{safe_name(history.test)}", page)))
-        rows += grid_rows(history, assessments)
-        metrics.append((history.test, sorted({one.series.metric for one in assessments})))
-    data.write("metrics", metrics)
+        retired = evidence.tests[history.test].continuity.retired
+        additions: dict[str, dict[str, Any]] = {}
+        for run_id, page in run_pages(store, detailed_runs(history, assessments, detailed_per_test)):
+            additions[run_id] = {
+                "file": write(f"run-{safe_name(run_id)}", page),
+                "curves": len(page["curves"]),
+            }
+            if page["why"]:
+                additions[run_id]["why"] = whys[run_id] = page["why"]
+        page = history_page(history, assessments, retired, additions, store.location)
+        files.append((history.test, write(f"test-{safe_name(history.test)}", page)))
+        rows += grid_rows(history, assessments, retired, evidence.now)
+        metrics.append((history.test, _metrics_by_branch(assessments)))
+    write("metrics", metrics)
+
     branches = []
     for branch in evidence.branches:
-        file = f"branch-{safe_name(branch or '')}"
-        view = judge(evidence, branch)
-        data.write(file, branch_page(view, [row for row in rows if row["branch"] in (branch, None)]))
-        own_alarms = sum(alarm.series.key.branch == branch for alarm in view.alarms)
+        gate = judge(evidence, branch)
+        file = write(f"branch-{safe_name(branch or '')}", branch_page(gate, rows, whys))
+        own_alarms = sum(alarm.series.key.branch == branch for alarm in gate.alarms)
         branches.append({"name": branch, "file": file, "alarms": own_alarms})
-    data.write(
-        "site",
-        {"built": evidence.now, "branches": branches, "tests": files, "damaged": list(store.damaged.items())},
-    )
+    damaged = list(store.damaged.items())
+    write("site", {"built": evidence.now, "branches": branches, "tests": files, "damaged": damaged})
+
+
+def _metrics_by_branch(assessments: list[Assessment]) -> list[tuple[str | None, list[str]]]:
+    names: dict[str | None, set[str]] = {}
+    for one in assessments:
+        names.setdefault(one.series.key.branch, set()).add(one.series.metric)
+    return [(branch, sorted(own)) for branch, own in names.items()]
 
 
 def _chart_library() -> Path:

@@ -1,0 +1,96 @@
+"""The data of a run's page: what only the whole record and its logs hold."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from rollmark.files.logs import printable
+from rollmark.history.detection.alarms import Assessment
+from rollmark.history.record import FAILING, Record
+from rollmark.history.run import Run
+from rollmark.history.series import History
+from rollmark.history.store.store import Store
+from rollmark.metrics import OWN_KEY, Curve
+
+LOG_TAIL_BYTES = 128 * 1024
+MAX_WHY_LENGTH = 2000
+_LAST_LINES = 10
+_ERROR_LINE = re.compile(r"error: (.+)|([\w.]*(?:Error|Exception): .+)")
+_CURVE = TypeAdapter(Curve)
+
+
+def detailed_runs(history: History, assessments: list[Assessment], count: int) -> list[Run]:
+    """Up to `count` each of: the latest runs, earlier failures, each series' last pass, and alarms' ends."""
+    recorded = [run for run in history.runs if run.status]
+    failures = [run for run in recorded[:-count] if run.status in FAILING]
+    # However many smoke runs or timeouts follow it, the last pass keeps its curves and its log.
+    passes = {run.key: run for run in recorded if run.status == "passed" and run.id not in history.excluded}
+    last_passes = sorted(passes.values(), key=lambda run: (run.branch in ("main", "master"), run.time))
+    ends = {run.id: run for one in assessments for alarm in one.open_alarms for run in alarm.bounds}
+    kinds = (recorded, failures, last_passes, list(ends.values()))
+    return list({run.id: run for runs in kinds for run in runs[-count:] if run.status}.values())
+
+
+def run_pages(store: Store, runs: list[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each run's id and page."""
+    records = store.records_of(runs)
+    keys = [attempt.log for record in records for attempt in record.attempts if attempt.log]
+    tails = dict(zip(keys, store.blobs.read(keys, LOG_TAIL_BYTES), strict=True))
+    for record in records:
+        page = record.model_dump(
+            include={"script", "cluster", "notes", "skipped_parts", "attempts"}, mode="json"
+        )
+        log = None
+        for attempt in page["attempts"]:
+            tail = tails.get(attempt["log"])
+            attempt["text"] = log = None if tail is None else _as_shown(tail)
+            attempt["cut"] = len(tail or b"") == LOG_TAIL_BYTES
+        yield record.id, {**page, "curves": _curves(record), "why": _why(record, log or "")}
+
+
+def _as_shown(log: bytes) -> str:
+    """A progress bar's carriage returns become line ends."""
+    return printable(log.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _why(record: Record, log: str) -> str | None:
+    """An exit code explains nothing. The script's `failures`, or else its last error, may."""
+    if record.status not in FAILING:
+        return None
+    failures = (record.result or {}).get("failures")
+    said = [f"{name}: {text}" for name, text in failures.items()] if isinstance(failures, dict) else []
+    if not said and record.attempts and record.attempts[-1].exit_code and record.status == "failed":
+        errors = filter(None, map(_ERROR_LINE.match, log.splitlines()[-_LAST_LINES:]))
+        said = [found[1] or found[2] for found in errors][-1:]
+    if not (why := "; ".join(said)[:MAX_WHY_LENGTH]) or why in (record.reason or ""):
+        return None
+    return f"{why} ({record.reason})" if record.reason else why
+
+
+def _curves(record: Record) -> list[dict[str, Any]]:
+    """A script may write anything there; what is not a curve is left out."""
+    own = (record.result or {}).get(OWN_KEY)
+    listed = own.get("curves") if isinstance(own, dict) else None
+    curves = []
+    for written in listed if isinstance(listed, list) else []:
+        with suppress(ValidationError):
+            curves.append(_CURVE.validate_python(written))
+    return [
+        {
+            **asdict(curve),
+            "reached": record.metrics.get(f"{curve.name}/{curve.y_label}"),
+            "brokeAt": _breaking_level(curve, record),
+        }
+        for curve in curves
+    ]
+
+
+def _breaking_level(curve: Curve, record: Record) -> float | None:
+    """`rollmark stress` goes no further than the first level that does not hold."""
+    if curve.kind != "stress" or (held := record.metrics.get("sessions_held")) is None:
+        return None
+    return min((x for line in curve.lines for x in line.x if x > held), default=None)
