@@ -10,7 +10,7 @@ if [ "$1" != smoke ]; then
   wanted+=(chromium:chromium)
 fi
 if [ "$1" = slow ]; then
-  wanted+=(sshd:openssh-server ssh:openssh-client rsync:rsync ip:iproute2)
+  wanted+=(sshd:openssh-server ssh:openssh-client rsync:rsync ip:iproute2 firefox-esr:firefox-esr)
 fi
 missing=()
 for pair in "${wanted[@]}"; do

@@ -1,0 +1,72 @@
+"""What differs most between browsers: loading from disk, history, focus, the mouse and the layout."""
+
+import time
+
+import pytest
+
+from tests.reports.firefox import firefox
+from tests.support import wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.integration]
+ENTER, DOWN = "\ue007", "\ue015"
+
+
+@pytest.fixture(scope="module")
+def tab(tmp_path_factory):
+    with firefox(tmp_path_factory.mktemp("firefox")) as opened:
+        yield opened
+        assert opened.errors == []
+
+
+def visit(tab, index, view=""):
+    tab.command("navigate", url="about:blank", wait="complete")
+    tab.command("navigate", url=f"{index.as_uri()}#{view}", wait="complete")
+
+
+def test_from_the_verdict_to_an_alarms_chart_and_its_two_runs(tab, tour):
+    visit(tab, tour)
+    assert tab.texts("h1") == ["Not ready to ship"]
+    tab.click(".alarm")
+    assert tab.texts(".regressed .annotation-text") == ["◆", "-19.9%"]
+    tab.click(".change a")
+    assert tab.texts("td mark") == ["c0ffee12", "2.62.0"]
+
+
+def test_the_keyboard_chooses_a_branch_and_searches_it(tab, branches):
+    visit(tab, branches)
+    tab.texts("select")
+    tab.evaluate("document.querySelector('select').focus()")
+    tab.type(DOWN)
+    assert tab.texts(".blocked select:focus")
+    tab.type(f"/perf{ENTER}")
+    assert tab.texts(".panel .title b") == ["7 steps/s"]
+
+
+def test_a_zoom_and_the_scroll_outlast_back_and_reload_and_a_double_click_zooms_out(tab, runs):
+    visit(tab, runs, "test?name=long&all.runs=1")
+    tab.move_to(".point", 30)
+    drag = {"type": "pointerMove", "x": 1000, "y": 330, "duration": 200}
+    tab.act("pointer", {"type": "pointerDown", "button": 0}, drag, {"type": "pointerUp", "button": 0})
+    tab.texts(".unzoom:not([hidden])")
+    tab.move_to("td:first-child a", 80)
+    top = tab.evaluate("scrollY")
+    tab.click("td:first-child a", 80)
+    tab.texts(".facts")
+    for move, params in (("traverseHistory", {"delta": -1}), ("reload", {"wait": "complete"})):
+        tab.command(move, **params)
+        assert len(tab.texts("td:first-child a.nowrap")) == 120
+        assert tab.evaluate("scrollY") == top > 2000
+    tab.evaluate("scrollTo(0, 0)")
+    tab.texts(".unzoom:not([hidden])")
+    tab.click(".nsewdrag", times=2)
+    wait_until(lambda: "zoom" not in tab.evaluate("location.hash"), 30, "the whole chart")
+    time.sleep(1)  # past the time when a single click would have opened its run
+    assert tab.evaluate("location.hash").startswith("#test")
+
+
+def test_a_phone_needs_no_sideways_scrolling(tab, states):
+    tab.command("setViewport", viewport={"width": 360, "height": 800})
+    for view, landmark in (("", ".grid"), ("test?name=moved", ".point"), ("run?name=skips&at=0", ".facts")):
+        visit(tab, states, view)
+        tab.texts(landmark)
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 360
