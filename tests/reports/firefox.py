@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
 from websockets.sync.client import connect
@@ -23,20 +23,35 @@ PREFERENCES = {
 }
 
 
+class Refused(Exception):
+    pass
+
+
 class Tab:
     def __init__(self, socket):
         self.socket, self.ids, self.errors = socket, count(), []
         self.send("session.new", capabilities={})
         self.send("session.subscribe", events=["log.entryAdded"])
+        self.context = None
+
+    def open(self, url, width=1280):
+        """In a new tab. Firefox can miss the end of a load that rewrites its address, so none is awaited."""
         self.context = self.send("browsingContext.create", type="tab")["context"]
-        self.command("setViewport", viewport={"width": 1280, "height": 900})
+        self.command("setViewport", viewport={"width": width, "height": 900})
+        self.command("navigate", url=url, wait="none")
+
+    def reload(self):
+        self.evaluate("window.isOld = true")
+        self.command("reload", wait="none")
+        self.until("!window.isOld")
 
     def send(self, method, **params):
         self.socket.send(json.dumps({"id": (sent := next(self.ids)), "method": method, "params": params}))
         while (message := json.loads(self.socket.recv(120))).get("id") != sent:
-            if message["params"].get("type") == "javascript":
+            if message.get("params", {}).get("type") == "javascript":
                 self.errors.append(message["params"]["text"])
-        assert message["type"] == "success", message
+        if message["type"] != "success":
+            raise Refused(message)
         return message["result"]
 
     def command(self, name, **params):
@@ -51,7 +66,14 @@ class Tab:
     def texts(self, selector):
         """Waits until something matches."""
         script = f"[...document.querySelectorAll({json.dumps(selector)})].map((node) => node.textContent)"
-        return wait_until(lambda: self.evaluate(script), 60, selector)
+        return self.until(script)
+
+    def until(self, expression):
+        def value():
+            with suppress(Refused):  # as while one document gives way to the next
+                return self.evaluate(expression)
+
+        return wait_until(value, 60, expression)
 
     def move_to(self, selector, nth=0):
         self.texts(selector)

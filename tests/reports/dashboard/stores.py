@@ -20,8 +20,8 @@ from rollmark.history.record import (
     new_id,
 )
 from rollmark.learning.measures import RETURN, STEPS
-from rollmark.learning.report import report_verdicts
-from rollmark.learning.verdict import Outcome, judge
+from rollmark.learning.report import report_results
+from rollmark.learning.results import TrialResult, judge
 from rollmark.metrics import OWN_KEY, RESULT_VARIABLE, read_metrics
 from tests.history.support import fill, fill_with_regression, steady
 
@@ -70,8 +70,8 @@ def reported(folder, report, *arguments):
 
 def learned(folder, mean):
     curve = [(1000, 20), (2000, (20 + mean) / 2), (3000, mean)]
-    outcome = Outcome(0, {RETURN: mean, STEPS: 3000}, curve)
-    return reported(folder, report_verdicts, [judge("ppo", {RETURN: 450}, [outcome])])
+    trial = TrialResult(0, {RETURN: mean, STEPS: 3000}, curve)
+    return reported(folder, report_results, [judge("ppo", {RETURN: 450}, [trial])])
 
 
 def stressed(folder, breaks_at):

@@ -5,7 +5,6 @@ import time
 import pytest
 
 from tests.reports.firefox import firefox
-from tests.support import wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.integration]
 ENTER, DOWN = "\ue007", "\ue015"
@@ -18,9 +17,8 @@ def tab(tmp_path_factory):
         assert opened.errors == []
 
 
-def visit(tab, index, view=""):
-    tab.command("navigate", url="about:blank", wait="complete")
-    tab.command("navigate", url=f"{index.as_uri()}#{view}", wait="complete")
+def visit(tab, index, view="", **options):
+    tab.open(f"{index.as_uri()}#{view}", **options)
 
 
 def test_from_the_verdict_to_an_alarms_chart_and_its_two_runs(tab, tour):
@@ -52,21 +50,20 @@ def test_a_zoom_and_the_scroll_outlast_back_and_reload_and_a_double_click_zooms_
     top = tab.evaluate("scrollY")
     tab.click("td:first-child a", 80)
     tab.texts(".facts")
-    for move, params in (("traverseHistory", {"delta": -1}), ("reload", {"wait": "complete"})):
-        tab.command(move, **params)
+    for move in (lambda: tab.evaluate("history.back()"), tab.reload):
+        move()
         assert len(tab.texts("td:first-child a.nowrap")) == 120
         assert tab.evaluate("scrollY") == top > 2000
     tab.evaluate("scrollTo(0, 0)")
     tab.texts(".unzoom:not([hidden])")
     tab.click(".nsewdrag", times=2)
-    wait_until(lambda: "zoom" not in tab.evaluate("location.hash"), 30, "the whole chart")
+    tab.until("!location.hash.includes('zoom')")
     time.sleep(1)  # past the time when a single click would have opened its run
     assert tab.evaluate("location.hash").startswith("#test")
 
 
 def test_a_phone_needs_no_sideways_scrolling(tab, states):
-    tab.command("setViewport", viewport={"width": 360, "height": 800})
     for view, landmark in (("", ".grid"), ("test?name=moved", ".point"), ("run?name=skips&at=0", ".facts")):
-        visit(tab, states, view)
+        visit(tab, states, view, width=360)
         tab.texts(landmark)
         assert tab.evaluate("document.documentElement.scrollWidth") <= 360
