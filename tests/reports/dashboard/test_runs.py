@@ -40,7 +40,8 @@ def test_a_drift_compares_the_alarms_own_good_and_bad_runs(page, runs):
 
 
 def test_a_comparison_from_an_alarm_puts_its_metric_first(page, runs):
-    visit(page, runs, "test", name="many")
+    visit(page, runs, q="metric_29")
+    page.click(".alarm")
     page.click(".change.regressed a")
     page.wait_for_selector(".sides")
     assert table_rows(page)[0] == ["metric_29", "98.5", "80", "-18.8%"]  # though the others fell further

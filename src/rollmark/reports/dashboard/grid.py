@@ -20,7 +20,7 @@ def grid_rows(
     positions = {run.id: position for position, run in enumerate(history.runs)}
 
     def cell(run: Run) -> tuple[int, str, int]:
-        status = "flaky" if run.flaky else run.status or "imported"
+        status: str = "flaky" if run.flaky else run.status or "imported"
         if status == "passed" and run.skipped_parts:
             status = "partial"
         return int(run.time), "excluded" if run.id in history.excluded else status, positions[run.id]
