@@ -11,19 +11,17 @@ from rollmark.history.decisions import exclude
 from rollmark.history.importing.importer import import_files
 from rollmark.history.record import (
     Attempt,
-    ListedTest,
     MetricRule,
     Phase,
     Quarantine,
     Source,
-    SuiteListing,
     new_id,
 )
 from rollmark.learning.measures import RETURN, STEPS
 from rollmark.learning.report import report_results
 from rollmark.learning.results import TrialResult, judge
 from rollmark.metrics import OWN_KEY, RESULT_VARIABLE, read_metrics
-from tests.history.support import fill, fill_with_regression, steady
+from tests.history.support import fill, fill_with_regression, list_suite, steady
 
 MARKUP = '</script><img src=x onerror="throw 1"><a href="x">%{y} & #?/é</a>'
 NOW = datetime.now(UTC)
@@ -150,11 +148,8 @@ def states(store, folder):
         "ahead",
         "outage",
     ]
-    tests = [ListedTest(name=name, stable=name not in unstable, frequency="nightly") for name in names]
-    source = Source(commit="c0ffee", branch="main")
-    listing = store.put_listing(
-        SuiteListing(id=new_id(), at=NOW, file="release_tests.yaml", source=source, tests=tests)
-    )
+    tests = [{"name": name, "stable": name not in unstable} for name in names]
+    listing = list_suite(store, tests, TODAY, first=FIRST)
 
     def ran(name, values, **fields):
         return nights(store, name, values, listing=listing, frequency="nightly", **fields)

@@ -107,7 +107,7 @@ function themed(layout) {
 function verticalMark(x, color, dash, annotation) {
   const line = { color, dash, width: 1 };
   return {
-    shape: { type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", layer: "between", line },
+    shape: { type: "line", x0: x, x1: x, y0: 0, y1: 1, yref: "paper", layer: "above", line },
     annotation: { x, yref: "paper", showarrow: false, font: { color, size: 11 }, ...annotation },
   };
 }
