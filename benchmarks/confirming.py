@@ -4,7 +4,7 @@ The protocol is that of detector.py's hardest row: a step on night 50, 5% noise,
 false alarm is one raised on nights 30 to 49. Each night has a new commit, is judged by the real detector, and
 from night 20 on is settled by the real rule. Confirming runs are as noisy as nightly ones.
 
-Usage: confirming.py [SERIES [SEED]]. The rule was tuned with the seed "tuning".
+Usage: confirming.py [SERIES [SEED]]. The rule was tuned on other seeds than the default.
 """
 
 import random
@@ -20,7 +20,7 @@ from rollmark.history.detection.detector import detect
 from rollmark.history.detection.findings import Findings, Reruns
 from rollmark.history.record import MetricRule
 
-SERIES = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+SERIES = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
 SEED = sys.argv[2] if len(sys.argv) > 2 else "report"
 FIRST_CONFIRMED, FIRST_JUDGED, STEP, LAST = 20, 30, 50, 59
 MOST_FALSE, LEAST_CAUGHT = 0.1, 95

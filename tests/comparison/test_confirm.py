@@ -24,7 +24,7 @@ from rollmark.suite.planner import make_plan
 from tests.comparison.support import project, reports, suite
 from tests.history.conftest import webhook  # noqa: F401
 from tests.history.support import record, steady
-from tests.support import commit, git, rollmark, rollmark_json
+from tests.support import commit, git, rollmark
 
 pytestmark = pytest.mark.integration
 
@@ -183,10 +183,12 @@ def test_what_cannot_be_confirmed_says_why_and_changes_nothing(nightly, tmp_path
     assert (nightly.gate.alarms, nightly.clusters_left) == ([], 0)
 
 
-def test_a_dry_run_counts_the_budget(tmp_path):
-    commit(tmp_path, project())
+def test_a_dry_run_counts_the_budget(nightly):
+    commit(nightly.folder, project())
     plain, hour, day = (
-        rollmark_json("run", "--dry-run", *flags, cwd=tmp_path)[0]["max_node_hours"]
+        json.loads(CliRunner().invoke(run.app, ["run", "--dry-run", "--json", *flags]).stdout)[0][
+            "max_node_hours"
+        ]
         for flags in ([], ["--confirm"], ["--confirm", "--confirm-within", "25h"])
     )
     assert (hour > plain + 1, day - hour) == (True, pytest.approx(24))

@@ -123,3 +123,9 @@ def test_noise_clears_a_warning_and_a_false_alarm():
     assert detect([*steady(30), 80], "higher", reruns=Reruns(noise={30})).state == "ok"
     dip = [100.0] * 20 + [80.0] + [100.0] * 5
     assert (raised(dip), raised(dip, Reruns(noise={20}))) == ([(20, "recovered")], [])
+
+
+def test_noise_is_cleared_where_a_night_is_many_repeats():
+    values = [100.0] * 20 + [80.0]
+    found = suspect_of("speed", RULE, values, detect(values[:-1], "higher"), detect(values, "higher"), 5)
+    assert [one.end for one in settle([found], Side(speed=[100]), Side(speed=[100]))] == ["noise"]

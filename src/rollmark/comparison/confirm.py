@@ -59,11 +59,13 @@ class Confirmer:
             return
         tonight, names = records[-1], ", ".join(suspect.metric for suspect, _ in suspects)
         if not tonight.source.commit:
-            raise UsageError(f"{names} looks worse, but the suite is in no git commit; commit it to one")
+            raise UsageError(f"it looks worse in {names}, but is in no git commit; keep the suite in git")
         if tonight.source.dirty:
             cure = "commit them, or use `rollmark compare --base HEAD`"
-            raise UsageError(f"{names} looks worse, but the working tree has uncommitted changes; {cure}")
-        self.tell(f"{test.name}: {names} looks worse than usual; running it again")
+            raise UsageError(
+                f"it looks worse in {names}, but the working tree has uncommitted changes; {cure}"
+            )
+        self.tell(f"{test.name}: it looks worse than usual in {names}; running it again")
         with closing(Revisions(self.suite_path, runner.store.local_dir)) as revisions:
             sampler = Sampler(runner, _once(test), "confirm", new_id())
             night = _Night(self, sampler, revisions, tonight, {one.metric: runs for one, runs in suspects})

@@ -8,9 +8,8 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import Any
 
-from rollmark.comparison.paired import MARGIN, is_look
+from rollmark.comparison.paired import MARGIN, Estimate, is_look
 from rollmark.comparison.pairs import MAX_LOST_PAIRS, Finding, Pairs, Sample, value_of
 from rollmark.comparison.suspects import LOW_EVIDENCE, Suspect
 from rollmark.history.record import ConfirmEnd, Settled
@@ -35,20 +34,20 @@ class Settling:
     rng: random.Random
     _heads: list[Sample] = field(default_factory=list)
     _bases: list[Sample] = field(default_factory=list)
+    _findings: dict[str | None, Finding] = field(default_factory=dict)  # of the latest look
     _settled: dict[str, Settled] = field(default_factory=dict)
 
     def run(self) -> list[Settled]:
         """One for each suspect. Either side may raise Stopped, which leaves the open ones undecided."""
+        stopped = None
         try:
             self._rerun(MAX_RERUNS, PAIRS_EVIDENCE)
             if self._open:
-                wanted = {one.metric: one.look_back(_values(one, self._heads))[0] for one in self._open}
-                self._compare(base) if (base := self.base_for(wanted)) else self._without_base()
-            why = "it is too noisy to say"
+                self._dig()
         except Stopped as stop:
-            why = str(stop)
+            stopped = str(stop)
         for one in self._open:
-            self._settle(one, "undecided", detail=why)
+            self._settle(one, "undecided", stopped or _doubt(self._findings.get(one.metric)))
         return [self._settled[one.metric] for one in self.suspects]
 
     @property
@@ -67,10 +66,15 @@ class Settling:
                     f"fresh runs did not measure it: {unmeasured[-1].reason or 'it was not reported'}"
                 )
 
-    def _without_base(self) -> None:
-        self._rerun(MAX_RERUNS + MAX_PAIRS, LOW_EVIDENCE)
+    def _dig(self) -> None:
+        base = self.base_for({one.metric: one.look_back(_values(one, self._heads))[0] for one in self._open})
+        if base:
+            self._compare(base)
+        # What the pairs left of the budget goes to the head alone, where the answer still matters.
+        if not base or any(one.warns for one in self._open):
+            self._rerun(MAX_RERUNS + MAX_PAIRS, LOW_EVIDENCE)
         for one in self._open:
-            if self._is_low(one, self._heads):
+            if self._is_low(one, self._heads) and (not base or self._is_shared(one)):
                 self._settle(one, "shared")
 
     def _compare(self, base: Measure) -> None:
@@ -89,45 +93,29 @@ class Settling:
             lambda _: side(base, self._bases), lambda _: side(self.head, self._heads), self.rng
         ):
             if is_look(count):
-                self._look(pairs.findings(), is_last=False)
+                self._look(pairs)
             self._clear_noise()
             if not self._open:
                 return
-        findings = pairs.findings()
+        self._look(pairs)
         if pairs.gave_up:
-            raise Stopped(next(one.note for one in findings if one.metric is None))
-        self._look(findings, is_last=True)
+            raise Stopped(self._findings[None].note)
 
-    def _look(self, findings: list[Finding], *, is_last: bool) -> None:
-        by_metric = {finding.metric: finding for finding in findings}
+    def _look(self, pairs: Pairs) -> None:
+        for finding in pairs.findings():
+            if finding.metric not in self._settled:
+                self._findings[finding.metric] = finding
         for one in self._open:
-            finding = by_metric[one.metric]
-            estimate, margin = finding.estimate, finding.margin or 0
-            known = {
-                "pairs": finding.pairs,
-                "change": estimate.change,
-                "low": estimate.low,
-                "high": estimate.high,
-            }
-            size = abs(estimate.change or 0)
-            # The last look calls any sure loss worse, however small.
-            if estimate.verdict == "worse" and (estimate.change is None or size >= margin * 0.8):
-                self._settle(one, "confirmed", **known)
-            elif (
-                not finding.note
-                and size < margin
-                and self._is_low(one, self._bases)
-                and self._is_low(one, self._heads)
-            ):
-                self._settle(one, "shared", **known)
-            elif is_last:
-                is_clear = estimate.verdict != "undecided"
-                why = (
-                    "the commit is no worse, but fresh runs are not as usual"
-                    if is_clear
-                    else "it is too noisy to say"
-                )
-                self._settle(one, "undecided", detail=finding.note or why, **known)
+            if _is_loss(self._findings.get(one.metric)):
+                self._settle(one, "confirmed")
+            elif self._is_low(one, self._heads) and self._is_shared(one):
+                self._settle(one, "shared")
+
+    def _is_shared(self, suspect: Suspect) -> bool:
+        finding = self._findings.get(suspect.metric)
+        if not finding or finding.note or abs(finding.estimate.change or 0) >= (finding.margin or 0):
+            return False
+        return self._is_low(suspect, self._bases)
 
     def _margin(self, suspect: Suspect) -> float:
         """Half of the drop that is to be explained, as a share."""
@@ -147,8 +135,9 @@ class Settling:
     def _is_low(self, suspect: Suspect, samples: list[Sample]) -> bool:
         return suspect.is_low(_values(suspect, samples))
 
-    def _settle(self, suspect: Suspect, end: ConfirmEnd, **known: Any) -> None:
-        fresh = _values(suspect, self._heads)
+    def _settle(self, suspect: Suspect, end: ConfirmEnd, detail: str | None = None) -> None:
+        fresh, finding = _values(suspect, self._heads), self._findings.get(suspect.metric)
+        estimate = finding.estimate if finding else Estimate("undecided")
         self._settled[suspect.metric] = Settled(
             metric=suspect.metric,
             end=end,
@@ -157,8 +146,25 @@ class Settling:
             suspect=suspect.value,
             fresh=median(fresh) if fresh else None,
             bad_nights=suspect.look_back(fresh)[1],
-            **known,
+            pairs=finding.pairs if finding else 0,
+            change=estimate.change,
+            low=estimate.low,
+            high=estimate.high,
+            detail=detail,
         )
+
+
+def _is_loss(finding: Finding | None) -> bool:
+    """The last look calls any sure loss worse, even one that is far too small to explain the night."""
+    if not finding or finding.estimate.verdict != "worse":
+        return False
+    return finding.estimate.change is None or abs(finding.estimate.change) >= 0.8 * (finding.margin or 0)
+
+
+def _doubt(finding: Finding | None) -> str:
+    if finding and finding.estimate.verdict != "undecided":
+        return "the commit does not explain it, but fresh runs are not as usual"
+    return (finding and finding.note) or "it is too noisy to say"
 
 
 def _values(suspect: Suspect, samples: Sequence[Sample]) -> list[float]:
