@@ -21,7 +21,7 @@ from rollmark.history.detection.findings import Findings, Reruns
 from rollmark.history.record import MetricRule
 
 SERIES = int(sys.argv[1]) if len(sys.argv) > 1 else 2000
-SEED = sys.argv[2] if len(sys.argv) > 2 else "report"
+SEED = sys.argv[2] if len(sys.argv) > 2 else "fresh"
 FIRST_CONFIRMED, FIRST_JUDGED, STEP, LAST = 20, 30, 50, 59
 MOST_FALSE, LEAST_CAUGHT = 0.1, 95
 RULE = MetricRule(direction="higher")

@@ -129,3 +129,8 @@ def test_noise_is_cleared_where_a_night_is_many_repeats():
     values = [100.0] * 20 + [80.0]
     found = suspect_of("speed", RULE, values, detect(values[:-1], "higher"), detect(values, "higher"), 5)
     assert [one.end for one in settle([found], Side(speed=[100]), Side(speed=[100]))] == ["noise"]
+
+
+def test_noise_delays_no_alarm_once_a_night_was_found_to_be_shared():
+    values = steady(40) + [97.7] * 20
+    assert raised(values, Reruns(noise=set(range(41, 60)), shared={40})) == raised(values)

@@ -83,7 +83,7 @@ class Confirmer:
             good_run=night.good.id if night.good else None,
             runs=len(sampler.records),
             routine=not any(one.warns for one, _ in suspects)
-            and all(one.end != "confirmed" for one in settled),
+            and all(one.end in ("noise", "undecided") for one in settled),
             metrics=list(map(night.with_doubts, settled)),
         )
         runner.store.put_confirmation(confirmation)

@@ -74,7 +74,9 @@ class Settling:
         if not base or any(one.warns for one in self._open):
             self._rerun(MAX_RERUNS + MAX_PAIRS, LOW_EVIDENCE)
         for one in self._open:
-            if self._is_low(one, self._heads) and (not base or self._is_shared(one)):
+            if self._is_loss(one):
+                self._settle(one, "confirmed")
+            elif self._is_low(one, self._heads) and (not base or self._is_shared(one)):
                 self._settle(one, "shared")
 
     def _compare(self, base: Measure) -> None:
@@ -106,10 +108,19 @@ class Settling:
             if finding.metric not in self._settled:
                 self._findings[finding.metric] = finding
         for one in self._open:
-            if _is_loss(self._findings.get(one.metric)):
+            if self._is_loss(one):
                 self._settle(one, "confirmed")
             elif self._is_low(one, self._heads) and self._is_shared(one):
                 self._settle(one, "shared")
+
+    def _is_loss(self, suspect: Suspect) -> bool:
+        """A shallow loss in the pairs may be the base's luck, so the head must also be lower than usual."""
+        finding = self._findings.get(suspect.metric)
+        if not finding or finding.estimate.verdict != "worse":
+            return False
+        if (change := finding.estimate.change) is None or suspect.is_deep(change):
+            return True
+        return abs(change) >= (finding.margin or 0) and self._evidence(suspect) <= PAIRS_EVIDENCE
 
     def _is_shared(self, suspect: Suspect) -> bool:
         finding = self._findings.get(suspect.metric)
@@ -154,14 +165,9 @@ class Settling:
         )
 
 
-def _is_loss(finding: Finding | None) -> bool:
-    """The last look calls any sure loss worse, even one that is far too small to explain the night."""
-    if not finding or finding.estimate.verdict != "worse":
-        return False
-    return finding.estimate.change is None or abs(finding.estimate.change) >= 0.8 * (finding.margin or 0)
-
-
 def _doubt(finding: Finding | None) -> str:
+    if finding and finding.estimate.verdict == "worse":
+        return "the loss is within the noise of the series"
     if finding and finding.estimate.verdict != "undecided":
         return "the commit does not explain it, but fresh runs are not as usual"
     return (finding and finding.note) or "it is too noisy to say"

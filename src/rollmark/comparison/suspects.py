@@ -15,10 +15,10 @@ from rollmark.history.record import MetricRule
 # In deviations of the metric's noise.
 SUSPECT = 0.65  # far short of a warning, since a drop of two deviations must not slip by twice
 DROP = 1.7  # the drop that fresh runs must rule out
-ALARM_DROP = 1.4  # the same, before they may delay an alarm
+ALARM_DROP = 1.2  # the same, before they may delay an alarm
 # Evidence is the logarithm of the odds of the usual level against a drop.
 MAX_EVIDENCE = 2.5  # of one run, since any one may be disturbed
-NOISE_EVIDENCE, ALARM_NOISE_EVIDENCE, GOOD_EVIDENCE = 3.0, 5.0, 6.0
+NOISE_EVIDENCE, ALARM_NOISE_EVIDENCE, GOOD_EVIDENCE = 3.0, 6.0, 6.0
 LOW_EVIDENCE = -7.0
 STRAY_SHARE = 0.2  # if more of the runs disagree, they are too noisy to say
 MAX_NIGHTS_BACK = 14
@@ -60,7 +60,9 @@ class Suspect:
             # A run that is far better than any night is not measuring what the nights do.
             is_unusual = depth < -REACH or self._is_in_worse_mode(value)
             total += min(evidence, 0) if is_unusual else evidence
-        return total * min(1, 1.5 / self.repeats)  # one run is noisier than the median of several
+        # One run is noisier than the median of a night's repeats.
+        run_noise = self.expected.baseline.noise * max(1, self.repeats / 1.5) ** 0.5
+        return total * float(min(1, self._deviation / run_noise) ** 2)
 
     def is_noise(self, fresh: Sequence[float]) -> bool:
         far_off = sum(abs(self.loss(value)) > REACH * self._deviation for value in fresh)
@@ -70,6 +72,10 @@ class Suspect:
     def is_low(self, fresh: Sequence[float]) -> bool:
         better = sum(self.loss(value) < 0 for value in fresh)
         return self.evidence(fresh) <= LOW_EVIDENCE and better <= STRAY_SHARE * len(fresh)
+
+    def is_deep(self, change: float) -> bool:
+        """Whether a change of this share would stand out from the noise of the series."""
+        return abs(change * self.usual) >= DROP * self._deviation
 
     def look_back(self, fresh: Sequence[float]) -> tuple[int, int]:
         """How many nights ago the last that was surely good was, and how many seem to have the drop.

@@ -190,8 +190,10 @@ def _for_detector(reruns: dict[int, Rerun], series: Series) -> Reruns:
 
 
 def add_rerun(reruns: Reruns, position: int, settled: Settled, unit: str | None) -> None:
-    """A drop that is shared or undecided adds nothing, so the detector judges it as it would have."""
-    if settled.end == "noise":
+    """An undecided night adds nothing, and a shared drop only keeps its alarm from being delayed."""
+    if settled.end == "shared":
+        reruns.shared.add(position)
+    elif settled.end == "noise":
         reruns.noise.add(position)
     elif settled.end == "confirmed":
         level = settled.usual + (settled.change or 0) * abs(settled.usual)

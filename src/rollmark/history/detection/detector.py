@@ -42,7 +42,7 @@ def detect(
     confirmed = {
         at: (first, sign * max(-_HUGE, min(_HUGE, level))) for at, (first, level) in reruns.confirmed.items()
     }
-    reruns = Reruns(confirmed, reruns.noise)
+    reruns = Reruns(confirmed, reruns.noise, reruns.shared)
     if direction == "higher":
         return _Detector(values, min_change, dict(accepted or {}), reruns).run()
     mirrored = {at: level and -level for at, level in (accepted or {}).items()}

@@ -30,6 +30,7 @@ class Reruns:
 
     confirmed: dict[int, tuple[int, float]] = field(default_factory=dict)  # the drop's first run, and level
     noise: set[int] = field(default_factory=set)
+    shared: set[int] = field(default_factory=set)  # low again, and so is the last good commit
 
 
 class Expected(NamedTuple):

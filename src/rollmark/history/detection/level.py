@@ -126,7 +126,12 @@ class Level:
                 score, split = self._look_back(young)
             enough = TWO_MODE_ALARM_ODDS if worse and worse.share > COMMON_MODE else ALARM_ODDS
             has_stepped = odds > enough and excess > 0 and self._has_stayed_down(worse_since, position)
-            if position in reruns.noise and position not in accepted and delays < MAX_DELAYS:
+            if (
+                position in reruns.noise
+                and position not in accepted
+                and delays < MAX_DELAYS
+                and not any(position - RECENT_RUNS <= at < position for at in reruns.shared)
+            ):
                 delays += has_stepped or score > ALARM_SCORE
                 has_stepped = False
                 if len(young.values) < YOUNG_RUNS - MAX_DELAYS:  # else the rank test has no later chance
