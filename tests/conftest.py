@@ -1,5 +1,8 @@
+import json
 import os
+import threading
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -86,3 +89,19 @@ def toy(monkeypatch):
         backend.down(cluster)
     backend_names.cache_clear()
     backend_of.cache_clear()
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+            self.send_response_only(server.status)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.status = [], 200
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("ROLLMARK_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/secret")
+        yield server
+        server.shutdown()

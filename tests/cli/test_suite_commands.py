@@ -53,7 +53,7 @@ def test_a_dry_run_sizes_the_template_and_leaves_no_trace(folder):
         ("run --failed", "none failed"),
         ("run --max-gpus 8", "can never fit --max-gpus 8: it needs up to 4 nodes, 148 CPUs, 12 GPUs"),
         ("run --on kubernets", "did you mean 'kubernetes'"),
-        ("run --on ray://head:10001", "URL of a cluster's dashboard"),
+        ("run --on ray://head:10001", "URL of a Ray dashboard"),
         ("run --keep-on-failure long", "--keep-on-failure: 'long' is not a duration"),
         ("run --junit t.yaml/junit.xml", "cannot be written"),
         ("list --suite release_test.yaml", "did you mean 'release_tests.yaml'"),

@@ -11,7 +11,6 @@ from rollmark.errors import UsageError
 from rollmark.history.record import ClusterFacts, MetricRule, Record, Source, new_id
 from rollmark.history.store.store import open_store
 from tests.comparison.support import project, reports
-from tests.history.test_commands import webhook  # noqa: F401
 from tests.support import ROLLMARK, commit, git, rollmark, rollmark_json, wait_until
 
 
@@ -41,7 +40,7 @@ def store_nights(folder, nights, **fields):
 
 
 @pytest.mark.integration
-def test_an_alarm_is_followed_to_its_merge_past_a_broken_commit_and_an_interruption(toy, tmp_path, webhook):  # noqa: F811
+def test_an_alarm_is_followed_to_its_merge_past_a_broken_commit_and_an_interruption(toy, tmp_path, webhook):
     good = commit(tmp_path, project(speed=100))
     git(tmp_path, "switch", "-c", "feature")
     commit(tmp_path, {"test.sh": reports(speed=60)})

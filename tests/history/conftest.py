@@ -1,11 +1,8 @@
-import json
 import os
 import secrets
 import shutil
 import socket
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import boto3
 import httpx
@@ -80,19 +77,3 @@ def location(request, monkeypatch, tmp_path):
     if request.param == "git":
         return f"git:{bare_repository(tmp_path / 'our störe.git')}#runs/nightly"
     return new_bucket(request.param, request, monkeypatch)
-
-
-@pytest.fixture
-def webhook(monkeypatch):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-            self.send_response_only(server.status)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.status = [], 200
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        monkeypatch.setenv("ROLLMARK_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/secret")
-        yield server
-        server.shutdown()

@@ -332,6 +332,13 @@ def test_with_no_listing_a_test_leaves_the_suite_after_sixty_days(store):
     assert "removed is not in the suite, and was failing" in notes(gate)
 
 
+def test_with_no_listing_excluding_a_tests_only_run_proves_nothing(store):
+    [failed] = fill(store, [1], "crashing", status="failed")
+    fill(store, [1])
+    decisions.exclude(store, failed.id, "the disk was full")
+    assert said(gate_at(store, 0)) == ("unproven", [("crashing", "missing")])
+
+
 def test_a_store_of_format_1_is_judged(tmp_path):
     store = open_store(
         str(shutil.copytree(Path(__file__).parent / "store/store_format_1", tmp_path / "store"))

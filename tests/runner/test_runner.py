@@ -129,6 +129,7 @@ def test_an_open_runner_takes_revisions_in_turn_on_one_warm_cluster(toy, planned
     assert not list(store.runs_by_test())
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("change", [None, "code", "variable"])
 def test_a_killed_runners_job_stands_in_only_for_the_very_same_test(toy, tmp_path, change):
     wait = f"echo began; until test -e {tmp_path}/go; do sleep 0.05; done; sh check.sh"

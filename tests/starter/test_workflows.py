@@ -14,6 +14,8 @@ from tests.history.support import fill
 from tests.starter.actions import ActionFailed, Job
 from tests.support import ROLLMARK, bare_repository, commit, git, rollmark
 
+pytestmark = pytest.mark.integration
+
 RUN, GATE = "Run the tests, and confirm suspect results", "Can we ship?"
 BISECT = "Find the commit behind each confirmed regression"
 NIGHT = {"github.event.schedule": "17 2 * * *", "vars.ROLLMARK_TARGET": "toy"}

@@ -26,6 +26,7 @@ class TestEvidence:
     watched: list[Assessment]  # of the series with a direction
     continuity: Continuity
     last_import: float | None
+    excluded: list[Run]
 
 
 @dataclass
@@ -59,6 +60,7 @@ class Evidence:
             [one for one in assessments if one.series.rule.direction],
             continuity_of(history, assessments, self.now),
             max(imports, default=None),
+            [run for run in history.runs if run.status and run.id in history.excluded],
         )
         return assessments
 

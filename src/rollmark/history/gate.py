@@ -141,7 +141,8 @@ def _suite_tests(
     for name, found in evidence.tests.items():
         for source in [] if name in listed else [branch, main]:
             since = evidence.last_run.get(source, 0) - RETIRED_AFTER_DAYS * DAY
-            runs = found.runs.get(source, [])
+            # Excluding a test's only run leaves it unproven, and does not take it out of the suite.
+            runs = found.runs.get(source) or [run for run in found.excluded if run.branch == source]
             if any(run.time >= max(since, listed_at or 0) and not (run.listing and listed) for run in runs):
                 last = next((run for run in reversed(runs) if not run.smoke), runs[-1])
                 test = ListedTest(name=name, stable=runs[-1].stable, frequency=last.frequency)

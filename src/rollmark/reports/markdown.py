@@ -30,7 +30,7 @@ def run_summary(records: Sequence[Record]) -> str:
     passed = sum(record.status == "passed" for record in records)
     rows = [
         [
-            _link(record.name) + (" (smoke)" if record.smoke else ""),
+            _link(record.name, record.source.branch) + (" (smoke)" if record.smoke else ""),
             f"{_MARKS.get(record.status, _OTHER_MARK)} {record.status}{', flaky' if record.flaky else ''}",
             f"{(record.finished_at - record.started_at).total_seconds():,.0f} s",
             escape(record.reason or _headline_metrics(record)),
@@ -46,15 +46,15 @@ def gate_summary(gate: Gate) -> str:
     facts = [f"On {escape(branch)}."] if (branch := wording.branch_name(gate)) else []
     facts += [f"This holds until {short_time(gate.expires)} UTC."] if gate.expires else []
     reasons = [
-        [_link(reason.test) if reason.test else "", reason.kind, escape(reason.text)]
+        [_link(reason.test, gate.branch) if reason.test else "", reason.kind, escape(reason.text)]
         for reason in gate.reasons
         if not reason.alarm and reason.kind != "empty"
     ]
     warnings = [
-        [_link(one.series.test), escape(one.series.metric), escape(wording.warning_details(one))]
+        [_link(one.series.test, gate.branch), escape(one.series.metric), escape(wording.warning_details(one))]
         for one in gate.warnings
     ]
-    notes = [[_link(note.test) if note.test else "", escape(note.text)] for note in gate.notes]
+    notes = [[_link(note.test, gate.branch) if note.test else "", escape(note.text)] for note in gate.notes]
     return "".join(
         [
             f"## {_MARKS.get(gate.verdict, _OTHER_MARK)} {wording.VERDICTS[gate.verdict]}\n\n",
@@ -71,7 +71,7 @@ def gate_summary(gate: Gate) -> str:
 def alarm_table(heading: str, alarms: Sequence[Change]) -> str:
     rows = [
         [
-            _link(alarm.series.test),
+            _link(alarm.series.test, alarm.series.key.branch),
             escape(alarm.series.metric),
             f"**{wording.size(alarm)}** {escape(wording.levels(alarm))}",
             wording.since(alarm).removeprefix("since "),
@@ -92,8 +92,8 @@ def _headline_metrics(record: Record) -> str:
     return ", ".join(watched[:3])
 
 
-def _link(test: str) -> str:
-    link = wording.dashboard_link(test)
+def _link(test: str, branch: str | None) -> str:
+    link = wording.dashboard_link(test, branch)
     return f"[{escape(test)}]({link})" if link else escape(test)
 
 

@@ -111,7 +111,7 @@ def _subject(series: Series) -> Subject:
 def _line(mark: str, subject: Subject, news: str) -> str:
     lane = ", ".join(filter(None, ["smoke" if subject.smoke else None, subject.branch]))
     text = " ".join(filter(None, [subject.test, subject.metric, lane and f"({lane})", *news.split()]))
-    link = wording.dashboard_link(subject.test)
+    link = wording.dashboard_link(subject.test, subject.branch)
     return f"{mark} {_as_text(text)}" + (f" {link}" if link else "")
 
 

@@ -168,6 +168,7 @@ def accept_command(series: Series, store: str) -> str:
     return shlex.join([*words[:3], series.test, series.metric, *words[3:]])
 
 
-def dashboard_link(test: str) -> str | None:
+def dashboard_link(test: str, branch: str | None) -> str | None:
     address = os.environ.get(DASHBOARD_VARIABLE)
-    return f"{address}#test?{urlencode({'name': test})}" if address else None
+    query = {"name": test} | ({"branch": branch} if branch else {})
+    return f"{address}#test?{urlencode(query)}" if address else None
