@@ -22,7 +22,6 @@ from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.loader import load_suite
 from rollmark.suite.planner import make_plan
 from tests.comparison.support import project, reports, suite
-from tests.history.conftest import webhook  # noqa: F401
 from tests.history.support import record, steady
 from tests.support import commit, git, rollmark
 
@@ -87,7 +86,7 @@ def bisect_confirmed():
     return CliRunner().invoke(compare.app, ["bisect", "--confirmed", "--on", "toy", "--json"])
 
 
-def test_a_drop_is_confirmed_announced_bisected_and_accepted(nightly, toy, webhook):  # noqa: F811
+def test_a_drop_is_confirmed_announced_bisected_and_accepted(nightly, toy, webhook):
     folder, store, no_pair = nightly.folder, nightly.store, 'test -z "$ROLLMARK_PAIR" || exit 1\n'
     good = commit(folder, files(no_pair + reports(speed=100, rate=100)))
     culprit, _ = commit(folder, files(no_pair + reports(speed=60, rate=80))), commit(folder, {"a": ""})

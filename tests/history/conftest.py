@@ -61,15 +61,17 @@ def new_bucket(server, request, monkeypatch):
     return f"s3://{bucket}/team a/nightly"
 
 
+MOTO = pytest.param("moto", marks=pytest.mark.integration)
+GIT = pytest.param("git", marks=pytest.mark.integration)
 MINIO = pytest.param("minio", marks=pytest.mark.slow)
 
 
-@pytest.fixture(params=["moto", MINIO])
+@pytest.fixture(params=[MOTO, MINIO])
 def bucket(request, monkeypatch):
     return new_bucket(request.param, request, monkeypatch)
 
 
-@pytest.fixture(params=["folder", "git", "moto", MINIO])
+@pytest.fixture(params=["folder", GIT, MOTO, MINIO])
 def location(request, monkeypatch, tmp_path):
     """Every kind of store."""
     if request.param == "folder":
