@@ -60,6 +60,9 @@ class SuiteScript(argparse.Namespace):
     ) -> dict[str, str]:
         """Trains and judges experiments. One that does not pass fails the script when its block ends.
 
+        Under `rollmark compare`, each trains one seed for a fixed number of steps. One that only misses
+        its threshold is then `measured`, and the comparison judges it.
+
         Args:
             experiments: From `load_experiments`.
             checkpoints: A folder in which each experiment's best seed is kept, under the experiment's name.

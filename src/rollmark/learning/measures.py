@@ -63,6 +63,8 @@ class Measures:
         self._scored = 0
         self._advanced_at = 0.0
         self.curves: dict[str, list[tuple[float, float]]] = {RETURN: [], EVALUATION + RETURN: []}
+        # Like the curves, but of each iteration's own episodes, so no window smooths or delays them.
+        self.returns: dict[str, list[tuple[float, float]]] = {name: [] for name in self.curves}
         self._offline = offline
         self._recent: deque[list[float]] = deque(maxlen=window)
         self._progress: list[tuple[float, float, float]] = []  # seconds, steps sampled, steps trained
@@ -88,6 +90,9 @@ class Measures:
         self.latest |= {SECONDS: seconds, STEPS: steps, **self._rates()}
         for name in self.curves.keys() & self.latest.keys():
             self.curves[name].append((self.latest[STEPS], self.latest[name]))
+        fresh = _means(scored, "") | _means(evaluated, EVALUATION)
+        for name in self.returns.keys() & fresh.keys():
+            self.returns[name].append((steps, fresh[name]))
 
     def is_settled(self, name: str) -> bool:
         """False while a mean rests on so few episodes that a lucky one could carry it."""

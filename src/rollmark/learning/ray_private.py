@@ -1,4 +1,4 @@
-"""The private names of Ray's that training needs. Its tests use both."""
+"""The private names of Ray's that training needs."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import ray
 
 from rollmark.system.overrides import overridden
@@ -37,3 +38,9 @@ def learners_on_loopback() -> Iterator[None]:
         overridden(vars(torch_config), {"_setup_torch_process_group": join_through_a_file}),
     ):
         yield
+
+
+def seed_replay_buffer(algorithm: Any, seed: int) -> None:
+    """`config.seed` does not reach the buffer's generator, so DQN and SAC would differ from run to run."""
+    if algorithm.local_replay_buffer is not None:
+        algorithm.local_replay_buffer.rng = np.random.default_rng(seed)

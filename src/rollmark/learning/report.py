@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rollmark.learning.measures import EVALUATION, RATES, RETURN, STEPS
 from rollmark.learning.results import ExperimentResult
@@ -10,8 +11,10 @@ from rollmark.metrics import (
     Curve,
     Line,
     Metric,
+    comparison_pair,
     editing_result,
     report_curve,
+    report_floor,
     report_metrics,
     report_note,
     report_skip,
@@ -29,7 +32,10 @@ def report_results(results: Sequence[ExperimentResult]) -> None:
         if result.status == "skipped":
             report_skip(result.reasons[0], part=result.name)
             continue
-        report_metrics({f"{result.name}/{name}": metric for name, metric in _metrics(result)})
+        if comparison_pair() is None:
+            report_metrics({f"{result.name}/{name}": metric for name, metric in _metrics(result)})
+        else:
+            _report_for_comparison(result)
         _report_curve(result)
         if unscored := sum((Counter(trial.unscored) for trial in result.trials), Counter[str]()):
             ends = ", ".join(f"{count} {end}" for end, count in unscored.items())
@@ -78,6 +84,19 @@ def _metrics(result: ExperimentResult) -> Iterator[tuple[str, Metric]]:
         yield f"{check.measure}_margin", Metric(check.margin)
     if stops_early and result.status == "passed":
         yield "steps_to_pass", Metric(result.median(STEPS), "steps", "lower")
+
+
+def _report_for_comparison(result: ExperimentResult) -> None:
+    compared = result.compared
+    metrics = {name: replace(metric, direction=None) for name, metric in _metrics(result)} | compared.metrics
+    metrics.pop("steps_to_pass", None)  # it would be the whole budget
+    report_metrics({f"{result.name}/{name}": metric for name, metric in metrics.items()})
+    for name, floor in compared.floors.items():
+        report_floor(f"{result.name}/{name}", floor)
+    for text in compared.notes:
+        note(f"{result.name}: {text}")
+    if compared.skipped:  # or equal speeds alone would make the test "same"
+        report_skip("it cannot be compared", part=compared.skipped)
 
 
 def _report_curve(result: ExperimentResult) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rollmark.errors import did_you_mean
+from rollmark.metrics import Metric
 
 
 @dataclass
@@ -20,6 +21,7 @@ class TrialResult:
     error: str | None = None
     infra_fault: bool = False
     checkpoint: bytes = field(default=b"", repr=False)
+    returns: dict[str, list[tuple[float, float]]] = field(default_factory=dict, repr=False)  # see Measures
 
     def meets(self, criteria: Mapping[str, float]) -> bool:
         values = {name: self.measures.get(name, math.nan) for name in criteria}
@@ -39,6 +41,16 @@ class Check:
         return self.value - self.threshold
 
 
+@dataclass
+class ForComparison:
+    """What `rollmark compare` is to judge of an experiment. Its other metrics have no direction there."""
+
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    floors: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    skipped: str | None = None  # what should have been compared and cannot be
+
+
 @dataclass(frozen=True)
 class ExperimentResult:
     name: str
@@ -46,6 +58,7 @@ class ExperimentResult:
     reasons: Sequence[str] = ()
     checks: Sequence[Check] = ()
     trials: Sequence[TrialResult] = ()
+    compared: ForComparison = field(default_factory=ForComparison)
 
     def median(self, measure: str) -> float:
         return median(self.trials, measure)

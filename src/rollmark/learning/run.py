@@ -16,7 +16,7 @@ from rollmark.learning.measures import mean_return
 from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import report_results
 from rollmark.learning.results import ExperimentResult
-from rollmark.metrics import report_note, report_skip
+from rollmark.metrics import comparison_pair, report_note, report_skip
 
 
 def run_experiments(
@@ -24,7 +24,7 @@ def run_experiments(
 ) -> list[ExperimentResult]:
     """With `checkpoints`, each experiment's best seed leaves an RLlib checkpoint in a folder there."""
     folders = {one.name: _checkpoint_folder(checkpoints, one.name) for one in experiments if checkpoints}
-    arguments = (experiments, cluster_capacity(), smoke, bool(folders))
+    arguments = (experiments, cluster_capacity(), smoke, bool(folders), comparison_pair())
     if ray.util.client.ray.is_connected():
         on_cluster = ray.remote(num_cpus=0, resources=ON_THE_HEAD, max_retries=0)(_run_seeds)
         answer = ray.get(on_cluster.remote(*arguments))

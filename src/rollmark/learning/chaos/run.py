@@ -20,7 +20,7 @@ from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import note, report_results
 from rollmark.learning.results import ExperimentResult, judge
 from rollmark.learning.training.trial import Trial, open_trial
-from rollmark.metrics import report_metric, report_node_kill
+from rollmark.metrics import comparison_pair, report_metric, report_node_kill
 from rollmark.system.deadline import Deadline, wait_for
 
 PATIENCE_SECONDS = 300
@@ -48,7 +48,9 @@ def run_chaos(experiment: Experiment, sessions: Sequence[int]) -> ExperimentResu
     spec = env.spec.model_copy(update={"env_vars": {**env.spec.env_vars, faults.MARKER: marker}})
     resolved.config.env_config = {"env": replace(env, spec=spec)}
 
-    with _head_reserved(), open_trial(resolved, resolved.seeds[0]) as trial:
+    # The clock times the kills, so no budget of steps is fair to both sides. The threshold stays the test.
+    pair = comparison_pair()
+    with _head_reserved(), open_trial(resolved, resolved.seeds[0] if pair is None else pair) as trial:
         chaos = _Chaos(trial)
         kills = (chaos.kill_servers, chaos.kill_actors, chaos.kill_node)
         for count, kill in zip(sessions, kills, strict=True):

@@ -34,6 +34,7 @@ class ResolvedExperiment:
     seeds: range
     stop: dict[str, float]
     criteria: dict[str, float]
+    is_compared: bool = False  # then meeting the criteria does not end a trial
 
 
 @dataclass

@@ -11,7 +11,7 @@ from ray.rllib.algorithms import Algorithm
 from rollmark.errors import RollmarkError
 from rollmark.learning.config.resolve import ResolvedExperiment
 from rollmark.learning.measures import EVALUATION, RATES, RETURN, Measures
-from rollmark.learning.ray_private import learners_on_loopback
+from rollmark.learning.ray_private import learners_on_loopback, seed_replay_buffer
 from rollmark.learning.results import TrialResult
 
 MAX_CURVE_POINTS = 200
@@ -48,6 +48,7 @@ class Trial:
             measures.unscored,
             error=measures.mostly_faults(),
             infra_fault=set(measures.unscored) == {"lost"},
+            returns=measures.returns,
         )
 
     def _is_over(self) -> bool:
@@ -58,7 +59,9 @@ class Trial:
 
         stop, criteria = self._experiment.stop, self._experiment.criteria
         learned = bool(set(criteria) - set(RATES)) and all(reached(*one) for one in criteria.items())
-        return learned or any(reached(*limit) for limit in stop.items())
+        return (learned and not self._experiment.is_compared) or any(
+            reached(*limit) for limit in stop.items()
+        )
 
 
 @contextmanager
@@ -70,4 +73,6 @@ def open_trial(experiment: ResolvedExperiment, seed: int) -> Iterator[Trial]:
         algorithm = config.build_algo()
         cleanup.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # it is made in the user's home
         cleanup.callback(algorithm.stop)
+        if experiment.is_compared:
+            seed_replay_buffer(algorithm, seed)
         yield Trial(experiment, algorithm)
