@@ -60,9 +60,11 @@ def test_tests_that_fail_or_exist_on_one_side(toy, tmp_path):
         assert rollmark(*ON_TOY, "--head", "change", "removed", *flags, cwd=tmp_path).returncode == code
 
 
-@pytest.mark.parametrize("doubt", ["compute template", "in full"])
-def test_a_change_that_could_not_show_is_not_called_the_same(toy, tmp_path, doubt):
-    script = f"sh {tmp_path}/test.sh" if doubt == "in full" else "sh test.sh"
+@pytest.mark.parametrize(
+    ("doubt", "script"), [("compute template", "sh test.sh"), ("in full", "sh $MINE/test.sh")]
+)
+def test_a_change_that_could_not_show_is_not_called_the_same(toy, tmp_path, monkeypatch, doubt, script):
+    monkeypatch.setenv("MINE", str(tmp_path))
     files = {"release_tests.yaml": suite(script=script, cluster={"compute_template": "c.yaml"})}
     commit(tmp_path, project(speed=2) | files | {"c.yaml": "head_node: {instance_type: m5.xlarge}"})
     if doubt == "in full":
@@ -110,6 +112,15 @@ def project_with_wheels(folder):
     write_wheel(folder, 10)
     commit(folder, {"release_tests.yaml": suite(script=REPORTS_THE_ENV, **keys)})
     write_wheel(folder, 5)
+
+
+def test_a_head_whose_packages_cannot_be_installed_is_worse(toy, tmp_path):
+    commit(tmp_path, project(speed=1))
+    (tmp_path / "release_tests.yaml").write_text(
+        suite(cluster={"byod": {"pip": ["./missing-1-py3-none-any.whl"]}})
+    )
+    rows = rollmark_json(*ON_TOY, "--max-pairs", 1, cwd=tmp_path, exit_code=1, env={"PIP_NO_INDEX": "1"})
+    assert (rows[0]["verdict"], "cannot be installed" in rows[0]["note"]) == ("worse", True)
 
 
 def test_each_side_gets_its_own_packages_on_a_real_local_cluster(tmp_path):

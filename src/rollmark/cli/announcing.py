@@ -23,9 +23,9 @@ def after_run(store: "Store", records: Sequence["Record"]) -> None:
     try:
         from rollmark.history.evidence import read_evidence
         from rollmark.history.gate import judge
-        from rollmark.reports.gate_text import print_notes, print_verdict
-        from rollmark.reports.history_text import print_alarms
         from rollmark.reports.markdown import gate_summary, run_summary
+        from rollmark.reports.text.gate import print_notes, print_verdict
+        from rollmark.reports.text.history import print_alarms
 
         append_summary(run_summary(records))
         branches = dict.fromkeys(record.source.branch for record in records)

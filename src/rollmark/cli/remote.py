@@ -15,7 +15,7 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.history.store.store import open_store
 from rollmark.metrics import editing_result
 from rollmark.reports.progress import Progress
-from rollmark.reports.record_text import log_tail
+from rollmark.reports.text.record import log_tail
 from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest

@@ -17,10 +17,14 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from rollmark.errors import InfraError, UsageError
+from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import last_lines
 from rollmark.runner.snapshot import Snapshot
 from rollmark.system.venvs import INSTALL_TIMEOUT
+
+
+class Uninstallable(RollmarkError):
+    """A revision asks for packages that cannot be had, and so its test fails."""
 
 
 def own_code_paths(checkout: Path, snapshot: Snapshot, links: Path) -> list[Path]:
@@ -68,7 +72,7 @@ def _pip(folder: Path, *arguments: str) -> str:
     except subprocess.TimeoutExpired:
         raise InfraError(f"installing its packages took over {INSTALL_TIMEOUT} s") from None
     if done.returncode:
-        kind = InfraError if "NewConnectionError" in done.stderr else UsageError
+        kind = InfraError if "NewConnectionError" in done.stderr else Uninstallable
         raise kind(f"its packages cannot be installed: {last_lines(done.stderr)}")
     return done.stdout
 

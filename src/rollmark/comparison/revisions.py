@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from string import Template
 
 from rollmark.clusters.install import comes_with_job
 from rollmark.comparison.local_imports import install_beside, own_code_paths
@@ -80,8 +81,14 @@ class Revision:
         texts = {"its script": f"{test.command} {test.prepare}", "a variable": str(test.software.env_vars)}
         specs = (path for path in test.working_dir.rglob("*.y*ml") if path.is_file())
         texts |= {path.name: path.read_text(errors="replace") for path in specs}
+        # The job has a folder of its own, but may have the runner's other variables.
+        variables = {**os.environ, **test.software.env_vars, "PWD": "."}
+
+        def expand(text: str) -> str:
+            return Template(text).safe_substitute(variables).replace("~/", f"{Path.home()}/")
+
         pattern = re.compile(rf"(?<![\w./-]){re.escape(str(self.checkout))}(?![\w.-])(?!/\.?venv/)")
-        return next((place for place, text in texts.items() if pattern.search(text)), None)
+        return next((place for place, text in texts.items() if pattern.search(expand(text))), None)
 
     @contextmanager
     def _own_paths(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from rollmark.comparison.local_imports import Uninstallable
 from rollmark.comparison.pairs import Sample
 from rollmark.comparison.revisions import Revision
 from rollmark.errors import InfraError, UsageError
@@ -38,6 +39,10 @@ class Sampler:
             try:
                 planned = revision.plan(self.cluster.name, self.cluster.smoke)
                 self._fitted[revision.label] = revision.fitted(planned, self.cluster, is_local=is_local)
+            except Uninstallable as error:
+                return self._fitted.setdefault(
+                    revision.label, Sample("failed", reason=str(error), failure="pip")
+                )
             except UsageError as error:
                 self._fitted[revision.label] = Sample("unfit", reason=str(error.args[0]))
             except InfraError as error:

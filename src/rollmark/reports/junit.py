@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement
 from rollmark.files.atomic import write_atomically
 from rollmark.history.record import Record
 from rollmark.history.store.store import Store
-from rollmark.reports.record_text import label, log_tail
+from rollmark.reports.text.record import label, log_tail
 
 LOG_LINES = 200
 # A cancelled test is an error, since CI would show a skip as green.

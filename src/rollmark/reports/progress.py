@@ -12,7 +12,7 @@ from rich.text import Text
 from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.history.record import Attempt, Record
 from rollmark.reports.durations import duration
-from rollmark.reports.record_text import label, status_of, took
+from rollmark.reports.text.record import label, status_of, took
 
 QUIET_SECONDS = 60  # without a terminal, a running test is mentioned this often
 _PHASES = {

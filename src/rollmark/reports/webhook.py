@@ -15,7 +15,7 @@ from rollmark.history.record import Bisection
 from rollmark.history.series import Series, read_histories
 from rollmark.history.store.store import Store
 from rollmark.reports import wording
-from rollmark.reports.bisection_text import bisection_lines
+from rollmark.reports.text.bisection import bisection_lines
 
 STATE_KEY = "announced.json"
 STATE_FORMAT = 1

@@ -53,8 +53,8 @@ def compare(
     from rollmark.clusters.targets import resolve_target
     from rollmark.comparison.compare import compare, plan_comparison
     from rollmark.comparison.revisions import Revisions
-    from rollmark.reports import comparison_text as text
     from rollmark.reports.progress import Progress
+    from rollmark.reports.text import comparison as text
     from rollmark.runner.limits import Limits, check_offline
     from rollmark.runner.runner import Runner
 
@@ -122,8 +122,8 @@ def bisect(
     from rollmark.comparison.question import ask
     from rollmark.comparison.revisions import Revisions
     from rollmark.files.logs import printable
-    from rollmark.reports.bisection_text import bisection_json, bisection_lines, bisection_summary
     from rollmark.reports.progress import Progress
+    from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
     from rollmark.runner.lease import Cancelled
     from rollmark.runner.runner import Runner
 
@@ -156,8 +156,8 @@ def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: 
     from rollmark.comparison.confirmed_alarms import AlarmBisector, awaiting_bisection
     from rollmark.comparison.revisions import Revisions
     from rollmark.files.logs import printable
-    from rollmark.reports.bisection_text import bisection_json, bisection_lines, bisection_summary
     from rollmark.reports.progress import Progress
+    from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
     from rollmark.runner.lease import Cancelled
     from rollmark.runner.runner import Runner
 

@@ -35,8 +35,8 @@ def gate(
     from rollmark.history.evidence import read_evidence
     from rollmark.history.gate import judge
     from rollmark.history.store.index import collect_garbage_rarely
-    from rollmark.reports.gate_text import gate_json, print_gate
     from rollmark.reports.markdown import gate_summary
+    from rollmark.reports.text.gate import gate_json, print_gate
 
     if as_json and markdown:
         raise UsageError("choose one of --json and --markdown")
@@ -76,7 +76,7 @@ def quarantine(
     """Keep a test out of the gate's verdict for a time. It still runs, and is shown."""
     from rollmark.history import decisions
     from rollmark.history.evidence import Evidence
-    from rollmark.reports.gate_text import print_quarantines, quarantines_json
+    from rollmark.reports.text.gate import print_quarantines, quarantines_json
 
     if test is None and (lift or reason is not None or length is not None):
         raise UsageError("name the test, as in: rollmark quarantine TEST --reason TEXT")

@@ -35,7 +35,7 @@ def history(
     """Show metrics over time."""
     from rollmark.history.export import write_csv, write_json
     from rollmark.history.series import read_series
-    from rollmark.reports.history_text import print_runs, print_series
+    from rollmark.reports.text.history import print_runs, print_series
 
     if as_json and as_csv:
         raise UsageError("choose one of --json and --csv")
@@ -90,9 +90,9 @@ def regressions(
     """List open alarms, and exit 1 if there is one."""
     from rollmark.history.regressions import find_regressions
     from rollmark.history.store.index import collect_garbage_rarely
-    from rollmark.reports.gate_text import print_notes
-    from rollmark.reports.history_text import print_alarms, print_totals
     from rollmark.reports.markdown import alarm_table, gate_summary
+    from rollmark.reports.text.gate import print_notes
+    from rollmark.reports.text.history import print_alarms, print_totals
 
     if as_json and markdown:
         raise UsageError("choose one of --json and --markdown")

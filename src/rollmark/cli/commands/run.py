@@ -87,7 +87,7 @@ def run(
     from rollmark.clusters.targets import resolve_target
     from rollmark.reports.junit import write_junit
     from rollmark.reports.progress import Progress
-    from rollmark.reports.run_summary import print_summary
+    from rollmark.reports.text.run import print_summary
     from rollmark.runner.limits import Limits, check_offline
     from rollmark.runner.runner import Runner
     from rollmark.runner.snapshot import Snapshot
@@ -216,7 +216,7 @@ def _check_writable(path: Path) -> None:
 
 
 def _report_confirmations(found: Sequence["Confirmation"], rows: list[dict[str, Any]], as_json: bool) -> None:
-    from rollmark.reports.confirmation_text import (
+    from rollmark.reports.text.confirmation import (
         confirmation_json,
         confirmations_summary,
         print_confirmations,

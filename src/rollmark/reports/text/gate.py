@@ -10,7 +10,7 @@ from rollmark.history.gate import BLOCKING, Gate, Note
 from rollmark.history.record import Quarantine
 from rollmark.history.run import iso_time, short_time
 from rollmark.reports import wording
-from rollmark.reports.history_text import plain
+from rollmark.reports.text.history import plain
 
 _STYLES = {"ready": "bold green", "unproven": "bold yellow", "blocked": "bold red"}
 _LABEL_WIDTH = 14

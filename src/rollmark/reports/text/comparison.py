@@ -13,7 +13,7 @@ from rollmark.files.logs import printable
 from rollmark.history.record import FAILING
 from rollmark.history.store.store import Store
 from rollmark.reports.markdown import escape, table
-from rollmark.reports.record_text import log_tail
+from rollmark.reports.text.record import log_tail
 from rollmark.reports.wording import amount, count, interval, share
 
 _COLUMNS = ["Test", "Metric", "Verdict", "Change", "Interval", "Base → head", "Pairs"]
