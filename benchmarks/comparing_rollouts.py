@@ -30,7 +30,7 @@ from rollmark.system.git import git
 PAIRS = 60
 TRIALS = 2000
 METRIC = "steps_per_s"
-SUITE = "- {name: rollout, run: {script: rollmark rollout env --episodes 3000}}\n"
+SUITE = "- {name: rollout, run: {script: rollmark rollout env --episodes 2000}}\n"
 STEP = "        if STEP_SECONDS:\n"
 WASTE = "        sum(range(3000))\n"
 
