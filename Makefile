@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --quiet --disable-pip-version-check
-# A file's tests share their fixtures, so each file stays in one process.
-PYTEST := $(BIN)/pytest -ra -n 2 --dist loadfile
+# Tests that share fixtures stay in one process: see tests/conftest.py.
+PYTEST := $(BIN)/pytest -ra -n 2 --dist loadgroup
 INSTALLED := .venv/installed
+
+# The tests start hundreds of Pythons, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install run smoke test test-quick test-slow lint bench contract schemas
 

@@ -2,6 +2,7 @@ import json
 import os
 import threading
 from contextlib import ExitStack
+from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from rollmark.clusters.targets import backend_of
 from rollmark.driver import ray_driver
 from rollmark.system.overrides import overridden
 from tests.support import KEY, REPOSITORY
+
+SHARED = ExitStack()
 
 settings.register_profile(
     "seeded",
@@ -46,34 +49,50 @@ def private_state_dir(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """A file's tests share its fixtures, and all files that use `cluster` share one, so each is a group."""
+    on_cluster = {item.path for item in items if "cluster" in item.fixturenames}
     for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group(
+                "cluster" if item.path in on_cluster else str(item.path.relative_to(REPOSITORY))
+            )
+        )
         if "cluster" in item.fixturenames:
             item.add_marker("integration")
+    items.sort(key=lambda item: item.path not in on_cluster)
 
 
-@pytest.fixture(scope="session")
-def shared_cluster(request, private_state_dir):
-    """The variables that attach to one Ray cluster, which all of this process's test files share."""
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(nextitem):
+    """An idle cluster would take CPU from the tests that follow."""
+    if not nextitem or nextitem.get_closest_marker("xdist_group").args != ("cluster",):
+        with overridden(os.environ, {}):  # its end puts back the variables of its start
+            SHARED.close()
+        shared_cluster.cache_clear()
+
+
+@cache
+def shared_cluster(with_harbor):
+    """The variables that attach to it."""
     import ray
 
     before = dict(os.environ)
     variables = {"PYTHONPATH": str(REPOSITORY), "OPENAI_API_KEY": KEY}  # workers import the tests' envs
-    if any("agents" in item.path.parts for item in request.session.items):
+    if with_harbor:
         variables[PYTHON_VARIABLE] = str(harbor_python(REPOSITORY / ".tools"))
-    with ExitStack() as running:
-        with overridden(os.environ, variables):
-            running.enter_context(ray_driver())
-            ray.shutdown()
-            attached = dict(os.environ.items() - before.items())
-        yield attached
+    with overridden(os.environ, variables):
+        SHARED.enter_context(ray_driver())
+        ray.shutdown()
+        return dict(os.environ.items() - before.items())
 
 
 @pytest.fixture(scope="module")
-def cluster(shared_cluster):
+def cluster(request, private_state_dir):
     """This process is a driver of the shared cluster, and commands that tests run attach to it too."""
     from rollmark.clusters.ray_private import driver_environment
 
-    with driver_environment(shared_cluster), ray_driver():
+    with_harbor = any("agents" in item.path.parts for item in request.session.items)
+    with driver_environment(shared_cluster(with_harbor)), ray_driver():
         yield
 
 

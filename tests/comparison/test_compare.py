@@ -123,6 +123,13 @@ def test_a_head_whose_packages_cannot_be_installed_is_worse(toy, tmp_path):
     assert (rows[0]["verdict"], "cannot be installed" in rows[0]["note"]) == ("worse", True)
 
 
+def test_each_side_gets_its_own_packages(toy, tmp_path):
+    project_with_wheels(tmp_path)
+    [row] = rollmark_json(*ON_TOY, "--max-pairs", 1, cwd=tmp_path, env={"PIP_NO_INDEX": "1"})
+    assert (row["base"], row["head"]) == (10, 5)
+
+
+@pytest.mark.slow
 def test_each_side_gets_its_own_packages_on_a_real_local_cluster(tmp_path):
     project_with_wheels(tmp_path)
     [row] = rollmark_json("compare", "--base", "main", cwd=tmp_path, exit_code=1, env={"PIP_NO_INDEX": "1"})

@@ -156,8 +156,8 @@ def test_a_floor_that_random_play_cannot_give_is_named_as_a_stand_in(tmp_path, m
 
 
 @pytest.mark.slow
-@pytest.mark.integration
-def test_the_command_measures_a_learning_rate_that_is_far_too_small(tmp_path):
+@pytest.mark.timeout(1200)
+def test_a_learning_rate_that_is_far_too_small_is_worse(tmp_path):
     def experiments(lr):
         return yaml.safe_dump({"ppo": ppo({"lr": lr})})
 
@@ -165,10 +165,8 @@ def test_the_command_measures_a_learning_rate_that_is_far_too_small(tmp_path):
     files = {".gitignore": ".rollmark/\n", "release_tests.yaml": tests}
     commit(tmp_path, files | {"experiments.yaml": experiments(0.003)})
     (tmp_path / "experiments.yaml").write_text(experiments(0.000003))
-    done = rollmark(
-        "compare", "--base", "main", "--max-pairs", 3, cwd=tmp_path, env={"COLUMNS": "130"}, timeout=580
-    )
-    # So few short seeds show the loss of the whole gain, but are too noisy for a verdict.
-    row = re.search(rf"learning +ppo/{LEARNING} +(?:worse|undecided) +(-[\d.]+)%", done.stdout)
-    assert row and float(row[1]) < -70, done.stdout + done.stderr
+    done = rollmark("compare", "--base", "main", "--max-pairs", 8, cwd=tmp_path, timeout=1100)
+    print(done.stdout)
+    row = re.search(rf"learning +ppo/{LEARNING} +worse +(-[\d.]+)%", done.stdout)
+    assert row and float(row[1]) < -70 and done.returncode == 1, done.stdout + done.stderr
     assert "(the test)" not in done.stdout  # no run failed, though none reached the threshold

@@ -1,5 +1,7 @@
 """A metric's chart: what it shows, and how it answers the mouse."""
 
+from datetime import datetime, timedelta
+
 import pytest
 from playwright.sync_api import expect
 
@@ -39,7 +41,10 @@ def test_a_double_click_on_a_point_zooms_out_and_opens_no_run(page, runs):
     point.dblclick(force=True, delay=40)
     expect(page.locator(".unzoom")).to_be_hidden()
     page.wait_for_timeout(700)  # past the time when a single click would have opened its run
-    assert (address_of(page), x_range(page)) == ({"name": "long", "range": "all"}, whole)
+    assert address_of(page) == {"name": "long", "range": "all"}
+    # Plotly pads a range by its markers' size, which may move the ends of four months by minutes.
+    for end, expected in zip(x_range(page), whole, strict=True):
+        assert abs(datetime.fromisoformat(end) - datetime.fromisoformat(expected)) < timedelta(hours=1)
 
 
 def test_a_zoom_outlasts_back_a_reload_and_a_change_of_theme(page, runs):
