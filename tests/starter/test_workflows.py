@@ -162,6 +162,7 @@ def records_in(github, artifact):
     return [path for folder in github.artifacts[artifact] for path in folder.glob("records/*/*")]
 
 
+@pytest.mark.slow
 def test_what_the_store_refused_fails_the_job_and_can_be_sent_from_its_artifact(github):
     write_program(hook := github.remote / "hooks/pre-receive", "exit 1")
 

@@ -14,7 +14,7 @@ from rollmark.history.detection.alarms import assess
 from rollmark.history.record import encode
 from rollmark.history.series import read_histories
 from rollmark.history.store.store import file_key, open_store, safe_name
-from tests.history.conftest import MINIO
+from tests.history.conftest import MINIO, MOTO
 from tests.history.support import fill, list_suite, record
 from tests.support import wait_until
 
@@ -117,7 +117,7 @@ def test_a_write_that_was_cut_short_is_not_a_record(store):
 SLOW_IN_GIT = pytest.param("git", marks=pytest.mark.slow)  # a thousand pushes
 
 
-@pytest.mark.parametrize("location", ["folder", SLOW_IN_GIT, "moto", MINIO], indirect=True)
+@pytest.mark.parametrize("location", ["folder", SLOW_IN_GIT, MOTO, MINIO], indirect=True)
 def test_more_than_one_page_of_keys(location):
     store = open_store(location)
     fill(store, [0])

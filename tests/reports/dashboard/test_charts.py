@@ -15,6 +15,12 @@ def page(shared_page):
     return shared_page
 
 
+def assert_whole(page, whole):
+    """Plotly pads a range by its markers' size, which may move the ends of four months by minutes."""
+    for end, expected in zip(x_range(page), whole, strict=True):
+        assert abs(datetime.fromisoformat(end) - datetime.fromisoformat(expected)) < timedelta(hours=1)
+
+
 def x_range(page):
     page.wait_for_selector(".unzoom", state="attached")
     return page.locator(".chart").first.evaluate("(chart) => chart.layout.xaxis.range")
@@ -42,9 +48,7 @@ def test_a_double_click_on_a_point_zooms_out_and_opens_no_run(page, runs):
     expect(page.locator(".unzoom")).to_be_hidden()
     page.wait_for_timeout(700)  # past the time when a single click would have opened its run
     assert address_of(page) == {"name": "long", "range": "all"}
-    # Plotly pads a range by its markers' size, which may move the ends of four months by minutes.
-    for end, expected in zip(x_range(page), whole, strict=True):
-        assert abs(datetime.fromisoformat(end) - datetime.fromisoformat(expected)) < timedelta(hours=1)
+    assert_whole(page, whole)
 
 
 def test_a_zoom_outlasts_back_a_reload_and_a_change_of_theme(page, runs):
@@ -63,7 +67,7 @@ def test_a_zoom_outlasts_back_a_reload_and_a_change_of_theme(page, runs):
         assert x_range(page) == zoomed
     page.click("text=Whole chart")
     expect(page.locator(".unzoom")).to_be_hidden()
-    assert x_range(page) == whole
+    assert_whole(page, whole)
 
 
 @pytest.mark.parametrize(
