@@ -32,7 +32,7 @@ TRIALS = 2000
 METRIC = "steps_per_s"
 SUITE = "- {name: rollout, run: {script: rollmark rollout env --episodes 2000}}\n"
 STEP = "        if STEP_SECONDS:\n"
-WASTE = "        sum(range(3000))\n"
+WASTE = "        sum(range(15000))\n"
 
 
 def commit(folder: Path, message: str) -> str:
