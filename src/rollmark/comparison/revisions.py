@@ -80,6 +80,8 @@ class Revision:
             return None
         texts = {"its script": f"{test.command} {test.prepare}", "a variable": str(test.software.env_vars)}
         specs = (path for path in test.working_dir.rglob("*.y*ml") if path.is_file())
+        # No test reads what is in a hidden folder, such as the workflows that name `$GITHUB_WORKSPACE`.
+        specs = (path for path in specs if not str(path.relative_to(test.working_dir)).startswith("."))
         texts |= {path.name: path.read_text(errors="replace") for path in specs}
         # The job has a folder of its own, but may have the runner's other variables.
         variables = {**os.environ, **test.software.env_vars, "PWD": "."}
