@@ -20,6 +20,10 @@ class Target:
     cluster: Cluster | None = None  # set if it is already up; a run then never ends it
 
     @property
+    def name(self) -> str:
+        return self.cluster.name if self.cluster else self.kind
+
+    @property
     def backend(self) -> Backend:
         return backend_for(self.cluster) if self.cluster else backend_of(self.kind)
 

@@ -92,7 +92,7 @@ def _group_of(runner: Runner, question: Question, max_pairs: int) -> str:
         for one in runner.store.bisections(question.test)
         if (one.good, one.bad) == (question.good, question.bad)
     ]
-    place = runner.target.cluster.name if runner.target.cluster else runner.target.kind
+    place = runner.target.name
     asked = (question.test, question.metric, question.smoke, question.good, question.bad, place, max_pairs)
     return hashlib.sha256(ascii((asked, finished)).encode()).hexdigest()[:16]
 

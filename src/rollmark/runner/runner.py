@@ -162,7 +162,7 @@ class Runner:
             finished_at=now(),
             source=source,
         )
-        place = self.target.cluster.name if self.target.cluster else self.target.kind
+        place = self.target.name
         what_runs = (test, test.software.env_vars, contents_of(package), source, place, repeat, purpose)
         return Draft(record=record, fingerprint=hashlib.sha256(ascii(what_runs).encode()).hexdigest())
 

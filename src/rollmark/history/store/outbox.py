@@ -1,7 +1,6 @@
 """Keeps records and files on this machine while a remote store is down, and sends them later."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import BinaryIO
 
 from rollmark.errors import InfraError
 from rollmark.history.store.blobs import Blobs, FolderBlobs
+from rollmark.system.deadline import Deadline
 
 RETRY_AFTER_S = 60  # so that a dead endpoint costs one wait, not one per file
 KEPT_FOLDERS = (
@@ -27,16 +27,16 @@ class OutboxBlobs:
     def __init__(self, remote: Blobs, folder: Path) -> None:
         self.remote = remote
         self.waiting = FolderBlobs(folder)
-        self.retry_at = 0.0
+        self._pause = Deadline(0)
 
     def put(self, key: str, content: bytes | Path, *, overwrite: bool = True) -> None:
         if not key.startswith(KEPT_FOLDERS):
             return self.remote.put(key, content, overwrite=overwrite)
-        if time.monotonic() >= self.retry_at:
+        if self._pause.passed:
             try:
                 return self._send(key, content, overwrite)
             except InfraError as error:
-                self.retry_at = time.monotonic() + RETRY_AFTER_S
+                self._pause = Deadline(RETRY_AFTER_S)
                 log.warning(
                     f"warning: {error}\nResults are kept in {self.waiting.root}; "
                     "the next command that reaches this store sends them."
