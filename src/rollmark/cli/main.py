@@ -9,7 +9,19 @@ from typing import Annotated, NoReturn
 import typer
 
 from rollmark import __version__
-from rollmark.cli.commands import agent, cluster, compare, env, gate, history, init, learn, run, suite
+from rollmark.cli.commands import (
+    agent,
+    cluster,
+    compare,
+    env,
+    gate,
+    history,
+    init,
+    learn,
+    rollout,
+    run,
+    suite,
+)
 from rollmark.cli.help import use_plain_help
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.metrics import report_infra_error
@@ -21,7 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Start with `rollmark init`, then `rollmark run`. `rollmark COMMAND --help` shows an example.",
 )
-for commands in (init, suite, run, gate, compare, learn, env, history, cluster, agent):
+for commands in (init, suite, run, gate, compare, learn, rollout, env, history, cluster, agent):
     app.add_typer(commands.app)
 use_plain_help(app)
 

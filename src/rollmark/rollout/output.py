@@ -1,5 +1,6 @@
 """Where a rollout goes by default, and what its summary means for metrics and the exit code."""
 
+import math
 import re
 import secrets
 import time
@@ -7,9 +8,11 @@ from pathlib import Path
 
 from rollmark.envs.ends import End
 from rollmark.envs.spec import EnvSpec
-from rollmark.errors import InfraError, RollmarkError
-from rollmark.metrics import Metric, report_metrics
+from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.metrics import Metric, report_metrics, report_note
 from rollmark.trajectories.writer import Summary
+
+INFRASTRUCTURE = frozenset({End.LOST, End.ENGINE_ERROR, End.SANDBOX_ERROR})
 
 
 def fresh_folder(spec: EnvSpec) -> Path:
@@ -27,11 +30,56 @@ def report_summary(summary: Summary) -> None:
     if summary.steps_per_s is not None:
         metrics["steps_per_s"] = Metric(summary.steps_per_s, "steps/s", "higher")
     report_metrics(metrics)
+    if 0 < summary.scored < summary.episodes:
+        report_note(f"score_mean leaves out {_unscored(summary)}, which ended with no score.")
 
 
-def require_scores(summary: Summary) -> None:
-    if not summary.scored:
-        causes = "; ".join(f"{summary.ends[end]} × {end}: {cause}" for end, cause in summary.errors.items())
-        raise (InfraError if set(summary.ends) == {End.LOST} else RollmarkError)(
-            f"no episode was scored: {causes}"
-        )
+def describe(summary: Summary) -> str:
+    rate = "already there" if summary.steps_per_s is None else f"{summary.steps_per_s:,.0f} steps/s"
+    size = f"{_count(summary.episodes, 'episode')}, {_count(summary.steps, 'step')}"
+    lines = [f"{size} ({rate}) in {summary.out}"]
+    if summary.score_mean is not None:
+        left_out = f"; it leaves out {_unscored(summary)}" if summary.scored < summary.episodes else ""
+        lines.append(f"mean score {summary.score_mean:.4g}, over {summary.scored:,} scored{left_out}")
+    for end, count in summary.ends.items():
+        example = f", such as: {summary.errors[end]}" if end in summary.errors else ""
+        lines.append(f"{count:>10,} {end}{example}")
+    return "\n".join(lines)
+
+
+def parse_share(flag: str, text: str) -> float:
+    number = text.strip().removesuffix("%")
+    try:
+        share = float(number) / (100 if "%" in text else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise UsageError(f"{flag}: write a share such as 10% or 0.1, not {text!r}")
+    return share
+
+
+def require_scores(summary: Summary, max_unscored: float) -> None:
+    """Infrastructure is blamed only if the episodes that it spared would have passed."""
+
+    def too_many(episodes: int) -> bool:
+        return not summary.scored or (episodes - summary.scored) / episodes > max_unscored + 1e-12
+
+    if not too_many(summary.episodes):
+        return
+    spared = sum(count for end, count in summary.ends.items() if end not in INFRASTRUCTURE)
+    causes = "; ".join(f"{summary.ends[end]:,} × {end}: {cause}" for end, cause in summary.errors.items())
+    problem = (
+        f"{_unscored(summary)} ended with no score, and --max-unscored allows {100 * max_unscored:g}%"
+        if summary.scored
+        else "no episode was scored"
+    )
+    raise (RollmarkError if spared and too_many(spared) else InfraError)(f"{problem}: {causes}")
+
+
+def _unscored(summary: Summary) -> str:
+    unscored = summary.episodes - summary.scored
+    return f"{unscored:,} of {summary.episodes:,} episodes ({100 * unscored / summary.episodes:.3g}%)"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,24 +1,19 @@
-"""`rollout`, `check` and `stress`."""
+"""`check` and `stress`."""
 
-import os
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rollmark.cli.options import JsonOption, TargetOption, console, print_json
-from rollmark.errors import RollmarkError, UsageError
-from rollmark.metrics import comparison_pair
+from rollmark.cli.options import JsonOption, console, print_json
+from rollmark.errors import RollmarkError
 
 if TYPE_CHECKING:
     from rollmark.diagnostics.check.run import CheckReport
     from rollmark.diagnostics.stress import Level
-    from rollmark.envs.spec import EnvSpec
-    from rollmark.trajectories.writer import Summary
 
 app = typer.Typer()
 
@@ -37,87 +32,6 @@ TestedPlacement = Annotated[
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
 _LEVEL_HEADINGS = ("sessions", "steps/s", "p50 ms", "p95 ms", "p99 ms", "errors", "memory MB", "growth MB")
-
-
-@app.command(epilog="Example: rollmark rollout gym:CartPole-v1 --episodes 500 --out rollouts")
-def rollout(
-    env: EnvArgument,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many the folder should hold.")] = 100,
-    policy: Annotated[
-        str,
-        typer.Option(
-            metavar="POLICY", help="random, constant:JSON, FILE.py:NAME, model:NAME or a checkpoint's folder."
-        ),
-    ] = "random",
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Episode i gets this seed plus i.")] = 0,
-    placement: Annotated[
-        Where | None,
-        typer.Option(
-            metavar="embedded|server", help="Where the env runs.", show_default="embedded, if it can be"
-        ),
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            help="The folder to write. Give it again to resume.",
-            show_default="a new one in .rollmark/rollouts",
-        ),
-    ] = None,
-    concurrency: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Episodes in flight.", show_default="what keeps the CPUs busy"),
-    ] = None,
-    model_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="For model:NAME, an OpenAI-compatible endpoint.")
-    ] = None,
-    evaluation: Annotated[
-        bool, typer.Option("--evaluation", help="For model:NAME, accept an endpoint without token ids.")
-    ] = False,
-    target: TargetOption = "local",
-    as_json: JsonOption = False,
-) -> None:
-    """Collect episodes into Parquet files."""
-    from rollmark.driver import ray_driver, run_rollout
-    from rollmark.envs.spec import load_spec
-    from rollmark.rollout.output import fresh_folder, report_summary, require_scores
-
-    spec, model = load_spec(env), policy.removeprefix("model:") if policy.startswith("model:") else None
-    if bool(model) != bool(model_url) or (evaluation and not model):
-        raise UsageError("--policy model:NAME and --model-url URL go together, and --evaluation needs both")
-    out = out or fresh_folder(spec)
-    seed += episodes * (comparison_pair() or 0)  # the same episodes again would pass for certainty
-    settings: dict[str, Any] = {
-        "episodes": episodes,
-        "seed": seed,
-        "placement": _placement(placement),
-        "concurrency": concurrency,
-    }
-    if target != "local":
-        flags = {
-            **settings,
-            "policy": policy,
-            "model-url": model_url,
-            "evaluation": evaluation,
-            "json": as_json,
-        }
-        raise typer.Exit(_rollout_on(target, env, spec, flags, out))
-    with redirect_stdout(sys.stderr):  # Ray and policies print
-        if model and model_url:
-            from rollmark.agents.model.rollout import run_model_rollout
-
-            with ray_driver():
-                summary = run_model_rollout(
-                    spec, model=model, model_url=model_url, evaluation=evaluation, out=out, **settings
-                )
-        else:
-            summary = run_rollout(spec, policy=policy, out=out, **settings)
-    report_summary(summary)
-    if as_json:
-        print_json({**asdict(summary), "out": str(summary.out)})
-    else:
-        _print_summary(summary)
-    require_scores(summary)
 
 
 @app.command(epilog="Example: rollmark check my_env")
@@ -171,30 +85,6 @@ def stress(
 
 def _placement(where: Where | None) -> Any:
     return where and where.value
-
-
-def _rollout_on(target: str, env: str, spec: "EnvSpec", flags: dict[str, Any], out: Path) -> int:
-    from rollmark.cli.remote import run_on
-
-    policy = flags["policy"]
-    inputs = [Path(path) for path in (env, policy, policy.rpartition(":")[0]) if os.path.exists(path)]
-    if spec.path:
-        inputs.append(Path(os.path.relpath(spec.path)))
-    given = {name: value for name, value in flags.items() if value is not None and value is not False}
-    options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
-    code = run_on(target, ["rollout", env, *options], inputs=inputs, out=out)
-    if out.exists():
-        print(f"Brought back to {out}", file=sys.stderr)
-    return code
-
-
-def _print_summary(summary: "Summary") -> None:
-    rate = "already there" if summary.steps_per_s is None else f"{summary.steps_per_s:,.0f} steps/s"
-    print(f"{summary.episodes:,} episodes, {summary.steps:,} steps ({rate}) in {summary.out}")
-    if summary.score_mean is not None:
-        print(f"mean score {summary.score_mean:.4g}, over {summary.scored:,} scored")
-    for end, count in summary.ends.items():
-        print(f"{count:>10,} {end}" + (f", such as: {summary.errors[end]}" if end in summary.errors else ""))
 
 
 def _print_findings(report: "CheckReport") -> None:

@@ -1,0 +1,123 @@
+"""`rollmark rollout`."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rollmark.cli.commands.env import EnvArgument, Where
+from rollmark.cli.options import JsonOption, TargetOption, print_json
+from rollmark.errors import UsageError
+from rollmark.metrics import comparison_pair
+
+if TYPE_CHECKING:
+    from rollmark.envs.spec import EnvSpec
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: rollmark rollout gym:CartPole-v1 --episodes 500 --out rollouts")
+def rollout(
+    env: EnvArgument,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many the folder should hold.")] = 100,
+    policy: Annotated[
+        str,
+        typer.Option(
+            metavar="POLICY", help="random, constant:JSON, FILE.py:NAME, model:NAME or a checkpoint's folder."
+        ),
+    ] = "random",
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Episode i gets this seed plus i.")] = 0,
+    placement: Annotated[
+        Where | None,
+        typer.Option(
+            metavar="embedded|server", help="Where the env runs.", show_default="embedded, if it can be"
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="The folder to write. Give it again to resume.",
+            show_default="a new one in .rollmark/rollouts",
+        ),
+    ] = None,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Episodes in flight.", show_default="what keeps the CPUs busy"),
+    ] = None,
+    model_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="For model:NAME, an OpenAI-compatible endpoint.")
+    ] = None,
+    evaluation: Annotated[
+        bool, typer.Option("--evaluation", help="For model:NAME, accept an endpoint without token ids.")
+    ] = False,
+    max_unscored: Annotated[
+        str, typer.Option(metavar="SHARE", help="Fail if more of the episodes than this end with no score.")
+    ] = "50%",
+    target: TargetOption = "local",
+    as_json: JsonOption = False,
+) -> None:
+    """Collect episodes into Parquet files."""
+    from rollmark.driver import ray_driver, run_rollout
+    from rollmark.envs.spec import load_spec
+    from rollmark.rollout.output import describe, fresh_folder, parse_share, report_summary, require_scores
+
+    spec, model = load_spec(env), policy.removeprefix("model:") if policy.startswith("model:") else None
+    if bool(model) != bool(model_url) or (evaluation and not model):
+        raise UsageError("--policy model:NAME and --model-url URL go together, and --evaluation needs both")
+    allowed = parse_share("--max-unscored", max_unscored)
+    out = out or fresh_folder(spec)
+    seed += episodes * (comparison_pair() or 0)  # the same episodes again would pass for certainty
+    settings: dict[str, Any] = {
+        "episodes": episodes,
+        "seed": seed,
+        "placement": placement and placement.value,
+        "concurrency": concurrency,
+    }
+    if target != "local":
+        flags = {
+            **settings,
+            "policy": policy,
+            "model-url": model_url,
+            "evaluation": evaluation,
+            "max-unscored": max_unscored,
+            "json": as_json,
+        }
+        raise typer.Exit(_rollout_on(target, env, spec, flags, out))
+    with redirect_stdout(sys.stderr):  # Ray and policies print
+        if model and model_url:
+            from rollmark.agents.model.rollout import run_model_rollout
+
+            with ray_driver():
+                summary = run_model_rollout(
+                    spec, model=model, model_url=model_url, evaluation=evaluation, out=out, **settings
+                )
+        else:
+            summary = run_rollout(spec, policy=policy, out=out, **settings)
+    report_summary(summary)
+    if as_json:
+        print_json(
+            {**asdict(summary), "unscored": summary.episodes - summary.scored, "out": str(summary.out)}
+        )
+    else:
+        print(describe(summary))
+    require_scores(summary, allowed)
+
+
+def _rollout_on(target: str, env: str, spec: "EnvSpec", flags: dict[str, Any], out: Path) -> int:
+    from rollmark.cli.remote import run_on
+
+    policy = flags["policy"]
+    inputs = [Path(path) for path in (env, policy, policy.rpartition(":")[0]) if os.path.exists(path)]
+    if spec.path:
+        inputs.append(Path(os.path.relpath(spec.path)))
+    given = {name: value for name, value in flags.items() if value is not None and value is not False}
+    options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+    code = run_on(target, ["rollout", env, *options], inputs=inputs, out=out)
+    if out.exists():
+        print(f"Brought back to {out}", file=sys.stderr)
+    return code
