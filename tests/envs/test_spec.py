@@ -71,7 +71,11 @@ def test_spellings_of_one_address(url):
         ("path: my env\nscore: {reduce: lats}", "env.yaml:2: .*did you mean 'last'"),
         ("path: my env\nscore: {from: final_score}", "env.yaml:2: .*observation.final_score"),
         ("name: x\npath: nowhere", "env.yaml:2: no such folder"),
-        ("path: my env\nurl: http://h", "exactly one of path, url and gym"),
+        ("path: my env\nurl: http://h", "exactly one of path, url, gym, image and space"),
+        ("image: --privileged", "env.yaml:1: .*not an image"),
+        ("image: e\nrequirements: uv.lock", "brings its own packages"),
+        ("space: echo", "OWNER/NAME"),
+        ("path: my env\nheaders: {A: b}", "headers is for url and space"),
         ("url: ftp://h", "not a server's address"),
         ("url: http://h:port", "env.yaml:1"),
         ("path: my env\napp: server.app", "MODULE:NAME"),
@@ -108,3 +112,42 @@ def test_the_shipped_specs_take_a_folder_or_a_url(folder, monkeypatch, file, var
     assert load_spec(REPOSITORY / "envs" / f"{file}.yaml").folder == folder
     monkeypatch.setenv(variable, "http://127.0.0.1:8000")
     assert load_spec(REPOSITORY / "envs" / f"{file}.yaml").url == "http://127.0.0.1:8000"
+
+
+def test_an_image_or_a_space_is_an_env_of_its_own_or_the_value_of_a_variable(monkeypatch):
+    image = load_spec("docker:registry.example:5000/team/echo-env:1.2")
+    assert (image.image, image.name, image.url) == (
+        "registry.example:5000/team/echo-env:1.2",
+        "echo-env",
+        None,
+    )
+    space = load_spec("hf:Team/echo_env")
+    assert (space.space, space.url) == ("Team/echo_env", "https://team-echo-env.hf.space")
+    assert "`space: Team/echo_env`" in space.how_to_add("mask: legal")
+    monkeypatch.setenv("WHERE", "docker://echo")
+    assert load_spec({"path": "$WHERE"}).image == "echo"
+
+
+@pytest.mark.parametrize(
+    "key", ["env_vars", "headers", "kwargs", "requirements", "tasks", "score", "actions", "observe"]
+)
+def test_an_empty_key_means_none(folder, key):
+    assert load_spec(written(folder, f"path: my env\n{key}:\n")).identity() == load_spec(folder).identity()
+
+
+def test_the_identity_holds_a_new_key_only_if_it_is_used_and_never_a_header():
+    bare = load_spec("http://h").identity()
+    assert (
+        " ".join(bare)
+        == "path url gym app kwargs requirements env_vars tasks max_steps score actions observe"
+    )
+    spec = load_spec({"url": "http://h", "headers": {"Authorization": "s3cret"}, "start_timeout": "9m"})
+    assert spec.identity() == bare and "s3cret" not in repr(spec)
+    assert load_spec({"url": "http://h", "split": "test"}).identity() == {**bare, "split": "test"}
+
+
+def test_a_pickle_that_lacks_newer_keys_gets_their_defaults():
+    spec, old = load_spec("gym:CartPole-v1"), load_spec("gym:CartPole-v1")
+    for key in ("image", "space", "headers", "split", "start_timeout", "mask"):
+        del old.__dict__[key]
+    assert pickle.loads(pickle.dumps(old)) == spec

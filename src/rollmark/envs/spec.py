@@ -1,4 +1,4 @@
-"""What ENV names: a spec file, an OpenEnv folder, a URL or `gym:ID`."""
+"""What ENV names: a spec file, an OpenEnv folder, a URL, `gym:ID`, `docker:IMAGE` or `hf:OWNER/NAME`."""
 
 import copy
 import os
@@ -10,7 +10,15 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import orjson
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
@@ -22,6 +30,13 @@ DEFAULT_APP = "server.app:app"
 DEFAULT_MAX_STEPS = 1000
 MIN_RESET_TIMEOUT = 30
 GYM_MAX_STEPS = 200_000  # a backstop: Gymnasium envs bring their own limit
+DEFAULT_START_TIMEOUT = 300
+
+_SOURCES = ("path", "url", "gym", "image", "space")
+_PREFIXES = {"gym:": "gym", "docker:": "image", "hf:": "space"}
+_SAME_EPISODES = {"name", "step_timeout", "reset_timeout", "start_timeout", "headers"}
+_IN_IDENTITY_IF_SET = ("image", "space", "split", "mask")  # stored identities lack these keys
+_OTHER_FORMS = " (ENV may also be a URL or gym:ID, docker:IMAGE or hf:OWNER/NAME)"
 
 Placement = Literal["embedded", "server"]
 Json = dict[str, Any]
@@ -35,6 +50,20 @@ def _checked_url(url: str) -> str:
         raise ValueError("a server's address can hold neither a password nor a query")
     scheme = parts.scheme.replace("ws", "http")
     return f"{scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}"
+
+
+def _checked_image(image: str) -> str:
+    image = image.strip().removeprefix("docker:").removeprefix("//")
+    if not image or image.startswith("-"):
+        raise ValueError(f"{image!r} is not an image; write NAME:TAG, or the path of an Apptainer image")
+    return image
+
+
+def _checked_space(space: str) -> str:
+    space = space.strip().removeprefix("hf:").strip("/")
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", space, re.ASCII):
+        raise ValueError(f"write a Space as OWNER/NAME, not {space!r}")
+    return space
 
 
 def _checked_app(app: str) -> str:
@@ -74,30 +103,56 @@ class EnvSpec(FileModel):
     path: Text | None = None
     url: Annotated[str, AfterValidator(_checked_url)] | None = None
     gym: Text | None = None
+    image: Annotated[Text, AfterValidator(_checked_image)] | None = None
+    space: Annotated[str, AfterValidator(_checked_space)] | None = None  # once loaded, `url` is its address
+    headers: dict[str, Text] = Field(default_factory=dict, repr=False)
     app: Annotated[str, AfterValidator(_checked_app)] = DEFAULT_APP
     kwargs: Arguments = Field(default_factory=dict)
-    requirements: Names = Field(default_factory=list)
+    requirements: Names = Field(default_factory=list)  # pip's lines, or a file such as pyproject.toml
     env_vars: dict[str, Text] = Field(default_factory=dict)
     tasks: list[Arguments] = Field(default_factory=list)
+    split: Text | None = None
     max_steps: int = Field(DEFAULT_MAX_STEPS, ge=1)
     step_timeout: Duration = 60
     reset_timeout: Duration = 120  # unless written, twice step_timeout
+    start_timeout: Duration = DEFAULT_START_TIMEOUT
     score: Score = Field(default_factory=lambda: Score.model_validate({}))
     actions: list[Arguments] = Field(default_factory=list)
     observe: Names = Field(default_factory=list)
+    mask: Text | None = None
 
     _file: str | None = PrivateAttr(None)
     _loaded_in: str = PrivateAttr(default_factory=os.getcwd)
 
+    @field_validator(
+        *("headers", "kwargs", "requirements", "env_vars", "tasks", "score", "actions", "observe"),
+        mode="before",
+    )
+    @classmethod
+    def _empty_means_none(cls, value: object, key: ValidationInfo) -> object:
+        """YAML reads a key whose lines are all commented out as null."""
+        field = cls.model_fields[str(key.field_name)]
+        return field.get_default(call_default_factory=True) if value is None else value
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if sum(source is not None for source in (self.path, self.url, self.gym)) != 1:
-            raise ValueError("an env spec needs exactly one of path, url and gym")
+        if sum(getattr(self, source) is not None for source in _SOURCES) != 1:
+            raise ValueError("an env spec needs exactly one of path, url, gym, image and space")
+        if self.headers and not (self.url or self.space):
+            raise ValueError("headers is for url and space")
+        if self.image and self.requirements:
+            raise ValueError("an image brings its own packages; remove requirements")
         if self.kwargs and not self.gym:
             raise ValueError("kwargs is for gym; an OpenEnv app takes tasks or env_vars")
         if self.gym and self.requirements:
             raise ValueError("a gym env runs on Rollmark's interpreter; install its requirements there")
         return self
+
+    def __setstate__(self, state: Json) -> None:
+        """A checkpoint holds a pickled spec, which lacks the keys that were added after it was written."""
+        fields = type(self).model_fields
+        defaults = {name: field.get_default(call_default_factory=True) for name, field in fields.items()}
+        super().__setstate__({**state, "__dict__": defaults | state["__dict__"]})
 
     @property
     def folder(self) -> Path:
@@ -119,13 +174,14 @@ class EnvSpec(FileModel):
         """The end of a message that asks for a line in the spec, which may not exist yet."""
         if self._file:
             return f"add to {self._file}: `{line}`"
-        source = f"path: {os.path.relpath(self.path)}" if self.path else f"url: {self.url}"
-        first = f"gym: {self.gym}" if self.gym else source
+        key = next(source for source in reversed(_SOURCES) if getattr(self, source))
+        first = f"{key}: {os.path.relpath(self.path) if self.path else getattr(self, key)}"
         return f"write a spec file with the lines `{first}` and `{line}`, and give that file as the env"
 
     def identity(self) -> Json:
         """All that decides which episodes a run holds."""
-        identity = self.model_dump(by_alias=True, exclude={"name", "step_timeout", "reset_timeout"})
+        unused = {key for key in _IN_IDENTITY_IF_SET if getattr(self, key) is None}
+        identity = self.model_dump(by_alias=True, exclude=_SAME_EPISODES | unused)
         return {**identity, "path": self.path and Path(self.path).name}  # the folder may move
 
 
@@ -141,17 +197,23 @@ def load_spec(env: EnvSource, base: Path | None = None) -> EnvSpec:
     if isinstance(env, Mapping):
         return _complete(env, base, "the env spec", is_written=True)
     text = os.fspath(env)
-    if text.startswith("gym:"):
-        return _complete({"gym": text.removeprefix("gym:")}, base, text)
-    if "://" in text:
-        return _complete({"url": text}, base, text)
+    if source := _named_source(text):
+        return _complete(source, base, text)
     path = base / os.path.expanduser(text)
     if path.is_dir() or (path.name == MANIFEST and path.exists()):
         return _complete({"path": str(path if path.is_dir() else path.parent)}, Path(), text)
     if not path.exists():
         hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*")])
-        raise UsageError(f"{path}: no such spec file or folder{hint or ' (ENV may also be a URL or gym:ID)'}")
+        raise UsageError(f"{path}: no such spec file or folder{hint or _OTHER_FORMS}")
     return _complete(read_yaml(path), path.parent, str(path), is_written=True)
+
+
+def _named_source(text: str) -> dict[str, str]:
+    """The spec line that an ENV stands for. Empty for a file or a folder."""
+    for prefix, key in _PREFIXES.items():
+        if text.startswith(prefix):
+            return {key: text.removeprefix(prefix)}
+    return {"url": text} if "://" in text else {}
 
 
 def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) -> EnvSpec:
@@ -167,6 +229,12 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
         found = _from_folder(folder, app_given="app" in spec.model_fields_set)
     elif spec.gym is not None:
         found = {"name": spec.gym.rpartition(":")[2], "max_steps": GYM_MAX_STEPS}
+    elif spec.image is not None:
+        found = {"name": re.split("[:@]", spec.image.rstrip("/").rpartition("/")[2])[0].removesuffix(".sif")}
+    elif spec.space is not None:
+        subdomain = re.sub("[^a-z0-9]+", "-", spec.space.lower())
+        spec = spec.model_copy(update={"url": f"https://{subdomain}.hf.space"})
+        found = {"name": str(spec.space)}
     else:
         found = {"name": urlsplit(spec.url).netloc}
     found["reset_timeout"] = max(MIN_RESET_TIMEOUT, 2 * spec.step_timeout)
@@ -174,7 +242,7 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
 
 
 def _with_location_filled_in(written: Any, file: str) -> Any:
-    """`path: $NAME` lets a shared spec point at each user's own folder or URL."""
+    """`path: $NAME` lets a shared spec point at each user's own folder, URL, image or Space."""
     if not isinstance(written, dict):
         return written
     for key in ("path", "url"):
@@ -184,8 +252,8 @@ def _with_location_filled_in(written: Any, file: str) -> Any:
                 raise UsageError(f"{place}: set the variable {unset[1]} to the env's folder or URL")
             filled = copy.copy(written)
             del filled[key]
-            filled["url" if "://" in location else "path"] = location
-            if "://" not in location and value.startswith("$"):
+            filled.update(source := _named_source(location) or {"path": location})
+            if "path" in source and value.startswith("$"):
                 filled["path"] = os.path.abspath(os.path.expanduser(location))
             return filled
     return written
