@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from rollmark.errors import InfraError
-from rollmark.files.atomic import atomic_path
+from rollmark.files.atomic import replacing
 
 
 class Blobs(Protocol):
@@ -41,7 +41,7 @@ class FolderBlobs:
     def put(self, key: str, content: bytes | Path, *, overwrite: bool = True) -> None:
         path = self.root / checked_key(key)
         try:
-            with atomic_path(path, overwrite=overwrite) as draft:
+            with replacing(path, overwrite=overwrite) as draft:
                 if isinstance(content, Path):
                     shutil.copyfile(content, draft)
                 else:
