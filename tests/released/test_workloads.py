@@ -98,4 +98,4 @@ def test_the_rollout_resumes_and_keeps_every_episode_and_step(cluster, tmp_path)
     for table in ("episodes", "steps"):
         then = rows(HERE / "rollout", table)
         assert rows(resumed, table)[: len(then)] == then
-        assert rows(resumed, table) == rows(fresh, table)
+        assert rows(resumed, table) == [{key: row[key] for key in then[0]} for row in rows(fresh, table)]

@@ -1,5 +1,7 @@
 import pyarrow.parquet as pq
 
+from rollmark.trajectories.writer import TIMINGS
+
 
 def rows(out, table="episodes", without=()):
     read = pq.read_table(out / table).drop_columns(list(without)).to_pylist()
@@ -8,4 +10,4 @@ def rows(out, table="episodes", without=()):
 
 def contents(out):
     """All that must not depend on how a run went."""
-    return rows(out, without=["attempts"]), rows(out, "steps")
+    return rows(out, without=["attempts", *TIMINGS]), rows(out, "steps")

@@ -20,6 +20,9 @@ class EpisodeRow(NamedTuple):
     attempts: int
     error: bytes | None  # an env's message may not be valid Unicode
     final_observation: str | None
+    reset_s: float | None
+    step_s: float | None
+    policy_s: float | None
 
 
 class Batch(NamedTuple):
@@ -50,7 +53,8 @@ def pack(trajectories: Sequence[Trajectory]) -> Batch:
 def _row(one: Trajectory) -> EpisodeRow:
     error = one.error.encode(errors="replace") if one.error else None
     task, steps, end, last = dumps(one.task).decode(), len(one.actions), str(one.end), one.final_observation
-    return EpisodeRow(one.episode, task, one.seed, steps, one.score, end, one.attempts, error, last)
+    seconds = one.reset_s, one.step_s, one.policy_s
+    return EpisodeRow(one.episode, task, one.seed, steps, one.score, end, one.attempts, error, last, *seconds)
 
 
 def _json_lines(values: list[Any]) -> str:

@@ -24,6 +24,10 @@ class Trajectory:
     rewards: list[float] = field(default_factory=list)  # add up to the score
     env_rewards: list[Any] = field(default_factory=list)  # as the env sent them
     final_observation: str | None = None
+    # Seconds of the last attempt. None where its actor could not say.
+    reset_s: float | None = None
+    step_s: float | None = None
+    policy_s: float | None = None
     started: float = field(default_factory=time.time)
 
     def reset_arguments(self) -> Json:

@@ -24,6 +24,7 @@ from rollmark.trajectories.batch import Batch
 PART_BYTES = 8 * 2**20
 MIN_PART_SECONDS, MAX_PART_SECONDS = 1, 60  # in between, a part spans a tenth of the run so far
 
+TIMINGS = ("reset_s", "step_s", "policy_s")  # parts that release 0.1.0 wrote lack these columns
 EPISODES = pa.schema(
     {
         "episode": pa.int64(),
@@ -35,6 +36,7 @@ EPISODES = pa.schema(
         "attempts": pa.int32(),
         "error": pa.string(),
         "final_observation": pa.string(),
+        **dict.fromkeys(TIMINGS, pa.float64()),
     }
 )
 STEPS = pa.schema(

@@ -99,7 +99,9 @@ class ModelPlayer(Player):
         ):
             try:
                 env = EnvTools(self._spec, self._actions, session, trajectory)
+                began = time.perf_counter()
                 ending = play_with_model(env, capture, self._endpoint.model, env.opening())
+                trajectory.policy_s = time.perf_counter() - began - (trajectory.step_s or 0)
                 trajectory.end = _end_of(ending, env)
             except Fault as fault:
                 ending, trajectory.end = Ending(fault.end, error=fault.cause), fault.end

@@ -1,6 +1,7 @@
 """One episode of an OpenEnv environment, offered to a model as tools."""
 
 import json
+from time import perf_counter
 
 from orjson import dumps
 
@@ -35,7 +36,9 @@ class EnvTools:
     ) -> None:
         self._spec, self._actions, self._session, self._trajectory = spec, actions, session, trajectory
         self.takes_tools = actions.takes_tools
+        began = perf_counter()
         self.episode = Episode(spec, session.reset(trajectory.reset_arguments()))
+        trajectory.reset_s, trajectory.step_s = perf_counter() - began, 0.0
         trajectory.final_observation = dumps(self.episode.observation).decode()
         self._tools = session.step(LIST_TOOLS)["observation"]["tools"] if self.takes_tools else [self._act()]
 
@@ -70,13 +73,15 @@ class EnvTools:
             if self.takes_tools
             else arguments
         )
+        trajectory, began = self._trajectory, perf_counter()
         try:
             reply = self._session.step(action)
         except Fault as fault:
             if fault.end != End.INVALID_ACTION or fault.fatal:
                 raise
             return {"error": str(fault)}
-        trajectory = self._trajectory
+        finally:
+            trajectory.step_s = (trajectory.step_s or 0) + perf_counter() - began
         trajectory.observations.append(str(trajectory.final_observation))
         trajectory.actions.append(encode(action).decode())
         trajectory.rewards.append(self.episode.advance(reply))
