@@ -16,6 +16,7 @@ Command = list[str | Path]
 
 INSTALL_TIMEOUT = 1800
 _FINISHED = ("installed", "finished")  # either file marks a whole one
+_NO_NETWORK = ("NewConnectionError", "error sending request", "Could not resolve host")  # pip, uv, git
 
 
 def python_in(folder: Path) -> Path:
@@ -46,7 +47,7 @@ def build_once(
                 (folder / _FINISHED[0]).touch()
     except subprocess.CalledProcessError as error:
         said = (error.stderr or error.stdout).decode(errors="replace")
-        kind = InfraError if "NewConnectionError" in said else failure
+        kind = InfraError if any(sign in said for sign in _NO_NETWORK) else failure
         raise kind(f"{what} cannot be installed:\n{last_lines(said, 10)}") from None
     except subprocess.TimeoutExpired:
         raise InfraError(f"installing {what} took over {INSTALL_TIMEOUT} s") from None

@@ -150,7 +150,7 @@ def test_relative_imports_work_and_a_second_env_of_the_same_modules_is_served(pa
     (other := tmp_path / "other").mkdir()
     (other / "quirks.py").write_text("import not_installed")
     open_host(quirky()).close()
-    advice = r"(?s)No module named 'not_installed'.*requirements: \["
+    advice = r"(?s)No module named 'not_installed'.*requirements: \[PACKAGE\]"
     with open_host(quirky(path=str(other))) as host, pytest.raises(UsageError, match=advice):
         host.schema()
 

@@ -13,7 +13,7 @@ import orjson
 
 from rollmark.envs.ends import End
 from rollmark.envs.hosts import app_loader
-from rollmark.envs.hosts.interpreter import interpreter_for
+from rollmark.envs.hosts.interpreter import advice_on_missing_module, interpreter_for
 from rollmark.envs.hosts.wire import Unreachable, fetch_schema
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
@@ -22,8 +22,8 @@ from rollmark.files.logs import end_of, last_lines
 from rollmark.system.children import STOP_GRACE, Tethered
 from rollmark.system.secrets import without_secrets
 
-START_TIMEOUT = 300
 GYM_VARIABLE = "ROLLMARK_GYM"
+_LONGER = "start_timeout: 20m"
 
 
 class ServerProcess:
@@ -51,7 +51,7 @@ class ServerProcess:
         with self._starting:
             if self._schema is None:
                 try:
-                    self._schema = fetch_schema(self.url, START_TIMEOUT)
+                    self._schema = fetch_schema(self.url, self._spec.start_timeout)
                 except Unreachable:
                     raise self._failure_to_start() from None
             return self._schema
@@ -64,12 +64,13 @@ class ServerProcess:
         try:
             code = self._process.wait(5)
         except subprocess.TimeoutExpired:
-            return UsageError(f"{self._spec.name}: its server did not answer within {START_TIMEOUT} s")
+            waited = f"its server did not answer within {self._spec.start_timeout:g} s"
+            return UsageError(f"{self._spec.name}: {waited}; for longer, {self._spec.how_to_add(_LONGER)}")
         if code in (-signal.SIGKILL, -signal.SIGTERM):
             return Fault(End.LOST, "the server was killed as it started")
         said = last_lines(end_of(self._log, 4096), 6)
-        if missing := re.search(r"No module named '(\w+)'$", said):
-            said += f"\nInstall it, or {self._spec.how_to_add(f'requirements: [{missing[1]}]')}"
+        if self._spec.path and re.search(r"No module named '[\w.]+'$", said):
+            said += f"\n{advice_on_missing_module(self._spec)}"
         return UsageError(f"{self._spec.name}: its server did not start (exit code {code}):\n{said}")
 
 
