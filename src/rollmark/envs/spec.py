@@ -20,13 +20,12 @@ from pydantic import (
     model_validator,
 )
 
+from rollmark.envs.manifest import DEFAULT_APP, MANIFEST, spec_keys_of
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
 from rollmark.files.models import Duration, FileModel, Text, parse_model, place_of
 from rollmark.files.yaml_file import plain, read_yaml
 
-MANIFEST = "openenv.yaml"
-DEFAULT_APP = "server.app:app"
 DEFAULT_MAX_STEPS = 1000
 MIN_RESET_TIMEOUT = 30
 GYM_MAX_STEPS = 200_000  # a backstop: Gymnasium envs bring their own limit
@@ -226,7 +225,7 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
         if not folder.is_dir():
             raise UsageError(f"{place_of(written, ['path'], file)}: no such folder: {folder}")
         spec = spec.model_copy(update={"path": str(folder)})
-        found = _from_folder(folder, app_given="app" in spec.model_fields_set)
+        found = spec_keys_of(folder, given=spec.model_fields_set)
     elif spec.gym is not None:
         found = {"name": spec.gym.rpartition(":")[2], "max_steps": GYM_MAX_STEPS}
     elif spec.image is not None:
@@ -257,21 +256,3 @@ def _with_location_filled_in(written: Any, file: str) -> Any:
                 filled["path"] = os.path.abspath(os.path.expanduser(location))
             return filled
     return written
-
-
-def _from_folder(folder: Path, *, app_given: bool) -> Json:
-    path = folder / MANIFEST
-    manifest = read_yaml(path, problems=[]) if path.exists() else {}
-    if not isinstance(manifest, dict):
-        manifest = {}
-    if not (app_given or manifest.get("app") or (folder / "server" / "app.py").exists()):
-        raise UsageError(
-            f"{folder}: no OpenEnv app: it has neither server/app.py nor an `app` in {MANIFEST}; "
-            "write a spec with the lines `path: FOLDER` and `app: MODULE:NAME`"
-        )
-    known = {key: manifest[key] for key in ("app", "max_steps") if manifest.get(key)}
-    found = parse_model(EnvSpec, {"path": ".", **known}, path).model_dump(include=set(known))
-    tasks = manifest.get("tasks")
-    if isinstance(tasks, list) and all(isinstance(task, dict) and "id" in task for task in tasks):
-        found["tasks"] = [{"task_id": plain(task["id"])} for task in tasks]
-    return {**found, "name": str(manifest.get("name") or folder.name)}

@@ -34,23 +34,48 @@ def import_openenv() -> None:
 
 
 def import_app(folder: Path, target: str) -> Any:
-    """As uvicorn would from inside the folder; failing that, with the folder as a package."""
+    """As uvicorn would from inside the folder; failing that, as if the env were installed."""
     module, _, name = target.partition(":")
     import_openenv()
     _refuse_clashes(folder)
     sys.path.insert(0, str(folder))
-    before = set(sys.modules)
-    try:
-        return getattr(importlib.import_module(module), name)
-    except ImportError as error:
-        package = re.sub(r"\W", "_", folder.name)
-        if "relative import" not in str(error) and (error.name or "").partition(".")[0] != package:
-            raise
-    for added in set(sys.modules) - before:
-        if _is_from(folder, added):
+    packages = _package_names(folder)
+    package = None
+    while True:
+        before = set(sys.modules)
+        try:
+            inside = f"{package}.{module.removeprefix(package + '.')}" if package else module
+            return getattr(importlib.import_module(inside), name)
+        except ImportError as error:
+            missing = (error.name or "").partition(".")[0]
+            if package is None and ("relative import" in str(error) or missing in packages):
+                package = missing if missing in packages else packages[0]
+            elif missing in sys.modules or not _add_to_path(missing, folder, module):
+                raise
+        for added in [one for one in set(sys.modules) - before if _is_from(folder, one)]:
             del sys.modules[added]
-    _import_as_package(folder, package)
-    return getattr(importlib.import_module(f"{package}.{module.removeprefix(package + '.')}"), name)
+        if package:
+            _import_as_package(folder, package)
+
+
+def _package_names(folder: Path) -> list[str]:
+    """A repository is seldom named as its package is, which `package-dir = {NAME = "."}` names."""
+    project = folder / "pyproject.toml"
+    text = project.read_text(errors="replace") if project.is_file() else ""
+    declared = re.findall(r"""(\w+)["']?\s*=\s*["']\.["']""", text.partition("package-dir")[2])
+    return [*declared[:1], re.sub(r"\W", "_", folder.name)]
+
+
+def _add_to_path(missing: str, folder: Path, module: str) -> bool:
+    """Finds a module of the env's own: in `src`, beside the app, or the folder above, such as `envs`."""
+    beside_app = folder.joinpath(*module.split(".")[:-1])
+    above = [parent.parent for parent in list(folder.parents)[:2] if parent.name == missing]
+    for place in (folder / "src", beside_app, *above):
+        is_there = missing and ((place / missing).is_dir() or (place / f"{missing}.py").is_file())
+        if is_there and str(place) not in sys.path:
+            sys.path.append(str(place))
+            return True
+    return False
 
 
 def _import_as_package(folder: Path, package: str) -> None:
@@ -93,7 +118,10 @@ def _serve(folder: str, target: str, descriptor: str) -> None:
     listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
     app = import_app(Path(folder), target) if folder else uvicorn.importer.import_from_string(target)()
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", backlog=4096)).run([listener])
+    interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
+    uvicorn.Server(uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)).run(
+        [listener]
+    )
 
 
 if __name__ == "__main__":

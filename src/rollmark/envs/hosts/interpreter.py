@@ -16,6 +16,7 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from rollmark.envs.manifest import sources_in
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import state_dir
@@ -173,12 +174,7 @@ def _lists_packages(project: Path) -> bool:
 
 def _imports_openenv(folder: Path) -> bool:
     """A plain FastAPI app does not, and OpenEnv's own requirements would move its pins."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name.isidentifier() and name != "node_modules"]
-        for path in (Path(parent, name) for name in names if name.endswith(".py")):
-            if path.is_file() and _IMPORTS_OPENENV.search(path.read_bytes()):
-                return True
-    return False
+    return any(map(_IMPORTS_OPENENV.search, sources_in(folder)))
 
 
 def _has_openenv(folder: Path) -> bool:

@@ -1,0 +1,152 @@
+"""What an env's folder says of itself. `openenv.yaml` has no schema, and people write it in many ways."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rollmark.errors import UsageError
+from rollmark.files.text import read_text
+from rollmark.files.yaml_file import plain, read_yaml
+
+MANIFEST = "openenv.yaml"
+DEFAULT_APP = "server.app:app"
+
+_APP_KEYS = re.compile(r"app|entry_?point|server|main|module|(\w+_)?command|cmd|start", re.I)
+# An attribute with a capital is the env's class, which `entry_point` names as often as the app.
+_TARGET = re.compile(r"(?<![\w/.:$-])(?:\./)?([A-Za-z_][\w./]*)(?::([a-z_]\w*))?(?![\w./:])")
+_USUAL_APPS = ("app", "main", "server", "server.main", "app.main", "api.main")
+_ID_KEYS = ("id", "task_id", "name", "task_name", "task")
+_TASK_ARGUMENTS = ("task_id", "task", "task_name")
+_MAKES_OPENENV_APP = re.compile(rb"import[\s(]+[\w\s,]*\bcreate_(fastapi_)?app\b")
+
+
+def spec_keys_of(folder: Path, given: Collection[str]) -> dict[str, Any]:
+    """The spec keys that the folder fills in, other than those `given`."""
+    manifest = _read(folder, is_needed="tasks" not in given)
+    found: dict[str, Any] = {"name": str(manifest.get("name") or folder.name)}
+    if "app" not in given:
+        found["app"] = _app(folder, manifest)
+    if re.fullmatch(r"[1-9]\d*", steps := str(manifest.get("max_steps"))):
+        found["max_steps"] = int(steps)
+    if "tasks" not in given and (ids := _task_ids(manifest)):
+        argument = _task_argument(folder, are_numbers=all(isinstance(task, int) for task in ids))
+        found["tasks"] = [{argument: task} for task in ids]
+    return found
+
+
+def sources_in(folder: Path) -> Iterator[bytes]:
+    """The env's own Python files, without its tests or a virtual environment in its folder."""
+    for parent, folders, names in os.walk(folder):
+        skipped = ("node_modules", "tests", "test")
+        folders[:] = [name for name in folders if name.isidentifier() and name not in skipped]
+        for path in (Path(parent, name) for name in names if name.endswith(".py")):
+            with suppress(OSError):
+                yield path.read_bytes()
+
+
+def _read(folder: Path, *, is_needed: bool) -> dict[Any, Any]:
+    try:
+        manifest = read_yaml(path, problems=[]) if (path := folder / MANIFEST).exists() else {}
+    except UsageError as error:
+        if is_needed:
+            raise UsageError(f"{error}; mend it, or write a spec that has `tasks`") from None
+        return {}
+    return manifest if isinstance(manifest, dict) else {}
+
+
+def _app(folder: Path, manifest: dict[Any, Any]) -> str:
+    if re.fullmatch(r"[\w.]+:\w+", named := str(manifest.get("app"))):
+        return named
+    dockerfiles = [path for path in (folder / "Dockerfile", folder / "server/Dockerfile") if path.is_file()]
+    commands = [line for path in dockerfiles for line in re.findall(r"(?m)^CMD.*", read_text(path))]
+    own = _app_hints({"app": manifest.get("app")})
+    for hint in (*own, DEFAULT_APP, *_app_hints(manifest), *commands, *_USUAL_APPS):
+        for place, name in _TARGET.findall(hint):
+            module, name = place.removesuffix(".py").replace("/", "."), name or "app"
+            if _binds(folder / f"{module.replace('.', '/')}.py", name):
+                return f"{module}:{name}"
+    if (folder / "server" / "app.py").exists():
+        return DEFAULT_APP
+    raise UsageError(
+        f"{folder}: no OpenEnv app: it has no server/app.py, and neither {MANIFEST} nor a Dockerfile names "
+        "an app; write a spec with the lines `path: FOLDER` and `app: MODULE:NAME`"
+    )
+
+
+def _app_hints(mapping: dict[Any, Any], depth: int = 0) -> Iterator[str]:
+    """Each may be `MODULE:NAME`, a file, or a command line."""
+    for key, value in mapping.items():
+        if isinstance(value, dict) and depth == 0:
+            yield from _app_hints(value, 1)
+        elif isinstance(value, str | list) and _APP_KEYS.fullmatch(str(key)):
+            yield str(value)
+
+
+def _binds(path: Path, name: str) -> bool:
+    pattern = rf"(?m)^\s*({name}\s*(:.+)?=|from\s+\S+\s+import\s(.*\b{name}\b|\s*\*))"
+    return os.path.isfile(path) and re.search(pattern.encode(), path.read_bytes()) is not None
+
+
+def _task_ids(manifest: dict[Any, Any]) -> list[Any]:
+    """Empty unless every task has an id. A title such as "Quiet the Room" is not one."""
+    holders = [manifest, manifest.get("environment"), manifest.get("env")]
+    tasks = next((one["tasks"] for one in holders if isinstance(one, dict) and "tasks" in one), None)
+    if isinstance(tasks, dict) and all(isinstance(task, dict | None) for task in tasks.values()):
+        tasks = [{"id": key, **(task or {})} for key, task in tasks.items()]
+    if not isinstance(tasks, list):
+        return []
+    tasks = [task if isinstance(task, dict) else {"name": task} for task in tasks]
+    for key in _ID_KEYS:
+        ids = [plain(task.get(key)) for task in tasks]
+        if all(
+            one is not None and (key.endswith("id") or re.fullmatch(r"[\w./-]+", str(one))) for one in ids
+        ):
+            return ids
+    return []
+
+
+def _task_argument(folder: Path, *, are_numbers: bool) -> str:
+    """The name by which reset takes a task. A server drops any other without a word."""
+    of_methods: dict[str, str] = {}
+    of_routes: dict[str, str] = {}
+    is_openenv = False
+    for source in sources_in(folder):
+        is_openenv = is_openenv or bool(_MAKES_OPENENV_APP.search(source))
+        for node in ast.walk(_parsed(source)) if b"reset" in source.lower() else ():
+            if isinstance(node, ast.ClassDef) and "Reset" in node.name:
+                fields = [line for line in node.body if isinstance(line, ast.AnnAssign)]
+                of_routes |= {ast.unparse(field.target): ast.unparse(field.annotation) for field in fields}
+            elif isinstance(node, ast.ClassDef) and "Client" not in "".join(map(ast.unparse, node.bases)):
+                for method in node.body:
+                    if isinstance(method, _Function) and method.name in ("reset", "reset_async"):
+                        of_methods |= _arguments_of(method)
+            elif isinstance(node, _Function) and "/reset" in "".join(map(ast.unparse, node.decorator_list)):
+                of_routes |= _arguments_of(node)
+    takes = of_methods if is_openenv else of_routes
+    fitting = [name for name, kind in takes.items() if are_numbers or "int" not in kind or "str" in kind]
+    return next((name for name in _TASK_ARGUMENTS if name in fitting), _TASK_ARGUMENTS[0])
+
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def _parsed(source: bytes) -> ast.AST:
+    with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
+        return ast.parse(source)
+    return ast.Pass()
+
+
+def _arguments_of(function: _Function) -> dict[str, str]:
+    """Name → annotation, also of those that it reads as `kwargs.get("task")`."""
+    read = re.findall(
+        r"\b(?:kwargs|kw|body|payload|data|request)\.(?:get|pop)\('(\w+)'", ast.unparse(function)
+    )
+    declared = [*function.args.args, *function.args.kwonlyargs]
+    return dict.fromkeys(read, "") | {
+        one.arg: ast.unparse(one.annotation) if one.annotation else "" for one in declared
+    }
