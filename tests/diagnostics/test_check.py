@@ -3,7 +3,10 @@ import json
 import pytest
 
 from rollmark.diagnostics.check.play import looks_like_running_score
+from rollmark.diagnostics.check.repeats import RepeatCheck
 from rollmark.diagnostics.check.run import check
+from rollmark.envs.actions import Actions
+from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
 from tests.envs.support import QUIRKY, quirky
@@ -42,7 +45,9 @@ def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
         ("replays", "replay", "warning", "replays the same"),
         ("shares", "isolation", "failed", "observation.extra"),
         ("null", "rewards", "warning", "null or not finite"),
-        ("nan", "rewards", "warning", "null or not finite"),
+        ("nan", "step", "failed", "reward is nan"),
+        ("no_key", "reset", "failed", "API_KEY is not set"),
+        ("complains", "reset", "warning", "no such scenario"),
         ("parts", "rewards", "failed", "score: {from: reward.total}"),
         ("endless", "ending", "warning", "never ended"),
         ("running", "running score", "warning", "reduce: difference"),
@@ -55,6 +60,29 @@ def test_each_quirk_is_found_and_nothing_else(url, quirk, name, status, words):
     assert words in found[name][1]
     implied = {"replays": {"seed"}, "shares": {"seed"}, "parts": {"running score"}}
     assert found.keys() == {name, *implied.get(quirk, ())}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "status", "words"),
+    [
+        ([{"start": 0}, {"start": 1}], "ok", "2 tasks"),
+        ([{"seed": 1}, {"seed": 2}], "ok", "2 tasks"),
+        ([{"start": start, "quirk": "ignores_seed"} for start in (0, 1)], "ok", "2 tasks"),
+        ([{"task_id": name} for name in "abc"], "warning", "reset may ignore task_id"),
+        ([{"task_id": name, "quirk": "shares"} for name in "abc"], "warning", "what repeats in an episode"),
+        ([{"start": 1}, {"start": 0}, {"strat": 2}], "warning", "{'start': 0} and {'strat': 2}"),
+    ],
+)
+def test_tasks_must_make_a_difference(tasks, status, words):
+    with open_host(quirky(tasks=tasks), "embedded") as host:
+        finding = next(RepeatCheck(host, Actions(host.spec, host.schema())).findings(1))
+    assert (finding.name, finding.status) == ("tasks", status)
+    assert words in finding.detail
+
+
+def test_an_env_that_never_takes_a_step_fails():
+    found = complaints(check(quirky(task={"start": 3}), "embedded"))
+    assert (found["step"][0], "no step was taken" in found["step"][1]) == ("failed", True)
 
 
 @pytest.mark.integration

@@ -48,6 +48,19 @@ def test_a_level_is_not_held_when_a_client_itself_breaks(monkeypatch):
         stress(quirky(), "embedded", max_sessions=1, seconds=5)
 
 
+def test_the_time_of_resets_is_shown():
+    [level] = stress(quirky(task={"slow": 0.05}, max_steps=1), "embedded", max_sessions=1, seconds=0.2).levels
+    assert level.reset_p95_ms >= level.reset_p50_ms >= 50
+    assert 0.5 < level.reset_share < 1
+    assert level.resets - level.steps in (0, 1)
+
+
+@pytest.mark.parametrize(("task", "words"), [({"quirk": "no_key"}, "API_KEY"), ({"start": 3}, "no step")])
+def test_an_env_whose_episodes_end_at_reset_holds_nothing(task, words):
+    report = stress(quirky(task=task), "embedded", seconds=0.01)
+    assert (report.highest_held, words in report.limit) == (None, True)
+
+
 def test_a_server_that_dies_holds_nothing():
     report = stress(quirky(task={"quirk": "exits"}), seconds=0.2)
     assert (report.highest_held, "lost" in report.limit) == (None, True)

@@ -1,5 +1,6 @@
 """The stepper's rules, and that a rollout, a Gymnasium env and a model's tools all follow them."""
 
+import math
 from dataclasses import dataclass
 
 import pytest
@@ -10,11 +11,14 @@ from rollmark.agents.model.tools import EnvTools
 from rollmark.envs.actions import Actions
 from rollmark.envs.episode import Episode
 from rollmark.envs.gym.codec import SchemaCodec
+from rollmark.envs.gym.env import make_env
 from rollmark.envs.gym.sub_envs import SubEnv
+from rollmark.envs.session import Fault
 from rollmark.envs.spec import load_spec
-from rollmark.errors import UsageError
+from rollmark.errors import RollmarkError, UsageError
 from rollmark.rollout.episode import play_episode
 from rollmark.trajectories.trajectory import new_trajectory
+from tests.envs.support import quirky
 
 SCHEMA = {
     "action": {"properties": {"go": {"type": "boolean"}}},
@@ -90,9 +94,52 @@ def test_a_model_that_stops_early_is_paid_what_it_has_earned():
     assert (tools.finish().reward, called.rewards) == (2, [0, 2])
 
 
-def test_an_episode_that_is_done_at_its_reset_has_no_steps():
-    episode = Episode(spec_of(), reply(0, reward=5, done=True))
-    assert (episode.end, episode.steps, episode.score) == ("done", 0, 0)
+@pytest.mark.parametrize("reduce", ["sum", "last", "difference"])
+def test_an_episode_that_is_done_at_its_reset_keeps_its_reward(reduce):
+    episode = Episode(spec_of(score={"reduce": reduce}), reply(0, reward=5, done=True))
+    assert (episode.end, episode.steps, episode.score) == ("done", 0, 5)
+
+
+@pytest.mark.parametrize("source", ["reward", "observation.grade"])
+def test_an_episode_that_is_done_at_its_reset_with_no_reward_has_no_score(source):
+    with pytest.raises(Fault, match=f"reset ended the episode, with no {source}"):
+        Episode(spec_of(score={"from": source}), reply(0, done=True))
+
+
+def test_gymnasium_is_paid_on_the_step_after_a_reset_that_ended_the_episode():
+    with make_env(quirky()) as env:
+        first, _ = env.reset(options={"start": 3})
+        observation, reward, terminated, _, info = env.step(0)  # a real step would go left, and pay 0
+        assert (observation.tolist(), reward, terminated, info["score"]) == (first.tolist(), 1, True, 1)
+        with pytest.raises(RollmarkError, match="API_KEY is not set"):
+            env.reset(options={"quirk": "no_key"})
+
+
+@pytest.mark.parametrize("reduce", ["sum", "last", "difference"])
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf, 10**400], ids=["nan", "inf", "-inf", "huge"])
+def test_no_way_to_play_scores_a_reward_that_is_not_finite(bad, reduce):
+    spec, session = spec_of(score={"reduce": reduce}), Scripted([-1.0, bad, -1.0], False)
+    play_episode(session, spec, lambda observation: GO, played := new_trajectory(spec, 0, 0))
+    assert (played.end, played.score, "must be finite" in played.error) == ("env_error", None, True)
+    assert len(played.observations) == len(played.actions) == len(played.rewards) == 1
+
+    tools = EnvTools(spec, Actions(spec, SCHEMA), session, new_trajectory(spec, 0, 0))
+    tools.call("act", GO)
+    with pytest.raises(Fault):
+        tools.call("act", GO)
+    assert (tools.finish().end, tools.finish().reward) == ("env_error", None)
+
+    env = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False)
+    env.begin(session.reset({}))
+    *_, reward, _, truncated, info = [env.advance(session.step(GO)) for _ in range(2)][-1]
+    assert (reward, truncated, info["end"], "score" in info) == (0, True, "env_error", False)
+
+
+def test_a_sum_that_overflows_has_no_score():
+    episode = Episode(spec_of(), reply(0))
+    episode.advance(reply(1, 1.7e308))
+    with pytest.raises(Fault, match="adds up to inf"):
+        episode.advance(reply(2, 1.7e308))
 
 
 def test_exploring_needs_no_usable_score():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,11 @@ def test_too_many_unscored_episodes_fail_the_run(ends, allowed, code):
         assert (error.exit_code, "the cause" in str(error)) == (code, True)
     else:
         assert code == 0
+
+
+def test_a_run_that_took_no_step_fails():
+    with pytest.raises(RollmarkError, match="no step was taken in 3 episodes"):
+        require_scores(replace(summary(done=3), steps=0), 0.5)
 
 
 @pytest.mark.parametrize("text", ["10", "-1%", "nan", "half", "", "101%", "5%%"])

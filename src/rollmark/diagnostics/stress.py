@@ -26,6 +26,7 @@ from rollmark.system.deadline import Deadline
 MAX_SESSIONS = 4096
 _STRIDE = 4099  # a prime above MAX_SESSIONS
 PERCENTILES = ("p50_ms", "p95_ms", "p99_ms")
+RESET_PERCENTILES = ("reset_p50_ms", "reset_p95_ms")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Level:
     first_error: str | None
     memory_mb: float | None  # not known of somebody else's server
     memory_growth_mb: float | None  # while the level ran, its sessions already open
+    resets: int
+    reset_p50_ms: float | None
+    reset_p95_ms: float | None
+    reset_share: float | None  # of the time that sessions waited for the env, once they were open
 
     @property
     def held(self) -> bool:
@@ -84,6 +89,8 @@ def stress(
             on_level(level)
             if not level.held:
                 refused = f"no action was accepted. {actions.advice_on_guesses()}".strip()
+                if not any(client.has_acted for client in clients):
+                    refused = "no step was taken: reset ended every episode"
                 report.limit = f"at {sessions} session(s), {level.first_error or refused}"
                 break
     return report
@@ -100,6 +107,9 @@ def report_stress(report: StressReport) -> None:
     if top:
         metrics["steps_per_s"] = Metric(top.steps_per_s, "steps/s", "higher")
         metrics |= {name: Metric(getattr(top, name), "ms", "lower") for name in PERCENTILES}
+        # Few resets may fall in a level, so these are too noisy to raise alarms.
+        metrics |= {name: Metric(getattr(top, name), "ms") for name in RESET_PERCENTILES}
+        metrics["reset_share"] = Metric(top.reset_share)
         if top.memory_mb is not None:
             metrics["memory_mb"] = Metric(top.memory_mb, "MB", "lower")
             metrics["memory_growth_mb"] = Metric(top.memory_growth_mb, "MB")
@@ -142,7 +152,7 @@ class _Client(TimedSession):
         self._spec, self._actions = spec, actions
         self._random, self._numbers = Random(number), count(number, _STRIDE)
         self._episode: Episode | None = None
-        self._hung = False
+        self._hung = self.has_acted = False
         self.errors: list[str] = []
 
     def play(self, deadline: Deadline) -> None:
@@ -154,6 +164,7 @@ class _Client(TimedSession):
                     self._episode = Episode(self._spec, first, scored=False)
                     self._act = self._actions.random_player(self._random)
                 else:
+                    self.has_acted = True
                     self._episode.advance(self.step(self._act(self._episode.observation)))
             except Fault as fault:
                 self._episode = None
@@ -173,6 +184,7 @@ def _run_level(clients: list[_Client], process: psutil.Process | None, seconds: 
     sessions, group = len(clients), SessionGroup(clients, share_thread=False)
     try:
         group.call([(_Client.play, Deadline(0))] * sessions)  # opens each session
+        opening = sum(sum(client.reset_seconds) for client in clients)
         before, began = _megabytes(process), time.perf_counter()
         group.call([(_Client.play, Deadline(seconds))] * sessions)
         elapsed, after = time.perf_counter() - began, _megabytes(process)
@@ -180,14 +192,30 @@ def _run_level(clients: list[_Client], process: psutil.Process | None, seconds: 
         group.stop()  # after Ctrl-C, closing would wait for the level's end
         raise
     group.close()
-    latencies = np.concatenate([np.array(client.step_seconds) for client in clients]) * 1000
+    steps = np.concatenate([np.array(client.step_seconds) for client in clients])
+    resets = np.concatenate([np.array(client.reset_seconds) for client in clients])
+    resetting = max(0.0, float(resets.sum()) - opening)
     errors = [error for client in clients for error in client.errors]
-    p50, p95, p99 = np.percentile(latencies, [50, 95, 99]).tolist() if len(latencies) else [None] * 3
-    growth = after - before if after and before else None
-    rate = len(latencies) / elapsed
     return Level(
-        sessions, len(latencies), rate, p50, p95, p99, len(errors), next(iter(errors), None), after, growth
+        sessions=sessions,
+        steps=len(steps),
+        steps_per_s=len(steps) / elapsed,
+        p50_ms=_percentile_ms(steps, 50),
+        p95_ms=_percentile_ms(steps, 95),
+        p99_ms=_percentile_ms(steps, 99),
+        errors=len(errors),
+        first_error=next(iter(errors), None),
+        memory_mb=after,
+        memory_growth_mb=after - before if after and before else None,
+        resets=len(resets),
+        reset_p50_ms=_percentile_ms(resets, 50),
+        reset_p95_ms=_percentile_ms(resets, 95),
+        reset_share=resetting / (resetting + float(steps.sum())) if len(steps) else None,
     )
+
+
+def _percentile_ms(seconds: np.ndarray, percent: int) -> float | None:
+    return 1000 * float(np.percentile(seconds, percent)) if len(seconds) else None
 
 
 def _megabytes(process: psutil.Process | None) -> float | None:

@@ -2,7 +2,7 @@
 
 from rollmark.envs.ends import End
 from rollmark.envs.scoring import Tally
-from rollmark.envs.session import Reply
+from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import EnvSpec
 
 
@@ -10,6 +10,7 @@ class Episode:
     """It is handed the env's replies and calls nothing, so that a caller may step many sessions at once.
 
     A caller that only explores passes `scored=False`, and then a spec with a wrong `score` does not stop it.
+    Otherwise the constructor and `advance` raise a Fault where the episode can have no score.
     """
 
     def __init__(
@@ -22,6 +23,9 @@ class Episode:
         self.steps = 0
         self.end: End | None = None
         if first["done"]:
+            if scored and not self._tally.add_at_reset(first):
+                cause = f"reset ended the episode, with no {spec.score.source}: {self.observation!r:.500}"
+                raise Fault(End.ENV_ERROR, cause)
             self.finish()
 
     @property
@@ -32,7 +36,7 @@ class Episode:
         """Takes the reply to a step, and returns its reward. The rewards add up to the score."""
         self.reply, self.observation, self.end = reply, reply["observation"], None
         self.steps += 1
-        if self._is_plain_sum and type(reward := reply["reward"]) is float:
+        if self._is_plain_sum and type(reward := reply["reward"]) is float and -1e200 < reward < 1e200:
             self._tally.score += reward  # the usual case, which is spared a call
         else:
             reward = self._tally.add(reply) if self._scored else 0.0

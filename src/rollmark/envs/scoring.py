@@ -1,22 +1,25 @@
 """An episode's score, paid out as rewards that add up to it."""
 
+import math
+import sys
 from typing import Any
 
-from rollmark.envs.session import Reply
+from rollmark.envs.ends import End
+from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import Score
 from rollmark.errors import UsageError, did_you_mean
 
 
 class Tally:
-    """One episode. A null counts as nothing earned."""
+    """One episode. A null counts as nothing earned, and a number that is not finite is a Fault."""
 
-    __slots__ = ("_found", "_keys", "_latest", "_reduce", "_typo", "score")
+    __slots__ = ("_found", "_has_number", "_keys", "_latest", "_reduce", "_typo", "score")
 
     def __init__(self, rule: Score) -> None:
         self._keys = rule.source.split(".")
         self._reduce = rule.reduce
         self._latest = 0.0
-        self._found = False
+        self._found = self._has_number = False
         self._typo = ""
         self.score = 0.0
 
@@ -34,11 +37,21 @@ class Tally:
             return 0.0
         if not isinstance(value, float | int):
             raise self._not_a_number(value)
+        if not abs(value) <= sys.float_info.max:
+            raise self._not_finite(f"is {value!r:.60}")
+        self._has_number = True
         if self._reduce == "sum":
             self.score += value
+            if math.isinf(self.score):
+                raise self._not_finite(f"adds up to {self.score}")
             return float(value)
         self._latest = float(value)
         return self._pay() if self._reduce == "difference" else 0.0
+
+    def add_at_reset(self, reply: Reply) -> bool:
+        """For an episode that is over before its first step. Returns whether the reply scores it."""
+        self.add(reply)
+        return self._has_number
 
     def finish(self) -> float:
         """What is still to be added to the last step's reward."""
@@ -58,6 +71,9 @@ class Tally:
             self._typo = f"{parent!r:.60} has no field {key!r}"
         elif (hint := did_you_mean(key, parent)) or (len(self._keys) == 2 and self._keys[0] != "metadata"):
             self._typo = f"the env sends no {key!r}{hint or f' (it sends {list(parent)})'}"
+
+    def _not_finite(self, what: str) -> Fault:
+        return Fault(End.ENV_ERROR, f"{'.'.join(self._keys)} {what}, and a score must be finite", fatal=False)
 
     def _not_a_number(self, value: Any) -> UsageError:
         source = ".".join(self._keys)

@@ -6,9 +6,9 @@ from array import array
 from collections.abc import Callable
 from typing import Any, NotRequired, Protocol, TypedDict
 
-import orjson
-
 from rollmark.envs.ends import End
+from rollmark.envs.exact_json import dumps, dumps_any
+from rollmark.envs.reported_errors import reported_error
 from rollmark.envs.spec import Json
 
 MAX_ACTION_BYTES = 16 * 2**20  # what uvicorn accepts
@@ -97,10 +97,13 @@ class Session:
 
     def _call_reset(self, connection: Connection, arguments: Json) -> Reply:
         try:
-            return connection.reset(arguments)
+            reply = connection.reset(arguments)
+            if reply["done"] and (error := reported_error(reply)):
+                raise Fault(End.ENV_ERROR, f"reset ended the episode with an error: {error}")
         except Fault:
             self._drop(connection)
             raise
+        return reply
 
     def _drop(self, connection: Connection) -> None:
         connection.close()
@@ -109,16 +112,22 @@ class Session:
 
 
 class TimedSession(Session):
-    """Notes how long each step took that was answered."""
+    """Notes how long each reset and each step took that was answered."""
 
     def __init__(self, connect: Connect) -> None:
         super().__init__(connect)
-        self.step_seconds = array("d")
+        self.reset_seconds, self.step_seconds = array("d"), array("d")
 
     def step(self, action: Json | bytes) -> Reply:
         began = time.perf_counter()
         reply = super().step(action)
         self.step_seconds.append(time.perf_counter() - began)
+        return reply
+
+    def _call_reset(self, connection: Connection, arguments: Json) -> Reply:
+        began = time.perf_counter()
+        reply = super()._call_reset(connection, arguments)
+        self.reset_seconds.append(time.perf_counter() - began)
         return reply
 
 
@@ -128,16 +137,12 @@ Call = tuple[Callable[[Any, Any], Any], Any]  # such as (Session.step, action)
 def encode(value: object) -> bytes:
     """An action or reset arguments as JSON. NumPy values are welcome."""
     try:
-        data = orjson.dumps(value, _unwrap, orjson.OPT_NON_STR_KEYS)
-    except TypeError as error:
+        data = dumps_any(value)
+    except (TypeError, ValueError) as error:
         raise Fault(End.INVALID_ACTION, f"the action is not JSON: {error}", fatal=False) from None
     if len(data) > MAX_ACTION_BYTES:
         raise Fault(End.INVALID_ACTION, "the action is larger than the limit of 16 MiB", fatal=False)
     return data
-
-
-def _unwrap(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value.model_dump(mode="json")
 
 
 def oversized_reply() -> Fault:
@@ -149,7 +154,7 @@ def validation_fault(errors: list[Any], action: Any) -> Fault:
     cause = "; ".join(f"{'.'.join(map(str, error.get('loc', ())))}: {error.get('msg')}" for error in errors)
     if action is not None and all(_is_about(action, error) for error in errors):
         return Fault(
-            End.INVALID_ACTION, f"the env refused {orjson.dumps(action).decode():.200}: {cause}", fatal=False
+            End.INVALID_ACTION, f"the env refused {dumps(action).decode():.200}: {cause}", fatal=False
         )
     return Fault(End.ENV_ERROR, f"the env built an invalid value: {cause}")
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-import orjson
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -20,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from rollmark.envs.exact_json import dumps_any, loads
 from rollmark.envs.manifest import DEFAULT_APP, MANIFEST, spec_keys_of
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
@@ -79,8 +79,8 @@ def _checked_source(source: str) -> str:
 
 def _checked_json(value: Json) -> Json:
     try:
-        return orjson.loads(orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS))
-    except TypeError as error:
+        return loads(dumps_any(value))
+    except (TypeError, ValueError) as error:
         raise ValueError(f"cannot be sent as JSON: {error}") from None
 
 

@@ -2,9 +2,8 @@
 
 from time import perf_counter
 
-from orjson import dumps
-
 from rollmark.envs.episode import Episode
+from rollmark.envs.exact_json import dumps
 from rollmark.envs.session import Fault, Session, encode
 from rollmark.envs.spec import EnvSpec
 from rollmark.envs.threads import GuardedSession
@@ -26,9 +25,9 @@ def play_episode(session: Session | GuardedSession, spec: EnvSpec, act: Act, tra
             if type(action) is not bytes:
                 action = encode(action)
             reply = session.step(action)
+            trajectory.rewards.append(episode.advance(reply))  # first, since it may raise
             trajectory.observations.append(seen)
             trajectory.actions.append(action.decode())
-            trajectory.rewards.append(episode.advance(reply))
             trajectory.env_rewards.append(reply["reward"])
     except Fault as fault:
         trajectory.end, trajectory.error = fault.end, fault.cause

@@ -65,6 +65,8 @@ def require_scores(summary: Summary, max_unscored: float) -> None:
         return not summary.scored or (episodes - summary.scored) / episodes > max_unscored + 1e-12
 
     if not too_many(summary.episodes):
+        if not summary.steps:
+            raise RollmarkError(f"no step was taken in {_count(summary.episodes, 'episode')}")
         return
     spared = sum(count for end, count in summary.ends.items() if end not in INFRASTRUCTURE)
     causes = "; ".join(f"{summary.ends[end]:,} × {end}: {cause}" for end, cause in summary.errors.items())

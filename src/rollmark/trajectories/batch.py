@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from orjson import dumps
-
+from rollmark.envs.exact_json import dumps
 from rollmark.trajectories.trajectory import Trajectory
 
 

@@ -79,7 +79,7 @@ def test_random_actions_are_valid(fields, seed):
 @given(
     st.sampled_from(
         [
-            (float | None, st.none() | st.floats(allow_nan=False)),
+            (float | None, st.none() | st.floats(allow_nan=False, allow_infinity=False)),
             (Colour, st.sampled_from(["red", "blue"])),
             (str, st.text()),
             (list[str], st.lists(st.text())),
@@ -107,6 +107,13 @@ def test_observations_keep_their_values():
     codec, _ = codec_for(observation=str, samples=["easy_001"], observe=["o"])
     names = [f"{level}_00{number}" for level in ("easy", "medium", "hard") for number in (1, 2)]
     assert len({codec.observation({"o": name}).tobytes() for name in names}) == 6
+
+
+@pytest.mark.parametrize("value", [[None, float("nan")], [1.0, float("-inf")]])
+def test_a_number_that_is_not_finite_is_a_fault(value):
+    codec, _ = codec_for(observation=list[float], samples=[[1.0, 2.0]])
+    with pytest.raises(Fault, match="a learner needs finite numbers"):
+        codec.observation({"o": value})
 
 
 def test_a_list_that_changes_its_length_is_a_fault():
@@ -162,14 +169,17 @@ def test_gymnasium_values_survive_json(space, seed):
     assert gym_values.from_json(space, draw(gym_values.schema_of(space), Random(seed))) in space
 
 
-scalars = st.floats() | st.integers(-(2**63), 2**63) | st.booleans() | st.none()
+scalars = (
+    st.floats(allow_nan=False, allow_infinity=False)
+    | st.integers(-(2**63), 2**63)
+    | st.booleans()
+    | st.none()
+)
 
 
 @given(scalars, st.lists(scalars, min_size=2, max_size=2))
 def test_any_numbers_are_observed_as_finite_float32(one, two):
     code = ObservationCode(load_spec("gym:CartPole-v1"), {}, [{"a": 1, "b": [1, 2]}])
     largest = float(np.finfo(np.float32).max)
-    wanted = [
-        0 if value is None or value != value else max(-largest, min(largest, value)) for value in [one, *two]
-    ]
+    wanted = [0 if value is None else max(-largest, min(largest, value)) for value in [one, *two]]
     assert code.encode({"a": one, "b": two}).tolist() == pytest.approx(np.float32(wanted).tolist())

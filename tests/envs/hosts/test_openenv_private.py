@@ -1,11 +1,11 @@
 """The contract with OpenEnv's internals: what embedding relies on."""
 
+import json
 import math
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
-import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,4 +64,7 @@ def test_replies_equal_what_the_server_sends(kind, value, reward):
     replies.of(kind())  # the first of a class always takes the long way
     observation = kind(value=value, reward=reward, metadata={"m": value} if value else {})
     sent = openenv.WSObservationResponse(data=openenv.serialize_observation(observation)).model_dump_json()
-    assert replies.of(observation) == orjson.loads(sent)["data"]
+    with_nulls = partial(json.loads, parse_constant=lambda _: None)
+    reply = replies.of(observation)
+    assert with_nulls(json.dumps(reply)) == with_nulls(sent)["data"]
+    assert reply["reward"] == reward

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import socket
@@ -38,12 +39,29 @@ def test_all_three_placements_give_the_same_replies(url):
     def replies(host):
         quirks = ("", "nan", "parts", "odd_types", "one_thread")
         with host:
-            return [play(host, [LEFT, RIGHT, RIGHT], seed=3, quirk=quirk, unknown=1) for quirk in quirks]
+            played = [play(host, [LEFT, RIGHT, RIGHT], seed=3, quirk=quirk, unknown=1) for quirk in quirks]
+        return json.loads(json.dumps(played), parse_constant=str)  # NaN would not equal itself
 
     embedded = replies(open_host(quirky(), "embedded"))
     assert embedded == replies(open_host(quirky(), "server")) == replies(open_host(quirky(url=url)))
     assert [reply["observation"]["position"] for reply in embedded[0]] == [0, -1, 0, 1]
-    assert embedded[1][1]["reward"] is None
+    assert embedded[1][1]["reward"] == embedded[3][1]["observation"]["extra"]["nan"] == "NaN"
+
+
+@pytest.mark.parametrize("value", [2**64 + 1, -(10**30), [float("nan"), None, float("-inf"), -0.0, 5e-324]])
+def test_values_come_back_as_they_were_sent(host, value):
+    replies = play(host, [{**LEFT, "carry": value}] * 2, quirk="carries", load=value)
+    assert [repr(reply["observation"]["extra"]) for reply in replies] == [repr(value)] * 3
+
+
+def test_a_reward_that_is_a_model_keeps_its_infinity(host):
+    assert play(host, [LEFT], quirk="graded")[1]["reward"] == {"total": float("-inf")}
+
+
+@pytest.mark.parametrize("placement", ["embedded", "server"])
+def test_a_constructors_exception_is_quoted(placement):
+    with open_host(quirky("unbuildable"), placement) as host, pytest.raises(Fault, match="KeyError: 'DATA'"):
+        play(host, [])
 
 
 @pytest.mark.parametrize("action", [{"move": "up"}, {}, {**LEFT, "speed": 2}, [1], {"move": object()}])
@@ -62,6 +80,7 @@ def test_a_refused_action_leaves_the_episode_alive(host, action):
         ("raises", LEFT, "env_error", "the floor gave way"),
         ("bad_observation", LEFT, "env_error", "position"),
         ("huge", LEFT, "env_error", "limit of 64 MiB"),
+        ("no_key", LEFT, "env_error", "reset ended the episode with an error: API_KEY is not set"),
         ("broken_reset", LEFT, "env_error", "no scenario was loaded"),
         ("", {**LEFT, "note": "rude"}, "invalid_action", "rude"),
         ("", {**LEFT, "note": "x" * 2**24}, "invalid_action", "limit of 16 MiB"),

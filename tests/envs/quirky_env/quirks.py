@@ -24,7 +24,7 @@ from openenv.core.env_server import (
     State,
     create_app,
 )
-from pydantic import field_validator
+from pydantic import BaseModel, field_validator
 
 
 class Move(StrEnum):
@@ -35,6 +35,7 @@ class Move(StrEnum):
 class WalkAction(Action):
     move: Move
     note: str = ""
+    carry: Any = None
 
     @field_validator("note")
     @classmethod
@@ -42,6 +43,10 @@ class WalkAction(Action):
         if note == "rude":
             raise ValueError("be polite")
         return note
+
+
+class Grade(BaseModel):
+    total: float
 
 
 class WalkObservation(Observation):
@@ -66,21 +71,27 @@ class Walk(Environment):
         self.random = random.Random(0)
         self.database = sqlite3.connect(":memory:")  # refuses other threads
 
-    def reset(self, seed=None, quirk="", only_seed=None, once=None, pause=0):
+    def reset(self, seed=None, quirk="", only_seed=None, once=None, pause=0, load=None, start=0, slow=0):
+        time.sleep(slow)
+        self.load = load
         self.quirk = quirk if only_seed in (None, seed) else ""
-        self.once, self.pause, self.position, self.steps, self.best = once, pause, 0, 0, 0
+        self.once, self.pause, self.position, self.steps, self.best = once, pause, start, 0, 0
         if quirk == "broken_reset":
             raise AttributeError("no scenario was loaded")
         if quirk != "replays":
             self.random = random.Random(None if quirk == "ignores_seed" else seed)
-        return self.observe(None)
+        if self.quirk == "no_key":
+            return Observation(done=True, metadata={"status": "error", "error": "API_KEY is not set"})
+        if self.quirk == "complains":
+            return self.observe(None).model_copy(update={"metadata": {"error": "no such scenario"}})
+        return self.observe(1.0 if abs(start) >= 3 else None)
 
     def step(self, action):
         if self.quirk == "one_thread":
             self.database.execute("select 1")
         if self.pause:
             time.sleep(self.pause)
-        self.steps += 1
+        self.steps, self.load = self.steps + 1, action.carry
         Walk.shared_steps += 1
         if self.steps == 2:
             self.misbehave()
@@ -90,6 +101,7 @@ class Walk(Environment):
         rewards = {
             "null": None,
             "nan": float("nan"),
+            "graded": Grade(total=float("-inf")),
             "running": self.best / 3,
             "parts": {"total": self.best / 3},
         }
@@ -117,6 +129,7 @@ class Walk(Environment):
         done = abs(self.position) >= 3 and self.quirk != "endless"
         extras = {
             "shares": lambda: Walk.shared_steps,
+            "carries": lambda: self.load,
             "pid": os.getpid,
             "huge": lambda: "x" * 65 * 2**20 * (self.steps > 0),
             "odd_types": lambda: {1: {2.5}, "nan": float("nan"), "move": Move.left, "bytes": b"abc"},
@@ -142,6 +155,11 @@ class Walk(Environment):
 
 class LoneWalk(Walk):
     SUPPORTS_CONCURRENT_SESSIONS = False
+
+
+class Unbuildable(Walk):
+    def __init__(self):
+        raise KeyError("DATA")
 
 
 class AsyncWalk(Walk):
@@ -187,6 +205,7 @@ class Tools(MCPEnvironment):
 
 walk = create_app(Walk, WalkAction, WalkObservation, max_concurrent_envs=6)
 lone = create_app(LoneWalk, WalkAction, WalkObservation)
+unbuildable = create_app(Unbuildable, WalkAction, WalkObservation)
 asynchronous = create_app(AsyncWalk, WalkAction, WalkObservation)
 asynchronous.router.lifespan_context = start_up
 tools = create_app(Tools, CallToolAction, CallToolObservation, max_concurrent_envs=2)

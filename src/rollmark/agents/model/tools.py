@@ -3,12 +3,11 @@
 import json
 from time import perf_counter
 
-from orjson import dumps
-
 from rollmark.agents.rows import Ending
 from rollmark.envs.actions import LIST_TOOLS, Actions
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
+from rollmark.envs.exact_json import dumps
 from rollmark.envs.json_schema import resolved
 from rollmark.envs.session import Fault, encode
 from rollmark.envs.spec import EnvSpec, Json
@@ -36,6 +35,7 @@ class EnvTools:
     ) -> None:
         self._spec, self._actions, self._session, self._trajectory = spec, actions, session, trajectory
         self.takes_tools = actions.takes_tools
+        self._fault: Fault | None = None
         began = perf_counter()
         self.episode = Episode(spec, session.reset(trajectory.reset_arguments()))
         trajectory.reset_s, trajectory.step_s = perf_counter() - began, 0.0
@@ -76,21 +76,24 @@ class EnvTools:
         trajectory, began = self._trajectory, perf_counter()
         try:
             reply = self._session.step(action)
+            trajectory.rewards.append(self.episode.advance(reply))
         except Fault as fault:
             if fault.end != End.INVALID_ACTION or fault.fatal:
+                self._fault = fault
                 raise
             return {"error": str(fault)}
         finally:
             trajectory.step_s = (trajectory.step_s or 0) + perf_counter() - began
         trajectory.observations.append(str(trajectory.final_observation))
         trajectory.actions.append(encode(action).decode())
-        trajectory.rewards.append(self.episode.advance(reply))
         trajectory.env_rewards.append(reply["reward"])
         trajectory.final_observation = dumps(reply["observation"]).decode()
         return {key: value for key, value in reply.items() if value != {}}
 
     def finish(self, end: End | None = None) -> Ending:
         """Scores the episode where it stands. Without `end`, it is done or else out of steps."""
+        if self._fault:
+            return Ending(self._fault.end, error=self._fault.cause)
         if owed := self.episode.finish():
             self._trajectory.rewards[-1] += owed
         return Ending(end or (End.DONE if self.done else End.MAX_STEPS), self.episode.score)

@@ -31,7 +31,10 @@ TestedPlacement = Annotated[
 ]
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": "dim"}
-_LEVEL_HEADINGS = ("sessions", "steps/s", "p50 ms", "p95 ms", "p99 ms", "errors", "memory MB", "growth MB")
+_LEVEL_HEADINGS = (
+    *("sessions", "steps/s", "p50 ms", "p95 ms", "p99 ms"),
+    *("reset ms", "in resets", "errors", "memory MB", "growth MB"),
+)
 
 
 @app.command(epilog="Example: rollmark check my_env")
@@ -68,7 +71,7 @@ def stress(
 
     def print_level(level: "Level") -> None:
         rows = [_LEVEL_HEADINGS] * (level.sessions == 1) + [_level_cells(level)]
-        print("\n".join("".join(f"{cell:>11}" for cell in row) for row in rows), file=table, flush=True)
+        print("\n".join("".join(f"{cell:>10}" for cell in row) for row in rows), file=table, flush=True)
 
     with redirect_stdout(sys.stderr):
         report = stressing.stress(
@@ -100,6 +103,14 @@ def _print_findings(report: "CheckReport") -> None:
 
 
 def _level_cells(level: "Level") -> tuple[str, ...]:
-    measured = (level.p50_ms, level.p95_ms, level.p99_ms, level.memory_mb, level.memory_growth_mb)
-    p50, p95, p99, memory, growth = ("-" if value is None else f"{value:,.2f}" for value in measured)
-    return str(level.sessions), f"{level.steps_per_s:,.0f}", p50, p95, p99, str(level.errors), memory, growth
+    latencies = (level.p50_ms, level.p95_ms, level.p99_ms, level.reset_p50_ms)
+    cells = [
+        (level.sessions, "d"),
+        (level.steps_per_s, ",.0f"),
+        *((latency, ",.2f") for latency in latencies),
+        (level.reset_share, ".0%"),
+        (level.errors, "d"),
+        (level.memory_mb, ",.2f"),
+        (level.memory_growth_mb, ",.2f"),
+    ]
+    return tuple("-" if value is None else format(value, form) for value, form in cells)

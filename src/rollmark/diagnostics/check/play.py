@@ -43,6 +43,10 @@ class PlayCheck:
         faulty = sorted(
             (each for each in played if each.error), key=lambda each: each.end == End.INVALID_ACTION
         )
+        if not (faulty or steps):
+            seen = f"{played[0].final_observation}"
+            detail = f"no step was taken: reset ended all {len(played)} episodes, the first with {seen:.500}"
+            return Finding("step", "failed", detail)
         if not faulty:
             detail = f"{steps:,} random steps in {len(played)} episodes"
             return (
@@ -129,9 +133,8 @@ class PlayCheck:
         paid = [reward for each in self._random for reward in each.rewards]
         sent = [reward for each in self._random for reward in each.env_rewards]
         if source == "reward" and (nulls := sent.count(None)):
-            detail = (
-                f"{nulls:,} of {len(sent):,} are null or not finite (both arrive as null), and count as 0"
-            )
+            hidden = "" if self._spec.path else " or not finite (this server sends both as null)"
+            detail = f"{nulls:,} of {len(sent):,} are null{hidden}, and count as 0"
             return Finding("rewards", "warning", detail)
         if not any(paid):
             return Finding("rewards", "warning", f"random play never earned anything by {source}")

@@ -1,4 +1,4 @@
-"""The checks that compare short episodes: seeds, sessions that replay one another, and shared state."""
+"""The checks that compare short episodes: tasks, seeds, replayed series, and shared state."""
 
 import re
 from collections import defaultdict
@@ -12,6 +12,7 @@ from rollmark.diagnostics.check.finding import Finding
 from rollmark.envs.actions import Actions
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
+from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json
@@ -19,6 +20,8 @@ from rollmark.envs.threads import GuardedSession
 
 STEPS = 10
 SEEDS = (11, 22, 33, 44)
+COMPARED_TASKS = 8
+TASK_EPISODES = 12  # shared among the tasks, though each is played at least twice
 
 # Clocks and ids differ between equal episodes.
 _VOLATILE_NAME = re.compile(
@@ -34,6 +37,10 @@ class RepeatCheck:
         self._host, self._actions = host, actions
 
     def findings(self, capacity: int) -> Iterator[Finding]:
+        spec = self._host.spec
+        tasks = {dumps(task): task for task in map(spec.task, range(min(len(spec.tasks), COMPARED_TASKS)))}
+        if len(tasks) > 1:
+            yield self._tasks(list(tasks.values()))
         with closing(self._host.session()) as session:
             first, again = ([self._trace(session, seed) for seed in SEEDS] for _ in range(2))
         yield self._seed(first, again)
@@ -42,6 +49,34 @@ class RepeatCheck:
             yield self._isolation(first, again)
         else:
             yield Finding("isolation", "skipped", "it takes one session at a time")
+
+    def _tasks(self, tasks: Sequence[Json]) -> Finding:
+        """OpenEnv drops an argument that reset does not name, so only the episodes show that it arrived.
+
+        A task is played several times in a row, which exposes an env that takes its own tasks in turn.
+        """
+        times = range(max(2, TASK_EPISODES // len(tasks)))
+        with closing(self._host.session()) as session:
+            played = [
+                [_with_starts(self._trace(session, task.get("seed", SEEDS[0]), task=task)) for _ in times]
+                for task in tasks
+            ]
+        unsteady = {name for traces in played for name in _differing(traces[:-1], traces[1:])}
+        alike = defaultdict(list)
+        for task, (trace, *_) in zip(tasks, played, strict=True):
+            alike[dumps([(name, trace[name]) for name in sorted(trace.keys() - unsteady)])].append(task)
+        if len(alike) == len(tasks):
+            return Finding("tasks", "ok", f"the {len(tasks)} tasks compared give different episodes")
+        if len(alike) > 1:
+            one, other, *_ = max(alike.values(), key=len)
+            detail = f"{one} and {other} cannot be told apart; reset may not know one of them"
+            return Finding("tasks", "warning", detail)
+        names = " and ".join({name: 0 for task in tasks for name in task})
+        detail = (
+            f"the {len(tasks)} tasks compared make no difference to {'what repeats in ' * bool(unsteady)}an "
+            f"episode; reset may ignore {names}, while each episode is recorded under its task"
+        )
+        return Finding("tasks", "warning", detail)
 
     def _seed(self, first: Sequence[Trace], again: Sequence[Trace]) -> Finding:
         if unsteady := _differing(first, again):
@@ -82,12 +117,17 @@ class RepeatCheck:
         return Finding("isolation", "failed", f"sessions share state: {name} differs when another one plays")
 
     def _trace(
-        self, session: GuardedSession, seed: int | None, neighbour: GuardedSession | None = None
+        self,
+        session: GuardedSession,
+        seed: int | None,
+        neighbour: GuardedSession | None = None,
+        task: Json | None = None,
     ) -> Trace:
         """The same actions each time, as far as masks allow."""
         spec, trace = self._host.spec, defaultdict(list)
         act = self._actions.random_player(Random(0))
-        task = {name: value for name, value in spec.task(0).items() if name != "seed"}
+        task = spec.task(0) if task is None else task
+        task = {name: value for name, value in task.items() if name != "seed"}
         first = session.reset(task if seed is None else {**task, "seed": seed})
         episode = Episode(spec, first, scored=False, at_most=STEPS)
         disturbances = self._play_on(neighbour) if neighbour else iter(())
@@ -132,7 +172,14 @@ def _steady(value: Any) -> Any:
         return {key: _steady(item) for key, item in value.items() if not _VOLATILE_NAME.search(key)}
     if isinstance(value, list):
         return [_steady(item) for item in value]
+    if value != value:
+        return "NaN"  # which would never equal itself
     return _VOLATILE_TEXT.sub("", value) if isinstance(value, str) else value
+
+
+def _with_starts(trace: Trace) -> Trace:
+    """How an episode starts may repeat where the rest does not."""
+    return trace | {f"the first {name}": values[:1] for name, values in trace.items()}
 
 
 def _with_changes(trace: Trace) -> Trace:

@@ -10,6 +10,7 @@ from rollmark.diagnostics.check.repeats import RepeatCheck
 from rollmark.envs.actions import Actions
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.reported_errors import reported_error
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
@@ -71,13 +72,19 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[Finding]:
 def _check_reset(host: EnvHost) -> Finding:
     spec = host.spec
     count = min(len(spec.tasks), RESET_TASKS) or 1
+    warning = None
     with closing(host.session()) as session:
         for episode in range(count):
             try:
-                session.reset(arguments := spec.reset_arguments(episode, 0))
+                first = session.reset(arguments := spec.reset_arguments(episode, 0))
             except Fault as fault:
                 return Finding("reset", "failed", f"with {arguments}: {fault}")
-    return Finding("reset", "ok", f"{count} of {len(spec.tasks)} tasks tried" if spec.tasks else "works")
+            if error := reported_error(first):  # it may be the task itself, such as a bug to mend
+                warning = warning or f"with {arguments}, the first observation holds an error: {error}"
+    if warning:
+        return Finding("reset", "warning", warning)
+    untried = f" for the first {count} of {len(spec.tasks):,} tasks" * (count < len(spec.tasks))
+    return Finding("reset", "ok", f"works{untried}")
 
 
 def _check_capacity(host: EnvHost, capacity: int) -> Finding:

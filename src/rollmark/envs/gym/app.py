@@ -3,10 +3,10 @@
 import os
 from typing import Annotated, Any
 
-import orjson
 from gymnasium import spaces
 from pydantic import AfterValidator, Field, WithJsonSchema, create_model
 
+from rollmark.envs.exact_json import loads
 from rollmark.envs.gym.values import from_json, make_gym, schema_of, to_json
 from rollmark.envs.hosts.app_loader import import_openenv
 from rollmark.envs.hosts.openenv_private import AppParts
@@ -63,7 +63,7 @@ def gym_parts(name: str, kwargs: Json) -> AppParts:
 
 
 def served_app() -> Any:
-    parts = gym_parts(*orjson.loads(os.environ[GYM_VARIABLE]))
+    parts = gym_parts(*loads(os.environ[GYM_VARIABLE]))
     return create_fastapi_app(parts.factory, parts.action_class, GymObservation, MAX_SESSIONS)
 
 

@@ -37,6 +37,9 @@ class Feature:
             numbers = np.asarray(value, np.float64).reshape(-1)
             if numbers.size != self.width:
                 raise ValueError(f"it has {numbers.size} numbers, not {self.width} as before")
+            if not np.isfinite(numbers).all() and _has_non_finite(value):
+                cause = f"{'.'.join(self.path)} is {value!r:.60}, and a learner needs finite numbers"
+                raise Fault(End.ENV_ERROR, f"{cause}; the spec's `observe` can leave it out")
             vector[:] = numbers
         elif self.kind == "choice":
             vector[self.choices.index(value)] = 1
@@ -89,7 +92,7 @@ class ObservationCode:
         for feature in self.features:
             try:
                 feature.write(_value_at(observation, feature.path), vector[start : start + feature.width])
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, OverflowError) as error:
                 raise Fault(End.ENV_ERROR, f"{'.'.join(feature.path)} changed its form: {error}") from None
             start += feature.width
         vector[np.isnan(vector)] = 0  # nulls within a list
@@ -112,6 +115,12 @@ def _features(path: tuple[str, ...], root: Json, samples: Sequence[Json], wanted
             yield from _features((*path, name), root, samples, wanted)
     elif wanted:
         yield Feature(path, "hashed", HASH_BUCKETS)
+
+
+def _has_non_finite(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_non_finite, value))
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def _count_numbers(value: Any) -> int:

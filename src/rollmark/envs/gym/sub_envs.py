@@ -30,7 +30,7 @@ class SubEnv:
         self._spec, self._codec, self._mask_observations = spec, codec, mask_observations
         self._number = number - 1
         self._random = np.random.default_rng()
-        self.playing = False
+        self.playing = self.over_at_reset = False
         self.mask: np.ndarray | None = None
 
     def next_arguments(self, seed: int | None = None, options: Json | None = None) -> Json:
@@ -45,16 +45,19 @@ class SubEnv:
     def begin(self, reply: Reply) -> Transition:
         info = self._see(reply)
         self._episode, self.playing = Episode(self._spec, reply), True
+        self.over_at_reset = self._episode.end is not None
         return self._observation, 0.0, False, False, info
 
     def advance(self, reply: Reply | Fault) -> Transition:
         if isinstance(reply, Fault):
             return self._cut_short(reply)
         try:
-            info = self._see(reply)
+            if self.over_at_reset:  # Gymnasium's reset can neither end an episode nor pay
+                info, reward = self._see(self._episode.reply), self._episode.score
+            else:
+                info, reward = self._see(reply), self._episode.advance(reply)
         except Fault as fault:
             return self._cut_short(fault)
-        reward = self._episode.advance(reply)
         if (end := self._episode.end) is None:
             return self._observation, reward, False, False, info
         self.playing = False
@@ -117,7 +120,9 @@ class SubEnvs:
         encode = self.codec.action
         return self._play(
             [
-                (Session.step, encode(action)) if env.playing else (Session.reset, env.next_arguments())
+                (skip if env.over_at_reset else Session.step, encode(action))
+                if env.playing
+                else (Session.reset, env.next_arguments())
                 for env, action in zip(self.envs, actions, strict=True)
             ]
         )
@@ -135,7 +140,7 @@ class SubEnvs:
     def _play(self, calls: list[Call]) -> list[Transition]:
         replies = self._group.call(calls)
         return [
-            env.advance(reply) if call[0] is Session.step else self._begin(env, call, reply)
+            self._begin(env, call, reply) if call[0] is Session.reset else env.advance(reply)
             for env, call, reply in zip(self.envs, calls, replies, strict=True)
         ]
 

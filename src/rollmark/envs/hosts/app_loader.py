@@ -112,12 +112,30 @@ def _is_from(folder: Path, name: str) -> bool:
     )
 
 
+def _keep_what_openenv_drops() -> None:
+    """Its server sends NaN and the infinities as null, and leaves out what a constructor raised."""
+    with suppress(ImportError):  # a release without /ws
+        from openenv.core.env_server.exceptions import EnvironmentFactoryError
+        from openenv.core.env_server.types import WSObservationResponse
+        from pydantic_core import to_json
+
+        with_nulls = WSObservationResponse.model_dump_json
+
+        def exactly(response: Any) -> str:
+            text = with_nulls(response)
+            return to_json(response.model_dump()).decode() if "null" in text else text
+
+        WSObservationResponse.model_dump_json = exactly
+        EnvironmentFactoryError.__str__ = lambda error: f"{type(error.__cause__).__name__}: {error.__cause__}"
+
+
 def _serve(folder: str, target: str, descriptor: str) -> None:
     import uvicorn
 
     listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
     app = import_app(Path(folder), target) if folder else uvicorn.importer.import_from_string(target)()
+    _keep_what_openenv_drops()
     interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
     uvicorn.Server(uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)).run(
         [listener]

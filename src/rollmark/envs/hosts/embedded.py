@@ -9,11 +9,11 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, chdir, suppress
 from typing import Any
 
-import orjson
 from pydantic import BaseModel, ValidationError
 
 from rollmark.envs.background import run_on_loop
 from rollmark.envs.ends import End
+from rollmark.envs.exact_json import loads
 from rollmark.envs.hosts.app_loader import ModuleClash, import_app
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.openenv_private import AppParts, take_apart
@@ -124,7 +124,7 @@ class EmbeddedConnection:
         try:
             if self._env is None:
                 self._create()
-            arguments = orjson.loads(encode(arguments))
+            arguments = loads(encode(arguments))
             if self._reset_takes is not None:
                 arguments = {name: value for name, value in arguments.items() if name in self._reset_takes}
             return self._reply_of(self._reset(**arguments))
@@ -136,7 +136,7 @@ class EmbeddedConnection:
     def step(self, action: bytes) -> Reply:
         self.deadline = time.monotonic() + self._step_timeout
         try:
-            sent = orjson.loads(action)
+            sent = loads(action)
             try:
                 valid = self._validate(sent)
             except ValidationError as error:

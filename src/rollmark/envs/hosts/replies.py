@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import orjson
-from pydantic import BaseModel
-from pydantic_core import to_json
+from pydantic import BaseModel, TypeAdapter
 
+from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.session import MAX_REPLY_BYTES, Reply, oversized_reply
 
 _SURELY_SMALL = MAX_REPLY_BYTES // 2  # a reply holds the metadata twice
 _BESIDE_THE_OBSERVATION = {"reward", "done"}
+_without_models = TypeAdapter(Any).dump_python  # a model writes its own NaN as null
 
 
 class Replies:
@@ -27,10 +27,10 @@ class Replies:
     def of(self, observation: Any) -> Reply:
         if serialiser := self._one_pass.get(type(observation)):
             reward = observation.reward
-            if reward is None or (type(reward) in (float, int, bool) and reward - reward == 0):  # finite
-                data = serialiser(observation, exclude=_BESIDE_THE_OBSERVATION)
+            if reward is None or type(reward) in (float, int, bool):
+                data = _fields_of(observation, serialiser)
                 if len(data) <= _SURELY_SMALL:
-                    fields = orjson.loads(data)
+                    fields = loads(data)
                     reply: Reply = {"observation": fields, "reward": reward, "done": observation.done}
                     if metadata := fields.get("metadata"):
                         reply["metadata"] = metadata
@@ -38,18 +38,26 @@ class Replies:
         return self._as_openenv_does(observation)
 
     def _as_openenv_does(self, observation: Any) -> Reply:
-        data = to_json(self._serialize(observation), inf_nan_mode="null")
+        data = dumps(parts := self._serialize(observation))
+        if b"null" in data:
+            data = dumps(_without_models(parts))
         if len(data) > MAX_REPLY_BYTES:
             raise oversized_reply()
-        reply: Reply = orjson.loads(data)
+        reply: Reply = loads(data)
         if (kind := type(observation)) not in self._one_pass:
             self._one_pass[kind] = None
             if _is_plain(kind):
-                serialiser = kind.__pydantic_serializer__.to_json
-                fields = orjson.loads(serialiser(observation, exclude=_BESIDE_THE_OBSERVATION))
-                if fields == reply["observation"]:
+                serialiser = kind.__pydantic_serializer__
+                if dumps(loads(_fields_of(observation, serialiser))) == dumps(reply["observation"]):
                     self._one_pass[kind] = serialiser
         return reply
+
+
+def _fields_of(observation: Any, serialiser: Any) -> bytes:
+    data = serialiser.to_json(observation, exclude=_BESIDE_THE_OBSERVATION)
+    if b"null" in data:  # which may stand for a number that is not finite
+        return dumps(serialiser.to_python(observation, exclude=_BESIDE_THE_OBSERVATION))
+    return data
 
 
 def _is_plain(kind: type) -> bool:

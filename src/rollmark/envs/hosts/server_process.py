@@ -9,9 +9,8 @@ import sys
 import tempfile
 import threading
 
-import orjson
-
 from rollmark.envs.ends import End
+from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts import app_loader
 from rollmark.envs.hosts.interpreter import advice_on_missing_module, interpreter_for
 from rollmark.envs.hosts.wire import Unreachable, fetch_schema
@@ -80,6 +79,6 @@ def _variables(spec: EnvSpec) -> dict[str, str]:
         variables = without_secrets(variables)
         variables.pop("PYTHONPATH", None)
     if spec.gym:
-        variables[GYM_VARIABLE] = orjson.dumps([spec.gym, spec.kwargs]).decode()
+        variables[GYM_VARIABLE] = dumps([spec.gym, spec.kwargs]).decode()
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     return {**variables, "PYTHONUNBUFFERED": "1", **spec.variables()}

@@ -11,9 +11,8 @@ from contextlib import suppress
 from functools import cache
 from http.client import HTTPException
 
-import orjson
-
 from rollmark.envs.ends import End
+from rollmark.envs.exact_json import loads
 from rollmark.envs.hosts.websocket import MessageTooBig, WebSocket
 from rollmark.envs.session import MAX_REPLY_BYTES, Fault, Reply, encode, oversized_reply, validation_fault
 from rollmark.envs.spec import EnvSpec, Json
@@ -48,8 +47,8 @@ def fetch_schema(url: str, timeout: float = CONNECT_TIMEOUT) -> Json:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # as the socket goes
     try:
         with direct.open(f"{url}/schema", timeout=timeout) as response:
-            schema = orjson.loads(response.read(MAX_REPLY_BYTES))
-    except (urllib.error.HTTPError, orjson.JSONDecodeError):
+            schema = loads(response.read(MAX_REPLY_BYTES))
+    except (urllib.error.HTTPError, ValueError):
         return {}
     except (OSError, HTTPException) as error:
         raise Unreachable(f"{url} cannot be reached: {getattr(error, 'reason', error)}") from None
@@ -154,7 +153,7 @@ class WireConnection:
     def _ask(self, request: bytes, timeout: float) -> Json:
         try:
             with self._in_use:
-                answer = orjson.loads(self._socket.exchange(request, timeout))
+                answer = loads(self._socket.exchange(request, timeout))
         except TimeoutError:
             self._hung = True
             raise Fault(End.TIMEOUT, f"the env did not answer within {timeout:g} s") from None
@@ -162,7 +161,7 @@ class WireConnection:
             raise Fault(End.LOST, f"the connection was lost: {error}") from None
         except MessageTooBig:
             raise oversized_reply() from None
-        except orjson.JSONDecodeError as error:
+        except ValueError as error:
             raise Fault(End.ENV_ERROR, f"the server's reply is not JSON: {error}") from None
         return answer if isinstance(answer, dict) else {"data": answer}
 
@@ -170,10 +169,12 @@ class WireConnection:
 def _fault_for(error: Json, action: bytes | None) -> Fault:
     code, message = error.get("code"), str(error.get("message"))
     if code == "VALIDATION_ERROR":
-        return validation_fault(error.get("errors") or [{"msg": message}], action and orjson.loads(action))
+        return validation_fault(error.get("errors") or [{"msg": message}], action and loads(action))
     if code == "SESSION_ERROR" and action is not None and "Unable to serialize" in message:
         # The server fails to describe a validator's own exception, and ends the session.
         return Fault(End.INVALID_ACTION, f"a validator of the env refused {action.decode():.200}")
+    if code == "FACTORY_ERROR":
+        return Fault(End.ENV_ERROR, f"the env's constructor raised: {message}")
     return Fault(End.ENV_ERROR, f"{message} ({code})")
 
 
