@@ -1,5 +1,6 @@
 """Blobs in an S3 bucket. The endpoint and the credentials are boto3's own settings."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from rollmark.errors import InfraError
 from rollmark.history.store.blobs import checked_key
 
 THREADS = 16
+CONFLICT_PAUSES = (0.05, 0.2, 1, 3, 5)  # seconds
 
 
 class S3Blobs:
@@ -44,15 +46,10 @@ class S3Blobs:
                 self.client.upload_file(str(content), **self._place(key))
                 return
             body = content.read_bytes() if isinstance(content, Path) else content
-            condition = {} if overwrite else {"IfNoneMatch": "*"}
-            try:
-                self.client.put_object(Body=body, **self._place(key), **condition)
-            except ClientError as error:
-                if _code(error) != "PreconditionFailed":
-                    raise
-                # After a retry, what is in the way is our own first try, whose answer was lost.
-                if not error.response["ResponseMetadata"].get("RetryAttempts"):
-                    raise FileExistsError(key) from None
+            if overwrite:
+                self.client.put_object(Body=body, **self._place(key))
+            else:
+                self._create(key, body)
 
     def add(self, new: Mapping[str, Path]) -> None:
         for key, path in new.items():
@@ -86,6 +83,23 @@ class S3Blobs:
             )
             items = [item for page in pages for item in page.get("Contents", [])]
         return {item["Key"].removeprefix(self.prefix): item["ETag"] for item in items}
+
+    def _create(self, key: str, body: bytes) -> None:
+        may_be_ours = False  # an earlier try, whose answer was lost
+        for pause in (*CONFLICT_PAUSES, None):
+            try:
+                self.client.put_object(Body=body, IfNoneMatch="*", **self._place(key))
+                return
+            except ClientError as error:
+                may_be_ours |= bool(error.response["ResponseMetadata"].get("RetryAttempts"))
+                if _code(error) == "PreconditionFailed":
+                    if may_be_ours and list(self.read([key])) == [body]:
+                        return
+                    raise FileExistsError(key) from None
+                # S3's 409: another write of this key is under way, and may yet fail. boto3 does not retry it.
+                if _code(error) != "ConditionalRequestConflict" or pause is None:
+                    raise
+                time.sleep(pause)
 
     def _place(self, key: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.prefix + checked_key(key)}
