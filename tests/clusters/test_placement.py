@@ -3,8 +3,8 @@ from itertools import permutations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollmark.clusters.placement import spare_nodes
-from rollmark.clusters.ssh.hosts import SshHost, place
+from rollmark.clusters.placement import place, spare_nodes
+from rollmark.clusters.ssh.hosts import SshHost
 from tests.clusters.builders import shapes
 
 sizes = st.lists(st.tuples(st.integers(1, 5), st.integers(0, 3)), max_size=6)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from rollmark.errors import RollmarkError
+from rollmark.errors import InfraError, RollmarkError
 from rollmark.suite.shape import ClusterShape, Software
 from rollmark.system.deadline import wait_for
 
@@ -27,6 +27,8 @@ class ClusterRequest:
     token: str = field(default_factory=lambda: secrets.token_hex(32), repr=False)
     # Ctrl-C reaches only the main thread. Once this is set, `up` cleans up and raises KeyboardInterrupt.
     cancel: threading.Event = field(default_factory=threading.Event, repr=False, compare=False)
+    # Shows the user one line: why a launch waits, say.
+    note: Callable[[str], None] = field(default=lambda text: None, repr=False, compare=False)
 
     def wait_for(self, condition: Callable[[], object], seconds: float) -> None:
         """Returns once it holds or the time is up. Raises KeyboardInterrupt if the request is cancelled."""
@@ -44,9 +46,22 @@ class Cluster:
     expires_at: float | None = None  # epoch seconds
     details: dict[str, Any] = field(default_factory=dict)  # the backend's own
     token: str | None = field(default=None, repr=False)
-    # Rollmark notes these after a launch: the nodes that it starts with, and the totals that it may grow to.
+    # The nodes that it starts with, and the totals that it may grow to. `fit` decides, unless `up` does.
     nodes: int | None = None
     maximum: dict[str, float] | None = None
+
+    def sized(self, shape: ClusterShape) -> "Cluster":
+        """For an `up` that learns only from the target how many nodes can be had."""
+        maximum = shape.maximum._asdict() if shape.autoscales else None
+        return replace(self, nodes=shape.minimum.nodes, maximum=maximum)
+
+
+class PartlySearched(InfraError):
+    """From `find`, when some of the target did not answer. `found` is what the rest holds."""
+
+    def __init__(self, found: list[Cluster], *problems: str) -> None:
+        super().__init__(*problems)
+        self.found = found
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,7 @@ class Endpoint:
     client_address: str | None = None  # ray://host:port
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     client_variables: dict[str, str] = field(default_factory=dict)  # for a script that uses Ray Client
+    direct: bool = False  # it is on our own network, where no HTTP proxy leads
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,7 @@ class Capabilities:
     scales_down: bool = False  # `fit` may give less than a template asks for, and records then say so
     installs_software: bool = True  # a launch applies the app config's packages and commands
     fixed_machines: bool = False  # no others will come, so whatever `diagnose` finds is final
+    fixed_allocation: bool = False  # every node is up when `up` returns, and `keep` cannot add much time
     join_seconds: float = 900  # the longest wait for the next node, which may be pulling an image
     death_notice_seconds: float = 20  # until Ray declares a node dead: five checks, three seconds apart
 
@@ -105,10 +122,10 @@ class Backend(ABC):
 
     @abstractmethod
     def find(self) -> list[Cluster]:
-        """Our live clusters, by their tags or labels alone. They come without tokens."""
+        """Our live clusters, by their tags or labels alone. They come without tokens. See PartlySearched."""
 
     def fit(self, shape: ClusterShape) -> ClusterShape:
-        """The shape that `up` really starts."""
+        """The shape that `up` really starts, with the limits that its groups really get."""
         return shape
 
     def reuse_key(self, request: ClusterRequest) -> str:
@@ -122,6 +139,13 @@ class Backend(ABC):
     def diagnose(self, cluster: Cluster) -> list[str]:
         """Why nodes may be missing."""
         return []
+
+    def revoked(self, cluster: Cluster, since: float) -> str | None:
+        """How the cluster was taken away or halted after that epoch time, if it was: by preemption, say.
+
+        It is asked after every attempt, whose status is then `infra_error`, whatever its script did.
+        """
+        return None
 
     def end_orphans(self, cluster: Cluster) -> None:  # noqa: B027
         """Ends the processes that a finished test left on the nodes, where they can be told apart."""

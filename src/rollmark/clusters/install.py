@@ -4,6 +4,7 @@ import importlib.metadata
 import re
 import shlex
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -57,8 +58,8 @@ def container_image(shape: ClusterShape, software: Software) -> str:
 def setup_commands(software: Software, uploads: str = ".") -> list[str]:
     """Each is for a `bash -e` of its own. `uploads` is the node's folder that holds a wheel file."""
     commands = []
-    if names := dict.fromkeys(software.debian_packages):
-        commands.append(_APT_INSTALL.format(names=shlex.join(names), count=len(names)))
+    if software.debian_packages:
+        commands.append(apt_install(software.debian_packages))
     if software.conda_packages:
         commands.append(shlex.join(["conda", "install", "--yes", "--quiet", *software.conda_packages]))
     build = ray_build(software)
@@ -69,6 +70,11 @@ def setup_commands(software: Software, uploads: str = ".") -> list[str]:
     packages = [word for line in lines for word in (line.split() if line.startswith("-") else [line])]
     commands.append(shlex.join([*_PIP_INSTALL, f"{RAY}=={build.version}", *packages]))
     return [*commands, *software.post_build_cmds]
+
+
+def apt_install(packages: Iterable[str]) -> str:
+    names = dict.fromkeys(packages)
+    return _APT_INSTALL.format(names=shlex.join(names), count=len(names))
 
 
 def comes_with_job(pip_package: str) -> bool:

@@ -1,12 +1,29 @@
 """Fits a template's node groups to a target: their names, and their shares of a limited number of places."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
+from typing import Protocol, TypeVar
 
-from rollmark.suite.shape import ClusterShape, NodeGroup
+from rollmark.suite.shape import ClusterShape, NodeGroup, Totals
 
 MAX_NAME_LENGTH = 40
+
+
+class Machine(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cpus(self) -> float: ...
+
+    @property
+    def gpus(self) -> float: ...
+
+
+Host = TypeVar("Host", bound=Machine)
 
 
 def plain_names(names: Iterable[str], *, keep: str) -> list[str]:
@@ -25,3 +42,50 @@ def spare_nodes(shape: ClusterShape) -> Iterator[NodeGroup]:
     room = max(0, shape.max_workers + 1 - shape.minimum.nodes)
     turns = zip_longest(*([group] * min(room, group.max_nodes - group.min_nodes) for group in shape.workers))
     return islice((group for turn in turns for group in turn if group), room)
+
+
+def shared_out(shape: ClusterShape) -> ClusterShape:
+    """For a target that limits each group and not their sum: the groups' limits add up to the cluster's."""
+    spare = Counter(group.name for group in spare_nodes(shape))
+    return limited_to(shape, [group.min_nodes + spare[group.name] for group in shape.groups])
+
+
+def limited_to(shape: ClusterShape, counts: Iterable[int]) -> ClusterShape:
+    """`counts` has the most nodes of each group, the head's first."""
+    _, *workers = (replace(group, max_nodes=most) for group, most in zip(shape.groups, counts, strict=True))
+    return replace(shape, workers=tuple(workers))
+
+
+def place(shape: ClusterShape, hosts: Sequence[Host]) -> list[list[Host]] | None:
+    """The hosts of each group, one node to a host; None if the minimum does not fit.
+
+    Serving those with the most GPUs first, each with the fewest CPUs that suffice, finds a fit if one exists.
+    """
+    free = sorted(hosts, key=lambda host: (host.cpus, host.gpus))
+    placed: dict[int, list[Host]] = {id(group): [] for group in shape.groups}
+
+    def serve(group: NodeGroup) -> bool:
+        for index, host in enumerate(free):
+            if host.cpus >= group.cpus and host.gpus >= group.gpus:
+                placed[id(group)].append(free.pop(index))
+                return True
+        return False
+
+    by_need = sorted(shape.groups, key=lambda group: -group.gpus)
+    if not all(serve(group) for group in by_need for _ in range(group.min_nodes)):
+        return None
+    for group in spare_nodes(shape):
+        serve(group)
+    return [placed[id(group)] for group in shape.groups]
+
+
+def template_name(shape: ClusterShape) -> str:
+    return shape.template or "a test with no template"
+
+
+def misfit(shape: ClusterShape, hosts: Sequence[Machine]) -> str:
+    """For a shape that `place` cannot place."""
+    groups = [group for group in shape.groups if group.min_nodes]
+    needs = ", ".join(f"{group.min_nodes} × ({Totals(0, group.cpus, group.gpus)})" for group in groups)
+    sizes = ", ".join(f"{host.name} ({Totals(0, host.cpus, host.gpus)})" for host in hosts)
+    return f"{template_name(shape)} needs hosts of {needs}, and there are {sizes}"

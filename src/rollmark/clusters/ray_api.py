@@ -57,7 +57,7 @@ class RayApi:
             base_url=endpoint.api_url,
             headers={**authorization, **endpoint.headers},
             timeout=ANSWER_SECONDS,
-            trust_env=not on_loopback,  # no proxy gets the token of a cluster on this machine
+            trust_env=not (on_loopback or endpoint.direct),  # no proxy gets the token of a nearby cluster
             verify=self.url.startswith("https"),
         )
 

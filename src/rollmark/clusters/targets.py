@@ -1,7 +1,7 @@
 """What `--on` names: a back end that launches clusters, or one cluster that is already up."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
 
@@ -72,8 +72,8 @@ def launch(kind: str, request: ClusterRequest) -> Cluster:
     """Also notes how far the cluster may grow, which Ray does not tell a script."""
     backend = backend_of(kind)
     shape = backend.fit(request.shape)
-    maximum = shape.maximum._asdict() if shape.autoscales else None
-    return replace(backend.up(request), nodes=shape.minimum.nodes, maximum=maximum)
+    cluster = backend.up(request)
+    return cluster if cluster.nodes else cluster.sized(shape)
 
 
 def end_cluster(cluster: Cluster) -> None:

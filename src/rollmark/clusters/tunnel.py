@@ -48,11 +48,9 @@ def tunnel_to(cluster: Cluster, forwarder: Callable[[int, int], list[str]]) -> I
             keeper.join()
 
 
-def free_ports(count: int) -> list[int]:
+def free_ports(count: int, address: str = LOOPBACK) -> list[int]:
     with ExitStack() as held:
-        return [
-            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
-        ]
+        return [held.enter_context(socket.create_server((address, 0))).getsockname()[1] for _ in range(count)]
 
 
 def _is_listening(port: int) -> bool:

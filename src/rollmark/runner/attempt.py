@@ -52,7 +52,7 @@ class AttemptRun:
             self._wait_for_nodes(lease)
             return self._run_steps(lease, package)
 
-        return self._judgement_of(steps)
+        return self._unless_revoked(time.time(), self._judgement_of(steps))
 
     def resume(self, get_lease: Callable[[], Lease]) -> Judgement:
         def steps() -> Judgement:
@@ -60,7 +60,14 @@ class AttemptRun:
             job = ClusterJob(lease, self.attempt_state.job_id or "")
             return self._judge(lease, job, self._follow(lease, job, 0, time.monotonic()))
 
-        return self._judgement_of(steps)
+        return self._unless_revoked(time.time(), self._judgement_of(steps))
+
+    def _unless_revoked(self, began: float, judgement: Judgement) -> Judgement:
+        """A scheduler signals every process first, and a script may then fail, or exit with 0 half done."""
+        if not self.lease or not (reason := self.lease.revoked(began)):
+            return judgement
+        self.lease.healthy = False
+        return replace(judgement, status="infra_error", reason=reason)
 
     def _judgement_of(self, steps: Callable[[], Judgement]) -> Judgement:
         """The one place where exceptions become results."""

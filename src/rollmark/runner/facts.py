@@ -12,7 +12,7 @@ def cluster_facts(test: PlannedTest, lease: Lease, live: Totals) -> ClusterFacts
     requested = shape.minimum if shape.template else None
     if lease.capabilities.on_this_machine:
         hardware = f"{live} on {this_machine().cpus} cores"
-    elif lease.owned:
+    elif lease.owned and not lease.capabilities.fixed_allocation:
         # From the template, since nodes may still be joining.
         groups = (f"{one.min_nodes}×{one.instance_type or f'{one.cpus:g} CPUs'}" for one in shape.groups)
         hardware = " + ".join(groups)

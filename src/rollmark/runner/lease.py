@@ -58,10 +58,15 @@ class Lease:
             try:
                 return question(self.api)
             except NoAnswer:
-                if deadline.passed or self.cancel.wait(1):
+                if deadline.passed or self.cancel.wait(1) or self.revoked(time.time()):
                     self.healthy = False
                     raise
                 self._reconnect()
+
+    def revoked(self, since: float) -> str | None:
+        with suppress(RollmarkError):
+            return self.backend.revoked(self.cluster, since)
+        return None
 
     def nodes(self) -> list[Node]:
         return self.ask(RayApi.nodes)

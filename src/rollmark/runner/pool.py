@@ -1,6 +1,7 @@
 """Launches clusters within the run's limits, passes each on to the next test that can use it, and ends it."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,9 @@ from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
 NO_DEADLINE = 365 * 86400  # the lifetime of a cluster that ends with the runner
+SETUP_MARGIN = (
+    300  # seconds that a cluster must have left, beyond the timeouts of the test that takes it over
+)
 
 
 @dataclass(eq=False)
@@ -90,7 +94,11 @@ class ClusterPool:
             raise Cancelled
         if self._unusable:
             raise UsageError(self._unusable)
-        if slot.lease and slot.lease.owned and not slot.lease.capabilities.ends_with_runner:
+        if slot.lease and slot.lease.owned and slot.lease.capabilities.fixed_allocation:
+            needed_until = time.time() + SETUP_MARGIN + test.prepare_timeout + test.timeout
+            if (slot.lease.cluster.expires_at or 0) < needed_until:
+                self._end(slot)
+        elif slot.lease and slot.lease.owned and not slot.lease.capabilities.ends_with_runner:
             self._extend(slot.lease, request_for(test).lifetime)
         if slot.lease is None:
             slot.lease = self._launch(test)
@@ -119,6 +127,8 @@ class ClusterPool:
         except (RollmarkError, OSError) as error:
             self._observer.note(f"{lease.cluster.name} could not be kept: {error}")
             return None
+        if (ends_at := lease.cluster.expires_at) and (left := ends_at - time.time()) < seconds - 60:
+            self._observer.note(f"{lease.cluster.name} ends sooner, at its time limit in {left / 60:.0f} min")
         self._journal.note_cluster(lease.cluster.name, running=False)
         lease.close()
         slot.lease = None
@@ -147,9 +157,9 @@ class ClusterPool:
     def _launch(self, test: PlannedTest) -> Lease:
         if self._target.cluster:
             return Lease(self._target.cluster, owned=False, cancel=self._cancel)
-        request = replace(request_for(test), cancel=self._cancel)
+        request = replace(request_for(test), cancel=self._cancel, note=self._observer.note)
         ends_with_runner = self._target.backend.capabilities.ends_with_runner
-        if ends_with_runner:
+        if ends_with_runner and not self._target.backend.capabilities.fixed_allocation:
             request = replace(request, lifetime=NO_DEADLINE)
         cluster = targets.launch(self._target.kind, request)
         try:

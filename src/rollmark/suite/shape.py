@@ -27,6 +27,8 @@ class NodeGroup:
     labels: dict[str, str] = field(default_factory=dict)
     aws: dict[str, Any] = field(default_factory=dict)  # RunInstances arguments, the template's included
     pod_resources: dict[str, dict[str, str]] = field(default_factory=dict)  # `limits` and `requests`
+    # Keys that a back end defines, by its name, the template's included. `clusters.options` reads them.
+    backends: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

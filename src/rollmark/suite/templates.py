@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, SkipValidation
 
 from rollmark.errors import UsageError
 from rollmark.files.models import Text, parse_model, place_of
-from rollmark.files.yaml_file import plain
+from rollmark.files.yaml_file import merge, plain
 from rollmark.suite.entry import Block, Inert
 from rollmark.suite.instances import hardware_of, suggest_type
 from rollmark.suite.jinja import read_template
@@ -24,6 +24,8 @@ class ProviderExtras(Block):
     aws_advanced_configurations_json: dict[str, Any] = {}
     advanced_configurations_json: dict[str, Any] = {}
     advanced_instance_config: dict[str, Any] = {}
+    # Each back end checks its own keys. They stay as they were read, with their lines.
+    backends: dict[Text, SkipValidation[dict[str, Any]]] = {}
     gcp_advanced_configurations_json: Inert = None
     flags: Inert = None
 
@@ -128,6 +130,10 @@ def _node_group(node: Node, number: int, template: Template, taken: set[str]) ->
         labels=node.labels,
         aws={**template.aws_arguments(), **node.aws_arguments()},
         pod_resources=tables,
+        backends={
+            **template.backends,
+            **{kind: merge(template.backends.get(kind), keys) for kind, keys in node.backends.items()},
+        },
     )
 
 

@@ -1,10 +1,13 @@
 import pytest
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+from rollmark.clusters import targets
+from rollmark.clusters.backend import PartlySearched
+from rollmark.clusters.ssh import backend
 from rollmark.clusters.ssh.backend import SshBackend
-from rollmark.clusters.ssh.hosts import Fleet
+from rollmark.clusters.ssh.hosts import Fleet, SshHost, on_each
 from rollmark.clusters.ssh.ssh_provider import HostsProvider
-from rollmark.errors import UsageError
+from rollmark.errors import InfraError, UsageError
 from rollmark.suite.shape import NodeGroup, Software
 from tests.clusters.builders import request
 
@@ -52,6 +55,62 @@ def test_an_autoscaling_group_gets_the_hosts_that_are_left():
     assert worker["node_config"]["hosts"] == ["me@two:2222", "ssh://three"]
     assert "ray stop" not in str(config)
     assert wanted.token not in str(config)
+
+
+def test_the_head_takes_only_the_host_keys_that_it_was_given():
+    config = SshBackend().render(request(NodeGroup("worker", 2)))
+
+    on_head = HostsProvider(config["provider"], "trial").prepare_for_head_node(config)["provider"]
+
+    runner = HostsProvider(on_head, "trial").get_command_runner("", "me@two:2222")
+    options = set(runner.ssh_options.to_ssh_options_list())
+    assert {"StrictHostKeyChecking=yes", "UserKnownHostsFile=/var/tmp/rollmark-node/known_hosts"} <= options
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """What each host says of itself. One that is not in here does not answer."""
+    known = {}
+
+    def ask(fleet, name, action, *_):
+        if name not in known:
+            raise InfraError(f"{name}: no route")
+        described = {"python_version": "3.11", "address": "192.0.2.1", **known[name]}
+        return {"describe": described, "host_keys": [name, []], "trust": []}.get(action, True)
+
+    monkeypatch.setattr(Fleet, "ask", ask)
+    monkeypatch.setattr(
+        Fleet,
+        "survey",
+        lambda fleet: on_each(fleet.names, lambda name: SshHost(name, **fleet.ask(name, "describe"))),
+    )
+    monkeypatch.setattr(backend, "launch", lambda *_: None)
+    return known
+
+
+def test_scripts_are_told_only_of_the_gpus_that_the_hosts_have(answers):
+    answers.update({"one": {"gpus": 0}, "me@two:2222": {"gpus": 1}, "ssh://three": {"gpus": 0}})
+
+    cluster = targets.launch("ssh", request(NodeGroup("learner", 2, gpus=1, min_nodes=0, max_nodes=8)))
+
+    assert cluster.maximum == {"nodes": 2, "cpus": 4, "gpus": 1}
+
+
+def test_a_host_that_does_not_answer_does_not_pass_for_clean(answers):
+    answers.update({"one": {"cluster": "old"}, "ssh://three": {}})
+
+    with pytest.raises(PartlySearched, match="not searched: me@two:2222: no route") as raised:
+        SshBackend().find()
+
+    assert [cluster.name for cluster in raised.value.found] == ["old"]
+
+
+def test_a_python_without_venv_is_named(answers):
+    answers.update({"one": {"has_venv": False}, "me@two:2222": {}, "ssh://three": {}})
+
+    (problem,) = SshBackend().misfits([request()])
+
+    assert problem.startswith("one ") and problem.endswith("install python3-venv")
 
 
 def test_what_can_never_start_is_refused():

@@ -216,6 +216,19 @@ def test_a_worker_that_fails_its_set_up_is_named(hosts):
     assert reasons == [f"{hosts[1].name}: this command failed: {only_on_the_head}"]
 
 
+def test_a_worker_that_shows_the_head_another_key_is_refused(hosts, tmp_path, monkeypatch):
+    ask, other_key = Fleet.ask, new_key(tmp_path / "other").with_suffix(".pub").read_text().strip()
+
+    def with_another_key(fleet, name, action, *arguments):
+        answer = ask(fleet, name, action, *arguments)
+        return [answer[0], [f"{answer[1][0].split()[0]} {other_key}"]] if action == "host_keys" else answer
+
+    monkeypatch.setattr(Fleet, "ask", with_another_key)
+
+    with pytest.raises(InfraError, match=f"finds other host keys at {hosts[1].address}:2222"):
+        SshBackend().up(request(NodeGroup("worker", 1)))
+
+
 def test_reap_frees_a_host_whose_guard_was_lost_in_a_reboot(hosts):
     claim = hosts[1].folder / "var-tmp/rollmark-node"
     claim.mkdir()

@@ -57,17 +57,18 @@ def up(
     from contextlib import ExitStack, closing
 
     from rollmark.clusters import registry, targets
+    from rollmark.reports.durations import duration
     from rollmark.runner.lease import Cancelled, Lease
 
     backend = targets.backend_of(on)
     request = _request(template, app_config, name, lifetime, suite)
     backend.render(request)
-    if request.name in {cluster.name for cluster in _clusters(None)}:
+    if request.name in {cluster.name for cluster in _clusters(None)[0]}:
         raise UsageError(f"the cluster {request.name} is already up")
-    print(f"starting {request.name} on {on}", file=sys.stderr)
+    _note(f"starting {request.name} on {on}")
     with interruption() as cancel, ExitStack() as unless_ready:
         try:
-            cluster = targets.launch(on, replace(request, cancel=cancel))
+            cluster = targets.launch(on, replace(request, cancel=cancel, note=_note))
             unless_ready.callback(targets.end_cluster, cluster)
             registry.remember(cluster)
             with closing(Lease(cluster, owned=True, cancel=cancel)) as lease:
@@ -76,6 +77,8 @@ def up(
             raise typer.Exit(INTERRUPTED) from None
         registry.remember(cluster := backend.keep(cluster, request.lifetime))
         unless_ready.pop_all()
+    if cluster.expires_at and (left := cluster.expires_at - time.time()) < request.lifetime - 60:
+        lifetime = f"{duration(left)}, until its time limit"
     if as_json:
         print_json(_describe(cluster))
     else:
@@ -88,15 +91,19 @@ def list_clusters(on: AnyKindOption = None, as_json: JsonOption = False) -> None
     from rollmark.reports.durations import duration
 
     def time_left(cluster: "Cluster") -> str:
-        return "expired" if _is_expired(cluster) else duration((cluster.expires_at or 0) - time.time())
+        if cluster.expires_at is None:
+            return "unknown"
+        return "expired" if _is_expired(cluster) else duration(cluster.expires_at - time.time())
 
-    clusters = _clusters(on)
+    clusters, unsearched = _clusters(on)
     if as_json:
         print_json([_describe(cluster) for cluster in clusters])
     elif clusters:
         print_table(("Cluster", "On", "Ends in"), [(one.name, one.kind, time_left(one)) for one in clusters])
-    else:
+    elif not unsearched:
         print("No cluster is up.")
+    if unsearched:
+        raise InfraError(*unsearched)
 
 
 @cluster_app.command(epilog="Example: rollmark cluster down scratch")
@@ -106,19 +113,22 @@ def down(
     as_json: JsonOption = False,
 ) -> None:
     """End clusters now."""
-    known = {cluster.name: cluster for cluster in _clusters(on)}
-    if unknown := [name for name in names if name not in known]:
+    clusters, unsearched = _clusters(on)
+    known = {cluster.name: cluster for cluster in clusters}
+    if (unknown := [name for name in names if name not in known]) and not unsearched:
         elsewhere = "" if on else "; for one that another machine launched, add --on TARGET"
         raise UsageError(
             *(f"no cluster {name!r} is up{did_you_mean(name, known) or elsewhere}" for name in unknown)
         )
-    _end([known[name] for name in names], as_json)
+    problems = [*(f"{name} was not found" for name in unknown), *unsearched]
+    _end([known[name] for name in names if name in known], as_json, problems)
 
 
 @cluster_app.command(epilog="Example: rollmark cluster reap --on kubernetes")
 def reap(on: AnyKindOption = None, as_json: JsonOption = False) -> None:
     """End our clusters that are past their lifetime. With --on, it needs no local state."""
-    _end(filter(_is_expired, _clusters(on)), as_json)
+    clusters, unsearched = _clusters(on)
+    _end(filter(_is_expired, clusters), as_json, unsearched)
 
 
 @cluster_app.command(epilog="Example: rollmark cluster render 8gpus_64cpus.yaml --on kubernetes")
@@ -147,6 +157,10 @@ def render(
         print(yaml.safe_dump(rendered, sort_keys=False, width=1000), end="")
 
 
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
 def _request(
     template: str, app_config: str | None, name: str | None, lifetime: str, suite: Path
 ) -> "ClusterRequest":
@@ -168,15 +182,20 @@ def _request(
     return ClusterRequest(shape, software, parse_seconds("--lifetime", lifetime), name or new_name())
 
 
-def _clusters(kind: str | None) -> list["Cluster"]:
-    """What a backend finds, with what only this machine remembers of it."""
+def _clusters(kind: str | None) -> tuple[list["Cluster"], list[str]]:
+    """What a backend finds, with what only this machine remembers of it; and where it could not look."""
     from rollmark.clusters import registry
+    from rollmark.clusters.backend import PartlySearched
     from rollmark.clusters.local.backend import LocalBackend
     from rollmark.clusters.targets import backend_of
 
     backend = backend_of(kind) if kind else LocalBackend()
     remembered = {cluster.name: cluster for cluster in registry.remembered()}
-    found = {cluster.name: cluster for cluster in backend.find()}
+    try:
+        live, unsearched = backend.find(), []
+    except PartlySearched as error:
+        live, unsearched = error.found, list(error.args)
+    found = {cluster.name: cluster for cluster in live}
     for name, cluster in remembered.items():
         if cluster.kind == backend.kind and name in found:
             found[name] = replace(cluster, expires_at=found[name].expires_at)
@@ -184,14 +203,14 @@ def _clusters(kind: str | None) -> list["Cluster"]:
             registry.forget(name)  # it has ended itself
         elif kind is None:
             found[name] = cluster
-    return list(found.values())
+    return list(found.values()), unsearched
 
 
-def _end(clusters: Iterable["Cluster"], as_json: bool) -> None:
+def _end(clusters: Iterable["Cluster"], as_json: bool, unsearched: list[str]) -> None:
     """One that cannot be ended does not spare the rest."""
     from rollmark.clusters.targets import end_cluster
 
-    ended, problems = [], []
+    ended, problems = [], list(unsearched)
     for cluster in clusters:
         try:
             end_cluster(cluster)

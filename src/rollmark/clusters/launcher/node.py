@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import fcntl
 import getpass
+import importlib.util
 import json
 import os
 import resource
@@ -21,6 +22,7 @@ import tempfile
 import time
 import venv
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +31,7 @@ from rollmark.system.processes import adopt_orphans, end_descendants
 UPLOADS = ".rollmark-uploads"  # in the node's HOME
 STATE = ".rollmark-node"  # likewise
 CLAIM = Path("/var/tmp/rollmark-node")  # on an SSH host, holds all of the one cluster that uses it
+KNOWN_HOSTS = CLAIM / "known_hosts"  # on the head, the keys of its workers
 FAILURE_BEGINS, FAILURE_ENDS = "--- rollmark: failed ---", "--- rollmark: end ---"
 
 _NOT_MIRRORED = {".ray", "ray_bootstrap_config.yaml", "ray_bootstrap_key.pem", "ray_results", UPLOADS, STATE}
@@ -67,6 +70,7 @@ def describe() -> dict[str, object]:
         "python": sys.executable,
         "python_version": "{}.{}".format(*sys.version_info),
         "has_rsync": bool(shutil.which("rsync")),
+        "has_venv": bool(importlib.util.find_spec("ensurepip")),
         "taken": CLAIM.exists() and not _is_abandoned(),
         "cluster": name,
         "seconds_left": expires_at - time.time(),  # the host's clock need not agree with the runner's
@@ -102,6 +106,28 @@ def claim(name: str, seconds: str) -> bool:
 
     _detach(guard)
     return True
+
+
+def host_keys(place: str) -> tuple[str, list[str]]:
+    """The lines for a known_hosts file that are offered at `ADDRESS:PORT`."""
+    address, _, port = place.rpartition(":")
+    scan = subprocess.run(["ssh-keyscan", "-T", "20", "-p", port, address], capture_output=True, text=True)
+    return place, [line for line in scan.stdout.splitlines() if not line.startswith("#")]
+
+
+def trust(name: str, keys_by_place: str) -> list[str]:
+    """Gives the head its workers' keys. Returns what would else show only as a worker that never joins."""
+    if _lease()[0] != name:
+        return [f"no longer runs {name}"]
+    keys = json.loads(keys_by_place)
+    KNOWN_HOSTS.write_text("".join(f"{line}\n" for lines in keys.values() for line in lines))
+    with ThreadPoolExecutor(32) as pool:
+        offered = dict(pool.map(host_keys, keys))
+    return [
+        f"finds other host keys at {place} than that worker's own" if lines else f"cannot reach {place}"
+        for place, lines in offered.items()
+        if set(lines).isdisjoint(keys[place])
+    ]
 
 
 def renew(name: str, seconds: str) -> bool:
@@ -211,5 +237,15 @@ def _environment(folder: Path) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    actions: list[Callable[..., object]] = [setup, start, stop, describe, claim, renew, release]
+    actions: list[Callable[..., object]] = [
+        setup,
+        start,
+        stop,
+        describe,
+        claim,
+        host_keys,
+        trust,
+        renew,
+        release,
+    ]
     print(json.dumps({action.__name__: action for action in actions}[sys.argv[1]](*sys.argv[2:])))

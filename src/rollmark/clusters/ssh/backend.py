@@ -1,5 +1,6 @@
 """Clusters on the user's own machines. A host serves one cluster at a time, and is left as it was found."""
 
+import json
 import shlex
 import threading
 import time
@@ -9,12 +10,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint, PartlySearched
 from rollmark.clusters.launcher.launch import ON_NODE, connect_to_head, launch, launcher_config
-from rollmark.clusters.launcher.node import CLAIM, UPLOADS
-from rollmark.clusters.ssh.hosts import Fleet, SshHost, on_each, place
+from rollmark.clusters.launcher.node import CLAIM, KNOWN_HOSTS, UPLOADS
+from rollmark.clusters.placement import limited_to, misfit, place, template_name
+from rollmark.clusters.ssh.hosts import Fleet, SshHost, on_each
 from rollmark.errors import InfraError, UsageError
-from rollmark.suite.shape import Totals
 
 OLDEST_PYTHON = (3, 11)
 _PROVIDER_FILE = Path(__file__).with_name("ssh_provider.py")
@@ -42,7 +43,8 @@ class SshBackend(Backend):
         if placed is None:
             needed = request.shape.minimum.nodes
             raise UsageError(
-                f"{_template(request)} needs {needed} hosts, and ROLLMARK_SSH_HOSTS has {len(fleet.names)}"
+                f"{template_name(request.shape)} needs {needed} hosts,"
+                f" and ROLLMARK_SSH_HOSTS has {len(fleet.names)}"
             )
         return _config(request, fleet, placed)
 
@@ -59,8 +61,9 @@ class SshBackend(Backend):
                 self._launched.add(cluster.name)
                 launching.enter_context(self.down_on_failure(cluster))
                 _claim(claimed, request)
+            _share_host_keys(claimed, [host for group in placed for host in group], request)
             launch(_config(request, fleet, placed), request)
-        return cluster
+        return cluster.sized(limited_to(request.shape, map(len, placed)))
 
     def connect(self, cluster: Cluster) -> AbstractContextManager[Endpoint]:
         fleet = Fleet(**cluster.details["fleet"])
@@ -99,6 +102,8 @@ class SshBackend(Backend):
             details = {"fleet": asdict(replace(fleet, names=[host.name for host in own]))}
             expires_at = time.time() + max(host.seconds_left for host in own)
             found.append(Cluster(name, self.kind, expires_at, details))
+        if errors:
+            raise PartlySearched(found, *(f"a host was not searched: {error}" for error in errors))
         return found
 
     def diagnose(self, cluster: Cluster) -> list[str]:
@@ -134,12 +139,11 @@ def _config(request: ClusterRequest, fleet: Fleet, placed: list[list[SshHost]]) 
         "hosts": hosts,
         "key": fleet.key,
         "folder": str(CLAIM),
+        "known_hosts": str(KNOWN_HOSTS),
         "stop_command": f"{ON_NODE} stop",
     }
-    workers = zip(request.shape.workers, placed[1:], strict=True)
-    limited = tuple(replace(group, max_nodes=len(own)) for group, own in workers)
     config = launcher_config(
-        replace(request, shape=replace(request.shape, workers=limited)),
+        replace(request, shape=limited_to(request.shape, map(len, placed))),
         provider=provider,
         auth={"ssh_user": placed[0][0].user, "ssh_private_key": fleet.key},
         nodes=[{"hosts": [host.name for host in group]} for group in placed],
@@ -179,10 +183,23 @@ def _claim(fleet: Fleet, request: ClusterRequest) -> None:
         raise InfraError("; ".join(map(str, errors)))
 
 
+def _share_host_keys(fleet: Fleet, hosts: list[SshHost], request: ClusterRequest) -> None:
+    """Each worker tells its keys over the connection that we have checked, and the head takes no others."""
+    head, *workers = hosts
+    places = {host.name: f"{host.address}:{host.port}" for host in workers}
+    keys, errors = on_each(places, lambda name: fleet.ask(name, "host_keys", places[name]))
+    if errors:
+        raise InfraError("; ".join(map(str, errors)))
+    if workers and (problems := fleet.ask(head.name, "trust", request.name, json.dumps(dict(keys)))):
+        raise InfraError(*(f"the head, {head.name}, {problem}" for problem in problems))
+
+
 def _misfits(request: ClusterRequest, hosts: list[SshHost], *, all_answered: bool = True) -> Iterator[str]:
     for host in hosts:
         if not host.has_rsync:
             yield f"{host.name} lacks rsync, which Ray's launcher needs"
+        if not host.has_venv:
+            yield f"{host.name} has a Python that cannot make a virtual environment; install python3-venv"
         wanted = ".".join((request.software.python or hosts[0].python_version).split(".")[:2])
         if tuple(map(int, host.python_version.split("."))) < OLDEST_PYTHON:
             wanted = "{}.{} or later".format(*OLDEST_PYTHON)
@@ -192,11 +209,4 @@ def _misfits(request: ClusterRequest, hosts: list[SshHost], *, all_answered: boo
                 " name another interpreter in ROLLMARK_SSH_PYTHON"
             )
     if all_answered and not place(request.shape, hosts):
-        groups = [group for group in request.shape.groups if group.min_nodes]
-        needs = ", ".join(f"{group.min_nodes} × ({Totals(0, group.cpus, group.gpus)})" for group in groups)
-        sizes = ", ".join(f"{host.name} ({Totals(0, host.cpus, host.gpus)})" for host in hosts)
-        yield f"{_template(request)} needs hosts of {needs}, and there are {sizes}"
-
-
-def _template(request: ClusterRequest) -> str:
-    return request.shape.template or "a test with no template"
+        yield misfit(request.shape, hosts)

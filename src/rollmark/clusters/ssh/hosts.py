@@ -1,10 +1,10 @@
-"""The user's own machines: which they are, what each says about itself, and which node each can hold."""
+"""The user's own machines: which they are, and what each says about itself."""
 
 import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +12,8 @@ from typing import Any, TypeVar
 
 from rollmark.clusters.launcher.login import Login
 from rollmark.clusters.launcher.script import node_script
-from rollmark.clusters.placement import spare_nodes
 from rollmark.clusters.programs import require_programs
 from rollmark.errors import InfraError, RollmarkError, UsageError
-from rollmark.suite.shape import ClusterShape, NodeGroup
 
 Result = TypeVar("Result")
 MAX_AT_ONCE = 32
@@ -37,6 +35,7 @@ class SshHost:
     python: str = "python3"
     python_version: str = ""
     has_rsync: bool = True
+    has_venv: bool = True
     taken: bool = False
     cluster: str | None = None  # None also when another user has taken it
     seconds_left: float = 0
@@ -101,26 +100,3 @@ def on_each(names: Iterable[str], work: Callable[[str], Result]) -> tuple[list[R
             except RollmarkError as error:
                 errors.append(error)
     return results, errors
-
-
-def place(shape: ClusterShape, hosts: Sequence[SshHost]) -> list[list[SshHost]] | None:
-    """The hosts of each group, one node to a host; None if the minimum does not fit.
-
-    Serving those with the most GPUs first, each with the fewest CPUs that suffice, finds a fit if one exists.
-    """
-    free = sorted(hosts, key=lambda host: (host.cpus, host.gpus))
-    placed: dict[int, list[SshHost]] = {id(group): [] for group in shape.groups}
-
-    def serve(group: NodeGroup) -> bool:
-        for index, host in enumerate(free):
-            if host.cpus >= group.cpus and host.gpus >= group.gpus:
-                placed[id(group)].append(free.pop(index))
-                return True
-        return False
-
-    by_need = sorted(shape.groups, key=lambda group: -group.gpus)
-    if not all(serve(group) for group in by_need for _ in range(group.min_nodes)):
-        return None
-    for group in spare_nodes(shape):
-        serve(group)
-    return [placed[id(group)] for group in shape.groups]

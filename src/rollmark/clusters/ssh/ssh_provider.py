@@ -29,8 +29,9 @@ class HostsProvider(NodeProvider):
         provider["module"] = "ssh_provider.HostsProvider"
         provider["running"] = {name: {**tags, **up_to_date} for name, tags in self._running.items()}
         provider["key"] = f"{provider['folder']}/home/ray_bootstrap_key.pem"
+        checked = {"StrictHostKeyChecking": "yes", "UserKnownHostsFile": provider["known_hosts"]}
         for host in provider["hosts"].values():  # the head knows neither our aliases nor our jump hosts
-            host.update(ssh_name=host["address"], ssh_options={"Port": host["port"]})
+            host.update(ssh_name=host["address"], ssh_options={"Port": host["port"], **checked})
         return cluster_config
 
     def create_node(self, node_config: dict[str, Any], tags: Tags, count: int) -> None:
