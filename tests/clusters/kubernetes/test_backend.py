@@ -142,6 +142,37 @@ def test_a_full_quota_is_quoted(backend, background):
         launching.result()
 
 
+def warn(ray_cluster, reason, note):
+    """As KubeRay's recorder does."""
+    about = {key: ray_cluster["metadata"][key] for key in ("name", "namespace", "uid")}
+    event = {
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"generateName": "event-"},
+        "eventTime": "2026-01-01T00:00:00.000000Z",
+        "reportingController": "ray.io/kuberay",
+        "reportingInstance": "test",
+        "action": "Validate",
+        "type": "Warning",
+        "regarding": {"apiVersion": "ray.io/v1", "kind": "RayCluster", **about},
+    }
+    kubectl("create", "--filename=-", stdin={**event, "reason": reason, "note": note})
+
+
+def test_a_spec_that_kuberay_refuses_is_quoted_and_is_not_held_against_the_next(backend, background):
+    launching = background.submit(backend.up, request(name="again"))
+
+    warn(submitted(), "InvalidRayClusterSpec", "The RayCluster spec is invalid default/again: bad label")
+
+    with pytest.raises(UsageError, match=r"KubeRay refused again: .*bad label"):
+        launching.result()
+    wait_until(lambda: not objects(EVERYTHING), 90, "the first to go")
+    launching = background.submit(backend.up, request(name="again", start_timeout=20))
+    warn(submitted(), "InvalidRayClusterSpec", "RayCluster spec warning default/again: only a hint")
+    with pytest.raises(InfraError, match=r"no pod was made in \d+ s; RayCluster spec warning[^;]*$"):
+        launching.result()
+
+
 def test_ctrl_c_during_a_launch_leaves_nothing(backend, background):
     wanted = request()
     launching = background.submit(backend.up, wanted)

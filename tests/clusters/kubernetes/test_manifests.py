@@ -40,6 +40,35 @@ def test_any_shape_keeps_kuberays_rules_and_its_own_limit(shape):
     assert sum(group["maxReplicas"] for group in groups) == shape.max_workers
 
 
+@given(shapes())
+def test_scripts_are_told_of_what_the_groups_can_bring_at_once(shape):
+    spec = manifests(ClusterRequest(shape, Software(), 60))[-1]["spec"]
+    groups = [spec["headGroupSpec"], *spec["workerGroupSpecs"]]
+
+    _, *told = KubernetesBackend().fit(shape).maximum
+
+    assert told == [
+        sum(group.get("maxReplicas", 1) * float(group["resources"][name]) for group in groups)
+        for name in ("CPU", "GPU")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("written", "limit"),
+    [
+        ({}, "6Gi"),
+        ({"requests": {"memory": "5Gi"}}, "5Gi"),
+        ({"requests": {"memory": "5Gi"}, "limits": {"memory": "9Gi"}}, "9Gi"),
+    ],
+)
+def test_a_memory_request_has_a_limit_by_which_ray_sizes_its_object_store(written, limit):
+    head = NodeGroup("head", 4, pod_resources=written)
+
+    pod = manifests(request(head=head))[-1]["spec"]["headGroupSpec"]["template"]["spec"]
+
+    assert pod["containers"][0]["resources"]["limits"] == {"memory": limit}
+
+
 def test_a_templates_own_pod_resources_are_kept_and_its_gpus_are_asked_for():
     head = NodeGroup("head", 4, gpus=2, pod_resources={"limits": {"cpu": "4", "memory": "9Gi"}})
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -12,17 +13,23 @@ from typing import Any
 from rollmark.clusters.backend import Backend, Cluster, ClusterRequest, Endpoint
 from rollmark.clusters.kubernetes.kubectl import NO_KUBERAY, Kubectl
 from rollmark.clusters.kubernetes.manifests import NAME_LABEL, TOKEN_KEY, Manifest, manifests
+from rollmark.clusters.placement import shared_out
 from rollmark.clusters.tunnel import LOOPBACK, tunnel_to
 from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.suite.shape import ClusterShape
 
 API_PORT, CLIENT_PORT = 8265, 10001
 OPERATOR_PATIENCE = 60.0  # seconds for the head's pod to be created
 _RAY_CLUSTERS = "rayclusters.ray.io"
+_INVALID = re.compile(r"The RayCluster \w+ is invalid")  # its mere warnings have the same `reason`
 _NEVER_STARTS = {"CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"}
 
 
 class KubernetesBackend(Backend):
     kind = "kubernetes"
+
+    def fit(self, shape: ClusterShape) -> ClusterShape:
+        return shared_out(shape)
 
     def render(self, request: ClusterRequest) -> dict[str, Any]:
         return {"apiVersion": "v1", "kind": "List", "items": manifests(request)}
@@ -87,7 +94,8 @@ class KubernetesBackend(Backend):
         kubectl = Kubectl(**cluster.details)
         pods = kubectl.get("pods", f"ray.io/cluster={cluster.name}")
         reasons = [reason for pod in pods for reason in (*_faults(pod), *_delays(pod))]
-        return list(dict.fromkeys([*_refusals(kubectl, cluster.name), *reasons]))
+        warnings = _warnings(kubectl, cluster.name)
+        return list(dict.fromkeys([*_refusals(kubectl, cluster.name), *warnings, *reasons]))
 
 
 def _wait_for_head(kubectl: Kubectl, request: ClusterRequest) -> None:
@@ -108,11 +116,13 @@ def _wait_for_head(kubectl: Kubectl, request: ClusterRequest) -> None:
             with suppress(RollmarkError):  # it has not begun to run
                 last_words = kubectl.run("logs", head["metadata"]["name"], "--container=ray", "--tail=15")
         else:
+            warnings = _warnings(kubectl, request.name)
+            if invalid := [text for text in warnings if _INVALID.match(text)]:
+                raise UsageError(*(f"KubeRay refused {request.name}: {text}" for text in invalid))
             reasons = list(_refusals(kubectl, request.name))
             if not reasons and waited > min(OPERATOR_PATIENCE, request.start_timeout):
-                reasons = [
-                    f"no pod was made in {waited:.0f} s; does KubeRay's operator watch this namespace?"
-                ]
+                causes = warnings or ["does KubeRay's operator watch this namespace?"]
+                reasons = [f"no pod was made in {waited:.0f} s", *causes]
         if reasons:
             raise InfraError(f"the head of {request.name} did not start: {'; '.join(reasons)}")
         request.cancel.wait(min(5, 0.2 + waited / 10))
@@ -144,6 +154,17 @@ def _refusals(kubectl: Kubectl, name: str) -> Iterator[str]:
     for ray_cluster in kubectl.get(_RAY_CLUSTERS, f"{NAME_LABEL}={name}"):
         if (failure := _condition(ray_cluster, "ReplicaFailure")).get("status") == "True":
             yield failure["message"]
+
+
+def _warnings(kubectl: Kubectl, name: str) -> list[str]:
+    """The operator's Events, which are all that it says of a spec that it refuses."""
+    found: list[str] = []
+    for ray_cluster in kubectl.get(_RAY_CLUSTERS, f"{NAME_LABEL}={name}"):
+        # By uid, since the Events of an earlier cluster of this name stay for an hour.
+        about = f"type=Warning,involvedObject.uid={ray_cluster['metadata']['uid']}"
+        with suppress(UsageError):  # the user may not be allowed to list them
+            found += [event.get("message", "") for event in kubectl.get("events", about, by="field-selector")]
+    return list(dict.fromkeys(found))
 
 
 def _condition(resource: Manifest, kind: str) -> Manifest:

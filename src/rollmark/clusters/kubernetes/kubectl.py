@@ -55,5 +55,5 @@ class Kubectl:
         created = self.run("create", "--filename=-", "--output=json", stdin=json.dumps(manifest))
         return dict(json.loads(created))
 
-    def get(self, kind: str, selector: str) -> list[Manifest]:
-        return list(json.loads(self.run("get", kind, f"--selector={selector}", "--output=json"))["items"])
+    def get(self, kind: str, selector: str, by: str = "selector") -> list[Manifest]:
+        return list(json.loads(self.run("get", kind, f"--{by}={selector}", "--output=json"))["items"])

@@ -7,12 +7,11 @@ then fails the Job, deletes it, and collects what it owned.
 import math
 import re
 import shlex
-from collections import Counter
 from typing import Any
 
 from rollmark.clusters.backend import ClusterRequest
 from rollmark.clusters.install import container_image, ray_build, setup_commands
-from rollmark.clusters.placement import plain_names, spare_nodes
+from rollmark.clusters.placement import plain_names, shared_out
 from rollmark.errors import UsageError
 from rollmark.suite.shape import NodeGroup
 
@@ -59,17 +58,15 @@ def _secret(request: ClusterRequest) -> Manifest:
 
 
 def _ray_cluster(request: ClusterRequest, image: str) -> Manifest:
-    shape = request.shape
+    shape = shared_out(request.shape)
     # They become parts of pods' names, beside KubeRay's own for the head.
     _, *names = plain_names(["headgroup", *(group.name.lower() for group in shape.workers)], keep="")
-    # KubeRay limits each group and not their sum, so the cluster's own limit is shared out.
-    spare = Counter(group.name for group in spare_nodes(shape))
     workers = [
         {
             "groupName": name,
             "replicas": group.min_nodes,
             "minReplicas": group.min_nodes,
-            "maxReplicas": group.min_nodes + spare[group.name],
+            "maxReplicas": group.max_nodes,
             **_group(request, group, image),
         }
         for name, group in zip(names, shape.workers, strict=True)
@@ -126,6 +123,10 @@ def _pod_resources(group: NodeGroup) -> Manifest:
         "memory": f"{math.ceil(cpus * MEMORY_GI_PER_CPU)}Gi",
     }
     resources = {kind: dict(amounts) for kind, amounts in group.pod_resources.items()} or {"requests": fitted}
+    # KubeRay sizes /dev/shm by the request. With no limit, Ray sizes its object store by the whole
+    # machine, finds that it does not fit there, and puts it on disk.
+    if memory := resources.get("requests", {}).get("memory"):
+        resources.setdefault("limits", {}).setdefault("memory", memory)
     if group.gpus:
         resources.setdefault("limits", {}).setdefault(GPU, str(math.ceil(group.gpus)))
     return resources
