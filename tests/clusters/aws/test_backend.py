@@ -1,5 +1,6 @@
 """Ray's real launcher against moto. The only `ssh` and `rsync` on PATH are stand-ins that connect nowhere."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,14 @@ from types import SimpleNamespace
 
 import boto3
 import pytest
+from botocore.client import BaseClient
+from botocore.exceptions import ClientError
+from typer.testing import CliRunner
 
+from rollmark.cli.commands.cluster import cluster_app
+from rollmark.clusters.aws import access
 from rollmark.clusters.aws.backend import AwsBackend
+from rollmark.clusters.aws.config import tags_of
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.home import state_dir
 from rollmark.suite.shape import NodeGroup
@@ -23,12 +30,20 @@ pytestmark = pytest.mark.integration
 # What the head's autoscaler does with the config that was uploaded to it.
 ADD_WORKERS = """
 import json, sys
+from botocore.client import BaseClient
+call = BaseClient._make_api_call
+BaseClient._make_api_call = lambda client, name, given: print("CALL", name) or call(client, name, given)
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 config = json.load(open(sys.argv[1]))
 node = config["available_node_types"]["gpu"]["node_config"]
 provider = AWSNodeProvider(config["provider"], config["cluster_name"])
 for _ in range(2):
     provider.create_node(node, {"ray-node-type": "worker"}, 1)
+if sys.argv[2:]:
+    AWSNodeProvider.fillout_available_node_types_resources(config)
+    first, _ = provider.non_terminated_nodes({"ray-node-type": "worker"})
+    provider.set_node_tags(first, {"ray-node-status": "up-to-date"})
+    provider.terminate_nodes([first])
 """
 
 
@@ -68,7 +83,8 @@ def tags(resource):
 
 def test_launch_tags_extension_and_teardown(aws):
     team = {"TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Key": "team", "Value": 7}]}]}
-    wanted = request(NodeGroup("gpu", 4, 1, 2, 2, "g4dn.xlarge", spot=True, aws=team), name="trial")
+    gpu, notes = NodeGroup("gpu", 4, 1, 2, 2, "g4dn.xlarge", spot=True, aws=team), []
+    wanted = request(gpu, name="trial", note=notes.append)
     backend = AwsBackend()
 
     cluster = backend.up(wanted)
@@ -87,6 +103,7 @@ def test_launch_tags_extension_and_teardown(aws):
     assert [(rule["FromPort"], rule["ToPort"]) for rule in group["IpPermissions"] if rule["IpRanges"]] == [
         (22, 22)
     ]
+    assert ["port 22 is open to everyone" in notes[0], "all of EC2 and S3" in notes[1]] == [True, True]
     with pytest.raises(UsageError, match="already has a cluster named trial"):
         backend.up(wanted)
 
@@ -101,6 +118,68 @@ def test_launch_tags_extension_and_teardown(aws):
     assert wanted.token not in commands + (aws.seen / "head.json").read_text()
     backend.down(kept)
     backend.down(kept)
+
+
+@pytest.mark.slow
+def test_port_22_and_the_heads_role_can_be_narrowed(aws, monkeypatch):
+    monkeypatch.setenv("ROLLMARK_AWS_SSH_FROM", "203.0.113.7, 198.51.100.0/24")
+    monkeypatch.setenv("ROLLMARK_AWS_HEAD_ROLE", "minimal")
+    monkeypatch.setattr(access, "IAM_DELAY", 0)
+    backend, notes, iam = AwsBackend(), [], boto3.client("iam", REGION)
+
+    cluster = backend.up(request(NodeGroup("gpu", 4, 1, 2, 2, "g4dn.xlarge"), note=notes.append))
+    autoscaler = [sys.executable, "-c", ADD_WORKERS, aws.seen / "head.json", "and all the rest"]
+    output = subprocess.run(autoscaler, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    head, worker = sorted(instances(aws.ec2), key=lambda instance: tags(instance)["ray-node-type"])
+    (group,) = aws.ec2.describe_security_groups(GroupNames=[cluster.name])["SecurityGroups"]
+    assert [[g["GroupId"] for g in one["SecurityGroups"]] for one in (head, worker)] == [
+        [group["GroupId"]]
+    ] * 2
+    let_in = {
+        (rule.get("ToPort"), one["CidrIp"]) for rule in group["IpPermissions"] for one in rule["IpRanges"]
+    }
+    assert let_in == {(22, "203.0.113.7/32"), (22, "198.51.100.0/24")}
+    assert [pair["GroupId"] for rule in group["IpPermissions"] for pair in rule["UserIdGroupPairs"]] == [
+        group["GroupId"]
+    ]
+    assert head["IamInstanceProfile"]["Arn"].endswith("/rollmark-head")
+    assert "IamInstanceProfile" not in worker
+    assert not iam.list_attached_role_policies(RoleName="rollmark-head")["AttachedPolicies"]
+    policy = iam.get_role_policy(RoleName="rollmark-head", PolicyName="autoscaler")["PolicyDocument"]
+    allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
+    called = {f"ec2:{line.split()[1]}" for line in output.splitlines() if line.startswith("CALL")}
+    assert "ec2:TerminateInstances" in called <= allowed
+    assert notes == []
+    backend.down(cluster)
+
+
+@pytest.mark.parametrize("throttled", ["ap-south-1", REGION])
+def test_a_throttled_region_neither_stops_reap_nor_passes_for_clean(aws, monkeypatch, throttled):
+    elsewhere, call = boto3.client("ec2", "eu-west-1"), BaseClient._make_api_call
+    expired = [{"ResourceType": "key-pair", "Tags": tags_of("far", 1)}]
+    elsewhere.create_key_pair(KeyName="rollmark-far", TagSpecifications=expired)
+    regions = [REGION, "ap-south-1", "eu-west-1"]
+
+    def answer(client, operation, arguments):
+        if client.meta.region_name == throttled:
+            raise ClientError({"Error": {"Code": "RequestLimitExceeded"}}, operation)
+        if operation == "DescribeRegions":
+            return {"Regions": [{"RegionName": name} for name in regions]}
+        return call(client, operation, arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BaseClient, "_make_api_call", answer)
+        patch.setattr(boto3.Session, "get_available_regions", lambda *_: regions)
+        reaped = CliRunner().invoke(cluster_app, ["reap", "--on", "aws", "--json"])
+        listed = CliRunner().invoke(cluster_app, ["list", "--on", "aws"])
+
+    assert [cluster["name"] for cluster in json.loads(reaped.stdout)] == ["far"]
+    assert not elsewhere.describe_key_pairs()["KeyPairs"]
+    assert listed.stdout == ""
+    for done in (reaped, listed):
+        assert isinstance(done.exception, InfraError)
+        assert str(done.exception).startswith(f"{throttled} was not searched: ")
 
 
 @pytest.mark.slow

@@ -53,6 +53,34 @@ def test_each_template_is_a_safe_config_once_ray_has_added_its_defaults(template
     assert totals == list(wanted.shape.minimum)
 
 
+@pytest.mark.parametrize(("python_exits", "installs"), [(0, False), (1, True)])
+def test_a_machine_image_gets_python3_venv_only_if_it_lacks_it(tmp_path, python_exits, installs):
+    programs = {"python3": f"exit {python_exits}", "dpkg": "", "id": "echo 0", "apt-get": 'echo "$@"'}
+    for name, script in programs.items():
+        write_program(tmp_path / name, script)
+    config = AwsBackend().render(request(software=Software(base_image="ami-12345678")))
+
+    command = ["/bin/bash", "-c", config["initialization_commands"][-1]]
+    said = subprocess.check_output(command, env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, text=True)
+
+    assert said.endswith("install python3-venv\n") == installs
+
+
+@pytest.mark.parametrize("written", ["203.0.113.7/8", "my-laptop", "2001:db8::1", ","])
+def test_a_doubtful_address_for_port_22_is_refused(monkeypatch, written):
+    monkeypatch.setenv("ROLLMARK_AWS_SSH_FROM", written)
+
+    with pytest.raises(UsageError, match="ROLLMARK_AWS_SSH_FROM: ssh_from"):
+        AwsBackend().render(request())
+
+
+def test_access_is_not_narrowed_for_one_group_of_workers():
+    worker = NodeGroup("far", 2, instance_type="m5.large", backends={"aws": {"ssh_from": "203.0.113.7"}})
+
+    with pytest.raises(UsageError, match=r"far: put `backends\.aws` at the template's top level"):
+        AwsBackend().render(request(worker))
+
+
 def test_a_template_cannot_make_a_node_or_its_disks_outlive_the_cluster():
     node = head_of(
         InstanceInitiatedShutdownBehavior="stop",

@@ -29,6 +29,18 @@ def ec2_clients(*regions: str) -> list[Any]:
     return [session.client("ec2", region, config=patience) for region in regions]
 
 
+def iam_client(region: str) -> Any:
+    return boto3.Session().client("iam", region)
+
+
+def known_regions(home_region: str) -> list[str]:
+    """Without asking AWS, so with those that the account has not enabled."""
+    with aws_errors():
+        session = boto3.Session()
+        others = session.get_available_regions("ec2", session.get_partition_for_region(home_region))
+    return list(dict.fromkeys([home_region, *others]))
+
+
 @contextmanager
 def ec2_in(region: str) -> Iterator[Any]:
     with aws_errors():

@@ -7,9 +7,18 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any
 
-from rollmark.clusters.aws.account import aws_errors, configured_region, ec2_clients, ec2_in, fit_to_account
+from rollmark.clusters.aws import access
+from rollmark.clusters.aws.account import (
+    aws_errors,
+    configured_region,
+    ec2_clients,
+    ec2_in,
+    fit_to_account,
+    iam_client,
+    known_regions,
+)
 from rollmark.clusters.aws.config import EXPIRY_TAG, NAME_TAG, aws_config, key_file, tags_of, write_guard_file
-from rollmark.clusters.backend import Backend, Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.backend import Backend, Cluster, ClusterRequest, Endpoint, PartlySearched
 from rollmark.clusters.launcher.launch import connect_to_head, launch, own_name
 from rollmark.clusters.launcher.login import Login
 from rollmark.clusters.programs import require_programs
@@ -30,15 +39,22 @@ class AwsBackend(Backend):
     def up(self, request: ClusterRequest) -> Cluster:
         cluster = self._planned(request)
         config = aws_config(request, cluster)
+        options = access.aws_options(request.shape)
         with ec2_in(cluster.details["region"]) as ec2:
             fit_to_account(config, ec2)
             require_programs("aws", "ssh", "rsync")
+            if options.head_role == "minimal":
+                access.make_minimal_role(iam_client(cluster.details["region"]), NAME_TAG)
             private_key = _create_key_pair(cluster, ec2)
         with self.down_on_failure(cluster):
             key = key_file(cluster)
             key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             key.touch(mode=0o600)
             key.write_text(private_key.rstrip() + "\n")
+            for note in access.wide_access(config, options):
+                request.note(f"on {request.name}, {note}")
+            with aws_errors():
+                access.make_security_group(config, ec2)
             launch(config, request)
             with aws_errors():
                 head = _head(cluster, ec2)
@@ -76,20 +92,29 @@ class AwsBackend(Backend):
         """Looks in every region, since any template may name its own."""
         if not (home_region := configured_region()):
             raise UsageError(_NO_REGION)
-        with ec2_in(home_region) as ec2:
-            clients = ec2_clients(*(region["RegionName"] for region in ec2.describe_regions()["Regions"]))
+        try:
+            with ec2_in(home_region) as ec2:
+                regions = [region["RegionName"] for region in ec2.describe_regions()["Regions"]]
+        except InfraError:  # the others may still answer
+            regions = known_regions(home_region)
+        problems = []
 
         def search(ec2: Any) -> list[Cluster]:
             try:
                 with aws_errors():
                     return self._find_in(ec2)
+            except InfraError as error:
+                problems.append(f"{ec2.meta.region_name} was not searched: {error}")
             except UsageError:  # accounts often forbid the regions that they do not use
                 if ec2.meta.region_name == home_region:
                     raise
-                return []
+            return []
 
         with ThreadPoolExecutor(8) as pool:
-            return [cluster for found in pool.map(search, clients) for cluster in found]
+            clusters = [cluster for found in pool.map(search, ec2_clients(*regions)) for cluster in found]
+        if problems:
+            raise PartlySearched(clusters, *sorted(problems))
+        return clusters
 
     def _find_in(self, ec2: Any) -> list[Cluster]:
         region = ec2.meta.region_name

@@ -2,12 +2,14 @@
 
 import copy
 import json
+import shlex
 from email.message import EmailMessage
 from pathlib import Path
 from typing import Any
 
+from rollmark.clusters.aws.access import MINIMAL_ROLE, aws_options, ssh_rule
 from rollmark.clusters.backend import Cluster, ClusterRequest
-from rollmark.clusters.install import container_image
+from rollmark.clusters.install import apt_install, container_image
 from rollmark.clusters.launcher.launch import GCS_PORT, ON_NODE, launcher_config, own_name
 from rollmark.errors import UsageError
 from rollmark.files.home import state_dir
@@ -39,12 +41,13 @@ systemctl enable --now --no-block rollmark-guard.service
 
 
 def aws_config(request: ClusterRequest, cluster: Cluster) -> dict[str, Any]:
-    shape = request.shape
+    shape, options = request.shape, aws_options(request.shape)
+    narrowed = {"IpPermissions": [ssh_rule(options.ssh_from)]} if options.ssh_from else {}
     provider = {
         "type": "aws",
         "region": cluster.details["region"],
         "cache_stopped_nodes": False,  # terminate; the default only stops
-        "security_group": {"GroupName": own_name(request.name)},
+        "security_group": {"GroupName": own_name(request.name), **narrowed},
         **({"availability_zone": ",".join(shape.zones)} if shape.zones else {}),
     }
     config = launcher_config(
@@ -53,13 +56,19 @@ def aws_config(request: ClusterRequest, cluster: Cluster) -> dict[str, Any]:
         auth={"ssh_user": cluster.details["user"], "ssh_private_key": str(key_file(cluster))},
         nodes=[_node_config(request, group, int(cluster.expires_at or 0)) for group in shape.groups],
     )
+    if options.head_role == "minimal":
+        head = config["available_node_types"][config["head_node_type"]]["node_config"]
+        head.setdefault("IamInstanceProfile", {"Name": MINIMAL_ROLE})
     follow_head = write_guard_file("head", f"$RAY_HEAD_IP/{GCS_PORT}")
     config["initialization_commands"] = [
         f'[ -z "$RAY_HEAD_IP" ] || {{ {follow_head}; }}',
         "cloud-init status --wait >/dev/null 2>&1 || true",  # the template's UserData may install Docker
     ]
     config["head_setup_commands"] = [f"{ON_NODE} setup autoscaler 'python -m pip install --quiet boto3'"]
-    if not _machine_image(request):
+    if _machine_image(request):  # Ubuntu's own has a Python that cannot make a virtual environment
+        add_venv = shlex.quote(apt_install(["python3-venv"]))
+        config["initialization_commands"].append(f"python3 -c 'import ensurepip' || bash -ec {add_venv}")
+    else:
         config["docker"] = {
             "image": container_image(shape, request.software),
             "container_name": "rollmark",
