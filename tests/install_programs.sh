@@ -11,6 +11,7 @@ if [ "$1" != smoke ]; then
 fi
 if [ "$1" = slow ]; then
   wanted+=(sshd:openssh-server ssh:openssh-client rsync:rsync ip:iproute2 firefox-esr:firefox-esr)
+  wanted+=(slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client munged:munge)
 fi
 missing=()
 for pair in "${wanted[@]}"; do

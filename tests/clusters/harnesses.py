@@ -9,6 +9,7 @@ import pytest
 from tests.clusters.aws.ec2 import REGION, moto_server, use_stand_ins
 from tests.clusters.hosts import sshd_hosts
 from tests.clusters.kubernetes.kube import control_plane, playing_operator
+from tests.clusters.slurm.site import slurm_site
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ HARNESSES = {
     "aws": Harness({"AWS_REGION": REGION}, aws, is_heavy=True, runs_nodes=False),
     "kubernetes": Harness({}, kubernetes, is_heavy=True),
     "local": Harness(),
+    "slurm": Harness({}, slurm_site, is_heavy=True),
     "ssh": Harness({"ROLLMARK_SSH_HOSTS": "one two", "ROLLMARK_SSH_KEY": __file__}, ssh, is_heavy=True),
 }
 

@@ -115,13 +115,15 @@ def test_a_cluster_is_launched_found_used_kept_and_ended(machines, tmp_path):
     began = time.time()
 
     with launched(backend, wanted) as cluster:
-        assert (cluster.kind, cluster.token, cluster.nodes) == (backend.kind, wanted.token, 1)
-        assert cluster.maximum["nodes"] == 2
+        nodes, most = (2, None) if backend.capabilities.fixed_allocation else (1, 2)
+        assert (cluster.kind, cluster.token, cluster.nodes) == (backend.kind, wanted.token, nodes)
+        assert (cluster.maximum and cluster.maximum["nodes"]) == most
+        assert backend.revoked(cluster, began) is None
         assert began - 1 <= cluster.expires_at - wanted.lifetime <= time.time()
         assert backend.diagnose(cluster) == []
         backend.end_orphans(cluster)
         if harness_of(backend.kind).runs_nodes:
-            assert nodes_of(backend, cluster) == 1
+            assert nodes_of(backend, cluster) == nodes
             with pytest.raises(UsageError, match="wants a token"):
                 nodes_of(backend, cluster, token=None)
             assert_runs_a_test(cluster, tmp_path)

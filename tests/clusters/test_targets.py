@@ -10,7 +10,7 @@ from rollmark.errors import UsageError
 from tests.clusters.plugins import plugin
 from tests.support import rollmark
 
-OURS = ("aws", "kubernetes", "local", "ssh")
+OURS = ("aws", "kubernetes", "local", "slurm", "ssh")
 LOCAL = "rollmark.clusters.local.backend:LocalBackend"
 
 
@@ -55,11 +55,11 @@ def test_a_name_that_two_packages_claim_goes_to_neither(tmp_path, name):
 def test_help_and_errors_list_what_is_installed(tmp_path):
     with plugin(tmp_path, acme="not_importable:Acme"):
         assert "acme, aws, kubernetes" in rollmark("run", "--help", env={"COLUMNS": "200"}).stdout
-        with pytest.raises(UsageError, match="use acme, aws, kubernetes, local, ssh"):
+        with pytest.raises(UsageError, match="use acme, aws, kubernetes, local, slurm, ssh"):
             targets.resolve_target("gcp")
         with pytest.raises(UsageError, match="did you mean 'acme'"):
             targets.resolve_target("acm")
-        with pytest.raises(UsageError, match="use one of acme, aws, kubernetes, local, ssh"):
+        with pytest.raises(UsageError, match="use one of acme, aws, kubernetes, local, slurm, ssh"):
             targets.backend_of("existing")
 
 

@@ -1,0 +1,1 @@
+"""Internal: clusters in Slurm allocations."""

@@ -1,0 +1,58 @@
+"""Waits for a job to leave Slurm's queue, and says what became of one that no longer runs."""
+
+import re
+import time
+
+from rollmark.clusters.backend import ClusterRequest
+from rollmark.clusters.slurm.commands import Job, show_job
+from rollmark.errors import InfraError, UsageError
+from rollmark.system.deadline import Deadline
+
+TIME_HINT = "ask for less with ROLLMARK_SLURM_TIME, or `time` under `backends: {slurm: …}` in the template"
+_NEVER_STARTS = re.compile(
+    "PartitionTimeLimit|PartitionConfig|BadConstraints|Invalid(Account|QOS)|NotAllowed|Max.*Per(Job|Node)"
+)
+_FATES = {
+    "CANCELLED": "was cancelled",
+    "COMPLETED": "has ended",
+    "COMPLETING": "is being ended",
+    "NODE_FAIL": "lost a node",
+    "OUT_OF_MEMORY": "ran out of memory",
+    "PREEMPTED": "was preempted",
+    "SUSPENDED": "was suspended",
+    "TIMEOUT": "reached its time limit",
+}
+
+
+def wait_in_queue(job_id: str, request: ClusterRequest, timeout: float) -> None:
+    """Returns once the job has left it, to run or not."""
+    began, said = time.monotonic(), ""
+    deadline = Deadline(timeout)
+    while waiting := [job for job in show_job(job_id) if job.state in ("PENDING", "CONFIGURING")]:
+        reason = ", ".join(dict.fromkeys(job.reason for job in waiting if job.reason != "None"))
+        if _NEVER_STARTS.search(reason):
+            raise UsageError(with_hint(f"Slurm will never start the job: {reason}"))
+        if deadline.passed:
+            raise InfraError(f"Slurm's job {job_id} was still in the queue after {timeout:g} s ({reason})")
+        if reason and reason != said:
+            request.note(f"{request.name} waits in Slurm's queue as job {job_id} ({(said := reason)})")
+        # Ever less often, since one controller answers all the site's users.
+        request.wait_for(lambda: deadline.passed, min(30, 0.5 + (time.monotonic() - began) / 10))
+
+
+def with_hint(problem: str) -> str:
+    return f"{problem}; {TIME_HINT}" if re.search("TimeLimit|MaxWall|time limit", problem) else problem
+
+
+def fate_of(job_id: str, components: list[Job], since: float) -> str | None:
+    """None if it has run undisturbed since that epoch time."""
+    fates = [] if components else ["has ended"]
+    for job in components:
+        if job.preempted:  # it may run on for its grace time, but its processes have been signalled
+            fates.append(_FATES["PREEMPTED"])
+        elif job.state != "RUNNING":
+            fates.append(_FATES.get(job.state, f"is in the state {job.state}"))
+        elif job.suspended_at and job.suspended_at > since - 1:
+            fates.append(_FATES["SUSPENDED"])
+    telling = min(fates, key=_FATES["PREEMPTED"].__ne__, default=None)  # the other components are cancelled
+    return telling and f"Slurm's job {job_id} {telling}"
