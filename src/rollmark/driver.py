@@ -57,14 +57,14 @@ def run_rollout(
         >>> summary.scored
         10
     """
-    from rollmark.envs.hosts.placement import check_gym_id, check_placement
+    from rollmark.envs.hosts.placement import check_before_ray, check_placement
     from rollmark.envs.spec import load_spec
     from rollmark.rollout.collect import collect
     from rollmark.rollout.output import fresh_folder
 
     spec, loaded = load_spec(env), _find_policy(policy)
-    check_placement(spec, placement)  # these take no time, and starting Ray does
-    check_gym_id(spec)
+    check_placement(spec, placement)
+    check_before_ray(spec)
     with ray_driver():
         return collect(
             spec,

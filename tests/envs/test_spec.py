@@ -140,7 +140,7 @@ def test_the_identity_holds_a_new_key_only_if_it_is_used_and_never_a_header():
         " ".join(bare)
         == "path url gym app kwargs requirements env_vars tasks max_steps score actions observe"
     )
-    spec = load_spec({"url": "http://h", "headers": {"Authorization": "s3cret"}, "start_timeout": "9m"})
+    spec = load_spec({"url": "http://h", "headers": {"Authorization": "$s3cret"}, "start_timeout": "9m"})
     assert spec.identity() == bare and "s3cret" not in repr(spec)
     assert load_spec({"url": "http://h", "split": "test"}).identity() == {**bare, "split": "test"}
 

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rollmark.cli.interruption import INTERRUPTED, interruption
@@ -19,26 +19,38 @@ from rollmark.reports.text.record import log_tail
 from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
+from rollmark.suite.shape import Software
+from rollmark.system.secrets import naming
 
 TIMEOUT_SECONDS = 86400
 _OUT, _STDOUT = "rollmark-out", "rollmark-stdout"
 
 
-def run_on(target: str, arguments: Sequence[str], *, inputs: Sequence[Path], out: Path | None) -> int:
+def run_on(
+    target: str,
+    arguments: Sequence[str],
+    *,
+    inputs: Sequence[Path],
+    out: Path | None,
+    secrets: Mapping[str, str] | None = None,
+) -> int:
     """Runs `rollmark ARGUMENTS --out …` in a copy of the current folder, and returns its exit code.
 
     What `out` already holds travels along, so that the command resumes; what it then holds comes back.
+    `secrets` become variables of the job, and are masked in what it writes.
     """
     for path in inputs:
         if path.is_absolute() or not path.resolve().is_relative_to(Path.cwd().resolve()):
             raise UsageError(
                 f"{path}: with --on, give a relative path inside the current folder, which is uploaded"
             )
+    variables = {**secrets, **naming(dict.fromkeys(secrets, True))} if secrets else {}
     test = PlannedTest(
         name=f"rollmark {arguments[0]}",
         command=f"{shlex.join(['rollmark', *arguments, '--out', _OUT])} >{_STDOUT}",
         timeout=TIMEOUT_SECONDS,
         working_dir=Path.cwd(),
+        software=Software(env_vars=variables),
         uploads={_OUT: out.resolve()} if out and out.is_dir() else {},
         artifacts={_OUT: _OUT, _STDOUT: _STDOUT},
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from random import Random
+from typing import cast
 
 import numpy as np
 import psutil
@@ -15,6 +16,7 @@ from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
+from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.hosts.wire import ServerFull, Unreachable, WireConnection, allow_sockets
 from rollmark.envs.session import HUNG, Connect, Connection, Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Placement
@@ -131,11 +133,10 @@ def _one_process_of(host: EnvHost) -> tuple[Connect, psutil.Process | None]:
     if host.placement == "embedded":
         return host.connect, psutil.Process()
     server = host.first_server() if isinstance(host, ServerHost) else None
-    url = server.url if server else str(host.spec.url)
 
     def connect() -> Connection:
         try:
-            return WireConnection(url, host.spec)
+            return WireConnection(server.url, host.spec) if server else cast(UrlHost, host).connect_once()
         except ServerFull:
             raise Fault(End.LOST, "the server is full, though it had room before") from None
         except Unreachable as error:

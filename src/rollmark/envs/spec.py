@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,7 +20,9 @@ from pydantic import (
 )
 
 from rollmark.envs.exact_json import dumps_any, loads
+from rollmark.envs.headers import checked_headers
 from rollmark.envs.manifest import DEFAULT_APP, MANIFEST, spec_keys_of
+from rollmark.envs.splits import Split, TaskSource, find_split
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
 from rollmark.files.models import Duration, FileModel, Text, parse_model, place_of
@@ -43,10 +45,14 @@ Json = dict[str, Any]
 
 def _checked_url(url: str) -> str:
     parts = urlsplit(url)
+    if "@" in parts.netloc or parts.query:
+        raise ValueError(
+            "a server's address can hold neither a password nor a query; send a token in headers"
+        )
     if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname or parts.port == 0:
         raise ValueError(f"{url!r} is not a server's address; write http://HOST:PORT")
-    if parts.username or parts.query:
-        raise ValueError("a server's address can hold neither a password nor a query")
+    if parts.hostname == "huggingface.co" and (page := re.match("/spaces/([^/]+/[^/]+)", parts.path)):
+        raise ValueError(f"that is a Space's page, and not its server; write hf:{page[1]}")
     scheme = parts.scheme.replace("ws", "http")
     return f"{scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}"
 
@@ -104,7 +110,9 @@ class EnvSpec(FileModel):
     gym: Text | None = None
     image: Annotated[Text, AfterValidator(_checked_image)] | None = None
     space: Annotated[str, AfterValidator(_checked_space)] | None = None  # once loaded, `url` is its address
-    headers: dict[str, Text] = Field(default_factory=dict, repr=False)
+    headers: Annotated[dict[str, Text], BeforeValidator(checked_headers)] = Field(
+        default_factory=dict, repr=False
+    )
     app: Annotated[str, AfterValidator(_checked_app)] = DEFAULT_APP
     kwargs: Arguments = Field(default_factory=dict)
     requirements: Names = Field(default_factory=list)  # pip's lines, or a file such as pyproject.toml
@@ -121,6 +129,7 @@ class EnvSpec(FileModel):
     mask: Text | None = None
 
     _file: str | None = PrivateAttr(None)
+    _split: Split | None = PrivateAttr(None)
     _loaded_in: str = PrivateAttr(default_factory=os.getcwd)
 
     @field_validator(
@@ -139,6 +148,8 @@ class EnvSpec(FileModel):
             raise ValueError("an env spec needs exactly one of path, url, gym, image and space")
         if self.headers and not (self.url or self.space):
             raise ValueError("headers is for url and space")
+        if self.split and self.tasks:
+            raise ValueError("split names the tasks; remove tasks or split")
         if self.image and self.requirements:
             raise ValueError("an image brings its own packages; remove requirements")
         if self.kwargs and not self.gym:
@@ -159,8 +170,25 @@ class EnvSpec(FileModel):
         assert self.path is not None
         return Path(_found_once(self.path, self._loaded_in))
 
+    @property
+    def all_tasks(self) -> Sequence[Json]:
+        """`tasks`, or those of `split`. Only the env can count the latter, so it may be started for that."""
+        if not self.split:
+            return self.tasks
+        if self._split is None:
+            from rollmark.envs.hosts.placement import open_host
+
+            open_host(self, "server").close()  # which counts them
+        assert self._split is not None
+        return self._split
+
+    def count_split(self, host: TaskSource) -> None:
+        """Once. The count travels with the spec, so that every process takes the same tasks."""
+        if self.split and self._split is None:
+            self._split = find_split(host, self.split)
+
     def task(self, episode: int) -> Json:
-        return self.tasks[episode % len(self.tasks)] if self.tasks else {}
+        return tasks[episode % len(tasks)] if (tasks := self.all_tasks) else {}
 
     def reset_arguments(self, episode: int, first_seed: int) -> Json:
         return {"seed": first_seed + episode, **self.task(episode)}
@@ -197,7 +225,8 @@ def load_spec(env: EnvSource, base: Path | None = None) -> EnvSpec:
         return _complete(env, base, "the env spec", is_written=True)
     text = os.fspath(env)
     if source := _named_source(text):
-        return _complete(source, base, text)
+        has_secret = "url" in source and re.search("[@?]", text)
+        return _complete(source, base, "the env's URL" if has_secret else text)
     path = base / os.path.expanduser(text)
     if path.is_dir() or (path.name == MANIFEST and path.exists()):
         return _complete({"path": str(path if path.is_dir() else path.parent)}, Path(), text)

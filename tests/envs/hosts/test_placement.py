@@ -202,11 +202,10 @@ def test_an_idle_session_answers_pings():
         connection.close()
 
 
-def test_a_url_that_stays_down_is_an_infrastructure_error(monkeypatch):
-    monkeypatch.setattr("rollmark.envs.hosts.url.OUTAGE_SECONDS", 0.1)
+def test_a_url_that_stays_down_is_an_infrastructure_error():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        host = open_host(quirky(url=f"http://127.0.0.1:{unheard.getsockname()[1]}"))
+        host = open_host(quirky(url=f"http://127.0.0.1:{unheard.getsockname()[1]}", start_timeout=0.1))
         with pytest.raises(InfraError, match="cannot be reached"):
             play(host, [])
 

@@ -77,7 +77,7 @@ class Walk(Environment):
         self.quirk = quirk if only_seed in (None, seed) else ""
         self.once, self.pause, self.position, self.steps, self.best = once, pause, start, 0, 0
         if quirk == "broken_reset":
-            raise AttributeError("no scenario was loaded")
+            raise AttributeError(load or "no scenario was loaded")
         if quirk != "replays":
             self.random = random.Random(None if quirk == "ignores_seed" else seed)
         if self.quirk == "no_key":
@@ -157,6 +157,24 @@ class LoneWalk(Walk):
     SUPPORTS_CONCURRENT_SESSIONS = False
 
 
+class Catalogue(Walk):
+    """Its list of tasks is only a preview, and `short` cannot count."""
+
+    def list_splits(self):
+        return ["train", {"name": "short", "type": "test"}, "empty"]
+
+    async def num_tasks(self, split):
+        if split == "short":
+            raise NotImplementedError
+        return 10**9 if split == "train" else 0
+
+    def list_tasks(self, split):
+        return [{"id": "a"}, {"id": "b"}]
+
+    def reset(self, seed=None, split=None, index=None):
+        return super().reset(seed, "carries", load=[split, index])
+
+
 class Unbuildable(Walk):
     def __init__(self):
         raise KeyError("DATA")
@@ -205,6 +223,7 @@ class Tools(MCPEnvironment):
 
 walk = create_app(Walk, WalkAction, WalkObservation, max_concurrent_envs=6)
 lone = create_app(LoneWalk, WalkAction, WalkObservation)
+catalogue = create_app(Catalogue, WalkAction, WalkObservation, max_concurrent_envs=2)
 unbuildable = create_app(Unbuildable, WalkAction, WalkObservation)
 asynchronous = create_app(AsyncWalk, WalkAction, WalkObservation)
 asynchronous.router.lifespan_context = start_up

@@ -110,6 +110,7 @@ def rollout(
 
 def _rollout_on(target: str, env: str, spec: "EnvSpec", flags: dict[str, Any], out: Path) -> int:
     from rollmark.cli.remote import run_on
+    from rollmark.envs.headers import Headers
 
     policy = flags["policy"]
     inputs = [Path(path) for path in (env, policy, policy.rpartition(":")[0]) if os.path.exists(path)]
@@ -117,7 +118,8 @@ def _rollout_on(target: str, env: str, spec: "EnvSpec", flags: dict[str, Any], o
         inputs.append(Path(os.path.relpath(spec.path)))
     given = {name: value for name, value in flags.items() if value is not None and value is not False}
     options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
-    code = run_on(target, ["rollout", env, *options], inputs=inputs, out=out)
+    secrets = Headers(spec.headers, for_space=bool(spec.space)).values()
+    code = run_on(target, ["rollout", env, *options], inputs=inputs, out=out, secrets=secrets)
     if out.exists():
         print(f"Brought back to {out}", file=sys.stderr)
     return code

@@ -105,7 +105,7 @@ class PlayCheck:
         seen = [json.loads(action) for each in self._random for action in each.actions[:CONSTANT_ACTIONS]]
         candidates = listed or list({json.dumps(action): action for action in seen}.values())
         chosen = random.sample(candidates, min(len(candidates), CONSTANT_ACTIONS))
-        episodes, deadline = max(3, len(self._spec.tasks)), Deadline(CONSTANT_SECONDS)
+        episodes, deadline = max(3, len(self._spec.all_tasks)), Deadline(CONSTANT_SECONDS)
         return {
             json.dumps(action): self._play(
                 ConstantPolicy(action), episodes, CONSTANT_SECONDS / 2 / len(chosen)

@@ -37,8 +37,7 @@ class RepeatCheck:
         self._host, self._actions = host, actions
 
     def findings(self, capacity: int) -> Iterator[Finding]:
-        spec = self._host.spec
-        tasks = {dumps(task): task for task in map(spec.task, range(min(len(spec.tasks), COMPARED_TASKS)))}
+        tasks = {dumps(task): task for task in self._host.spec.all_tasks[:COMPARED_TASKS]}
         if len(tasks) > 1:
             yield self._tasks(list(tasks.values()))
         with closing(self._host.session()) as session:

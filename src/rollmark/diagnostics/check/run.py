@@ -9,7 +9,8 @@ from rollmark.diagnostics.check.play import PlayCheck
 from rollmark.diagnostics.check.repeats import RepeatCheck
 from rollmark.envs.actions import Actions
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.placement import choose_host
+from rollmark.envs.hosts.remote import Denied
 from rollmark.envs.reported_errors import reported_error
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
@@ -33,7 +34,7 @@ class CheckReport:
 
 def check(spec: EnvSpec, placement: Placement | None = None) -> CheckReport:
     """By default the real server is tested, since that is what ships."""
-    with open_host(spec, placement or "server") as host:
+    with choose_host(spec, placement or "server") as host:
         report = CheckReport(spec.name, host.placement)
         report.findings.extend(_findings(host, report.metrics))
     return report
@@ -50,9 +51,12 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[Finding]:
     """Stops at a failure that would make the later checks meaningless."""
     try:
         actions = Actions(host.spec, host.schema())
+    except Denied:
+        raise  # says nothing about the env
     except UsageError as error:
         yield Finding("start", "failed", str(error))
         return
+    host.spec.count_split(host)
     yield (reset := _check_reset(host))
     if reset.status == "failed":
         return
@@ -71,7 +75,7 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[Finding]:
 
 def _check_reset(host: EnvHost) -> Finding:
     spec = host.spec
-    count = min(len(spec.tasks), RESET_TASKS) or 1
+    count = min(len(spec.all_tasks), RESET_TASKS) or 1
     warning = None
     with closing(host.session()) as session:
         for episode in range(count):
@@ -83,7 +87,7 @@ def _check_reset(host: EnvHost) -> Finding:
                 warning = warning or f"with {arguments}, the first observation holds an error: {error}"
     if warning:
         return Finding("reset", "warning", warning)
-    untried = f" for the first {count} of {len(spec.tasks):,} tasks" * (count < len(spec.tasks))
+    untried = f" for the first {count} of {len(spec.all_tasks):,} tasks" * (count < len(spec.all_tasks))
     return Finding("reset", "ok", f"works{untried}")
 
 

@@ -111,7 +111,7 @@ def _probe(host: EnvHost, actions: Actions) -> tuple[list[Json], Sequence[float]
     """The observations of a few random steps, and the seconds that each step took."""
     spec, timed, last_fault = host.spec, TimedSession(host.connect), None
     observations = []
-    episodes = max(3, min(len(spec.tasks), PROBED_TASKS))
+    episodes = max(3, min(len(spec.all_tasks), PROBED_TASKS))
     with closing(GuardedSession(timed)) as session:
         for number in range(episodes):
             act = actions.random_player(Random(number))

@@ -21,6 +21,7 @@ from rollmark.envs.hosts.replies import Replies
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.session import Connection, Fault, Reply, encode, validation_fault
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.splits import ask_instance
 
 _loading = threading.Lock()
 _loaded: dict[str, "EmbeddedApp"] = {}
@@ -46,6 +47,10 @@ class EmbeddedHost(EnvHost):
             "action": self._app.parts.action_class.model_json_schema(),
             "observation": self._app.parts.observation_class.model_json_schema(),
         }
+
+    def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
+        with _loading, chdir(self.spec.folder if self.spec.path else "."):  # its data may lie beside it
+            return ask_instance(self._app.parts.factory, method, split)
 
     def connect(self) -> Connection:
         return EmbeddedConnection(self._app, self.spec) if self._app.admit() else self._overflow.connect()

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import Any, Self
 
 from rollmark.envs.session import Connection, Session
 from rollmark.envs.spec import EnvSpec, Json
@@ -20,6 +20,10 @@ class EnvHost(ABC):
     @abstractmethod
     def schema(self) -> Json:
         """What `/schema` says."""
+
+    @abstractmethod
+    def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
+        """What a method of OpenEnv's task API returns, or None if the env lacks it. See `envs.splits`."""
 
     @abstractmethod
     def connect(self) -> Connection: ...

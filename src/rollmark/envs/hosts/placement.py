@@ -13,6 +13,17 @@ from rollmark.errors import UsageError
 
 def open_host(spec: EnvSpec, placement: Placement | None = None) -> EnvHost:
     """By default the env is embedded, wherever that can work."""
+    host = choose_host(spec, placement)
+    try:
+        spec.count_split(host)
+    except BaseException:
+        host.close()
+        raise
+    return host
+
+
+def choose_host(spec: EnvSpec, placement: Placement | None) -> EnvHost:
+    """Starts no server."""
     check_placement(spec, placement)
     if spec.url:
         return UrlHost(spec)
@@ -26,6 +37,15 @@ def open_host(spec: EnvSpec, placement: Placement | None = None) -> EnvHost:
                 print(f"note: {spec.name} runs as a server, which is slower: {reason}", file=sys.stderr)
     check_gym_id(spec)
     return ServerHost(spec)
+
+
+def check_before_ray(spec: EnvSpec) -> None:
+    """Finds what would otherwise be said only once a cluster is up, and by each of its actors."""
+    check_gym_id(spec)
+    if spec.url:
+        UrlHost(spec).check_access()
+    if spec.split:
+        open_host(spec, "server").close()
 
 
 def check_gym_id(spec: EnvSpec) -> None:

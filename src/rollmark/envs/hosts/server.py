@@ -5,13 +5,17 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from rollmark.envs.ends import End
 from rollmark.envs.hosts.host import EnvHost
+from rollmark.envs.hosts.remote import RemoteServer
 from rollmark.envs.hosts.server_process import ServerProcess
 from rollmark.envs.hosts.wire import ServerFull, Unreachable, WireConnection, count_admitted
 from rollmark.envs.session import Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.splits import ask_routes
 from rollmark.errors import InfraError, UsageError
 
 START_ATTEMPTS = 3
@@ -40,6 +44,10 @@ class ServerHost(EnvHost):
 
     def schema(self) -> Json:
         return self.first_server().await_schema()
+
+    def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
+        server = RemoteServer(self.spec.model_copy(update={"url": self.first_server().url}))
+        return ask_routes(partial(server.request, timeout=self.spec.start_timeout), method, split)
 
     def first_server(self) -> ServerProcess:
         """Started, if need be, and answering."""

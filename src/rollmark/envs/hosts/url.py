@@ -1,15 +1,25 @@
 """An env on somebody else's server."""
 
+import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.hosts.wire import ServerFull, Unreachable, WireConnection, count_admitted, fetch_schema
-from rollmark.envs.session import Connection
+from rollmark.envs.hosts.remote import NoSuchHost, RemoteServer, RemoteSocket, Starting
+from rollmark.envs.hosts.wire import CONNECT_TIMEOUT, ServerFull, Unreachable, WireConnection, count_admitted
+from rollmark.envs.session import Connection, Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.splits import ask_routes
 from rollmark.errors import InfraError
 from rollmark.system.deadline import Deadline
 
-OUTAGE_SECONDS = 20  # how long a URL that has answered may be down
+OUTAGE_SECONDS = 20  # how long a URL that has answered may be silent
+NOTE_SECONDS = 30
+
+Result = TypeVar("Result")
 
 
 class UrlHost(EnvHost):
@@ -20,34 +30,109 @@ class UrlHost(EnvHost):
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__(spec)
         self.url = str(spec.url)
+        self._server = RemoteServer(spec)
         self._sessions: set[object] = set()
+        self._has_answered = False
+        self._next_note = Deadline(0)
         self.queues = True  # whether to wait on our own sessions: a vector env's never leave
 
+    def check_access(self) -> None:
+        """Raises at once if the server turns us away. One that is not up yet passes."""
+        with suppress(Unreachable):
+            self._server.request("/schema", timeout=5)
+
     def schema(self) -> Json:
-        return fetch_schema(self.url)
+        status, schema = self._request("/schema")
+        return schema if status == 200 and isinstance(schema, dict) else {}
+
+    def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
+        return ask_routes(partial(self._request, timeout=self.spec.start_timeout), method, split)
 
     def connect(self) -> Connection:
-        queueing, outage = Deadline(self.spec.reset_timeout), Deadline(OUTAGE_SECONDS)
-        pause, session = 0.02, object()
+        queueing, pause, session = Deadline(self.spec.reset_timeout), 0.02, object()
         while True:
             try:
-                connection = WireConnection(self.url, self.spec, lambda _: self._sessions.discard(session))
+                connection = self._once_up(
+                    partial(self.connect_once, lambda _: self._sessions.discard(session))
+                )
             except ServerFull as full:
-                outage = Deadline(OUTAGE_SECONDS)
+                self._has_answered = True
                 if self._sessions and self.queues:
                     queueing = Deadline(self.spec.reset_timeout)
                 elif queueing.passed:
                     raise InfraError(f"{self.url} stays full: it takes {full.capacity} session(s)") from None
-            except Unreachable:
-                if outage.passed:
-                    raise
             else:
                 self._sessions.add(session)
                 return connection
             time.sleep(pause := min(2 * pause, 0.5))
 
+    def connect_once(self, on_close: Callable[[bool], None] = lambda hung: None) -> Connection:
+        """Neither queues nor waits: raises ServerFull or Unreachable."""
+        return _RemoteConnection(self._server, self.spec, on_close)
+
     def room(self, wanted: int) -> int:
-        return count_admitted(self.url, self.spec, wanted)
+        return self._once_up(partial(count_admitted, self.url, self.spec, wanted, self.connect_once))
 
     def close(self) -> None:
         """The server is not ours to stop."""
+
+    def _request(self, path: str, body: Json | None = None, timeout: float | None = None) -> tuple[int, Any]:
+        seconds = timeout or min(CONNECT_TIMEOUT, self.spec.start_timeout)
+        return self._once_up(partial(self._server.request, path, body, seconds))
+
+    def _once_up(self, call: Callable[[], Result]) -> Result:
+        began, pause = time.monotonic(), 0.05
+        while True:
+            try:
+                result = call()
+            except Unreachable as error:
+                if not (patience := self._patience_with(error)):
+                    raise
+                if (left := began + patience - time.monotonic()) <= 0:
+                    limit = " (start_timeout)" * (patience == self.spec.start_timeout)
+                    raise Unreachable(f"{error}. Gave up after {patience:g} s{limit}") from None
+                if self._next_note.passed:
+                    self._next_note = Deadline(NOTE_SECONDS)
+                    print(f"note: {error}. Waiting up to {left:.0f} s for it to start", file=sys.stderr)
+                time.sleep(min(pause := min(2 * pause, 2), left))
+            else:
+                self._has_answered = True
+                return result
+
+    def _patience_with(self, error: Unreachable) -> float:
+        if self._has_answered and not isinstance(error, Starting):
+            is_written = "start_timeout" in self.spec.model_fields_set
+            return self.spec.start_timeout if is_written else OUTAGE_SECONDS
+        return 0 if isinstance(error, NoSuchHost) else self.spec.start_timeout
+
+
+class _RemoteConnection(WireConnection):
+    def __init__(self, server: RemoteServer, spec: EnvSpec, on_close: Callable[[bool], None]) -> None:
+        self._server, self._parse = server, server.parse
+        self._were_null: set[bool] = set()  # of the rewards so far
+        super().__init__(server.url, spec, on_close)
+
+    def step(self, action: bytes) -> Reply:
+        reply = super().step(action)
+        self._were_null.add(reply["reward"] is None)
+        if len(self._were_null) == 2 and self._spec.score.source == "reward":
+            _note_null_rewards(self._server.url)
+        return reply
+
+    def _open_socket(self, url: str) -> RemoteSocket:
+        return self._server.open_socket()
+
+    def _ask(self, request: bytes, timeout: float) -> Json:
+        try:
+            return super()._ask(request, timeout)
+        except Fault as fault:  # it may quote the reason that the server gave for closing
+            raise Fault(fault.end, self._server.mask(fault.cause), fault.fatal) from None
+
+
+@cache
+def _note_null_rewards(url: str) -> None:
+    print(
+        f"note: some rewards from {url} are null, and count as 0. OpenEnv's server also sends NaN and the "
+        "infinities as null; to tell them apart, give the env's folder",
+        file=sys.stderr,
+    )

@@ -1,11 +1,10 @@
-"""A WebSocket client for one request at a time, on a blocking socket.
+"""A WebSocket client for the loopback servers that we start: one request at a time, on a blocking socket.
 
 The `websockets` library shakes hands. Frames are read here, since its parser took as much CPU
 as all the rest of a step.
 """
 
 import socket
-import ssl
 import struct
 import time
 from contextlib import suppress
@@ -20,7 +19,6 @@ _FINAL, _MASKED = 0x80, 0x80
 _TEXT, _CLOSE, _PING, _PONG = 0x1, 0x8, 0x9, 0xA
 _FIRST_CHUNK, _LATER_CHUNK = 4096, 2**17
 _WAKE_SECONDS = 0.25  # how often a waiting read looks at its deadline
-_TLS_WAKE_SECONDS = 10  # there, one timeout serves for writes too
 _MAX_HANDSHAKE = 65536
 _random_bytes = Random().randbytes
 
@@ -40,9 +38,6 @@ class WebSocket:
         self._socket = socket.create_connection((address.host, address.port), connect_timeout)
         try:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if address.secure:
-                context = ssl.create_default_context()
-                self._socket = context.wrap_socket(self._socket, server_hostname=address.host)
             self._shake_hands(ClientProtocol(address))
         except BaseException:
             self._socket.close()
@@ -92,8 +87,6 @@ class WebSocket:
     def _block(self) -> None:
         """With the kernel's timeouts, since Python's own cost a poll before every call."""
         self._blocks = True
-        if isinstance(self._socket, ssl.SSLSocket):
-            return self._socket.settimeout(_TLS_WAKE_SECONDS)
         self._socket.setblocking(True)
         timeouts = {socket.SO_RCVTIMEO: _WAKE_SECONDS, socket.SO_SNDTIMEO: self._send_timeout}
         for option, seconds in timeouts.items():

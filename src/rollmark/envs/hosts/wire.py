@@ -10,17 +10,29 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from http.client import HTTPException
+from typing import Any, Protocol
 
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import loads
 from rollmark.envs.hosts.websocket import MessageTooBig, WebSocket
-from rollmark.envs.session import MAX_REPLY_BYTES, Fault, Reply, encode, oversized_reply, validation_fault
+from rollmark.envs.session import (
+    MAX_REPLY_BYTES,
+    Connect,
+    Connection,
+    Fault,
+    Reply,
+    encode,
+    oversized_reply,
+    validation_fault,
+)
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import InfraError
+from rollmark.system.deadline import Deadline
 
 CONNECT_TIMEOUT = 30
 CLOSE_TIMEOUT = 2
 KEEPALIVE_SECONDS = 3
+STARTING_STATUSES = (206, 429, 502, 503, 504)  # with 206, a gateway may send a page that says so
 
 _open_connections: weakref.WeakSet["WireConnection"] = weakref.WeakSet()
 _registering = threading.Lock()
@@ -35,6 +47,14 @@ class ServerFull(Exception):
         self.capacity = capacity
 
 
+class Socket(Protocol):
+    """Raises TimeoutError, MessageTooBig, or another OSError when the connection is lost."""
+
+    def exchange(self, request: bytes, timeout: float) -> bytes | bytearray: ...
+    def answer_pings(self) -> None: ...
+    def close(self) -> None: ...
+
+
 def allow_sockets(count: int) -> None:
     """The usual limit of 1,024 open files is a soft one. Servers that we start inherit the new one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -43,26 +63,34 @@ def allow_sockets(count: int) -> None:
 
 
 def fetch_schema(url: str, timeout: float = CONNECT_TIMEOUT) -> Json:
-    """Empty if the server answers but has none."""
+    """Of a server that we start. Empty if it is up and has none."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # as the socket goes
-    try:
-        with direct.open(f"{url}/schema", timeout=timeout) as response:
-            schema = loads(response.read(MAX_REPLY_BYTES))
-    except (urllib.error.HTTPError, ValueError):
-        return {}
-    except (OSError, HTTPException) as error:
-        raise Unreachable(f"{url} cannot be reached: {getattr(error, 'reason', error)}") from None
-    return schema if isinstance(schema, dict) else {}
+    deadline = Deadline(timeout)
+    while True:
+        try:
+            with direct.open(f"{url}/schema", timeout=timeout) as response:
+                schema = loads(response.read(MAX_REPLY_BYTES))
+            return schema if isinstance(schema, dict) else {}
+        except urllib.error.HTTPError as error:
+            if error.code not in STARTING_STATUSES:
+                return {}
+            if deadline.passed:
+                raise Unreachable(f"{url} cannot be reached: it answers HTTP {error.code}") from None
+        except ValueError:
+            return {}
+        except (OSError, HTTPException) as error:
+            raise Unreachable(f"{url} cannot be reached: {getattr(error, 'reason', error)}") from None
+        time.sleep(0.2)
 
 
-def count_admitted(url: str, spec: EnvSpec, wanted: int) -> int:
+def count_admitted(url: str, spec: EnvSpec, wanted: int, connect: Connect | None = None) -> int:
     """No route reports a server's capacity, so we ask for sessions until it refuses."""
     allow_sockets(wanted)
-    connections: list[WireConnection] = []
+    connections: list[Connection] = []
     try:
         with suppress(ServerFull, Fault):
             while len(connections) < wanted:
-                connections.append(WireConnection(url, spec))
+                connections.append(connect() if connect else WireConnection(url, spec))
     finally:
         for connection in connections:
             connection.close()
@@ -73,6 +101,7 @@ class WireConnection:
     """`on_close` is told whether the env hung; `is_retired` whether its server is on the way out."""
 
     deadline = math.inf
+    _parse: Callable[[Any], Any] = staticmethod(loads)
 
     def __init__(
         self,
@@ -84,10 +113,7 @@ class WireConnection:
         self._spec, self._on_close, self._is_retired = spec, on_close, is_retired
         self._in_use = threading.Lock()
         self._hung = self._closed = False
-        try:
-            self._socket = WebSocket(f"ws{url.removeprefix('http')}/ws", CONNECT_TIMEOUT, MAX_REPLY_BYTES)
-        except OSError as error:
-            raise Unreachable(f"{url} cannot be reached: {error}") from None
+        self._socket = self._open_socket(url)
         try:
             self._await_admission()
         except BaseException:
@@ -129,6 +155,12 @@ class WireConnection:
             finally:
                 self._in_use.release()
 
+    def _open_socket(self, url: str) -> Socket:
+        try:
+            return WebSocket(f"ws{url.removeprefix('http')}/ws", CONNECT_TIMEOUT, MAX_REPLY_BYTES)
+        except OSError as error:
+            raise Unreachable(f"{url} cannot be reached: {error}") from None
+
     def _await_admission(self) -> None:
         """A full server accepts the socket, and only then refuses. Any request shows which it did."""
         answer = self._ask(b'{"type":"state"}', self._spec.reset_timeout)
@@ -153,7 +185,7 @@ class WireConnection:
     def _ask(self, request: bytes, timeout: float) -> Json:
         try:
             with self._in_use:
-                answer = loads(self._socket.exchange(request, timeout))
+                answer = self._parse(self._socket.exchange(request, timeout))
         except TimeoutError:
             self._hung = True
             raise Fault(End.TIMEOUT, f"the env did not answer within {timeout:g} s") from None

@@ -1,0 +1,66 @@
+import pickle
+
+import pytest
+
+from rollmark.diagnostics.check.run import check
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.server import ServerHost
+from rollmark.envs.splits import Split, list_splits
+from rollmark.errors import RollmarkError, UsageError
+from tests.envs.support import play, quirky
+
+pytestmark = pytest.mark.integration
+
+
+@pytest.fixture(scope="module")
+def served():
+    with ServerHost(quirky("catalogue")) as host:
+        yield host
+
+
+def test_every_placement_lists_the_same_splits(served):
+    at_url = open_host(quirky(url=served.first_server().url))
+    for host in (open_host(quirky("catalogue"), "embedded"), served, at_url):
+        assert list_splits(host) == [Split("train", 10**9), Split("short", 2), Split("empty", 0)]
+
+
+@pytest.mark.parametrize("place", ["embedded", "url"])
+def test_episodes_take_a_splits_tasks_in_turn(served, place):
+    spec = quirky("catalogue", url=served.first_server().url if place == "url" else None, split="short")
+    with open_host(spec) as host:
+        seen = [play(host, [], **spec.reset_arguments(n, 0))[0]["observation"]["extra"] for n in range(3)]
+    assert seen == [["short", 0], ["short", 1], ["short", 0]]
+
+
+def test_a_spec_counts_its_split_when_asked_and_the_count_travels(served, monkeypatch):
+    spec = quirky(url=served.first_server().url, split="train")
+    assert spec.task(10**9 + 7) == {"split": "train", "index": 7}
+    monkeypatch.delattr("rollmark.envs.hosts.placement.open_host")
+    assert len(pickle.loads(pickle.dumps(spec)).all_tasks) == 10**9
+
+
+def test_check_samples_a_large_split():
+    report = check(quirky("catalogue", split="train", max_steps=2), "embedded")
+    details = {finding.name: finding.detail for finding in report.having("ok")}
+    assert details["reset"] == "works for the first 32 of 1,000,000,000 tasks"
+    assert "different episodes" in details["tasks"]
+
+
+@pytest.mark.parametrize(
+    ("app", "keys", "words"),
+    [
+        ("catalogue", {"split": "trian"}, "did you mean 'train'"),
+        ("catalogue", {"split": "empty"}, "holds no tasks"),
+        ("catalogue", {"split": "train", "task": {"index": 1}}, "remove tasks or split"),
+        ("walk", {"split": "train"}, "lists no splits"),
+    ],
+)
+def test_a_split_that_cannot_be_played_is_refused(app, keys, words):
+    with pytest.raises(UsageError, match=words):
+        open_host(quirky(app, **keys))
+
+
+def test_an_env_without_the_task_api_has_no_splits_and_a_broken_one_says_why(url):
+    assert list_splits(open_host(quirky(url=url))) == list_splits(open_host(quirky())) == []
+    with pytest.raises(RollmarkError, match="KeyError: 'DATA'"):
+        list_splits(open_host(quirky("unbuildable")))
