@@ -3,8 +3,6 @@
 # RL Baselines3 Zoo's benchmark.md reports after a million steps, 5,819 (PPO) and 9,535 (SAC).
 DEFAULTS:
   env: gym:HalfCheetah-v5
-  stop:
-    time_total_s: 1h
   config:
     num_gpus_per_learner: 1
     metrics_num_episodes_for_smoothing: 20
@@ -13,6 +11,7 @@ ppo-halfcheetah:
   run: PPO
   pass_criteria:
     episode_return_mean: 2000
+  stop: {timesteps_total: 3000000, time_total_s: 1h}
   config:
     num_env_runners: 6
     num_envs_per_env_runner: 8
@@ -33,11 +32,14 @@ sac-halfcheetah:
   run: SAC
   pass_criteria:
     episode_return_mean: 3000
+  stop: {timesteps_total: 600000, time_total_s: 1h}
   config:
     num_env_runners: 0
-    num_envs_per_env_runner: 2
+    num_envs_per_env_runner: 8
     train_batch_size: 256
-    actor_lr: 0.0003
+    actor_lr: 0.001
+    alpha_lr: 0.001
+    tau: 0.01
     critic_lr: 0.001
     num_steps_sampled_before_learning_starts: 10000
     replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 1000000}

@@ -17,6 +17,7 @@ from rollmark.files.atomic import write_atomically
 
 RESULT_VARIABLE = "TEST_OUTPUT_JSON"
 PAIR_VARIABLE = "ROLLMARK_PAIR"
+CPU_FALLBACK_VARIABLE = "ROLLMARK_CPU_FALLBACK"
 # Under this key: curves, floors, notes, skipped, skipped_parts, infra_error and kills_nodes.
 # None is a metric.
 OWN_KEY = "rollmark"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollmark.driver import ray_driver
 from rollmark.errors import InfraError, RollmarkError, UsageError
-from rollmark.metrics import editing_result, report_infra_error, report_metrics
+from rollmark.metrics import CPU_FALLBACK_VARIABLE, editing_result, report_infra_error, report_metrics
 
 if TYPE_CHECKING:
     from rollmark.agents.harbor.summary import AgentSummary
@@ -38,6 +38,7 @@ class SuiteScript(argparse.Namespace):
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._results: list[ExperimentResult] = []
+        self._cpu_fallback = os.environ.get(CPU_FALLBACK_VARIABLE) == "1"
 
     def load_experiments(self, *files: File) -> "list[Experiment]":
         """Reads experiment files. A smoke run takes the entries with a `smoke_test` block, if any has one.
@@ -79,7 +80,9 @@ class SuiteScript(argparse.Namespace):
         folder = None if checkpoints is None else Path(checkpoints)
         experiments = _at_least_one(experiments)
         with ray_driver():
-            results = run_experiments(experiments, smoke=self.smoke_test, checkpoints=folder)
+            results = run_experiments(
+                experiments, smoke=self.smoke_test, checkpoints=folder, cpu_fallback=self._cpu_fallback
+            )
         self._results += [result for result in results if not (optional and result.status == "skipped")]
         return {result.name: result.status for result in results}
 
@@ -229,9 +232,10 @@ def scripted_model(reply: Callable[[list[dict[str, Any]]], str]) -> Iterator[str
         yield engine.url
 
 
-def learn(files: Sequence[Path], *, smoke_test: bool, checkpoints: Path | None) -> None:
+def learn(files: Sequence[Path], *, smoke_test: bool, checkpoints: Path | None, cpu_fallback: bool) -> None:
     """`rollmark learn` and `python -m rollmark.learning`."""
     with _exiting(SuiteScript(smoke_test=smoke_test)) as script:
+        script._cpu_fallback |= cpu_fallback
         script.train(script.load_experiments(*files), checkpoints=checkpoints)
 
 

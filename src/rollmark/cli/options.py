@@ -25,6 +25,12 @@ StoreOption = Annotated[
     str,
     typer.Option("--store", metavar="DIR|s3://…|git:…", help="Where records, logs and artifacts are kept."),
 ]
+CpuFallbackOption = Annotated[
+    bool,
+    typer.Option(
+        "--cpu-fallback", help="Train on CPUs what would be skipped for lack of GPUs, and record that."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 TargetOption = Annotated[
     str,

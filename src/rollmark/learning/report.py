@@ -32,6 +32,8 @@ def report_results(results: Sequence[ExperimentResult]) -> None:
         if result.status == "skipped":
             report_skip(result.reasons[0], part=result.name)
             continue
+        if result.on_cpus:  # a pass on CPUs must not stand for the GPU path
+            report_skip(f"it {result.on_cpus}, so it trained on CPUs", part=f"{result.name} on GPUs")
         if comparison_pair() is None:
             report_metrics({f"{result.name}/{name}": metric for name, metric in _metrics(result)})
         else:
@@ -50,7 +52,7 @@ def report_results(results: Sequence[ExperimentResult]) -> None:
 
 
 def _describe(result: ExperimentResult) -> Iterator[str]:
-    yield f"{result.status.upper():<9} {result.name}"
+    yield f"{result.status.upper():<9} {result.name}" + (" (on CPUs)" if result.on_cpus else "")
     for check in result.checks:
         seeds = ", ".join(f"{one.measures.get(check.measure, math.nan):.5g}" for one in result.trials)
         yield (

@@ -59,6 +59,7 @@ class ExperimentResult:
     checks: Sequence[Check] = ()
     trials: Sequence[TrialResult] = ()
     compared: ForComparison = field(default_factory=ForComparison)
+    on_cpus: str | None = None  # why it did not get the GPUs that it asks for
 
     def median(self, measure: str) -> float:
         return median(self.trials, measure)

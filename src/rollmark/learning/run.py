@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,16 @@ from rollmark.metrics import comparison_pair, report_note, report_skip
 
 
 def run_experiments(
-    experiments: list[Experiment], *, smoke: bool = False, checkpoints: Path | None = None
+    experiments: list[Experiment],
+    *,
+    smoke: bool = False,
+    checkpoints: Path | None = None,
+    cpu_fallback: bool = False,
 ) -> list[ExperimentResult]:
     """With `checkpoints`, each experiment's best seed leaves an RLlib checkpoint in a folder there."""
     folders = {one.name: _checkpoint_folder(checkpoints, one.name) for one in experiments if checkpoints}
-    arguments = (experiments, cluster_capacity(), smoke, bool(folders), comparison_pair())
+    capacity = replace(cluster_capacity(), cpu_fallback=cpu_fallback)
+    arguments = (experiments, capacity, smoke, bool(folders), comparison_pair())
     if ray.util.client.ray.is_connected():
         on_cluster = ray.remote(num_cpus=0, resources=ON_THE_HEAD, max_retries=0)(_run_seeds)
         answer = ray.get(on_cluster.remote(*arguments))

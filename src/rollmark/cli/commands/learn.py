@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from rollmark.cli.options import CpuFallbackOption
+
 app = typer.Typer()
 
 
@@ -20,10 +22,11 @@ def learn(
     checkpoints: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep each experiment's best policy here.")
     ] = None,
+    cpu_fallback: CpuFallbackOption = False,
 ) -> None:
     """Train RLlib experiments on OpenEnv environments, and judge whether they learn."""
     from rollmark import script
 
     # In a suite's smoke run, `main` has taken the flag away.
     smoke_test = smoke_test or os.environ.get("IS_SMOKE_TEST") == "1"
-    script.learn(files, smoke_test=smoke_test, checkpoints=checkpoints)
+    script.learn(files, smoke_test=smoke_test, checkpoints=checkpoints, cpu_fallback=cpu_fallback)

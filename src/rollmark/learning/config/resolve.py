@@ -11,7 +11,7 @@ from rollmark.envs.spec import EnvSpec, load_spec
 from rollmark.errors import UsageError
 from rollmark.learning.config.experiment import Experiment
 from rollmark.learning.config.settings import check_settings
-from rollmark.learning.config.sizing import Capacity, fit, needs
+from rollmark.learning.config.sizing import Capacity, drop_gpus, fit, needs
 from rollmark.learning.config.translate import OFFLINE_ALGORITHMS, Translation, translate
 from rollmark.learning.measures import ENV_RATE, EVALUATION, LEARNER_RATE, OF_EPISODES, SECONDS, STEPS
 from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
@@ -41,6 +41,7 @@ class ResolvedExperiment:
 class Resolution:
     runnable: list[ResolvedExperiment] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    on_cpus: dict[str, str] = field(default_factory=dict)  # with why its GPUs were given up
     notes: list[str] = field(default_factory=list)
 
 
@@ -71,10 +72,13 @@ class _Resolver:
             return
         config = _checked_config(experiment, translation)
         if (gpus := needs(config).gpus) > self.cluster.gpus:
-            self.resolution.skipped[name] = (
-                f"needs {gpus:g} GPU{'s' * (gpus != 1)}; the cluster has {self.cluster.gpus:g}"
-            )
-            return
+            lack = f"needs {gpus:g} GPU{'s' * (gpus != 1)}; the cluster has {self.cluster.gpus:g}"
+            if not self.cluster.cpu_fallback:
+                self.resolution.skipped[name] = f"{lack} (--cpu-fallback trains it on CPUs)"
+                return
+            drop_gpus(config)
+            self.resolution.on_cpus[name] = lack
+            self._note(name, f"trains on CPUs: it {lack}")
         if translation.without_effect:
             self._note(name, f"no effect on RLlib's new API stack: {', '.join(translation.without_effect)}")
         if changes := fit(config, self.cluster):
@@ -87,9 +91,8 @@ class _Resolver:
             attach_rollouts(config, env, experiment.file.parent / translation.settings["input"])
         first_seed = config.seed or 0
         seeds = range(first_seed, first_seed + fields.seeds)
-        self.resolution.runnable.append(
-            ResolvedExperiment(name, config, seeds, fields.stop, self._criteria(experiment, bool(changes)))
-        )
+        criteria = self._criteria(experiment, scaled_down=bool(changes) or name in self.resolution.on_cpus)
+        self.resolution.runnable.append(ResolvedExperiment(name, config, seeds, fields.stop, criteria))
 
     def _env(self, experiment: Experiment, translation: Translation) -> TrainingEnv:
         try:

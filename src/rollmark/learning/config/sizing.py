@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ray.rllib.algorithms import AlgorithmConfig
 
 MAX_ENVS_PER_RUNNER = 16  # up to here, the remaining samplers take over the sessions of those that were cut
+_WITHOUT_GPUS = {"num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0}
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Capacity:
     cpus: float
     gpus: float
     node_cpus: float = math.inf  # of the largest node
+    cpu_fallback: bool = False  # whether CPUs may stand in for the GPUs that it lacks
 
 
 def cluster_capacity() -> Capacity:
@@ -34,6 +36,10 @@ def cluster_capacity() -> Capacity:
 def needs(config: "AlgorithmConfig") -> Capacity:
     bundles = config.algo_class.default_resource_request(config.to_dict()).required_resources
     return Capacity(bundles.get("CPU", 0), bundles.get("GPU", 0))
+
+
+def drop_gpus(config: "AlgorithmConfig") -> None:
+    config.update_from_dict(_WITHOUT_GPUS)
 
 
 def fit(config: "AlgorithmConfig", cluster: Capacity) -> dict[str, Any]:

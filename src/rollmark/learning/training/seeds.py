@@ -1,5 +1,7 @@
 """Resolves, trains and judges a list of experiments. This is the part that runs on the cluster."""
 
+from dataclasses import replace
+
 from rollmark.learning.config.experiment import Experiment
 from rollmark.learning.config.resolve import ResolvedExperiment, resolve_experiments
 from rollmark.learning.config.sizing import Capacity
@@ -20,6 +22,7 @@ def run_seeds(
     else:
         results = run_pair(experiments, resolution.runnable, pair, keep_checkpoints)
     results |= {name: ExperimentResult(name, "skipped", [why]) for name, why in resolution.skipped.items()}
+    results |= {name: replace(results[name], on_cpus=why) for name, why in resolution.on_cpus.items()}
     return [results[experiment.name] for experiment in experiments], resolution.notes
 
 
