@@ -19,13 +19,14 @@ ppo-halfcheetah:
     train_batch_size: 12288
     minibatch_size: 512
     num_epochs: 10
-    lr: 0.0003
-    lambda: 0.95
+    lr: 0.001
+    gamma: 0.98
+    lambda: 0.92
     clip_param: 0.2
     use_kl_loss: false
     vf_clip_param: 10000
     grad_clip: 0.5
-    model: {fcnet_hiddens: [256, 256], vf_share_layers: false, free_log_std: true}
+    model: {fcnet_hiddens: [128, 128], vf_share_layers: false, free_log_std: true}
 
 # Its best seed plays the rollouts that offline/halfcheetah.yaml learns from.
 sac-halfcheetah:
@@ -36,11 +37,13 @@ sac-halfcheetah:
   config:
     num_env_runners: 0
     num_envs_per_env_runner: 8
-    train_batch_size: 256
+    train_batch_size: 128
+    gamma: 0.97
+    initial_alpha: 0.2
     actor_lr: 0.001
     alpha_lr: 0.001
-    tau: 0.01
-    critic_lr: 0.001
-    num_steps_sampled_before_learning_starts: 10000
+    tau: 0.02
+    critic_lr: 0.002
+    num_steps_sampled_before_learning_starts: 4000
     replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 1000000}
-    model: {fcnet_hiddens: [256, 256], fcnet_activation: relu}
+    model: {fcnet_hiddens: [128, 128], fcnet_activation: relu, fusionnet_hiddens: [128]}

@@ -10,7 +10,7 @@ import ray
 if TYPE_CHECKING:
     from ray.rllib.algorithms import AlgorithmConfig
 
-MAX_ENVS_PER_RUNNER = 16  # up to here, the remaining samplers take over the sessions of those that were cut
+MAX_ENVS_PER_RUNNER = 64  # up to here, the remaining samplers take over the sessions of those that were cut
 _WITHOUT_GPUS = {"num_gpus_per_learner": 0, "num_gpus_per_env_runner": 0}
 
 
@@ -67,6 +67,8 @@ def fit(config: "AlgorithmConfig", cluster: Capacity) -> dict[str, Any]:
     if excess() > 0 and config.num_env_runners:
         sessions = config.num_env_runners * config.num_envs_per_env_runner
         runners = max(0, config.num_env_runners - math.ceil(excess() / (config.num_cpus_per_env_runner or 1)))
+        if runners == 1 and not hasattr(config, "vtrace"):
+            runners = 0  # it would only take turns with the main process, and hold a CPU meanwhile
         most = max(MAX_ENVS_PER_RUNNER, config.num_envs_per_env_runner)
         change(num_env_runners=runners, num_envs_per_env_runner=min(most, sessions // max(1, runners)))
     if excess() > 0:
