@@ -46,4 +46,9 @@ sac-halfcheetah:
     critic_lr: 0.002
     num_steps_sampled_before_learning_starts: 4000
     replay_buffer_config: {type: EpisodeReplayBuffer, capacity: 1000000}
-    model: {fcnet_hiddens: [128, 128], fcnet_activation: relu, fusionnet_hiddens: [128]}
+    model:
+      fcnet_hiddens: [128, 128]
+      fcnet_activation: relu
+      # RLlib joins the critic's observation and action in a further network, which by default has tanh.
+      fusionnet_hiddens: [128]
+      fusionnet_activation: relu
