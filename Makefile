@@ -8,7 +8,7 @@ INSTALLED := .venv/installed
 # The tests start hundreds of Pythons, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run smoke test test-quick test-slow lint bench contract schemas
+.PHONY: install run smoke test test-quick test-slow test-gpu lint bench contract schemas
 
 install: $(INSTALLED)
 
@@ -38,6 +38,9 @@ test-slow: install
 	tests/install_programs.sh slow
 	$(PIP) install -c constraints.txt -e '.[slow]'
 	$(BIN)/pytest -m slow -ra
+
+test-gpu: install
+	$(BIN)/pytest -m gpu -ra
 
 lint: install
 	$(BIN)/ruff check .

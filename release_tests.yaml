@@ -10,12 +10,14 @@
   run:
     timeout: 14400
     script: python learning_tests/run.py
+    experiments: [learning_tests, learning_tests/offline]
   smoke_test:
     frequency: nightly
     cluster:
       compute_template: 0gpus_4cpus.yaml
     run:
-      timeout: 1200
+      timeout: 2400
+      experiments: [learning_tests]
 
 # CartPole and RepeatAfterMe, with each update split over two learners.
 - name: multi_gpu_learning_tests
@@ -26,12 +28,13 @@
   run:
     timeout: 7200
     script: python multi_gpu_learning_tests/run.py
+    experiments: [multi_gpu_learning_tests]
   smoke_test: &on_one_small_node
     frequency: nightly
     cluster:
       compute_template: 0gpus_4cpus.yaml
     run:
-      timeout: 1200
+      timeout: 2400
 
 # CartPole without its velocities, which only a policy with memory can balance: an LSTM on two learners.
 - name: multi_gpu_with_lstm_learning_tests
@@ -42,6 +45,7 @@
   run:
     timeout: 7200
     script: python multi_gpu_with_lstm_learning_tests/run.py
+    experiments: [multi_gpu_with_lstm_learning_tests]
   smoke_test: *on_one_small_node
 
 # The same, with attention over the latest observations.
@@ -53,6 +57,7 @@
   run:
     timeout: 7200
     script: python multi_gpu_with_attention_learning_tests/run.py
+    experiments: [multi_gpu_with_attention_learning_tests]
   smoke_test: *on_one_small_node
 
 # IMPALA on four Atari games over six nodes; then more and more sessions while servers, actors and a node die.
@@ -65,8 +70,11 @@
     timeout: 5400
     prepare: python wait_cluster.py 6 600
     script: python stress_tests/run_stress_tests.py
+    experiments: [stress_tests/atari_impala.yaml, stress_tests/under_fire.yaml]
   smoke_test:
     frequency: nightly
+    cluster:
+      compute_template: 0gpus_14cpus.yaml
     run:
       timeout: 2000
 
@@ -80,6 +88,7 @@
     use_connect: true
     timeout: 3000
     script: python stress_tests/run_connect_tests.py
+    experiments: [stress_tests/connect.yaml]
   smoke_test:
     frequency: nightly
     run:
@@ -94,6 +103,7 @@
   run:
     timeout: 7200
     script: python performance_tests/run.py
+    experiments: [performance_tests]
   smoke_test: *on_one_small_node
   metrics:
     "*steps_per_s": {min_change: 5%}
@@ -103,11 +113,14 @@
 - name: agent_rollout_tests
   frequency: nightly
   cluster:
-    app_config: app_config.yaml
+    app_config: agent_app_config.yaml
+    app_env_vars: [MODEL_URL, MODEL_NAME]  # add OPENAI_API_KEY if the engine needs one
     compute_template: 0gpus_4cpus.yaml
   run:
     timeout: 3600
     script: python agent_rollout_tests/run.py
   smoke_test:
+    cluster:
+      app_env_vars: []
     run:
       timeout: 900

@@ -1,6 +1,4 @@
 # What the suite needs on a rented node, besides Rollmark. A local run uses the interpreter that it finds.
-base_image: rayproject/ray:2.61.0-py311-gpu
-
 env_vars:
   # Each sampler has one CPU, so more threads would only compete.
   OMP_NUM_THREADS: "1"

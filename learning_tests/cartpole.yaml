@@ -8,6 +8,7 @@ ppo-cartpole:
     episode_return_mean: 150
   stop:
     timesteps_total: 50000
+    time_total_s: 10m
   config:
     num_env_runners: 0
     num_envs_per_env_runner: 16

@@ -6,6 +6,7 @@ DEFAULTS:
     episode_return_mean: 150
   stop:
     timesteps_total: 100000
+    time_total_s: 10m
   config:
     num_env_runners: 6
     num_envs_per_env_runner: 8

@@ -17,6 +17,7 @@ from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
 from tests.runner.support import TWO_NODES, Runner, entry, project, statuses, stored
 from tests.support import rollmark, rollmark_json, wait_until
+from tests.system.wheels import wheel
 
 pytestmark = pytest.mark.integration
 
@@ -104,6 +105,24 @@ def test_missing_packages_reach_the_nodes(standing, tmp_path):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "-w", folder, source], check=True)
     run = by_url(standing, folder).finish()
     assert run.exit_code == 0, run.stderr
+
+
+@pytest.mark.slow
+def test_every_node_installs_before_the_scripts_clock_starts(tmp_path):
+    keys = {"cluster": {"byod": {"pip": [f"./{wheel(tmp_path, 'tiny', '1').name}"]}}}
+    # Each node of a local cluster keeps its environments in a folder of its own, three above the job's.
+    script = (
+        "ls -d ../../../runtime_resources*/pip/*/virtualenv/lib/*/site-packages/tiny-1* | wc -l | grep -x 2"
+    )
+    folder = project(tmp_path, [entry("t", script, keys)])
+    name = rollmark_json("cluster", "up", "two_nodes.yaml", "--lifetime", "15m", cwd=folder)["name"]
+    try:
+        run = by_url(registry.recall(name), folder).finish()
+    finally:
+        rollmark("cluster", "down", name)
+    assert run.exit_code == 0, run.stderr
+    phases = run.by_name["t"]["attempts"][0]["phases"]
+    assert [phase["name"] for phase in phases][-2:] == ["install", "script"]
 
 
 def test_a_skip_fails_only_under_no_skips(standing, tmp_path):

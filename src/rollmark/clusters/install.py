@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from rollmark.errors import UsageError
 from rollmark.suite.shape import ClusterShape, Software
+from rollmark.system.versions import as_here
 
 RAY = "ray[client,default,rllib,tune]"
 _PIP_INSTALL = ["python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
@@ -67,7 +68,9 @@ def setup_commands(software: Software, uploads: str = ".") -> list[str]:
         # Forced, because a build under test often has the version of the one that it replaces.
         commands.append(shlex.join([*_PIP_INSTALL, "--no-deps", "--force-reinstall", wheel]))
     lines = [line for line in software.pip_packages if not comes_with_job(line)]
-    packages = [word for line in lines for word in (line.split() if line.startswith("-") else [line])]
+    packages = [
+        word for line in lines for word in (line.split() if line.startswith("-") else [as_here(line)])
+    ]
     commands.append(shlex.join([*_PIP_INSTALL, f"{RAY}=={build.version}", *packages]))
     return [*commands, *software.post_build_cmds]
 

@@ -52,7 +52,7 @@ class Source(Stored):
 
 
 class Phase(Stored):
-    name: str  # cluster, setup, prepare, wait_for_nodes or script
+    name: str  # cluster, setup, prepare, install, wait_for_nodes or script
     seconds: float
 
 

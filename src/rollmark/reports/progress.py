@@ -20,6 +20,7 @@ _PHASES = {
     "wait_for_nodes": "waiting for nodes",
     "setup": "setting up its job",
     "prepare": "preparing",
+    "install": "installing on the nodes",
     "script": "running",
 }
 

@@ -1,6 +1,7 @@
 """One attempt at a test, on a cluster that is already up."""
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +19,12 @@ from rollmark.runner.lease import Cancelled, Lease, new_job_id
 from rollmark.runner.node.protocol import RESULT_FILE, JobSpec, JobState, artifact_file
 from rollmark.runner.observer import Observer
 from rollmark.runner.upload.packages import with_job_spec, zip_folder
-from rollmark.runner.upload.runtime_env import client_environment, runtime_env_for, uninstalled_note
+from rollmark.runner.upload.runtime_env import (
+    client_environment,
+    package_notes,
+    packages_to_install,
+    runtime_env_for,
+)
 from rollmark.suite.plan import WAIT_CLUSTER, PlannedTest
 from rollmark.suite.shape import Software, single_node
 from rollmark.system.deadline import Deadline
@@ -26,6 +32,7 @@ from rollmark.system.secrets import Redactor
 
 CLOCK_SLACK_SECONDS = 600
 NODE_CHECK_SECONDS = 30
+INSTALL = "python -m rollmark.runner.node.install"
 
 
 class AttemptRun:
@@ -117,16 +124,19 @@ class AttemptRun:
                 lambda m: f"{m['script']}{self._scaled(lease, int(m['nodes']))}", test.prepare
             )
             steps.insert(0, ("prepare", line, test.prepare_timeout))
+        began = self._enter("setup")
+        for name, folder in test.uploads.items():
+            package = zip_folder(folder, prefix=f"{name}/", onto=package)
+        lacking = packages_to_install(test, lease, package)
+        if install := self._install_command(lacking):
+            # After the prepare step, which may wait for the nodes.
+            steps.insert(-1, ("install", install, test.setup_timeout))
         on_cluster = steps[:-1] if test.use_connect else steps
         job_id = self.attempt_state.job_id = new_job_id()
         start_by = time.time() + test.setup_timeout + CLOCK_SLACK_SECONDS
         spec = JobSpec(job_id, on_cluster, start_by, test.results, test.artifacts)
-
-        began = self._enter("setup")
-        for name, folder in test.uploads.items():
-            package = zip_folder(folder, prefix=f"{name}/", onto=package)
-        python, runtime_env = runtime_env_for(test, lease, with_job_spec(package, spec), job_id)
-        self.attempt_state.notes += uninstalled_note(test, lease)
+        python, runtime_env = runtime_env_for(test, lease, with_job_spec(package, spec), job_id, lacking)
+        self.attempt_state.notes += package_notes(test, lease)
         if on_cluster:
             if not (lease.capabilities.ends_with_runner and lease.owned) and not test.use_connect:
                 harmless = replace(test, software=Software(), shape=single_node())
@@ -148,6 +158,15 @@ class AttemptRun:
             return self._judge(lease, job, self._follow(lease, job, log_start, None))
         finally:
             job.stop()
+
+    def _install_command(self, lacking: list[str]) -> str | None:
+        """Ray has installed on the job's own node before the job starts, and on no other."""
+        facts = self.attempt_state.cluster
+        if not (lacking and facts):
+            return None
+        if any(re.match(r"torch(?![\w.-])", line) for line in lacking) and self.test.shape.maximum.gpus:
+            return f"{INSTALL} --torch"
+        return INSTALL if max(facts.nodes, self.test.prepare_nodes) > 1 or self.test.use_connect else None
 
     def _follow(self, lease: Lease, job: Job, log_start: int, setup_began: float | None) -> JobState:
         earlier = list(self.attempt_state.phases)
@@ -173,7 +192,9 @@ class AttemptRun:
             self.log,
             log_start=log_start,
             setup_seconds=self.test.setup_timeout,
-            run_seconds=self.test.prepare_timeout + self.test.timeout,
+            run_seconds=self.test.prepare_timeout
+            + self.test.setup_timeout * (not lease.capabilities.on_this_machine)
+            + self.test.timeout,
             is_cancelled=lease.cancel.is_set,
             on_state=on_state,
         )

@@ -39,6 +39,9 @@ def judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgemen
     limit = test.timeout if state.phase == "script" else test.prepare_timeout
     if state.end == "stopped":
         return because("cancelled", "it was stopped")
+    if state.phase == "install":
+        how = f"took over {test.setup_timeout:g} s" if state.end == "timeout" else "failed; the log says why"
+        return because("infra_error", read.said("infra_error", str) or f"installing on the nodes {how}")
     if state.end == "timeout" and not (test.heartbeat and state.phase == "script"):
         return because("timeout", f"the {_STEP_NAMES[state.phase]} ran past its limit of {limit:g} s")
     if state.exit_code:

@@ -21,6 +21,7 @@ class AppConfig(Block):
     debian_packages: list[Text | None] = []
     python: PythonPackages = Field(default_factory=PythonPackages)
     post_build_cmds: list[Text | None] = []
+    privileged: bool = False
 
 
 def load_software(path: Path) -> Software:
@@ -33,4 +34,5 @@ def load_software(path: Path) -> Software:
         pip_packages=tuple(filter(None, config.python.pip_packages)),
         conda_packages=tuple(filter(None, config.python.conda_packages)),
         post_build_cmds=tuple(filter(None, config.post_build_cmds)),
+        privileged=config.privileged,
     )

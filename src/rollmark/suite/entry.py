@@ -95,6 +95,7 @@ class NodeWait(Block):
 class RunBlock(Block):
     script: Text = ""
     args: list[Text] = Field(default_factory=list)
+    experiments: list[Text | list[Text]] = Field(default_factory=list)
     timeout: Duration = 1800
     prepare: Text | None = None
     prepare_timeout: Duration | None = None

@@ -1,9 +1,10 @@
 """A test as the runner needs it. A dry run prints these, and a real run executes the same."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rollmark.suite.learning_files import Stages
 from rollmark.suite.shape import ClusterShape, Software, single_node
 
 # `wait_cluster.py NUM_NODES MAX_TIME_S`, as a prepare step spells a wait for nodes.
@@ -27,6 +28,7 @@ class PlannedTest:
     software: Software = field(default_factory=Software)
     job_packages: tuple[str, ...] = ()  # installed for this job alone, over the cluster's
     uploads: dict[str, Path] = field(default_factory=dict)  # further folders, by their name in the job's
+    experiments: Stages = ()  # the files that it trains, for a dry run to foresee
 
     launch_timeout: float = 1800
     setup_timeout: float = 1800  # for the job's packages
@@ -49,6 +51,9 @@ class PlannedTest:
     stable: bool = True
     hardware: str | None = None  # a class, which stands for whatever machines it runs on
 
+    def with_variables(self, variables: dict[str, str]) -> "PlannedTest":
+        return replace(self, software=replace(self.software, env_vars=self.software.env_vars | variables))
+
     @property
     def prepare_nodes(self) -> int:
         """How many nodes the prepare step waits for."""
@@ -64,4 +69,5 @@ class PlannedTest:
     def attempt_seconds(self) -> float:
         """The longest that one attempt can hold its cluster."""
         waiting = self.wait_timeout if self.wait_nodes or self.shape.minimum.nodes > 1 else 0
-        return self.launch_timeout + waiting + self.setup_timeout + self.prepare_timeout + self.timeout
+        setup = self.setup_timeout * min(2, self.shape.minimum.nodes)  # on the head, and then on the others
+        return self.launch_timeout + waiting + setup + self.prepare_timeout + self.timeout

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.suite.app_config import load_software
+from rollmark.suite.learning_files import Stages, stages_in
 from rollmark.suite.loader import Form, Suite, inert_note
 from rollmark.suite.plan import WAIT_CLUSTER, Heartbeat, PlannedTest
 from rollmark.suite.shape import ClusterShape, Software, single_node
@@ -77,6 +78,7 @@ class _Planner:
             smoke=form.smoke,
             shape=self._shape(form, folder),
             software=self._software(form, folder),
+            experiments=self._experiments(form, folder),
             launch_timeout=run.session_timeout,
             setup_timeout=run.build_timeout,
             wait_nodes=run.wait_for_nodes.num_nodes if run.wait_for_nodes else None,
@@ -112,6 +114,13 @@ class _Planner:
             hint = did_you_mean(folder.name, [other.name for other in folder.parent.glob("*/")])
             self.problems.append(f"{form.place(key)}: {key}: no folder {str(folder)!r}{hint}")
         return folder
+
+    def _experiments(self, form: Form, folder: Path) -> Stages:
+        written = [[stage] if isinstance(stage, str) else stage for stage in form.entry.run.experiments]
+        for name in (name for stage in written for name in stage if not os.path.exists(folder / name)):
+            self.problems.append(f"{form.place('run', 'experiments')}: experiments: no {name!r} in {folder}/")
+        stages = tuple(tuple(folder / name for name in stage) for stage in written)
+        return stages or stages_in(form.command, folder)
 
     def _shape(self, form: Form, folder: Path) -> ClusterShape:
         key = self._spelling(form, "cluster_compute", "compute_template")

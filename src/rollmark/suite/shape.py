@@ -85,5 +85,6 @@ class Software:
     pip_packages: tuple[str, ...] = ()
     conda_packages: tuple[str, ...] = ()
     post_build_cmds: tuple[str, ...] = ()
+    privileged: bool = False  # whether a node's container may make sandboxes of its own
     python: str | None = None
     ray_version: str | None = None

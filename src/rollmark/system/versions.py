@@ -39,6 +39,26 @@ def version_in_use(package: str) -> tuple[str | None, str | None]:
     return used.version, None
 
 
+def as_here(requirement: str) -> str:
+    """The requirement at the version installed here, if that meets it and is one that an index could have."""
+    from packaging.requirements import InvalidRequirement, Requirement  # a bare Ray has no need of it
+    from packaging.version import Version
+
+    try:
+        wanted = Requirement(requirement)
+        installed = metadata.distribution(wanted.name)
+    except (InvalidRequirement, metadata.PackageNotFoundError):
+        return requirement
+    version = Version(installed.version)
+    is_pinned = any(part.operator in ("==", "===") for part in wanted.specifier)
+    is_released = not (version.is_devrelease or installed.read_text("direct_url.json"))
+    if wanted.url or is_pinned or not is_released or version not in wanted.specifier:
+        return requirement
+    # Without a local part such as +cpu, which suits this machine and not a node with GPUs.
+    wanted.specifier = type(wanted.specifier)(f"=={version.public}")
+    return str(wanted)
+
+
 def _is_intact(distribution: metadata.Distribution, package: str) -> bool:
     for file in distribution.files or []:
         if file.parts[0] == package and file.suffix == ".py" and file.hash:

@@ -1,8 +1,9 @@
 import pytest
 
 from rollmark.errors import UsageError
+from rollmark.learning.config.packing import Node
 from rollmark.learning.config.resolve import resolve_experiments
-from rollmark.learning.config.sizing import Capacity, needs
+from rollmark.learning.config.sizing import Capacity, capacity_of, needs
 from tests.learning.support import MINIMAL, SUITE_FOLDERS, own, written
 
 pytestmark = pytest.mark.integration
@@ -23,7 +24,21 @@ def test_the_release_suite_runs_as_written_on_a_large_cluster_and_its_smoke_need
 
 def test_missing_gpus_skip(tmp_path):
     resolution = resolved(tmp_path, Capacity(cpus=8, gpus=1), config={"num_gpus": 2})
-    assert (resolution.runnable, resolution.skipped) == ([], {"a": "needs 2 GPUs; the cluster has 1"})
+    assert resolution.runnable == []
+    assert resolution.skipped["a"].startswith("needs 2 GPUs; the cluster has 1")
+
+
+def test_cpus_stand_in_only_for_gpus_that_are_lacking(tmp_path):
+    lacking = resolved(tmp_path, Capacity(8, 1, cpu_fallback=True), config={"num_gpus": 2})
+    assert (needs(lacking.runnable[0].config).gpus, lacking.runnable[0].config.num_learners) == (0, 2)
+    assert lacking.on_cpus == {"a": "needs 2 GPUs; the cluster has 1"}
+    enough = resolved(tmp_path, Capacity(8, 2, cpu_fallback=True), config={"num_gpus": 2})
+    assert (needs(enough.runnable[0].config).gpus, enough.on_cpus) == (2, {})
+
+
+def test_a_process_that_no_node_can_hold_is_not_waited_for(tmp_path):
+    nodes = capacity_of([Node("a", 8, 1), Node("b", 8, 1)])
+    assert "nodes cannot hold" in resolved(tmp_path, nodes, config={"num_gpus_per_learner": 2}).skipped["a"]
 
 
 @pytest.mark.parametrize("cpus", [1, 2, 3, 7, 12, 64])

@@ -1,12 +1,13 @@
 import io
 import os
 import zipfile
+from importlib import metadata
 
 import pytest
 
 from rollmark.errors import UsageError
 from rollmark.runner.upload import packages
-from rollmark.runner.upload.requirements import missing_requirements, own_requirements
+from rollmark.runner.upload.requirements import job_requirements, missing_requirements, own_requirements
 
 
 def test_secrets_environments_and_ignored_files_stay_home(tmp_path):
@@ -35,3 +36,19 @@ def test_only_what_a_cluster_lacks_is_installed():
     assert missing_requirements(wanted, installed) == ["numpy<2", "six", wanted[-1]]
     for_a_bare_ray = missing_requirements(own_requirements(), {"ray": "2.61.0"})
     assert {"torch", "lz4"} <= set(for_a_bare_ray)
+
+
+def test_nodes_get_the_runners_versions_of_only_what_the_job_needs(tmp_path):
+    def installed(command, *named):
+        return job_requirements(command, packages.zip_folder(tmp_path), named, {"ray": "2.61.0"})
+
+    torch, openenv = (f"{name}=={metadata.version(name).partition('+')[0]}" for name in ("torch", "openenv"))
+    plain = installed("rollmark check my_env")
+    assert openenv in plain
+    assert not any(line.startswith(("torch", "boto3", "plotly")) for line in plain)
+    assert torch in installed("rollmark learn a.yaml")
+    (tmp_path / "run.py").write_text("import torch")
+    assert torch in installed("python run.py")
+    named = installed("python run.py", "torch==2.0.1", "pytest", "numpy<1")
+    assert {"torch==2.0.1", f"pytest=={pytest.__version__}", "numpy<1"} <= set(named)
+    assert torch not in named

@@ -24,6 +24,7 @@ from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import (
     DEFAULT_STORE,
     DEFAULT_SUITE,
+    CpuFallbackOption,
     JsonOption,
     StoreOption,
     SuiteOption,
@@ -35,6 +36,7 @@ from rollmark.cli.options import (
     store_at,
 )
 from rollmark.errors import UsageError, did_you_mean
+from rollmark.metrics import CPU_FALLBACK_VARIABLE
 
 if TYPE_CHECKING:
     from rollmark.clusters.backend import Backend
@@ -59,6 +61,7 @@ def run(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and start nothing.")] = False,
     no_skips: Annotated[bool, typer.Option("--no-skips", help="Fail if anything is skipped.")] = False,
+    cpu_fallback: CpuFallbackOption = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many tests may run at once.")] = 1,
     max_cpus: Annotated[
@@ -91,6 +94,7 @@ def run(
     from rollmark.runner.limits import Limits, check_offline
     from rollmark.runner.runner import Runner
     from rollmark.runner.snapshot import Snapshot
+    from rollmark.runner.troubles import foreseen_troubles
     from rollmark.suite.loader import load_suite
     from rollmark.suite.planner import make_plan
 
@@ -103,10 +107,12 @@ def run(
     loaded = load_suite(suite)
     forms = _choose(loaded, names or [], smoke, frequency, store_at(store) if failed else None)
     tests, notes = make_plan(loaded, forms)
+    if cpu_fallback:
+        tests = [test.with_variables({CPU_FALLBACK_VARIABLE: "1"}) for test in tests]
     check_offline(tests, target, limits)
-    print_notes([*notes, *_unapplied_software(tests, target.backend)])
+    print_notes([*notes, *foreseen_troubles(tests, target.backend)])
     if dry_run:
-        _print_plan(forms, tests, confirm_seconds, as_json)
+        _print_plan(forms, tests, target.backend, confirm_seconds, as_json)
         return
     if junit:
         _check_writable(junit)
@@ -131,7 +137,16 @@ def run(
         }
         defaults = {"--on": "local", "--suite": str(DEFAULT_SUITE), "--store": DEFAULT_STORE}
         flags = [word for flag, value in given.items() if value != defaults[flag] for word in (flag, value)]
-        return shlex.join(["rollmark", "run", record.name, *["--smoke"] * record.smoke, *flags])
+        return shlex.join(
+            [
+                "rollmark",
+                "run",
+                record.name,
+                *["--smoke"] * record.smoke,
+                *["--cpu-fallback"] * cpu_fallback,
+                *flags,
+            ]
+        )
 
     print_summary(console(stderr=as_json), records, opened, rerun_command)
     rows = [_as_json(record) for record in records] if as_json else []
@@ -197,14 +212,6 @@ def _latest_failure(store: "Store", test: str) -> "Record | None":
     return next((record for record in same_run if record.status not in ("passed", "skipped")), None)
 
 
-def _unapplied_software(tests: Sequence["PlannedTest"], backend: "Backend") -> list[str]:
-    keys = ("debian_packages", "conda_packages", "post_build_cmds")
-    used = [key for key in keys if any(getattr(test.software, key) for test in tests)]
-    if used and not backend.capabilities.installs_software:
-        return [f"an app config's {', '.join(used)} are not applied on {backend.kind} clusters"]
-    return []
-
-
 def _check_writable(path: Path) -> None:
     from rollmark.files.atomic import write_atomically
 
@@ -230,11 +237,18 @@ def _report_confirmations(found: Sequence["Confirmation"], rows: list[dict[str, 
 
 
 def _print_plan(
-    forms: Sequence["Form"], tests: Sequence["PlannedTest"], confirm_seconds: float | None, as_json: bool
+    forms: Sequence["Form"],
+    tests: Sequence["PlannedTest"],
+    backend: "Backend",
+    confirm_seconds: float | None,
+    as_json: bool,
 ) -> None:
+    from rollmark.cli.forecasting import forecast_for, forecast_json, print_forecast, warnings_of
     from rollmark.reports.durations import duration
     from rollmark.runner.limits import max_node_hours
 
+    forecasts = [(test, found) for test in tests if (found := forecast_for(test, backend))]
+    trials = {test.name: forecast_json(test, found) for test, found in forecasts}
     hours, budget = list(map(max_node_hours, tests)), ""
     if confirm_seconds is not None:
         from rollmark.comparison.confirm import confirming_node_hours
@@ -253,6 +267,7 @@ def _print_plan(
                     **describe(form),
                     "cluster": {key: whole(count) for key, count in test.shape.minimum._asdict().items()},
                     "max_node_hours": round(most, 2),
+                    "trials": trials.get(test.name),
                 }
                 for form, test, most in zip(forms, tests, hours, strict=True)
             ]
@@ -260,6 +275,10 @@ def _print_plan(
     else:
         rows = [(test.name, str(test.shape.minimum), duration(test.timeout), test.command) for test in tests]
         print_table(("Test", "Cluster", "Timeout", "Command"), rows)
+        for test, found in forecasts:
+            print_forecast(test, found)
+    for warning in (text for test, found in forecasts for text in warnings_of(test, found)):
+        print(f"warning: {warning}", file=sys.stderr)
     print(
         f"At most {sum(hours):,.1f} node-hours, with every retry and deadline used.{budget}",
         file=sys.stderr if as_json else None,

@@ -72,7 +72,7 @@ def aws_config(request: ClusterRequest, cluster: Cluster) -> dict[str, Any]:
         config["docker"] = {
             "image": container_image(shape, request.software),
             "container_name": "rollmark",
-            "run_options": ["--ulimit nofile=65536:65536"],
+            "run_options": ["--ulimit nofile=65536:65536", *["--privileged"] * request.software.privileged],
         }
     return config
 

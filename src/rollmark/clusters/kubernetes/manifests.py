@@ -104,6 +104,8 @@ def _group(request: ClusterRequest, group: NodeGroup, image: str) -> Manifest:
         },
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    if request.software.privileged:
+        container["securityContext"] = {"privileged": True}
     pod: Manifest = {"containers": [container], "restartPolicy": "Never"}
     if group.gpus:
         pod["tolerations"] = [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}]

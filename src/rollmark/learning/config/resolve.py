@@ -1,7 +1,8 @@
 """Turns experiments into what Tune will run. Every mistake in them shows here, before anything trains."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from gymnasium import spaces
 from ray.rllib.algorithms import AlgorithmConfig
@@ -10,12 +11,15 @@ from rollmark.envs.gym.codec import Codec, describe
 from rollmark.envs.spec import EnvSpec, load_spec
 from rollmark.errors import UsageError
 from rollmark.learning.config.experiment import Experiment
+from rollmark.learning.config.packing import fits
 from rollmark.learning.config.settings import check_settings
-from rollmark.learning.config.sizing import Capacity, drop_gpus, fit, needs
+from rollmark.learning.config.sizing import Capacity, bundles_of, drop_gpus, fit, needs
 from rollmark.learning.config.translate import OFFLINE_ALGORITHMS, Translation, translate
 from rollmark.learning.measures import ENV_RATE, EVALUATION, LEARNER_RATE, OF_EPISODES, SECONDS, STEPS
 from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
 from rollmark.learning.training.offline import attach_rollouts
+
+T = TypeVar("T")
 
 _ACTION_SPACES: dict[str, tuple[type, ...]] = {
     "DQN": (spaces.Discrete,),
@@ -47,15 +51,29 @@ class Resolution:
 
 def resolve_experiments(experiments: list[Experiment], cluster: Capacity) -> Resolution:
     resolver = _Resolver(cluster)
-    problems: list[str] = []
+    _for_each(experiments, resolver.add)
+    return resolver.resolution
+
+
+def size_experiments(
+    experiments: list[Experiment], cluster: Capacity
+) -> tuple[dict[str, AlgorithmConfig], Resolution]:
+    """The half of resolving that starts no env: the fitted configs by name, and the skips and notes."""
+    resolver = _Resolver(cluster)
+    sized = _for_each(experiments, resolver.size)
+    return {name: found[1] for name, found in sized.items() if found}, resolver.resolution
+
+
+def _for_each(experiments: list[Experiment], step: Callable[[Experiment], T]) -> dict[str, T]:
+    results, problems = {}, list[str]()
     for experiment in experiments:
         try:
-            resolver.add(experiment)
+            results[experiment.name] = step(experiment)
         except UsageError as error:
             problems += error.args
     if problems:
         raise UsageError(*dict.fromkeys(problems))
-    return resolver.resolution
+    return results
 
 
 class _Resolver:
@@ -64,18 +82,19 @@ class _Resolver:
         self.resolution = Resolution()
         self._codecs: dict[str, Codec] = {}
 
-    def add(self, experiment: Experiment) -> None:
+    def size(self, experiment: Experiment) -> tuple[Translation, AlgorithmConfig, bool] | None:
+        """None if it is skipped. The last item says whether it has less than it asks for."""
         name, fields = experiment.name, experiment.fields
         translation = translate(fields.run, fields.env, experiment.config(), list(fields.frameworks))
         if translation.obstacles:
             self.resolution.skipped[name] = "; ".join(translation.obstacles)
-            return
+            return None
         config = _checked_config(experiment, translation)
         if (gpus := needs(config).gpus) > self.cluster.gpus:
             lack = f"needs {gpus:g} GPU{'s' * (gpus != 1)}; the cluster has {self.cluster.gpus:g}"
             if not self.cluster.cpu_fallback:
                 self.resolution.skipped[name] = f"{lack} (--cpu-fallback trains it on CPUs)"
-                return
+                return None
             drop_gpus(config)
             self.resolution.on_cpus[name] = lack
             self._note(name, f"trains on CPUs: it {lack}")
@@ -84,14 +103,26 @@ class _Resolver:
         if changes := fit(config, self.cluster):
             changed = ", ".join(f"{key}={value}" for key, value in changes.items())
             self._note(name, f"scaled down to {self.cluster.cpus:g} CPUs: {changed}")
+        if self.cluster.nodes and not fits(
+            bundles_of(config), self.cluster.nodes
+        ):  # Tune would wait for ever
+            self.resolution.skipped[name] = (
+                "the cluster has enough in all, but its nodes cannot hold its processes"
+            )
+            return None
+        return translation, config, bool(changes) or name in self.resolution.on_cpus
 
+    def add(self, experiment: Experiment) -> None:
+        if not (sized := self.size(experiment)):
+            return
+        name, fields, (translation, config, scaled_down) = experiment.name, experiment.fields, sized
         env = self._env(experiment, translation)
         attach_env(config, env)
         if fields.run in OFFLINE_ALGORITHMS:
             attach_rollouts(config, env, experiment.file.parent / translation.settings["input"])
         first_seed = config.seed or 0
         seeds = range(first_seed, first_seed + fields.seeds)
-        criteria = self._criteria(experiment, scaled_down=bool(changes) or name in self.resolution.on_cpus)
+        criteria = self._criteria(experiment, scaled_down)
         self.resolution.runnable.append(ResolvedExperiment(name, config, seeds, fields.stop, criteria))
 
     def _env(self, experiment: Experiment, translation: Translation) -> TrainingEnv:

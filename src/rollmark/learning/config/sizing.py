@@ -2,10 +2,13 @@
 
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import ray
+
+from rollmark.learning.config.packing import Bundle, Group, Node
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import AlgorithmConfig
@@ -20,22 +23,39 @@ class Capacity:
     gpus: float
     node_cpus: float = math.inf  # of the largest node
     cpu_fallback: bool = False  # whether CPUs may stand in for the GPUs that it lacks
+    nodes: Sequence[Node] = field(default=(), compare=False)  # unknown if it may still grow
+
+
+def capacity_of(nodes: Sequence[Node], *, cpu_fallback: bool = False) -> Capacity:
+    cpus, gpus = [node.cpus for node in nodes], [node.gpus for node in nodes]
+    return Capacity(sum(cpus), sum(gpus), max(cpus), cpu_fallback, nodes)
+
+
+def live_nodes() -> list[Node]:
+    held = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    return [Node(name, has.get("CPU", 0), has.get("GPU", 0)) for name, has in held.items()]
 
 
 def cluster_capacity() -> Capacity:
     """What the cluster has now, or what the runner says that its autoscaler may reach. Ray does not say."""
-    now = ray.cluster_resources()
-    cpus, gpus = (
-        max(now.get(kind, 0), float(os.environ.get(f"ROLLMARK_MAX_{kind}S", 0))) for kind in ("CPU", "GPU")
-    )
-    if cpus > now.get("CPU", 0):
-        return Capacity(cpus, gpus)
-    return Capacity(cpus, gpus, max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]))
+    now = capacity_of(live_nodes())
+    cpus, gpus = (float(os.environ.get(f"ROLLMARK_MAX_{kind}S", 0)) for kind in ("CPU", "GPU"))
+    if cpus > now.cpus or gpus > now.gpus:
+        return Capacity(max(cpus, now.cpus), max(gpus, now.gpus))
+    return now
+
+
+def rllib_request(config: "AlgorithmConfig") -> Any:
+    return config.algo_class.default_resource_request(config.to_dict())
+
+
+def bundles_of(config: "AlgorithmConfig") -> Group:
+    return [Bundle(one.get("CPU", 0), one.get("GPU", 0)) for one in rllib_request(config).bundles]
 
 
 def needs(config: "AlgorithmConfig") -> Capacity:
-    bundles = config.algo_class.default_resource_request(config.to_dict()).required_resources
-    return Capacity(bundles.get("CPU", 0), bundles.get("GPU", 0))
+    total = rllib_request(config).required_resources
+    return Capacity(total.get("CPU", 0), total.get("GPU", 0))
 
 
 def drop_gpus(config: "AlgorithmConfig") -> None:
@@ -67,7 +87,7 @@ def fit(config: "AlgorithmConfig", cluster: Capacity) -> dict[str, Any]:
     if excess() > 0 and config.num_env_runners:
         sessions = config.num_env_runners * config.num_envs_per_env_runner
         runners = max(0, config.num_env_runners - math.ceil(excess() / (config.num_cpus_per_env_runner or 1)))
-        if runners == 1 and not hasattr(config, "vtrace"):
+        if runners == 1 and len(cluster.nodes) == 1 and not hasattr(config, "vtrace"):
             runners = 0  # it would only take turns with the main process, and hold a CPU meanwhile
         most = max(MAX_ENVS_PER_RUNNER, config.num_envs_per_env_runner)
         change(num_env_runners=runners, num_envs_per_env_runner=min(most, sessions // max(1, runners)))

@@ -13,7 +13,9 @@ from ray.exceptions import ObjectLostError, RayActorError
 
 from rollmark.errors import InfraError
 from rollmark.learning.checkpoint_policy import pack_checkpoint
+from rollmark.learning.config.packing import leave_room
 from rollmark.learning.config.resolve import ResolvedExperiment
+from rollmark.learning.config.sizing import bundles_of, live_nodes, rllib_request
 from rollmark.learning.measures import SECONDS, STEPS, Measures, mean_return
 from rollmark.learning.results import TrialResult
 from rollmark.learning.training.trial import open_trial
@@ -45,13 +47,10 @@ def run_trials(trials: Trials, keep_checkpoints: bool) -> list[TrialResult]:
         experiment, seed = ray.get(stored)[config["trial"]]
         _run_one(experiment, seed, keep_checkpoints)
 
-    def resources(config: dict[str, int]) -> tune.PlacementGroupFactory:
-        settings = trials[config["trial"]][0].config
-        return settings.algo_class.default_resource_request(settings.to_dict())
-
+    requests = placement_groups([experiment.config for experiment, _ in trials])
     with tempfile.TemporaryDirectory() as storage, overridden(os.environ, _TUNE_VARIABLES):
         tune.Tuner(
-            tune.with_resources(learning, resources),
+            tune.with_resources(learning, lambda config: requests[config["trial"]]),
             param_space={"trial": tune.grid_search(list(range(len(trials))))},
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(
@@ -62,6 +61,21 @@ def run_trials(trials: Trials, keep_checkpoints: bool) -> list[TrialResult]:
             ),
         ).fit()
     return collector.results
+
+
+def placement_groups(configs: Sequence[Any]) -> list[tune.PlacementGroupFactory]:
+    """RLlib's own for each trial, with the samplers kept from CPUs that other trials' GPUs need."""
+    nodes = live_nodes()
+    elsewhere = {"ray.io/node-id": f"!in({','.join(node.id for node in nodes if node.gpus)})"}
+    requests = []
+    for config, group in zip(configs, leave_room(list(map(bundles_of, configs)), nodes), strict=True):
+        request = rllib_request(config)
+        if request.strategy == "PACK" and any(bundle.avoids_gpu_nodes for bundle in group):
+            selectors = [elsewhere if bundle.avoids_gpu_nodes else {} for bundle in group]
+            bundles = [{}] * request.head_bundle_is_empty + request.bundles
+            request = tune.PlacementGroupFactory(bundles, bundle_label_selector=selectors)
+        requests.append(request)
+    return requests
 
 
 def _run_one(experiment: ResolvedExperiment, seed: int, keep_checkpoint: bool) -> None:

@@ -11,31 +11,36 @@ from rollmark.errors import UsageError
 from rollmark.runner.lease import Lease
 from rollmark.runner.node.probe import installed_versions
 from rollmark.runner.upload.packages import contents_of
-from rollmark.runner.upload.requirements import missing_requirements, own_requirements
+from rollmark.runner.upload.requirements import job_requirements, missing_requirements
 from rollmark.suite.plan import PlannedTest
+from rollmark.system.versions import as_here
 
 JOB_VARIABLE = "ROLLMARK_JOB"  # marks every driver of a job, so that what they leave can be found
 _UPLOADED = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 
 
+def packages_to_install(test: PlannedTest, lease: Lease, package: bytes) -> list[str]:
+    if lease.capabilities.on_this_machine:
+        return []
+    launch_installed = lease.owned and lease.capabilities.installs_software
+    named = [line for line in test.software.pip_packages if not launch_installed or comes_with_job(line)]
+    return job_requirements(test.command, package, [*named, *test.job_packages], lease.interpreter()[1])
+
+
 def runtime_env_for(
-    test: PlannedTest, lease: Lease, package: bytes, job_id: str
+    test: PlannedTest, lease: Lease, package: bytes, job_id: str, lacking: list[str]
 ) -> tuple[str, dict[str, Any]]:
     """The Python with which to start the job, and Ray's runtime env for it."""
     variables = {**test.software.env_vars, ATTACH_VARIABLE: "1", JOB_VARIABLE: job_id}
     if maximum := lease.cluster.maximum:
         variables |= {"ROLLMARK_MAX_CPUS": str(maximum["cpus"]), "ROLLMARK_MAX_GPUS": str(maximum["gpus"])}
-    python, installed = lease.interpreter()
+    python, _ = lease.interpreter()
     runtime_env = {
         **lease.own_code(),
         "working_dir": lease.ask(lambda api: api.upload(package)),
         "env_vars": variables | ({"IS_SMOKE_TEST": "1"} if test.smoke else {}),
     }
-    if lease.capabilities.on_this_machine:
-        return python, runtime_env
-    launch_installed = lease.owned and lease.capabilities.installs_software
-    packages = [line for line in test.software.pip_packages if not launch_installed or comes_with_job(line)]
-    if lacking := missing_requirements([*own_requirements(), *packages, *test.job_packages], installed):
+    if lacking:
         runtime_env["pip"] = [f"{_UPLOADED}/{line}" if comes_with_job(line) else line for line in lacking]
         if any(map(comes_with_job, lacking)):  # or Ray would reuse what another revision's files installed
             runtime_env["pip"].append(f"# {contents_of(package)}")
@@ -44,8 +49,15 @@ def runtime_env_for(
     return python, runtime_env
 
 
-def uninstalled_note(test: PlannedTest, lease: Lease) -> list[str]:
-    packages = test.software.pip_packages if lease.capabilities.on_this_machine else ()
+def package_notes(test: PlannedTest, lease: Lease) -> list[str]:
+    if not lease.capabilities.on_this_machine:
+        there = lease.interpreter()[1]
+        pins = [as_here(name) for name in ("openenv", "torch") if name in there]
+        differing = missing_requirements(pins, there)
+        return [f"the cluster has its own versions, and not the runner's {', '.join(differing)}"] * bool(
+            differing
+        )
+    packages = test.software.pip_packages
     lacking = missing_requirements(packages, installed_versions()) if packages else []
     return [f"a local run installs nothing; this Python lacks {', '.join(lacking)}"] if lacking else []
 
