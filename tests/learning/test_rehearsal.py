@@ -62,12 +62,10 @@ def logical_cluster(shape, monkeypatch):
         "RAY_AUTH_TOKEN": request.token,
     }
     try:
-        with driver_environment(local.LOOPBACK_ONLY | variables):
-            ray.init(cluster.details["address"])
+        with driver_environment(local.LOOPBACK_ONLY | variables), ray.init(cluster.details["address"]):
             wait_until(lambda: len(ray.nodes()) == 1 + len(workers), 60)
             yield
     finally:
-        ray.shutdown()
         backend.down(cluster)
 
 

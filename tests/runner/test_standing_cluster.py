@@ -17,7 +17,7 @@ from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
 from tests.runner.support import TWO_NODES, Runner, entry, project, statuses, stored
 from tests.support import rollmark, rollmark_json, wait_until
-from tests.system.wheels import wheel
+from tests.system.wheels import write_wheel
 
 pytestmark = pytest.mark.integration
 
@@ -109,7 +109,7 @@ def test_missing_packages_reach_the_nodes(standing, tmp_path):
 
 @pytest.mark.slow
 def test_every_node_installs_before_the_scripts_clock_starts(tmp_path):
-    keys = {"cluster": {"byod": {"pip": [f"./{wheel(tmp_path, 'tiny', '1').name}"]}}}
+    keys = {"cluster": {"byod": {"pip": [f"./{write_wheel(tmp_path, 'tiny', '1', {'tiny.py': ''}).name}"]}}}
     # Each node of a local cluster keeps its environments in a folder of its own, three above the job's.
     script = (
         "ls -d ../../../runtime_resources*/pip/*/virtualenv/lib/*/site-packages/tiny-1* | wc -l | grep -x 2"
