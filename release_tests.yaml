@@ -113,14 +113,11 @@
 - name: agent_rollout_tests
   frequency: nightly
   cluster:
-    app_config: agent_app_config.yaml
-    app_env_vars: [MODEL_URL, MODEL_NAME]  # add OPENAI_API_KEY if the engine needs one
+    app_config: agent_rollout_tests/app_config.yaml
     compute_template: 0gpus_4cpus.yaml
   run:
     timeout: 3600
     script: python agent_rollout_tests/run.py
   smoke_test:
-    cluster:
-      app_env_vars: []
     run:
       timeout: 900

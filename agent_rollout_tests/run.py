@@ -48,7 +48,9 @@ with rollmark.suite_script() as script, rollmark.ray_driver():
         require_score("terminus-2", summary, 1.0)
         require_trainable(summary)
     elif url := os.environ.get("MODEL_URL"):
-        summary = script.run_agent(CONFIG, repeats=8, model_url=url, model=os.environ.get("MODEL_NAME"))
+        summary = script.run_agent(
+            CONFIG, repeats=8, model_url=url, model=os.environ.get("MODEL_NAME") or None
+        )
         require_trainable(summary)
     else:
         rollmark.report_skip("MODEL_URL names no engine", part="terminus-2")

@@ -2,6 +2,7 @@
 
 import psutil
 import pytest
+from ray.rllib.algorithms.cql.torch.cql_torch_learner import CQLTorchLearner
 
 from rollmark.driver import run_rollout
 from rollmark.learning.checkpoint_policy import pack_checkpoint, unpack_checkpoint
@@ -67,6 +68,24 @@ def test_the_offline_experiments_train_on_rollouts_of_sac(cluster, tmp_path):
         trial = train(briefly(experiment, **config))
         assert steps_trained(trial) >= 64
         assert "evaluation/episode_return_mean" in trial.measures
+
+
+def test_cql_stops_cloning_after_bc_iters_however_they_fall_into_iterations(cluster, tmp_path, monkeypatch):
+    run_rollout("gym:Pendulum-v1", episodes=1, out=tmp_path / "rollouts")
+    cloning, loss = [], CQLTorchLearner.compute_loss_for_module
+
+    def watched(learner, *, config, **arguments):
+        total = loss(learner, config=config, **arguments)
+        cloning.append(learner.metrics.peek(("__all_modules__", "training_iteration")) < config.bc_iters)
+        return total
+
+    monkeypatch.setattr(CQLTorchLearner, "compute_loss_for_module", watched)
+    cql = changed(own("learning_tests/offline", "cql-halfcheetah"), env="gym:Pendulum-v1")
+    config = {"input": str(tmp_path / "rollouts"), "dataset_num_iters_per_learner": 2, "bc_iters": 4}
+    with open_trial(briefly(cql, evaluation_duration=1, **config), seed=0) as trial:
+        for _ in range(3):
+            trial.iterate()
+    assert cloning == [True] * 3 + [False] * 3
 
 
 def test_bc_learns_from_recorded_rollouts(cluster, tmp_path):

@@ -42,7 +42,7 @@ def test_each_template_is_a_safe_config_once_ray_has_added_its_defaults(template
     for unwanted in ("ray stop", "0.0.0.0", "ray-wheels/latest", "hf-not-for-logs", wanted.token):
         assert unwanted not in text
     assert config["provider"]["cache_stopped_nodes"] is False
-    assert config["docker"]["image"] == wanted.software.base_image
+    assert config["docker"]["image"].endswith("-gpu" if wanted.shape.maximum.gpus else "-cpu")
     counts = [
         (one["min_workers"] + (name == config["head_node_type"]), one["resources"])
         for name, one in config["available_node_types"].items()
@@ -51,6 +51,12 @@ def test_each_template_is_a_safe_config_once_ray_has_added_its_defaults(template
         sum(count * resources.get(name, 1) for count, resources in counts) for name in ("", "CPU", "GPU")
     ]
     assert totals == list(wanted.shape.minimum)
+
+
+@pytest.mark.parametrize("privileged", [False, True])
+def test_a_container_is_privileged_only_on_request(privileged):
+    config = AwsBackend().render(request(software=Software(privileged=privileged)))
+    assert ("--privileged" in config["docker"]["run_options"]) == privileged
 
 
 @pytest.mark.parametrize(("python_exits", "installs"), [(0, False), (1, True)])

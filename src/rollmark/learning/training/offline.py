@@ -15,6 +15,7 @@ from ray.rllib.offline.offline_data import OfflineData
 from rollmark.envs.gym.codec import Codec
 from rollmark.errors import UsageError
 from rollmark.learning.training.algorithm import TrainingEnv
+from rollmark.learning.training.cql import CqlLearner
 
 Transitions = dict[str, np.ndarray]
 
@@ -33,6 +34,8 @@ def attach_rollouts(config: AlgorithmConfig, env: TrainingEnv, folder: Path) -> 
         raise UsageError(
             f"{folder}: holds fewer scored steps than one batch of {config.total_train_batch_size}"
         )
+    if hasattr(config, "bc_iters"):
+        config.learners(learner_class=CqlLearner)
     config.environment(observation_space=space, action_space=env.codec.action_space)
     config.offline_data(
         input_=str(folder),
