@@ -47,6 +47,7 @@ def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
         ("null", "rewards", "warning", "null or not finite"),
         ("nan", "step", "failed", "reward is nan"),
         ("no_key", "reset", "failed", "API_KEY is not set"),
+        ("no_service", "step", "failed", "the service is down"),
         ("complains", "reset", "warning", "no such scenario"),
         ("parts", "rewards", "failed", "score: {from: reward.total}"),
         ("endless", "ending", "warning", "never ended"),

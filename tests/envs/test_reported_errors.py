@@ -1,6 +1,6 @@
 import pytest
 
-from rollmark.envs.reported_errors import reported_error
+from rollmark.envs.reported_errors import failed_step, reported_error
 
 
 @pytest.mark.parametrize(
@@ -17,3 +17,19 @@ from rollmark.envs.reported_errors import reported_error
 )
 def test_where_envs_put_their_errors(observation, error):
     assert reported_error({"observation": observation}) == error
+
+
+@pytest.mark.parametrize(
+    ("observation", "error"),
+    [
+        ({"error": "no key"}, "no key"),
+        ({"stderr": "julia: not found", "exit_code": 127}, "julia: not found"),
+        ({"result": {"success": False, "exception": "NameError"}}, "NameError"),
+        ({"content": "[ERROR] no network"}, "[ERROR] no network"),
+        ({"compilation_error": "no GPU"}, "no GPU"),
+        ({"stderr": "a warning", "exit_code": 0}, None),
+        ({"success": False, "last_action_error": "", "log": "12:00 error: disk full"}, None),
+    ],
+)
+def test_how_envs_say_that_a_step_failed(observation, error):
+    assert failed_step({"observation": observation}) == error

@@ -105,7 +105,10 @@ class Walk(Environment):
             "running": self.best / 3,
             "parts": {"total": self.best / 3},
         }
-        return self.observe(rewards.get(self.quirk, reward))
+        observation = self.observe(rewards.get(self.quirk, reward))
+        if self.quirk == "no_service":
+            observation.phase = "[ERROR] the service is down"
+        return observation
 
     def misbehave(self):
         if self.once and self.quirk:

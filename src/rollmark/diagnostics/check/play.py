@@ -11,6 +11,7 @@ from rollmark.diagnostics.check.finding import Finding
 from rollmark.envs.actions import Actions
 from rollmark.envs.ends import End
 from rollmark.envs.hosts.host import EnvHost
+from rollmark.envs.reported_errors import failed_step
 from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
@@ -47,6 +48,9 @@ class PlayCheck:
             seen = f"{played[0].final_observation}"
             detail = f"no step was taken: reset ended all {len(played)} episodes, the first with {seen:.500}"
             return Finding("step", "failed", detail)
+        if error := _error_of_every_step(played):
+            detail = f"every step was answered with an error, the first with: {error}"
+            return Finding("step", "failed", f"{detail}. {advice}" if advice else detail)
         if not faulty:
             detail = f"{steps:,} random steps in {len(played)} episodes"
             return (
@@ -179,6 +183,17 @@ def looks_like_running_score(episodes: Sequence[Sequence[float]]) -> bool:
     # It never moves. A wage for surviving is a round number; a standing grade is not.
     levels = {before for before, _ in pairs}
     return any(level > 0.25 and round(level, 1) != level for level in levels)
+
+
+def _error_of_every_step(played: Sequence[Trajectory]) -> str | None:
+    """An env that lacks its key, its program or its service often says so in each observation."""
+    first = None
+    for each in played:
+        for seen in filter(None, [*each.observations, each.final_observation][1:]):
+            if not (error := failed_step({"observation": json.loads(seen)})):
+                return None
+            first = first or error
+    return first
 
 
 def _mean_score(played: Sequence[Trajectory]) -> float | None:
