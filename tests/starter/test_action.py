@@ -31,7 +31,7 @@ def install(tmp_path, place, env_needs):
     write_wheel(project / place, "my-env", "1", {"my_env.py": ""}, env_needs)
     for name, text in {"openenv.yaml": "", "pyproject.toml": BUILD_SYSTEM, "backend.py": BACKEND}.items():
         (project / place / name).write_text(text)
-    start_project(project)
+    start_project(project, play=False)
     (project / SOURCE_FILE).write_text(f"# a comment\n{ours}\n")
     programs = empty_venv(tmp_path / "venv", wheels)
     job = Job(project, tmp_path / "temp", {})

@@ -38,7 +38,7 @@ def test_the_env_in_the_folder_is_the_one_tested(tmp_path, place):
     add_env(tmp_path / place)
     add_env(tmp_path / ".venv" / "other")
 
-    start_project(tmp_path)
+    start_project(tmp_path, play=False)
 
     assert load_spec(tmp_path / "release_tests/env.yaml").folder == (tmp_path / place).resolve()
 
@@ -48,12 +48,12 @@ def test_no_file_is_overwritten(tmp_path):
     (tmp_path / "release_tests.yaml").unlink()
     theirs = [name for name in first.written if name != "release_tests.yaml"]
     for name in theirs:
-        (tmp_path / name).write_text("mine")
+        (tmp_path / name).write_text("gym: CartPole-v1  # mine")
 
     second = start_project(tmp_path)
 
     assert (second.written, second.kept) == (["release_tests.yaml"], theirs)
-    assert {(tmp_path / name).read_text() for name in theirs} == {"mine"}
+    assert {(tmp_path / name).read_text() for name in theirs} == {"gym: CartPole-v1  # mine"}
     assert any(".gitignore" in note for note in second.notes)
 
 
@@ -98,7 +98,7 @@ def test_workflows_install_rollmark_from_where_it_came_and_never_by_name(tmp_pat
 
 def test_it_warns_of_the_first_releases_workflows_and_of_openenv_core(tmp_path):
     add_env(tmp_path)
-    assert len(start_project(tmp_path).notes) <= 1
+    assert not any("openenv-core" in note for note in start_project(tmp_path, play=False).notes)
     (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["openenv-core[core]>=0.2"]')
     (tmp_path / ACTION).write_text('run: pip install "$ROLLMARK_SOURCE"')
 
@@ -125,7 +125,7 @@ def test_actionlint_passes_the_starters_workflows_and_ours(tmp_path):
 def test_shellcheck_passes_the_set_up_actions(tmp_path):
     """actionlint does not read an action's scripts."""
     add_env(tmp_path)
-    start_project(tmp_path)
+    start_project(tmp_path, play=False)
 
     for project in (tmp_path, REPOSITORY):
         script = "\n".join(step.get("run", "") for step in steps_of_action(project))

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -15,11 +16,24 @@ import jinja2
 from rollmark.errors import UsageError
 from rollmark.files.atomic import write_atomically
 from rollmark.files.text import read_text
+from rollmark.starter.probing.findings import Findings
+from rollmark.starter.spec_text import spec_text
+from rollmark.starter.tested_env import (
+    CARTPOLE,
+    SPEC,
+    TestedEnv,
+    cartpole_findings,
+    env_in_folder,
+    examine,
+    find_envs,
+    kept_env,
+    named_env,
+)
 from rollmark.system.git import GitError, git, without_credentials
 
 FILES = Path(__file__).with_name("files")
 SUITE = "release_tests.yaml"
-MANIFEST = "openenv.yaml"
+LEARNING = "release_tests/learning.yaml"
 SOURCE_FILE = ".github/actions/rollmark/requirements.txt"
 
 
@@ -29,46 +43,89 @@ class Started:
     kept: list[str]  # the user's own, of the same names
     env: str
     notes: list[str]
+    tests: list[str]  # of the suite, if it was written
+    seen: list[str]  # in playing the env
+    failure: str | None  # why the env does not play
 
 
-def start_project(folder: Path) -> Started:
+def start_project(folder: Path, env: str | None = None, *, play: bool = True) -> Started:
     """A folder that has a suite already gets only the workflows."""
-    envs = _find_envs(folder)
-    env = envs[0] if envs else None
+    has_suite, envs = os.path.exists(folder / SUITE), find_envs(folder)
+    tested = _tested_env(folder, env, envs, has_suite)
+    if tested.keys == CARTPOLE.keys:
+        found = cartpole_findings()
+    elif play and not has_suite:
+        found = examine(tested)
+    else:
+        found = Findings(
+            unknown=[] if has_suite else ["The env was not played, so the suite holds `check` alone."]
+        )
     source = _own_source()
+    package = _package_in(folder, tested, found)
     facts: dict[str, object] = {
-        "env": env and env.as_posix(),
-        "is_echo": bool(env) and _is_openenvs_example(folder / str(env)),
-        "is_package": bool(env) and (folder / str(env) / "pyproject.toml").exists(),
+        "spec": spec_text(tested.keys | found.keys, found.comments),
+        "unused_packages": "requirements" not in found.keys and tested.packages_file,
+        "found": found,
+        "tests": found.tests,
+        "package": package,
         "source": source,
     }
-    has_suite = (folder / SUITE).exists()
-    written, kept = [], []
-    for name, text in _rendered(facts):
-        if has_suite and name != SUITE and not name.startswith(".github/"):
-            continue
-        try:
-            if (folder / name).exists() or (folder / name).is_symlink():
-                kept.append(name)
-            else:
-                write_atomically(folder / name, text.encode(), overwrite=False)
-                written.append(name)
-        except OSError as error:
-            raise UsageError(f"{error.filename}: cannot write {name} there: {error.strerror}") from None
-    notes = list(_notes(folder, [] if has_suite else envs[1:]))
+    wanted = [
+        (name, text)
+        for name, text in _rendered(facts, without=[] if found.learning else [LEARNING])
+        if not has_suite or name == SUITE or name.startswith(".github/")
+    ]
+    written = [name for name, text in wanted if _write_if_new(folder, name, text)]
+    kept = [name for name, _ in wanted if name not in written]
+    notes = [*found.unknown, *_notes(folder, [] if has_suite or env or tested.is_kept else envs[1:])]
+    if not has_suite and os.path.isabs(tested.keys.get("path", "")):
+        notes.append(f"{tested.folder} is outside the project, so neither CI nor a cluster will have it.")
     if SOURCE_FILE in written and not source:
         notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
     if outdated := [name for name in kept if _is_outdated(folder / name)]:
         notes.append(f"Delete these files of Rollmark 0.1, and run `init` again: {', '.join(outdated)}")
-    if facts["is_package"] and re.search("openenv[-_]core", read_text(folder / str(env) / "pyproject.toml")):
+    if package and re.search("openenv[-_]core", read_text(folder / package / "pyproject.toml")):
         notes.append(
-            f"{env}/pyproject.toml names openenv-core, which would overwrite Rollmark's openenv. "
-            'Do not install both: if the env needs that release, add `requirements: ["."]` to its spec.'
+            f"{Path(package, 'pyproject.toml')} names openenv-core, which would overwrite Rollmark's "
+            "openenv. Do not install both: `requirements` in the spec gives the env its own release."
         )
-    return Started(written, kept, str(folder.resolve() / env if env else "gym:CartPole-v1"), notes)
+    tests = [] if has_suite else found.tests
+    return Started(written, kept, tested.name, notes, tests, found.seen, found.failure or None)
 
 
-def _rendered(facts: dict[str, object]) -> Iterator[tuple[str, str]]:
+def _tested_env(folder: Path, env: str | None, envs: list[Path], has_suite: bool) -> TestedEnv:
+    has_spec = os.path.exists(folder / SPEC)
+    if env and (has_suite or (has_spec and Path(env).resolve() != (folder / SPEC).resolve())):
+        in_the_way = folder / (SUITE if has_suite else SPEC)
+        raise UsageError(
+            f"{in_the_way} exists, and `init` overwrites nothing; delete it, or give another DIR"
+        )
+    if env:
+        return named_env(folder, env)
+    if has_spec and not has_suite:
+        return kept_env(folder)
+    return env_in_folder(folder, folder / envs[0]) if envs else CARTPOLE
+
+
+def _package_in(folder: Path, tested: TestedEnv, found: Findings) -> str:
+    """The env's folder, if the workflows must install its dependencies beside Rollmark."""
+    has_own = "requirements" in tested.keys | found.keys
+    if tested.folder is None or has_own or not (tested.folder / "pyproject.toml").exists():
+        return ""
+    is_inside = tested.folder.is_relative_to(folder.resolve())
+    return tested.folder.relative_to(folder.resolve()).as_posix() if is_inside else ""
+
+
+def _write_if_new(folder: Path, name: str, text: str) -> bool:
+    try:
+        if is_new := not os.path.lexists(folder / name):
+            write_atomically(folder / name, text.encode(), overwrite=False)
+    except OSError as error:
+        raise UsageError(f"{error.filename}: cannot write {name} there: {error.strerror}") from None
+    return is_new
+
+
+def _rendered(facts: dict[str, object], without: list[str]) -> Iterator[tuple[str, str]]:
     # GitHub and compute templates have their own use for double braces.
     jinja = jinja2.Environment(
         variable_start_string="<<",
@@ -77,28 +134,12 @@ def _rendered(facts: dict[str, object]) -> Iterator[tuple[str, str]]:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
-    jinja.filters.update(shell=shlex.quote, quoted=lambda text: json.dumps(text, ensure_ascii=False))
+    jinja.filters.update(shell=shlex.quote, number=lambda value: f"{value:.12f}".rstrip("0").rstrip("."))
     # The suite comes last, so that a second try after a failure still writes what the suite needs.
     for file in sorted(filter(Path.is_file, FILES.rglob("*")), key=lambda path: (SUITE in path.name, path)):
-        name, text = file.relative_to(FILES).as_posix(), file.read_text(encoding="utf-8")
-        yield (
-            name.removesuffix(".j2"),
-            jinja.from_string(text).render(facts) if file.suffix == ".j2" else text,
-        )
-
-
-def _find_envs(folder: Path) -> list[Path]:
-    """The nearest first, down to two levels."""
-    patterns = (MANIFEST, f"[!.]*/{MANIFEST}", f"[!.]*/[!.]*/{MANIFEST}")
-    return [
-        found.parent.relative_to(folder) for pattern in patterns for found in sorted(folder.glob(pattern))
-    ]
-
-
-def _is_openenvs_example(env: Path) -> bool:
-    """`openenv init` writes an env that echoes a message and rewards its length."""
-    sources = "".join(map(read_text, [*env.glob("models.py"), *env.glob("server/*_environment.py")]))
-    return all(line in sources for line in ("message: str", "echoed_message", "min(length * 0.1, 1.0)"))
+        name, text = file.relative_to(FILES).as_posix().removesuffix(".j2"), file.read_text(encoding="utf-8")
+        if name not in without:
+            yield name, jinja.from_string(text).render(facts) if file.suffix == ".j2" else text
 
 
 def _own_source() -> str:
@@ -131,7 +172,7 @@ def _is_outdated(file: Path) -> bool:
 
 def _notes(folder: Path, other_envs: list[Path]) -> Iterator[str]:
     if other_envs:
-        yield f"Also found: {', '.join(map(str, other_envs))}. release_tests/env.yaml says which is tested."
+        yield f"Also found: {', '.join(map(str, other_envs))}. `init --env FOLDER` chooses another."
     root = next(
         (above for above in (folder.resolve(), *folder.resolve().parents) if (above / ".git").exists()), None
     )

@@ -132,7 +132,7 @@ class RepeatCheck:
         disturbances = self._play_on(neighbour) if neighbour else iter(())
         while True:
             compared = {key: episode.reply.get(key) for key in ("observation", "reward", "done")}
-            for name, value in _fields(compared, ""):
+            for name, value in steady_fields(compared):
                 trace[name].append(value)
             if episode.end:
                 break
@@ -158,10 +158,10 @@ class RepeatCheck:
             yield
 
 
-def _fields(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def steady_fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for key, item in _steady(value).items():
-            yield from _fields(item, f"{name}.{key}" if name else key)
+            yield from steady_fields(item, f"{name}.{key}" if name else key)
     else:
         yield name, value
 

@@ -1,0 +1,1 @@
+"""Internal: `init` plays an env to find out what its spec and its tests should say."""

@@ -1,0 +1,49 @@
+"""What playing an env has shown."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollmark.envs.spec import Json
+
+
+@dataclass(frozen=True)
+class Rollout:
+    episodes: int
+    minutes: int  # for its timeout
+    max_unscored: float
+    bounds: tuple[float, float] | None  # of random play's mean score
+
+
+@dataclass(frozen=True)
+class Learning:
+    threshold: float
+    random_score: float
+    best_score: float | None  # of a policy that was played
+    steps: int = 100_000
+    sessions: int = 16
+
+
+@dataclass
+class Findings:
+    keys: Json = field(default_factory=dict)  # of the spec
+    comments: dict[str, str] = field(default_factory=dict)  # why a key is there
+    seen: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # what it could not tell, and what the user can do
+    failure: str = ""  # why the env does not play
+    rollout: Rollout | None = None
+    learning: Learning | None = None
+    was_played: bool = False
+
+    @property
+    def tests(self) -> list[str]:
+        """`check` needs nothing to be known, and fails on an env that does not play."""
+        wanted = {
+            "check": True,
+            "stress": self.was_played,
+            "rollout": self.rollout,
+            "learning": self.learning,
+        }
+        return [name for name, is_wanted in wanted.items() if is_wanted]
+
+    def add(self, key: str, value: Any, why: str) -> None:
+        self.keys[key], self.comments[key] = value, why

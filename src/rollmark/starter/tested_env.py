@@ -1,0 +1,149 @@
+"""The env that a new suite tests: where it is, and what playing it shows."""
+
+import os
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from rollmark.envs.hosts.interpreter import own_packages_file
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import MANIFEST, Json, load_spec
+from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.files.text import read_text
+from rollmark.files.yaml_file import plain, read_yaml
+from rollmark.starter.probing.findings import Findings, Learning, Rollout
+from rollmark.starter.probing.probe import probe
+from rollmark.starter.spec_text import spec_text
+
+SPEC = "release_tests/env.yaml"
+_EXAMPLE = {
+    "max_steps": 20,
+    "actions": [{"message": message} for message in ("", "hi", "hello there")],
+    "observe": ["message_length"],
+}
+
+
+@dataclass(frozen=True)
+class TestedEnv:
+    name: str  # as an ENV
+    folder: Path | None
+    keys: Json  # of its spec, with a path that starts at the spec's folder
+    is_kept: bool = False  # whether that spec is written already
+    mistake: str = ""  # in that spec
+
+    @property
+    def packages_file(self) -> str | None:
+        """What its spec could name as `requirements`, and does not."""
+        return own_packages_file(self.folder) if self.folder and "requirements" not in self.keys else None
+
+
+CARTPOLE = TestedEnv("gym:CartPole-v1", None, {"gym": "CartPole-v1"})
+
+
+def cartpole_findings() -> Findings:
+    """It is too well known to need playing."""
+    comments = {"gym": "For your own env, run `rollmark init --env ENV` in a folder with no suite."}
+    return Findings(
+        was_played=True,
+        comments=comments,
+        rollout=Rollout(10_000, 10, 0, (20, 25)),
+        learning=Learning(150, 22, None),
+    )
+
+
+def find_envs(project: Path) -> list[Path]:
+    """The nearest first, down to two levels."""
+    patterns = (MANIFEST, f"[!.]*/{MANIFEST}", f"[!.]*/[!.]*/{MANIFEST}")
+    found = [
+        file.parent.relative_to(project) for pattern in patterns for file in sorted(project.glob(pattern))
+    ]
+    return found or [Path()] * (project / "server" / "app.py").is_file()
+
+
+def env_in_folder(project: Path, folder: Path) -> TestedEnv:
+    project, folder = project.resolve(), folder.resolve()
+    # A test runs in a copy of the project, from which no relative path leads outside.
+    path = os.path.relpath(folder, (project / SPEC).parent) if folder.is_relative_to(project) else str(folder)
+    return TestedEnv(str(folder), folder, {"path": path})
+
+
+def named_env(project: Path, env: str) -> TestedEnv:
+    """A spec's keys are carried over as they are written, so `$NAME` stays a name."""
+    path = Path(env).expanduser()
+    if os.path.isdir(path) or (path.name == MANIFEST and os.path.exists(path)):
+        return env_in_folder(project, path if path.is_dir() else path.parent)
+    spec = load_spec(env)
+    if not os.path.isfile(path):
+        source = next(key for key in ("gym", "image", "space", "url") if getattr(spec, key))
+        return TestedEnv(env, None, {source: getattr(spec, source)})
+    written, loaded = plain(read_yaml(path)), spec.model_dump(by_alias=True)
+    keys = {key: loaded[key] if key in ("env_vars", "headers") else value for key, value in written.items()}
+    folder = spec.folder if spec.path else None
+    if folder and "$" not in str(written.get("path", "$")):
+        keys |= env_in_folder(project, folder).keys
+    return TestedEnv(str(folder or env), folder, keys, path.resolve() == (project / SPEC).resolve())
+
+
+def kept_env(project: Path) -> TestedEnv:
+    """A spec that cannot be read is kept too, and `check` fails on it."""
+    try:
+        return named_env(project, str(project / SPEC))
+    except UsageError as error:
+        return TestedEnv(str(project / SPEC), None, {}, is_kept=True, mistake=str(error))
+
+
+def examine(env: TestedEnv) -> Findings:
+    """Rollmark's interpreter comes first, since only there can the env be embedded."""
+    if env.mistake:
+        return Findings(failure=env.mistake)
+    print(f"Playing {env.name}, to see what its tests should be.", file=sys.stderr)
+    found = _play(env, {})
+    if found.failure and (file := env.packages_file):
+        print(f"That failed. Playing it with the packages in its {file}.", file=sys.stderr)
+        first, found = found, _play(env, {"requirements": file})
+        found.add("requirements", file, "It did not play on Rollmark's own packages.")
+        if not found.failure:
+            found.seen.insert(0, f"packages: its own, from {file}")
+        elif _last_words(found.failure) == _last_words(first.failure):
+            found = first  # its packages are not the cause
+        else:
+            found.failure = f"On Rollmark's packages: {first.failure}\nOn its own: {found.failure}"
+    return _for_kept_spec(found) if env.is_kept and found.keys and not found.failure else found
+
+
+def _play(env: TestedEnv, more: Json) -> Findings:
+    example = _EXAMPLE if env.folder and _is_openenvs_example(env.folder) else {}
+    keys = example | env.keys | more
+    try:
+        spec = load_spec(keys | ({"path": str(env.folder)} if env.folder else {}))
+        # On its server, which is what ships, and where it can neither hang nor end this process.
+        with open_host(spec, "server") as host:
+            found = probe(host, keys)
+    except (RollmarkError, Fault) as error:
+        if isinstance(error, InfraError) and not env.folder:
+            raise  # an outage says nothing of the env
+        return Findings(failure=str(error))
+    for key in [key for key in example if key not in env.keys]:
+        found.add(key, example[key], "For the example that `openenv init` writes; change it with the env.")
+    return found
+
+
+def _for_kept_spec(found: Findings) -> Findings:
+    """What was measured holds only for a spec with the keys that were found."""
+    lines = textwrap.indent(spec_text(found.keys, found.comments), "  ")
+    note = (
+        f"The suite holds `check` alone. Add this to {SPEC}, delete the suite, and run `init` again:\n{lines}"
+    )
+    return Findings(seen=found.seen, unknown=[note])
+
+
+def _last_words(failure: str) -> str:
+    return failure.rpartition(": ")[2]
+
+
+def _is_openenvs_example(env: Path) -> bool:
+    """`openenv init` writes an env that echoes a message and rewards its length."""
+    sources = "".join(map(read_text, [*env.glob("models.py"), *env.glob("server/*_environment.py")]))
+    return all(line in sources for line in ("message: str", "echoed_message", "min(length * 0.1, 1.0)"))

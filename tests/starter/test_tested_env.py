@@ -1,0 +1,158 @@
+"""From an env to the files that `init` writes for it."""
+
+import pytest
+import yaml
+
+from rollmark.envs.spec import load_spec
+from rollmark.errors import InfraError, UsageError
+from rollmark.starter.project import LEARNING, SUITE, start_project
+from rollmark.starter.tested_env import SPEC
+from rollmark.suite.loader import load_suite
+from tests.envs.support import QUIRKY
+from tests.starter.probing.support import Env, Host
+from tests.support import rollmark, rollmark_json
+
+
+class Graded(Env):
+    def start(self, task="easy", **ignored):
+        return {"goal": len(task) if task in ("easy", "harder") else 4}
+
+    def act(self, move):
+        return {"reward": 0.25, "final_score": float(move == "good") if self.steps == 3 else None}
+
+
+@pytest.fixture
+def project(tmp_path):
+    (env := tmp_path / "my_env").mkdir()
+    (env / "openenv.yaml").write_text("app: server.app:app\ntasks: [{id: easy}, {id: harder}]")
+    (env / "requirements.txt").write_text("physics")
+    return tmp_path
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """Takes a function from a spec to the env that is played for it."""
+    return lambda env_for: monkeypatch.setattr(
+        "rollmark.starter.tested_env.open_host", lambda spec, placement: Host(spec, env_for(spec))
+    )
+
+
+def read(project, name):
+    return yaml.safe_load((project / name).read_text())
+
+
+def entries(project):
+    load_suite(project / SUITE)
+    found = {entry["name"]: entry for entry in read(project, SUITE)}
+    assert [entry.get("frequency") for entry in found.values()].count("weekly") == 1  # or that night fails
+    return found
+
+
+def raises(error):
+    raise error
+
+
+def test_what_was_seen_is_what_is_written(project, serve):
+    serve(lambda spec: Graded)
+
+    started = start_project(project)
+
+    spec, rollout = load_spec(project / SPEC), entries(project)["rollout"]
+    assert (started.tests, started.failure) == (["check", "stress", "rollout", "learning"], None)
+    assert spec.tasks == [{"task": "easy"}, {"task": "harder"}]
+    assert (spec.score.source, spec.requirements) == ("observation.final_score", [])
+    assert rollout["run"]["script"].endswith("--max-unscored 0%")
+    bounds, learning = rollout["metrics"]["score_mean"], read(project, LEARNING)["ppo"]
+    assert 0.3 < bounds["min"] < 0.5 < bounds["max"] < learning["pass_criteria"]["episode_return_mean"] < 1
+    assert learning["env"] == "env.yaml"
+
+
+def test_an_env_that_needs_its_own_packages_gets_the_line(project, serve):
+    serve(lambda spec: Graded if spec.requirements else raises(UsageError("No module named 'physics'")))
+
+    start_project(project)
+
+    assert read(project, SPEC)["requirements"] == "requirements.txt"
+
+
+def test_an_env_that_does_not_play_gets_check_alone_and_no_stand_in(project, serve):
+    serve(lambda spec: raises(UsageError("its server did not start: no API_KEY")))
+
+    started = start_project(project)
+
+    assert started.failure == "its server did not start: no API_KEY"
+    assert list(entries(project)) == ["DEFAULTS", "check"]
+    assert read(project, SPEC) == {"path": "../my_env"}
+    assert not any("CartPole" in (project / name).read_text() for name in started.written)
+    assert LEARNING not in started.written
+
+
+@pytest.mark.parametrize(
+    ("env", "line"),
+    [
+        ("http://127.0.0.1:9/ws", {"url": "http://127.0.0.1:9"}),
+        ("docker:my/env:1", {"image": "my/env:1"}),
+        ("hf:me/my-env", {"space": "me/my-env"}),
+    ],
+)
+def test_any_env_can_be_named_and_an_outage_writes_nothing(tmp_path, serve, env, line):
+    serve(lambda spec: raises(InfraError("it is down")))
+    with pytest.raises(InfraError):
+        start_project(tmp_path, env)
+    assert not any(tmp_path.iterdir())
+
+    serve(lambda spec: Env)
+    assert "rollout" in start_project(tmp_path, env).tests
+    assert read(tmp_path, SPEC) == line
+
+
+def test_a_specs_own_keys_stay_as_written_and_its_secrets_stay_names(project, serve, monkeypatch):
+    serve(lambda spec: Graded)
+    monkeypatch.setenv("MY_KEY", "a secret")
+    (project / "mine.yaml").write_text(
+        "path: my_env\nenv_vars: {KEY: $MY_KEY, PYTHON: 3.10}\ntasks: [{task: 'no: #1'}]\nstep_timeout: 2m"
+    )
+
+    start_project(project, str(project / "mine.yaml"))
+
+    assert read(project, SPEC) == {
+        "path": "../my_env",
+        "env_vars": {"KEY": "$MY_KEY", "PYTHON": "3.10"},
+        "tasks": [{"task": "no: #1"}],
+        "step_timeout": "2m",
+        "score": {"from": "observation.final_score", "reduce": "last"},
+    }
+
+
+def test_no_bounds_are_written_for_a_kept_spec_until_it_has_the_keys_they_rest_on(project, serve):
+    serve(lambda spec: Graded)
+    (project / SPEC).parent.mkdir()
+    (project / SPEC).write_text("path: ../my_env\n")
+
+    first = start_project(project)
+    (project / SPEC).write_text("  path: ../my_env\n" + first.notes[0].partition("\n")[2])
+    (project / SUITE).unlink()
+
+    assert first.tests == ["check"]
+    assert start_project(project).tests == ["check", "stress", "rollout", "learning"]
+
+
+def test_naming_an_env_for_a_suite_that_exists_is_refused(project):
+    (project / SUITE).write_text("[]")
+
+    with pytest.raises(UsageError, match="overwrites nothing"):
+        start_project(project, "gym:CartPole-v1")
+
+
+@pytest.mark.slow
+def test_a_real_server_is_played_and_its_suite_fails_once_episodes_crash(tmp_path):
+    (tmp_path / "walk.yaml").write_text(f"path: {QUIRKY}\napp: quirks:walk\ntasks: [{{quirk: ''}}]")
+    assert rollmark_json("init", "--env", "walk.yaml", cwd=tmp_path, timeout=300)["failure"] is None
+    (passed,) = rollmark_json("run", "rollout", cwd=tmp_path, timeout=500)
+
+    (tmp_path / SPEC).write_text(
+        (tmp_path / SPEC).read_text().replace("{quirk: ''}", "{quirk: raises, only_seed: 7}")
+    )
+    failed = rollmark("run", "rollout", cwd=tmp_path, timeout=500)
+
+    assert (passed["status"], failed.returncode) == ("passed", 1)
