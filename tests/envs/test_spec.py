@@ -80,6 +80,7 @@ def test_spellings_of_one_address(url):
         ("url: http://h:port", "env.yaml:1"),
         ("path: my env\napp: server.app", "MODULE:NAME"),
         ("path: my env\nactions: [up, down]", "env.yaml:2: actions.0: expected a mapping"),
+        ("path: my env\ntasks: [{seed: 99999999999999999999999}]", "seed must be below"),
         ("path: $NO_SUCH_PLACE", "env.yaml:1: set the variable NO_SUCH_PLACE"),
         ("path: .", "no OpenEnv app"),
         ("", "expected a mapping"),

@@ -148,6 +148,8 @@ class EnvSpec(FileModel):
             raise ValueError("an env spec needs exactly one of path, url, gym, image and space")
         if self.headers and not (self.url or self.space):
             raise ValueError("headers is for url and space")
+        if any(isinstance(seed := task.get("seed"), int) and abs(seed) >= 2**63 for task in self.tasks):
+            raise ValueError("a task's seed must be below 2**63")
         if self.split and self.tasks:
             raise ValueError("split names the tasks; remove tasks or split")
         if self.image and self.requirements:

@@ -121,9 +121,9 @@ def _keep_what_openenv_drops() -> None:
 
         with_nulls = WSObservationResponse.model_dump_json
 
-        def exactly(response: Any) -> str:
-            text = with_nulls(response)
-            return to_json(response.model_dump()).decode() if "null" in text else text
+        def exactly(response: Any, **options: Any) -> str:
+            text = with_nulls(response, **options)
+            return to_json(response.model_dump()).decode() if not options and "null" in text else text
 
         WSObservationResponse.model_dump_json = exactly
         EnvironmentFactoryError.__str__ = lambda error: f"{type(error.__cause__).__name__}: {error.__cause__}"

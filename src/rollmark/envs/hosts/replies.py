@@ -23,12 +23,13 @@ class Replies:
 
         self._serialize = serialize_observation
         self._one_pass: dict[type, Any] = {}  # each class's serialiser, or None
+        self._with_nulls: set[type] = set()
 
     def of(self, observation: Any) -> Reply:
         if serialiser := self._one_pass.get(type(observation)):
             reward = observation.reward
             if reward is None or type(reward) in (float, int, bool):
-                data = _fields_of(observation, serialiser)
+                data = self._fields_of(observation, serialiser)
                 if len(data) <= _SURELY_SMALL:
                     fields = loads(data)
                     reply: Reply = {"observation": fields, "reward": reward, "done": observation.done}
@@ -36,6 +37,14 @@ class Replies:
                         reply["metadata"] = metadata
                     return reply
         return self._as_openenv_does(observation)
+
+    def _fields_of(self, observation: Any, serialiser: Any) -> bytes:
+        """One pass writes a number that is not finite as null, so a class that has sent a null takes two."""
+        if type(observation) not in self._with_nulls:
+            if b"null" not in (data := serialiser.to_json(observation, exclude=_BESIDE_THE_OBSERVATION)):
+                return data
+            self._with_nulls.add(type(observation))
+        return dumps(serialiser.to_python(observation, exclude=_BESIDE_THE_OBSERVATION))
 
     def _as_openenv_does(self, observation: Any) -> Reply:
         data = dumps(parts := self._serialize(observation))
@@ -48,16 +57,9 @@ class Replies:
             self._one_pass[kind] = None
             if _is_plain(kind):
                 serialiser = kind.__pydantic_serializer__
-                if dumps(loads(_fields_of(observation, serialiser))) == dumps(reply["observation"]):
+                if dumps(loads(self._fields_of(observation, serialiser))) == dumps(reply["observation"]):
                     self._one_pass[kind] = serialiser
         return reply
-
-
-def _fields_of(observation: Any, serialiser: Any) -> bytes:
-    data = serialiser.to_json(observation, exclude=_BESIDE_THE_OBSERVATION)
-    if b"null" in data:  # which may stand for a number that is not finite
-        return dumps(serialiser.to_python(observation, exclude=_BESIDE_THE_OBSERVATION))
-    return data
 
 
 def _is_plain(kind: type) -> bool:

@@ -1,5 +1,6 @@
 """An env on somebody else's server."""
 
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -93,7 +94,9 @@ class UrlHost(EnvHost):
                     raise Unreachable(f"{error}. Gave up after {patience:g} s{limit}") from None
                 if self._next_note.passed:
                     self._next_note = Deadline(NOTE_SECONDS)
-                    print(f"note: {error}. Waiting up to {left:.0f} s for it to start", file=sys.stderr)
+                    print(
+                        f"note: {error}. Waiting up to {math.ceil(left)} s for it to start", file=sys.stderr
+                    )
                 time.sleep(min(pause := min(2 * pause, 2), left))
             else:
                 self._has_answered = True
