@@ -21,6 +21,8 @@ CPU_FALLBACK_VARIABLE = "ROLLMARK_CPU_FALLBACK"
 # Under this key: curves, floors, notes, skipped, skipped_parts, infra_error and kills_nodes.
 # None is a metric.
 OWN_KEY = "rollmark"
+# Files beside the result that become artifacts: each holds a few of a rollout's episodes.
+SAMPLE_FILES, SAMPLE_FORMAT, MAX_SAMPLES = "rollout-sample-*.json", 1, 8
 MAX_LISTED_NUMBERS = 32  # a longer list is raw samples, not named measurements
 
 Direction = Literal["higher", "lower"]

@@ -142,7 +142,7 @@ class SuiteScript(argparse.Namespace):
         model_url: str | None = None,
         model: str | None = None,
     ) -> "AgentSummary":
-        """Runs an agent on Harbor tasks as `rollmark agent run` does, and keeps only the metrics.
+        """Runs an agent on Harbor tasks as `rollmark agent run` does, and keeps the metrics and a sample.
 
         Args:
             config: A config in the format of NeMo Gym's `harbor_agent`.
@@ -162,6 +162,7 @@ class SuiteScript(argparse.Namespace):
         from rollmark.agents.harbor.plan import make_plan
         from rollmark.agents.harbor.report import error_for
         from rollmark.agents.harbor.run import run_plan
+        from rollmark.trajectories.sample import keep_in_record
 
         if repeats < 1:
             raise UsageError(f"repeats must be at least 1, not {repeats}")
@@ -171,6 +172,7 @@ class SuiteScript(argparse.Namespace):
                 named = {"harbor_agent_name": agent, "harbor_agent_import_path": None}
                 plan = replace(plan, config=plan.config.model_copy(update=named))
             summary, ungraded = run_plan(plan, plan.connect(model_url, model, False), ray_driver)
+            keep_in_record(Path(out), f"{plan.config.agent}/reward_mean")
         name = plan.config.agent
         print(
             f"{name}: mean reward {summary.reward_mean} over {summary.graded} of {summary.rollouts} rollouts"

@@ -2,9 +2,19 @@ import shutil
 
 import pytest
 
+from rollmark.cli.remote import run_on
 from tests.envs.support import QUIRKY
 from tests.rollout.support import rows
 from tests.support import rollmark, rollmark_json
+
+
+def test_the_cluster_is_the_templates(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "big.yaml").write_text("head_node: {instance_type: m5.4xlarge}")
+    launch, sizes = toy.up, []
+    monkeypatch.setattr(toy, "up", lambda request: sizes.append(request.shape.head.cpus) or launch(request))
+    run_on("toy", ["--version"], inputs=[], out=None, template="big.yaml")
+    assert sizes == [16]
 
 
 @pytest.mark.slow

@@ -162,3 +162,10 @@ def test_a_journal_of_the_first_release_keeps_the_attempt_that_was_under_way(run
     settle_killed_runs(store, Progress(Console(quiet=True)))
     [attempt] = store.latest_record("t").attempts
     assert (attempt.status, attempt.phase) == ("infra_error", "script")
+
+
+def test_a_rollouts_sample_becomes_an_artifact_also_of_a_failed_test(runner, planned, store):
+    script = 'echo kept > "$(dirname "$TEST_OUTPUT_JSON")/rollout-sample-1.json"; exit 1'
+    with runner() as opened:
+        [attempt] = opened.run(planned("t", script), Snapshot(), "compare").attempts
+    assert list(store.blobs.read([attempt.artifacts["rollout-sample-1.json"]])) == [b"kept\n"]

@@ -17,6 +17,7 @@ from rollmark.cli.commands import (
     gate,
     history,
     init,
+    inspect,
     learn,
     rollout,
     run,
@@ -33,7 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Start with `rollmark init`, then `rollmark run`. `rollmark COMMAND --help` shows an example.",
 )
-for commands in (init, suite, run, gate, compare, learn, rollout, env, history, cluster, agent):
+for commands in (init, suite, run, gate, compare, learn, rollout, inspect, env, history, cluster, agent):
     app.add_typer(commands.app)
 use_plain_help(app)
 

@@ -38,6 +38,12 @@ TargetOption = Annotated[
         "--on", metavar="TARGET", help=f"{BACKEND_NAMES}, a Ray dashboard's URL or a cluster's name."
     ),
 ]
+TemplateOption = Annotated[
+    str | None,
+    typer.Option(
+        "--template", metavar="FILE", help="The compute template to launch.", show_default="one node, 4 CPUs"
+    ),
+]
 
 
 def print_json(document: object) -> None:

@@ -1,7 +1,7 @@
 """Runs one of Rollmark's own commands as a job on another cluster, for `--on TARGET`."""
 
+import json
 import shlex
-import shutil
 import sys
 import tempfile
 import zipfile
@@ -19,7 +19,9 @@ from rollmark.reports.text.record import log_tail
 from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
-from rollmark.suite.shape import Software
+from rollmark.suite.planner import find_template
+from rollmark.suite.shape import Software, single_node
+from rollmark.suite.templates import load_shape
 from rollmark.system.secrets import naming
 
 TIMEOUT_SECONDS = 86400
@@ -33,6 +35,7 @@ def run_on(
     inputs: Sequence[Path],
     out: Path | None,
     secrets: Mapping[str, str] | None = None,
+    template: str | None = None,
 ) -> int:
     """Runs `rollmark ARGUMENTS --out …` in a copy of the current folder, and returns its exit code.
 
@@ -51,6 +54,7 @@ def run_on(
         timeout=TIMEOUT_SECONDS,
         working_dir=Path.cwd(),
         software=Software(env_vars=variables),
+        shape=load_shape(find_template(template, [Path()])) if template else single_node(),
         uploads={_OUT: out.resolve()} if out and out.is_dir() else {},
         artifacts={_OUT: _OUT, _STDOUT: _STDOUT},
     )
@@ -71,7 +75,9 @@ def run_on(
                 archive.extractall(out)
         if key := attempt.artifacts.get(_STDOUT):
             with store.open_file(key) as file:
-                shutil.copyfileobj(file, sys.stdout.buffer)
+                # The job's name for the folder means nothing here.
+                name = json.dumps(str(out))[1:-1] if "--json" in arguments else str(out)
+                print(file.read().decode(errors="replace").replace(_OUT, name), end="")
     with editing_result() as result:  # this command may itself be a suite's script
         result.update(record.result or {})
     if record.status == "infra_error":

@@ -88,13 +88,20 @@ def failure_test(base: int, head: int, pairs: int, *, is_last: bool = False) -> 
     if more == 0:
         return "same"
     # Fisher's exact test. Chance gives three failures against none in three pairs 1 time in 64, at most.
+    ways = _log_comb(2 * pairs, base + head)
     chance = sum(
-        math.comb(pairs, n) * math.comb(pairs, base + head - n) for n in range(more, base + head + 1)
+        math.exp(_log_comb(pairs, n) + _log_comb(pairs, base + head - n) - ways)
+        for n in range(more, min(pairs, base + head) + 1)
     )
     is_clean = (fewer, more) == (0, pairs) and (is_last or pairs >= MIN_PAIRS)
-    if is_clean or chance / math.comb(2 * pairs, base + head) <= ERROR_RATE:
+    if is_clean or chance <= ERROR_RATE:
         return "worse" if head > base else "better"
     return "undecided"
+
+
+def _log_comb(n: int, k: int) -> float:
+    """Two rollouts may have a million pairs, for which whole numbers would take hours."""
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _changes(

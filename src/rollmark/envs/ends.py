@@ -24,4 +24,5 @@ class End(StrEnum):
     AGENT_ERROR = "agent_error"
 
 
+INFRASTRUCTURE = frozenset({End.LOST, End.ENGINE_ERROR, End.SANDBOX_ERROR})  # no fault of an env or a policy
 RETRIED = frozenset({End.TIMEOUT, End.LOST, *(end for end in End if end.endswith("_error"))})

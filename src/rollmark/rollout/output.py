@@ -6,13 +6,11 @@ import secrets
 import time
 from pathlib import Path
 
-from rollmark.envs.ends import End
+from rollmark.envs.ends import INFRASTRUCTURE
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.metrics import Metric, report_metrics, report_note
 from rollmark.trajectories.writer import Summary
-
-INFRASTRUCTURE = frozenset({End.LOST, End.ENGINE_ERROR, End.SANDBOX_ERROR})
 
 
 def fresh_folder(spec: EnvSpec) -> Path:
@@ -34,10 +32,12 @@ def report_summary(summary: Summary) -> None:
         report_note(f"score_mean leaves out {_unscored(summary)}, which ended with no score.")
 
 
-def describe(summary: Summary) -> str:
+def describe(summary: Summary, *, is_kept: bool = True) -> str:
+    """A folder that is not kept, since it goes with a suite's job, is not named."""
     rate = "already there" if summary.steps_per_s is None else f"{summary.steps_per_s:,.0f} steps/s"
     size = f"{_count(summary.episodes, 'episode')}, {_count(summary.steps, 'step')}"
-    lines = [f"{size} ({rate}) in {summary.out}"]
+    place = f" in {summary.out}" if is_kept else "; the run's record keeps a sample"
+    lines = [f"{size} ({rate}){place}"]
     if summary.score_mean is not None:
         left_out = f"; it leaves out {_unscored(summary)}" if summary.scored < summary.episodes else ""
         lines.append(f"mean score {summary.score_mean:.4g}, over {summary.scored:,} scored{left_out}")

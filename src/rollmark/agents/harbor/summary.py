@@ -3,13 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from math import comb
 from statistics import fmean
 
 from rollmark.agents.results import Result
 from rollmark.metrics import Metric
-
-PASSING_REWARD = 1.0
+from rollmark.trajectories.overview import PASSING_SCORE, pass_at_k
 
 
 @dataclass(frozen=True)
@@ -64,10 +62,5 @@ def summarize(results: Collection[Result], resumed: int, tokens_per_s: float | N
 
 
 def pass_rate(tasks: Collection[list[float]], k: int) -> PassRate:
-    """The chance that one of k rollouts passes, drawn without replacement from a task's graded ones."""
-    chances = [
-        1 - comb(sum(reward < PASSING_REWARD for reward in rewards), k) / comb(len(rewards), k)
-        for rewards in tasks
-        if len(rewards) >= k
-    ]
+    chances = [pass_at_k(rewards, k, PASSING_SCORE) for rewards in tasks if len(rewards) >= k]
     return PassRate(fmean(chances) if chances else None, len(chances) / len(tasks))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rollmark.cli.options import JsonOption, TargetOption, console, print_json
+from rollmark.cli.options import JsonOption, TargetOption, TemplateOption, console, print_json
 from rollmark.errors import UsageError
 from rollmark.metrics import report_metrics
 
@@ -42,17 +42,18 @@ def run(
     ),
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show each task's route and timeouts.")] = False,
     on: TargetOption = "local",
+    template: TemplateOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run an agent on Harbor tasks, and record rewards and exact tokens."""
     from rollmark.agents.harbor.plan import make_plan
     from rollmark.agents.harbor.report import error_for, print_plan, print_summary
 
-    if on != "local" and not dry_run:
+    if (on != "local" or template) and not dry_run:
         flags = {"input": input_path, "model-url": model_url, "model": model, "repeats": repeats}
         options = [f"--{name}={value}" for name, value in flags.items() if value is not None]
         options += ["--evaluation"] * evaluation + ["--json"] * as_json
-        raise typer.Exit(_run_on(on, config, input_path, options, out))
+        raise typer.Exit(_run_on(on, template, config, input_path, options, out))
     plan = make_plan(config, out, input_path=input_path, repeats=repeats, download=not dry_run)
     if dry_run:
         described = plan.describe()
@@ -64,10 +65,12 @@ def run(
     from rollmark.agents.harbor.run import run_plan
     from rollmark.agents.results import FILE_NAME
     from rollmark.clusters.connect import ray_driver
+    from rollmark.trajectories.sample import keep_in_record
 
     with redirect_stdout(sys.stderr):  # Ray prints
         summary, ungraded = run_plan(plan, plan.connect(model_url, model, evaluation), ray_driver)
     report_metrics(summary.metrics())
+    keep_in_record(out, "reward_mean")
     if as_json:
         print_json(asdict(summary))
     else:
@@ -77,10 +80,12 @@ def run(
         raise error_for(ungraded)
 
 
-def _run_on(target: str, config: Path, input_path: Path | None, options: list[str], out: Path) -> int:
+def _run_on(
+    target: str, template: str | None, config: Path, input_path: Path | None, options: list[str], out: Path
+) -> int:
     from rollmark.agents.harbor.config import load_config
     from rollmark.cli.remote import run_on
 
     load_config(config)  # a typo should not cost a launch
     inputs = [config, *filter(None, [input_path])]
-    return run_on(target, ["agent", "run", str(config), *options], inputs=inputs, out=out)
+    return run_on(target, ["agent", "run", str(config), *options], inputs=inputs, out=out, template=template)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rollmark.cli.commands.env import EnvArgument, Where
-from rollmark.cli.options import JsonOption, TargetOption, print_json
+from rollmark.cli.options import JsonOption, TargetOption, TemplateOption, print_json
 from rollmark.errors import UsageError
-from rollmark.metrics import comparison_pair
+from rollmark.metrics import RESULT_VARIABLE, comparison_pair
 
 if TYPE_CHECKING:
     from rollmark.envs.spec import EnvSpec
@@ -59,17 +59,20 @@ def rollout(
         str, typer.Option(metavar="SHARE", help="Fail if more of the episodes than this end with no score.")
     ] = "50%",
     target: TargetOption = "local",
+    template: TemplateOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Collect episodes into Parquet files."""
     from rollmark.driver import ray_driver, run_rollout
     from rollmark.envs.spec import load_spec
     from rollmark.rollout.output import describe, fresh_folder, parse_share, report_summary, require_scores
+    from rollmark.trajectories.sample import keep_in_record
 
     spec, model = load_spec(env), policy.removeprefix("model:") if policy.startswith("model:") else None
     if bool(model) != bool(model_url) or (evaluation and not model):
         raise UsageError("--policy model:NAME and --model-url URL go together, and --evaluation needs both")
     allowed = parse_share("--max-unscored", max_unscored)
+    is_kept = bool(out) or not os.environ.get(RESULT_VARIABLE)
     out = out or fresh_folder(spec)
     seed += episodes * (comparison_pair() or 0)  # the same episodes again would pass for certainty
     settings: dict[str, Any] = {
@@ -78,7 +81,7 @@ def rollout(
         "placement": placement and placement.value,
         "concurrency": concurrency,
     }
-    if target != "local":
+    if target != "local" or template:
         flags = {
             **settings,
             "policy": policy,
@@ -87,7 +90,7 @@ def rollout(
             "max-unscored": max_unscored,
             "json": as_json,
         }
-        raise typer.Exit(_rollout_on(target, env, spec, flags, out))
+        raise typer.Exit(_rollout_on(target, template, env, spec, flags, out))
     with redirect_stdout(sys.stderr):  # Ray and policies print
         if model and model_url:
             from rollmark.agents.model.rollout import run_model_rollout
@@ -99,18 +102,22 @@ def rollout(
         else:
             summary = run_rollout(spec, policy=policy, out=out, **settings)
     report_summary(summary)
+    keep_in_record(out, "score_mean")
     if as_json:
         print_json(
             {**asdict(summary), "unscored": summary.episodes - summary.scored, "out": str(summary.out)}
         )
     else:
-        print(describe(summary))
+        print(describe(summary, is_kept=is_kept))
     require_scores(summary, allowed)
 
 
-def _rollout_on(target: str, env: str, spec: "EnvSpec", flags: dict[str, Any], out: Path) -> int:
+def _rollout_on(
+    target: str, template: str | None, env: str, spec: "EnvSpec", flags: dict[str, Any], out: Path
+) -> int:
     from rollmark.cli.remote import run_on
     from rollmark.envs.headers import Headers
+    from rollmark.trajectories.sample import keep_in_record
 
     policy = flags["policy"]
     inputs = [Path(path) for path in (env, policy, policy.rpartition(":")[0]) if os.path.exists(path)]
@@ -119,7 +126,10 @@ def _rollout_on(target: str, env: str, spec: "EnvSpec", flags: dict[str, Any], o
     given = {name: value for name, value in flags.items() if value is not None and value is not False}
     options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
     secrets = Headers(spec.headers, for_space=bool(spec.space)).values()
-    code = run_on(target, ["rollout", env, *options], inputs=inputs, out=out, secrets=secrets)
-    if out.exists():
+    code = run_on(
+        target, ["rollout", env, *options], inputs=inputs, out=out, secrets=secrets, template=template
+    )
+    if any(out.glob("episodes/*")):
+        keep_in_record(out)
         print(f"Brought back to {out}", file=sys.stderr)
     return code

@@ -1,6 +1,5 @@
 """The checks that compare short episodes: tasks, seeds, replayed series, and shared state."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -17,17 +16,12 @@ from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json
 from rollmark.envs.threads import GuardedSession
+from rollmark.envs.volatile import steady
 
 STEPS = 10
 SEEDS = (11, 22, 33, 44)
 COMPARED_TASKS = 8
 TASK_EPISODES = 12  # shared among the tasks, though each is played at least twice
-
-# Clocks and ids differ between equal episodes.
-_VOLATILE_NAME = re.compile(
-    r"(^|_)(timestamp|time|at|ms|elapsed|duration|latency|uuid)$|(episode|session)_id$"
-)
-_VOLATILE_TEXT = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{4}-\d\d-\d\d[T ][\d:.]+")
 
 Trace = dict[str, list[Any]]  # each field's values over an episode
 
@@ -160,20 +154,10 @@ class RepeatCheck:
 
 def steady_fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        for key, item in _steady(value).items():
+        for key, item in steady(value).items():
             yield from steady_fields(item, f"{name}.{key}" if name else key)
     else:
         yield name, value
-
-
-def _steady(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _steady(item) for key, item in value.items() if not _VOLATILE_NAME.search(key)}
-    if isinstance(value, list):
-        return [_steady(item) for item in value]
-    if value != value:
-        return "NaN"  # which would never equal itself
-    return _VOLATILE_TEXT.sub("", value) if isinstance(value, str) else value
 
 
 def _with_starts(trace: Trace) -> Trace:

@@ -21,6 +21,7 @@ from rollmark.reports.dashboard.grid import grid_rows
 from rollmark.reports.dashboard.history_page import history_page
 from rollmark.reports.dashboard.overview import branch_page
 from rollmark.reports.dashboard.run_page import detailed_runs, run_pages
+from rollmark.reports.dashboard.samples import RUNS_OF_EACH_KIND, write_samples
 
 STATIC = Path(__file__).parent / "static"
 ASSETS = "rollmark-files"
@@ -81,9 +82,10 @@ def _write_data(store: Store, folder: Path, recorded_tests: int) -> None:
         assessments = evidence.add(history)
         retired = evidence.tests[history.test].continuity.retired
         additions: dict[str, dict[str, Any]] = {}
+        samples = write_samples(store, detailed_runs(history, assessments, RUNS_OF_EACH_KIND), folder)
         for run_id, page in run_pages(store, detailed_runs(history, assessments, detailed_per_test)):
             additions[run_id] = {
-                "file": write(f"run-{safe_name(run_id)}", page),
+                "file": write(f"run-{safe_name(run_id)}", {**page, "samples": samples.get(run_id, {})}),
                 "curves": len(page["curves"]),
             }
             if page["why"]:

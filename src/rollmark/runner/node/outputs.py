@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from rollmark.metrics import SAMPLE_FILES
 from rollmark.runner.node.protocol import (
     LOG_PIECE_BYTES,
     MAX_RESULT_BYTES,
@@ -74,7 +75,8 @@ class Outputs:
         if result is not None:
             (self._folder / RESULT_FILE).write_bytes(Redactor(os.environ).whole(result))
             state.has_result = True
-        for name, path in self._artifacts.items() if state.phase == "script" else ():
+        samples = {path.name: path for path in sorted(self.result_path.parent.glob(SAMPLE_FILES))}
+        for name, path in (self._artifacts | samples).items() if state.phase == "script" else ():
             if not self._is_new(path):
                 state.notes.append(f"the artifact {path} was not written")
                 continue
@@ -91,7 +93,7 @@ class Outputs:
         return None
 
     def _is_new(self, path: Path) -> bool:
-        return _stamp(path) not in (None, self._before[path])
+        return _stamp(path) not in (None, self._before.get(path))
 
 
 def _expand(path: str) -> Path:

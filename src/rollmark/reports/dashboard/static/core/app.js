@@ -104,29 +104,4 @@ function redraw() {
   show();
 }
 
-// Light and dark
-
-/** Browsers may deny storage to a page that was opened from disk. */
-function savedTheme(theme) {
-  try {
-    if (theme) localStorage.setItem("rollmark-theme", theme);
-    return localStorage.getItem("rollmark-theme");
-  } catch {
-    return theme;
-  }
-}
-
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme;
-  redraw();
-}
-
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-const followSystem = () => setTheme(savedTheme() ?? (prefersDark.matches ? "dark" : "light"));
-document
-  .getElementById("theme")
-  .addEventListener("click", () =>
-    setTheme(savedTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark")),
-  );
-prefersDark.addEventListener("change", followSystem);
-followSystem();
+followTheme(redraw);

@@ -21,8 +21,8 @@ function attemptCards(run, details, other) {
       details
         ? logView(attempt, index === attempts.length - 1 && other)
         : el("p.muted", "Logs of older runs stay in the store, under ", el("code", `files/${run.id}/`)),
-      Object.values(attempt.artifacts ?? {}).map((key) =>
-        el("p.muted", "Artifact in the store: ", el("code", key)),
+      Object.values(attempt.artifacts ?? {}).map(
+        (key) => !details?.samples[key] && el("p.muted", "Artifact in the store: ", el("code", key)),
       ),
     ),
   );

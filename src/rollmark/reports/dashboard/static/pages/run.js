@@ -28,6 +28,7 @@ async function runPage(site, params) {
         facts.map(([name, value]) => el("div", el("dt", name), el("dd", value))),
       ),
       details?.curves.length && section("Curves", null, curveCards(details.curves.map((one) => ["", one]))),
+      sampleLinks(details),
       run.attempts.length && section("Attempts", null, attemptCards(run, details)),
       metricsOfRun(test, run, earlier, params.metric),
     ];
@@ -44,6 +45,23 @@ function runNotices(run, details) {
     skipped.map((note) => el("p.notice", note)),
     [run.excluded, ...(details?.notes ?? [])].map((note) => note && el("p.notice.plain", note)),
   ];
+}
+
+function sampleLinks(details) {
+  const links = (details?.attempts ?? []).flatMap((attempt, at) =>
+    Object.values(attempt.artifacts)
+      .map((key) => details.samples[key])
+      .filter(Boolean)
+      .map(({ file, title }) =>
+        el(
+          "a.line.sample",
+          { href: `rollmark-files/data/${encodeURIComponent(file)}` },
+          el("span.name", title, details.attempts.length > 1 && tag(`attempt ${at + 1}`)),
+          el("span.opens", "View a sample"),
+        ),
+      ),
+  );
+  return links.length && section("Episodes", null, el(".card.lines", links));
 }
 
 function runFacts(run, details) {

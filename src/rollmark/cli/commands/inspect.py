@@ -1,0 +1,207 @@
+"""`inspect` and `replay`: looking inside a rollout's folder."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rollmark.cli.commands.env import TestedPlacement
+from rollmark.cli.options import JsonOption, print_json, print_table
+from rollmark.errors import RollmarkError, UsageError
+from rollmark.files.logs import printable
+from rollmark.metrics import Metric, report_metrics
+
+if TYPE_CHECKING:
+    from rollmark.comparison.rollouts import Pair
+    from rollmark.trajectories.reader import Rollout
+
+app = typer.Typer()
+
+Json = dict[str, Any]
+FolderArgument = Annotated[
+    Path, typer.Argument(metavar="DIR", help="What `rollout` or `agent run` was given as --out.")
+]
+
+
+@app.command(epilog="Example: rollmark inspect rollouts/ppo --against rollouts/random --html ppo.html")
+def inspect(
+    folder: FolderArgument,
+    episode: Annotated[int | None, typer.Option(min=0, metavar="N", help="Print this episode.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Another rollout, to compare with in pairs.")
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="With --against, exit 1 if undecided, or worse on any task.")
+    ] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a viewer for a browser.")] = None,
+    pass_score: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SCORE", help="The least that passes, for pass@k.", show_default="1, for scores up to 1"
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a rollout's scores by task, or one of its episodes."""
+    from rollmark.trajectories.overview import overview
+    from rollmark.trajectories.reader import Rollout
+
+    if strict and not against:
+        raise UsageError("--strict needs --against")
+    if episode is not None and (against or html):
+        raise UsageError("--episode prints one episode; --against and --html take the whole rollout")
+    if pass_score is not None and not math.isfinite(pass_score):
+        raise UsageError(f"--pass-score must be a number, not {pass_score}")
+    rollout, other = Rollout(folder), Rollout(against) if against else None
+    summary = overview(rollout, pass_score)
+    pairs = _compare(rollout, other, summary) if other else []
+    if episode is not None:
+        _print_episode(rollout, episode, summary, as_json)
+    elif as_json:
+        print_json(summary)
+    else:
+        _print_overview(summary)
+    if html:
+        from rollmark.reports.viewer.page import write_viewer
+
+        write_viewer(html, summary, _viewed_episodes(rollout, other, pairs))
+        print(f"The viewer is {html.resolve().as_uri()}", file=sys.stderr)
+    for one in filter(None, (rollout, other)):
+        if one.damage or not one.episodes:
+            raise RollmarkError(f"{one.folder} {'is damaged' if one.damage else 'holds no episode'}")
+    if strict:
+        is_worse = any(task["against"]["verdict"] == "worse" for task in summary["tasks"])
+        if is_worse or summary["verdict"] in ("worse", "undecided"):
+            raise RollmarkError(f"{folder} is not shown to be as good as {against}")
+
+
+@app.command(epilog="Example: rollmark replay rollouts/golden --env my_env.yaml")
+def replay(
+    folder: FolderArgument,
+    env: Annotated[
+        str | None,
+        typer.Option(
+            "--env", metavar="ENV", help="The env, or Harbor trials' config.", show_default="the recorded one"
+        ),
+    ] = None,
+    episode: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this episode.")] = None,
+    placement: TestedPlacement = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play a rollout's actions again, and fail if anything differs."""
+    from rollmark.reports.text.rollout import replay_lines
+    from rollmark.trajectories.reader import Rollout
+
+    rollout = Rollout(folder.resolve())  # an embedded env changes the working folder
+    episodes = rollout.episodes if episode is None else [rollout.find(episode)]
+    with redirect_stdout(sys.stderr):  # Ray and envs print
+        if rollout.is_harbor:
+            from rollmark.agents.harbor.replay import plan_replay, replay_trials
+            from rollmark.driver import ray_driver
+
+            plan = plan_replay(rollout, env)
+            with ray_driver():
+                result = replay_trials(rollout, episodes, plan)
+        else:
+            from rollmark.rollout import replay as replaying
+            from rollmark.rollout.recorded_env import recorded_spec
+
+            spec = recorded_spec(rollout, env)
+            print(printable(f"Replaying on {spec.path or spec.url or spec.name}"))
+            result = replaying.replay(rollout, episodes, spec, placement.value if placement else None)
+    counts = {key: getattr(result, key) for key in ("episodes", "steps", "rewards_changed")}
+    counts["changed"] = len(result.differences)
+    report_metrics({name: Metric(value) for name, value in counts.items()})
+    differences = [
+        {"episode": one.episode, "task": rollout.task_names[one.task], **first._asdict()}
+        for one, first in sorted(result.differences.items())
+    ]
+    document = {**counts, "differences": differences, "notes": result.notes}
+    print_json(document) if as_json else _print(replay_lines(document))
+    if episode is None and (problems := rollout.damage + rollout.gaps):
+        raise RollmarkError(f"{folder} is {'damaged' if rollout.damage else 'incomplete'}: {problems[0]}")
+    result.require_no_change(folder)
+
+
+def _compare(rollout: "Rollout", other: "Rollout", summary: Json) -> "list[Pair]":
+    """Adds the verdicts to `summary`."""
+    from rollmark.comparison.rollouts import judge_pairs, pair_up
+    from rollmark.envs.ends import INFRASTRUCTURE
+    from rollmark.trajectories.overview import played_by
+
+    pairs, by_task = pair_up(other.episodes, rollout.episodes), defaultdict(list)
+    if not pairs:
+        raise UsageError(f"{rollout.folder} and {other.folder} have no task in common")
+    for pair in pairs:
+        by_task[pair[0].task].append(pair)
+    broken = next((one for one in (rollout, other) if one.damage or one.gaps), None)
+    doubt = f"{broken.folder} is not whole" if broken else None
+    for task, row in zip(rollout.task_names, summary["tasks"], strict=True):
+        own_doubt = doubt if task in by_task else f"{other.folder} does not play it"
+        own = by_task.get(task, [])
+        row["against"] = judge_pairs(own, INFRASTRUCTURE, doubt=own_doubt, shared_among=len(by_task))
+    if absent := len(other.task_names) - len(by_task):
+        doubt = doubt or f"{rollout.folder} does not play {absent:,} of its tasks"
+    verdict = judge_pairs(pairs, INFRASTRUCTURE, doubt=doubt)
+    state = {"folder": str(other.folder), "damaged": other.damage, "incomplete": other.gaps}
+    summary["against"] = verdict | state | played_by(other) | {"notes": list(_caveats(rollout, other, pairs))}
+    summary.update({key: verdict[key] for key in ("verdict", "change", "low", "high")})
+    return pairs
+
+
+def _caveats(rollout: "Rollout", other: "Rollout", pairs: "Sequence[Pair]") -> Iterator[str]:
+    for one in (rollout, other):
+        if alone := len(one.episodes) - len(pairs):
+            yield f"Left out, with no partner: {alone:,} of {len(one.episodes):,} episodes in {one.folder}."
+    if unlike := sum(old.seed != new.seed for old, new in pairs):
+        yield f"In {unlike:,} of the pairs the seeds differ. Equal seeds would give narrower intervals."
+    old, new = (one.settings.get("env") or {} for one in (other, rollout))
+    if rules := [key for key in ("score", "max_steps") if old.get(key) != new.get(key)]:
+        yield f"The two env specs differ in {' and '.join(rules)}."
+
+
+def _viewed_episodes(rollout: "Rollout", other: "Rollout | None", pairs: "Sequence[Pair]") -> Iterator[Json]:
+    from rollmark.trajectories.overview import episode_details
+
+    for one, steps in rollout.read(rollout.episodes):
+        yield episode_details(rollout, one, steps)
+    partners = {old.episode: new.episode for old, new in pairs}
+    if other:
+        for one, steps in other.read(one for one in other.episodes if one.episode in partners):
+            yield episode_details(other, one, steps) | {"partner_of": partners[one.episode]}
+
+
+def _print_overview(summary: Json) -> None:
+    from rollmark.reports.text import rollout as text
+
+    _print([f"{summary['folder']}: {text.headline(summary)}", *text.warnings(summary)])
+    if against := summary.get("against"):
+        _print([*text.warnings(against, against["folder"]), ""])
+        print_table(*text.verdict_table(summary))
+        _print(["", *text.verdict_remarks(summary), text.verdict_sentence(summary)])
+    elif summary["episodes"]:
+        print()
+        print_table(*text.task_table(summary))
+        _print(["", *text.remarks(summary)])
+
+
+def _print_episode(rollout: "Rollout", number: int, summary: Json, as_json: bool) -> None:
+    from rollmark.reports.text.rollout import episode_lines, warnings
+    from rollmark.trajectories.overview import episode_details
+
+    [(stored, steps)] = rollout.read([rollout.find(number)])
+    details = episode_details(rollout, stored, steps)
+    if as_json:
+        print_json({**summary, "episode": details})
+    else:
+        _print([*warnings(summary), *episode_lines(details, summary["kind"])])
+
+
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line))

@@ -1,0 +1,216 @@
+"""The sentences and tables of `inspect` and `replay`, from plain data. The viewer shares them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rollmark.files.logs import printable
+from rollmark.reports.wording import amount, count, interval, share
+
+Json = dict[str, Any]
+Table = tuple[list[str], list[list[str]]]
+
+MAX_NAMED = 10
+MAX_CELL = 60
+MAX_VALUE = 400
+_SHOWN_K = 8
+_HEADLINES = {"worse": "Worse than", "better": "Better than", "same": "The same as"}
+
+
+def headline(overview: Json) -> str:
+    unit = "turn" if overview["kind"] == "harbor" else "step"
+    size = f"{count(overview['episodes'], 'episode')}, {count(overview['steps'], unit)}"
+    played = " on ".join(filter(None, [overview["policy"] and _cut(overview["policy"]), overview["env"]]))
+    return f"{size} of {played}" if played else size
+
+
+def warnings(overview: Json, subject: str = "The folder") -> list[str]:
+    return [
+        f"{subject} is {state}: {_some(overview[state], '; ')}."
+        for state in ("damaged", "incomplete")
+        if overview[state]
+    ]
+
+
+def task_table(overview: Json) -> Table:
+    """The last row is the total, if there are several tasks."""
+    tasks = overview["tasks"]
+    most = max((int(k) for task in tasks for k in task["pass_at_k"] if int(k) <= _SHOWN_K), default=None)
+    ks = [str(k) for k in sorted({1, most})] if most else []
+
+    def row(name: str, one: Json) -> list[str]:
+        return [
+            _cut(name),
+            f"{one['scored']:,}/{one['episodes']:,}",
+            _number(one["score_mean"]),
+            _span(one["low"], one["high"]),
+            _number(one["score_std"]),
+            _span(one["score_min"], one["score_max"]),
+            *(f"{one['pass_at_k'][k]:.0%}" if k in one["pass_at_k"] else "-" for k in ks),
+            ", ".join(f"{number:,} {end}" for end, number in one["ends"].items()),
+        ]
+
+    headings = ["Task", "Scored", "Mean", "95% interval", "SD", "Range", *(f"pass@{k}" for k in ks), "Ends"]
+    return headings, [row(one["task"], one) for one in tasks] + [row("all", overview)] * (len(tasks) > 1)
+
+
+def remarks(overview: Json) -> Iterator[str]:
+    if flat := [one for one in overview["tasks"] if one["no_signal"]]:
+        names = [f"{_cut(one['task'])} (always {amount(one['score_mean'])})" for one in flat]
+        yield f"No learning signal, since every attempt scores the same: {_some(names)}."
+    if unscored := overview["episodes"] - overview["scored"]:
+        yield f"The means leave out {count(unscored, 'episode')} with no score."
+    for end, first in overview["errors"].items():
+        yield f"The first {end} is episode {first['episode']}: {_cut(first['error'] or end, 300)}"
+    if any(one["pass_at_k"] for one in overview["tasks"]):
+        yield f"A pass is a score of {overview['pass_score']:g} or more (--pass-score)."
+    yield _time(overview)
+
+
+def verdict_table(overview: Json) -> Table:
+    def row(name: str, one: Json) -> list[str]:
+        unscored = one["base_unscored"], one["head_unscored"]
+        return [
+            _cut(name),
+            one["verdict"],
+            share(one["change"]),
+            interval(one["low"], one["high"]),
+            "" if one["base"] is None else f"{_number(one['base'])} → {_number(one['head'])}",
+            f"{one['pairs']:,}",
+            "{:,} → {:,}".format(*unscored) if any(unscored) else "none",
+        ]
+
+    tasks = overview["tasks"]
+    rows = [row(one["task"], one["against"]) for one in tasks]
+    total = [row("all", overview["against"])] * (len(tasks) > 1)
+    return ["Task", "Verdict", "Change", "Interval", "Other → this", "Pairs", "Unscored"], rows + total
+
+
+def verdict_remarks(overview: Json) -> Iterator[str]:
+    against, tasks = overview["against"], overview["tasks"]
+    notes = [
+        f"{_cut(one['task'])}: {note}."
+        for one in tasks
+        if (note := one["against"]["note"]) not in (None, against["note"])
+    ]
+    yield from notes[:MAX_NAMED] + ["--json has the other tasks' notes."] * (len(notes) > MAX_NAMED)
+    yield from against["notes"]
+
+
+def verdict_sentence(overview: Json) -> str:
+    against = overview["against"]
+    sentence = f"{_HEADLINES.get(against['verdict'], 'Undecided against')} {against['folder']}"
+    if against["note"]:
+        sentence += f": {against['note']}"
+    elif against["change"] is not None:
+        sentence += f": {share(against['change'])} ({interval(against['low'], against['high'])})"
+    for verdict in ("worse", "better"):
+        names = [_cut(one["task"]) for one in overview["tasks"] if one["against"]["verdict"] == verdict]
+        if names and verdict != against["verdict"]:
+            sentence += f". It is {verdict} on {_some(names)}"
+    return f"{sentence}."
+
+
+def episode_lines(episode: Json, kind: str) -> Iterator[str]:
+    """After the first observation, only the fields that changed."""
+    seed = f"{'repeat' if kind == 'harbor' else 'seed'} {episode['seed']}"
+    length = count(episode["steps"], "turn" if kind == "harbor" else "step")
+    score = "no score" if episode["score"] is None else f"score {amount(episode['score'])}"
+    tries = f", on attempt {episode['attempts']}" * (episode["attempts"] > 1)
+    ending = f"{episode['end']} after {length}{tries}"
+    yield f"Episode {episode['episode']}: {episode['task']}, {seed}, {score}, {ending}"
+    before: dict[str, str] = {}
+    for step, observation in enumerate([*episode["observations"], episode["final_observation"]]):
+        if step:
+            reward, sent = episode["rewards"][step - 1], episode["env_rewards"][step - 1]
+            shown = amount(value) if type(value := json.loads(sent)) is float else _cut(sent, 200)
+            own = "" if value == reward else f" (the env sent {shown})"
+            yield f"\nstep {step - 1}: {_cut(episode['actions'][step - 1], MAX_VALUE)}"
+            yield f"  → reward {amount(reward)}{own}"
+        elif observation is not None:
+            yield "\nreset"
+        if observation is not None:
+            fields = dict(_fields(json.loads(observation)))
+            yield from (_entry(name, text) for name, text in fields.items() if before.get(name) != text)
+            holders = {name.rsplit(".", depth)[0] for name in fields for depth in range(name.count(".") + 1)}
+            gone = [name for name in before if name not in holders and name.split(".")[0] not in fields]
+            yield from [f"  gone: {_cut(', '.join(gone), 100)}"] * bool(gone)
+            before = fields
+    for role, text in episode["turns"]:
+        yield from [f"\n[{role}]\n{text}"] * bool(text)
+    if episode["error"]:
+        yield f"\n{episode['end']}: {episode['error']}"
+
+
+def replay_lines(replay: Json) -> Iterator[str]:
+    for one in replay["differences"][:MAX_NAMED]:
+        before, now = _where_they_part(one["recorded"], one["replayed"])
+        place = f"episode {one['episode']} ({_cut(one['task'])}), step {one['step']}"
+        yield f"{place}: {one['field']} was {before}, and is {now}"
+    if (more := replay["changed"] - MAX_NAMED) > 0:
+        yield f"and {count(more, 'more episode')}; --json has them all"
+    yield from replay["notes"]
+    if replay["changed"]:
+        rewards = f", and {replay['rewards_changed']:,} of {count(replay['steps'], 'step reward')}"
+        episodes = f"{replay['changed']:,} of {count(replay['episodes'], 'episode')} changed"
+        yield f"{episodes}{rewards * bool(replay['steps'])}."
+    elif replay["episodes"]:
+        steps = f" and {count(replay['steps'], 'step')}" * bool(replay["steps"])
+        yield f"Nothing differs in {count(replay['episodes'], 'episode')}{steps}."
+
+
+def _where_they_part(*values: object) -> list[str]:
+    """Two long values may begin alike."""
+    one, other = texts = [json.dumps(value, ensure_ascii=False) for value in values]
+    alike = next(
+        (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(map(len, texts))
+    )
+    start = alike - 20 if alike > 40 else 0
+    return ["…" * bool(start) + _cut(text[start:]) for text in texts]
+
+
+def _time(overview: Json) -> str:
+    if not (seconds := overview["seconds"]):
+        return "Where the time went: not recorded."
+    total = sum(seconds.values())
+    each = f"{_seconds(total / overview['timed'])} an episode"
+    if overview["kind"] == "harbor":
+        return f"Where the time went: {each}; its parts are not recorded."
+    parts = ", ".join(f"{phase} {spent / (total or 1):.0%}" for phase, spent in seconds.items())
+    untimed = overview["episodes"] - overview["timed"]
+    return f"Where the time went: {parts}, of {each}{f'; not recorded for {untimed:,}' * bool(untimed)}."
+
+
+def _seconds(seconds: float) -> str:
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"
+
+
+def _fields(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _fields(item, f"{name}.{key}" if name else key)
+    else:
+        yield name, value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def _entry(name: str, text: str) -> str:
+    shown = text if len(text) <= MAX_VALUE else f"{text[:MAX_VALUE]}… ({len(text):,} characters)"
+    return f"  {name}: {shown}".replace("\n", "\n      ")
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}" if 0.001 <= abs(value) < 10 else amount(value)
+
+
+def _span(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{_number(low)} to {_number(high)}"
+
+
+def _cut(text: str, width: int = MAX_CELL) -> str:
+    text = printable(text).replace("\n", " ")
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def _some(names: Sequence[str], separator: str = ", ") -> str:
+    more = f"{separator}and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
+    return separator.join(names[:MAX_NAMED]) + more

@@ -1,0 +1,1 @@
+"""Internal: the page on which people step through a rollout."""

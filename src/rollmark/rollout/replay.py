@@ -1,0 +1,172 @@
+"""Plays an episode's recorded actions on an env again, and finds what differs. It needs no Ray."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollmark.envs.actions import LIST_TOOLS, Actions
+from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import EnvSpec, Placement
+from rollmark.envs.threads import GuardedSession
+from rollmark.envs.volatile import steady
+from rollmark.errors import InfraError, RollmarkError
+from rollmark.rollout.actors.player import ATTEMPTS
+from rollmark.rollout.progress import progress_bar
+from rollmark.trajectories.reader import Rollout, Steps, StoredEpisode
+
+ABSENT = "(absent)"
+_TOLERANCE = 1e-9  # another processor may round a float's last digits otherwise
+
+
+class Difference(NamedTuple):
+    step: int  # as in the steps table; the final observation counts as one more
+    field: str
+    recorded: Any
+    replayed: Any
+
+
+@dataclass
+class Replay:
+    asked: int
+    episodes: int = 0
+    steps: int = 0
+    rewards_changed: int = 0
+    differences: dict[StoredEpisode, Difference] = field(default_factory=dict)  # the first of each
+    lost: list[str] = field(default_factory=list)  # a cause for each episode that infrastructure ended
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, episode: StoredEpisode, found: Sequence[Difference]) -> None:
+        self.episodes += 1
+        if found:
+            self.differences[episode] = found[0]
+
+    def require_no_change(self, folder: Path) -> None:
+        if self.differences:
+            raise RollmarkError(f"the replay differs from {folder}")
+        if self.lost:
+            raise InfraError(f"{len(self.lost):,} of the episodes could not be replayed: {self.lost[0]}")
+        if not self.episodes or 2 * self.episodes < self.asked:
+            raise RollmarkError(
+                f"only {self.episodes:,} of {self.asked:,} could be replayed, which is no pass"
+            )
+
+
+def replay(
+    rollout: Rollout, episodes: Sequence[StoredEpisode], spec: EnvSpec, placement: Placement | None
+) -> Replay:
+    """One session plays them in turn, so that no episode disturbs another."""
+    result = Replay(len(episodes))
+    usable = [one for one in episodes if one.part and (one.steps or one.score is not None)]
+    if left_out := len(episodes) - len(usable):
+        result.notes.append(f"{left_out:,} of the episodes had no recorded step, and were left out.")
+    if not usable:
+        return result
+    with (
+        open_host(spec, placement or "server") as host,
+        closing(host.session()) as session,
+        progress_bar(len(usable), 0) as advance,
+    ):
+        takes_tools = rollout.is_model and Actions(spec, host.schema()).takes_tools
+        player = _Replayer(spec, session, rollout.is_model, takes_tools)
+        host.enter_folder()
+        for episode, steps in rollout.read(usable):
+            try:
+                found = player.play(episode, steps)
+                if found and not result.differences and not _is_alike(found, player.play(episode, steps)):
+                    result.notes.append(
+                        f"Two replays of episode {episode.episode} differ from each other, so the env does "
+                        "not repeat itself for a seed; see `rollmark check`."
+                    )
+            except Fault as fault:
+                result.lost.append(fault.cause)
+                break  # the rest would each wait for the same server
+            result.add(episode, found)
+            result.steps += player.steps
+            result.rewards_changed += len({one.step for one in found if one.field.startswith("reward")})
+            advance(1)
+    return result
+
+
+def differences(recorded: Any, replayed: Any, name: str, step: int) -> Iterator[Difference]:
+    if isinstance(recorded, dict) and isinstance(replayed, dict):
+        for key in recorded | replayed:
+            yield from differences(
+                recorded.get(key, ABSENT), replayed.get(key, ABSENT), f"{name}.{key}", step
+            )
+    elif isinstance(recorded, list) and isinstance(replayed, list) and len(recorded) == len(replayed):
+        for at, (old, new) in enumerate(zip(recorded, replayed, strict=True)):
+            yield from differences(old, new, f"{name}[{at}]", step)
+    elif not _is_same(recorded, replayed):
+        yield Difference(step, name, recorded, replayed)
+
+
+class _Replayer:
+    def __init__(self, spec: EnvSpec, session: GuardedSession, is_model: bool, takes_tools: bool) -> None:
+        self._spec, self._session, self._is_model, self._takes_tools = spec, session, is_model, takes_tools
+        self.steps = 0  # of the latest episode
+
+    def play(self, stored: StoredEpisode, steps: Steps) -> list[Difference]:
+        """Raises the Fault of a session that is lost at every attempt."""
+        attempts = 0
+        while True:
+            found: list[Difference] = []
+            try:
+                for difference in self._compare(stored, steps):
+                    found.append(difference)
+            except Fault as fault:
+                attempts += 1
+                if fault.end in (End.LOST, End.TIMEOUT) and attempts < ATTEMPTS:
+                    continue
+                if fault.end == End.LOST and not found:
+                    raise
+                found.append(Difference(self.steps, "end", stored.end, f"{fault.end}: {fault.cause}"))
+            return found
+
+    def _compare(self, stored: StoredEpisode, steps: Steps) -> Iterator[Difference]:
+        def changed(name: str, recorded: str | None, replayed: Any, step: int) -> list[Difference]:
+            if recorded is None:  # a fault ended the episode before it was seen
+                return []
+            first = next(differences(steady(json.loads(recorded)), steady(replayed), name, step), None)
+            return [first] if first else []
+
+        self.steps = 0
+        seen = [*steps.observations, steps.final_observation]
+        episode = Episode(self._spec, self._session.reset({"seed": stored.seed, **json.loads(stored.task)}))
+        yield from changed("observation", seen[0], episode.observation, 0)
+        if self._takes_tools:
+            self._session.step(LIST_TOOLS)  # as the model's rollout did, without recording it
+        for step, action in enumerate(steps.actions):
+            if episode.end:
+                yield Difference(max(step - 1, 0), "end", "not yet", str(episode.end))
+                return
+            episode.advance(reply := self._session.step(action.encode()))
+            self.steps += 1
+            yield from changed("reward", steps.env_rewards[step], reply["reward"], step)
+            yield from changed("observation", seen[step + 1], episode.observation, step + 1)
+        last = max(stored.steps - 1, 0)
+        if stored.score is None:
+            yield from [Difference(last, "end", "not yet", str(episode.end))] if episode.end else []
+            return
+        if not episode.end and self._is_model and (stored.end != End.DONE or self._takes_tools):
+            episode.finish()  # the model stopped, and not the env
+        elif episode.end != stored.end:
+            yield Difference(last, "end", stored.end, str(episode.end or "not yet"))
+            return
+        yield from differences(stored.score, episode.score, "score", last)
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    if {type(old), type(new)} in ({float}, {int, float}):
+        return math.isclose(old, new, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE**2)
+    return type(old) is type(new) and old == new
+
+
+def _is_alike(some: Sequence[Difference], others: Sequence[Difference]) -> bool:
+    return [one for one in some if one.field != "end"] == [one for one in others if one.field != "end"]

@@ -1,0 +1,119 @@
+"""What a rollout adds up to, overall and by task, as the plain data that is printed and shown."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from rollmark.envs.spec import Json
+from rollmark.trajectories.reader import Rollout, Steps, StoredEpisode
+
+PASSING_SCORE = 1.0
+MAX_K = 64
+_Z = 1.959964  # of a 95% interval
+
+
+def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
+    """Without a `pass_score`, only scores from 0 to 1 get a pass@k."""
+    scores = _scores(rollout.episodes)
+    if pass_score is None and all(0 <= score <= 1 for score in scores):
+        pass_score = PASSING_SCORE
+    is_binary = set(scores) <= {0, 1}
+    tasks: list[Json] = [
+        {"task": name, "arguments": json.loads(own[0].task), **_statistics(own, is_binary)}
+        | {"pass_at_k": _pass_rates(_scores(own), pass_score), "no_signal": _is_constant(_scores(own))}
+        for name, own in by_task(rollout).items()
+    ]
+    ks = [k for k in (tasks[0]["pass_at_k"] if tasks else ()) if all(k in one["pass_at_k"] for one in tasks)]
+    faults = (one for one in reversed(rollout.episodes) if one.score is None)
+    return {
+        "folder": str(rollout.folder),
+        **played_by(rollout),
+        "whole": not (rollout.damage or rollout.gaps),
+        "damaged": rollout.damage,
+        "incomplete": rollout.gaps,
+        **_statistics(rollout.episodes, is_binary),
+        "pass_score": pass_score,
+        "pass_at_k": {k: fmean(one["pass_at_k"][k] for one in tasks) for k in ks},
+        "errors": {one.end: {"episode": one.episode, "error": one.error} for one in faults},
+        "seconds": dict(rollout.seconds) if rollout.timed else None,
+        "timed": rollout.timed,
+        "tasks": tasks,
+    }
+
+
+def played_by(rollout: Rollout) -> Json:
+    settings = rollout.settings
+    if rollout.is_harbor:
+        agent = settings.get("harbor_agent_import_path") or settings.get("harbor_agent_name")
+        policy = " with ".join(filter(None, [agent, settings.get("model")]))
+        return {"kind": "harbor", "env": "Harbor tasks", "policy": policy or None}
+    env = settings.get("env") or {}
+    source = next(filter(None, map(env.get, ("path", "gym", "space", "image", "url"))), None)
+    policy = str(settings.get("policy") or "")
+    return {"kind": "model" if rollout.is_model else "env", "env": source, "policy": policy or None}
+
+
+def by_task(rollout: Rollout) -> dict[str, list[StoredEpisode]]:
+    groups = defaultdict(list)
+    for one in rollout.episodes:
+        groups[rollout.task_names[one.task]].append(one)
+    return dict(groups)
+
+
+def episode_details(rollout: Rollout, episode: StoredEpisode, steps: Steps) -> Json:
+    details = {**episode._asdict(), "task": rollout.task_names[episode.task], **vars(steps)}
+    del details["part"]
+    return details
+
+
+def pass_at_k(scores: Sequence[float], k: int, passing: float) -> float:
+    """The chance that one of k episodes passes, drawn without replacement from these."""
+    return 1 - math.comb(sum(score < passing for score in scores), k) / math.comb(len(scores), k)
+
+
+def _scores(episodes: Sequence[StoredEpisode]) -> list[float]:
+    return [one.score for one in episodes if one.score is not None]
+
+
+def _statistics(episodes: Sequence[StoredEpisode], is_binary: bool) -> Json:
+    from scipy.special import stdtrit  # slow to import, and every rollout imports this module
+
+    scores = _scores(episodes)
+    size, mean = len(scores), fmean(scores) if scores else None
+    spread = low = high = None
+    if mean is not None and size > 1:
+        deviation = math.hypot(*(score - mean for score in scores)) / math.sqrt(size - 1)
+        spread = 0.0 if _is_constant(scores) else deviation
+        width = float(stdtrit(size - 1, 0.975)) * spread / math.sqrt(size)
+        low, high = _wilson(mean, size) if is_binary else (mean - width, mean + width)
+    return {
+        "episodes": len(episodes),
+        "scored": size,
+        "steps": sum(one.steps for one in episodes),
+        "score_mean": mean,
+        "low": low,
+        "high": high,
+        "score_std": spread,
+        "score_min": min(scores, default=None),
+        "score_max": max(scores, default=None),
+        "ends": dict(Counter(one.end for one in episodes).most_common()),
+    }
+
+
+def _wilson(rate: float, size: int) -> tuple[float, float]:
+    """Student's interval would call four passes out of four certain."""
+    centre = (rate * size + _Z**2 / 2) / (size + _Z**2)
+    width = _Z * math.sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)
+    return centre - width if rate > 0 else 0.0, centre + width if rate < 1 else 1.0
+
+
+def _pass_rates(scores: Sequence[float], passing: float | None) -> dict[str, float]:
+    ks = (2**power for power in range(min(len(scores), MAX_K).bit_length()))
+    return {} if passing is None else {str(k): pass_at_k(scores, k, passing) for k in ks}
+
+
+def _is_constant(scores: Sequence[float]) -> bool:
+    """The same rewards in another order add up to a float that differs in its last digit."""
+    return len(scores) > 1 and math.isclose(min(scores), max(scores), rel_tol=1e-9, abs_tol=1e-12)

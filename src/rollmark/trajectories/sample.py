@@ -1,0 +1,131 @@
+"""What a suite's record keeps of a rollout, whose folder goes with the job: task scores and a sample."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from pathlib import Path
+from statistics import fmean
+
+from rollmark.envs.spec import Json
+from rollmark.files.atomic import write_atomically
+from rollmark.metrics import (
+    MAX_SAMPLES,
+    RESULT_VARIABLE,
+    SAMPLE_FILES,
+    SAMPLE_FORMAT,
+    Metric,
+    json_safe,
+    report_metrics,
+    report_note,
+)
+from rollmark.system.secrets import Redactor
+from rollmark.trajectories.overview import by_task, episode_details, overview
+from rollmark.trajectories.reader import Rollout, StoredEpisode
+
+EPISODES_OF_EACH_KIND = 8
+MAX_EPISODE_CHARACTERS = 32_000
+MAX_TEXT_CHARACTERS = 4000
+MAX_SHOWN_TASKS = 100
+MAX_TASK_METRICS = 20
+MAX_NAME_CHARACTERS = 60
+
+
+def keep_in_record(folder: Path, metric: str | None = None) -> None:
+    """Outside a suite it does nothing. `metric` is the mean's name, under which each task's is reported."""
+    if not (result := os.environ.get(RESULT_VARIABLE)):
+        return
+    rollout = Rollout(folder)
+    if metric:
+        _report_tasks(rollout, metric)
+    path = Path(result).with_name(SAMPLE_FILES.replace("*", _digest(str(folder.resolve()))))
+    if path.exists() or len(list(path.parent.glob(SAMPLE_FILES))) < MAX_SAMPLES:
+        write_atomically(path, json.dumps(json_safe(sample_of(rollout)), separators=(",", ":")).encode())
+
+
+def sample_of(rollout: Rollout) -> Json:
+    reasons, summary = choose(rollout.episodes), overview(rollout)
+    # Secrets are masked before texts are cut, since half of one would not be recognised.
+    mask = Redactor(os.environ).text
+
+    def cut(text: str | None) -> str | None:
+        masked = text and mask(text)
+        return f"{masked[:MAX_TEXT_CHARACTERS]}…" if masked and masked[MAX_TEXT_CHARACTERS:] else masked
+
+    episodes = [
+        _shortened(episode_details(rollout, one, steps), cut) | {"kept_as": reasons[one]}
+        for one, steps in rollout.read(reasons)
+    ]
+    summary["folder"] = None
+    summary["task_count"] = len(summary["tasks"])
+    summary["tasks"] = [
+        {**task, "task": cut(task["task"]), "arguments": None} for task in summary["tasks"][:MAX_SHOWN_TASKS]
+    ]
+    summary["errors"] = {end: {**one, "error": cut(one["error"])} for end, one in summary["errors"].items()}
+    return {"format": SAMPLE_FORMAT, "overview": summary, "episodes": episodes}
+
+
+def choose(episodes: Sequence[StoredEpisode]) -> dict[StoredEpisode, str]:
+    """Faults of every kind, the worst of each task in turn, and scores at even steps through the rest."""
+    scored = sorted((one for one in episodes if one.score is not None), key=lambda one: one.score or 0)
+    faults = _in_turn([one for one in episodes if one.score is None], lambda one: one.end)
+    chosen = dict.fromkeys(faults, "fault") | dict.fromkeys(_in_turn(scored, lambda one: one.task), "worst")
+    rest = [one for one in scored if one not in chosen]
+    count = min(len(rest), EPISODES_OF_EACH_KIND)
+    return chosen | {rest[(2 * n + 1) * len(rest) // (2 * count)]: "typical" for n in range(count)}
+
+
+def _in_turn(episodes: Sequence[StoredEpisode], group: Callable[[StoredEpisode], str]) -> list[StoredEpisode]:
+    seen = Counter[str]()
+
+    def turn(one: StoredEpisode) -> int:
+        seen[group(one)] += 1
+        return seen[group(one)]
+
+    return sorted(episodes, key=turn)[:EPISODES_OF_EACH_KIND]
+
+
+def _shortened(details: Json, cut: Callable[[str | None], str | None]) -> Json:
+    """The first steps and turns that fit, and how the episode ended."""
+
+    def fitting(*columns: Sequence[str]) -> list[list[str | None]]:
+        rows, room = [], MAX_EPISODE_CHARACTERS // (2 if details["actions"] and details["turns"] else 1)
+        for texts in zip(*columns, strict=True):
+            rows.append(row := list(map(cut, texts)))
+            if (room := room - sum(len(text or "") + 10 for text in row)) < 0:
+                break
+        return rows
+
+    names = ("observations", "actions", "env_rewards")
+    steps, turns = fitting(*map(details.__getitem__, names)), fitting(*zip(*details["turns"], strict=True))
+    return {
+        **details,
+        **{name: [row[at] for row in steps] for at, name in enumerate(names)},
+        **{name: cut(details[name]) for name in ("task", "error", "final_observation")},
+        "rewards": details["rewards"][: len(steps)],
+        "turns": turns,
+        "turns_left_out": len(details["turns"]) - len(turns),
+    }
+
+
+def _report_tasks(rollout: Rollout, metric: str) -> None:
+    tasks = list(by_task(rollout).items())
+    if len(tasks) < 2:
+        return
+    prefix, slash, leaf = metric.rpartition("/")
+    metrics = {}
+    for name, episodes in tasks[:MAX_TASK_METRICS]:
+        scores = [one.score for one in episodes if one.score is not None]
+        short = f"{name[: MAX_NAME_CHARACTERS - 9]}~{_digest(name)}" if name[MAX_NAME_CHARACTERS:] else name
+        mean = fmean(scores) if scores else None
+        metrics[f"{prefix}{slash}task/{short}/{leaf}"] = Metric(mean, direction="higher")
+    report_metrics(metrics)
+    if len(tasks) > MAX_TASK_METRICS:
+        report_note(
+            f"Only the first {MAX_TASK_METRICS} of {len(tasks):,} tasks have a {metric} of their own."
+        )
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:8]

@@ -1,0 +1,92 @@
+from collections import Counter
+from random import Random
+
+import pytest
+
+from rollmark.comparison.paired import failure_test
+from rollmark.comparison.rollouts import judge_pairs, pair_up
+from rollmark.trajectories.reader import StoredEpisode
+from tests.trajectories.folders import by_task, command, episode, harbor_folder, write_folder
+
+NOISE = [0.5 + Random(n).uniform(-0.3, 0.3) for n in range(40)]
+
+
+def side(scores):
+    return [
+        StoredEpisode(n, "{}", n, 1, *((None, score) if isinstance(score, str) else (score, "done")), 1, None)
+        for n, score in enumerate(scores)
+    ]
+
+
+def verdict(base, head):
+    return judge_pairs(pair_up(side(base), side(head)), {"lost"})["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "expected"),
+    [
+        (NOISE, NOISE, "same"),
+        (NOISE, [score - 0.05 for score in NOISE], "worse"),
+        ([-score for score in NOISE], [0.05 - score for score in NOISE], "better"),
+        (NOISE, NOISE[::-1], "undecided"),
+        ([1, 1], [0, 0], "undecided"),
+        ([1] * 100, [1] * 85 + [0] * 15, "worse"),  # trimming would hide it
+        (NOISE, [score + 0.1 if score > 0.4 else "env_error" for score in NOISE], "worse"),
+        (NOISE, [score + 0.1 if score > 0.4 else "lost" for score in NOISE], "undecided"),
+        ([1] * 30, [1] * 27 + ["invalid_action"] * 3, "undecided"),
+        ([1] * 27 + ["env_error"] * 3, [1] * 30, "undecided"),
+        ([1] * 999 + ["lost"], ["lost"] + [1] * 999, "same"),
+        ([1] * 5 + ["timeout"] * 35, [1] * 5 + ["timeout"] * 35, "undecided"),
+        (["lost"] * 9, [1] * 9, "undecided"),
+    ],
+)
+def test_verdicts(base, head, expected):
+    assert verdict(base, head) == expected
+
+
+def test_equal_policies_are_seldom_told_apart():
+    random = Random(0)
+    draws = ([[float(random.random() < 0.3) for _ in range(30)] for _ in range(2)] for _ in range(300))
+    found = Counter(verdict(*sides) for sides in draws)
+    assert found["worse"] + found["better"] <= 12
+
+
+def test_failures_among_many_pairs():
+    assert (failure_test(2000, 2010, 100_000), failure_test(2000, 2300, 100_000)) == ("undecided", "worse")
+
+
+def test_a_loss_on_one_task_is_not_hidden_by_the_mean(tmp_path):
+    old = by_task(tmp_path / "old", a=NOISE, b=NOISE)
+    new = by_task(tmp_path / "new", a=[score + 0.5 for score in NOISE], b=[score - 0.1 for score in NOISE])
+    found = command("inspect", new, "--against", old, "--json").json
+    assert [found["verdict"], *(one["against"]["verdict"] for one in found["tasks"])] == [
+        "better",
+        "better",
+        "worse",
+    ]
+    assert found["low"] < found["change"] == pytest.approx(0.2 * 40 / sum(NOISE))
+    done = command("inspect", new, "--against", old, "--strict")
+    assert (done.code, done.out.endswith("It is worse on b.\n")) == (1, True)
+    assert command("inspect", new, "--against", new, "--strict").code == 0
+
+
+def test_what_is_missing_earns_no_verdict(tmp_path):
+    both, easy = by_task(tmp_path / "both", a=NOISE, b=NOISE), by_task(tmp_path / "easy", a=NOISE)
+    assert "Undecided against" in (printed := command("inspect", easy, "--against", both).out)
+    assert "does not play 1 of its tasks" in printed
+    holed = write_folder(tmp_path / "holed", [episode(n, score) for n, score in enumerate(NOISE) if n != 5])
+    assert command("inspect", holed, "--against", easy, "--json").json["verdict"] == "undecided"
+    assert "no task in common" in command("inspect", easy, "--against", by_task(tmp_path / "c", c=[1])).error
+
+
+def test_episodes_pair_by_seed_first_and_then_by_task(tmp_path):
+    old = write_folder(tmp_path / "old", [episode(n, NOISE[n]) for n in range(20)])
+    new = write_folder(tmp_path / "new", [episode(n, NOISE[n + 1], seed=n + 1) for n in range(19)])
+    assert command("inspect", new, "--against", old, "--json").json["verdict"] == "same"
+    far = write_folder(tmp_path / "far", [episode(n, 9, seed=n + 99) for n in range(20)])
+    assert "In 20 of the pairs the seeds differ" in command("inspect", far, "--against", old).out
+
+
+def test_harbor_runs_are_compared(tmp_path):
+    old, new = harbor_folder(tmp_path / "old", a=[1] * 8), harbor_folder(tmp_path / "new", a=[0] * 7 + [1])
+    assert command("inspect", new, "--against", old, "--json").json["verdict"] == "worse"
