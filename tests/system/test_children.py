@@ -41,6 +41,30 @@ def test_a_group_ends_when_its_owner_is_killed(log):
     wait_until(lambda: not any(map(is_running, family)), 30)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("ending", ["stop", "owner killed"])
+def test_a_sweep_ends_what_left_the_group_and_nothing_else(log, ending):
+    """One has lost its parent, and one has cleared its variables."""
+    command = [
+        "sh",
+        "-c",
+        "trap '' TERM; setsid env -i sleep 600 & echo $! $(setsid sleep 600 >&- & echo $!); wait",
+    ]
+    script = (
+        f"from rollmark.system.children import *; kept = Tethered({command}, sys.stdout, sweep=True);"
+        "input(); kept.stop(0)"
+    )
+    with (
+        Tethered(["sleep", "600"], log, sweep=True) as bystander,
+        subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=log) as owner,
+    ):
+        family = printed_processes(log)
+        wait_until(lambda: [one.name() for one in family] == ["sleep", "sleep"], 30)
+        owner.communicate(b"\n") if ending == "stop" else owner.kill()
+        wait_until(lambda: not any(map(is_running, family)), 30)
+        assert bystander.poll() is None
+
+
 def test_the_exit_code_is_the_programs_and_its_port_closes_with_it(log):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = listener.getsockname()
