@@ -22,6 +22,21 @@ MAX_SEEDS = 100
 MAX_GRID = 256
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _TAKEN_AS_WRITTEN = ("env_config", "input")
+# The arguments of Tune's `Experiment`, `run` and `RunConfig`, past and present. Rollmark sets up Tune itself.
+_TUNE_KEYS = """
+    callbacks checkpoint_at_end checkpoint_config checkpoint_freq checkpoint_frequency checkpoint_score_attr
+    checkpoint_score_attribute checkpoint_score_order export_formats fail_fast failure_config
+    global_checkpoint_period keep_checkpoints_num local_dir log_to_file loggers max_concurrent_trials
+    max_failures metric mode name num_samples progress_reporter queue_trials raise_on_failed_trial repeat
+    resources_per_trial restore resume reuse_actors scheduler search_alg storage_filesystem storage_path
+    sync_config sync_on_checkpoint sync_to_cloud sync_to_driver time_budget_s trial_dirname_creator
+    trial_name_creator trial_resources upload_dir verbose
+""".split()  # noqa: SIM905
+_OUR_WAY = {
+    "num_samples": "seeds",
+    "checkpoint_at_end": "--checkpoints",
+    "time_budget_s": "stop.time_total_s",
+}
 
 
 def _algorithm(written: str) -> str:
@@ -84,6 +99,11 @@ class Experiment:
     def place(self, *path: str) -> str:
         """`file:line` of a key, for messages."""
         return place_of(self.written, path, self.file)
+
+    def tune_keys(self) -> list[str]:
+        """Those of Tune's own keys that were written, each with what does its job here."""
+        keys = [key for key in self.written if key in _TUNE_KEYS]
+        return [f"{key} (use {_OUR_WAY[key]})" if key in _OUR_WAY else key for key in keys]
 
     def config(self) -> dict[str, Any]:
         """A copy that may be taken apart, with quoted numbers and booleans read as such."""
@@ -158,8 +178,11 @@ def _expand(name: str, entry: PlacedDict, file: Path) -> list[Experiment]:
         for path, value in zip(grids, values, strict=True):
             chosen = _replaced(chosen, path, value)
             labels.append(str(value).rpartition("/")[2] if path == ("env",) else f"{path[-1]}={value}")
+        ours = copy.copy(chosen)
+        for key in _TUNE_KEYS:
+            ours.pop(key, None)
         experiments.append(
-            Experiment("/".join(labels), parse_model(ExperimentFields, chosen, file), file, chosen)
+            Experiment("/".join(labels), parse_model(ExperimentFields, ours, file), file, chosen)
         )
     return experiments
 
