@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from rollmark.envs.session import Fault, Session
+from rollmark.envs.spec import load_spec
 from rollmark.rollout.recorded_env import recorded_spec
 from rollmark.trajectories.reader import Rollout
 from tests.envs.support import QUIRKY, quirky
@@ -36,6 +37,13 @@ def change_steps(monkeypatch, change):
         return observation
 
     monkeypatch.setattr(walk, "step", step)
+
+
+def test_a_gymnasium_env_recorded_without_its_mask_has_not_changed(tmp_path):
+    play_folder(out := tmp_path / "out", load_spec({"gym": "Taxi-v3", "max_steps": 3, "mask": False}), 2)
+    (spec := tmp_path / "env.yaml").write_text("{gym: Taxi-v3, max_steps: 3}")
+    done = replay(out, env=spec)
+    assert (done.code, done.json["episodes"], done.json["changed"]) == (0, 2, 0)
 
 
 def test_clocks_are_overlooked_and_the_recorded_rules_hold(tmp_path):

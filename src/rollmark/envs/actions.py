@@ -7,9 +7,9 @@ from random import Random
 from typing import Any
 
 from rollmark.envs.json_schema import bounds, choices, draw, fields_to_fill, resolved
+from rollmark.envs.masks import ABSENT, FLAGS_FIELD, NO_MASK, find_mask, legal_values, missing_mask, value_at
 from rollmark.envs.spec import EnvSpec, Json
 
-MASK_FIELDS = ("legal_actions", "allowed_actions", "valid_actions", "action_mask")
 MAX_LISTED_ACTIONS = 4096
 LIST_TOOLS = {"type": "list_tools"}
 
@@ -22,10 +22,11 @@ class Actions:
         # Whether the env's actions are calls of MCP tools.
         self.takes_tools = {"tool_name", "arguments"} <= schema.get("action", {}).get("properties", {}).keys()
         self.listed: list[Json] = spec.actions or every_action(self.fields)
-        observed = schema.get("observation", {}).get("properties", {})
-        self.mask_field = next((name for name in MASK_FIELDS if name in observed), None)
+        self.mask_field = find_mask(spec, schema)
         # The field that a mask speaks of, and that a bare value stands for.
-        self.main_field = next(iter(self.schema.get("required") or self.fields or [None]))
+        self.main_field: Any = next(
+            itertools.chain(self.schema.get("required", ()), self.fields, *self.listed[:1]), None
+        )
 
     def advice_on_guesses(self) -> str:
         """Empty if the valid values of every field are known."""
@@ -39,20 +40,29 @@ class Actions:
         )
 
     def allowed_values(self, observation: Json) -> Sequence[Any]:
-        """Values of the main field; empty if the env does not say."""
-        mask = observation.get(self.mask_field) if self.mask_field else None
-        if not isinstance(mask, list):
+        """Values of the main field, or mappings of several fields. Empty if the env does not say."""
+        if not (field := self._sent_as()):
             return ()
-        if self.mask_field != "action_mask":
-            return mask
-        values = choices(self.fields.get(self.main_field, {})) or range(len(mask))
-        return [value for value, allowed in zip(values, mask, strict=False) if allowed]
+        return legal_values(field, value_at(observation, field), self.main_field, self.fields)
 
     def mask(self, listed: Sequence[Json], observation: Json) -> list[bool]:
         """A mask that allows nothing, as at an episode's end, restricts nothing."""
-        values = self.allowed_values(observation)
-        mask = [action.get(self.main_field) in values for action in listed]
+        mask = self.matches(listed, self.allowed_values(observation))
         return mask if any(mask) else [True] * len(listed)
+
+    def matches(self, listed: Sequence[Json], values: Sequence[Any]) -> list[bool]:
+        """Which of the actions are among the `allowed_values`."""
+        try:
+            wanted = set(values)
+            return [action.get(self.main_field) in wanted for action in listed]
+        except TypeError:  # lists and mappings
+            parts = [self.complete(value).items() for value in values]
+            return [any(part <= action.items() for part in parts) for action in listed]
+
+    def check_mask(self, first: Json) -> None:
+        """Raises if an episode's first observation lacks the mask that the spec names."""
+        if self._spec.mask and (field := self._sent_as()) and value_at(first, field) is ABSENT:
+            raise missing_mask(self._spec)
 
     def complete(self, action: Any) -> Json:
         """A policy may give the main field's value alone."""
@@ -62,22 +72,32 @@ class Actions:
 
     def random_player(self, random: Random) -> Callable[[Json], Json]:
         """For one episode."""
-        if listed := self.listed:
-            return lambda seen: random.choice(self._allowed(seen) if self.mask_field else listed)
-        if self.takes_tools:
+        if self.takes_tools and not self.listed:
             return _random_tool_calls(random)
+        is_first = True
 
-        def drawn(observation: Json) -> Json:
+        def act(observation: Json) -> Json:
+            nonlocal is_first
+            if is_first:
+                is_first = False
+                self.check_mask(observation)
+            values = self.allowed_values(observation)
+            if listed := self.listed:
+                legal = list(itertools.compress(listed, self.matches(listed, values))) if values else None
+                return random.choice(legal or listed)
             action = draw(self.schema, random)
-            if values := self.allowed_values(observation):
-                value = random.choice(values)
-                return value if isinstance(value, dict) else {**action, self.main_field: value}
-            return action
+            if not values:
+                return action
+            value = random.choice(values)
+            if not isinstance(value, dict):
+                return {**action, self.main_field: value}
+            return {name: action[name] for name in self.schema.get("required", ()) if name in action} | value
 
-        return drawn
+        return act
 
-    def _allowed(self, observation: Json) -> list[Json]:
-        return list(itertools.compress(self.listed, self.mask(self.listed, observation)))
+    def _sent_as(self) -> str | None:
+        """A `gym:` env's schema cannot say whether it has a mask, so each observation does."""
+        return FLAGS_FIELD if self._spec.gym and self._spec.mask != NO_MASK else self.mask_field
 
     def how_to_list(self) -> str:
         example = ", ".join(f"{name}: VALUE" for name in self.schema.get("required") or self.fields)

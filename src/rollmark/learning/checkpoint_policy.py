@@ -2,13 +2,16 @@
 
 import hashlib
 import io
+import sys
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rollmark.envs.gym.codec import describe
+from rollmark.envs.gym.codec import Codec, describe
+from rollmark.envs.masks import NO_MASK
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
 from rollmark.rollout.policies import Act, Start
@@ -54,6 +57,8 @@ class CheckpointPolicy:
         from ray.rllib.core.rl_module import RLModule
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
+        from rollmark.learning.training.masking import infer_within_mask
+
         with tempfile.TemporaryDirectory() as folder:
             unpack_checkpoint(self._packed, Path(folder))
             module = RLModule.from_checkpoint(Path(folder, MODULE))
@@ -64,25 +69,46 @@ class CheckpointPolicy:
             raise UsageError(
                 f"the checkpoint acts in {module.action_space}, {spec.name} in {codec.action_space}"
             )
+        if codec.unused_mask:
+            print(f"note: the checkpoint plays without the action mask: {codec.unused_mask}", file=sys.stderr)
+        observe = _observer(spec, codec, to_module.input_observation_space)
 
         def start(seed: int, task: Json) -> Act:
             episode = SingleAgentEpisode()
             last: dict[str, Any] = {}
 
             def act(observation: Json) -> Json:
-                seen = codec.observation(observation)
+                seen, mask = observe(observation), codec.mask(observation)
+                info = {"action_mask": mask}
                 if episode.is_reset:
-                    episode.add_env_step(seen, last.pop(Columns.ACTIONS), 0.0, extra_model_outputs=last)
+                    episode.add_env_step(seen, last.pop(Columns.ACTIONS), 0.0, info, extra_model_outputs=last)
                 else:
-                    episode.add_env_reset(seen)
+                    episode.add_env_reset(seen, info)
                 shared = {"rl_module": module, "episodes": [episode], "explore": False, "shared_data": {}}
-                outputs = to_env(batch=module.forward_inference(to_module(batch={}, **shared)), **shared)
+                outputs = to_env(
+                    batch=infer_within_mask(module, to_module(batch={}, **shared), mask), **shared
+                )
                 last.update({key: values[0] for key, values in outputs.items()})
                 return codec.action(last.pop(Columns.ACTIONS_FOR_ENV, last[Columns.ACTIONS]))
 
             return act
 
         return start
+
+
+def _observer(spec: EnvSpec, codec: Codec, trained_on: Any) -> Callable[[Json], Any]:
+    """A checkpoint from before a field counted as the mask has that field among its inputs."""
+    shape = codec.observation_space.shape
+    if trained_on is None or trained_on.shape == shape:
+        return codec.observation
+    if codec.has_mask:
+        with suppress(UsageError):
+            unmasked = describe(spec.model_copy(update={"mask": NO_MASK}))
+            if unmasked.observation_space.shape == trained_on.shape:
+                return unmasked.observation
+    raise UsageError(
+        f"the checkpoint's observations have the shape {trained_on.shape}, {spec.name}'s {shape}"
+    )
 
 
 def _zipped(root: Path, folders: Iterable[str]) -> bytes:

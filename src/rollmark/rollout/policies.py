@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from rollmark.envs.actions import Actions
+from rollmark.envs.masks import FLAGS_FIELD
 from rollmark.envs.session import encode
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError, did_you_mean
@@ -61,8 +62,10 @@ class RandomPolicy:
         encoded, count = list(map(encode, actions.listed)), len(actions.listed)
 
         def start(seed: int, task: Json) -> Act:
-            fraction = Random(_OWN_STREAM + seed).random
-            return lambda observation: encoded[int(fraction() * count)]
+            random = Random(_OWN_STREAM + seed)
+            fraction, masked = random.random, actions.random_player(random)
+            # The schema of a `gym:` env cannot say whether it has a mask.
+            return lambda seen: masked(seen) if FLAGS_FIELD in seen else encoded[int(fraction() * count)]
 
         return start
 

@@ -12,6 +12,7 @@ from rollmark.envs.actions import LIST_TOOLS, Actions
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.masks import FLAGS_FIELD
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.envs.threads import GuardedSession
@@ -133,7 +134,11 @@ class _Replayer:
         def changed(name: str, recorded: str | None, replayed: Any, step: int) -> list[Difference]:
             if recorded is None:  # a fault ended the episode before it was seen
                 return []
-            first = next(differences(steady(json.loads(recorded)), steady(replayed), name, step), None)
+            then = json.loads(recorded)
+            if self._spec.gym and name == "observation" and FLAGS_FIELD not in then:
+                replayed = {**replayed}
+                replayed.pop(FLAGS_FIELD, None)  # release 0.1.0 recorded no masks of such envs
+            first = next(differences(steady(then), steady(replayed), name, step), None)
             return [first] if first else []
 
         self.steps = 0

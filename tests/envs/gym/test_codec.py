@@ -122,11 +122,14 @@ def test_a_list_that_changes_its_length_is_a_fault():
         codec.observation({"o": [1, 2, 3]})
 
 
-def test_legal_actions_bound_an_unbounded_integer_and_mask_it():
+def test_legal_actions_bound_an_unbounded_integer_and_mask_it(capsys):
     codec, _ = codec_for(int, extra={"legal_actions": [0, 3]})
     assert codec.action_space == spaces.Discrete(4)
     assert codec.mask({"legal_actions": [1, 3]}).tolist() == [0, 1, 0, 1]
     assert codec.mask({"legal_actions": []}).tolist() == [1, 1, 1, 1]
+    assert not capsys.readouterr().err
+    assert [codec.mask({"legal_actions": [1, 9]}).tolist() for _ in range(2)] == [[0, 1, 0, 0]] * 2
+    assert capsys.readouterr().err.count("goes beyond the 4 actions") == 1
 
 
 @pytest.mark.parametrize(
@@ -157,6 +160,17 @@ gym_spaces = st.recursive(
     lambda inner: st.tuples(inner, inner).map(spaces.Tuple) | inner.map(lambda one: spaces.Dict(key=one)),
     max_leaves=3,
 )
+
+
+def test_a_named_mask_is_no_input_and_one_that_cannot_be_applied_says_why():
+    codec, _ = codec_for(Colour, extra={"open": ["red"]}, mask="open")
+    assert (codec.mask({"open": ["blue"]}).tolist(), codec.unused_mask) == ([0, 0, 1], "")
+    assert codec_for(int, extra={"open": [0, 3]}, mask="open")[0].observation_space.shape == (1,)
+    codec, _ = codec_for(Colour, extra={"legal_moves": ["e2e4"]})
+    assert codec.unused_mask == "legal_moves holds 'e2e4', which is no value of a"
+    codec, _ = codec_for({"a": Colour, "b": float}, extra={"legal_moves": ["red"]})
+    assert not codec.has_mask
+    assert "needs Discrete actions, and these are Dict" in codec.unused_mask
 
 
 @given(gym_spaces, st.integers(0, 99))

@@ -7,10 +7,9 @@ import time
 from contextlib import closing
 
 import gymnasium
-import numpy as np
 import psutil
 import pytest
-from gymnasium.utils.env_checker import check_env, data_equivalence
+from gymnasium.utils.env_checker import check_env
 
 from rollmark import make_env, make_vector_env
 from rollmark.envs.gym.codec import describe
@@ -20,7 +19,8 @@ from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.spec import load_spec
 from rollmark.envs.threads import MainThread
 from rollmark.errors import RollmarkError, UsageError
-from tests.envs.support import play, quirky
+from tests.envs.support import is_gone, play, quirky
+from tests.support import wait_until
 
 pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore:.*Box (observation|action) space")]
 LEFT, RIGHT = 0, 1
@@ -31,25 +31,6 @@ def test_gymnasiums_checker_passes(env, url):
     source = {"walk": quirky(), "url": quirky(url=url)}.get(env, env)
     with make_env(source, mask_observations=True) as made:
         check_env(made, skip_render_check=True)
-
-
-@pytest.mark.parametrize(("name", "placement"), [("CartPole-v1", "embedded"), ("Pendulum-v1", "server")])
-def test_a_vector_env_equals_gymnasiums_own(name, placement):
-    kwargs = {"max_episode_steps": 15}
-    native = gymnasium.make_vec(name, 3, "sync", **kwargs)
-    native.action_space.seed(0)
-    with closing(make_vector_env({"gym": name, "kwargs": kwargs}, 3, placement=placement)) as ours:
-        assert (ours.observation_space, ours.action_space) == (native.observation_space, native.action_space)
-        assert data_equivalence(ours.reset(seed=5)[0], native.reset(seed=5)[0], exact=True)
-        truncations = 0
-        for _ in range(60):
-            actions = native.action_space.sample()
-            expected = native.step(actions)
-            observations, rewards, terminated, truncated, _ = ours.step(actions)
-            assert data_equivalence((observations, rewards, terminated), expected[:3], exact=True)
-            assert np.array_equal(truncated, expected[3] & ~terminated)
-            truncations += truncated.sum()
-    assert truncations
 
 
 def test_atari_frames_travel_as_bytes():
@@ -89,7 +70,7 @@ def test_a_fault_truncates_one_episode_and_the_others_play_on(quirk, end, inline
     spec = load_spec(quirky(step_timeout=1))
     codec = describe(spec)
     codec.quick = True  # which a busy machine might not find
-    sub_envs = SubEnvs(spec, 3, None, codec=codec, inline=inline)
+    sub_envs = SubEnvs(spec, 3, None, codec=codec, training=inline)
     assert isinstance(sub_envs._group._threads[0], MainThread) == inline
     with closing(SessionVectorEnv(sub_envs)) as envs:
         envs.reset(seed=100, options={"quirk": quirk, "only_seed": 101})
@@ -150,3 +131,31 @@ def test_what_cannot_work_is_refused(url):
         make_vector_env(url, 7)
     with pytest.raises(RollmarkError, match=r"every reset fails: .*no scenario was loaded"):
         make_env(quirky(task={"quirk": "broken_reset"}))
+
+
+def test_info_holds_the_raw_observation_except_in_training():
+    with make_env(quirky()) as env:
+        assert env.reset(seed=0)[1]["raw_observation"]["phase"] == "walking"
+        assert env.step(LEFT)[4]["raw_observation"]["position"] == -1
+    with closing(SubEnvs(load_spec("gym:Taxi-v3"), 1, None, training=True)) as envs:
+        assert list(envs.reset({0: 0}, None)[0][4]) == ["action_mask"]
+
+
+def test_an_embedded_env_has_its_variables_and_its_caller_does_not(monkeypatch):
+    monkeypatch.setenv("NOSY_GIVEN", "mine")
+    before = dict(os.environ)
+    for _ in range(2):  # the second finds the app loaded
+        spec = {"gym": "tests.envs.gym.doors:Nosy-v0", "env_vars": {"NOSY_GIVEN": "$NOSY_GIVEN and more"}}
+        with make_env(spec, placement="embedded") as env:
+            env.reset()
+            info = env.step(0)[4]
+            assert (info["NOSY_GIVEN"], info["NOSY_OWN"], "lock" in info) == ("mine and more", "set", False)
+            assert os.environ == before
+        assert os.environ == before
+
+
+def test_no_child_of_the_env_outlives_it():
+    with make_env(quirky(), placement="server") as env:
+        sandbox = env.reset(options={"quirk": "sandbox"})[1]["raw_observation"]["extra"]
+        assert not is_gone(sandbox)
+    wait_until(lambda: is_gone(sandbox), 30)

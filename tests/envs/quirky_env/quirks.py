@@ -5,6 +5,7 @@ import ctypes
 import os
 import random
 import sqlite3
+import subprocess
 import time
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -136,6 +137,7 @@ class Walk(Environment):
             "pid": os.getpid,
             "huge": lambda: "x" * 65 * 2**20 * (self.steps > 0),
             "odd_types": lambda: {1: {2.5}, "nan": float("nan"), "move": Move.left, "bytes": b"abc"},
+            "sandbox": lambda: self.steps or subprocess.Popen(["sleep", "600"], start_new_session=True).pid,
             "relative_file": lambda: Path("greeting.txt").read_text(),
             "variables": lambda: {name: os.environ.get(name) for name in ("COLOUR", "SOME_TOKEN")},
         }

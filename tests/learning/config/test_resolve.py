@@ -68,6 +68,19 @@ def test_steps_within_a_time_are_a_speed_that_holds_at_full_size(tmp_path):
     assert resolved(tmp_path, **fields).runnable[0].criteria == {"env_steps_per_s": 100}
 
 
+def test_tunes_own_keys_are_notes(tmp_path):
+    notes = resolved(tmp_path, checkpoint_freq=10, num_samples=5, local_dir="~/results").notes
+    assert (
+        notes[0] == "a: Tune's keys have no effect here: checkpoint_freq, num_samples (use seeds), local_dir"
+    )
+
+
+def test_a_mask_that_cannot_be_used_is_a_note(tmp_path):
+    env = {"gym": "tests.envs.gym.doors:Doors-v0", "kwargs": {"pairs": True}}
+    [note] = resolved(tmp_path, LARGE, env=env).notes
+    assert "without the env's action mask: a mask needs Discrete actions" in note
+
+
 def test_quoted_values_are_read(tmp_path):
     config = {"lr": "1e-3", "num_workers": "0", "use_kl_loss": "False", "model": {"fcnet_hiddens": ["8"]}}
     built = resolved(tmp_path, config=config).runnable[0].config

@@ -75,7 +75,8 @@ def action_code(name: str, actions: Actions, observations: Sequence[Json]) -> On
     """`observations` were played, and their masks may tell what the schema does not."""
     if actions.listed:
         return OneOf(actions.listed)
-    legal = [value for observation in observations for value in actions.allowed_values(observation)]
+    allowed = (value for observation in observations for value in actions.allowed_values(observation))
+    legal: list[Any] = [actions.complete(value).get(actions.main_field) for value in allowed]
     if legal and len(actions.fields) == 1 and all(isinstance(value, int) for value in legal):
         return OneOf([{actions.main_field: value} for value in range(min(0, *legal), max(legal) + 1)])
     codes = {field: code for field, schema in actions.fields.items() if (code := _field_code(schema))}

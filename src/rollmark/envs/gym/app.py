@@ -7,6 +7,8 @@ from gymnasium import spaces
 from pydantic import AfterValidator, Field, WithJsonSchema, create_model
 
 from rollmark.envs.exact_json import loads
+from rollmark.envs.gym import extras
+from rollmark.envs.gym.masks import MaskReader
 from rollmark.envs.gym.values import from_json, make_gym, schema_of, to_json
 from rollmark.envs.hosts.app_loader import import_openenv
 from rollmark.envs.hosts.openenv_private import AppParts
@@ -24,29 +26,45 @@ class GymObservation(Observation):
     truncated: bool = False
 
 
+class MaskedObservation(GymObservation):
+    action_mask: list[int] | None  # null where it does not fit the actions
+
+
 class GymEnvironment(Environment):
     SUPPORTS_CONCURRENT_SESSIONS = True
 
-    def __init__(self, name: str, kwargs: Json) -> None:
+    def __init__(self, name: str, kwargs: Json, mask: str | None) -> None:
         super().__init__()
         self._env = make_gym(name, kwargs)
+        self._masks = MaskReader(self._env, mask)
         self._steps = 0
+        self._sends_extras = False
 
     def reset(self, seed: int | None = None, episode_id: str | None = None, **options: Any) -> GymObservation:
         self._steps = 0
-        observation, _ = self._env.reset(seed=seed, options=options or None)
-        return GymObservation(observation=to_json(observation), metadata={})
+        self._sends_extras = options.pop(extras.KEY, False)
+        observation, info = self._env.reset(seed=seed, options=options or None)
+        self._masks.find(observation, info)
+        return self._observe(observation, None, False, False, info)
 
     def step(self, action: Any, timeout_s: float | None = None, **_: Any) -> GymObservation:
         self._steps += 1
-        observation, reward, terminated, truncated, _ = self._env.step(action.action)
-        return GymObservation(
+        observation, reward, terminated, truncated, info = self._env.step(action.action)
+        return self._observe(observation, float(reward), terminated, truncated, info)
+
+    def _observe(
+        self, observation: Any, reward: float | None, terminated: bool, truncated: bool, info: Json
+    ) -> GymObservation:
+        seen = GymObservation(
             observation=to_json(observation),
-            reward=float(reward),
+            reward=reward,
             done=bool(terminated or truncated),
             truncated=bool(truncated and not terminated),
-            metadata={},
+            metadata=extras.pack(self._env, info, truncated) if self._sends_extras else {},
         )
+        if not self._masks.found:
+            return seen
+        return MaskedObservation(**vars(seen), action_mask=self._masks.read(observation, info))
 
     @property
     def state(self) -> State:
@@ -56,10 +74,10 @@ class GymEnvironment(Environment):
         self._env.close()
 
 
-def gym_parts(name: str, kwargs: Json) -> AppParts:
+def gym_parts(name: str, kwargs: Json, mask: str | None = None) -> AppParts:
     with make_gym(name, kwargs) as env:
         action_class = create_model("GymAction", __base__=Action, action=_action_type(env.action_space))
-    return AppParts(lambda: GymEnvironment(name, kwargs), action_class, GymObservation, concurrent=True)
+    return AppParts(lambda: GymEnvironment(name, kwargs, mask), action_class, GymObservation, concurrent=True)
 
 
 def served_app() -> Any:

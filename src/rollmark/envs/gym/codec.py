@@ -1,5 +1,6 @@
 """Translates between an env's JSON and Gymnasium's spaces."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
@@ -16,6 +17,7 @@ from rollmark.envs.gym.action_spaces import OneOf, action_code
 from rollmark.envs.gym.observation_spaces import ObservationCode
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.masks import FLAGS_FIELD
 from rollmark.envs.session import Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import GuardedSession
@@ -32,6 +34,9 @@ class Codec(ABC):
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     has_mask = False
+    unused_mask = ""  # why a mask that the env sends cannot be applied to the action space
+    metadata: Json = {"render_modes": []}
+    render_mode: str | None = None
     quick = False  # whether most steps of the probe took under QUICK_STEP
 
     @abstractmethod
@@ -48,9 +53,17 @@ class Codec(ABC):
 
 
 class GymCodec(Codec):
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, observations: Sequence[Json] = ()) -> None:
         with gym_values.make_gym(str(spec.gym), spec.kwargs) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.metadata, self.render_mode = dict(env.metadata), env.render_mode
+        masks = [observation[FLAGS_FIELD] for observation in observations if FLAGS_FIELD in observation]
+        self.has_mask = any(masks)
+        if masks and not isinstance(self.action_space, spaces.Discrete):
+            self.unused_mask = _not_discrete(self.action_space)
+        elif masks and not self.has_mask:
+            self.unused_mask = "the env's mask is neither a flag for each action nor a list of actions"
+        self._first = int(getattr(self.action_space, "start", 0)) if self.has_mask else 0
         self._is_box = isinstance(self.observation_space, spaces.Box)
         self._listed = OneOf(spec.actions) if spec.actions else None
         if self._listed:
@@ -69,8 +82,18 @@ class GymCodec(Codec):
             return self._listed.from_json(action)
         return gym_values.from_json(self.action_space, action["action"])
 
+    def mask(self, observation: Json) -> np.ndarray | None:
+        if not self.has_mask:
+            return None
+        mask = np.array(observation.get(FLAGS_FIELD) or (), np.int8)
+        if self._listed and mask.size:
+            mask = mask[[action["action"] - self._first for action in self._listed.values]]
+        return mask if mask.any() else np.ones(self.action_space.n, np.int8)  # type: ignore[attr-defined]
+
 
 class SchemaCodec(Codec):
+    _warned = False
+
     def __init__(self, spec: EnvSpec, schema: Json, observations: Sequence[Json]) -> None:
         self._actions = Actions(spec, schema)
         self._action_code = action_code(spec.name, self._actions, observations)
@@ -78,6 +101,17 @@ class SchemaCodec(Codec):
         self.action_space = self._action_code.space
         self.observation_space = self._observation_code.space
         self.has_mask = bool(self._actions.mask_field) and isinstance(self._action_code, OneOf)
+        if self._actions.mask_field:
+            self.unused_mask = self._obstacle_to_masks(observations)
+
+    def _obstacle_to_masks(self, observations: Sequence[Json]) -> str:
+        actions = self._actions
+        if not isinstance(code := self._action_code, OneOf):
+            return f"{_not_discrete(code.space)}. {actions.how_to_list()}"
+        sent = [values for values in map(actions.allowed_values, observations) if values]
+        if sent and not any(any(actions.matches(code.values, values)) for values in sent):
+            return f"{actions.mask_field} holds {sent[0][0]!r}, which is no value of {actions.main_field}"
+        return ""
 
     def observation(self, observation: Json) -> np.ndarray:
         return self._observation_code.encode(observation)
@@ -91,7 +125,20 @@ class SchemaCodec(Codec):
     def mask(self, observation: Json) -> np.ndarray | None:
         if not (self.has_mask and isinstance(self._action_code, OneOf)):
             return None
-        return np.array(self._actions.mask(self._action_code.values, observation), np.int8)
+        actions, listed = self._actions, self._action_code.values
+        allowed = actions.allowed_values(observation)
+        mask = np.array(actions.matches(listed, allowed), np.int8)
+        if not (actions.listed or self._warned) and np.count_nonzero(mask) < len(allowed):
+            self._warned = True
+            found = (
+                f"{actions.mask_field} goes beyond the {len(listed)} actions that a few random steps showed"
+            )
+            print(f"note: {found}, and the others are never taken. {actions.how_to_list()}", file=sys.stderr)
+        return mask if mask.any() else np.ones_like(mask)  # as at an episode's end
+
+
+def _not_discrete(space: spaces.Space[Any]) -> str:
+    return f"a mask needs Discrete actions, and these are {type(space).__name__}"
 
 
 def describe(spec: EnvSpec, placement: Placement | None = None) -> Codec:
@@ -102,7 +149,7 @@ def describe(spec: EnvSpec, placement: Placement | None = None) -> Codec:
 def describe_on(host: EnvHost) -> Codec:
     spec, schema = host.spec, host.schema()
     observations, step_seconds = _probe(host, Actions(spec, schema))
-    codec = GymCodec(spec) if spec.gym else SchemaCodec(spec, schema, observations)
+    codec = GymCodec(spec, observations) if spec.gym else SchemaCodec(spec, schema, observations)
     codec.quick = bool(step_seconds and np.percentile(step_seconds, 75) < QUICK_STEP)
     return codec
 

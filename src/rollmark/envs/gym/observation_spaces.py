@@ -10,15 +10,15 @@ import numpy as np
 import orjson
 from gymnasium import spaces
 
-from rollmark.envs.actions import MASK_FIELDS
 from rollmark.envs.ends import End
 from rollmark.envs.json_schema import resolved
+from rollmark.envs.masks import MASK_FIELDS, NO_MASK, find_mask
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError, did_you_mean
 
 HASH_BUCKETS = 64
-_NOT_OBSERVED = ("done", "reward", "metadata", "truncated", *MASK_FIELDS)
+_NOT_OBSERVED = ("done", "reward", "metadata", "truncated")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -56,11 +56,15 @@ class ObservationCode:
 
     def __init__(self, spec: EnvSpec, schema: Json, samples: Sequence[Json]) -> None:
         root = resolved(schema.get("observation"))
-        names = [name for name in _field_names(root, samples) if name not in _NOT_OBSERVED]
+        hidden = {*_NOT_OBSERVED, *MASK_FIELDS}
+        if spec.mask == NO_MASK:
+            hidden.remove("legal_moves")  # as checkpoints from before it was a mask saw it
+        names = [name for name in _field_names(root, samples) if name not in hidden]
         paths = [_checked_path(spec, name, root, samples) for name in spec.observe] or [(n,) for n in names]
-        self.features = [
-            found for path in paths for found in _features(path, root, samples, bool(spec.observe))
-        ]
+        found = [one for path in paths for one in _features(path, root, samples, bool(spec.observe))]
+        # A list of legal actions changes its length, even if the few that were played did not.
+        mask = None if spec.observe else find_mask(spec, schema)
+        self.features = [feature for feature in found if ".".join(feature.path) != mask]
         if not self.features:
             advice = spec.how_to_add(f"observe: [{', '.join(names) or 'FIELD'}]")
             raise UsageError(

@@ -1,16 +1,21 @@
 """What the Gymnasium Env and VectorEnv share: sessions that speak in spaces and survive faults."""
 
+import copy
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
 
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
+from rollmark.envs.gym import extras
 from rollmark.envs.gym.codec import Codec, describe_on
+from rollmark.envs.gym.variables import OwnVariables
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.session import Call, Fault, Reply, Session
@@ -19,34 +24,49 @@ from rollmark.envs.threads import SessionGroup, skip
 from rollmark.errors import RollmarkError, UsageError
 
 RESET_ATTEMPTS = 3
+RAW_OBSERVATION = "raw_observation"  # its key in `info`
 
 Transition = tuple[Any, float, bool, bool, Json]
+_NO_CALL: Call = (skip, None)
 
 
 class SubEnv:
     """One env's series of episodes, in the codec's spaces."""
 
-    def __init__(self, spec: EnvSpec, codec: Codec, number: int, mask_observations: bool) -> None:
+    def __init__(
+        self, spec: EnvSpec, codec: Codec, number: int, mask_observations: bool, training: bool
+    ) -> None:
         self._spec, self._codec, self._mask_observations = spec, codec, mask_observations
+        self._training = training
+        self._request = {extras.KEY: True} if spec.gym and not training else {}
+        self._extras = extras.NONE
         self._number = number - 1
+        self._needs_seed = not spec.gym  # Gymnasium envs carry their generator on, and some are slow to seed
         self._random = np.random.default_rng()
         self.playing = self.over_at_reset = False
+        self.observation: Any = None
         self.mask: np.ndarray | None = None
+
+    @property
+    def frame(self) -> Any:
+        return self._extras.frame
 
     def next_arguments(self, seed: int | None = None, options: Json | None = None) -> Json:
         """A seed fixes this episode's task and seed, and those of all that follow."""
-        self._number = self._number + 1 if seed is None else seed
-        if seed is not None:
+        if seed is None:
+            self._number += 1
+            seed = int(self._random.integers(2**31)) if self._needs_seed else None
+        else:
             self._random, _ = seeding.np_random(seed)
-        elif not self._spec.gym:  # Gymnasium envs carry their generator on, and some are slow to seed
-            seed = int(self._random.integers(2**31))
-        return {"seed": seed, **self._spec.task(self._number), **(options or {})}
+            self._number = seed
+        self._needs_seed = not self._spec.gym
+        return {"seed": seed, **self._spec.task(self._number), **(options or {}), **self._request}
 
     def begin(self, reply: Reply) -> Transition:
         info = self._see(reply)
         self._episode, self.playing = Episode(self._spec, reply), True
         self.over_at_reset = self._episode.end is not None
-        return self._observation, 0.0, False, False, info
+        return self.observation, 0.0, False, False, info
 
     def advance(self, reply: Reply | Fault) -> Transition:
         if isinstance(reply, Fault):
@@ -59,24 +79,31 @@ class SubEnv:
         except Fault as fault:
             return self._cut_short(fault)
         if (end := self._episode.end) is None:
-            return self._observation, reward, False, False, info
+            return self.observation, reward, False, False, info
         self.playing = False
         info.update(end=str(end), score=self._episode.score)
-        return self._observation, reward, end is End.DONE, end is not End.DONE, info
+        return self.observation, reward, end is End.DONE, end is not End.DONE or self._extras.truncated, info
 
     def _cut_short(self, fault: Fault) -> Transition:
         self.playing = False
-        info = {} if self.mask is None else {"action_mask": self.mask}
-        return self._observation, 0.0, False, True, {**info, "end": str(fault.end), "error": fault.cause}
+        self._needs_seed = True  # the env that replaces this one has no generator to carry on
+        self.observation = copy.deepcopy(self.observation)  # the caller may have kept the last one
+        info = {} if self.mask is None else {"action_mask": self.mask.copy()}
+        return self.observation, 0.0, False, True, {**info, "end": str(fault.end), "error": fault.cause}
 
     def _see(self, reply: Reply) -> Json:
-        self._observation = self._codec.observation(reply["observation"])
-        if not self._codec.has_mask:
-            return {}
-        self.mask = mask = self._codec.mask(reply["observation"])
-        if self._mask_observations and mask is not None:
-            self._observation = {"action_mask": mask.astype(np.float32), "observations": self._observation}
-        return {"action_mask": mask}
+        raw = reply["observation"]
+        self.observation = self._codec.observation(raw)
+        if self._request:
+            self._extras = extras.take(raw)
+        info = {} if self._training else {**self._extras.info, RAW_OBSERVATION: raw}
+        if self._codec.has_mask and (mask := self._codec.mask(raw)) is not None:
+            self.mask = mask
+            if "action_mask" not in info or self._spec.actions or self._spec.mask:  # else the env's own stays
+                info["action_mask"] = mask.copy()
+            if self._mask_observations:
+                self.observation = {"action_mask": mask.astype(np.float32), "observations": self.observation}
+        return info
 
 
 class SubEnvs:
@@ -88,44 +115,60 @@ class SubEnvs:
         *,
         codec: Codec | None = None,
         mask_observations: bool = False,
-        inline: bool = False,
+        training: bool = False,
     ) -> None:
-        """With `inline`, quick embedded envs run on the calling thread: see MainThread."""
+        """With `training`, `info` holds only what a learner reads, and the process is taken to be ours.
+
+        Quick embedded envs then run on the calling thread (see MainThread), and keep their variables set.
+        """
         if count < 1:
             raise UsageError(f"num_envs must be at least 1, not {count}")
-        self._name = spec.name
-        host = open_host(spec, placement)
-        self._close_host = weakref.finalize(self, host.close)
-        self.codec = codec or describe_on(host)
-        if isinstance(host, UrlHost):
-            host.queues = False
-            if count > 1 and (free := host.room(count)) < count:
-                raise UsageError(f"{host.url} has room for {free} session(s), not for num_envs={count}")
-        self.envs = [SubEnv(spec, self.codec, number, mask_observations) for number in range(count)]
+        self._name, self._closed = spec.name, False
+        variables = OwnVariables(spec)
+        with nullcontext() if training else variables.learned(), ExitStack() as on_error:
+            host = open_host(spec, placement)
+            self._close_host = on_error.callback(weakref.finalize(self, host.close))
+            self.codec = codec or describe_on(host)
+            if isinstance(host, UrlHost):
+                host.queues = False
+                if count > 1 and (free := host.room(count)) < count:
+                    raise UsageError(f"{host.url} has room for {free} session(s), not for num_envs={count}")
+            on_error.pop_all()
+        self._variables = variables if variables.values and host.placement == "embedded" else None
+        self.envs = [SubEnv(spec, self.codec, number, mask_observations, training) for number in range(count)]
         share_thread = self.codec.quick and host.placement == "embedded" and host.room(count) == count
         sessions = [Session(host.connect) for _ in range(count)]
-        self._group = SessionGroup(sessions, share_thread=share_thread, inline=inline)
+        self._group = SessionGroup(sessions, share_thread=share_thread, inline=training)
         weakref.finalize(self, self._group.stop)
         self.action_space, self.observation_space = self.codec.action_space, self.codec.observation_space
         if mask_observations and isinstance(self.action_space, spaces.Discrete) and self.codec.has_mask:
             mask_space = spaces.Box(0, 1, (int(self.action_space.n),), np.float32)
             self.observation_space = spaces.Dict(action_mask=mask_space, observations=self.observation_space)
 
-    def reset(self, seeds: Sequence[int | None], options: Json | None) -> list[Transition]:
-        pairs = zip(self.envs, seeds, strict=True)
-        return self._play([(Session.reset, env.next_arguments(seed, options)) for env, seed in pairs])
+    def reset(self, seeds: Mapping[int, int | None], options: Json | None) -> dict[int, Transition]:
+        """Resets the sub-envs whose numbers are in `seeds`."""
+        calls = [
+            (Session.reset, env.next_arguments(seeds[number], options)) if number in seeds else _NO_CALL
+            for number, env in enumerate(self.envs)
+        ]
+        replies = self._call(calls)
+        return {number: self._begin(self.envs[number], calls[number], replies[number]) for number in seeds}
 
     def step(self, actions: Sequence[Any]) -> list[Transition]:
         """A sub-env whose episode has ended starts the next one instead."""
         encode = self.codec.action
-        return self._play(
-            [
-                (skip if env.over_at_reset else Session.step, encode(action))
-                if env.playing
-                else (Session.reset, env.next_arguments())
-                for env, action in zip(self.envs, actions, strict=True)
-            ]
-        )
+        # Every action first, so that a bad one leaves all the sub-envs as they were.
+        steps = [
+            (skip if env.over_at_reset else Session.step, encode(action)) if env.playing else None
+            for env, action in zip(self.envs, actions, strict=True)
+        ]
+        calls: list[Call] = [
+            step or (Session.reset, env.next_arguments()) for env, step in zip(self.envs, steps, strict=True)
+        ]
+        return [
+            self._begin(env, call, reply) if call[0] is Session.reset else env.advance(reply)
+            for env, call, reply in zip(self.envs, calls, self._call(calls), strict=True)
+        ]
 
     def masks(self) -> np.ndarray:
         if not isinstance(self.action_space, spaces.Discrete):
@@ -134,24 +177,30 @@ class SubEnvs:
         return np.array([everything if env.mask is None else env.mask for env in self.envs], bool)
 
     def close(self) -> None:
-        self._group.close()
-        self._close_host()
+        self._closed = True
+        with ExitStack() as cleanup:
+            cleanup.callback(self._close_host)
+            if self._variables:
+                cleanup.enter_context(self._variables.applied())
+            self._group.close()
 
-    def _play(self, calls: list[Call]) -> list[Transition]:
-        replies = self._group.call(calls)
-        return [
-            self._begin(env, call, reply) if call[0] is Session.reset else env.advance(reply)
-            for env, call, reply in zip(self.envs, calls, replies, strict=True)
-        ]
+    def _call(self, calls: Sequence[Call]) -> list[Any]:
+        if self._closed:
+            raise gymnasium.error.ClosedEnvironmentError(f"{self._name} was closed")
+        if self._variables is None:
+            return self._group.call(calls)
+        with self._variables.applied():
+            return self._group.call(calls)
 
     def _begin(self, env: SubEnv, call: Call, reply: Reply | Fault) -> Transition:
         for attempt in range(RESET_ATTEMPTS):
             if attempt:
-                calls = [call if other is env else (skip, None) for other in self.envs]
-                reply = self._group.call(calls)[self.envs.index(env)]
+                calls = [call if other is env else _NO_CALL for other in self.envs]
+                reply = self._call(calls)[self.envs.index(env)]
             try:
                 if not isinstance(reply, Fault):
                     return env.begin(reply)
             except Fault as fault:
                 reply = fault
+        env.playing = False
         raise RollmarkError(f"{self._name}: reset failed {RESET_ATTEMPTS} times: {reply}")

@@ -55,6 +55,10 @@ def from_json(space: spaces.Space[Any], value: Any) -> Any:
         return {key: from_json(inner, value[key]) for key, inner in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(from_json(inner, item) for inner, item in zip(space, value, strict=True))
+    if isinstance(space, spaces.Sequence) and not space.stack:
+        return tuple(from_json(space.feature_space, item) for item in value)
+    if isinstance(space, spaces.OneOf):
+        return np.int64(value[0]), from_json(space.spaces[value[0]], value[1])
     return value
 
 

@@ -26,6 +26,7 @@ from rollmark.envs.splits import ask_instance
 _loading = threading.Lock()
 _loaded: dict[str, "EmbeddedApp"] = {}
 _imported_with: dict[str, dict[str, str]] = {}  # a module reads its variables once
+_variables: dict[str, dict[str, str]] = {}
 
 
 class NotEmbeddable(Exception):
@@ -81,12 +82,14 @@ class EmbeddedApp:
 def _embed(spec: EnvSpec) -> EmbeddedApp:
     if spec.requirements:
         raise NotEmbeddable("its spec has requirements, so it needs an interpreter of its own")
-    key = repr((spec.path, spec.app, spec.gym, spec.kwargs))
+    key = repr((spec.path, spec.app, spec.gym, spec.kwargs, spec.gym and spec.mask))
     with _loading:
         if _imported_with.setdefault(spec.path or key, spec.env_vars) != spec.env_vars:
             raise NotEmbeddable("this process already holds it with other env_vars")
+        if key not in _variables:
+            _variables[key] = spec.variables()  # once, since `PATH: $PATH:more` would grow
+        os.environ.update(_variables[key])  # each time, since `make_env` takes them out again
         if key not in _loaded:
-            os.environ.update(spec.variables())
             _loaded[key] = _load_gym(spec) if spec.gym else _load_folder(spec)
         return _loaded[key]
 
@@ -94,7 +97,7 @@ def _embed(spec: EnvSpec) -> EmbeddedApp:
 def _load_gym(spec: EnvSpec) -> EmbeddedApp:
     from rollmark.envs.gym.app import gym_parts
 
-    return EmbeddedApp(gym_parts(str(spec.gym), spec.kwargs), AsyncExitStack())
+    return EmbeddedApp(gym_parts(str(spec.gym), spec.kwargs, spec.mask), AsyncExitStack())
 
 
 def _load_folder(spec: EnvSpec) -> EmbeddedApp:

@@ -38,7 +38,12 @@ class ServerProcess:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             command = [python, app_loader.__file__, folder, app, str(listener.fileno())]
             self._process = Tethered(
-                command, self._log, cwd=folder or None, env=_variables(spec), pass_fds=[listener.fileno()]
+                command,
+                self._log,
+                sweep=True,  # an env's sandbox or browser often has a session of its own
+                cwd=folder or None,
+                env=_variables(spec),
+                pass_fds=[listener.fileno()],
             )
         self.pid = self._process.pid
 
@@ -79,6 +84,6 @@ def _variables(spec: EnvSpec) -> dict[str, str]:
         variables = without_secrets(variables)
         variables.pop("PYTHONPATH", None)
     if spec.gym:
-        variables[GYM_VARIABLE] = dumps([spec.gym, spec.kwargs]).decode()
+        variables[GYM_VARIABLE] = dumps([spec.gym, spec.kwargs, spec.mask]).decode()
         variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     return {**variables, "PYTHONUNBUFFERED": "1", **spec.variables()}

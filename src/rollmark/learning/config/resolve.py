@@ -100,6 +100,8 @@ class _Resolver:
             self._note(name, f"trains on CPUs: it {lack}")
         if translation.without_effect:
             self._note(name, f"no effect on RLlib's new API stack: {', '.join(translation.without_effect)}")
+        if experiment.tune_keys():
+            self._note(name, f"Tune's keys have no effect here: {', '.join(experiment.tune_keys())}")
         if changes := fit(config, self.cluster):
             changed = ", ".join(f"{key}={value}" for key, value in changes.items())
             self._note(name, f"scaled down to {self.cluster.cpus:g} CPUs: {changed}")
@@ -117,6 +119,8 @@ class _Resolver:
             return
         name, fields, (translation, config, scaled_down) = experiment.name, experiment.fields, sized
         env = self._env(experiment, translation)
+        if env.codec.unused_mask:
+            self._note(name, f"trains without the env's action mask: {env.codec.unused_mask}")
         attach_env(config, env)
         if fields.run in OFFLINE_ALGORITHMS:
             attach_rollouts(config, env, experiment.file.parent / translation.settings["input"])

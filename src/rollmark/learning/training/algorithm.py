@@ -22,6 +22,7 @@ from rollmark.envs.spec import EnvSpec
 from rollmark.learning.config.settings import default_config
 from rollmark.learning.config.translate import Settings
 from rollmark.learning.measures import SCORED_EPISODES, UNSCORED_EPISODES
+from rollmark.learning.training import masking
 from rollmark.learning.training.attention import ATTENTION_DEFAULTS, AttentionModule
 
 # RLlib gives these warnings in every process, whatever the config.
@@ -54,9 +55,23 @@ class Sessions:
 
     def __new__(cls, context: dict[str, Any]) -> Any:
         env = context["env"]
-        return SessionVectorEnv(
-            SubEnvs(env.spec, context["num_envs"], env.placement, codec=env.codec, inline=True)
+        return RunnerEnvs(
+            SubEnvs(env.spec, context["num_envs"], env.placement, codec=env.codec, training=True)
         )
+
+
+class RunnerEnvs(SessionVectorEnv):
+    """Gives each env runner episodes of its own.
+
+    RLlib gives neighbouring runners neighbouring seeds, and Gymnasium does the same for a runner's envs, so
+    most would be shared. RLlib also gives the same seed again whenever it samples whole episodes.
+    """
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        if seed is None or self._was_reset:
+            return super().reset(options=options)
+        first = int(np.random.default_rng(seed).integers(2**31 - self.num_envs))
+        return super().reset(seed=first, options=options)
 
 
 def configure(algorithm: str, settings: Settings) -> AlgorithmConfig:
@@ -77,9 +92,12 @@ def attach_env(config: AlgorithmConfig, env: TrainingEnv) -> AlgorithmConfig:
     normalise = config.observation_filter == "MeanStdFilter"
     config.environment(Sessions, env_config={"env": env}, disable_env_checking=True)
     config.callbacks(LogEpisodes)
+    preprocessors = partial(_preprocessors, env.codec.observation_space, normalise, masked=env.codec.has_mask)
+    if env.codec.has_mask:
+        masking.use_masked_module(config)
     return config.env_runners(
         gym_env_vectorize_mode="vector_entry_point",
-        env_to_module_connector=partial(_preprocessors, env.codec.observation_space, normalise),
+        env_to_module_connector=preprocessors,
     )
 
 
@@ -87,13 +105,15 @@ def is_image(space: gym.Space[Any]) -> bool:
     return isinstance(space, gym.spaces.Box) and len(space.shape) == 3
 
 
-def _preprocessors(space: gym.Space[Any], normalise: bool, *_: Any) -> list[Any]:
+def _preprocessors(space: gym.Space[Any], normalise: bool, *_: Any, masked: bool = False) -> list[Any]:
     steps: list[Any] = []
     if is_image(space) and space.dtype == np.uint8:
         steps.append(ScalePixels())
     elif not is_image(space) and not (isinstance(space, gym.spaces.Box) and len(space.shape) == 1):
         steps.append(FlattenObservations())
-    return [*steps, MeanStdFilter()] if normalise else steps
+    if normalise:
+        steps.append(MeanStdFilter())
+    return [*steps, masking.AppendMask()] if masked else steps
 
 
 class ScalePixels(SingleAgentObservationPreprocessor):

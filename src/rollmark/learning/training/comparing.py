@@ -44,14 +44,14 @@ def run_pair(
 
 
 def random_returns(env: TrainingEnv, seed: int) -> list[float]:
-    """The scores of random play in one session. Many at once would favour the episodes that end soonest."""
+    """The scores of random legal play in one session. Many at once would favour the shortest episodes."""
     scores: list[float | None] = []
     with closing(SubEnvs(env.spec, 1, env.placement, codec=env.codec)) as session:
         session.action_space.seed(seed)
-        session.reset([seed], None)
+        session.reset({0: seed}, None)
         deadline = Deadline(RANDOM_SECONDS)
         while len(scores) < RANDOM_EPISODES and not deadline.passed:
-            [(*_, info)] = session.step([session.action_space.sample()])
+            [(*_, info)] = session.step([session.action_space.sample(session.envs[0].mask)])
             if "end" in info:
                 scores.append(info.get("score"))
     return [score for score in scores if score is not None and math.isfinite(score)]

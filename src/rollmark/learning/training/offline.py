@@ -16,6 +16,7 @@ from rollmark.envs.gym.codec import Codec
 from rollmark.errors import UsageError
 from rollmark.learning.training.algorithm import TrainingEnv
 from rollmark.learning.training.cql import CqlLearner
+from rollmark.learning.training.masking import space_with_mask, with_mask
 
 Transitions = dict[str, np.ndarray]
 
@@ -37,6 +38,10 @@ def attach_rollouts(config: AlgorithmConfig, env: TrainingEnv, folder: Path) -> 
     if hasattr(config, "bc_iters"):
         config.learners(learner_class=CqlLearner)
     config.environment(observation_space=space, action_space=env.codec.action_space)
+    if env.codec.has_mask:  # with no env runner, no connector tells the learner of the mask
+        module = config.rl_module_spec
+        module.observation_space = space_with_mask(space, env.codec.action_space)
+        config.rl_module(rl_module_spec=module)
     config.offline_data(
         input_=str(folder),
         offline_data_class=_Recorded,
@@ -59,12 +64,17 @@ def read_transitions(folder: Path, codec: Codec) -> Transitions:
     steps = steps.filter(pyarrow.dataset.field("episode").isin(scored["episode"]))
     columns = steps.sort_by([("episode", "ascending"), ("step", "ascending")]).to_pydict()
 
-    def encode(text: str) -> Any:
-        return codec.observation(json.loads(text))
+    def encode(text: str, action: Any = None) -> Any:
+        observation = json.loads(text)
+        if (mask := codec.mask(observation)) is None:
+            return codec.observation(observation)
+        if action is not None:
+            mask[action] = 1  # a policy that ignored the mask may have been recorded
+        return with_mask(codec.observation(observation), mask)
 
-    seen, episodes = [encode(text) for text in columns["observation"]], columns["episode"]
-    goes_on = [this == following for this, following in zip(episodes, [*episodes[1:], None], strict=False)]
     actions = np.array([codec.unaction(json.loads(text)) for text in columns["action"]])
+    seen, episodes = list(map(encode, columns["observation"], actions)), columns["episode"]
+    goes_on = [this == following for this, following in zip(episodes, [*episodes[1:], None], strict=False)]
     if isinstance(space := codec.action_space, gym.spaces.Box) and space.is_bounded():
         actions = 2 * (actions - space.low) / (space.high - space.low) - 1  # RLlib's policies act in [-1, 1]
         actions = actions.astype(np.float32)

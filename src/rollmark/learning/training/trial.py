@@ -15,17 +15,18 @@ from rollmark.learning.ray_private import learners_on_loopback, seed_replay_buff
 from rollmark.learning.results import TrialResult
 
 MAX_CURVE_POINTS = 200
+SEED_SPACING = 10_000  # RLlib adds a runner's number to the seed, which must not give the next trial's
 STALL_SECONDS = 900  # RLlib restarts failing env runners for ever, and no limit on steps would come
 
 
 class Trial:
     """One seed's algorithm, and what has been measured of it."""
 
-    def __init__(self, experiment: ResolvedExperiment, algorithm: Algorithm) -> None:
+    def __init__(self, experiment: ResolvedExperiment, algorithm: Algorithm, seed: int) -> None:
         config = experiment.config
         self.algorithm = algorithm
         self.measures = Measures(config.metrics_num_episodes_for_smoothing, offline=config.is_offline)
-        self._experiment = experiment
+        self._experiment, self._seed = experiment, seed
         self._began = time.monotonic()
 
     def iterate(self) -> None:
@@ -42,7 +43,7 @@ class Trial:
         curve = measures.curves[EVALUATION + RETURN if on_evaluation else RETURN]
         every = math.ceil(len(curve) / MAX_CURVE_POINTS) or 1
         return TrialResult(
-            self.algorithm.config.seed,
+            self._seed,
             measures.latest,
             curve[::-every][::-1],
             measures.unscored,
@@ -66,13 +67,16 @@ class Trial:
 
 @contextmanager
 def open_trial(experiment: ResolvedExperiment, seed: int) -> Iterator[Trial]:
-    config = experiment.config.copy(copy_frozen=False).debugging(seed=seed)
+    config = experiment.config.copy(copy_frozen=False).debugging(seed=rllib_seed(seed))
     with ExitStack() as cleanup:
         if config.num_learners:
             cleanup.enter_context(learners_on_loopback())
         algorithm = config.build_algo()
         cleanup.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # it is made in the user's home
         cleanup.callback(algorithm.stop)
-        if experiment.is_compared:
-            seed_replay_buffer(algorithm, seed)
-        yield Trial(experiment, algorithm)
+        seed_replay_buffer(algorithm, config.seed)
+        yield Trial(experiment, algorithm, seed)
+
+
+def rllib_seed(seed: int) -> int:
+    return seed * SEED_SPACING % (2**31 - 1)  # NumPy takes 32 bits
