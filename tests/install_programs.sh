@@ -47,6 +47,7 @@ if [ "$1" != smoke ] && command -v micromamba >/dev/null; then
   from_conda_forge lint actionlint shellcheck
 fi
 if [ "$1" = slow ]; then
+  from_conda_forge apptainer apptainer
   from_conda_forge minio minio-server
   from_conda_forge kube kubernetes-server kubernetes-client etcd
 fi

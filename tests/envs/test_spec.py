@@ -151,3 +151,13 @@ def test_a_pickle_that_lacks_newer_keys_gets_their_defaults():
     for key in ("image", "space", "headers", "split", "start_timeout", "mask"):
         del old.__dict__[key]
     assert pickle.loads(pickle.dumps(old)) == spec
+
+
+def test_an_image_file_is_found_from_its_spec_and_may_move(folder, monkeypatch):
+    spec = load_spec(written(folder, "image: images/echo.sif"))
+    assert (spec.name, spec.image_file) == ("echo", folder.parent / "images" / "echo.sif")
+    assert spec.identity() == load_spec("/elsewhere/echo.sif").identity()
+    assert load_spec("docker:team/echo:1").image_file is None
+    monkeypatch.setenv("WHERE", "docker:echo")
+    shared = load_spec({"path": "$WHERE", "app": "a:b", "requirements": "uv.lock"})
+    assert shared == load_spec({"image": "$WHERE"})

@@ -17,7 +17,7 @@ from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.hosts.url import UrlHost
-from rollmark.envs.hosts.wire import ServerFull, Unreachable, WireConnection, allow_sockets
+from rollmark.envs.hosts.wire import ServerFull, Unreachable, allow_sockets
 from rollmark.envs.session import HUNG, Connect, Connection, Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.envs.threads import SessionGroup
@@ -41,7 +41,7 @@ class Level:
     p99_ms: float | None
     errors: int
     first_error: str | None
-    memory_mb: float | None  # not known of somebody else's server
+    memory_mb: float | None  # not known of a container, or of somebody else's server
     memory_growth_mb: float | None  # while the level ran, its sessions already open
     resets: int
     reset_p50_ms: float | None
@@ -136,13 +136,13 @@ def _one_process_of(host: EnvHost) -> tuple[Connect, psutil.Process | None]:
 
     def connect() -> Connection:
         try:
-            return WireConnection(server.url, host.spec) if server else cast(UrlHost, host).connect_once()
+            return server.connect() if server else cast(UrlHost, host).connect_once()
         except ServerFull:
             raise Fault(End.LOST, "the server is full, though it had room before") from None
         except Unreachable as error:
             raise Fault(End.LOST, str(error)) from None
 
-    return connect, psutil.Process(server.pid) if server else None
+    return connect, psutil.Process(server.pid) if server and server.pid else None
 
 
 class _Client(TimedSession):

@@ -189,6 +189,12 @@ class EnvSpec(FileModel):
         if self.split and self._split is None:
             self._split = find_split(host, self.split)
 
+    @property
+    def image_file(self) -> Path | None:
+        """None if `image` is a name in a registry."""
+        is_file = self.image and os.path.isabs(self.image)
+        return Path(_found_once(self.image, self._loaded_in)) if is_file else None
+
     def task(self, episode: int) -> Json:
         return tasks[episode % len(tasks)] if (tasks := self.all_tasks) else {}
 
@@ -211,6 +217,8 @@ class EnvSpec(FileModel):
         """All that decides which episodes a run holds."""
         unused = {key for key in _IN_IDENTITY_IF_SET if getattr(self, key) is None}
         identity = self.model_dump(by_alias=True, exclude=_SAME_EPISODES | unused)
+        if self.image_file:
+            identity["image"] = self.image_file.name
         return {**identity, "path": self.path and Path(self.path).name}  # the folder may move
 
 
@@ -232,6 +240,8 @@ def load_spec(env: EnvSource, base: Path | None = None) -> EnvSpec:
     path = base / os.path.expanduser(text)
     if path.is_dir() or (path.name == MANIFEST and path.exists()):
         return _complete({"path": str(path if path.is_dir() else path.parent)}, Path(), text)
+    if path.suffix == ".sif":
+        return _complete({"image": text}, base, text)
     if not path.exists():
         hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*")])
         raise UsageError(f"{path}: no such spec file or folder{hint or _OTHER_FORMS}")
@@ -260,7 +270,10 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
     elif spec.gym is not None:
         found = {"name": spec.gym.rpartition(":")[2], "max_steps": GYM_MAX_STEPS}
     elif spec.image is not None:
-        found = {"name": re.split("[:@]", spec.image.rstrip("/").rpartition("/")[2])[0].removesuffix(".sif")}
+        found = {"name": re.split("[:@]", spec.image.rstrip("/").rpartition("/")[2])[0]}
+        if re.search(r"^[./~]|\.(sif|tar)$", spec.image):
+            image = (base / os.path.expanduser(spec.image)).absolute()  # it may be on the nodes alone
+            spec, found = spec.model_copy(update={"image": os.path.normpath(image)}), {"name": image.stem}
     elif spec.space is not None:
         subdomain = re.sub("[^a-z0-9]+", "-", spec.space.lower())
         spec = spec.model_copy(update={"url": f"https://{subdomain}.hf.space"})
@@ -275,14 +288,19 @@ def _with_location_filled_in(written: Any, file: str) -> Any:
     """`path: $NAME` lets a shared spec point at each user's own folder, URL, image or Space."""
     if not isinstance(written, dict):
         return written
-    for key in ("path", "url"):
+    for key in ("path", "url", "image"):
         if isinstance(value := written.get(key), str) and "$" in value:
             if unset := re.search(r"\$\{?(\w+)", location := os.path.expandvars(value)):
                 place = place_of(written, [key], file)
                 raise UsageError(f"{place}: set the variable {unset[1]} to the env's folder or URL")
             filled = copy.copy(written)
             del filled[key]
-            filled.update(source := _named_source(location) or {"path": location})
+            filled.update(
+                source := _named_source(location) or {"image" if key == "image" else "path": location}
+            )
+            if "image" in source and key != "image":  # it brings its own
+                filled.pop("app", None)
+                filled.pop("requirements", None)
             if "path" in source and value.startswith("$"):
                 filled["path"] = os.path.abspath(os.path.expanduser(location))
             return filled

@@ -27,7 +27,7 @@ def choose_host(spec: EnvSpec, placement: Placement | None) -> EnvHost:
     check_placement(spec, placement)
     if spec.url:
         return UrlHost(spec)
-    if placement != "server":
+    if placement != "server" and not spec.image:
         try:
             return EmbeddedHost(spec)
         except NotEmbeddable as reason:
@@ -59,6 +59,8 @@ def check_gym_id(spec: EnvSpec) -> None:
 def check_placement(spec: EnvSpec, placement: str | None) -> None:
     if placement not in (None, *get_args(Placement)):
         raise UsageError(f"the placement is embedded or server, not {placement!r}")
+    if placement == "embedded" and spec.image:
+        raise UsageError(f"{spec.name} cannot be embedded: it runs in a container")
     if placement == "embedded" and (spec.url or spec.requirements):
         reason = "it is at a URL" if spec.url else "its requirements need an interpreter of their own"
         raise UsageError(f"{spec.name} cannot be embedded: {reason}")

@@ -22,6 +22,7 @@ from websockets.uri import parse_uri
 
 from rollmark.envs.exact_json import loads
 from rollmark.envs.headers import SPACE_TOKEN, Headers
+from rollmark.envs.hosts.plain_http.client import KEEP_ALIVE
 from rollmark.envs.hosts.websocket import MessageTooBig
 from rollmark.envs.hosts.wire import CLOSE_TIMEOUT, CONNECT_TIMEOUT, STARTING_STATUSES, Unreachable
 from rollmark.envs.session import MAX_REPLY_BYTES
@@ -66,16 +67,19 @@ class RemoteServer:
         self._tls = ssl.create_default_context() if address.secure else None
         self._proxy = None if stays_here else _checked_proxy(get_proxy(address))
 
+    def client(self) -> httpx.Client:
+        options: Json = {"verify": self._tls or True, "proxy": self._proxy, "limits": KEEP_ALIVE}
+        return httpx.Client(base_url=self.url, headers=self._headers, trust_env=False, **options)
+
     def request(
         self, path: str, body: Json | None = None, timeout: float = CONNECT_TIMEOUT
     ) -> tuple[int, Any]:
         """A GET, or with `body` a POST. Returns the status, and the JSON that came or else None."""
-        client = httpx.Client(verify=self._tls or True, proxy=self._proxy, trust_env=False, timeout=timeout)
         method, data = "GET" if body is None else "POST", bytearray()
         with (
             self._explained(),
-            client,
-            client.stream(method, self.url + path, json=body, headers=self._headers) as response,
+            self.client() as client,
+            client.stream(method, path, json=body, timeout=timeout) as response,
         ):
             if refusal := self._refusal(response.status_code, response.headers.get("location"), path):
                 raise refusal

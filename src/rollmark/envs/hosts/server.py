@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any
 
 from rollmark.envs.ends import End
+from rollmark.envs.hosts.containers.process import ContainerProcess
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.remote import RemoteServer
-from rollmark.envs.hosts.server_process import ServerProcess
-from rollmark.envs.hosts.wire import ServerFull, Unreachable, WireConnection, count_admitted
+from rollmark.envs.hosts.server_process import PythonProcess, ServerProcess
+from rollmark.envs.hosts.wire import ServerFull, Unreachable
 from rollmark.envs.session import Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_routes
@@ -84,7 +85,7 @@ class ServerHost(EnvHost):
 
     def room(self, wanted: int) -> int:
         try:
-            return count_admitted(self.first_server().url, self.spec, wanted)
+            return self.first_server().room(wanted)
         except Unreachable:
             return 0
 
@@ -96,13 +97,7 @@ class ServerHost(EnvHost):
             server.process.stop()
 
     def _connect_to(self, server: _Server) -> Connection:
-        server.process.await_schema()
-        return WireConnection(
-            server.process.url,
-            self.spec,
-            on_close=lambda hung: self._release(server, retire=hung),
-            is_retired=lambda: server.retired,
-        )
+        return server.process.connect(lambda hung: self._release(server, retire=hung), lambda: server.retired)
 
     def _reserve(self) -> _Server:
         with self._lock:
@@ -119,7 +114,8 @@ class ServerHost(EnvHost):
                         f"{self.spec.name} takes {self._capacity} session(s) a server, so this needs "
                         f"more than the limit of {MAX_SERVERS} servers; raise its max_concurrent_envs"
                     )
-                self._servers.append(chosen := _Server(ServerProcess(self.spec)))
+                start = ContainerProcess if self.spec.image else PythonProcess
+                self._servers.append(chosen := _Server(start(self.spec)))
             chosen.sessions += 1
             return chosen
 

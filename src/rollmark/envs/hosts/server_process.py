@@ -8,44 +8,43 @@ import subprocess
 import sys
 import tempfile
 import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts import app_loader
 from rollmark.envs.hosts.interpreter import advice_on_missing_module, interpreter_for
-from rollmark.envs.hosts.wire import Unreachable, fetch_schema
-from rollmark.envs.session import Fault
+from rollmark.envs.hosts.plain_http.client import PlainServer, find_plain_server, loopback_client
+from rollmark.envs.hosts.wire import Unreachable, WireConnection, count_admitted, fetch_schema
+from rollmark.envs.session import Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
-from rollmark.files.logs import end_of, last_lines
+from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.system.children import STOP_GRACE, Tethered
-from rollmark.system.secrets import without_secrets
+from rollmark.system.deadline import wait_for
+from rollmark.system.secrets import Redactor, without_secrets
 
 GYM_VARIABLE = "ROLLMARK_GYM"
-_LONGER = "start_timeout: 20m"
+
+_KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL)  # the last, in a container
+_EXCEPTION = re.compile(r"(?m)^  .*\n([\w.]+(?:Error|Exception)\b.*)")  # a traceback's last line
+_WRITTEN_FOR_0_1 = re.compile(r"No module named 'openenv_core|env must be a callable")
 
 
-class ServerProcess:
+class ServerProcess(ABC):
+    url = ""  # known once it answers
+    pid: int | None = None  # of the process that holds the env
+
     def __init__(self, spec: EnvSpec) -> None:
         self._spec = spec
         self._schema: Json | None = None
+        self._plain: PlainServer | None = None
         self._starting = threading.Lock()
-        python = interpreter_for(spec)
-        folder, app = ("", "rollmark.envs.gym.app:served_app") if spec.gym else (str(spec.folder), spec.app)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
-        # We bind and the server inherits, so that no other process can take the port in between.
-        with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
-            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            command = [python, app_loader.__file__, folder, app, str(listener.fileno())]
-            self._process = Tethered(
-                command,
-                self._log,
-                sweep=True,  # an env's sandbox or browser often has a session of its own
-                cwd=folder or None,
-                env=_variables(spec),
-                pass_fds=[listener.fileno()],
-            )
-        self.pid = self._process.pid
+        self._quoted_bytes = 0
+        self._process = self._start()
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
@@ -55,27 +54,114 @@ class ServerProcess:
         with self._starting:
             if self._schema is None:
                 try:
-                    self._schema = fetch_schema(self.url, self._spec.start_timeout)
+                    schema = self._await_answer()
+                    self._plain = find_plain_server(
+                        loopback_client(self.url), self._spec, self._last_exception
+                    )
                 except Unreachable:
                     raise self._failure_to_start() from None
+                self._schema = self._plain.schema if self._plain else schema
             return self._schema
 
+    def connect(
+        self,
+        on_close: Callable[[bool], None] = lambda hung: None,
+        is_retired: Callable[[], bool] = lambda: False,
+    ) -> Connection:
+        """Raises as a WireConnection does."""
+        self.await_schema()
+        if self._plain:
+            return self._plain.connect(on_close, is_retired)
+        return WireConnection(self.url, self._spec, on_close, is_retired)
+
+    def room(self, wanted: int) -> int:
+        return 1 if self._plain else count_admitted(self.url, self._spec, wanted)
+
     def stop(self, grace: float = STOP_GRACE) -> None:
-        self._process.stop(grace)
+        self._end(grace)
+        if self._plain:
+            self._plain.client.close()
         self._log.close()
+
+    @abstractmethod
+    def _start(self) -> subprocess.Popen[bytes]: ...
+
+    @abstractmethod
+    def _await_answer(self) -> Json:
+        """What `/schema` says. Raises Unreachable."""
+
+    @abstractmethod
+    def _end(self, grace: float) -> None: ...
+
+    @abstractmethod
+    def _advice(self, said: str) -> str:
+        """For a server that did not start, given the end of its log."""
 
     def _failure_to_start(self) -> Exception:
         try:
             code = self._process.wait(5)
         except subprocess.TimeoutExpired:
-            waited = f"its server did not answer within {self._spec.start_timeout:g} s"
-            return UsageError(f"{self._spec.name}: {waited}; for longer, {self._spec.how_to_add(_LONGER)}")
-        if code in (-signal.SIGKILL, -signal.SIGTERM):
-            return Fault(End.LOST, "the server was killed as it started")
-        said = last_lines(end_of(self._log, 4096), 6)
+            longer = self._spec.how_to_add("start_timeout: 20m")
+            what = f"did not answer within {self._spec.start_timeout:g} s; to wait longer, {longer}"
+        else:
+            if code in _KILLED:
+                return Fault(End.LOST, "the server was killed as it started")
+            what = f"did not start (exit code {code}):"
+        said = Redactor(self._spec.variables()).text(printable(last_lines(end_of(self._log, 4096), 6)))
+        lines = (f"{self._spec.name}: its server {what}", said, self._advice(said))
+        return UsageError("\n".join(filter(None, lines)))
+
+    def _last_exception(self) -> str:
+        """What lies behind a bare "Internal Server Error". The server logs it after it has replied."""
+
+        def logged() -> str:
+            unread = os.fstat(self._log.fileno()).st_size - self._quoted_bytes
+            found = _EXCEPTION.findall(end_of(self._log, min(unread, 2**16)))
+            return found[-1] if found else ""
+
+        with suppress(ValueError):  # it has been stopped
+            exception = wait_for(logged, 1)
+            self._quoted_bytes = os.fstat(self._log.fileno()).st_size
+            return Redactor(self._spec.variables()).text(printable(exception))
+        return ""
+
+
+class PythonProcess(ServerProcess):
+    """A folder's app or a Gymnasium env, under uvicorn."""
+
+    _process: Tethered
+
+    def _start(self) -> Tethered:
+        spec, python = self._spec, interpreter_for(self._spec)
+        folder, app = ("", "rollmark.envs.gym.app:served_app") if spec.gym else (str(spec.folder), spec.app)
+        # We bind and the server inherits, so that no other process can take the port in between.
+        with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+            self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            command = [python, app_loader.__file__, folder, app, str(listener.fileno())]
+            process = Tethered(
+                command,
+                self._log,
+                sweep=True,  # an env's sandbox or browser often has a session of its own
+                cwd=folder or None,
+                env=_variables(spec),
+                pass_fds=[listener.fileno()],
+            )
+        self.pid = process.pid
+        return process
+
+    def _await_answer(self) -> Json:
+        return fetch_schema(self.url, self._spec.start_timeout)
+
+    def _end(self, grace: float) -> None:
+        self._process.stop(grace)
+
+    def _advice(self, said: str) -> str:
+        if self._spec.path and _WRITTEN_FOR_0_1.search(said):
+            line = self._spec.how_to_add("requirements: [openenv-core==0.1.1]")
+            return f"The env seems to be written for OpenEnv 0.1. To run it on that, {line}"
         if self._spec.path and re.search(r"No module named '[\w.]+'$", said):
-            said += f"\n{advice_on_missing_module(self._spec)}"
-        return UsageError(f"{self._spec.name}: its server did not start (exit code {code}):\n{said}")
+            return advice_on_missing_module(self._spec)
+        return ""
 
 
 def _variables(spec: EnvSpec) -> dict[str, str]:

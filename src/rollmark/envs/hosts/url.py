@@ -9,7 +9,8 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.hosts.remote import NoSuchHost, RemoteServer, RemoteSocket, Starting
+from rollmark.envs.hosts.plain_http.client import PlainServer, find_plain_server
+from rollmark.envs.hosts.remote import NoSuchHost, NoWebSocket, RemoteServer, RemoteSocket, Starting
 from rollmark.envs.hosts.wire import CONNECT_TIMEOUT, ServerFull, Unreachable, WireConnection, count_admitted
 from rollmark.envs.session import Connection, Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json
@@ -33,6 +34,7 @@ class UrlHost(EnvHost):
         self.url = str(spec.url)
         self._server = RemoteServer(spec)
         self._sessions: set[object] = set()
+        self._plain: PlainServer | None = None
         self._has_answered = False
         self._next_note = Deadline(0)
         self.queues = True  # whether to wait on our own sessions: a vector env's never leave
@@ -44,7 +46,10 @@ class UrlHost(EnvHost):
 
     def schema(self) -> Json:
         status, schema = self._request("/schema")
-        return schema if status == 200 and isinstance(schema, dict) else {}
+        schema = schema if status == 200 and isinstance(schema, dict) else {}
+        is_newer_openenv = "state" in schema
+        plain = None if is_newer_openenv else self._once_up(self._plain_server)
+        return plain.schema if plain else schema
 
     def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
         return ask_routes(partial(self._request, timeout=self.spec.start_timeout), method, split)
@@ -69,13 +74,28 @@ class UrlHost(EnvHost):
 
     def connect_once(self, on_close: Callable[[bool], None] = lambda hung: None) -> Connection:
         """Neither queues nor waits: raises ServerFull or Unreachable."""
-        return _RemoteConnection(self._server, self.spec, on_close)
+        if self._plain:
+            self._server.request("/schema")  # raises while it is down
+            return self._plain.connect(on_close)
+        try:
+            return _RemoteConnection(self._server, self.spec, on_close)
+        except NoWebSocket:
+            if plain := self._plain_server():
+                return plain.connect(on_close)
+            raise
 
     def room(self, wanted: int) -> int:
         return self._once_up(partial(count_admitted, self.url, self.spec, wanted, self.connect_once))
 
     def close(self) -> None:
         """The server is not ours to stop."""
+        if self._plain:
+            self._plain.client.close()
+
+    def _plain_server(self) -> PlainServer | None:
+        if self._plain is None:
+            self._plain = find_plain_server(self._server.client(), self.spec, parse=self._server.parse)
+        return self._plain
 
     def _request(self, path: str, body: Json | None = None, timeout: float | None = None) -> tuple[int, Any]:
         seconds = timeout or min(CONNECT_TIMEOUT, self.spec.start_timeout)

@@ -1,0 +1,1 @@
+"""Internal: an env's image, run by Docker, Podman or Apptainer."""
