@@ -133,7 +133,7 @@ def _translate_env(env: str | Settings, config: Settings) -> tuple[str | Setting
     if match := _ATARI.fullmatch(env):
         game = match[1] or f"{match[2]}NoFrameskip-v4"
         return f"{_OWN_ENVS}:Atari-v0", {"game": game, "size": _pop(config, "model.dim") or 64, **options}
-    is_gym_id = re.fullmatch(r"([\w.]+:)?(\w+/)?[\w.-]+-v\d+", env) and not env.startswith("gym:")
+    is_gym_id = re.fullmatch(r"(?!gym:|docker:|hf:)([\w.]+:)?(\w+/)?[\w.-]+-v\d+", env)
     return f"gym:{env}" if is_gym_id else env, options
 
 

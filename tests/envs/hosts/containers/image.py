@@ -50,9 +50,9 @@ def write_image(archive):
         "os": "linux",
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer.getvalue()).hexdigest()}"]},
         "config": {
-            "Env": ["PATH=/bin", "PYTHONPATH=/packages", "COLOUR=the image's"],
+            "Env": ["PATH=/bin", "PYTHONPATH=/packages:/app", "COLOUR=the image's"],
             "WorkingDir": "/app",
-            "Cmd": ["sh", "-c", "python3 -m uvicorn quirks:walk --host 0.0.0.0 --port 8004"],
+            "Cmd": ["sh", "-c", "python3 -m uvicorn quirks:walk --host 0.0.0.0 --port 7860"],
         },
     }
     manifest = [{"Config": "config.json", "RepoTags": [TAG], "Layers": ["layer.tar"]}]

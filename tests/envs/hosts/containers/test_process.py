@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rollmark.envs.hosts.containers import apptainer
 from rollmark.envs.hosts.containers.engine import ask
 from rollmark.envs.hosts.containers.process import ENGINE_VARIABLE, ENGINES
 from rollmark.envs.hosts.placement import open_host
@@ -39,14 +40,14 @@ def image(request, archive):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(ENGINE_VARIABLE, engine)
         if engine == "apptainer":
-            (folder / "images").mkdir()
-            (folder / "images").chmod(0o777)
             user = f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups" * (os.geteuid() == 0)
             script = f'HOME={folder} exec {user} {find_tool(engine)} "$@"'  # unprivileged, as on a cluster
             write_program(folder / "bin" / engine, script)
             patch.setenv("PATH", f"{folder / 'bin'}:{Path(find_tool(engine)).parent}:{os.environ['PATH']}")
-            patch.setenv("ROLLMARK_HOME", str(folder))
-            yield str(archive)
+            # A root folder, since a SIF file needs FUSE, which many CI machines lack.
+            build = [find_tool(engine), "build", "--sandbox", folder / "root", f"docker-archive:{archive}"]
+            subprocess.run(build, check=True)
+            yield str(folder / "root")
         elif not shutil.which(engine) or ask(engine, "load", f"--input={archive}") is None:
             pytest.skip(f"{engine} does not work here")
         else:
@@ -125,3 +126,11 @@ def test_a_specs_app_replaces_the_images_command(image):
     with open_host(load_spec({"image": image, "app": "absent:app"})) as host:  # noqa: SIM117
         with pytest.raises(UsageError, match=r"(?s)did not start.*absent"):
             host.schema()
+
+
+def test_apptainer_converts_an_archive_once_and_keeps_its_working_folder(archive, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLMARK_HOME", str(tmp_path))
+    program, spec = find_tool("apptainer"), load_spec({"image": str(archive)})
+    converted = apptainer._runnable(program, spec)
+    assert apptainer._config_of(program, converted)["WorkingDir"] == "/app"
+    assert apptainer._runnable("false", spec) == converted

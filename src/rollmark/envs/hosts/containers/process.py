@@ -1,6 +1,7 @@
 """An env's server in a container."""
 
 import os
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -46,7 +47,10 @@ class ContainerProcess(ServerProcess):
         self._container.stop()
 
     def _advice(self, said: str) -> str:
-        if isinstance(self._container, ApptainerContainer) and "app" not in self._spec.model_fields_set:
+        is_cut_off = (
+            isinstance(self._container, ApptainerContainer) and "app" not in self._spec.model_fields_set
+        )
+        if is_cut_off and re.search("network|connect|resol", said, re.I):
             line = self._spec.how_to_add("app: MODULE:NAME")
             return f"Under Apptainer an image's own command has no network. If the env needs one, {line}"
         return ""
