@@ -108,7 +108,7 @@ class Walk(Environment):
         }
         observation = self.observe(rewards.get(self.quirk, reward))
         if self.quirk == "no_service":
-            observation.phase = "[ERROR] the service is down"
+            observation.metadata = {"error": "the service is down"}
         return observation
 
     def misbehave(self):

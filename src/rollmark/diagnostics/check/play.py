@@ -10,6 +10,7 @@ from statistics import fmean
 from rollmark.diagnostics.check.finding import Finding
 from rollmark.envs.actions import Actions
 from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.reported_errors import failed_step
 from rollmark.envs.scoring import likely_total
@@ -26,6 +27,7 @@ RANDOM_SECONDS = 4  # no further episode starts after that
 CONSTANT_ACTIONS = 12
 CONSTANT_SECONDS = 8
 EPISODE_SECONDS = 20
+FAILING_STEPS = 20  # of an episode, while looking for a step that works
 
 
 class _OutOfTime(Exception):
@@ -48,7 +50,7 @@ class PlayCheck:
             seen = f"{played[0].final_observation}"
             detail = f"no step was taken: reset ended all {len(played)} episodes, the first with {seen:.500}"
             return Finding("step", "failed", detail)
-        if error := _error_of_every_step(played):
+        if steps and (error := self._error_of_every_step()):
             detail = f"every step was answered with an error, the first with: {error}"
             return Finding("step", "failed", f"{detail}. {advice}" if advice else detail)
         if not faulty:
@@ -84,6 +86,27 @@ class PlayCheck:
         yield self._running_score(
             [*self._random, *(each for played in constants.values() for each in played)]
         )
+
+    def _error_of_every_step(self) -> str | None:
+        """An env that lacks its key, its program or its service often says so in each reply.
+
+        It plays on until a step works, since a trajectory does not keep a reply's metadata.
+        """
+        first, deadline = None, Deadline(EPISODE_SECONDS)
+        with closing(self._host.session()) as session:
+            for number in range(RANDOM_EPISODES):
+                act = self._actions.random_player(Random(number))
+                with suppress(Fault):
+                    start = session.reset(self._spec.reset_arguments(number, 0))
+                    episode = Episode(self._spec, start, scored=False, at_most=FAILING_STEPS)
+                    while not (episode.end or deadline.passed):
+                        episode.advance(reply := session.step(act(episode.observation)))
+                        if not (error := failed_step(reply)):
+                            return None
+                        first = first or error
+                if deadline.passed:
+                    break
+        return first
 
     def _play_random(self) -> list[Trajectory]:
         try:
@@ -183,17 +206,6 @@ def looks_like_running_score(episodes: Sequence[Sequence[float]]) -> bool:
     # It never moves. A wage for surviving is a round number; a standing grade is not.
     levels = {before for before, _ in pairs}
     return any(level > 0.25 and round(level, 1) != level for level in levels)
-
-
-def _error_of_every_step(played: Sequence[Trajectory]) -> str | None:
-    """An env that lacks its key, its program or its service often says so in each observation."""
-    first = None
-    for each in played:
-        for seen in filter(None, [*each.observations, each.final_observation][1:]):
-            if not (error := failed_step({"observation": json.loads(seen)})):
-                return None
-            first = first or error
-    return first
 
 
 def _mean_score(played: Sequence[Trajectory]) -> float | None:
