@@ -92,10 +92,12 @@ def test_an_env_that_does_not_play_gets_check_alone_and_no_stand_in(project, ser
     [
         ("http://127.0.0.1:9/ws", {"url": "http://127.0.0.1:9"}),
         ("docker:my/env:1", {"image": "my/env:1"}),
+        ("images/env.sif", {"image": "../images/env.sif"}),
         ("hf:me/my-env", {"space": "me/my-env"}),
     ],
 )
-def test_any_env_can_be_named_and_an_outage_writes_nothing(tmp_path, serve, env, line):
+def test_any_env_can_be_named_and_an_outage_writes_nothing(tmp_path, monkeypatch, serve, env, line):
+    monkeypatch.chdir(tmp_path)
     serve(lambda spec: raises(InfraError("it is down")))
     with pytest.raises(InfraError):
         start_project(tmp_path, env)

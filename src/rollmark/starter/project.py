@@ -55,7 +55,7 @@ def start_project(folder: Path, env: str | None = None, *, play: bool = True) ->
     if tested.keys == CARTPOLE.keys:
         found = cartpole_findings()
     elif play and not has_suite:
-        found = examine(tested)
+        found = examine(folder, tested)
     else:
         found = Findings(
             unknown=[] if has_suite else ["The env was not played, so the suite holds `check` alone."]

@@ -63,27 +63,31 @@ def find_envs(project: Path) -> list[Path]:
 
 
 def env_in_folder(project: Path, folder: Path) -> TestedEnv:
-    project, folder = project.resolve(), folder.resolve()
-    # A test runs in a copy of the project, from which no relative path leads outside.
-    path = os.path.relpath(folder, (project / SPEC).parent) if folder.is_relative_to(project) else str(folder)
-    return TestedEnv(str(folder), folder, {"path": path})
+    return TestedEnv(str(folder.resolve()), folder.resolve(), {"path": _from_spec(project, folder)})
 
 
 def named_env(project: Path, env: str) -> TestedEnv:
     """A spec's keys are carried over as they are written, so `$NAME` stays a name."""
-    path = Path(env).expanduser()
+    path = Path(os.path.expanduser(env))
     if os.path.isdir(path) or (path.name == MANIFEST and os.path.exists(path)):
         return env_in_folder(project, path if path.is_dir() else path.parent)
     spec = load_spec(env)
-    if not os.path.isfile(path):
-        source = next(key for key in ("gym", "image", "space", "url") if getattr(spec, key))
-        return TestedEnv(env, None, {source: getattr(spec, source)})
-    written, loaded = plain(read_yaml(path)), spec.model_dump(by_alias=True)
-    keys = {key: loaded[key] if key in ("env_vars", "headers") else value for key, value in written.items()}
-    folder = spec.folder if spec.path else None
-    if folder and "$" not in str(written.get("path", "$")):
-        keys |= env_in_folder(project, folder).keys
+    loaded, folder = spec.model_dump(by_alias=True), spec.folder if spec.path else None
+    if os.path.isfile(path) and path.suffix != ".sif":
+        written = plain(read_yaml(path))
+        keys = {key: loaded[key] if key in ("env_vars", "headers") else written[key] for key in written}
+    else:
+        keys = next({key: loaded[key]} for key in ("gym", "image", "space", "url") if loaded[key])
+    for key, place in (("path", folder), ("image", spec.image_file)):
+        if place and "$" not in str(keys.get(key, "$")):
+            keys[key] = _from_spec(project, place)
     return TestedEnv(str(folder or env), folder, keys, path.resolve() == (project / SPEC).resolve())
+
+
+def _from_spec(project: Path, place: Path) -> str:
+    """A test runs in a copy of the project, from which no relative path leads outside."""
+    project, place = project.resolve(), place.resolve()
+    return os.path.relpath(place, (project / SPEC).parent) if place.is_relative_to(project) else str(place)
 
 
 def kept_env(project: Path) -> TestedEnv:
@@ -94,15 +98,15 @@ def kept_env(project: Path) -> TestedEnv:
         return TestedEnv(str(project / SPEC), None, {}, is_kept=True, mistake=str(error))
 
 
-def examine(env: TestedEnv) -> Findings:
+def examine(project: Path, env: TestedEnv) -> Findings:
     """Rollmark's interpreter comes first, since only there can the env be embedded."""
     if env.mistake:
         return Findings(failure=env.mistake)
     print(f"Playing {env.name}, to see what its tests should be.", file=sys.stderr)
-    found = _play(env, {})
+    found = _play(project, env, {})
     if found.failure and (file := env.packages_file):
         print(f"That failed. Playing it with the packages in its {file}.", file=sys.stderr)
-        first, found = found, _play(env, {"requirements": file})
+        first, found = found, _play(project, env, {"requirements": file})
         found.add("requirements", file, "It did not play on Rollmark's own packages.")
         if not found.failure:
             found.seen.insert(0, f"packages: its own, from {file}")
@@ -113,11 +117,11 @@ def examine(env: TestedEnv) -> Findings:
     return _for_kept_spec(found) if env.is_kept and found.keys and not found.failure else found
 
 
-def _play(env: TestedEnv, more: Json) -> Findings:
+def _play(project: Path, env: TestedEnv, more: Json) -> Findings:
     example = _EXAMPLE if env.folder and _is_openenvs_example(env.folder) else {}
     keys = example | env.keys | more
     try:
-        spec = load_spec(keys | ({"path": str(env.folder)} if env.folder else {}))
+        spec = load_spec(keys, (project / SPEC).parent)
         # On its server, which is what ships, and where it can neither hang nor end this process.
         with open_host(spec, "server") as host:
             found = probe(host, keys)
