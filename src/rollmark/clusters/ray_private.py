@@ -3,13 +3,15 @@
 import os
 import secrets
 import site
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._private.authentication_test_utils import reset_auth_token_state
 from ray._private.node import Node
 from ray._private.parameter import RayParams
@@ -17,10 +19,14 @@ from ray._private.utils import write_ray_address
 from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
 
 from rollmark.system.overrides import overridden
+from rollmark.system.processes import is_running
 
 
-def start_head(private_home: Path, **parameters: Any) -> str:
-    """Returns the address at which other nodes join."""
+def start_head(private_home: Path, *, client_port: int | None = None, **parameters: Any) -> str:
+    """Returns the address at which other nodes join.
+
+    With `client_port`, Ray Client's server starts last: by itself it gives up on a head that takes over 30 s.
+    """
 
     class QuietHead(Node):
         def start_api_server(self, *arguments: Any, **options: Any) -> None:
@@ -38,12 +44,33 @@ def start_head(private_home: Path, **parameters: Any) -> str:
     head = QuietHead(
         RayParams(**parameters), head=True, shutdown_at_exit=False, spawn_reaper=False, ray_init_cluster=True
     )
+    if client_port:
+        head._ray_params.ray_client_server_port = client_port
+        head.start_ray_client_server()
     write_ray_address(head.gcs_address)  # where jobs look for their cluster
     return str(head.gcs_address)
 
 
 def start_worker(address: str, **parameters: Any) -> None:
     Node(RayParams(gcs_address=address, **parameters), head=False, shutdown_at_exit=False, spawn_reaper=False)
+
+
+@contextmanager
+def patient_start() -> Iterator[None]:
+    """A node that starts in this block has as long to register as its raylet lives, and not Ray's 30 s."""
+    get_node = services.get_node
+
+    def once_registered(*arguments: Any) -> Any:
+        while True:
+            try:
+                return get_node(*arguments)
+            except RuntimeError:
+                if not any(is_running(one) and one.name() == "raylet" for one in psutil.Process().children()):
+                    raise
+                time.sleep(0.5)
+
+    with overridden(vars(services), {"get_node": once_registered}):
+        yield
 
 
 class LocalNodeProvider(FakeMultiNodeProvider):

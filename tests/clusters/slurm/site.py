@@ -57,6 +57,12 @@ def queue(columns="%i"):
     return slurm("squeue", "--noheader", f"--format={columns}").splitlines()
 
 
+def cancel_all():
+    if jobs := queue("%A"):
+        slurm("scancel", *jobs)
+    wait_until(lambda: not queue(), 90, "the jobs to end")
+
+
 def hold(*flags):
     """Somebody else's job."""
     return slurm("sbatch", "--parsable", "--output=/dev/null", *flags, "--wrap=sleep 3000")
@@ -108,6 +114,4 @@ def slurm_site(folder, monkeypatch):
         try:
             yield
         finally:
-            if jobs := queue("%A"):
-                slurm("scancel", *jobs)
-            wait_until(lambda: not queue(), 90, "the jobs to end")
+            cancel_all()

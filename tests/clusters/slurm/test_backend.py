@@ -18,7 +18,7 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.suite.shape import NodeGroup
 from rollmark.system.processes import is_running
 from tests.clusters.builders import request
-from tests.clusters.slurm.site import ADDRESSES, hold, queue, slurm, slurm_site
+from tests.clusters.slurm.site import ADDRESSES, cancel_all, hold, queue, slurm, slurm_site
 from tests.clusters.ssh.test_hosts import EXPERIMENT
 from tests.support import ROLLMARK, rollmark, rollmark_json, wait_until
 
@@ -77,7 +77,10 @@ def project(site, tmp_path):
         (tmp_path / name).write_text(text)
     (tmp_path / "hangs_once.sh").write_text(HANGS_ONCE.format(busy=tmp_path / "busy"))
     yield tmp_path
-    wait_until(lambda: not queue() and not processes(site) and not all_folders(), 90, "nothing to be left")
+    try:
+        wait_until(lambda: not (queue() or processes(site) or all_folders()), 60, "nothing to be left")
+    finally:
+        cancel_all()
 
 
 def processes(site):
@@ -306,10 +309,6 @@ def test_reap_ends_only_our_expired_jobs(project, monkeypatch):
         (NodeGroup("head", 1, backends={"slurm": {"partition": "nowhere"}}), "invalid partition"),
         (NodeGroup("head", 1, gpus=3), "not available"),
         (NodeGroup("head", 1, backends={"slurm": {"sbatch": "--exclusiv-e"}}), "unrecognized option"),
-        (
-            NodeGroup("head", 1, backends={"slurm": {"partition": "short", "time": "1h"}}),
-            "ROLLMARK_SLURM_TIME",
-        ),
     ],
 )
 def test_what_can_never_start_is_refused(project, head, problem):
@@ -318,6 +317,23 @@ def test_what_can_never_start_is_refused(project, head, problem):
     assert problem in misfit
     with pytest.raises(UsageError, match=problem):
         SlurmBackend().up(request(head=head))
+
+
+def test_a_job_that_slurm_would_queue_for_ever_is_refused(project):
+    head = NodeGroup("head", 1, backends={"slurm": {"partition": "short", "time": "1h"}})
+
+    with pytest.raises(UsageError, match=r"never start the job: PartitionTimeLimit; .*ROLLMARK_SLURM_TIME"):
+        SlurmBackend().up(request(head=head))
+
+
+def test_a_partition_that_is_down_is_waited_for(project):
+    head = NodeGroup("head", 1, backends={"slurm": {"partition": "short", "queue_timeout": "8s"}})
+    slurm("scontrol", "update", "PartitionName=short", "State=DOWN")
+    try:
+        with pytest.raises(InfraError, match=r"still in the queue after 8 s \(Partition"):
+            SlurmBackend().up(request(head=head))
+    finally:
+        slurm("scontrol", "update", "PartitionName=short", "State=UP")
 
 
 def test_a_node_that_cannot_start_is_quoted(project):

@@ -12,7 +12,7 @@ from rollmark.clusters.slurm import commands, folder
 from rollmark.clusters.slurm.backend import SlurmBackend
 from rollmark.clusters.slurm.plan import components, sbatch_arguments
 from rollmark.clusters.slurm.ray_node import gpu_ids, memory_sizes
-from rollmark.clusters.slurm.waits import fate_of
+from rollmark.clusters.slurm.waits import fate_of, wait_in_queue
 from rollmark.errors import InfraError, UsageError
 from rollmark.suite.shape import NodeGroup, Software
 from tests.clusters.builders import request, shapes
@@ -127,6 +127,17 @@ def test_only_what_a_retry_may_cure_is_an_infrastructure_fault(tmp_path, monkeyp
         commands.slurm("sbatch")
 
     assert str(raised.value) == f"sbatch: {said}"
+
+
+def test_a_controller_that_restarts_does_not_cost_the_place_in_the_queue(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    once = f"[ -e {tmp_path}/asked ] || {{ : >{tmp_path}/asked; echo no controller >&2; exit 1; }}"
+    write_program(tmp_path / "scontrol", f"{once}; printf 'JobId=7\\n JobState=RUNNING'")
+    notes = []
+
+    wait_in_queue("7", request(name="trial", note=notes.append), 60)
+
+    assert notes == ["trial waits in Slurm's queue as job 7 (scontrol: no controller)"]
 
 
 def test_the_users_filters_and_the_job_that_we_are_in_do_not_reach_slurm(monkeypatch):

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ from rollmark.clusters.slurm.plan import (
     sbatch_arguments,
     slurm_options,
 )
-from rollmark.clusters.slurm.waits import fate_of, wait_in_queue, with_hint
+from rollmark.clusters.slurm.waits import fate_of, settled_job, wait_in_queue, with_hint
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.suite.shape import ClusterShape
@@ -82,9 +82,9 @@ class SlurmBackend(Backend):
         folder = files.new_folder(request.name)
         cluster = Cluster(request.name, self.kind, None, {"folder": str(folder)}, request.token)
         with self.down_on_failure(cluster):
-            _write_plan(folder, request, [])
             files.write(folder, files.HEARTBEAT, time.time())
             _lease(folder, time.time() + patience + request.start_timeout + 60, outlives_owner=False)
+            _write_plan(folder, request, [])
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             watcher = self._watchers[str(folder)] = Child([*_WATCHER, folder], None, **quiet)
             if job_id := _borrowed():
@@ -94,10 +94,8 @@ class SlurmBackend(Backend):
                 wait_in_queue(job_id, request, patience)
             details = {**cluster.details, "job": job_id, **_wait_for_ray(job_id, folder, request)}
             ends = (job.ends_at for job in show_job(job_id) if job.ends_at)
-            cluster = replace(cluster, details={**details, "time_limit": min(ends, default=None)}).sized(
-                shape
-            )
-            return _renewed(cluster, request.lifetime, outlives_owner=False)
+            cluster = replace(cluster, details={**details, "time_limit": min(ends, default=None)})
+            return _renewed(cluster.sized(shape), request.lifetime, outlives_owner=False)
 
     def connect(self, cluster: Cluster) -> AbstractContextManager[Endpoint]:
         if files.deadline_of(Path(cluster.details["folder"])) is None:
@@ -124,8 +122,8 @@ class SlurmBackend(Backend):
             found[job.folder] = (job.cluster, files.deadline_of(Path(job.folder)) or job.ends_at)
         for folder in files.all_folders():
             if plan := files.read(folder, files.PLAN):
-                deadline = files.deadline_of(folder)
-                if (deadline and deadline < time.time()) or (plan["borrowed"] and _is_live(folder)):
+                deadline = files.deadline_of(folder) or time.time() - 1  # its teardown was cut short
+                if deadline < time.time() or (plan["borrowed"] and _is_live(folder)):
                     found[str(folder)] = (plan["name"], deadline)
         return [Cluster(name, self.kind, at, {"folder": folder}) for folder, (name, at) in found.items()]
 
@@ -133,13 +131,10 @@ class SlurmBackend(Backend):
         job_id = cluster.details["job"]
         if time.time() >= (cluster.details["time_limit"] or math.inf):  # the job leaves before it is made to
             return f"Slurm's job {job_id} reached its time limit"
-        parts = show_job(job_id)
-        for _ in range(5):
-            if any(job.state == "COMPLETING" for job in parts):  # which hides the cause
-                time.sleep(1)
-                parts = show_job(job_id)
-        has_ended = not _is_live(Path(cluster.details["folder"]))
-        return fate_of(job_id, parts, since) or (f"{cluster.name} has ended" if has_ended else None)
+        with suppress(InfraError):  # a job runs on while its controller is down
+            if fate := fate_of(job_id, settled_job(job_id), since):
+                return fate
+        return None if _is_live(Path(cluster.details["folder"])) else f"{cluster.name} has ended"
 
     def _start_inside(
         self, job_id: str, folder: Path, request: ClusterRequest, patience: float
@@ -199,9 +194,8 @@ def _steps_on(shape: ClusterShape, placed: list[list[SlurmHost]]) -> list[dict[s
     for group, hosts in zip(shape.groups, placed, strict=True):
         for component in dict.fromkeys(host.component for host in hosts):
             names = [host.name for host in hosts if host.component == component]
-            steps.append(
-                {"component": component or 0, "hosts": names, "nodes": [ray_nodes(group, len(names))]}
-            )
+            nodes = [ray_nodes(group, len(names))]
+            steps.append({"component": component or 0, "hosts": names, "nodes": nodes})
     return steps
 
 
@@ -241,7 +235,9 @@ def _wait_for_ray(job_id: str, folder: Path, request: ClusterRequest) -> dict[st
 
 
 def _end_of_log(folder: Path) -> str:
-    if files.LOG not in os.listdir(folder):
+    if files.deadline_of(folder) is None:
+        return "Another command has ended it"
+    if not (folder / files.LOG).exists():
         return f"The job wrote no log. The nodes must see {folder}; ROLLMARK_HOME moves it to a shared disk"
     with (folder / files.LOG).open("rb") as log:
         return last_lines(printable(end_of(log, 4000)).replace("\n\n", "\n"), 15)

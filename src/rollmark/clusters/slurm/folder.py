@@ -75,7 +75,7 @@ def end(folder: Path) -> None:
         wait_for(lambda: not jobs("RUNNING"), END_SECONDS, every=1)
         if left := jobs():
             slurm("scancel", *left)
-    if plan:
+    if plan or folder.parent == _parent():  # and not any folder in which a namesake of our jobs ran
         shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -9,8 +9,9 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.system.deadline import Deadline
 
 TIME_HINT = "ask for less with ROLLMARK_SLURM_TIME, or `time` under `backends: {slurm: …}` in the template"
+# Not PartitionConfig, which Slurm says at first also of a partition that is only down for now.
 _NEVER_STARTS = re.compile(
-    "PartitionTimeLimit|PartitionConfig|BadConstraints|Invalid(Account|QOS)|NotAllowed|Max.*Per(Job|Node)"
+    "PartitionTimeLimit|BadConstraints|Invalid(Account|QOS)|NotAllowed|Max.*Per(Job|Node)"
 )
 _FATES = {
     "CANCELLED": "was cancelled",
@@ -25,11 +26,10 @@ _FATES = {
 
 
 def wait_in_queue(job_id: str, request: ClusterRequest, timeout: float) -> None:
-    """Returns once the job has left it, to run or not."""
+    """Returns once the job has left it, to run or to fail at once."""
     began, said = time.monotonic(), ""
     deadline = Deadline(timeout)
-    while waiting := [job for job in show_job(job_id) if job.state in ("PENDING", "CONFIGURING")]:
-        reason = ", ".join(dict.fromkeys(job.reason for job in waiting if job.reason != "None"))
+    while (reason := _reason_to_wait(job_id)) is not None:
         if _NEVER_STARTS.search(reason):
             raise UsageError(with_hint(f"Slurm will never start the job: {reason}"))
         if deadline.passed:
@@ -38,6 +38,18 @@ def wait_in_queue(job_id: str, request: ClusterRequest, timeout: float) -> None:
             request.note(f"{request.name} waits in Slurm's queue as job {job_id} ({(said := reason)})")
         # Ever less often, since one controller answers all the site's users.
         request.wait_for(lambda: deadline.passed, min(30, 0.5 + (time.monotonic() - began) / 10))
+    if any(job.state == "CANCELLED" for job in show_job(job_id)):
+        raise InfraError(f"Slurm's job {job_id} was cancelled before it started")
+
+
+def settled_job(job_id: str) -> list[Job]:
+    """Slurm shows why a job ended only once it is no longer COMPLETING."""
+    for _ in range(5):
+        components = show_job(job_id)
+        if all(job.state != "COMPLETING" for job in components):
+            break
+        time.sleep(1)
+    return components
 
 
 def with_hint(problem: str) -> str:
@@ -56,3 +68,13 @@ def fate_of(job_id: str, components: list[Job], since: float) -> str | None:
             fates.append(_FATES["SUSPENDED"])
     telling = min(fates, key=_FATES["PREEMPTED"].__ne__, default=None)  # the other components are cancelled
     return telling and f"Slurm's job {job_id} {telling}"
+
+
+def _reason_to_wait(job_id: str) -> str | None:
+    try:
+        waiting = [job for job in show_job(job_id) if job.state in ("PENDING", "CONFIGURING")]
+    except InfraError as error:  # a restart of the controller must not cost the job its place
+        return str(error)
+    return (
+        ", ".join(dict.fromkeys(job.reason for job in waiting if job.reason != "None")) if waiting else None
+    )
