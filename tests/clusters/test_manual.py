@@ -1,4 +1,4 @@
-"""The commands in docs/clusters.md: those that work offline are run, and the rest are parsed."""
+"""The commands in the pages on clusters: those that work offline are run, and the rest are parsed."""
 
 import re
 import shlex
@@ -9,7 +9,8 @@ import typer
 from rollmark.cli.main import app
 from tests.support import REPOSITORY, rollmark
 
-BLOCKS = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs" / "clusters.md").read_text(), re.DOTALL)
+PAGES = "".join((REPOSITORY / "docs" / page).read_text() for page in ("clusters.md", "slurm.md"))
+BLOCKS = re.findall(r"```sh\n(.*?)```", PAGES, re.DOTALL)
 COMMANDS = re.findall(r"\brollmark (.*)", "".join(BLOCKS))
 
 
@@ -19,7 +20,7 @@ def test_a_command_in_the_manual(line):
     if "--dry-run" in arguments or "render" in arguments:
         done = rollmark(*arguments, cwd=REPOSITORY)
         assert done.returncode == 0, done.stderr
-        assert re.search("node-hours|available_node_types", done.stdout)
+        assert re.search("node-hours|available_node_types|--cpus-per-task", done.stdout)
     else:
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):

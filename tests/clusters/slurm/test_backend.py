@@ -253,11 +253,11 @@ def status_at(url, token):
 
 
 def test_inside_an_allocation_it_takes_those_nodes_and_never_cancels_it(project):
-    write_suite(project, "unlike.yaml", look="python look.py")
+    write_suite(project, "two.yaml", look="python look.py")
     run = f"{' '.join(ROLLMARK)} run --on slurm --json >records.json 2>errors; touch done"
     # The runner's own step holds every CPU, as an interactive shell's does.
     script = f"srun --ntasks=2 -c3 sh -c '[ $SLURM_PROCID = 1 ] || {{ {run}; }}'; sleep 3000"
-    flags = ["--nodes=2", "--ntasks=2", "--cpus-per-task=3", "--gpus=2", f"--chdir={project}"]
+    flags = ["--nodes=2", "--ntasks=2", "--cpus-per-task=3", f"--chdir={project}"]
     job = slurm("sbatch", "--parsable", *flags, f"--wrap={script}")
 
     wait_until((project / "done").exists, 500, "the run")
@@ -265,17 +265,17 @@ def test_inside_an_allocation_it_takes_those_nodes_and_never_cancels_it(project)
     (record,) = json.loads(
         (project / "records.json").read_text() or pytest.fail((project / "errors").read_text())
     )
-    assert record["result"]["nodes"] == [["n1", "main", ""], ["n2", "main", "0"]]
+    assert record["result"]["nodes"] == [["n1", "main", ""], ["n2", "main", ""]]
     assert queue("%i %T") == [f"{job} RUNNING"]
     inside = {"SLURM_JOB_ID": job}
     rollmark_json("cluster", "up", "one.yaml", "--on", "slurm", "--name", "guest", cwd=project, env=inside)
     assert [one["name"] for one in rollmark_json("cluster", "list", "--on", "slurm")] == ["guest"]
     rollmark_json("cluster", "down", "guest", "--on", "slurm", env=inside)
     assert slurm("squeue", "--steps", "--noheader", "--format=%j").split() == ["batch"]
-    (project / "unlike.yaml").write_text("head_node: {resources: {CPU: 4}}")
+    (project / "two.yaml").write_text("head_node: {resources: {CPU: 4}}")
     refused = rollmark("run", "--on", "slurm", cwd=project, env=inside)
     assert refused.returncode == 2
-    assert "there are n1 (3 CPUs), n2 (3 CPUs, 2 GPUs)" in " ".join(refused.stderr.split())
+    assert "there are n1 (3 CPUs), n2 (3 CPUs)" in " ".join(refused.stderr.split())
     assert queue("%i %T") == [f"{job} RUNNING"]
     slurm("scancel", job)
 

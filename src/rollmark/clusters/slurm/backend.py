@@ -91,6 +91,9 @@ class SlurmBackend(Backend):
                 shape = self._start_inside(job_id, folder, request, patience)
             else:
                 shape, job_id = at_full_size(request.shape), _submit(plan, folder, request, watcher)
+                if request.shape.autoscales:
+                    most = f"the maximum of {template_name(shape)}: {shape.minimum}"
+                    request.note(f"a Slurm job cannot grow, so {request.name} asks for {most}")
                 wait_in_queue(job_id, request, patience)
             details = {**cluster.details, "job": job_id, **_wait_for_ray(job_id, folder, request)}
             ends = (job.ends_at for job in show_job(job_id) if job.ends_at)
