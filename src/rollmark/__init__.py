@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `import rollmark` costs nothing. Type checkers read `__init__.pyi`.
 _EXPORTS = {
+    "EnvironmentFactory": "agents.model.trl_environment",
     "InfraError": "errors",
     "RollmarkError": "errors",
     "SessionFactory": "agents.model.trainer_sessions",

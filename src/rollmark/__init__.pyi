@@ -1,4 +1,5 @@
 from rollmark.agents.model.trainer_sessions import SessionFactory as SessionFactory
+from rollmark.agents.model.trl_environment import EnvironmentFactory as EnvironmentFactory
 from rollmark.clusters.connect import ray_driver as ray_driver
 from rollmark.clusters.waiting import wait_for_nodes as wait_for_nodes
 from rollmark.driver import run_rollout as run_rollout

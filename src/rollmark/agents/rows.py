@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from rollmark.envs.ends import End
@@ -64,6 +64,7 @@ def make_row(
         problem = "it has no reward"
     elif not problem and not any(turn.tokens and any(turn.tokens.loss_mask) for turn in transcript.turns):
         problem = "the model produced no tokens"
+    problem = problem or _broken_prefix(transcript.turns)
     parameters = given.get("responses_create_params")
     parameters = {"input": [], **(parameters if isinstance(parameters, dict) else {})}
     if transcript.turns:
@@ -84,6 +85,19 @@ def make_row(
         "_ng_rollout_index": rollout_index,
         "_rollmark_format": ROW_FORMAT,
     }
+
+
+def _broken_prefix(turns: list[Turn]) -> str | None:
+    """Trainers of this format join a row's turns into one sequence, so each must go on from the last."""
+    numbered = [(number, turn.tokens) for number, turn in enumerate(turns, 1) if turn.tokens]
+    for (_, before), (number, after) in pairwise(numbered):
+        so_far, prompt = [*before.prompt_token_ids, *before.completion_token_ids], after.prompt_token_ids
+        if list(prompt[: len(so_far)]) != so_far:
+            at = next(
+                (n for n, (a, b) in enumerate(zip(so_far, prompt, strict=False)) if a != b), len(prompt)
+            )
+            return f"the prompt of turn {number} departs from the turns before it at token {at}"
+    return None
 
 
 def _response(transcript: Transcript, model: str | None) -> dict[str, Any]:

@@ -54,6 +54,8 @@ def solved(cluster, tmp_path_factory):
             "several-rewards",
             test="""echo '{"style": 0.1, "reward": 0.7}' > /logs/verifier/reward.json""",
         )
+        counts = """echo '{"tests_run": 12, "passed": 0}' > /logs/verifier/reward.json"""
+        write_task(folder, "unnamed-reward", test=counts)
         write_task(folder, "slow-agent", solve="touch answer; sleep 600", toml="agent.timeout_sec = 1000")
         write_task(folder, "no-reward", test="exit 1")
         write_task(folder, "slow-verifier", test="sleep 600", toml="verifier.timeout_sec = 0.1")
@@ -84,6 +86,7 @@ def solved(cluster, tmp_path_factory):
         ("two-steps", ("completed", 1.0, False, 1)),
         ("tidy", ("completed", 0.0, False, 1)),
         ("several-rewards", ("completed", 0.7, False, 1)),
+        ("unnamed-reward", ("invalid", None, False, 1)),
         ("slow-agent", ("agent_timeout", 1.0, False, 1)),
         ("no-reward", ("verifier_error", None, False, 3)),
         ("slow-verifier", ("verifier_error", None, False, 3)),

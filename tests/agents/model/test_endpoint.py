@@ -1,9 +1,10 @@
 import socket
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
-from rollmark.agents.model.endpoint import Endpoint, OutageWait, probe_endpoint
+from rollmark.agents.model.endpoint import Endpoint, OutageWait, probe_endpoint, require_tools
 from rollmark.agents.model.scripted_engine import EngineFailure, ScriptedEngine
 from rollmark.errors import InfraError, UsageError
 
@@ -26,6 +27,28 @@ def test_a_bad_url_is_refused(url):
 def test_a_model_that_is_not_served_is_named():
     with ScriptedEngine(None) as engine, pytest.raises(UsageError, match="not 'scriptd'; did you mean"):
         probe_endpoint(engine.url, "scriptd")
+
+
+def test_an_engine_that_refuses_tools_is_told_its_flags():
+    class WithoutParser(ScriptedEngine):
+        def complete(self, request, key):
+            raise EngineFailure(400, '"auto" tool choice requires a parser')
+
+    with ScriptedEngine(None) as engine:
+        require_tools(Endpoint(engine.url, "m", "tokens", False, None))
+    with WithoutParser(None) as engine, pytest.raises(UsageError, match="--enable-auto-tool-choice"):
+        require_tools(Endpoint(engine.url, "m", "tokens", False, None))
+
+
+@pytest.mark.integration
+def test_a_lora_adapter_is_taken_only_by_name(monkeypatch):
+    served = {"tuned": "scripted", "scripted": None}
+    listing = httpx.Response(
+        200, json={"data": [{"id": name, "parent": parent} for name, parent in served.items()]}
+    )
+    monkeypatch.setattr("rollmark.agents.model.endpoint._ask_for_models", lambda *_: listing)
+    with ScriptedEngine(None) as engine:
+        assert probe_endpoint(engine.url).model == "scripted"
 
 
 def test_an_engine_that_is_down_is_an_infrastructure_error():

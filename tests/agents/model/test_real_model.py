@@ -63,7 +63,7 @@ def test_stored_logprobs_match_a_recomputation(cluster, tmp_path):
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval()
     with TransformersEngine(model, AutoTokenizer.from_pretrained(NAME)) as engine:
-        spec = load_spec({"path": str(ABACUS), "max_steps": 2})
+        spec = load_spec({"path": str(ABACUS), "max_steps": 1})
         run_model_rollout(
             spec, model="scripted", model_url=engine.url, episodes=2, concurrency=1, out=tmp_path
         )

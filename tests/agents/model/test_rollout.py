@@ -5,6 +5,7 @@ import pickle
 import threading
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -12,7 +13,10 @@ import pytest
 from rollmark.agents.model.rollout import run_model_rollout
 from rollmark.agents.model.scripted_engine import EngineFailure, Reply, turn_of
 from rollmark.agents.model.trainer_sessions import SessionFactory
+from rollmark.agents.rows import Ending, Transcript, Turn, make_row
+from rollmark.envs.ends import End
 from rollmark.envs.spec import load_spec
+from rollmark.errors import RollmarkError
 from tests.agents.engines import RecordingEngine, TextOnlyEngine
 from tests.agents.support import ABACUS, assistant_items, outcome, read_rows
 from tests.support import rollmark, rollmark_json
@@ -41,6 +45,10 @@ def script(request):
         released.wait(60)
     if "fumble" in prompt and turn < 2:
         return [Reply(calls=[("akt", {})]), add("many")][turn]
+    if "ramble" in prompt or ("stumble" in prompt and turn == 0):
+        return Reply("Let me think", finish_reason="length")
+    if "garble" in prompt or ("stumble" in prompt and turn == 1):
+        return Reply('<tool_call>{"name": "act", "arguments": {amount: 1}}</tool_call>')
     ways = {"break": add(13), "dawdle": add(0), "hurry": add(1, 1, 1, 1), "chat": Reply("Hello!")}
     return next((reply for word, reply in ways.items() if word in prompt), add(1))
 
@@ -85,6 +93,42 @@ def test_a_rollout_writes_parquet_and_tokens_and_resumes(cluster, engine, tmp_pa
     assert sorted(row["episode"] for row in read_rows(tmp_path)) == list(range(8))
 
 
+def test_a_model_that_never_acts_has_no_mean_score(cluster, tmp_path):
+    garbled = Reply('<tool_call>{"name": "act"')
+    with RecordingEngine(lambda _: garbled) as engine, pytest.raises(RollmarkError) as raised:
+        run_model_rollout(
+            load_spec(COUNTING), model="scripted", model_url=engine.url, episodes=2, out=tmp_path
+        )
+    assert "took no step in 2 of 2 episodes" in str(raised.value)
+    assert "a tool call that the engine did not parse" in str(raised.value)
+
+
+def test_a_row_whose_turns_do_not_join_up_is_not_trainable():
+    def why_not(*turns):
+        tokens = [
+            SimpleNamespace(prompt_token_ids=p, completion_token_ids=[7], loss_mask=[1], per_token_logps=[0])
+            for p in turns
+        ]
+        transcript = Transcript([Turn([], {}, "stop", one) for one in tokens], untrainable_because=None)
+        return make_row({}, 0, 0, Ending(End.DONE, 1.0), 1, transcript=transcript)["untrainable_because"]
+
+    assert why_not([1], [1, 7, 2], [1, 7, 2, 7]) is None
+    assert (
+        why_not([1], [1, 7, 2], [1, 9, 7])
+        == "the prompt of turn 3 departs from the turns before it at token 1"
+    )
+    assert why_not([1, 2], [1]).endswith("at token 1")
+
+
+def test_sessions_without_a_seed_play_different_episodes(engine):
+    with closing(SessionFactory(COUNTING, model_url=engine.url)) as factory:
+        sessions = [factory.create("Count.") for _ in range(2)]
+        openings = [session.initial_messages()[-1]["content"] for session in sessions]
+        for session in sessions:
+            session.close()
+    assert ['"goal": 2' in openings[0], '"goal": 3' in openings[1]] == [True, True]
+
+
 def test_a_trainer_gets_a_trace_and_a_reward(engine, factory):
     factory.model = "adapter-v2"
     with closing(factory.create([{"role": "user", "content": "Count."}], seed=1, episode_id="a")) as session:
@@ -106,6 +150,9 @@ def test_a_trainer_gets_a_trace_and_a_reward(engine, factory):
         ("hurry", "completed", 1.0, 2),
         ("dawdle", "max_turns", 0.0, 5),
         ("chat", "gave_up", 0.0, 0),
+        ("stumble", "completed", 1.0, 2),
+        ("ramble", "context_overflow", 0.0, 0),
+        ("garble", "gave_up", 0.0, 0),
         ("overflow", "context_overflow", 0.0, 1),
         ("fail", "engine_error", None, 0),
         ("break", "env_error", None, 0),

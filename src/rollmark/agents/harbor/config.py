@@ -135,6 +135,7 @@ class AgentConfig(FileModel):
     harbor_timeout_multiplier: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     harbor_jobs_dir: Text | None = None
     harbor_no_delete: bool = True
+    reward_key: Text | None = None
 
     @field_validator("harbor_datasets")
     @classmethod

@@ -121,6 +121,7 @@ class HarborPlayer(Player):
             "do": "trial",
             "trial": self.plan.config.trial_settings(route.workdir) | place,
             "model": model,
+            "reward_key": self.plan.config.reward_key,
             "backstop": BACKSTOP_SECONDS,
             "wall_clock": route.task.timeouts.wall_clock,
         }

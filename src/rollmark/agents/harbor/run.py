@@ -65,7 +65,8 @@ def _settings(plan: AgentPlan, endpoint: Endpoint | None) -> dict[str, Any]:
     """What must stay the same for a run to be resumed. Each row checks its own task."""
     elsewhere = {"concurrency", "harbor_datasets", "harbor_jobs_dir", "harbor_no_delete", "model_server"}
     catalogue = {"entrypoint", "domain", "description", "value", "datasets"}
-    return plan.config.model_dump(mode="json", exclude=elsewhere | catalogue) | {
+    unused = set() if plan.config.reward_key else {"reward_key"}  # the first release's folders lack it
+    return plan.config.model_dump(mode="json", exclude=elsewhere | catalogue | unused) | {
         "model": endpoint and endpoint.model,
         "evaluation": endpoint and endpoint.evaluation,
     }

@@ -1,7 +1,9 @@
 """The engine that serves the model, checked before any rollout is spent on it."""
 
 import os
+import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -18,6 +20,7 @@ _HOW_TO_GET_IDS = (
     "Serve it with vLLM's --return-tokens-as-token-ids --logprobs-mode processed_logprobs, "
     "or pass --evaluation for rewards without tokens."
 )
+HOW_TO_GET_TOOLS = "Serve it with vLLM's --enable-auto-tool-choice --tool-call-parser NAME, such as hermes."
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,29 @@ def probe_endpoint(
     return Endpoint(url, model, report.capture_level, evaluation, key)
 
 
+def require_tools(endpoint: Endpoint) -> None:
+    """An engine may answer every plain call and refuse every one that offers a tool."""
+    request = {
+        "model": endpoint.model,
+        "messages": [{"role": "user", "content": "Reply with one word."}],
+        "max_tokens": 8,
+        "tools": [
+            {
+                "type": "function",
+                "function": {"name": "wait", "parameters": {"type": "object", "properties": {}}},
+            }
+        ],
+    }
+    with suppress(httpx.HTTPError):  # the rollouts have their own patience with an engine that is down
+        reply = httpx.post(
+            f"{endpoint.url}/chat/completions", json=request, headers=_headers(endpoint.key), timeout=60
+        )
+        # The proxy itself gets round a refusal that is only of reasoning_effort.
+        if reply.is_client_error and "tool" in reply.text and "reasoning_effort" not in reply.text:
+            said = redact(reply.text, endpoint.key)[:300]
+            raise UsageError(f"the engine at {endpoint.url} refuses tools: {said}. {HOW_TO_GET_TOOLS}")
+
+
 def _api_root(url: str) -> str:
     try:
         parts = urlsplit(url.strip())
@@ -91,11 +117,16 @@ def _api_root(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
 
 
+def _headers(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
 def _ask_for_models(url: str, key: str | None) -> httpx.Response:
-    return httpx.get(f"{url}/models", headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=30)
+    return httpx.get(f"{url}/models", headers=_headers(key), timeout=30)
 
 
-def _served_models(url: str, key: str | None) -> list[str]:
+def _served_models(url: str, key: str | None) -> dict[str, str | None]:
+    """Each with its parent, if it is a LoRA adapter."""
     try:
         reply = _ask_for_models(url, key)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -103,17 +134,22 @@ def _served_models(url: str, key: str | None) -> list[str]:
     if reply.status_code == httpx.codes.UNAUTHORIZED:
         raise UsageError(f"the engine at {url} {'refuses' if key else 'wants'} a key in {KEY_VARIABLE}")
     try:
-        return [entry["id"] for entry in reply.json()["data"]]
+        return {entry["id"]: entry.get("parent") for entry in reply.json()["data"]}
     except (ValueError, KeyError, TypeError):
-        return []  # not every engine lists its models
+        return {}  # not every engine lists its models
 
 
-def _choose_model(url: str, served: list[str], asked: str | None, likely: str | None) -> str:
-    listed = ", ".join(served[:10])
+def _choose_model(url: str, served: dict[str, str | None], asked: str | None, likely: str | None) -> str:
+    listed = ", ".join(list(served)[:10])
     if asked and served and asked not in served:
         raise UsageError(f"the engine at {url} serves {listed}, not {asked!r}{did_you_mean(asked, served)}")
     if asked or len(served) == 1:
-        return asked or served[0]
+        return asked or next(iter(served))
     if likely and (likely in served or not served):
         return likely
+    if len(bases := [name for name, parent in served.items() if parent in (None, name)]) == 1:
+        print(
+            f"note: the model is {bases[0]}, and none of its adapters, since none was named", file=sys.stderr
+        )
+        return bases[0]
     raise UsageError(f"name the model with --model: the engine at {url} lists {listed or 'none'}")

@@ -1,12 +1,21 @@
 """`rollmark rollout --policy model:NAME`: the usual Parquet files, and beside them each episode's tokens."""
 
+import sys
 import threading
 import time
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow.parquet
+
 from rollmark.agents.model.capture import CaptureProxy
-from rollmark.agents.model.endpoint import Endpoint, OutageWait, probe_endpoint
+from rollmark.agents.model.endpoint import (
+    HOW_TO_GET_TOOLS,
+    Endpoint,
+    OutageWait,
+    probe_endpoint,
+    require_tools,
+)
 from rollmark.agents.model.episode import play_with_model
 from rollmark.agents.model.tools import EnvTools
 from rollmark.agents.results import ResultsFile
@@ -17,7 +26,8 @@ from rollmark.envs.episode import was_truncated
 from rollmark.envs.hosts.placement import check_placement, open_host
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
-from rollmark.metrics import Metric, report_metrics
+from rollmark.errors import RollmarkError
+from rollmark.metrics import Metric, report_metrics, report_note
 from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.progress import progress_bar
@@ -46,6 +56,7 @@ def run_model_rollout(
     """Needs a Ray driver. Plays those of the episodes that `out` does not hold yet."""
     check_placement(spec, placement)
     endpoint = probe_endpoint(model_url, model, evaluation=evaluation)
+    require_tools(endpoint)
     settings = {
         "env": spec.identity(),
         "policy": f"model:{endpoint.model}",
@@ -69,7 +80,27 @@ def run_model_rollout(
             run_episodes(player, sorted(missing), sink, concurrency=concurrency)
         if speed := rows.tokens_per_s():
             report_metrics({"tokens_per_s": Metric(speed, "tokens/s", "higher")})
-        return writer.summary()
+        summary = writer.summary()
+        _mind_idle_episodes(rows, out)
+        return summary
+
+
+def _mind_idle_episodes(rows: ResultsFile, out: Path) -> None:
+    """An episode in which the model took no step has a score, but one that says nothing of how it plays."""
+    played = pyarrow.parquet.read_table(out / "episodes", columns=["episode", "steps"]).to_pydict()
+    steps = dict(zip(played["episode"], played["steps"], strict=True))
+    asked = [one for one in rows.results.values() if one.reward is not None and one.output_tokens]
+    if not (idle := [one for one in asked if not steps.get(one.task)]):
+        return
+    text = f"the model took no step in {len(idle):,} of {len(asked):,} episodes"
+    if len(idle) == len(asked):
+        cause = next((one.error for one in idle if one.error), "it made no valid tool call")
+        raise RollmarkError(
+            f"{text}, so there is no score to report: {cause}. Its replies are in {rows.path}. "
+            f"If it did call tools, the engine's parser does not suit it. {HOW_TO_GET_TOOLS}"
+        )
+    print(f"note: {text}; the mean includes them", file=sys.stderr)
+    report_note(f"{text.capitalize()}; score_mean includes them.")
 
 
 class ModelPlayer(Player):
@@ -121,7 +152,7 @@ class ModelPlayer(Player):
     def _result(
         self, trajectory: Trajectory, ending: Ending, transcript: Transcript | None = None
     ) -> tuple[Trajectory, Row]:
-        trajectory.score, trajectory.error = ending.reward, ending.error
+        trajectory.score, trajectory.error = ending.reward, ending.error if ending.reward is None else None
         given = {"episode": trajectory.episode, "task": trajectory.task, "seed": trajectory.seed}
         seconds, model = time.time() - trajectory.started, self._endpoint.model
         row = make_row(given, trajectory.episode, 0, ending, trajectory.attempts, seconds, model, transcript)

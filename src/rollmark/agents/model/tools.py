@@ -48,18 +48,27 @@ class EnvTools:
 
     def opening(self, prompt: list[Json] | None = None) -> list[Json]:
         """The first messages. A `prompt` that has a system message replaces ours."""
-        prompt, first = prompt or [], self.episode.reply
-        instructions = _WITH_TOOLS if self.takes_tools else _WITH_ACTIONS
-        if self._spec.actions and not self.takes_tools:
-            shown = "\n".join(map(as_text, self._spec.actions[:MAX_ACTIONS_SHOWN]))
-            instructions += f"\nThese are valid actions:\n{shown}"
+        prompt, observed = prompt or [], self._observed()
         if not any(message["role"] == "system" for message in prompt):
-            prompt = [{"role": "system", "content": instructions}, *prompt]
-        observed = as_text({key: first.get(key) for key in ("observation", "metadata") if first.get(key)})
+            prompt = [{"role": "system", "content": self._instructions()}, *prompt]
         if prompt[-1]["role"] == "user" and isinstance(prompt[-1]["content"], str):
             # Many chat templates refuse two user messages in a row.
             return [*prompt[:-1], {"role": "user", "content": f"{prompt[-1]['content']}\n\n{observed}"}]
         return [*prompt, {"role": "user", "content": observed}]
+
+    def introduction(self) -> str:
+        """The opening as one text, for a trainer that writes the messages itself."""
+        return f"{self._instructions()}\n\n{self._observed()}"
+
+    def _instructions(self) -> str:
+        if self.takes_tools:
+            return _WITH_TOOLS
+        shown = "\n".join(map(as_text, self._spec.actions[:MAX_ACTIONS_SHOWN]))
+        return _WITH_ACTIONS + (f"\nThese are valid actions:\n{shown}" if shown else "")
+
+    def _observed(self) -> str:
+        first = self.episode.reply
+        return as_text({key: first.get(key) for key in ("observation", "metadata") if first.get(key)})
 
     def call(self, name: str, arguments: object) -> Json:
         """What the model is told. A mistake that the env survives is told too, so that it can do better."""

@@ -1,14 +1,17 @@
 """Episodes as the sessions that TRL's harness trainer asks for."""
 
+import itertools
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import cache, partial
 from typing import Any
 
 from openenv.core.env_server import Tool
 from openenv.core.harness import ToolResult, VerifyResult
 
 from rollmark.agents.model.capture import CaptureProxy
-from rollmark.agents.model.endpoint import probe_endpoint
+from rollmark.agents.model.endpoint import probe_endpoint, require_tools
 from rollmark.agents.model.episode import play_with_model
 from rollmark.agents.model.tools import EnvTools
 from rollmark.agents.rows import Ending
@@ -53,21 +56,28 @@ class SessionFactory:
         self._sampling = {"temperature": (sampling or {}).get("temperature", 1.0)}
         endpoint = probe_endpoint(model_url, model)
         self.model = endpoint.model
+        self._seeds = itertools.count()
+        # Not yet, since a trainer that samples for itself sends the engine no tools.
+        self._require_tools = cache(partial(require_tools, endpoint))
         self._host = open_host(self._spec, placement)
         self._actions = Actions(self._spec, self._host.schema())
         self._proxy = CaptureProxy(endpoint, pin_model=False)
 
     def create(self, task: Any, seed: int | None = None, episode_id: str | None = None) -> "TrainerSession":
-        """`task` is the trainer's prompt. `seed` seeds the env and picks among the spec's tasks."""
+        """`task` is the trainer's prompt. `seed` seeds the env and picks among the spec's tasks.
+
+        Sessions without one get 0, 1, 2 and so on.
+        """
+        seed = next(self._seeds) if seed is None else seed
         prompt = [{"role": "user", "content": task}] if task and isinstance(task, str) else list(task or [])
         session = self._host.session()
         try:
-            env = EnvTools(self._spec, self._actions, session, new_trajectory(self._spec, seed or 0, 0))
+            env = EnvTools(self._spec, self._actions, session, new_trajectory(self._spec, seed, 0))
         except BaseException:
             session.close()
             raise
         capture = self._proxy.session(self._spec.max_steps, self._sampling)
-        return TrainerSession(env, session, capture, self.model, env.opening(prompt))
+        return TrainerSession(env, session, capture, self.model, env.opening(prompt), self._require_tools)
 
     def close(self) -> None:
         self._proxy.close()
@@ -75,7 +85,16 @@ class SessionFactory:
 
 
 class TrainerSession:
-    def __init__(self, env: EnvTools, session: Any, capture: Any, model: str, messages: list[Json]) -> None:
+    def __init__(
+        self,
+        env: EnvTools,
+        session: Any,
+        capture: Any,
+        model: str,
+        messages: list[Json],
+        check_engine: Callable[[], None],
+    ) -> None:
+        self._check_engine = check_engine
         self._env, self._session, self._capture = env, session, capture
         self._model, self._messages = model, messages
         self._ending: Future[Ending] = Future()
@@ -84,6 +103,7 @@ class TrainerSession:
     def wait_for_completion(self, timeout_s: float | None = None) -> int:
         """0 if the episode has a reward and can be trained on. TRL drops any other, and goes on."""
         if self._player is None:
+            self._check_engine()
             self._player = threading.Thread(target=self._play, daemon=True)
             self._player.start()
         scored = self._ending.result(timeout_s).reward is not None

@@ -1,6 +1,7 @@
 """One Harbor trial, and what its outcome means."""
 
 import asyncio
+import math
 import os
 import shlex
 from collections.abc import Awaitable, Callable
@@ -33,7 +34,10 @@ async def run(request: dict[str, Any], stop_agent: asyncio.Event) -> dict[str, A
     trial.agent.run = _stoppable(trial.agent.run, trial, stop_agent, limit)
     result = await trial.run()
     details = {**_TOKEN_DETAILS, "step_results": {"__all__": _TOKEN_DETAILS}}
-    return {**_outcome(result), "metadata": result.model_dump(mode="json", exclude=details)}
+    return {
+        **_outcome(result, request["reward_key"]),
+        "metadata": result.model_dump(mode="json", exclude=details),
+    }
 
 
 def is_terminus(agent: type) -> bool:
@@ -102,7 +106,7 @@ async def _end_commands(trial: Trial) -> None:
             await environment.exec(f"tmux kill-session -t {shlex.quote(trial.agent.name())}", timeout_sec=10)
 
 
-def _outcome(result: TrialResult) -> dict[str, Any]:
+def _outcome(result: TrialResult, reward_key: str | None) -> dict[str, Any]:
     end = End.DONE
     for phase in [*(result.step_results or []), result]:
         if not (raised := phase.exception_info):
@@ -123,4 +127,12 @@ def _outcome(result: TrialResult) -> dict[str, Any]:
     ):
         return {"end": End.VERIFIER_ERROR, "error": "the verifier gave no reward"}
     rewards = result.verifier_result.rewards
-    return {"end": end, "reward": float(rewards.get("reward", next(iter(rewards.values()))))}
+    key = reward_key or (next(iter(rewards)) if len(rewards) == 1 else "reward")
+    if key not in rewards:
+        problem = (
+            f"the verifier gave {', '.join(rewards)}, and no {key!r}; set reward_key to the one that counts"
+        )
+        return {"end": End.INVALID, "error": problem}
+    if not math.isfinite(reward := float(rewards[key])):
+        return {"end": End.VERIFIER_ERROR, "error": f"the verifier's reward is {reward}"}
+    return {"end": end, "reward": reward}

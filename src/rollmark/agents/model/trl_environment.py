@@ -1,0 +1,184 @@
+"""An env as the objects that TRL's `GRPOTrainer` asks its `environment_factory` for."""
+
+import asyncio
+import inspect
+import itertools
+import keyword
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, Literal, Self
+
+from rollmark.agents.model.tools import EnvTools, as_text
+from rollmark.envs.actions import Actions
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.json_schema import resolved
+from rollmark.envs.session import Fault
+from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
+from rollmark.errors import RollmarkError, UsageError
+from rollmark.trajectories.trajectory import new_trajectory
+
+MAX_FAULTS_IN_A_ROW = 32
+_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
+
+
+class EnvironmentFactory:
+    """Makes the environments of TRL's `GRPOTrainer`, in the trainer's process. It needs no Ray.
+
+    The model's tools are the env's MCP tools, or else `act`, whose arguments are an action. The reward is the
+    episode's score. After a fault it is None, and TRL leaves that rollout out of its group.
+
+    A dataset's row chooses its episode with the column `seed`, which also picks among the spec's tasks, so
+    the rollouts of a group all play the same one. Use it as a context manager, or call `close`.
+
+    Args:
+        env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
+        placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
+        group_size: Where rows have no `seed`, this many resets in a row share one. Give `num_generations`.
+
+    Raises:
+        RollmarkError: If the env cannot start. Also from the trainer, once 32 episodes in a row had faults.
+
+    Example:
+        >>> with rollmark.EnvironmentFactory("env.yaml") as factory:
+        ...     rows = [{"prompt": [{"role": "user", "content": "Play."}], "seed": n} for n in range(1000)]
+        ...     GRPOTrainer(model, train_dataset=Dataset.from_list(rows), environment_factory=factory).train()
+    """
+
+    def __init__(self, env: EnvSource, *, placement: Placement | None = None, group_size: int = 1) -> None:
+        if group_size < 1:
+            raise UsageError(f"group_size must be at least 1, not {group_size}")
+        self._spec = load_spec(env)
+        self._host = open_host(self._spec, placement)
+        self._seeds = (number // group_size for number in itertools.count())
+        self._made: list[_Environment] = []
+        self._faults_in_a_row = 0
+        try:
+            self._actions = Actions(self._spec, self._host.schema())
+            with closing(self._host.session()) as session:
+                tools = [tool["function"] for tool in self._open(session, 0).as_functions()]
+        except BaseException:
+            self._host.close()
+            raise
+        # TRL finds the tools among the methods of the class, and names the reward after it.
+        methods = {method.__name__: method for method in map(_as_method, tools)}
+        self._class = type(_identifier(self._spec.name), (_Environment,), methods)
+
+    def __call__(self) -> Any:
+        self._made.append(self._class(self))
+        return self._made[-1]
+
+    def close(self) -> None:
+        while self._made:
+            self._made.pop()._close()
+        self._host.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self, session: Any, seed: int) -> EnvTools:
+        return EnvTools(self._spec, self._actions, session, new_trajectory(self._spec, seed, 0))
+
+    def _count(self, fault: str | None) -> None:
+        """A trainer would go on for ever without rewards, and call it training."""
+        self._faults_in_a_row = self._faults_in_a_row + 1 if fault else 0
+        if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
+            raise RollmarkError(f"{self._faults_in_a_row} episodes in a row had no score; the last: {fault}")
+
+
+class _Environment:
+    """One rollout at a time. Every public method that a subclass adds is a tool."""
+
+    def __init__(self, factory: EnvironmentFactory) -> None:
+        self._factory = factory
+        self._session: Any = None
+        self._env: EnvTools | None = None
+        self._fault: str | None = "it was never reset"
+        self._thread = ThreadPoolExecutor(1)  # TRL awaits one reply's calls together; this keeps their order
+
+    def reset(self, seed: int | None = None, **_: Any) -> str:
+        if self._session and self._fault:
+            self._session.close()
+            self._session = None
+        try:
+            self._session = self._session or self._factory._host.session()
+            self._env = self._factory._open(
+                self._session, next(self._factory._seeds) if seed is None else seed
+            )
+        except Fault as fault:
+            self._env, self._fault = None, fault.cause
+            return ""
+        self._fault = None
+        return "\n\n" + self._env.introduction()
+
+    def get_reward(self) -> float | None:
+        ending = self._env.finish() if self._env and not self._fault else None
+        self._fault = ending.error if ending else self._fault
+        self._factory._count(self._fault)
+        return ending.reward if ending else None
+
+    def _call(self, name: str, arguments: Json) -> str:
+        if self._env and not self._fault and not self._env.episode.end:
+            try:
+                return as_text(self._env.call(name, arguments))
+            except Fault as fault:
+                self._fault = fault.cause
+        return as_text({"error": "the episode is over"})
+
+    def _close(self) -> None:
+        if self._session:
+            self._session.close()
+        self._thread.shutdown()
+
+
+def _as_method(tool: Json) -> Callable[..., Any]:
+    """transformers builds a tool's schema from its signature and its docstring, so both are made here."""
+    schema = tool["parameters"]
+    fields = {name: resolved(field, schema) for name, field in schema.get("properties", {}).items()}
+    names = {_identifier(name): name for name in fields}
+
+    async def method(self: _Environment, /, **arguments: Any) -> str:
+        given = {names.get(name, name): value for name, value in arguments.items()}
+        return await asyncio.wrap_future(self._thread.submit(self._call, tool["name"], given))
+
+    kind, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
+    parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
+    lines = [_one_line(tool["description"] or tool["name"]), "", "Args:"]
+    for own, name in names.items():
+        default = empty if name in schema.get("required", ()) else None
+        method.__annotations__[own] = _type_of(fields[name])
+        parameters.append(
+            inspect.Parameter(own, kind, default=default, annotation=method.__annotations__[own])
+        )
+        lines.append(f"    {own}: {_description_of(name, fields[name])}")
+    for unused in {"self", "arguments", "return"} - set(names):
+        del method.__annotations__[unused]
+    method.__name__ = _identifier(tool["name"], taken=("reset", "get_reward"))
+    method.__doc__ = "\n".join(lines if names else lines[:1])
+    method.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return method
+
+
+def _identifier(name: str, taken: tuple[str, ...] = ("self", "cls")) -> str:
+    plain = re.sub(r"\W", "_", name, flags=re.ASCII)
+    plain = plain if plain[:1].isalpha() else f"x{plain}"
+    return plain + "_" * (keyword.iskeyword(plain) or plain in taken)
+
+
+def _type_of(field: Json) -> Any:
+    choices = [choice for choice in field.get("enum", ()) if isinstance(choice, str | int)]
+    return Literal[tuple(choices)] if choices else _TYPES.get(str(field.get("type")), Any)
+
+
+def _description_of(name: str, field: Json) -> str:
+    """It carries what a type hint cannot, such as bounds and the fields of an object."""
+    rest = {key: value for key, value in field.items() if key not in ("type", "enum", "title", "description")}
+    return _one_line(f"{field.get('description') or name}. {as_text(rest) if rest else ''}")
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
