@@ -1,18 +1,21 @@
 """Joins the two halves: workloads that need a Ray driver, and the cluster that gives them one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from rollmark.clusters.connect import ray_driver
+from rollmark.errors import UsageError
 
 if TYPE_CHECKING:
-    from rollmark.envs.spec import EnvSource, Placement
+    from rollmark.envs.spec import EnvSource, EnvSpec, Placement
     from rollmark.rollout.policies import Policy
+    from rollmark.rollout.warm.stream import EpisodeStream
     from rollmark.trajectories.writer import Summary
 
-__all__ = ["ray_driver", "run_rollout"]
+__all__ = ["RolloutPool", "ray_driver", "run_rollout"]
 
 PolicySource = str | os.PathLike[str] | Callable[..., Any]
 
@@ -49,7 +52,8 @@ def run_rollout(
         `scored` with `episodes`.
 
     Raises:
-        UsageError: If an argument is wrong, the policy raises, or `out` holds a run with other settings.
+        UsageError: If an argument is wrong, the policy raises, or `out` holds episodes of other settings,
+            code or weights.
         InfraError: If the cluster or the disk fails.
 
     Example:
@@ -57,14 +61,10 @@ def run_rollout(
         >>> summary.scored
         10
     """
-    from rollmark.envs.hosts.placement import check_before_ray, check_placement
-    from rollmark.envs.spec import load_spec
     from rollmark.rollout.collect import collect
     from rollmark.rollout.output import fresh_folder
 
-    spec, loaded = load_spec(env), _find_policy(policy)
-    check_placement(spec, placement)
-    check_before_ray(spec)
+    spec, loaded = _find_env(env, placement), _find_policy(policy)
     with ray_driver():
         return collect(
             spec,
@@ -78,11 +78,112 @@ def run_rollout(
         )
 
 
+class RolloutPool:
+    """Keeps actors and envs warm, and plays a new policy on them at each call. It writes no files.
+
+    It uses the cluster that Ray is connected to, or else starts a private local one. Use it in a `with`
+    block, or call `close`.
+
+    Args:
+        env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
+        seed: The first episode's seed. Each call goes on with the seeds and tasks after the last call's.
+        placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
+        concurrency: Episodes in flight across the cluster. By default it follows how much the env waits.
+        actors: Processes that play. By default one for each CPU.
+
+    Raises:
+        UsageError: If an argument is wrong.
+        RollmarkError: If the env does not start.
+        InfraError: If the cluster fails.
+
+    Example:
+        >>> with rollmark.RolloutPool("gym:CartPole-v1") as pool:
+        ...     scores = [episode.score for episode in pool.play(lambda seen: 0, episodes=8)]
+    """
+
+    def __init__(
+        self,
+        env: "EnvSource",
+        *,
+        seed: int = 0,
+        placement: "Placement | None" = None,
+        concurrency: int | None = None,
+        actors: int | None = None,
+    ) -> None:
+        from rollmark.rollout.actors.pool import check_counts
+        from rollmark.rollout.env_player import check_seed
+        from rollmark.rollout.warm.pool import WarmPool
+
+        check_seed(seed)
+        check_counts(concurrency=concurrency, actors=actors)
+        spec = _find_env(env, placement)
+        with ExitStack() as cleanup:
+            cleanup.enter_context(ray_driver())
+            self._pool = WarmPool(spec, int(seed), placement, concurrency, actors)
+            cleanup.callback(self._pool.close)
+            self._pool.wait_for_actors()
+            self._cleanup = cleanup.pop_all()
+
+    def play(
+        self,
+        policy: PolicySource = "random",
+        *,
+        episodes: int,
+        group_size: int = 1,
+        tasks: Sequence[Mapping[str, Any]] | None = None,
+        seed: int | None = None,
+    ) -> "EpisodeStream":
+        """Starts to play, and returns at once. Several calls may be open together.
+
+        Args:
+            policy: As for `run_rollout`. It is copied now, so its weights may change while it plays.
+            episodes: How many to play in all.
+            group_size: So many episodes in a row share a task and a seed. Each has its own policy seed.
+            tasks: Arguments for reset, one for each group in turn. By default the spec's.
+            seed: Starts from this seed and the first task, and uses up none of the pool's: for evaluation.
+
+        Returns:
+            The episodes as they end, for `for` or `async for`. `await` gives them all as a list, and
+            `cancel()` stops them. Each has `number`, `group`, `task`, `seed`, `score`, `end`, `error`,
+            `attempts`, `final_observation` and `steps`, and each step has `observation`, `action`, `reward`
+            and `extras`. If a fault ended an episode, its score and its rewards are None.
+
+        Raises:
+            UsageError: If an argument is wrong. Reading raises it if the policy raises or hangs; the pool
+                can then play on.
+            InfraError: If the cluster has failed. Reading raises it too.
+        """
+        return self._pool.play(_find_policy(policy), episodes, group_size, tasks, seed)
+
+    def close(self) -> None:
+        """Ends the actors, and a private cluster. A call that is still open raises UsageError."""
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _find_env(env: "EnvSource", placement: "Placement | None") -> "EnvSpec":
+    """With the checks that need not wait for Ray to start."""
+    from rollmark.envs.hosts.placement import check_before_ray, check_placement
+    from rollmark.envs.spec import load_spec
+
+    check_placement(spec := load_spec(env), placement)
+    if spec.split or ":" not in (spec.gym or ""):  # a user's module may hang, and only actors are timed
+        check_before_ray(spec)
+    return spec
+
+
 def _find_policy(policy: PolicySource) -> "Policy":
     from rollmark.rollout.policies import load_policy
 
     if callable(policy):
         return load_policy(policy)
+    if not isinstance(policy, str | os.PathLike):
+        raise UsageError(f"a policy is a function, a class or a name such as 'random', not {policy!r:.60}")
     if policy != "random" and os.path.isdir(policy):
         from rollmark.learning.checkpoint_policy import CheckpointPolicy
 

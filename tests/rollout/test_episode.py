@@ -3,6 +3,7 @@ import pytest
 from rollmark.envs.ends import End
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import load_spec
+from rollmark.errors import UsageError
 from rollmark.rollout import episode
 from rollmark.trajectories.batch import pack
 from rollmark.trajectories.trajectory import new_trajectory
@@ -45,3 +46,14 @@ def test_an_episodes_time_is_split_among_reset_step_and_policy(tmp_path, monkeyp
     with TrajectoryWriter(tmp_path) as writer:
         writer.write(pack([trajectory]))
     assert [rows(tmp_path)[0][name] for name in TIMINGS] == seconds
+
+
+@pytest.mark.parametrize("compacting", [False, True])
+def test_an_episode_past_the_limit_is_refused_as_soon_as_it_gets_there(monkeypatch, compacting):
+    monkeypatch.setattr(episode, "PIECE_BYTES", 3000)
+    monkeypatch.setattr(episode, "MAX_EPISODE_BYTES", 10_000)
+    env, spec = Clockwork(), load_spec({"url": "http://env"})
+    with pytest.raises(UsageError, match=r"limit of 1 GiB at step 10\..*`max_steps: 9`"):
+        episode.play_episode(
+            env, spec, lambda seen: {"text": "x" * 1000}, new_trajectory(spec, 0, 0), compacting=compacting
+        )

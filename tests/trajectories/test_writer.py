@@ -1,18 +1,22 @@
 import json
+import shutil
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollmark.errors import UsageError
-from rollmark.trajectories.batch import pack
+from rollmark.trajectories import batch
+from rollmark.trajectories.batch import compact, pack
 from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.trajectory import Trajectory
 from rollmark.trajectories.writer import TrajectoryWriter
-from tests.rollout.support import rows
+from tests.rollout.support import contents, rows
 
 TOTAL = 20
 
@@ -20,7 +24,9 @@ TOTAL = 20
 def trajectory(episode):
     steps = episode % 4
     lists = {"observations": ["{}"] * steps, "actions": ["1"] * steps, "rewards": [0.5] * steps}
-    ending = {"end": "done", "score": steps / 2} if steps else {"end": "env_error", "error": "bad \udc80"}
+    ending = (
+        {"end": "done", "score": steps / 2} if steps else {"end": "invalid_action", "error": "bad \udc80"}
+    )
     return Trajectory(episode, {}, episode, env_rewards=[None] * steps, **lists, **ending)
 
 
@@ -78,3 +84,103 @@ def test_a_folder_takes_one_run_at_a_time_and_one_set_of_settings(tmp_path):
     claim(5)
     with pytest.raises(UsageError, match=r"env\.max_steps was 5, and is 6"):
         claim(6)
+
+
+def fill(out, total=TOTAL, parts=2):
+    with claim_folder(out, {}), TrajectoryWriter(out) as writer:
+        missing = list(writer.missing(total))
+        for first in range(parts):
+            writer.write(pack(list(map(trajectory, missing[first::parts]))))
+            writer.flush()
+        return missing, writer.summary()
+
+
+def flip_a_byte(part):
+    column = pq.read_metadata(part).row_group(0).column(2)
+    data = bytearray(part.read_bytes())
+    data[column.data_page_offset + column.total_compressed_size - 1] ^= 1
+    part.write_bytes(data)
+
+
+def take_from_another_run(part):
+    fill(other := part.parents[2] / "other")
+    shutil.copy(other / part.parent.name / part.name, part)
+
+
+@pytest.mark.parametrize(
+    ("damage", "again"),
+    [
+        (Path.unlink, range(1, TOTAL, 2)),
+        (lambda part: part.write_bytes(part.read_bytes()[:-20]), range(1, TOTAL, 2)),
+        (lambda part: part.write_bytes(b""), range(1, TOTAL, 2)),
+        (flip_a_byte, range(1, TOTAL, 2)),
+        (take_from_another_run, range(1, TOTAL, 2)),
+        (lambda part: pq.write_table(pq.read_table(part)[:-1], part), [TOTAL - 1]),
+    ],
+)
+def test_episodes_whose_steps_are_not_whole_are_played_again(tmp_path, damage, again):
+    fill(out := tmp_path / "out")
+    whole = contents(out)
+    damage(out / "steps" / "part-000001.parquet")
+    missing, summary = fill(out)
+    assert (missing, summary.episodes, summary.steps) == (list(again), TOTAL, 30)
+    assert contents(out) == whole
+    assert fill(out)[0] == []
+
+
+@pytest.mark.parametrize("end", ["lost", "timeout", "env_error"])
+def test_a_fault_is_played_again_and_its_row_stays_until_then(tmp_path, end, capsys):
+    with claim_folder(out := tmp_path / "out", {}), TrajectoryWriter(out) as writer:
+        writer.write(pack([trajectory(0), replace(trajectory(1), end=end, score=None), trajectory(2)]))
+    with TrajectoryWriter(out) as writer:
+        writer.note_replays()
+    assert f"are played again: 1 × {end}" in capsys.readouterr().err
+    assert [row["end"] for row in rows(out)] == ["invalid_action", end, "done"]
+    assert fill(out, 3)[0] == [1]
+    fill(tmp_path / "calm", 3)
+    assert contents(out) == contents(tmp_path / "calm")
+
+
+def test_a_copied_part_counts_once_and_another_runs_is_refused(tmp_path):
+    fill(out := tmp_path / "out")
+    whole = contents(out)
+    for table in ("episodes", "steps"):
+        shutil.copy(out / table / "part-000000.parquet", out / table / "part-000007.parquet")
+    assert (fill(out)[1].episodes, contents(out)) == (TOTAL, whole)
+    take_from_another_run(out / "episodes" / "part-000000.parquet")
+    with pytest.raises(UsageError, match=r"part-000000\.parquet: another run wrote it"):
+        fill(out)
+
+
+@settings(max_examples=20)
+@given(st.lists(st.lists(st.booleans(), max_size=5), min_size=1, max_size=5), st.integers(0, 40))
+def test_steps_are_the_same_however_they_are_cut_into_pieces(cuts, piece_bytes):
+    played, expected = [Trajectory(n, {}, n, end="done", score=0) for n in range(len(cuts))], []
+    for one, after_steps in zip(played, cuts, strict=True):
+        for step, cut in enumerate(after_steps):
+            seen = f'"é{one.episode}.{step}"'
+            one.observations.append(seen)
+            one.actions.append(str(step))
+            one.rewards.append(step / 2)
+            one.env_rewards.append(step)
+            expected.append(
+                (one.episode, step, seen, str(step), step / 2, str(step), step == len(after_steps) - 1)
+            )
+            if cut:
+                compact(one)
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batch, "PIECE_BYTES", piece_bytes)
+        with TrajectoryWriter(out := Path(folder)) as writer:
+            writer.write(pack(played))
+        assert [tuple(row.values()) for row in rows(out, "steps")] == expected
+        assert [row["steps"] for row in rows(out)] == list(map(len, cuts))
+
+
+@pytest.mark.parametrize("skew", [-3600, 3600])
+def test_the_rate_is_by_the_drivers_clock_alone(tmp_path, monkeypatch, skew):
+    writer, now = TrajectoryWriter(tmp_path), time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    writer.start_clock()
+    now += 2
+    writer.write(pack([replace(trajectory(3), started=time.time() + skew)]))
+    assert writer.summary().steps_per_s == pytest.approx(1.5)

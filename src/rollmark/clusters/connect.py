@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -55,6 +56,8 @@ def ray_driver(*, nodes: int = 1) -> Iterator[None]:
                 "RAY_AUTH_TOKEN": request.token,
             }
             cleanup.enter_context(driver_environment(variables))
+        if not (sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("NO_COLOR"):
+            os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # Ray colours what it relays from actors
         ray.init(logging_level=logging.ERROR)
         cleanup.callback(ray.shutdown)
         yield

@@ -1,21 +1,24 @@
 """`rollmark rollout`: a policy's episodes, from the actors into Parquet."""
 
-import math
+import inspect
+import secrets
+from collections.abc import Collection
 from pathlib import Path
 
 from rollmark.envs.hosts.placement import check_placement
-from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
-from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR, run_episodes
-from rollmark.rollout.env_player import EnvPlayer
-from rollmark.rollout.policies import Policy
+from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR, check_counts, run_episodes, start_once
+from rollmark.rollout.env_player import check_seed, fit_to_url
+from rollmark.rollout.policies import CodePolicy, FilePolicy, Policy, pickled
 from rollmark.rollout.progress import progress_bar
-from rollmark.trajectories.batch import Batch
-from rollmark.trajectories.manifest import claim_folder
+from rollmark.rollout.resume.files import Folders, texts_in
+from rollmark.rollout.resume.fingerprint import Fingerprint
+from rollmark.rollout.resume.player import Provenance, SourcedBatch, WatchedPlayer
+from rollmark.rollout.resume.sources import KEY, Sources
+from rollmark.system.notes import note
+from rollmark.trajectories.manifest import claim_folder, recorded
 from rollmark.trajectories.writer import Summary, TrajectoryWriter
-
-MAX_SEED = 2**62
 
 
 def collect(
@@ -31,26 +34,62 @@ def collect(
 ) -> Summary:
     """Needs a Ray driver. Plays those of the episodes that `out` does not hold yet."""
     check_placement(spec, placement)
-    if episodes < 1 or not 0 <= seed <= MAX_SEED:
-        raise UsageError(f"episodes must be at least 1, and the seed from 0 to {MAX_SEED}")
+    check_counts(episodes=episodes)
+    check_seed(seed)
+    fingerprint, texts = _look_into(policy)
+    folders = Folders(spec.path, str(policy.path.parent) if isinstance(policy, FilePolicy) else None)
     settings = {"env": spec.identity(), "policy": policy.identity, "seed": seed}
     with claim_folder(out, settings), TrajectoryWriter(out) as writer:
         missing, done = writer.missing(episodes), writer.so_far().episodes
-        if spec.url and done < episodes:
-            wanted = min(concurrency or SLOTS_PER_ACTOR, episodes - done)
-            concurrency = max(1, UrlHost(spec).room(wanted))
-            actors = actors or math.ceil(concurrency / SLOTS_PER_ACTOR)
+        if done and isinstance(policy, CodePolicy) and recorded(out, KEY) is None:
+            _refuse_unless_named(policy, out)
+        sources = Sources(writer, spec, folders, fingerprint)
+        player = WatchedPlayer(spec, policy, placement, seed, Provenance(folders, texts, sources.earlier))
+        if done == episodes:
+            if sources.earlier and (sources.earlier.elsewhere or isinstance(policy, FilePolicy)):
+                start_once(player)  # only an actor can tell whether the episodes are this policy's
+            return writer.summary()
+        if spec.url:
+            concurrency, actors = fit_to_url(
+                spec, min(concurrency or SLOTS_PER_ACTOR, episodes - done), actors
+            )
         with progress_bar(episodes, done) as advance:
 
-            def sink(batch: Batch) -> None:
-                writer.write(batch)
+            def sink(played: SourcedBatch) -> None:
+                sources.add(played.readings)
+                writer.write(played.batch)
                 if writer.so_far().episodes == episodes:
                     writer.flush()  # now, and not after the envs have been closed
-                advance(len(batch.episodes), _progress_note(writer.so_far()))
+                advance(len(played.batch.episodes), _progress_note(writer.so_far()))
 
-            player = EnvPlayer(spec, policy, placement, seed)
-            run_episodes(player, missing, sink, concurrency=concurrency, actors=actors)
+            run_episodes(
+                player, missing, sink, concurrency=concurrency, actors=actors, on_start=writer.start_clock
+            )
             return writer.summary()
+
+
+def _look_into(policy: Policy) -> tuple[str | None, Collection[str]]:
+    """What tells a callable from others of its name, and the texts in a policy that may name its weights."""
+    if isinstance(policy, FilePolicy):
+        return None, texts_in(policy.source)
+    if not isinstance(policy, CodePolicy):
+        return None, ()
+    pickled(policy)
+    try:
+        found = Fingerprint(policy.code)
+    except Exception as error:  # it holds some value that only its own pickler can take apart
+        note(f"this run cannot be resumed, since its policy cannot be compared with another: {error}")
+        return secrets.token_hex(8), ()
+    return found.digest, found.texts
+
+
+def _refuse_unless_named(policy: CodePolicy, out: Path) -> None:
+    """Release 0.1.0 recorded a callable's name alone."""
+    if "<" in policy.identity or not (inspect.isfunction(policy.code) or inspect.isclass(policy.code)):
+        raise UsageError(
+            f"{out} knows its policy only as {policy.identity!r}, which any number of policies are called; "
+            "choose another --out"
+        )
 
 
 def _progress_note(summary: Summary) -> str:

@@ -6,6 +6,7 @@ import json
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from random import Random
 from types import ModuleType
@@ -81,17 +82,18 @@ class ConstantPolicy:
 
 
 class CodePolicy:
-    """A function from observation to action, or a class whose instances are such functions."""
+    """A function from observation to action, or a class whose instances are such functions.
+
+    Its identity is only its name. A resumed run compares its fingerprint too.
+    """
 
     def __init__(self, code: Callable[..., Any]) -> None:
-        self._code = code
+        self.code = code
         self.identity = getattr(code, "__qualname__", type(code).__qualname__)
 
     def load(self, spec: EnvSpec, schema: Json) -> Start:
-        code, complete = self._code, Actions(spec, schema).complete
-        wanted = (
-            {"seed", "task"} & inspect.signature(code).parameters.keys() if inspect.isclass(code) else None
-        )
+        code, complete = self.code, Actions(spec, schema).complete
+        wanted = _wanted_by_class(code)
 
         def start(seed: int, task: Json) -> Act:
             decide = code
@@ -108,22 +110,49 @@ class FilePolicy:
     """Carries the file's text, since nodes share no disk."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self._path, self._name, self._source = path.resolve(), name, read_text(path)
+        self.path, self._name, self.source = path.resolve(), name, read_text(path)
         try:
-            compile(self._source, path, "exec")
+            compile(self.source, path, "exec")
         except SyntaxError as error:
             raise UsageError(f"{path}:{error.lineno}: {error.msg}") from None
-        self.identity = f"{path.name}:{name} ({hashlib.sha256(self._source.encode()).hexdigest()[:12]})"
+        self.identity = f"{path.name}:{name} ({hashlib.sha256(self.source.encode()).hexdigest()[:12]})"
 
     def load(self, spec: EnvSpec, schema: Json) -> Start:
         module = sys.modules["rollmark_policy"] = ModuleType("rollmark_policy")
-        module.__file__ = str(self._path)
-        sys.path.append(str(self._path.parent))
-        _call_users(exec, compile(self._source, self._path, "exec"), vars(module))
+        module.__file__ = str(self.path)
+        if (folder := str(self.path.parent)) not in sys.path:
+            sys.path.append(folder)
+        _call_users(exec, compile(self.source, self.path, "exec"), vars(module))
         if not callable(code := getattr(module, self._name, None)):
             hint = did_you_mean(self._name, vars(module))
-            raise UsageError(f"{self._path}: has no function or class {self._name!r}{hint}")
+            raise UsageError(f"{self.path}: has no function or class {self._name!r}{hint}")
         return CodePolicy(code).load(spec, schema)
+
+
+def pickled(policy: object) -> bytes:
+    from ray import cloudpickle  # `check` plays policies without Ray
+
+    try:
+        return cloudpickle.dumps(policy)
+    except Exception as error:
+        raise UsageError(
+            f"the policy cannot be sent to the actors: {type(error).__name__}: {error}"
+        ) from None
+
+
+def place_in_policy(stack: list[traceback.FrameSummary]) -> str:
+    """The start of a message: the last line of the policy's own file that the stack passes through."""
+    entry = next((n for n, frame in enumerate(stack) if frame.name == _call_users.__name__), len(stack))
+    own = [frame for frame in stack[entry + 1 :] if frame.filename == stack[entry + 1].filename]
+    return f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
+
+
+def _wanted_by_class(code: Callable[..., Any]) -> set[str] | None:
+    """None for a function. `partial(Agent, weights)` is how a class gets its weights."""
+    kind, given = (code.func, code.keywords) if isinstance(code, partial) else (code, {})
+    if not inspect.isclass(kind):
+        return None
+    return {"seed", "task"} & inspect.signature(code).parameters.keys() - given.keys()
 
 
 def _call_users(code: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -131,7 +160,5 @@ def _call_users(code: Callable[..., Any], *arguments: Any, **keywords: Any) -> A
     try:
         return code(*arguments, **keywords)
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        own = [frame for frame in frames if frame.filename == frames[0].filename]
-        place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
+        place = place_in_policy(traceback.extract_tb(error.__traceback__))
         raise UsageError(f"{place}the policy raised {type(error).__name__}: {error}") from None

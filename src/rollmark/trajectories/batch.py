@@ -6,7 +6,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rollmark.envs.exact_json import dumps
-from rollmark.trajectories.trajectory import Trajectory
+from rollmark.trajectories.trajectory import Steps, Trajectory
+
+PIECE_BYTES = 4 * 2**20  # steps are copied a piece at a time, so no large episode is ever held twice
 
 
 class EpisodeRow(NamedTuple):
@@ -25,33 +27,47 @@ class EpisodeRow(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Each text has one line of JSON a step."""
+    """Its episodes' steps are in `pieces` and then in `tail`. An episode may span several of them."""
 
     episodes: list[EpisodeRow]
-    observations: str
-    actions: str
-    env_rewards: str
-    rewards: "array[float]"
-    started: float
+    pieces: list[Steps]  # empty unless the batch is large
+    tail: Steps
 
 
 def pack(trajectories: Sequence[Trajectory]) -> Batch:
-    def joined(name: str) -> list[Any]:
+    pieces: list[Steps] = []
+    start = size = 0
+    for number, one in enumerate(trajectories):
+        if one.pieces or size > PIECE_BYTES:
+            pieces += [_joined(trajectories[start:number]), *one.pieces]
+            start, size = number, 0
+        size += sum(map(len, one.observations))
+    return Batch(list(map(_row, trajectories)), pieces, _joined(trajectories[start:]))
+
+
+def compact(trajectory: Trajectory) -> None:
+    """Moves the steps in its lists into one more piece."""
+    trajectory.pieces.append(_joined([trajectory]))
+    for steps in (trajectory.observations, trajectory.actions, trajectory.env_rewards, trajectory.rewards):
+        steps.clear()
+
+
+def _joined(trajectories: Sequence[Trajectory]) -> Steps:
+    def listed(name: str) -> list[Any]:
         return list(chain.from_iterable(getattr(each, name) for each in trajectories))
 
-    return Batch(
-        list(map(_row, trajectories)),
-        "\n".join(joined("observations")),
-        "\n".join(joined("actions")),
-        _json_lines(joined("env_rewards")),
-        array("d", joined("rewards")),
-        min((each.started for each in trajectories), default=0),
+    return Steps(
+        "\n".join(listed("observations")).encode(),
+        "\n".join(listed("actions")).encode(),
+        _json_lines(listed("env_rewards")).encode(),
+        array("d", listed("rewards")),
     )
 
 
 def _row(one: Trajectory) -> EpisodeRow:
     error = one.error.encode(errors="replace") if one.error else None
-    task, steps, end, last = dumps(one.task).decode(), len(one.actions), str(one.end), one.final_observation
+    task, end, last = dumps(one.task).decode(), str(one.end), one.final_observation
+    steps = len(one.rewards) + (sum(len(piece.rewards) for piece in one.pieces) if one.pieces else 0)
     seconds = one.reset_s, one.step_s, one.policy_s
     return EpisodeRow(one.episode, task, one.seed, steps, one.score, end, one.attempts, error, last, *seconds)
 

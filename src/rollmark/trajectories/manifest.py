@@ -1,6 +1,7 @@
 """An output folder belongs to one set of settings, and to one process at a time."""
 
 import json
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,12 +33,27 @@ def claim_folder(out: Path, settings: Mapping[str, Any]) -> Iterator[None]:
         lock.release()
 
 
+def recorded(out: Path, key: str) -> Any:
+    """None if the manifest lacks it. Those of release 0.1.0 have only `format` and `settings`."""
+    path = out / MANIFEST
+    return json.loads(path.read_bytes()).get(key) if path.exists() else None
+
+
+def record(out: Path, key: str, value: Any) -> None:
+    """For the run that has claimed the folder."""
+    _write(out, {**json.loads((out / MANIFEST).read_bytes()), key: value})
+
+
+def _write(out: Path, manifest: dict[str, Any]) -> None:
+    write_atomically(out / MANIFEST, json.dumps(manifest, indent=2).encode())
+
+
 def _record_or_compare(out: Path, settings: dict[str, Any]) -> None:
     path = out / MANIFEST
     if not path.exists():
         if any(out.glob("*/part-*.parquet")):
             raise UsageError(f"{out}: holds Parquet files but no {MANIFEST}; choose another --out")
-        write_atomically(path, json.dumps({"format": FORMAT, "settings": settings}, indent=2).encode())
+        _write(out, {"format": FORMAT, "run": secrets.token_hex(8), "settings": settings})
         return
     try:
         stored = json.loads(path.read_bytes())

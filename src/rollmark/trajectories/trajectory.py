@@ -1,11 +1,25 @@
 """The record of one episode."""
 
 import time
+from array import array
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollmark.envs.ends import End
 from rollmark.envs.spec import EnvSpec, Json
+
+
+class Steps(NamedTuple):
+    """Consecutive steps in their most compact form. Each text has one line of JSON a step."""
+
+    observations: bytes
+    actions: bytes
+    env_rewards: bytes
+    rewards: "array[float]"
+
+    @property
+    def size(self) -> int:
+        return len(self.observations) + len(self.actions) + len(self.env_rewards) + 8 * len(self.rewards)
 
 
 @dataclass(slots=True)
@@ -23,11 +37,13 @@ class Trajectory:
     actions: list[str] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)  # add up to the score
     env_rewards: list[Any] = field(default_factory=list)  # as the env sent them
+    pieces: list[Steps] = field(default_factory=list)  # of a large episode: the steps before the lists'
     final_observation: str | None = None
     # Seconds of the last attempt. None where its actor could not say.
     reset_s: float | None = None
     step_s: float | None = None
     policy_s: float | None = None
+    deciding_since: float | None = None  # by `perf_counter`, while the policy has its turn
     started: float = field(default_factory=time.time)
 
     def reset_arguments(self) -> Json:
@@ -36,5 +52,8 @@ class Trajectory:
 
 def new_trajectory(spec: EnvSpec, episode: int, first_seed: int, attempts: int = 1) -> Trajectory:
     task = spec.task(episode)
-    seed = task.get("seed")
-    return Trajectory(episode, task, seed if isinstance(seed, int) else first_seed + episode, attempts)
+    return Trajectory(episode, task, seed_of(task, first_seed + episode), attempts)
+
+
+def seed_of(task: Json, otherwise: int) -> int:
+    return seed if isinstance(seed := task.get("seed"), int) else otherwise

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet
@@ -30,7 +31,10 @@ from rollmark.errors import RollmarkError
 from rollmark.metrics import Metric, report_metrics, report_note
 from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.pool import run_episodes
+from rollmark.rollout.env_player import import_limit, redactor_of
 from rollmark.rollout.progress import progress_bar
+from rollmark.rollout.resume.files import Folders
+from rollmark.rollout.resume.sources import Sources
 from rollmark.trajectories.batch import pack
 from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
@@ -66,6 +70,7 @@ def run_model_rollout(
     with claim_folder(out, settings), TrajectoryWriter(out) as writer:
         # A row is written before its Parquet, so the Parquet files say which episodes are whole.
         missing = set(writer.missing(episodes))
+        Sources(writer, spec, Folders(spec.path, None))
         rows = ResultsFile(
             out, keep=lambda row: row["_ng_task_index"] < episodes and row["_ng_task_index"] not in missing
         )
@@ -77,7 +82,7 @@ def run_model_rollout(
                 advance(len(played))
 
             player = ModelPlayer(spec, endpoint, placement, seed)
-            run_episodes(player, sorted(missing), sink, concurrency=concurrency)
+            run_episodes(player, sorted(missing), sink, concurrency=concurrency, on_start=writer.start_clock)
         if speed := rows.tokens_per_s():
             report_metrics({"tokens_per_s": Metric(speed, "tokens/s", "higher")})
         summary = writer.summary()
@@ -108,6 +113,7 @@ class ModelPlayer(Player):
 
     def __init__(self, spec: EnvSpec, endpoint: Endpoint, placement: Placement | None, seed: int) -> None:
         self._spec, self._endpoint, self._placement, self._seed = spec, endpoint, placement, seed
+        self.open_limit = import_limit(spec, placement)
 
     def open(self) -> None:
         self._host = open_host(self._spec, self._placement)
@@ -152,6 +158,8 @@ class ModelPlayer(Player):
     def _result(
         self, trajectory: Trajectory, ending: Ending, transcript: Transcript | None = None
     ) -> tuple[Trajectory, Row]:
+        if ending.error:
+            ending = replace(ending, error=redactor_of(self._spec).text(ending.error))
         trajectory.score, trajectory.error = ending.reward, ending.error if ending.reward is None else None
         given = {"episode": trajectory.episode, "task": trajectory.task, "seed": trajectory.seed}
         seconds, model = time.time() - trajectory.started, self._endpoint.model

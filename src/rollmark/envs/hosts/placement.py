@@ -1,6 +1,5 @@
 """Chooses where an env runs."""
 
-import sys
 from typing import get_args
 
 from rollmark.envs.hosts.embedded import EmbeddedHost, NotEmbeddable
@@ -9,6 +8,7 @@ from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
+from rollmark.system.notes import note
 
 
 def open_host(spec: EnvSpec, placement: Placement | None = None) -> EnvHost:
@@ -34,7 +34,7 @@ def choose_host(spec: EnvSpec, placement: Placement | None) -> EnvHost:
             if placement == "embedded":
                 raise UsageError(f"{spec.name} cannot be embedded: {reason}") from None
             if not spec.requirements:
-                print(f"note: {spec.name} runs as a server, which is slower: {reason}", file=sys.stderr)
+                note(f"{spec.name} runs as a server, which is slower: {reason}")
     check_gym_id(spec)
     return ServerHost(spec)
 

@@ -20,9 +20,8 @@ from rollmark.errors import RollmarkError
 from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.schedule import Assignment
 from rollmark.system.deadline import Deadline
+from rollmark.system.notes import take_notes
 
-POLL_SECONDS = 0.5
-REST_AFTER_SECONDS = 1
 CLOSE_SECONDS = 3
 IN_BULK = 100  # queued episodes a slot
 MOSTLY_WAITING = 0.2  # share of one core
@@ -31,38 +30,52 @@ WATCH_SECONDS = 0.15  # over which that share is judged
 
 @dataclass
 class ActorUpdate:
-    slots: int
+    slots: int = 0
     batch: Any = None
+    pieces: int = 0  # of the batch, which `next_piece` gives
     settled: list[int] = field(default_factory=list)  # the episodes in `batch`
     faulted: list[int] = field(default_factory=list)  # to be tried again
     unplayed: list[int] = field(default_factory=list)
     retiring: bool = False
     failure: Exception | None = None
+    notes: list[str] = field(default_factory=take_notes)
 
 
 class EnvActor:
     def __init__(self, player: Player, slots: int | None) -> None:
         sys.stdout = sys.stderr  # Ray shows an env's prints on the driver, whose stdout may be JSON
+        take_notes()
         self._player = player
         self._fixed_slots = slots
         self._threads: list[threading.Thread] = []
         self._queue: SimpleQueue[Assignment | None] = SimpleQueue()
         self._held: dict[int, Assignment] = {}
         self._finished: deque[tuple[int, AttemptResult]] = deque()
+        self._pieces: deque[Any] = deque()
         self._wake = threading.Event()
         self._low_water = 0
         self._watched = self._cpu_used = 0.0
         self._retiring = False
         self._failure: Exception | None = None
 
+    def arrive(self) -> ActorUpdate:
+        """Tells the driver that the wait for a node is over."""
+        return ActorUpdate()
+
     def open(self) -> ActorUpdate:
         self._guarded(self._player.open)
+        return ActorUpdate(failure=self._failure)
+
+    def load(self) -> ActorUpdate:
+        self._guarded(self._player.load)
         gc.freeze()  # or each full collection walks every imported module
         self._add_slots(self._fixed_slots or 1)
         return ActorUpdate(len(self._threads), failure=self._failure)
 
-    def exchange(self, assignments: list[Assignment]) -> ActorUpdate:
-        """Returns when the queue runs low, or after a moment."""
+    def exchange(self, assignments: list[Assignment], news: Any, seconds: float) -> ActorUpdate:
+        """Returns when the queue runs low, or after `seconds`."""
+        if news:
+            self._player.receive(news)
         self._held.update((assignment.episode, assignment) for assignment in assignments)
         self._low_water = max(0, len(self._held) - len(self._finished) - len(self._threads)) // 2
         self._wake.clear()
@@ -71,10 +84,13 @@ class EnvActor:
         for assignment in assignments:
             self._queue.put(assignment)
         began, cpu_before = time.monotonic(), time.process_time()
-        self._wake.wait(WATCH_SECONDS if self._may_grow() else POLL_SECONDS)
+        self._wake.wait(min(seconds, WATCH_SECONDS) if self._may_grow() else seconds)
         if self._held:
             self._grow_if_idle(time.monotonic() - began, time.process_time() - cpu_before)
         return self._update()
+
+    def next_piece(self) -> Any:
+        return self._pieces.popleft()
 
     def close(self) -> None:
         self._take_back_queue()
@@ -86,7 +102,7 @@ class EnvActor:
         self._guarded(self._player.close)
 
     def _update(self) -> ActorUpdate:
-        hung = self._player.hung()
+        hung = self._guarded(self._player.hung) or []
         self._retiring = self._retiring or bool(hung)
         update, results = ActorUpdate(len(self._threads), retiring=self._retiring, failure=self._failure), []
         finished = [self._finished.popleft() for _ in range(len(self._finished))]
@@ -102,6 +118,9 @@ class EnvActor:
                 update.settled.append(episode)
                 results.append(played.result)
         update.batch = self._player.pack(results)
+        if pieces := getattr(update.batch, "pieces", None):
+            self._pieces, update.pieces = deque(pieces), len(pieces)
+            pieces.clear()
         if self._retiring:
             update.unplayed = self._take_back_queue()
         return update
@@ -137,13 +156,14 @@ class EnvActor:
             if (played := self._guarded(self._player.play, assignment.episode, assignment.attempt)) is None:
                 break
             self._finished.append((assignment.episode, played))
+            del played  # it may be large
             if self._queue.qsize() <= self._low_water:
                 self._wake.set()
         self._guarded(self._player.rest)
 
     def _next_assignment(self) -> Assignment | None:
         try:
-            return self._queue.get(timeout=REST_AFTER_SECONDS)
+            return self._queue.get(timeout=self._player.rest_after)
         except Empty:
             self._guarded(self._player.rest)
             return self._queue.get()

@@ -12,17 +12,32 @@ class AttemptResult(NamedTuple):
     retry: bool = False  # a fault: play it again if attempts remain, else keep this result
 
 
+class TimeLimit(NamedTuple):
+    seconds: float
+    message: str  # the error that ends the run
+
+
 class Player:
-    """Pickled into every actor. `open`, `play` and `close` may be `async`, and then share one loop.
+    """Pickled into every actor. `open`, `load`, `play` and `close` may be `async`, and then share one loop.
 
     A RollmarkError from any method ends the run with its message.
     """
 
     cpus: float = 1  # that Ray reserves for each actor
+    holds_cpus = True  # if not, an actor still goes only where a CPU is free
+    open_limit: TimeLimit | None = None
+    load_limit: TimeLimit | None = None
+    rest_after: float | None = 1  # seconds that a slot is out of work before `rest`
     max_silence: float | None = None  # seconds without an answer after which its actor is killed
 
     def open(self) -> Any:
         """Once per actor."""
+
+    def load(self) -> Any:
+        """After `open`, and with a time limit of its own."""
+
+    def receive(self, news: Any) -> None:
+        """What the schedule says about the episodes that follow."""
 
     def useful_slots(self) -> int:
         """With no concurrency given, an actor that mostly waits plays up to this many episodes at once."""
@@ -40,7 +55,10 @@ class Player:
         return []
 
     def pack(self, results: list[Any]) -> Any:
-        """In the actor: the batch that the sink gets."""
+        """In the actor: the batch that the sink gets.
+
+        If it has a list named `pieces`, those cross to the driver one by one, since Ray copies all it sends.
+        """
         return results
 
     def close(self) -> Any:

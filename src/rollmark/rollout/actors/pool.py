@@ -4,10 +4,12 @@ The driver hands out episode numbers and takes in batches. It sees no single ste
 """
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 import ray
@@ -16,16 +18,21 @@ from rollmark.envs.ends import End
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import last_lines
 from rollmark.rollout.actors.actor import ActorUpdate, EnvActor
+from rollmark.rollout.actors.cluster_watch import ClusterWatch, reaching_the_cluster
 from rollmark.rollout.actors.player import ATTEMPTS, Player
 from rollmark.rollout.actors.schedule import Assignment, Schedule
+from rollmark.system.deadline import Deadline
+from rollmark.system.notes import note
 
+POLL_SECONDS = 0.5
 BACKLOG_SECONDS = 1  # of queued work, so that an actor never waits for the driver
 MIN_BACKLOG = 8  # slower episodes are handed out singly, to whichever slot frees first
 SLOTS_PER_ACTOR = 64  # that one core keeps up with, where episodes mostly wait for a server or a model
 RATE_SECONDS = 0.4
 MAX_FAILED_STARTS = 5
-START_TIMEOUT = 2400  # covers a node's launch, and installing requirements
+NODE_TIMEOUT = 2400  # covers a node's launch, and installing requirements
 CLOSE_TIMEOUT = 60
+_NEXT_STAGE = {"arrive": "open", "open": "load"}
 
 
 def run_episodes(
@@ -35,27 +42,39 @@ def run_episodes(
     *,
     concurrency: int | None = None,
     actors: int | None = None,
+    on_start: Callable[[], None] = lambda: None,
 ) -> None:
     """`concurrency` caps the episodes in flight across the cluster.
 
     `sink` gets each packed batch on the driver. Batches come several times a second, and may be empty.
+    `on_start` is called as the first episode is handed out.
     """
-    for name, number in {"concurrency": concurrency, "actors": actors}.items():
-        if number is not None and number < 1:
-            raise UsageError(f"{name} must be at least 1, not {number}")
+    check_counts(concurrency=concurrency, actors=actors)
     schedule = Schedule(episodes, ATTEMPTS)
-    count = schedule.count(up_to=actors or _actors_for(player, concurrency or 1))
-    count = min(count, concurrency or count)
-    shares = [concurrency and len(range(number, concurrency, count)) for number in range(count)]
-    with closing(ActorPool(player, schedule, sink)) as pool:
-        for slots in shares:
-            pool.add_actor(slots)
-        pool.run()
+    with closing(ActorPool(player, schedule, sink, on_start=on_start)) as pool:
+        pool.add_actors(schedule.count(up_to=actors or actors_for(player, concurrency)), concurrency)
+        while pool.has_work():
+            pool.advance(1)
 
 
-def _actors_for(player: Player, concurrency: int) -> int:
+def start_once(player: Player) -> None:
+    """Opens and loads it in one actor, for the errors that this raises."""
+    with closing(ActorPool(player, Schedule((), ATTEMPTS), lambda _: None)) as pool:
+        pool.add_actors(1, 1)
+        while pool.is_starting():
+            pool.advance(1)
+
+
+def check_counts(**counts: int | None) -> None:
+    for name, number in counts.items():
+        if number is not None and (not isinstance(number, Integral) or number < 1):
+            raise UsageError(f"{name} must be a whole number, at least 1, not {number!r}")
+
+
+def actors_for(player: Player, concurrency: int | None) -> int:
     if not player.cpus:
-        return max(sum(node["Alive"] for node in ray.nodes()), math.ceil(concurrency / SLOTS_PER_ACTOR))
+        nodes = sum(node["Alive"] for node in ray.nodes())
+        return max(nodes, math.ceil((concurrency or 1) / SLOTS_PER_ACTOR))
     return max(1, int(ray.cluster_resources().get("CPU", 0) / player.cpus))
 
 
@@ -64,8 +83,11 @@ class _ActorState:
     handle: Any
     fixed_slots: int | None
     failed_starts: int
-    slots: int = 0  # none until it has opened
+    stage: str = "arrive"  # the method of EnvActor that was called last
+    slots: int = 0  # none until it has loaded
     held: dict[int, Assignment] = field(default_factory=dict)
+    known: set[int] = field(default_factory=set)  # for `Schedule.news`
+    update: ActorUpdate = field(default_factory=lambda: ActorUpdate(notes=[]))  # its last
     asked_at: float = field(default_factory=time.monotonic)
     episodes_per_second: float = 0
     retiring: bool = False
@@ -78,50 +100,109 @@ class _ActorState:
 
 
 class ActorPool:
-    """Keeps its actors supplied with episodes, and replaces those that die or hang."""
+    """Keeps its actors supplied with episodes, and replaces those that die or hang. For one thread."""
 
-    def __init__(self, player: Player, schedule: Schedule, sink: Callable[[Any], None]) -> None:
+    def __init__(
+        self,
+        player: Player,
+        schedule: Schedule,
+        sink: Callable[[Any], None],
+        *,
+        on_start: Callable[[], None] = lambda: None,
+        poll_seconds: float = POLL_SECONDS,
+        backlog_seconds: float = BACKLOG_SECONDS,
+    ) -> None:
         self._player, self._schedule, self._sink = player, schedule, sink
-        self._actor_class = ray.remote(num_cpus=player.cpus, scheduling_strategy="SPREAD")(EnvActor)
+        self._on_start: Callable[[], None] | None = on_start
+        self._poll_seconds, self._backlog_seconds = poll_seconds, backlog_seconds
+        held_cpus = {"num_cpus": player.cpus} if player.holds_cpus else {}
+        self._actor_class = ray.remote(scheduling_strategy="SPREAD", **held_cpus)(EnvActor)
         self._actors: list[_ActorState] = []
         self._calls: dict[Any, _ActorState] = {}
+        self._idle: list[_ActorState] = []  # they hold nothing, and have no call to answer
+        self._notes: set[str] = set()
+        self._cluster = ClusterWatch()
 
-    def add_actor(self, slots: int | None, failed_starts: int = 0) -> None:
-        actor = _ActorState(self._actor_class.remote(self._player, slots), slots, failed_starts)
-        self._actors.append(actor)
-        self._calls[actor.handle.open.remote()] = actor
+    @property
+    def slots(self) -> int:
+        return sum(actor.slots for actor in self._actors)
 
-    def run(self) -> None:
-        while self._schedule.count(up_to=1) or any(actor.held for actor in self._actors):
-            answered, _ = ray.wait(list(self._calls), timeout=1)
-            for call in answered:
-                actor = self._calls.pop(call)
-                try:
-                    update = ray.get(call)
-                except ray.exceptions.RayTaskError:
-                    raise  # our bug, not a death
-                except ray.exceptions.RayError as error:
-                    self._replace(actor, End.LOST, f"its actor died: {last_lines(error):.300}")
-                else:
-                    self._take_in(actor, update)
-                    self._hand_out(actor)
-            self._replace_the_silent()
+    def add_actors(self, count: int, concurrency: int | None) -> None:
+        count = min(count, concurrency or count)
+        for number in range(count):
+            self._add_actor(concurrency and len(range(number, concurrency, count)))
+
+    def is_starting(self) -> bool:
+        """Once one actor plays, those that still wait for a node are not waited for."""
+        return not self.slots or any(not one.slots and one.stage != "arrive" for one in self._actors)
+
+    def has_work(self) -> bool:
+        return bool(self._schedule.count(up_to=1)) or any(actor.held for actor in self._actors)
+
+    def advance(self, seconds: float) -> None:
+        """Hands out work, and takes in the first answer that comes within that time."""
+        with reaching_the_cluster():
+            self._advance(seconds)
+
+    def _advance(self, seconds: float) -> None:
+        self._supply_the_idle()
+        answered = ray.wait(list(self._calls), timeout=seconds)[0] if self._calls else []
+        for call in answered:
+            actor = self._calls.pop(call)
+            try:
+                answer = ray.get(call)
+            except ray.exceptions.RayTaskError:
+                raise  # our bug, not a death
+            except ray.exceptions.RayError as error:
+                self._replace(actor, End.LOST, f"its actor died: {last_lines(error):.300}")
+            else:
+                self._take_in(actor, answer)
+        self._cluster.check()
+        self._replace_the_silent()
 
     def close(self) -> None:
         try:
-            if calls := [actor.handle.close.remote() for actor in self._actors if actor.slots]:
-                ray.wait(calls, num_returns=len(calls), timeout=CLOSE_TIMEOUT)
+            deadline = Deadline(CLOSE_TIMEOUT)
+            calls = [one.handle.close.remote() for one in self._actors if one.slots or one.update.failure]
+            while calls and not deadline.passed and not self._cluster.loss:
+                calls = ray.wait(calls, num_returns=len(calls), timeout=1)[1]
+                with suppress(InfraError):
+                    self._cluster.check()
         finally:
-            for actor in self._actors:
+            self._cluster.close()
+            for actor in [] if self._cluster.loss else self._actors:
                 ray.kill(actor.handle)
 
-    def _take_in(self, actor: _ActorState, update: ActorUpdate) -> None:
+    def _add_actor(self, slots: int | None, failed_starts: int = 0) -> None:
+        actor = _ActorState(self._actor_class.remote(self._player, slots), slots, failed_starts)
+        self._actors.append(actor)
+        self._call(actor, "arrive")
+
+    def _call(self, actor: _ActorState, method: str, *arguments: Any) -> None:
+        actor.stage, actor.asked_at = method, time.monotonic()
+        self._calls[getattr(actor.handle, method).remote(*arguments)] = actor
+
+    def _take_in(self, actor: _ActorState, answer: Any) -> None:
+        if actor.stage == "next_piece":
+            actor.update.batch.pieces.append(answer)
+        else:
+            actor.update = answer
+            if actor.slots:
+                actor.note_progress(len(answer.settled))
+        update = actor.update
+        if update.pieces and len(update.batch.pieces) < update.pieces:
+            return self._call(actor, "next_piece")
+        for text in update.notes:
+            if text not in self._notes:
+                self._notes.add(text)
+                note(text)
         if actor.slots:
             self._sink(update.batch)
-            actor.note_progress(len(update.settled))
+            update.batch = None
         if update.failure:
-            actor.slots = update.slots
             raise update.failure
+        if actor.stage in _NEXT_STAGE:
+            return self._call(actor, _NEXT_STAGE[actor.stage])
         for episode in update.settled:
             del actor.held[episode]
         for episode in update.faulted:
@@ -129,34 +210,55 @@ class ActorPool:
         for episode in update.unplayed:
             self._schedule.put_back(actor.held.pop(episode))
         actor.slots, actor.retiring = update.slots, update.retiring
+        self._hand_out(actor)
 
-    def _hand_out(self, actor: _ActorState) -> None:
+    def _supply_the_idle(self) -> None:
+        """In equal shares, since a few episodes would all fit into the first actor's slots."""
+        idle, self._idle = self._idle, []
+        left = self._schedule.count(up_to=sum(map(self._room, idle)))
+        for number, actor in enumerate(idle):
+            self._hand_out(actor, at_most=math.ceil(left / (len(idle) - number)))
+            left -= len(actor.held)
+
+    def _hand_out(self, actor: _ActorState, at_most: int = sys.maxsize) -> None:
         if actor.retiring and not actor.held:
             return self._replace(actor, End.TIMEOUT, "its env hung")
         assignments = []
         if not actor.retiring:
-            room = actor.slots + self._backlog(actor) - len(actor.held)
-            assignments = self._schedule.take(room, actor.held.values())
+            assignments = self._schedule.take(min(at_most, self._room(actor)), actor.held.values())
             actor.held.update((assignment.episode, assignment) for assignment in assignments)
-        actor.asked_at = time.monotonic()
-        self._calls[actor.handle.exchange.remote(assignments)] = actor
+        if not actor.held:
+            return self._idle.append(actor)
+        if self._on_start:
+            self._on_start()
+            self._on_start = None
+        news = self._schedule.news(actor.known, assignments)
+        self._call(actor, "exchange", assignments, news, self._poll_seconds)
+
+    def _room(self, actor: _ActorState) -> int:
+        return actor.slots + self._backlog(actor) - len(actor.held)
 
     def _backlog(self, actor: _ActorState) -> int:
         """Near the end no actor takes more than its share."""
-        wanted = int(actor.episodes_per_second * BACKLOG_SECONDS)
+        wanted = int(actor.episodes_per_second * self._backlog_seconds)
         if wanted < MIN_BACKLOG:
             return 0
         return self._schedule.count(up_to=wanted * len(self._actors)) // len(self._actors)
 
     def _replace_the_silent(self) -> None:
         """An env that hangs while holding the interpreter's lock stops its whole actor."""
-        now, limit = time.monotonic(), self._player.max_silence
-        if not any(actor.slots or now - actor.asked_at < START_TIMEOUT for actor in self._actors):
-            raise InfraError(f"no env actor was ready after {START_TIMEOUT} s; has the cluster a free CPU?")
+        now, silence = time.monotonic(), self._player.max_silence
+        if not any(actor.slots or now - actor.asked_at < NODE_TIMEOUT for actor in self._actors):
+            raise InfraError(f"no env actor was ready after {NODE_TIMEOUT} s; has the cluster a free CPU?")
+        limits = {"open": self._player.open_limit, "load": self._player.load_limit}
         for call, actor in list(self._calls.items()):
-            if limit and actor.slots and now - actor.asked_at > limit and not ray.wait([call], timeout=0)[0]:
+            limit = limits.get(actor.stage)
+            seconds = silence if actor.slots else limit and limit.seconds
+            if seconds and now - actor.asked_at > seconds and not ray.wait([call], timeout=0)[0]:
+                if limit:
+                    raise RollmarkError(limit.message)
                 del self._calls[call]
-                self._replace(actor, End.TIMEOUT, f"its actor did not answer for {limit:g} s")
+                self._replace(actor, End.TIMEOUT, f"its actor did not answer for {seconds:g} s")
 
     def _replace(self, actor: _ActorState, end: End, cause: str) -> None:
         ray.kill(actor.handle)
@@ -166,4 +268,4 @@ class ActorPool:
             raise RollmarkError(f"the env could not be started, {failed_starts} times in a row: {cause}")
         for last in self._schedule.after_death(actor.held.values()):
             self._sink(self._player.pack([self._player.give_up(last.episode, last.attempt, end, cause)]))
-        self.add_actor(actor.fixed_slots, failed_starts)
+        self._add_actor(actor.fixed_slots, failed_starts)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterable
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SHARED_DEATHS = 2  # after that many, an episode plays alone, which shows whether it is the cause
 
@@ -30,8 +30,15 @@ class Schedule:
         self._suspects: deque[Assignment] = deque()
 
     def count(self, up_to: int) -> int:
-        self._waiting.extend(islice(self._fresh, max(0, up_to - len(self._waiting))))
+        self._waiting.extend(self.draw(max(0, up_to - len(self._waiting))))
         return min(up_to, len(self._waiting) + len(self._suspects))
+
+    def draw(self, count: int) -> Iterable[Assignment]:
+        """At most that many episodes which no actor has had."""
+        return islice(self._fresh, count)
+
+    def news(self, known: set[int], assignments: list[Assignment]) -> Any:
+        """What a player must `receive` before it plays these. `known` is kept for each actor."""
 
     def take(self, room: int, held: Collection[Assignment]) -> list[Assignment]:
         """For an actor that holds `held`, and could hold `room` more."""

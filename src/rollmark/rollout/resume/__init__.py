@@ -1,0 +1,1 @@
+"""Internal: what a folder's episodes were played with, so that a resumed run can tell if it still holds."""

@@ -1,0 +1,1 @@
+"""Internal: `RolloutPool`, whose actors stay warm between calls."""

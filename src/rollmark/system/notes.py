@@ -1,0 +1,19 @@
+"""Remarks for the user, which a process on a cluster may hold back so that its driver prints each once."""
+
+import sys
+
+_held: list[str] | None = None
+
+
+def note(text: str) -> None:
+    if _held is None:
+        print(f"note: {text}", file=sys.stderr, flush=True)
+    else:
+        _held.append(text)
+
+
+def take_notes() -> list[str]:
+    """The notes since the last call. From the first call on, this process prints none."""
+    global _held
+    taken, _held = _held or [], []
+    return taken
