@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from rollmark.files.atomic import write_atomically
+from rollmark.files.atomic import is_stream, write_atomically
 
 RESULT_VARIABLE = "TEST_OUTPUT_JSON"
 PAIR_VARIABLE = "ROLLMARK_PAIR"
@@ -62,7 +62,7 @@ def report_metric(
 
     Args:
         name: The metric's name. Reporting it again replaces the value.
-        value: The number. NaN and infinity are stored as missing.
+        value: The number. NaN and infinity are stored as missing, and so are `True` and `False`.
         unit: What is shown after the value.
         direction: `"higher"` or `"lower"`, whichever is better. Only a metric that has one raises alarms.
 
@@ -72,7 +72,9 @@ def report_metric(
     Example:
         >>> rollmark.report_metric("ppo/steps_per_s", 5400, unit="steps/s", direction="higher")
     """
-    report_metrics({name: Metric(float(value), unit, direction)})
+    report_metrics(
+        {name: Metric(value if isinstance(json_safe(value), bool) else float(value), unit, direction)}
+    )
 
 
 def report_metrics(metrics: Mapping[str, Metric]) -> None:
@@ -154,6 +156,11 @@ def editing_result() -> Iterator[dict[str, Any]]:
     from filelock import FileLock
 
     path = Path(location)
+    if is_stream(path):  # it cannot be read back, and has no room beside it for a lock
+        result: dict[str, Any] = {}
+        yield result
+        write_atomically(path, json.dumps(json_safe(result)).encode() + b"\n")
+        return
     with FileLock(path.with_name(f".{path.name}.lock")):
         result = json.loads(path.read_bytes() or b"{}") if path.exists() else {}
         yield result
@@ -176,19 +183,22 @@ def json_safe(value: Any) -> Any:
 
 def read_metrics(result: Mapping[str, Any]) -> dict[str, Metric]:
     """Every number in a result, named by its path (`stats/ppo/reward`), and every `perf_metrics` entry."""
-    measured = {key: value for key, value in result.items() if key not in _NOT_MEASURED}
-    metrics = {name: Metric(_finite(value)) for name, value in _numbers(measured, "")}
+    metrics = {name: Metric(_finite(value)) for name, value in _measured(result) if _is_number(value)}
     directions = {perf_type: direction for direction, perf_type in _PERF_TYPES.items()}
-    entries = result.get("perf_metrics")
-    for entry in entries if isinstance(entries, list) else []:
-        if isinstance(entry, dict) and "perf_metric_name" in entry:
-            unit = entry.get("perf_metric_unit")
-            metrics[str(entry["perf_metric_name"])] = Metric(
-                _finite(entry.get("perf_metric_value")),
-                str(unit) if unit else None,
-                directions.get(str(entry.get("perf_metric_type")).strip().upper()),
-            )
+    for name, entry in _perf_entries(result):
+        unit = entry.get("perf_metric_unit")
+        metrics[name] = Metric(
+            _finite(entry.get("perf_metric_value")),
+            str(unit) if unit else None,
+            directions.get(str(entry.get("perf_metric_type")).strip().upper()),
+        )
     return metrics
+
+
+def non_numbers(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that would be metrics if they were numbers, by the same names."""
+    listed = ((name, entry.get("perf_metric_value")) for name, entry in _perf_entries(result))
+    return {name: value for name, value in (*_measured(result), *listed) if not _is_number(value)}
 
 
 _NOT_MEASURED = (OWN_KEY, "perf_metrics", "last_update")
@@ -205,17 +215,34 @@ def _perf_entry(name: str, metric: Metric) -> dict[str, Any]:
     return entry
 
 
-def _numbers(value: Any, prefix: str) -> Iterator[tuple[str, float]]:
+def _perf_entries(result: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    entries = result.get("perf_metrics")
+    for entry in entries if isinstance(entries, list) else []:
+        if isinstance(entry, dict) and "perf_metric_name" in entry:
+            yield str(entry["perf_metric_name"]), entry
+
+
+def _measured(result: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    return _leaves({key: value for key, value in result.items() if key not in _NOT_MEASURED}, "")
+
+
+def _leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, list) and len(value) <= MAX_LISTED_NUMBERS:
         value = dict(enumerate(value))
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _numbers(item, f"{prefix}{key}/")
-    elif isinstance(value, int | float) and not isinstance(value, bool):
+            yield from _leaves(item, f"{prefix}{key}/")
+    else:
         yield prefix.removesuffix("/"), value
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 def _finite(value: Any) -> float | None:
+    if isinstance(value, bool):
+        return None
     try:
         number = float(value)
     except (TypeError, ValueError, OverflowError):

@@ -50,7 +50,7 @@ def test_tests_that_fail_or_exist_on_one_side(toy, tmp_path):
     for said in (
         "breaks, the end of a failed run's log on the head:",
         "breaks: it fails in 1 of 1 runs of the head, and 0 of the base: ",
-        "the script exited with code 1 (KeyError: 7)",
+        "KeyError: 7 (the script exited with code 1)",
         "has no such test; it passed on the head",
         "removed: the head no longer has this test",
         ": 2 worse, 2 undecided.",

@@ -2,9 +2,11 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
+from rollmark.system.processes import is_running
 from tests.runner.support import Runner, entry, project, statuses, stored
 from tests.support import rollmark, wait_until
 
@@ -109,3 +111,21 @@ def test_the_autoscaler_adds_nodes_that_share_no_job_folder(tmp_path):
     assert run.by_name["t"]["notes"] == []  # an idle node that is removed is not a lost one
     assert {address.removeprefix("::ffff:") for address in run.listening} == {"127.0.0.1"}
     run.assert_nothing_is_left()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victims", [["supervisor"], ["nodes"], ["supervisor", "nodes"]], ids="+".join)
+def test_killing_the_local_clusters_keepers_leaves_nothing_and_is_an_infrastructure_fault(tmp_path, victims):
+    script = f"test -e {tmp_path}/tried || (touch {tmp_path}/tried; python hangs.py)"
+    run = Runner(project(tmp_path / "project", [entry("t", script)]))
+    run.wait_for_log("hanging")
+    modules = {f"rollmark.clusters.local.{name}" for name in victims}
+    keepers = [one for one in list(run.seen) if is_running(one) and modules & set(one.cmdline())]
+    assert len(keepers) == len(victims)
+    folder = Path(keepers[0].cmdline()[3])
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # so that neither can act on the other's death
+        for keeper in keepers:
+            keeper.send_signal(number)
+    assert statuses(run.finish().by_name["t"]) == ["infra_error", "passed"], run.stderr
+    run.assert_nothing_is_left()
+    assert not folder.exists()

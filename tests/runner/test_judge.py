@@ -1,8 +1,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from rollmark.metrics import report_metric
 from rollmark.runner.judge import judge
 from rollmark.runner.node.protocol import MAX_RESULT_BYTES, JobState
 from rollmark.suite.plan import Heartbeat, PlannedTest
@@ -10,6 +12,10 @@ from rollmark.suite.plan import Heartbeat, PlannedTest
 NOW = 1_800_000_000
 BOUNDED = {"metrics": {"*/rate": {"min": 1, "max": 2}}}
 LONG = {"heartbeat": Heartbeat("last_update", 30)}
+
+
+def perf(name, value):
+    return {"perf_metrics": [{"perf_metric_name": name, "perf_metric_value": value}]}
 
 
 @pytest.mark.parametrize(
@@ -35,6 +41,17 @@ LONG = {"heartbeat": Heartbeat("last_update", 30)}
         (LONG, None, {"last_update": NOW * 1000}, "timeout", "not a time"),
         (LONG, None, None, "timeout", "no heartbeat"),
         (LONG | BOUNDED, None, {"last_update": NOW}, "failed", "missing"),
+        (LONG, 0, None, "failed", "exited after 0 s of its 60 s"),
+        (LONG, 0, {"last_update": NOW}, "failed", "exited after 0 s of its 60 s"),
+        (LONG, 0, {"rollmark": {"skipped": "no GPU"}}, "skipped", "no GPU"),
+        ({}, 0, {"rollmark": {"skipped": ""}}, "skipped", "no reason"),
+        ({}, 0, {"rollmark": {"skipped": True}}, "skipped", "no reason"),
+        (BOUNDED, 0, perf("a/rate", True), "failed", "a/rate is missing: true is no number"),
+        (BOUNDED, 0, perf("a/rate", "1.5"), "passed", ""),
+        (BOUNDED, 0, {"a": {"rate": 1}, "b": {"rate": True}}, "failed", "true is no number"),
+        (BOUNDED, 0, {"a": {"rate": 1}, "b": {"rate": None}}, "failed", "b/rate is NaN"),
+        ({"metrics": {"a/*": {"min": 1}}}, 0, {"a": {"rate": 1, "name": "x"}}, "passed", ""),
+        ({}, 1, {"failures": {"ppo": "20 is short of 150"}}, "failed", "ppo: 20 is short of 150 (the script"),
         (LONG, 1, {"last_update": NOW}, "failed", "code 1"),
     ],
     ids=lambda value: repr(value)[:20],
@@ -47,3 +64,42 @@ def test_a_pass_is_earned(keys, exit_code, result, status, reason):
     judgement = judge(PlannedTest("t", "s", 60, Path(), **keys), state, written)
     assert judgement.status == status
     assert reason in (judgement.reason or "")
+
+
+def judged(keys, result, log="", **state):
+    ended = JobState("script", **{"end": "exited", "exit_code": 0, "ended_at": NOW} | state)
+    return judge(PlannedTest("t", "s", 60, Path(), **keys), ended, json.dumps(result).encode(), log)
+
+
+@pytest.mark.parametrize(
+    ("ran", "max_age", "age", "status"),
+    [(55, 10, 1, "passed"), (45, 10, 1, "failed"), (55, 10, 20, "failed"), (1, 300, 0, "failed")],
+)
+def test_a_long_running_script_may_end_itself_only_just_before_its_timeout(ran, max_age, age, status):
+    keys = {"heartbeat": Heartbeat("last_update", max_age)}
+    assert judged(keys, {"last_update": NOW - age}, phases=[("script", ran)]).status == status
+
+
+@pytest.mark.parametrize("value", [True, np.True_])
+def test_a_reported_truth_value_meets_no_bound(tmp_path, monkeypatch, value):
+    monkeypatch.setenv("TEST_OUTPUT_JSON", str(result := tmp_path / "result.json"))
+    report_metric("a/rate", value)
+    assert judged(BOUNDED, json.loads(result.read_text())).status == "failed"
+
+
+def test_many_breaches_are_counted():
+    reason = judged(BOUNDED, {f"{number}": {"rate": 0} for number in range(10_000)}).reason
+    assert reason.startswith("0/rate is 0, below") and reason.endswith("; and 9,990 more")
+    assert len(reason) < 500
+
+
+def test_the_logs_last_error_explains_only_an_exit_code():
+    log = "ValueError: early\nKeyError: 7\nshutting down\n"
+    assert judged({}, {}, log, exit_code=1).reason == "KeyError: 7 (the script exited with code 1)"
+    assert "KeyError" not in judged(BOUNDED, {}, log).reason
+
+
+def test_a_fault_of_the_node_is_neither_a_pass_nor_a_failure():
+    assert judged({}, {}, fault="the result could not be kept").status == "infra_error"
+    assert judged({}, {}, exit_code=1, disk_was_full=True).status == "infra_error"
+    assert judged({}, {}, disk_was_full=True).status == "passed"

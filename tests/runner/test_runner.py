@@ -101,6 +101,16 @@ def test_tests_run_at_once_only_within_the_limits(toy, planned, run_suite, tmp_p
     assert (toy.most_at_once, toy.heads) == (at_once, {})
 
 
+def test_after_too_many_failures_each_test_left_is_recorded_as_not_run(toy, planned, run_suite, store):
+    tests = [planned("a", "false", retries=1), planned("b", cpus=2), planned("c", repeats=2)]
+    records = run_suite(*tests, max_failures=1)
+    assert list(map(statuses, records)) == [["failed", "failed"], [], [], []]
+    assert {(one.status, one.reason) for one in store.records()[1:]} == {
+        ("cancelled", "not run: --max-failures 1 was reached")
+    }
+    assert (len(store.records()), len(toy.launched), toy.heads) == (4, 1, {})
+
+
 def test_an_interrupted_run_leaves_a_record_of_each_test_and_no_cluster(
     toy, planned, run_suite, store, tmp_path
 ):

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -130,6 +131,20 @@ def test_a_skip_fails_only_under_no_skips(standing, tmp_path):
     run = Runner(project(tmp_path, [entry("t", script)]), "--on", standing.name, "--no-skips").finish()
     assert (run.exit_code, run.by_name["t"]["status"]) == (1, "passed"), run.stderr
     assert "skipped atari: no GPU" in run.stderr
+
+
+@pytest.mark.slow
+def test_pruning_removes_old_jobs_files_from_the_cluster(standing, tmp_path):
+    Runner(project(tmp_path, [entry("t", "echo hello")]), "--on", standing.name).finish()
+    logs = Path(standing.details["folder"], "ray", "session_latest", "logs")
+    jobs = sorted(path.name for path in logs.glob("rollmark/*"))
+    assert jobs
+    for options, pruned, left in (("1d", [], jobs), ("1s --dry-run", jobs, jobs), ("1s", jobs, [])):
+        assert (
+            rollmark_json("prune", "--on", standing.name, "--older-than", *options.split())["runs"] == pruned
+        )
+        assert sorted(path.name for path in logs.glob("rollmark/*")) == left
+    assert rollmark("logs", "t", cwd=tmp_path).stdout == "hello\n"
 
 
 def test_a_wrong_token_and_a_template_that_cannot_fit_are_refused_before_anything_starts(standing, tmp_path):

@@ -97,3 +97,28 @@ def test_keys_with_no_effect_are_noted_once(write, plan_of):
     inert = "alert, cloud_id, cluster.compute_template beside cluster.cluster_compute"
     assert notes == [f"these keys of Ray's have no effect here: {inert}"]
     assert [test.command for test in tests] == ["s --smoke-test"] * 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        'run: {script: "echo a\\0b"}',
+        'run: {script: x, args: ["\\0"]}',
+        'run: {script: x}, app_env_vars: {A: "\\0"}',
+    ],
+)
+def test_what_no_program_can_be_given_is_refused_with_its_line(plan_of, keys):
+    with pytest.raises(UsageError, match=r"suite.yaml:1: .* can hold the character '\\x00'"):
+        plan_of(f"- {{name: t, {keys}}}")
+
+
+def test_a_suites_secrets_reach_its_script(plan_of):
+    [test], _ = plan_of("""
+        - {name: DEFAULTS, secrets: {LICENCE: true, DB_PASSWORD: false}}
+        - {name: t, run: {script: x}, secrets: {PIN: true}}
+    """)
+    assert test.software.env_vars == {"ROLLMARK_SECRETS": "LICENCE,-DB_PASSWORD,PIN"}
+    [test], _ = plan_of("- {name: t, run: {script: x}, secrets: [PIN]}")
+    assert test.software.env_vars == {"ROLLMARK_SECRETS": "PIN"}
+    with pytest.raises(UsageError, match="the name of a variable"):
+        plan_of("- {name: t, run: {script: x}, secrets: [$PIN]}")

@@ -125,3 +125,8 @@ def test_parsed_data_keeps_its_numbers_its_entries_and_its_plain_names():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 def test_a_secret_is_found_in_wide_text(encoding):
     assert Redactor(VARIABLES).find(["it is aab-secret".encode(encoding)]) == "HF_TOKEN"
+
+
+def test_a_secret_that_is_json_is_masked_once_parsed_too():
+    redactor = Redactor({"LICENCE": '{"id": "abc"}', "ROLLMARK_SECRETS": "LICENCE"})
+    assert redactor.parsed({"config": {"id": "abc"}}) == {"config": "[redacted]"}

@@ -1,9 +1,9 @@
 """The `rollmark` command. Command modules import their heavy parts inside each command."""
 
 import errno
-import io
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -19,11 +19,13 @@ from rollmark.cli.commands import (
     init,
     inspect,
     learn,
+    prune,
     rollout,
     run,
     suite,
 )
 from rollmark.cli.help import use_plain_help
+from rollmark.cli.streams import outlast_readers
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.metrics import report_infra_error
 
@@ -34,7 +36,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Start with `rollmark init`, then `rollmark run`. `rollmark COMMAND --help` shows an example.",
 )
-for commands in (init, suite, run, gate, compare, learn, rollout, inspect, env, history, cluster, agent):
+for commands in (init, suite, run, gate, compare, learn, rollout, inspect, env, history, prune, cluster, agent):
     app.add_typer(commands.app)
 use_plain_help(app)
 
@@ -55,12 +57,14 @@ def _root(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
+    outlast_readers()
     if os.environ.get("IS_SMOKE_TEST") == "1" and sys.argv[-1] == "--smoke-test":
         sys.argv.pop()  # a smoke run appends it to a suite's script, which may be one of our commands
     try:
-        app(prog_name="rollmark")
+        try:
+            app(prog_name="rollmark")
+        finally:
+            print(end="", flush=True)  # while a full disk can still be told as one
     except RollmarkError as error:
         _exit_with(error)
     except OSError as error:
@@ -73,5 +77,6 @@ def _exit_with(error: RollmarkError) -> NoReturn:
     for problem in error.args:
         print(f"error: {problem}", file=sys.stderr)
     if isinstance(error, InfraError):
-        report_infra_error(str(error))  # the command may itself be a suite's script
+        with suppress(OSError):
+            report_infra_error(str(error))  # the command may itself be a suite's script
     sys.exit(error.exit_code)

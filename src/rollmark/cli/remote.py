@@ -47,7 +47,7 @@ def run_on(
             raise UsageError(
                 f"{path}: with --on, give a relative path inside the current folder, which is uploaded"
             )
-    variables = {**secrets, **naming(dict.fromkeys(secrets, True))} if secrets else {}
+    variables = {**(secrets or {}), **naming(dict.fromkeys(secrets or {}, True))}
     test = PlannedTest(
         name=f"rollmark {arguments[0]}",
         command=f"{shlex.join(['rollmark', *arguments, '--out', _OUT])} >{_STDOUT}",
@@ -82,4 +82,6 @@ def run_on(
         result.update(record.result or {})
     if record.status == "infra_error":
         raise InfraError(record.reason)
+    if attempt.not_kept:
+        raise InfraError(*(f"what the command wrote {why}" for why in attempt.not_kept.values()))
     return INTERRUPTED if cancel.is_set() else 1 if attempt.exit_code is None else attempt.exit_code

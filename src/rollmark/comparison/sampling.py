@@ -95,6 +95,7 @@ def sample_of(record: Record, store: Store) -> Sample:
     return replace(
         sample,
         status="failed",
-        reason=reason + "".join(f" ({one[0].strip():.200})" for one in raised),
+        reason=reason
+        + "".join(f" ({one[0].strip():.200})" for one in raised if one[0].strip()[:200] not in reason),
         failure=repr((record.status, attempt.phase, attempt.exit_code, [one[1] for one in raised])),
     )

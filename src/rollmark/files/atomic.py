@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -9,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # links to whatever is open
+_DESCRIPTORS = re.compile(r"/dev/std(out|err)|/(dev|proc/[^/]+)/fd/\d+")  # links to whatever is open
 
 
 def is_stream(path: Path) -> bool:
     """Whether it is a device, a pipe or an open descriptor: something to write to, and never to replace."""
     is_special = path.exists() and not (path.is_file() or path.is_dir())
-    return is_special or os.path.abspath(path).startswith(_DESCRIPTORS)
+    return is_special or bool(_DESCRIPTORS.fullmatch(os.path.abspath(path)))
 
 
 @contextmanager

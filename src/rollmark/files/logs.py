@@ -5,6 +5,7 @@ import re
 from typing import IO
 
 _CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)*")
 
 
 def end_of(log: IO[bytes], size: int | None = None) -> str:
@@ -16,6 +17,16 @@ def end_of(log: IO[bytes], size: int | None = None) -> str:
 
 def last_lines(text: object, count: int = 1) -> str:
     return "\n".join(str(text).strip().splitlines()[-count:])
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def without_traceback(text: str) -> str:
+    """What leads up to the first traceback, and the error that ends the last. The frames are for a log."""
+    first, *others = _TRACEBACK.split(text)
+    return " ".join(filter(None, [first.strip(), *others[-1].strip().splitlines()[:1]])) if others else text
 
 
 def printable(text: str | None) -> str:

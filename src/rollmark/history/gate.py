@@ -280,8 +280,13 @@ def _weigh_store(gate: Gate, evidence: Evidence, suites: BranchSuites) -> None:
         folder, name = key.split("/")[:2]
         # With no listing, nothing else knows of a test whose every record is damaged.
         unknown = folder == "records" and name not in readable and not suites.files
-        if unknown or folder in ("confirmations", "decisions", "quarantines", "imports"):
+        if unknown or folder in ("confirmations", "decisions", "quarantines", "imports", "running"):
             gate.reasons.append(Reason(None, f"{key} cannot be read; restore or delete it", "damaged"))
+    if owed := sum(
+        one.purpose == "suite" and one.source.branch == gate.branch for one in evidence.store.owed_records
+    ):
+        text = f"the store could not take {owed} record{'s' * (owed != 1)}, which only this machine can see"
+        gate.reasons.append(Reason(None, text, "unfinished"))
     if gate.tests and not suites.files:
         gate.notes.append(Note(None, "no run has stored its suite, so a test that never ran is not missed"))
     for listing in suites.scratch:

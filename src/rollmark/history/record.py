@@ -19,7 +19,12 @@ Purpose = Literal["suite", "compare", "bisect", "confirm"]
 
 def new_id() -> str:
     """Unique, safe as a file name, and sorts by time."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}-{secrets.token_hex(3)}"
+    return f"{id_at(datetime.now(UTC))}-{secrets.token_hex(3)}"
+
+
+def id_at(time: datetime) -> str:
+    """It sorts after every id of an earlier time, and before all others."""
+    return f"{time.astimezone(UTC):%Y%m%dT%H%M%S%fZ}"
 
 
 class Stored(BaseModel):
@@ -65,6 +70,7 @@ class Attempt(Stored):
     phases: list[Phase] = []
     log: str | None = None  # a file key in the store
     artifacts: dict[str, str] = {}  # name → file key; the result file as written is `result.json`
+    not_kept: dict[str, str] = {}  # an artifact's name → why it is missing or not whole
 
 
 class MetricRule(Stored):
@@ -164,6 +170,15 @@ class Quarantine(Stored):
     at: AwareDatetime
 
 
+class Pruning(Stored):
+    """The logs and artifacts of the runs that began before a time were removed."""
+
+    format: int = FORMAT
+    id: str
+    at: AwareDatetime
+    before: AwareDatetime
+
+
 class ListedTest(Stored):
     name: str
     stable: bool = True
@@ -256,7 +271,9 @@ class Confirmation(Stored):
     metrics: list[Settled]
 
 
-Document = TypeVar("Document", Bisection, Confirmation, Record, Imported, Decision, Quarantine, SuiteListing)
+Document = TypeVar(
+    "Document", Bisection, Confirmation, Record, Imported, Decision, Pruning, Quarantine, SuiteListing
+)
 
 
 def encode(document: Stored) -> bytes:

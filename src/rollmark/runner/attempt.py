@@ -4,16 +4,19 @@ import os
 import re
 import shlex
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from rollmark.clusters.ray_api import live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.files.logs import end_of
 from rollmark.history.record import FAILING, Phase
 from rollmark.runner.facts import cluster_facts, with_processor
-from rollmark.runner.jobs import OWN_WRAPPER, WRAPPER, ClientJob, ClusterJob, Job, follow
-from rollmark.runner.journal import AttemptState, Draft, Journal, RemoteJob
+from rollmark.runner.jobs import LOG_END_BYTES, OWN_WRAPPER, WRAPPER, ClientJob, ClusterJob, Job, follow
+from rollmark.runner.journal import AttemptState, Draft, Fetch, Journal, RemoteJob
 from rollmark.runner.judge import Judgement, judge
 from rollmark.runner.lease import Cancelled, Lease, new_job_id
 from rollmark.runner.node.protocol import RESULT_FILE, JobSpec, JobState, artifact_file
@@ -45,6 +48,7 @@ class AttemptRun:
         self.folder = journal.attempt_folder(draft)
         self.log = self.folder / "log"
         self.lease: Lease | None = None
+        self.fetch: dict[str, Fetch] = {}  # its artifacts, which wait until the verdict is saved
         self.incurable = False  # by a retry: credentials are missing, say
         self._next_node_check = Deadline(NODE_CHECK_SECONDS)
         self._mentioned: set[str] = set()
@@ -78,7 +82,9 @@ class AttemptRun:
 
     def _judgement_of(self, steps: Callable[[], Judgement]) -> Judgement:
         """The one place where exceptions become results."""
+        details = ""
         try:
+            self.folder.mkdir(parents=True, exist_ok=True)
             return steps()
         except (Cancelled, KeyboardInterrupt):
             return Judgement("cancelled", "the run was interrupted")
@@ -88,11 +94,19 @@ class AttemptRun:
             reason, self.incurable = str(error), isinstance(error, UsageError)
         except OSError as error:
             reason = f"the runner's machine failed: {error}"
+        except Exception as error:
+            reason, details = f"Rollmark itself failed: {error!r}; the log has more", traceback.format_exc()
         known = {**os.environ, **self.test.software.env_vars}
         if self.lease:
             self.lease.healthy = False
             known["CLUSTER_TOKEN"] = self.lease.cluster.token or ""
-        return Judgement("infra_error", Redactor(known).text(reason))
+            if self.lease.capabilities.on_this_machine:
+                reason = "; ".join([reason, *self.lease.diagnose()])
+        redactor = Redactor(known)
+        if details:
+            with suppress(OSError), self.log.open("a") as log:
+                log.write(redactor.text(details))
+        return Judgement("infra_error", redactor.text(reason))
 
     def _wait_for_nodes(self, lease: Lease) -> None:
         test = self.test
@@ -211,24 +225,25 @@ class AttemptRun:
     def _checkpoint(self, phases: list[Phase]) -> None:
         """The wrapper's own phases are left out: a runner that reattaches reads them again."""
         attempt_state = self.attempt_state.model_copy(update={"phases": phases})
-        self.journal.save(self.draft.model_copy(update={"attempt_state": attempt_state}))
+        self.journal.try_to_save(self.draft.model_copy(update={"attempt_state": attempt_state}))
 
     def _judge(self, lease: Lease, job: Job, state: JobState) -> Judgement:
-        files = self.attempt_state.files
         self.attempt_state.notes += state.notes
         self.attempt_state.packages = state.packages
         result = job.read(RESULT_FILE) if state.has_result else None
         if state.has_result and result is None:
             raise InfraError("the result file has gone from the job's node")
-        for number, name in enumerate(state.artifacts):
-            job.download(artifact_file(number), self.folder / str(number))
-            files.append(name)
-        if result is not None and RESULT_FILE not in files:
-            (self.folder / str(len(files))).write_bytes(result)
-            files.append(RESULT_FILE)
+        self.fetch = {name: partial(job.download, artifact_file(n)) for n, name in enumerate(state.artifacts)}
+        if result is not None and RESULT_FILE not in self.fetch:
+            self.fetch = {RESULT_FILE: lambda path: path.write_bytes(result), **self.fetch}
+        self.attempt_state.files, self.attempt_state.not_kept = list(self.fetch), state.not_kept
+        log_end = ""
+        with suppress(OSError), self.log.open("rb") as log:
+            log_end = end_of(log, LOG_END_BYTES)
+        judgement = judge(self.test, state, result, log_end)
         if lease.cancel.is_set() and state.end == "stopped":
-            return replace(judge(self.test, state, result), reason="the run was interrupted")
-        return self._blame_cluster(lease, state, judge(self.test, state, result))
+            return replace(judgement, reason="the run was interrupted")
+        return self._blame_cluster(lease, state, judgement)
 
     def _blame_cluster(self, lease: Lease, state: JobState, judgement: Judgement) -> Judgement:
         """A failure that a missing node explains says nothing about the code under test."""
@@ -241,7 +256,8 @@ class AttemptRun:
             if self.test.prepare_nodes and live.nodes > facts.nodes:  # they joined during the prepare step
                 facts = facts.model_copy(update=live._asdict())
             self.attempt_state.cluster = with_processor(facts, state.processor)
-        lease.healthy = not (lost or kills_nodes) and (facts is None or live.nodes == facts.nodes)
+        is_harmed = lost or kills_nodes or state.disk_was_full
+        lease.healthy = not is_harmed and (facts is None or live.nodes == facts.nodes)
         if lost and may_be_excused:
             reason = f"the node {lost[0]} was lost, and then {judgement.reason}"
             return replace(judgement, status="infra_error", reason=reason)

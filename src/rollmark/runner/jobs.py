@@ -1,21 +1,26 @@
 """A running wrapper, as the runner sees it: a Ray job, or a process here for a Ray Client test."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Protocol
 
 import rollmark
 from rollmark.errors import InfraError
+from rollmark.files.logs import without_traceback
 from rollmark.runner.lease import ENDED, Cancelled, Lease
 from rollmark.runner.node.protocol import (
+    DISK_IS_FULL,
     JOB_SPEC_FILE,
     LOG_PIECE_BYTES,
+    NO_ROOM_EXIT_CODE,
     STATE_FILE,
     JobSpec,
     JobState,
@@ -34,6 +39,7 @@ OWN_WRAPPER = [
 ]
 STOP_SECONDS = 10
 OVERDUE_SECONDS = 60  # past the wrapper's own deadlines, which only a frozen node misses
+LOG_END_BYTES = 2**15
 
 
 class Job(Protocol):
@@ -80,7 +86,11 @@ class ClusterJob:
         if job is None:
             return "the cluster no longer knows the job"
         self._node = job.get("driver_node_id") or ""
-        return (job.get("message") or job["status"])[-2000:] if job["status"] in ENDED else None
+        if job.get("driver_exit_code") == NO_ROOM_EXIT_CODE:
+            return DISK_IS_FULL
+        return (
+            without_traceback(job.get("message") or job["status"])[-1500:] if job["status"] in ENDED else None
+        )
 
 
 def _node_is_lost() -> bytes:
@@ -107,7 +117,9 @@ class ClientJob:
             self._process.communicate()
 
     def fate(self) -> str | None:
-        return None if self._process.poll() is None else f"exit code {self._process.returncode}"
+        if (code := self._process.poll()) is None:
+            return None
+        return "the store's disk was full" if code == NO_ROOM_EXIT_CODE else f"exit code {code}"
 
 
 def follow(
@@ -125,6 +137,7 @@ def follow(
     deadline, overdue = Deadline(setup_seconds), f"the job did not start within {setup_seconds:g} s"
     state = None
     stopping = False
+    copy = _LogCopy(job, log, log_start)
     while True:
         fate = job.fate()  # first, so that the state read after an end is the last one
         if written := job.read(STATE_FILE):
@@ -132,7 +145,7 @@ def follow(
                 deadline = Deadline(run_seconds + OVERDUE_SECONDS)
                 overdue = "the job's node did not end it at its deadline"
             state = JobState(**json.loads(written))
-            _fetch_log(job, log, log_start, state.log_bytes)
+            copy.update(state)
             on_state(state)
             if state.end:
                 return state
@@ -150,9 +163,50 @@ def follow(
         time.sleep(0.1 if stopping else min(1.0, max(0.05, (time.monotonic() - started) / 40)))
 
 
-def _fetch_log(job: Job, log: Path, start: int, size: int) -> None:
-    with log.open("ab") as file:
-        while (have := file.tell() - start) < size:
-            number, known = divmod(have, LOG_PIECE_BYTES)
-            if not file.write((job.read(log_piece(number)) or b"")[known:]):
-                raise InfraError("a part of the job's log has gone from its node")
+class _LogCopy:
+    """The job goes on, and gets its verdict, even if its log cannot be kept."""
+
+    def __init__(self, job: Job, path: Path, start: int) -> None:
+        self._job = job
+        self._path = path
+        self._start = start
+        self._is_stalled = False
+
+    def update(self, state: JobState) -> None:
+        if self._is_stalled and not state.end:
+            return
+        try:
+            self._fetch(state.log_bytes)
+        except InfraError as error:
+            if not state.end:
+                raise
+            state.notes.append(f"the end of its log is missing: {error}")
+        except OSError as error:
+            self._is_stalled = True
+            with suppress(OSError):  # the record needs room too
+                size = self._path.stat().st_size
+                os.truncate(self._path, max(size - LOG_PIECE_BYTES, min(size, self._start + LOG_END_BYTES)))
+            if state.end:
+                state.notes.append(f"a part of its log is missing: the store's disk said: {error.strerror}")
+                self._append_end(state.log_bytes)
+
+    def _fetch(self, size: int) -> None:
+        with self._path.open("ab") as file:
+            while (have := file.tell() - self._start) < size:
+                number, known = divmod(have, LOG_PIECE_BYTES)
+                if not file.write((self._job.read(log_piece(number)) or b"")[known:]):
+                    raise InfraError("a part of the job's log has gone from its node")
+
+    def _append_end(self, size: int) -> None:
+        """The end is what says why a script failed."""
+        with suppress(OSError, InfraError), self._path.open("ab") as file:
+            missing = size - (file.tell() - self._start)
+            last = (size - 1) // LOG_PIECE_BYTES
+            end = b"".join(
+                self._job.read(log_piece(number)) or b"" for number in range(max(0, last - 1), last + 1)
+            )
+            if missing > LOG_END_BYTES:
+                file.write(
+                    f"\n[{missing - LOG_END_BYTES:,} bytes are left out: the disk was full.]\n".encode()
+                )
+            file.write(end[len(end) - min(missing, LOG_END_BYTES) :])

@@ -5,14 +5,17 @@ import signal
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rollmark.files.logs import shortened
 from rollmark.files.text import MIB
-from rollmark.history.record import MetricRule, Status
+from rollmark.history.causes import with_cause
+from rollmark.history.record import FAILING, MetricRule, Status
 from rollmark.history.series import matches
-from rollmark.metrics import OWN_KEY, json_safe, read_metrics
-from rollmark.runner.node.protocol import MAX_RESULT_BYTES, JobState
+from rollmark.metrics import OWN_KEY, json_safe, non_numbers, read_metrics
+from rollmark.runner.node.protocol import DISK_IS_FULL, MAX_RESULT_BYTES, JobState
 from rollmark.suite.plan import Heartbeat, PlannedTest
 
 MAX_RESULT_DEPTH = 64
+MAX_BREACHES = 10  # in a reason; the rest are counted
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,17 @@ class Judgement:
         return value if isinstance(value, kind) else kind()
 
 
-def judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgement:
+def judge(test: PlannedTest, state: JobState, written: bytes | None, log_end: str = "") -> Judgement:
+    judgement = _judge(test, state, written)
+    if judgement.status not in FAILING:
+        return judgement
+    reason = with_cause(judgement.reason, judgement.result, log_end if state.exit_code else "")
+    if state.disk_was_full:
+        return replace(judgement, status="infra_error", reason=f"{DISK_IS_FULL}, and then: {reason}")
+    return replace(judgement, reason=reason)
+
+
+def _judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgement:
     read = _read(test, written)
 
     def because(status: Status, reason: str) -> Judgement:
@@ -39,6 +52,8 @@ def judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgemen
     limit = test.timeout if state.phase == "script" else test.prepare_timeout
     if state.end == "stopped":
         return because("cancelled", "it was stopped")
+    if state.fault:
+        return because("infra_error", state.fault)
     if state.phase == "install":
         how = f"took over {test.setup_timeout:g} s" if state.end == "timeout" else "failed; the log says why"
         return because("infra_error", read.said("infra_error", str) or f"installing on the nodes {how}")
@@ -52,10 +67,14 @@ def judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgemen
         return read
     if state.end == "timeout" and test.heartbeat and (stale := _staleness(test.heartbeat, read, state)):
         return because("timeout", f"it reached its {limit:g} s, but {stale}")
-    if skip := read.said("skipped", str):
-        return because("skipped", skip)
-    if breaches := _breaches(test, read.metrics):
-        return because("failed", "; ".join(breaches))
+    own = (read.result or {}).get(OWN_KEY)
+    if isinstance(own, dict) and own.get("skipped") not in (None, False):
+        return because("skipped", read.said("skipped", str) or "the script gave no reason")
+    if state.end == "exited" and test.heartbeat and (early := _early_exit(test, test.heartbeat, read, state)):
+        return because("failed", early)
+    if breaches := _breaches(test, read):
+        more = [f"and {len(breaches) - MAX_BREACHES:,} more"] * (len(breaches) > MAX_BREACHES)
+        return because("failed", "; ".join([*breaches[:MAX_BREACHES], *more]))
     return read
 
 
@@ -90,22 +109,39 @@ def _read(test: PlannedTest, written: bytes | None) -> Judgement:
     return Judgement("passed", None, json_safe(result), values, rules)
 
 
-def _breaches(test: PlannedTest, metrics: dict[str, float | None]) -> list[str]:
+def _breaches(test: PlannedTest, read: Judgement) -> list[str]:
     breaches = []
+    others = non_numbers(read.result or {}) if test.metrics else {}
     for pattern, rule in test.metrics.items():
-        matched = {name: value for name, value in metrics.items() if matches(name, pattern)}
+        matched = {name: value for name, value in read.metrics.items() if matches(name, pattern)}
+        if "*" not in pattern.rpartition("/")[2]:  # `*/rate` means every rate, but `ppo/*` only the numbers
+            matched = {name: None for name in others if matches(name, pattern)} | matched
         if not matched:
             breaches.append(
-                f"the metric {pattern} is missing" + ("" if metrics else ": the script wrote none")
+                f"the metric {pattern} is missing" + ("" if read.metrics else ": the script wrote none")
             )
         for name, value in matched.items():
-            if value is None:
-                breaches.append(f"the metric {name} is NaN or infinite")
+            shown = shortened(name, 120)
+            if value is None and others.get(name) is not None:
+                breaches.append(
+                    f"the metric {shown} is missing: {shortened(json.dumps(others[name]), 40)} is no number"
+                )
+            elif value is None:
+                breaches.append(f"the metric {shown} is NaN or infinite")
             elif value < float(rule.get("min", value)):
-                breaches.append(f"{name} is {value:.10g}, below its minimum of {rule['min']:.10g}")
+                breaches.append(f"{shown} is {value:.10g}, below its minimum of {rule['min']:.10g}")
             elif value > float(rule.get("max", value)):
-                breaches.append(f"{name} is {value:.10g}, above its maximum of {rule['max']:.10g}")
+                breaches.append(f"{shown} is {value:.10g}, above its maximum of {rule['max']:.10g}")
     return list(dict.fromkeys(breaches))
+
+
+def _early_exit(test: PlannedTest, heartbeat: Heartbeat, read: Judgement, state: JobState) -> str | None:
+    """A script may end itself a little before its timeout: by no more than a heartbeat may be late."""
+    ran = dict(state.phases).get("script", 0)
+    if ran < max(test.timeout - heartbeat.max_age, test.timeout / 2):
+        return f"it is long_running, but exited after {ran:.0f} s of its {test.timeout:g} s"
+    stale = _staleness(heartbeat, read, state)
+    return stale and f"it exited after {ran:.0f} s, but {stale}"
 
 
 def _staleness(heartbeat: Heartbeat, read: Judgement, state: JobState) -> str | None:

@@ -1,11 +1,13 @@
 """A cluster while a run uses it."""
 
 import hashlib
+import io
 import json
 import secrets
 import shlex
 import threading
 import time
+import zipfile
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
@@ -14,7 +16,8 @@ from rollmark.clusters import targets
 from rollmark.clusters.backend import Cluster
 from rollmark.clusters.ray_api import NoAnswer, Node, RayApi, live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
-from rollmark.runner.node import probe
+from rollmark.files.logs import without_traceback
+from rollmark.runner.node import probe, prune
 from rollmark.runner.upload.packages import own_package
 from rollmark.suite.shape import Totals
 from rollmark.system.deadline import Deadline, wait_for
@@ -91,7 +94,7 @@ class Lease:
                 most, grew = count, now
             is_over = deadline.passed or now - grew > self.capabilities.join_seconds
             if is_over or next_diagnosis.passed:
-                causes, next_diagnosis = self._diagnose(), Deadline(DIAGNOSE_SECONDS)
+                causes, next_diagnosis = self.diagnose(), Deadline(DIAGNOSE_SECONDS)
                 if is_over or (causes and self.capabilities.fixed_machines):
                     self.healthy = False
                     stall = f"after {now - started:.0f} s, and none had joined for {now - grew:.0f} s"
@@ -129,6 +132,16 @@ class Lease:
         if self.owned:
             self.backend.end_orphans(self.cluster)
 
+    def prune_jobs(self, seconds: float, *, dry_run: bool) -> dict[str, list[int]]:
+        """Removes the files of the jobs that ended at least `seconds` ago. Returns their sizes, by job."""
+        command = f"{self.interpreter()[0]} -m {prune.__name__} {seconds} {'--dry-run' * dry_run}"
+        with zipfile.ZipFile(
+            package := io.BytesIO(), "w"
+        ) as archive:  # its folder shows a job where the logs are
+            archive.writestr("empty", "")
+        output = self._run_chore(command, working_dir=self.ask(lambda api: api.upload(package.getvalue())))
+        return dict(json.loads(output.rpartition(prune.MARKER)[2].splitlines()[0]))
+
     def submit(self, job_id: str, entrypoint: str, runtime_env: dict[str, Any], label: str) -> None:
         tries = 0
 
@@ -140,14 +153,14 @@ class Lease:
 
         self.ask(at_most_once)
 
-    def _diagnose(self) -> list[str]:
+    def diagnose(self) -> list[str]:
         with suppress(RollmarkError):
             return self.backend.diagnose(self.cluster)
         return []
 
-    def _run_chore(self, command: str) -> str:
+    def _run_chore(self, command: str, **runtime_env: str) -> str:
         job_id = new_job_id()
-        self.submit(job_id, command, self.own_code(), "housekeeping")
+        self.submit(job_id, command, self.own_code() | runtime_env, "housekeeping")
 
         def ended_job() -> dict[str, Any] | None:
             job = self.ask(lambda api: api.job(job_id))
@@ -157,7 +170,8 @@ class Lease:
             self.ask(lambda api: api.stop(job_id))
             raise InfraError(f"the cluster did not run a small job within {CHORE_SECONDS} s")
         if job["status"] != "SUCCEEDED":
-            raise InfraError(f"the cluster could not run `{command}`: {job.get('message') or job['status']}")
+            said = without_traceback(job.get("message") or job["status"])
+            raise InfraError(f"the cluster could not run `{command}`: {said}")
         return self.ask(lambda api: api.job_output(job_id))
 
     def _connect(self) -> None:

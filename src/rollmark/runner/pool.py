@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rollmark.clusters import registry, targets
@@ -112,7 +113,7 @@ class ClusterPool:
         if job_id and (wanted or not lease.owned):
             try:
                 lease.clean_after(job_id)
-            except RollmarkError as error:
+            except (RollmarkError, OSError) as error:
                 wanted = False
                 self._observer.note(f"{lease.cluster.name} could not be cleaned: {error}")
         if not wanted:
@@ -196,6 +197,7 @@ def end_own_cluster(cluster: Cluster, journal: Journal, observer: Observer) -> N
     """A failure is told and not raised: the cluster still ends itself at its deadline."""
     try:
         targets.end_cluster(cluster)
-    except RollmarkError as error:
+    except (RollmarkError, OSError) as error:
         observer.note(f"{cluster.name} may still be up ({error}); try `rollmark cluster down {cluster.name}`")
-    journal.note_cluster(cluster.name, running=False)
+    with suppress(OSError):  # a later run then ends it once more
+        journal.note_cluster(cluster.name, running=False)

@@ -1,6 +1,7 @@
 """Runs planned tests to their records: in what order, how many at once, and how often."""
 
 import hashlib
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,15 +13,16 @@ from functools import partial
 from typing import Self
 
 from rollmark.clusters.targets import Target
+from rollmark.errors import RollmarkError
 from rollmark.history.record import FAILING, Purpose, Record, new_id
-from rollmark.history.store.store import Store
+from rollmark.history.store.store import ListingKey, Store
 from rollmark.runner.attempt import AttemptRun
 from rollmark.runner.journal import Draft, Journal, now
 from rollmark.runner.limits import INFRA_RETRIES, Limits
 from rollmark.runner.listing import listing_of
 from rollmark.runner.observer import Observer
 from rollmark.runner.pool import ClusterPool, Slot
-from rollmark.runner.recovery import settle_killed_runs
+from rollmark.runner.recovery import settle_killed_runs, still_owed
 from rollmark.runner.snapshot import Snapshot
 from rollmark.runner.upload.packages import contents_of
 from rollmark.suite.loader import Suite
@@ -40,10 +42,12 @@ class Runner:
     limits: Limits = field(default_factory=Limits)
     keep_on_failure: float | None = None  # seconds
     cancel: threading.Event = field(default_factory=threading.Event)
+    max_failures: int | None = None  # of a suite's tests, after which none is begun or tried again
 
     def __enter__(self) -> Self:
         self._held: Slot | None = None
         self._counting = threading.Lock()
+        self._failures: list[Record] = []
         self._teardown = ExitStack()
         self._journal = self._teardown.enter_context(closing(Journal.begin(self.store)))
         pool = ClusterPool(self.target, self.limits, self._journal, self.observer, self.cancel)
@@ -68,6 +72,7 @@ class Runner:
             self.admit([test], snapshot)
         draft = self._draft(test, snapshot, purpose=purpose, run_group=group)
         self._journal.save(draft)
+        self._journal.reveal()
         if self._held:
             return self._run_test(self._held, test, snapshot, draft, keep_warm=True)
         self._pool.expect([test])
@@ -102,10 +107,12 @@ class Runner:
             for repeat in range(1, test.repeats + 1)
         ]
         work = [(test, draft) for test, draft in drafts if draft.fingerprint not in done]
+        self._failures += [
+            done[draft.fingerprint] for _, draft in drafts if _has_failed(done.get(draft.fingerprint))
+        ]
         if suite:
-            self._store_listing(suite, work)
-        for _, draft in work:
-            self._journal.save(draft)
+            self._list_suite(suite, work)
+        self._commit_to([draft for _, draft in work])
         self._pool.expect([test for test, _ in work])
         keys = [self._pool.key_of(test) for test, _ in work]
         # Tests that can share a cluster run next to each other.
@@ -121,9 +128,21 @@ class Runner:
         done |= {fingerprint: future.result() for fingerprint, future in futures.items()}
         return [done[draft.fingerprint] for _, draft in drafts]
 
-    def _store_listing(self, suite: Suite, work: list[tuple[PlannedTest, Draft]]) -> None:
+    def _commit_to(self, drafts: list[Draft]) -> None:
+        """From here on each test gets a record. A store that cannot take the run refuses it now."""
+        try:
+            for draft in drafts:
+                self._journal.save(draft)
+            self._journal.reveal()
+            self._journal.store_listing()
+        except (RollmarkError, OSError):
+            self._journal.withdraw()
+            raise
+
+    def _list_suite(self, suite: Suite, work: list[tuple[PlannedTest, Draft]]) -> None:
         listing = listing_of(suite, (test for test, _ in work), self._journal.run_id, self.store)
-        key = self.store.put_listing(listing)
+        key = str(ListingKey.of(listing))
+        self._journal.save_listing(listing)
         for _, draft in work:
             # A submodule is on no branch of its own, and belongs to the suite's.
             branch = draft.record.source.branch or listing.source.branch
@@ -182,7 +201,7 @@ class Runner:
             with self._counting:
                 finished.append(record)
                 is_last = len(finished) == test.repeats
-            if follow_up and is_last and slot.lease:
+            if follow_up and is_last and slot.lease and record.attempts:
                 warm = copy(self)
                 warm._held = slot
                 follow_up(test, finished, warm)
@@ -197,21 +216,28 @@ class Runner:
         pool, journal = self._pool, self._journal
         package, _ = snapshot.take(test.working_dir)
         job_id = None
-        while not self.cancel.is_set():
+        if self._has_given_up(draft.record):
+            reason = f"not run: --max-failures {self.max_failures} was reached"
+            draft.record = draft.record.model_copy(update={"reason": reason})
+        while not (self.cancel.is_set() or self._has_given_up(draft.record)):
             attempt = AttemptRun(test, draft, journal, self.observer)
             judgement = attempt.start(partial(pool.lease, slot, test), package)
-            ended, job_id = (
-                journal.end_attempt(draft, attempt.attempt_state, judgement),
-                attempt.attempt_state.job_id,
-            )
-            if attempt.incurable or not _may_retry(test, draft.record):
+            ended = journal.end_attempt(draft, attempt.attempt_state, judgement, attempt.fetch)
+            job_id = attempt.attempt_state.job_id
+            if attempt.incurable or not _may_retry(test, draft.record) or self._has_given_up(draft.record):
                 break
             self.observer.retrying(draft.record, ended)
             pool.tidy(slot, job_id, again=True)
-        record = journal.finish(draft, *self._keep_for_debugging(slot, draft.record))
-        self.observer.finished(record)
+        if problem := journal.finish(draft, *self._keep_for_debugging(slot, draft.record)):
+            self.observer.note(still_owed(journal, problem))
+        if _has_failed(draft.record):
+            self._failures.append(draft.record)
+        self.observer.finished(draft.record)
         pool.tidy(slot, job_id, again=keep_warm)
-        return record
+        return draft.record
+
+    def _has_given_up(self, record: Record) -> bool:
+        return record.purpose == "suite" and len(self._failures) >= (self.max_failures or math.inf)
 
     def _keep_for_debugging(self, slot: Slot, record: Record) -> list[str]:
         if not self.keep_on_failure or record.status not in FAILING or record.purpose != "suite":
@@ -222,6 +248,10 @@ class Runner:
         return [
             f"its cluster is kept for {minutes:g} min: use `--on {name}`, then `rollmark cluster down {name}`"
         ]
+
+
+def _has_failed(record: Record | None) -> bool:
+    return record is not None and record.purpose == "suite" and record.status in (*FAILING, "infra_error")
 
 
 def _may_retry(test: PlannedTest, record: Record) -> bool:

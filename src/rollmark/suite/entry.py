@@ -1,9 +1,10 @@
 """The keys of a suite's entry, in the spellings of every era of Ray's format."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from rollmark.files.models import Duration, FileModel, Text
 from rollmark.metrics import Direction
@@ -22,6 +23,26 @@ def _variables(written: object) -> object:
     return {name: value if equals else None for name, equals, value in pairs}
 
 
+def _passable(text: str) -> str:
+    if found := re.search("[\0\ud800-\udfff]", text):
+        raise ValueError(
+            f"no command, path or variable can hold the character {found[0]!r}; "
+            "between double quotes, YAML reads a backslash as an escape"
+        )
+    return text
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ValueError("expected the name of a variable, such as MY_KEY")
+    return name
+
+
+def _secrets(written: object) -> object:
+    names = [written] if isinstance(written, str) else written
+    return dict.fromkeys(map(str, names), True) if isinstance(names, list) else written
+
+
 def _share(written: object) -> float:
     text = str(written).strip()
     try:
@@ -33,8 +54,13 @@ def _share(written: object) -> float:
     return share
 
 
+Line = Annotated[Text, AfterValidator(_passable)]  # what is handed to the operating system
+Secrets = Annotated[
+    dict[Annotated[Text, AfterValidator(_variable_name)], bool],
+    BeforeValidator(_secrets, json_schema_input_type=dict[str, bool] | list[str] | str),
+]
 Variables = Annotated[
-    dict[Text, Text | None],
+    dict[Line, Line | None],
     BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str]),
 ]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
@@ -93,11 +119,11 @@ class NodeWait(Block):
 
 
 class RunBlock(Block):
-    script: Text = ""
-    args: list[Text] = Field(default_factory=list)
+    script: Line = ""
+    args: list[Line] = Field(default_factory=list)
     experiments: list[Text | list[Text]] = Field(default_factory=list)
     timeout: Duration = 1800
-    prepare: Text | None = None
+    prepare: Line | None = None
     prepare_timeout: Duration | None = None
     wait_for_nodes: NodeWait | None = None
     build_timeout: Duration = 1800
@@ -108,9 +134,9 @@ class RunBlock(Block):
     num_retries: Annotated[NonNegativeInt, Field(le=100)] = 0
     use_connect: bool = False
     type: Text | None = None
-    results: Text | None = None
-    artifact_path: Text | None = None
-    artifacts: dict[Text, Text] = Field(default_factory=dict)
+    results: Line | None = None
+    artifact_path: Line | None = None
+    artifacts: dict[Text, Line] = Field(default_factory=dict)
     file_manager: Inert = None
     autosuspend_mins: Inert = None
 
@@ -147,14 +173,15 @@ class Entry(Block):
     group: Text | None = None
     stable: bool = True
     hardware: Text | None = None
-    working_dir: Text | None = None
-    local_dir: Text | None = None
+    working_dir: Line | None = None
+    local_dir: Line | None = None
     python: Text | None = None
     cluster: ClusterBlock = Field(default_factory=ClusterBlock)
     app_env_vars: Variables = Field(default_factory=dict)
     run: RunBlock = Field(default_factory=RunBlock)
     repeated_run: Annotated[PositiveInt, Field(le=1000)] = 1
-    artifacts: dict[Text, Text] = Field(default_factory=dict)
+    artifacts: dict[Text, Line] = Field(default_factory=dict)
+    secrets: Secrets = Field(default_factory=dict)
     metrics: dict[Text, MetricBlock | None] = Field(default_factory=dict)
     smoke_test: "Entry | None" = None
     variations: "list[Variation] | None" = None

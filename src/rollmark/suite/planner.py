@@ -15,6 +15,7 @@ from rollmark.suite.loader import Form, Suite, inert_note
 from rollmark.suite.plan import WAIT_CLUSTER, Heartbeat, PlannedTest
 from rollmark.suite.shape import ClusterShape, Software, single_node
 from rollmark.suite.templates import load_shape
+from rollmark.system.secrets import naming
 
 T = TypeVar("T")
 
@@ -144,7 +145,7 @@ class _Planner:
                 self.notes.append(f"{name} is not set here, so tests that copy it will not have it")
         return replace(
             software,
-            env_vars=variables,
+            env_vars=variables | naming(form.entry.secrets),
             pip_packages=(*software.pip_packages, *cluster.byod.pip),
             python=form.entry.python,
             ray_version=cluster.ray_version,

@@ -68,11 +68,13 @@ class Redactor:
     """
 
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._names = {_bytes(form): name for name, part in _secrets(variables) for form in _forms(part)}
+        secrets = list(_secrets(variables))
+        self._names = {_bytes(form): name for name, part in secrets for form in _forms(part)}
         self._pattern = _any_of(self._names)
         self._pattern_for_names = _any_of(
             form for form in self._names if not _FIELD_NAME.fullmatch(form.decode(errors="replace"))
         )
+        self._documents = list(filter(None, (_as_object(part) for _, part in secrets)))
         self._held = b""
 
     def whole(self, data: bytes) -> bytes:
@@ -90,12 +92,14 @@ class Redactor:
             return [self.parsed(item) for item in value]
         if not isinstance(value, Mapping):
             return value
+        if value in self._documents:
+            return _text(MASK)
         copy: dict[Any, Any] = {}
         for key, item in value.items():
-            name = self._name(key)
+            name = self.name(key)
             if name != key and (name in copy or name in value):
                 name = f"{name} {len(copy) + 1}"
-            copy[name] = self._name(item) if key == "perf_metric_name" else self.parsed(item)
+            copy[name] = self.name(item) if key == "perf_metric_name" else self.parsed(item)
         return copy
 
     def feed(self, chunk: bytes) -> bytes:
@@ -121,8 +125,8 @@ class Redactor:
                 return found
         return None
 
-    def _name(self, name: Any) -> Any:
-        """A password such as `postgres` is in a name by chance, and the name is what a reader looks up."""
+    def name(self, name: Any) -> Any:
+        """For a key or a file's name, which readers look up. A word like `postgres` is in it by chance."""
         if not isinstance(name, str):
             return self.parsed(name)
         masked, count = self._pattern_for_names.subn(MASK, _bytes(name))
@@ -159,14 +163,20 @@ def _parts(secret: str, are_headers: bool = False) -> Iterator[str]:
     """What a program may print of a secret that has a structure."""
     yield from _LOGIN_IN_URL.findall(secret)
     yield from re.findall(r"\b(?:Bearer|Basic) +([\w.~+/=-]+)", secret, re.I)
-    with suppress(ValueError, RecursionError, AttributeError):
-        for key, item in json.loads(secret).items():
+    if document := _as_object(secret):
+        for key, item in document.items():
             is_secret = not _PLAIN_HEADER.fullmatch(key) if are_headers else _is_secret(key, str(item))
             if is_secret and isinstance(item, str):
                 yield from (item.strip(), *_parts(item))
         return
     lines = map(str.strip, secret.splitlines())  # a logger may put its prefix before each
     yield from (line for line in lines if len(line) >= _MIN_LINE_LENGTH and not line.startswith("-----"))
+
+
+def _as_object(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text) if text.startswith("{") else {}
+    return {}
 
 
 def _forms(secret: str) -> set[str]:

@@ -7,7 +7,10 @@ from playwright.sync_api import expect
 
 from rollmark.history.detection.alarms import assess
 from rollmark.history.series import read_histories
+from rollmark.history.store.pruning import prune_store
 from rollmark.history.store.store import open_store
+from rollmark.reports.dashboard.site import write_site
+from tests.history.store.test_pruning import with_files
 from tests.reports.dashboard.support import address_of, open_run, table_rows, visit
 
 pytestmark = pytest.mark.integration
@@ -135,3 +138,11 @@ def test_curves_outlast_a_run_that_timed_out(page, runs):
     visit(page, runs, "test", name="timed_out")
     expect(page.locator("h1 .pill")).to_have_text("timeout")
     expect(page.locator(".legendtext")).to_have_text(["seed 0"])
+
+
+def test_a_pruned_runs_page_says_so(page, tmp_path):
+    old = with_files(store := open_store(str(tmp_path / "store")), tmp_path, "t", 0)
+    prune_store(store, old.finished_at, dry_run=False)
+    open_run(page, write_site(store, tmp_path / "site"), "t")
+    expect(page.locator(".attempt")).to_contain_text(f"The log was pruned on {store.pruned_on(old.id)}.")
+    expect(page.locator(".attempt")).to_contain_text("Pruned artifact: files/")

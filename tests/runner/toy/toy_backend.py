@@ -7,7 +7,6 @@ import io
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from rollmark.clusters.backend import Backend, Capabilities, Cluster, Endpoint
 from rollmark.errors import InfraError
+from rollmark.system.children import Tethered
 
 
 class ToyBackend(Backend):
@@ -77,14 +77,16 @@ class Head(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
         for job in self.jobs.values():
-            job.terminate()
-            job.wait()
+            job.stop(grace=10)
         shutil.rmtree(self.folder)
 
 
 class Api(BaseHTTPRequestHandler):
     def do_PUT(self):
-        zipfile.ZipFile(io.BytesIO(self.body())).extractall(self.server.unpacked(self.path))
+        try:
+            zipfile.ZipFile(io.BytesIO(self.body())).extractall(self.server.unpacked(self.path))
+        except OSError as error:
+            return self.answer({"error": error.strerror}, 413)
         self.answer({})
 
     def do_POST(self):
@@ -99,12 +101,13 @@ class Api(BaseHTTPRequestHandler):
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), variables.get("PYTHONPATH")])),
         }
-        self.server.jobs[job["submission_id"]] = subprocess.Popen(
-            f"exec >{self.server.folder / job['submission_id']}; {job['entrypoint']}",
-            shell=True,
-            cwd=folder,
-            env=variables,
-            start_new_session=True,
+        self.server.jobs[job["submission_id"]] = (
+            Tethered(  # as a local cluster's, it ends with a killed runner
+                ["sh", "-c", f"exec >{self.server.folder / job['submission_id']}; {job['entrypoint']}"],
+                None,
+                cwd=folder,
+                env=variables,
+            )
         )
         self.answer({})
 
@@ -114,8 +117,8 @@ class Api(BaseHTTPRequestHandler):
         if what == "logs":
             self.answer({"logs": (self.server.folder / url.path.split("/")[-2]).read_text()})
         elif url.path.startswith("/api/jobs/"):
-            status = {None: "RUNNING", 0: "SUCCEEDED"}.get(self.server.jobs[what].poll(), "FAILED")
-            self.answer({"status": status, "driver_node_id": "n"})
+            status = {None: "RUNNING", 0: "SUCCEEDED"}.get(code := self.server.jobs[what].poll(), "FAILED")
+            self.answer({"status": status, "driver_node_id": "n", "driver_exit_code": code})
         elif what == "file":
             file = self.server.folder / "logs" / parse_qs(url.query)["filename"][0]
             self.answer(file.read_bytes()) if file.exists() else self.answer({}, 404)

@@ -35,7 +35,7 @@ from rollmark.cli.options import (
     print_table,
     store_at,
 )
-from rollmark.errors import UsageError, did_you_mean
+from rollmark.errors import RollmarkError, UsageError, did_you_mean
 from rollmark.metrics import CPU_FALLBACK_VARIABLE
 
 if TYPE_CHECKING:
@@ -64,6 +64,9 @@ def run(
     cpu_fallback: CpuFallbackOption = False,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many tests may run at once.")] = 1,
+    max_failures: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Begin and retry nothing once N tests have failed.")
+    ] = None,
     max_cpus: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Most CPUs in use at once.")
     ] = None,
@@ -124,10 +127,15 @@ def run(
             from rollmark.comparison.confirm import Confirmer
 
             confirmer = Confirmer(suite, snapshot, confirm_seconds, progress.say)
-        with Runner(target, opened, progress, limits, keep_seconds, cancel) as runner:
+        with Runner(target, opened, progress, limits, keep_seconds, cancel, max_failures) as runner:
             records = runner.run_suite(tests, snapshot, loaded, confirmer)
-        if junit:
+    is_all_kept = not any(record in opened.owed_records for record in records)
+    if junit:
+        try:
             write_junit(junit, records, opened, skips_fail=no_skips)
+        except OSError as error:
+            print(f"error: --junit {junit}: {error.strerror}", file=sys.stderr)
+            is_all_kept = False
 
     def rerun_command(record: "Record") -> str:
         given = {
@@ -155,7 +163,9 @@ def run(
     if as_json:
         print_json(rows)
     after_run(opened, records)
-    raise typer.Exit(INTERRUPTED if cancel.is_set() else _exit_code(records, no_skips))
+    raise typer.Exit(
+        INTERRUPTED if cancel.is_set() else _exit_code(records, no_skips) or (0 if is_all_kept else 3)
+    )
 
 
 @app.command(epilog="Example: rollmark logs learning_tests --attempt 1")
@@ -180,7 +190,13 @@ def logs(
     chosen = record.attempts[(attempt or 0) - 1] if record.attempts else None
     if not (key := chosen and chosen.log):
         print_notes([f"the latest run of {test!r} has no log: {(chosen or record).reason}"])
-    with opened.open_file(key) if key else io.BytesIO() as log:
+    try:
+        log = opened.open_file(key) if key else io.BytesIO()
+    except FileNotFoundError:
+        day = opened.pruned_on(record.id)
+        fate = f"was pruned on {day}" if day else f"is missing from the store: {key}"
+        raise RollmarkError(f"the log of the latest run of {test!r} {fate}") from None
+    with log:
         if as_json:
             print_json({"test": test, "run": record.id, "log": log.read().decode(errors="replace")})
         else:
@@ -213,11 +229,10 @@ def _latest_failure(store: "Store", test: str) -> "Record | None":
 
 
 def _check_writable(path: Path) -> None:
-    from rollmark.files.atomic import write_atomically
+    from rollmark.files.atomic import clear_output
 
     try:
-        write_atomically(path, b"")  # also keeps an earlier run's report from passing for this one's
-        path.unlink()
+        clear_output(path)  # an earlier run's report must not pass for this one's
     except OSError as error:
         raise UsageError(f"--junit {path}: cannot be written: {error.strerror}") from None
 

@@ -3,6 +3,8 @@
 import json
 import math
 import os
+import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -20,15 +22,17 @@ from rollmark.clusters.local.scaling import scale_down, this_machine
 from rollmark.clusters.local.supervisor import LEASE, SWEEP
 from rollmark.errors import InfraError
 from rollmark.files.atomic import write_atomically
-from rollmark.files.logs import end_of
+from rollmark.files.logs import end_of, without_traceback
+from rollmark.files.text import MIB
 from rollmark.suite.shape import ClusterShape, Software
 from rollmark.system.children import Child
 from rollmark.system.deadline import wait_for
-from rollmark.system.processes import is_running
+from rollmark.system.processes import KILL_SECONDS, is_running
 
 SUPERVISOR = "rollmark.clusters.local.supervisor"
 START_TIMEOUT = 300
 IDLE_SECONDS = 10
+MIN_FREE_BYTES = 32 * MIB  # in the temp folder; with less, it is the likely cause of a fault
 MAX_TEMP_DIR_LENGTH = 20  # Ray's socket paths start with it, and Ray's API fails silently on long ones
 
 # For every process that joins the cluster, drivers included.
@@ -118,10 +122,13 @@ class LocalBackend(Backend):
 
     def up(self, request: ClusterRequest) -> Cluster:
         plan = self.render(request)
-        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_DIR_LENGTH else "/tmp"
-        folder = Path(tempfile.mkdtemp(prefix="rm-", dir=parent))
-        (folder / "plan.json").write_text(json.dumps(plan))
-        expires_at = _lease(folder, request.lifetime, outlives_owner=False)
+        folder = Path(tempfile.mkdtemp(prefix="rm-", dir=_temp_folder()))
+        try:
+            (folder / "plan.json").write_text(json.dumps(plan))
+            expires_at = _lease(folder, request.lifetime, outlives_owner=False)
+        except OSError as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise InfraError(f"the local cluster did not start: {folder.parent}: {error.strerror}") from None
         cluster = Cluster(request.name, self.kind, expires_at, {"folder": str(folder)}, request.token)
         ready = folder / "ready.json"
         with tempfile.TemporaryFile("a+b") as log, self.down_on_failure(cluster):
@@ -130,7 +137,9 @@ class LocalBackend(Backend):
             self._supervisors[request.name] = supervisor
             request.wait_for(lambda: ready.exists() or supervisor.poll() is not None, START_TIMEOUT)
             if not ready.exists():
-                raise InfraError(f"the local cluster did not start:\n{end_of(log, 2000)}")
+                said = without_traceback(end_of(log, 2**16))[-1500:]
+                causes = "; ".join(filter(None, [said, *self.diagnose(cluster)]))
+                raise InfraError(f"the local cluster did not start: {causes}")
             return replace(cluster, details=cluster.details | json.loads(ready.read_bytes()))
 
     @contextmanager
@@ -150,6 +159,17 @@ class LocalBackend(Backend):
                 wait_for(lambda: not is_running(process), 60)  # noqa: B023
         if supervisor := self._supervisors.pop(cluster.name, None):
             supervisor.communicate()
+            # If it was killed, `nodes` takes over. If both were, their process group is all that we know.
+            folder = Path(cluster.details["folder"])
+            if not wait_for(lambda: not folder.exists(), KILL_SECONDS):
+                with suppress(ProcessLookupError):
+                    os.killpg(supervisor.pid, signal.SIGKILL)
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def diagnose(self, cluster: Cluster) -> list[str]:
+        free = shutil.disk_usage(folder := _temp_folder()).free
+        advice = f"the temp folder {folder} has only {free / MIB:.1f} MiB free, and TMPDIR can name another"
+        return [advice] if free < MIN_FREE_BYTES else []
 
     def find(self) -> list[Cluster]:
         found = []
@@ -164,6 +184,10 @@ class LocalBackend(Backend):
         with suppress(FileNotFoundError):
             request.touch()
         wait_for(lambda: not request.exists(), 15, every=0.01)
+
+
+def _temp_folder() -> str:
+    return tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_DIR_LENGTH else "/tmp"
 
 
 def _supervisors() -> Iterator[tuple[psutil.Process, Path, str]]:

@@ -2,20 +2,58 @@
 
 import json
 import os
+import signal
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from rollmark.clusters.local.supervisor import SWEEP, end_cluster
 from rollmark.clusters.ray_private import start_head, start_worker
 from rollmark.clusters.tunnel import LOOPBACK, free_ports
 from rollmark.files.atomic import write_atomically
+from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
 
 HEAD_NODE_ID = "f" * 51 + "00000"  # the id by which Ray's one-machine provider knows the head
 
 
 def main(folder: Path) -> None:
+    adopt_orphans()
+    ending, from_supervisor = threading.Lock(), os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # which Ray's processes inherit
+
+    def end_with_supervisor() -> None:
+        os.read(from_supervisor, 1)
+        with ending:
+            end_cluster(folder)
+            os.killpg(0, signal.SIGKILL)  # ourselves, with whatever another thread has started since
+
+    threading.Thread(target=end_with_supervisor, daemon=True).start()
+    try:
+        _serve(folder, _start_nodes(folder))
+    finally:
+        ending.acquire()  # the nodes may have died because that thread is at work
+
+
+def _serve(folder: Path, addresses: dict[str, str]) -> None:
+    """As the nodes' parent, this process tells them apart from a test's orphans.
+
+    It reaps a killed raylet, whose workers would take its zombie for a live node.
+    """
+    rays_own = {child.pid for child in psutil.Process().children()}
+    write_atomically(folder / "ready.json", json.dumps(addresses).encode())
+    while rays_own := rays_own - reap_children().keys():
+        if (folder / SWEEP).exists():
+            end_descendants(spare=rays_own)
+            (folder / SWEEP).unlink()
+        time.sleep(0.05)
+
+
+def _start_nodes(folder: Path) -> dict[str, str]:
     plan = json.loads((folder / "plan.json").read_bytes())
     gcs_port, api_port, client_port = free_ports(3)
     head, *workers = [_parameters(node, number, folder) for number, node in enumerate(plan["nodes"])]
@@ -36,17 +74,11 @@ def main(folder: Path) -> None:
     )
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # more at once would trip Ray's fixed 30 s limit
         list(pool.map(lambda worker: start_worker(address, include_log_monitor=False, **worker), workers))
-    addresses = {
+    return {
         "address": address,
         "dashboard_url": f"http://{LOOPBACK}:{api_port}",
         "client_address": f"ray://{LOOPBACK}:{client_port}",
     }
-    write_atomically(folder / "ready.json", json.dumps(addresses).encode())
-    # As the nodes' parent, this process tells them apart from a test's orphans. It reaps a killed
-    # raylet, whose workers would take its zombie for a live node.
-    with suppress(ChildProcessError):
-        while True:
-            os.wait()
 
 
 def _parameters(node: dict[str, Any], number: int, folder: Path) -> dict[str, Any]:

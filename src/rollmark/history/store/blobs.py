@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -25,6 +26,12 @@ class Blobs(Protocol):
 
     def stamps(self, folder: str) -> dict[str, str]:
         """Every key under the folder, with a text that changes when its content does."""
+
+    def sizes(self, folder: str) -> dict[str, int | None]:
+        """Every key under the folder, with its bytes where they are known without reading it."""
+
+    def remove(self, keys: Sequence[str]) -> None:
+        """A key that is missing is no error."""
 
 
 def checked_key(key: str) -> str:
@@ -49,7 +56,19 @@ class FolderBlobs:
         except OSError as error:
             if isinstance(error, FileExistsError) and path.exists():
                 raise
-            raise InfraError(f"cannot write {path}: {error}") from error
+            raise InfraError(f"cannot write {path}: {error.strerror or error}") from error
+
+    def move(self, key: str, source: Path) -> None:
+        """As `put`, for a key that nothing names yet. On one disk it needs no room."""
+        (path := self.root / checked_key(key)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, path, copy_function=lambda *_: self.put(key, source))
+
+    def remove(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            (path := self.root / checked_key(key)).unlink(missing_ok=True)
+            with suppress(OSError):  # until one is not empty
+                for folder in path.parents[: key.count("/") - 1]:
+                    folder.rmdir()
 
     def add(self, new: Mapping[str, Path]) -> None:
         for key, path in new.items():
@@ -69,6 +88,13 @@ class FolderBlobs:
                 yield None
 
     def stamps(self, folder: str) -> dict[str, str]:
+        return {key: f"{one.st_size}-{one.st_mtime_ns}" for key, one in self._statuses(folder).items()}
+
+    def sizes(self, folder: str) -> dict[str, int | None]:
+        """What a link leads to is not the store's own."""
+        return {key: one.st_size for key, one in self._statuses(folder, follow_links=False).items()}
+
+    def _statuses(self, folder: str, follow_links: bool = True) -> dict[str, os.stat_result]:
         found = {}
         try:
             entries = list(os.scandir(self.root / folder))
@@ -80,12 +106,11 @@ class FolderBlobs:
             key = f"{folder}/{entry.name}"
             if entry.name.startswith("."):  # a write that is under way, or was cut short
                 continue
-            if entry.is_dir():
-                found.update(self.stamps(key))
+            if entry.is_dir(follow_symlinks=follow_links):
+                found.update(self._statuses(key, follow_links))
                 continue
             try:
-                status = entry.stat()
+                found[key] = entry.stat(follow_symlinks=follow_links)
             except FileNotFoundError:
                 continue
-            found[key] = f"{status.st_size}-{status.st_mtime_ns}"
         return found

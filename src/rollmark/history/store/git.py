@@ -28,6 +28,7 @@ REFUSALS = 3  # a push is also refused while another writer's is being applied
 MARKER = "rollmark-store.md"
 _ABOUT = b"This branch is a Rollmark store: the history of a suite's runs. Do not merge it.\n"
 _FILES, _INDEX = "files/", "index/"
+_TOO_LARGE = ".too-large.txt"
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,15 @@ class GitBlobs:
         with self.lock:
             for batch in filter(None, self._batches(new)):
                 self._commit(batch)
+
+    def remove(self, keys: Sequence[str]) -> None:
+        """From the branch's latest commit. The earlier ones keep them, since a store is never forced."""
+        with self.lock:
+            self._commit({}, gone=keys)
+        self._large.remove([key.removesuffix(_TOO_LARGE) for key in keys])
+
+    def sizes(self, folder: str) -> dict[str, int | None]:
+        return dict.fromkeys(self.stamps(folder))
 
     def open(self, key: str) -> BinaryIO:
         with suppress(FileNotFoundError):
@@ -113,7 +123,11 @@ class GitBlobs:
         self._fresh = Deadline(FRESH_SECONDS)
 
     def _commit(
-        self, new: Mapping[str, bytes | Path], put: Mapping[str, bytes | Path] = {}, overwrite: bool = True
+        self,
+        new: Mapping[str, bytes | Path],
+        put: Mapping[str, bytes | Path] = {},
+        overwrite: bool = True,
+        gone: Sequence[str] = (),
     ) -> None:
         race, refusals, has_pushed = Deadline(RACE_SECONDS), 0, False
         self._refresh()
@@ -123,10 +137,13 @@ class GitBlobs:
                 if has_pushed and list(self.read(taken)) == [_bytes(put[key]) for key in taken]:
                     return
                 raise FileExistsError(taken[0])
-            files = {key: content for key, content in new.items() if key not in self._objects} | dict(put)
+            files: dict[str, bytes | Path | None] = {key: None for key in gone if key in self._objects}
+            files |= {key: content for key, content in new.items() if key not in self._objects} | dict(put)
             if not files:
                 return
-            message = f"Store {next(iter(put))}" if put else f"Store {len(files):,} files"
+            message = (
+                f"Store {next(iter(put))}" if put else f"{'Prune' if gone else 'Store'} {len(files):,} files"
+            )
             parent, has_pushed, self._fresh = self._tip, True, Deadline(0)
             try:
                 return self._clone.push(parent, files if parent else {MARKER: _ABOUT, **files}, message)
@@ -163,7 +180,7 @@ class GitBlobs:
             log.warning(f"warning: {key} is over {limit}; only this machine has all of it, in {whole}")
         note = f"This file was {size:,} bytes, over {limit}."
         if not key.endswith("/output.log"):  # a part of an archive would pass for a damaged one
-            return {f"{key}.too-large.txt": f"{note} It stayed on the machine that stored it.\n".encode()}
+            return {f"{key}{_TOO_LARGE}": f"{note} It stayed on the machine that stored it.\n".encode()}
         with whole.open("rb") as file:
             start = file.read(MAX_FILE_BYTES // 8) + f"\n[{note} Its middle is left out.]\n".encode()
             file.seek(len(start) - MAX_FILE_BYTES, os.SEEK_END)

@@ -78,8 +78,8 @@ class Clone:
             at = start + int(size) + 1
         return contents
 
-    def push(self, parent: str | None, files: Mapping[str, bytes | Path], message: str) -> None:
-        """One commit. It is never forced, so it fails if the branch has left `parent`."""
+    def push(self, parent: str | None, files: Mapping[str, bytes | Path | None], message: str) -> None:
+        """One commit, in which None removes a file. It is never forced, so the branch must be at `parent`."""
         for stale in self.folder.glob("refs/store/*.lock"):  # left by a git that was killed
             stale.unlink(missing_ok=True)
         with tempfile.TemporaryFile(dir=self.folder) as stream:
@@ -89,6 +89,9 @@ class Clone:
             stream.write(f"from {parent}\n".encode() if parent else b"")
             for key, content in files.items():
                 path = "".join(f"\\{byte:03o}" for byte in os.fsencode(key))
+                if content is None:
+                    stream.write(f'D "{path}"\n'.encode())
+                    continue
                 stream.write(f'M 100644 inline "{path}"\n'.encode())
                 stream.write(_data(content.read_bytes() if isinstance(content, Path) else content))
             stream.write(b"done\n")

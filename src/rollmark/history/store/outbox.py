@@ -58,6 +58,13 @@ class OutboxBlobs:
         self._send_waiting()
         return self.remote.stamps(folder)
 
+    def sizes(self, folder: str) -> dict[str, int | None]:
+        self._send_waiting()
+        return self.remote.sizes(folder)
+
+    def remove(self, keys: Sequence[str]) -> None:
+        self.remote.remove(keys)
+
     def _send(self, key: str, content: bytes | Path, overwrite: bool) -> None:
         self._send_waiting()
         self.remote.put(key, content, overwrite=overwrite)

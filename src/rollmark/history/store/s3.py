@@ -77,12 +77,24 @@ class S3Blobs:
             yield from pool.map(read_one, keys)
 
     def stamps(self, folder: str) -> dict[str, str]:
+        return self._listed(folder, "ETag")
+
+    def sizes(self, folder: str) -> dict[str, int | None]:
+        return self._listed(folder, "Size")
+
+    def remove(self, keys: Sequence[str]) -> None:
+        """One at a time: a request for many needs a checksum that many S3 look-alikes refuse."""
+        with self._errors(""), ThreadPoolExecutor(THREADS) as pool:
+            delete = self.client.delete_object
+            list(pool.map(lambda key: delete(**self._place(key)), keys))
+
+    def _listed(self, folder: str, field: str) -> dict[str, Any]:
         with self._errors(folder):
             pages = self.client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket, Prefix=f"{self.prefix}{folder}/"
             )
             items = [item for page in pages for item in page.get("Contents", [])]
-        return {item["Key"].removeprefix(self.prefix): item["ETag"] for item in items}
+        return {item["Key"].removeprefix(self.prefix): item[field] for item in items}
 
     def _create(self, key: str, body: bytes) -> None:
         may_be_ours = False  # an earlier try, whose answer was lost

@@ -7,6 +7,7 @@
     imports/TEST/HASH.json   decisions/ID.json      written once, by `history import` and `regressions`
     suites/FILE/BRANCH/ID-COMMIT.json               written once, by `run`
     quarantines/ID.json                             written once, by `quarantine`
+    prunings/ID.json                                written once, by `prune`, which removes from files/
     receipts/HASH.json                              written once, by `history import FOLDER`
     index/TEST.json          announced.json         rewritten; both may be deleted
 
@@ -20,6 +21,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -31,16 +33,19 @@ from rollmark.history.record import (
     Decision,
     Document,
     Imported,
+    Pruning,
     Quarantine,
     Record,
     SuiteListing,
     decode,
     encode,
+    id_at,
 )
 from rollmark.history.run import Run, run_of_record, runs_of_import
 from rollmark.history.store.blobs import Blobs, FolderBlobs
 from rollmark.history.store.index import decode_index, encode_index
 from rollmark.history.store.outbox import OutboxBlobs
+from rollmark.history.store.owed import OwedBlobs
 from rollmark.system.git import without_credentials
 
 log = logging.getLogger(__name__)
@@ -68,7 +73,7 @@ def open_store(location: str) -> "Store":
         kinds = "a folder, s3://bucket/prefix or git:REMOTE#BRANCH"
         raise UsageError(f"the store must be {kinds}, not {without_credentials(location)!r}")
     root = Path(location).expanduser()
-    if file := next((path for path in (root, *root.parents) if path.is_file()), None):
+    if file := next((path for path in (root, *root.parents) if path.exists() and not path.is_dir()), None):
         raise UsageError(f"the store must be a folder, but {file} is a file")
     return Store(location, FolderBlobs(root), root)
 
@@ -115,20 +120,45 @@ class Store:
         self.blobs = blobs
         self.local_dir = local_dir  # on this machine for every store; the runner keeps `running/` in it
         self.damaged: dict[str, str] = {}  # key → what is wrong, for those met so far
+        self.owed_records: list[Record] = []  # those that it could not take, and that a journal holds
+        self._owed: dict[str, bytes | Path] = {}
+        self._folder = blobs if isinstance(blobs, FolderBlobs) else None
 
     def put_record(self, record: Record) -> None:
         """Raises FileExistsError rather than replace a record."""
-        try:
-            decode(Record, data := encode(record))
-        except (ValueError, RecursionError):
-            note = "The result is nested too deeply for the record; see the result.json artifact."
-            data = encode(record.model_copy(update={"result": None, "notes": [*record.notes, note]}))
-        # A folder apart, so that no reader of history can mistake a comparison's run for the suite's.
-        folder = "records" if record.purpose == "suite" else "comparisons"
-        self.blobs.put(_record_key(record.name, record.id, folder), data, overwrite=False)
+        self.blobs.put(*_stored_form(record), overwrite=False)
 
     def put_file(self, key: str, source: Path) -> None:
         self.blobs.put(key, source)
+
+    def move_file(self, key: str, source: Path) -> None:
+        """As `put_file`, for a source that is needed no more: a log may not fit on one disk twice."""
+        if self._folder:
+            self._folder.move(key, source)
+        else:
+            self.put_file(key, source)
+
+    def owe_record(self, record: Record) -> None:
+        """For one that could not be put: this process reads it as if it had been."""
+        self.owed_records.append(record)
+        self.owe_file(*_stored_form(record))
+
+    def owe_file(self, key: str, content: bytes | Path) -> None:
+        self._owed[key] = content
+        if not isinstance(self.blobs, OwedBlobs):
+            self.blobs = OwedBlobs(self.blobs, self._owed)
+
+    def put_pruning(self, pruning: Pruning) -> None:
+        self.blobs.put(f"prunings/{pruning.id}.json", encode(pruning), overwrite=False)
+        vars(self).pop("_prunings", None)
+
+    def pruned_on(self, record_id: str) -> str | None:
+        """For a record whose file is missing: the day on which a pruning took it, if one did."""
+        return next((f"{one.at:%Y-%m-%d}" for one in self._prunings if record_id < id_at(one.before)), None)
+
+    @cached_property
+    def _prunings(self) -> list[Pruning]:
+        return [one for _, one in self._load(Pruning, sorted(self._stamps("prunings")))]
 
     def put_packages(self, versions: dict[str, str]) -> str:
         """Returns the key, which all runs with these versions share."""
@@ -249,6 +279,18 @@ class Store:
                 if key not in self.damaged:
                     log.warning(f"warning: passed over {self.location.rstrip('/')}/{key}: {error}")
                 self.damaged[key] = str(error)
+
+
+def _stored_form(record: Record) -> tuple[str, bytes]:
+    try:
+        decode(Record, data := encode(record))
+    except (ValueError, RecursionError):
+        note = "The result is nested too deeply for the record; see the result.json artifact."
+        data = encode(record.model_copy(update={"result": None, "notes": [*record.notes, note]}))
+    # A folder apart, so that no reader of history can mistake a comparison's run for the suite's.
+    return _record_key(
+        record.name, record.id, "records" if record.purpose == "suite" else "comparisons"
+    ), data
 
 
 def _json_only(stamps: dict[str, str]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The data of a run's page: what only the whole record and its logs hold."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -9,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from rollmark.files.logs import printable
+from rollmark.history.causes import with_cause
 from rollmark.history.detection.alarms import Assessment
 from rollmark.history.record import FAILING, Record
 from rollmark.history.run import Run
@@ -17,9 +17,6 @@ from rollmark.history.store.store import Store
 from rollmark.metrics import OWN_KEY, Curve
 
 LOG_TAIL_BYTES = 128 * 1024
-MAX_WHY_LENGTH = 2000
-_LAST_LINES = 10
-_ERROR_LINE = re.compile(r"error: (.+)|([\w.]*(?:Error|Exception): .+)")
 _CURVE = TypeAdapter(Curve)
 
 
@@ -48,6 +45,7 @@ def run_pages(store: Store, runs: list[Run]) -> Iterator[tuple[str, dict[str, An
         for attempt in page["attempts"]:
             tail = tails.get(attempt["log"])
             attempt["text"] = log = None if tail is None else _as_shown(tail)
+            attempt["pruned"] = store.pruned_on(record.id) if attempt["log"] and tail is None else None
             attempt["cut"] = len(tail or b"") == LOG_TAIL_BYTES
         yield record.id, {**page, "curves": _curves(record), "why": _why(record, log or "")}
 
@@ -58,17 +56,12 @@ def _as_shown(log: bytes) -> str:
 
 
 def _why(record: Record, log: str) -> str | None:
-    """An exit code explains nothing. The script's `failures`, or else its last error, may."""
+    """For the records of earlier releases, whose reasons lack the cause."""
     if record.status not in FAILING:
         return None
-    failures = (record.result or {}).get("failures")
-    said = [f"{name}: {text}" for name, text in failures.items()] if isinstance(failures, dict) else []
-    if not said and record.attempts and record.attempts[-1].exit_code and record.status == "failed":
-        errors = filter(None, map(_ERROR_LINE.match, log.splitlines()[-_LAST_LINES:]))
-        said = [found[1] or found[2] for found in errors][-1:]
-    if not (why := "; ".join(said)[:MAX_WHY_LENGTH]) or why in (record.reason or ""):
-        return None
-    return f"{why} ({record.reason})" if record.reason else why
+    has_exited = record.attempts and record.attempts[-1].exit_code and record.status == "failed"
+    why = with_cause(record.reason, record.result, log if has_exited else "")
+    return None if why == record.reason else why
 
 
 def _curves(record: Record) -> list[dict[str, Any]]:

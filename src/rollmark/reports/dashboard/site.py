@@ -40,7 +40,7 @@ def write_site(store: Store, out: Path, *, may_be_empty: bool = True) -> Path:
         raise UsageError("--out must be a folder; copy it to S3 afterwards with `aws s3 sync`")
     page, assets = out.resolve() / "index.html", out / ASSETS
     try:
-        if page.exists() and SIGNATURE.encode() not in page.read_bytes():
+        if page.exists() and not (page.is_file() and SIGNATURE.encode() in page.read_bytes()):
             raise UsageError(f"{page} is not a Rollmark dashboard; choose another --out")
         recorded_tests = store.count_tests()
         is_empty = not (recorded_tests or store.listing_keys() or store.blobs.stamps("imports"))

@@ -35,6 +35,9 @@ def print_summary(
         skips += [f"skipped: {record.reason}"] if record.status == "skipped" else []
         for line in (*skips, *record.notes):
             console.print(Text(f"{label(record)}: {printable(line)}", "dim"), soft_wrap=True)
+    unbegun = Counter(record.reason for record in records if not record.attempts)
+    for reason, count in unbegun.items():
+        console.print(f"{count} cancelled: {reason}", style="yellow", soft_wrap=True)
     counts = Counter(record.status for record in records)
     console.print(", ".join(f"{count} {status}" for status, count in counts.items()), style="bold")
 

@@ -5,11 +5,11 @@ import os
 import threading
 import time
 import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from rollmark.metrics import SAMPLE_FILES
+from rollmark.runner.node.masking import CHUNK_BYTES, HoldsSecret, masked_file, masked_json
 from rollmark.runner.node.protocol import (
     LOG_PIECE_BYTES,
     MAX_RESULT_BYTES,
@@ -21,14 +21,13 @@ from rollmark.runner.node.protocol import (
 )
 from rollmark.system.secrets import Redactor
 
-_CHUNK_BYTES = 2**20
-
 
 class LogWriter:
     """Writes what arrives at `pipe` into numbered pieces."""
 
     def __init__(self, folder: Path) -> None:
         self.size = 0
+        self.lost = 0  # bytes that the disk did not take
         self._folder = folder
         source, self.pipe = os.pipe()
         self._pump = threading.Thread(target=self._copy, args=[source], daemon=True)
@@ -39,13 +38,22 @@ class LogWriter:
         self._pump.join(5)  # a process that could not be killed may hold the pipe open
 
     def _copy(self, source: int) -> None:
-        for data in _redacted_chunks(source):
-            while data:
-                number, used = divmod(self.size, LOG_PIECE_BYTES)
-                fits, data = data[: LOG_PIECE_BYTES - used], data[LOG_PIECE_BYTES - used :]
-                with (self._folder / log_piece(number)).open("ab") as piece:
-                    piece.write(fits)
-                self.size += len(fits)
+        redactor = Redactor(os.environ)
+        while chunk := os.read(source, CHUNK_BYTES):
+            self._write(redactor.feed(chunk))
+        self._write(redactor.feed(b""))
+
+    def _write(self, data: bytes) -> None:
+        """A full disk must not stop the reading, or the script would hang on its next line."""
+        while data:
+            number, used = divmod(self.size, LOG_PIECE_BYTES)
+            try:
+                with (self._folder / log_piece(number)).open("ab", buffering=0) as piece:
+                    written = piece.write(data[: LOG_PIECE_BYTES - used])
+            except OSError:
+                self.lost += len(data)
+                return
+            self.size, data = self.size + written, data[written:]
 
 
 class Outputs:
@@ -71,20 +79,34 @@ class Outputs:
             time.sleep(0.05)
 
     def collect(self, state: JobState) -> None:
-        result = self._result or self._read_result()
+        redactor, result = Redactor(os.environ), self._result or self._read_result()
         if result is not None:
-            (self._folder / RESULT_FILE).write_bytes(Redactor(os.environ).whole(result))
-            state.has_result = True
+            try:
+                is_too_large = len(result) > MAX_RESULT_BYTES  # and must stay so, for the judge to say it
+                masked = masked_json(result, redactor)
+                (self._folder / RESULT_FILE).write_bytes(masked.ljust(len(result) * is_too_large))
+                state.has_result = True
+            except OSError as error:
+                (self._folder / RESULT_FILE).unlink(missing_ok=True)
+                state.fault = f"the result could not be kept on the job's node: {error.strerror}"
         samples = {path.name: path for path in sorted(self.result_path.parent.glob(SAMPLE_FILES))}
         for name, path in (self._artifacts | samples).items() if state.phase == "script" else ():
             if not self._is_new(path):
-                state.notes.append(f"the artifact {path} was not written")
+                state.notes.append(redactor.text(f"the artifact {path} was not written"))
                 continue
+            name += ".zip" * path.is_dir()
+            copy = self._folder / artifact_file(len(state.artifacts))
             try:
-                _copy_artifact(path, self._folder / artifact_file(len(state.artifacts)))
-                state.artifacts.append(f"{name}.zip" if path.is_dir() else name)
+                if not path.is_dir():
+                    _copy_file(path, copy, redactor)
+                elif withheld := _zip_folder(path, copy, redactor):
+                    state.not_kept[name] = withheld
+                state.artifacts.append(name)
+            except HoldsSecret as secret:
+                state.not_kept[name] = f"was withheld: it is binary, and holds the value of {secret}"
             except OSError as error:
-                state.notes.append(f"the artifact {path} could not be kept: {error.strerror}")
+                copy.unlink(missing_ok=True)  # the state needs the room
+                state.not_kept[name] = f"could not be copied on the job's node: {error.strerror}"
 
     def _read_result(self) -> bytes | None:
         for path in filter(self._is_new, self._results):
@@ -111,20 +133,27 @@ def _stamp(path: Path) -> list[int] | None:
     return None
 
 
-def _copy_artifact(source: Path, destination: Path) -> None:
-    if not source.is_dir():
-        with source.open("rb") as file, destination.open("wb") as copy:
-            copy.writelines(_redacted_chunks(file.fileno()))
-        return
+def _copy_file(source: Path, destination: Path, redactor: Redactor) -> None:
+    content = masked_file(source, redactor)
+    with destination.open("wb") as copy:
+        copy.writelines(content)
+
+
+def _zip_folder(source: Path, destination: Path, redactor: Redactor) -> str | None:
+    """Returns what is missing from it, if anything is."""
+    withheld = {}
     with zipfile.ZipFile(destination, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for path in _files(source):
-            name = str(path.relative_to(source))
-            with path.open("rb") as file, archive.open(name, "w", force_zip64=True) as member:
-                member.writelines(_redacted_chunks(file.fileno()))
-
-
-def _redacted_chunks(descriptor: int) -> Iterator[bytes]:
-    redactor = Redactor(os.environ)
-    while chunk := os.read(descriptor, _CHUNK_BYTES):
-        yield redactor.feed(chunk)
-    yield redactor.feed(b"")
+            name = redactor.name(os.fsencode(path.relative_to(source)).decode(errors="replace"))
+            try:
+                content = masked_file(path, redactor)
+            except HoldsSecret as secret:
+                withheld[name] = str(secret)
+                continue
+            with archive.open(name, "w", force_zip64=True) as member:
+                member.writelines(content)
+    if not withheld:
+        return None
+    files = ", ".join(list(withheld)[:3]) + f" and {len(withheld) - 3} more" * (len(withheld) > 3)
+    names = ", ".join(sorted({*withheld.values()}))
+    return f"lacks binary files that were withheld, since they hold the value of {names}: {files}"

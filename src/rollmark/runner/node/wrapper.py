@@ -4,6 +4,7 @@ As a Ray job it takes no argument. For a Ray Client test it runs beside the runn
 folder, and stops when its stdin closes. It imports only what a bare Ray has.
 """
 
+import errno
 import json
 import os
 import platform
@@ -21,13 +22,23 @@ from pathlib import Path
 
 from rollmark import __version__
 from rollmark.runner.node.outputs import LogWriter, Outputs
-from rollmark.runner.node.protocol import JOB_SPEC_FILE, STATE_FILE, JobSpec, JobState, job_folder
+from rollmark.runner.node.protocol import (
+    JOB_SPEC_FILE,
+    NO_ROOM_EXIT_CODE,
+    STATE_FILE,
+    JobSpec,
+    JobState,
+    job_folder,
+    node_logs,
+)
 from rollmark.system.deadline import Deadline
 from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
 from rollmark.system.versions import version_in_use
 
 GRACE_SECONDS = 2  # Ray kills a stopped job after three
 PUBLISH_SECONDS = 0.5
+RESERVE_BYTES = 2**17  # of the disk, for the result and the last state if the steps fill it
+FULL_BYTES = 2**14  # a disk may refuse a write a little before its end
 
 
 class Wrapper:
@@ -39,6 +50,8 @@ class Wrapper:
         self.stop = threading.Event()
         self.log = LogWriter(folder)
         self.outputs = Outputs(spec, folder)
+        self.reserve = folder / "reserve"
+        self.reserve.write_bytes(os.urandom(RESERVE_BYTES))
 
     def run(self) -> JobState:
         adopt_orphans()
@@ -46,12 +59,24 @@ class Wrapper:
         for phase, command, timeout in self.spec.steps:
             if end != "exited" or self.state.exit_code:
                 break
-            end = self._run_step(phase, command, timeout)
+            try:
+                end = self._run_step(phase, command, timeout)
+            except (OSError, ValueError) as error:
+                self.state.fault = (
+                    f"the step {phase!r} could not be run: {getattr(error, 'strerror', None) or error}"
+                )
+                break
         self.state.ended_at = time.time()
         if end != "exited":
             self.outputs.hold_result()
         end_descendants(grace=GRACE_SECONDS)
         self.log.close()
+        self._watch_disk()
+        self.reserve.unlink()
+        if self.log.lost:
+            self.state.notes.append(
+                f"{self.log.lost:,} bytes of the log are missing: the job's node had no room"
+            )
         self.outputs.collect(self.state)
         self.state.packages, self.state.end = _packages(), end
         self._publish()
@@ -74,14 +99,22 @@ class Wrapper:
         while (code := reap_children().get(process.pid)) is None:
             if deadline.passed or self.stop.wait(0.02):
                 break
+            self._watch_disk()
             if next_publication.passed:
-                self._publish()
+                with suppress(OSError):  # the last one has the reserve
+                    self._publish()
                 next_publication = Deadline(PUBLISH_SECONDS)
         self.state.phases.append((phase, time.monotonic() - started))
         if self.stop.wait(0.2 if code == -signal.SIGTERM else 0):  # Ray signals the script and us at once
             return "stopped"
         self.state.exit_code = code
         return "timeout" if code is None else "exited"
+
+    def _watch_disk(self) -> None:
+        """Raises FileNotFoundError once the cluster's folder is gone, which ends the steps."""
+        disk = os.statvfs(self.folder)
+        free = (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
+        self.state.disk_was_full |= bool(self.log.lost or (disk.f_blocks and free < FULL_BYTES))
 
     def _read_versions(self) -> None:
         self.state.versions = {"python": platform.python_version(), "rollmark": __version__}
@@ -131,9 +164,17 @@ def _stop_when_stdin_closes(stop: threading.Event) -> None:
 
 
 def main(own_folder: str | None = None) -> int:
+    try:
+        return _run_job(own_folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        os._exit(NO_ROOM_EXIT_CODE)  # flushing what was printed would fail too, and change the code
+
+
+def _run_job(own_folder: str | None) -> int:
     spec = JobSpec(**json.loads(Path(own_folder or ".", JOB_SPEC_FILE).read_bytes()))
-    # A job starts in SESSION/runtime_resources/working_dir_files/PACKAGE.
-    folder = Path(own_folder) if own_folder else Path.cwd().parents[2] / "logs" / job_folder(spec.job_id)
+    folder = Path(own_folder) if own_folder else node_logs() / job_folder(spec.job_id)
     for name in spec.executables:
         with suppress(FileNotFoundError):
             os.chmod(name, 0o755)

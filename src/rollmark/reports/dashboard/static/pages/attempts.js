@@ -20,9 +20,11 @@ function attemptCards(run, details, other) {
       phaseBar(attempt.phases),
       details
         ? logView(attempt, index === attempts.length - 1 && other)
-        : el("p.muted", "Logs of older runs stay in the store, under ", el("code", `files/${run.id}/`)),
+        : el("p.muted", "Logs of older runs stay in the store until they are pruned, under ", el("code", `files/${run.id}/`)),
       Object.values(attempt.artifacts ?? {}).map(
-        (key) => !details?.samples[key] && el("p.muted", "Artifact in the store: ", el("code", key)),
+        (key) =>
+          !details?.samples[key] &&
+          el("p.muted", attempt.pruned ? "Pruned artifact: " : "Artifact in the store: ", el("code", key)),
       ),
     ),
   );
@@ -36,6 +38,7 @@ function phaseBar(phases) {
 }
 
 function logView(attempt, other) {
+  if (attempt.pruned) return el("p.muted", `The log was pruned on ${attempt.pruned}.`);
   if (!attempt.text) return el("p.muted", attempt.text === "" ? "The log is empty." : "No log was kept.");
   const lines = linesOf(attempt.text);
   const own = other?.text != null && ownLines(lines, linesOf(other.text), other.cut);
