@@ -36,7 +36,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Start with `rollmark init`, then `rollmark run`. `rollmark COMMAND --help` shows an example.",
 )
-for commands in (init, suite, run, gate, compare, learn, rollout, inspect, env, history, prune, cluster, agent):
+for commands in (
+    init,
+    suite,
+    run,
+    gate,
+    compare,
+    learn,
+    rollout,
+    inspect,
+    env,
+    history,
+    prune,
+    cluster,
+    agent,
+):
     app.add_typer(commands.app)
 use_plain_help(app)
 

@@ -6,7 +6,9 @@ import pytest
 
 from rollmark.rollout.resume.fingerprint import Fingerprint
 
-HEAD = "import contextlib, functools, dataclasses, enum, operator, random, pathlib, collections, numpy as np\n"
+HEAD = (
+    "import contextlib, functools, dataclasses, enum, operator, random, pathlib, collections, numpy as np\n"
+)
 # Each is another policy for each N.
 POLICIES = {
     "lambda": "policy = lambda seen: N",
