@@ -1,4 +1,4 @@
-# Rollmark's own release suite. docs/learning-tests.md says what each test shows.
+# Rollmark's own release suite. docs/topics/learning-tests.md says what each test shows.
 # A smoke run fits two CPUs and needs no GPU. Those that need one node share 0gpus_4cpus.yaml.
 
 # Atari and HalfCheetah for the major algorithms, online and offline.

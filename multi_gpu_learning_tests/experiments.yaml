@@ -1,5 +1,5 @@
 # Random policies get about 22 on CartPole, 0 on RepeatAfterMe and -133 on its continuous form.
-# 150 and -50 are the thresholds of Ray's own release tests. docs/learning-tests.md says which of
+# 150 and -50 are the thresholds of Ray's own release tests. docs/topics/learning-tests.md says which of
 # these experiments have reached theirs in our runs.
 DEFAULTS:
   env: gym:CartPole-v1

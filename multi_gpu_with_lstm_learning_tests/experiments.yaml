@@ -1,6 +1,6 @@
 # On StatelessCartPole a random policy gets about 22, and a policy without memory levels off near 50.
 # The smoke threshold is from our own runs. 150 is the threshold of Ray's own release tests;
-# docs/learning-tests.md says which of these experiments have reached it in our runs.
+# docs/topics/learning-tests.md says which of these experiments have reached it in our runs.
 DEFAULTS:
   env: gym:rollmark.learning.gym_envs:StatelessCartPole-v0
   pass_criteria:

@@ -12,7 +12,7 @@ from rollmark.suite.app_config import load_software
 from rollmark.suite.templates import load_shape
 from tests.support import REPOSITORY, rollmark, rollmark_json
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 
 
 def blocks(page):
@@ -30,7 +30,7 @@ def shell(lines, folder):
 @pytest.mark.slow
 def test_the_first_suite_passes_as_written(tmp_path):
     """Its `bash` blocks are left out: whether they end in an alarm depends on the machine's speed."""
-    for language, text in blocks("first-suite.md"):
+    for language, text in blocks("guides/first-suite.md"):
         if language == "yaml":
             with (tmp_path / "release_tests.yaml").open("a") as suite:
                 suite.write(text)
@@ -43,7 +43,7 @@ def test_the_first_suite_passes_as_written(tmp_path):
 
 def test_the_suite_references_examples(tmp_path):
     suite, template, app_config = (
-        text for language, text in blocks("suite-reference.md") if language == "yaml"
+        text for language, text in blocks("topics/suite-reference.md") if language == "yaml"
     )
     for name, text in {"release_tests": suite, "0gpus_4cpus": template, "app_config": app_config}.items():
         (tmp_path / f"{name}.yaml").write_text(text)
@@ -51,7 +51,7 @@ def test_the_suite_references_examples(tmp_path):
     assert load_shape(tmp_path / "0gpus_4cpus.yaml").minimum == (2, 8, 1)
     assert load_software(tmp_path / "app_config.yaml").pip_packages == ("ale-py",)
 
-    (tmp_path / "example.py").write_text(dict(blocks("suite-reference.md"))["python"])
+    (tmp_path / "example.py").write_text(dict(blocks("topics/suite-reference.md"))["python"])
     assert "5400" in shell("TEST_OUTPUT_JSON=out.json python example.py; cat out.json", tmp_path).stdout
 
 

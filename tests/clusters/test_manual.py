@@ -9,7 +9,9 @@ import typer
 from rollmark.cli.main import app
 from tests.support import REPOSITORY, rollmark
 
-PAGES = "".join((REPOSITORY / "docs" / page).read_text() for page in ("clusters.md", "slurm.md"))
+PAGES = "".join(
+    (REPOSITORY / "docs" / page).read_text() for page in ("topics/clusters.md", "guides/slurm.md")
+)
 BLOCKS = re.findall(r"```sh\n(.*?)```", PAGES, re.DOTALL)
 COMMANDS = re.findall(r"\brollmark (.*)", "".join(BLOCKS))
 

@@ -35,7 +35,9 @@ def test_a_bad_file_ends_with_a_message(tmp_path, module, text):
 @pytest.mark.slow
 def test_the_manuals_examples(tmp_path):
     blocks = dict(
-        re.findall(r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/learning-tests.md").read_text(), re.DOTALL)
+        re.findall(
+            r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/topics/learning-tests.md").read_text(), re.DOTALL
+        )
     )
     (tmp_path / "experiments.yaml").write_text(blocks["yaml"])
     variables = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -46,7 +48,7 @@ def test_the_manuals_examples(tmp_path):
     assert re.search(r"PASSED +ppo-cartpole", done.stdout)
 
     script, *_ = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/python-api.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (REPOSITORY / "docs/reference/python-api.md").read_text(), re.DOTALL
     )
     command = [sys.executable, "-c", script, "--smoke-test"]
     subprocess.run(command, cwd=tmp_path, env=variables | {"TEST_OUTPUT_JSON": "result.json"}, check=True)

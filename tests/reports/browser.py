@@ -1,6 +1,6 @@
 """Headless Chromium. As a script, it takes the README's picture from a store:
 
-python -m tests.reports.browser STORE docs/dashboard.png ['test?name=TEST']
+python -m tests.reports.browser STORE docs/images/dashboard.png ['test?name=TEST']
 """
 
 import shutil

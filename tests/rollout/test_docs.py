@@ -1,4 +1,4 @@
-"""Runs the first section of docs/environments.md, on what `openenv init` writes."""
+"""Runs the first section of docs/topics/environments.md, on what `openenv init` writes."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ from tests.support import REPOSITORY, rollmark
 @pytest.mark.slow
 @pytest.mark.usefixtures("cluster")
 def test_a_first_env(tmp_path):
-    section = (REPOSITORY / "docs" / "environments.md").read_text().split("\n## ")[1]
+    section = (REPOSITORY / "docs/topics/environments.md").read_text().split("\n## ")[1]
     openenv = Path(sys.executable).with_name("openenv")
     # With no PATH it finds no uv, which would ask a registry for a lock file.
     subprocess.run(

@@ -106,7 +106,7 @@ def test_the_example_in_the_manual_runs_as_shown(project, monkeypatch):
     def undated(text):
         return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "", text)
 
-    blocks = re.findall(r"```\w+\n(.*?)```", (REPOSITORY / "docs/gate.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```\w+\n(.*?)```", (REPOSITORY / "docs/topics/gate.md").read_text(), re.DOTALL)
     (project / "release_tests.yaml").write_text(blocks[0])
     monkeypatch.setenv("GITHUB_ACTOR", "ci")
     for step in blocks[1].split("$ rollmark ")[1:]:

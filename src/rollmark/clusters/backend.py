@@ -1,4 +1,4 @@
-"""The contract between the runner and the places where tests run. docs/clusters.md shows how to add one."""
+"""The contract between the runner and the places where tests run."""
 
 import secrets
 import threading

@@ -59,7 +59,7 @@ def test_a_git_store_goes_on_after_the_manuals_squash(tmp_path):
     run_git(tmp_path, "clone", bare, "clone")
     for setting in (("user.name", "Test"), ("user.email", "test@example.invalid")):
         run_git(tmp_path / "clone", "config", *setting)
-    done = shell(dict(blocks("history.md"))["sh"], tmp_path / "clone")
+    done = shell(dict(blocks("topics/history.md"))["sh"], tmp_path / "clone")
     assert done.returncode == 0, done.stderr
     assert "output.log" not in run_git(bare, "rev-list", "--objects", "--all")
     new = with_files(store, tmp_path, "t", 9)

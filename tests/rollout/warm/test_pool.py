@@ -169,7 +169,7 @@ def test_a_bad_call_is_refused_at_once(pool, arguments, message):
 
 
 def test_the_manuals_training_loop_learns(cluster, capsys):
-    page = (REPOSITORY / "docs" / "training.md").read_text()
+    page = (REPOSITORY / "docs/guides/training.md").read_text()
     code, shown = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL).groups()
     exec(code, variables := {"__name__": "__main__"})
     printed = "".join(re.findall(r"^update .*\n", capsys.readouterr().out, re.MULTILINE))
