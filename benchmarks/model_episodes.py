@@ -3,10 +3,11 @@
 The engine is scripted and takes one second a call. The time runs from the first reset to the last file.
 """
 
-import sys
 import tempfile
 import time
 from pathlib import Path
+
+from targets import Targets
 
 from rollmark.agents.model.rollout import run_model_rollout
 from rollmark.agents.model.scripted_engine import Reply, ScriptedEngine, turn_of
@@ -14,7 +15,6 @@ from rollmark.driver import ray_driver
 from rollmark.envs.spec import load_spec
 
 IN_FLIGHT, EPISODES, TURNS, SECONDS_A_CALL = 50, 300, 5, 1.0
-TARGET = 0.8
 
 
 def push_left_and_right(request):
@@ -22,7 +22,7 @@ def push_left_and_right(request):
     return Reply(calls=[("act", {"action": turn_of(request) % 2})])
 
 
-def main():
+def main(targets):
     spec = load_spec({"gym": "CartPole-v1", "max_steps": TURNS})
     with ray_driver(), ScriptedEngine(push_left_and_right) as engine, tempfile.TemporaryDirectory() as out:
         summary = run_model_rollout(
@@ -34,12 +34,10 @@ def main():
             out=Path(out),
         )
     assert summary.steps == EPISODES * TURNS, summary
-    ideal = IN_FLIGHT / SECONDS_A_CALL
-    share = summary.steps_per_s / ideal
-    print(f"{IN_FLIGHT} model episodes in flight: {summary.steps_per_s:.1f} of an ideal {ideal:.0f} calls/s")
-    print(f"share of the ideal rate: {share:.0%} (target: {TARGET:.0%})")
-    return int(share < TARGET)
+    targets.show("calls_per_s", summary.steps_per_s, "calls/s")
+    targets.at_least("share_of_ideal", summary.steps_per_s / (IN_FLIGHT / SECONDS_A_CALL), 0.8, "%")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with Targets() as targets:
+        main(targets)

@@ -8,6 +8,8 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+from targets import Targets
+
 from rollmark.clusters import registry
 from rollmark.clusters.ray_api import RayApi
 from rollmark.clusters.targets import connect
@@ -72,14 +74,14 @@ def bare_jobs(folder: Path) -> list[float]:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with Targets() as targets, tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_suite(folder, 1000)
         listing = statistics.median(rollmark(folder, "list") for _ in range(5))
-        print(f"list, 1,000 tests: {listing:.2f} s (target: under 1 s)")
+        targets.at_most("list_1000_tests", listing, 1, "s")
 
         write_suite(folder, JOBS + 1)
         rounds = [(further_tests(folder), bare_jobs(folder)) for _ in range(ROUNDS)]
         ours, bare = (statistics.median(t for one in rounds for t in one[side]) for side in (0, 1))
-        print(f"each further test: {ours:.2f} s, {ours / bare:.2f}× a bare job's {bare:.2f} s (target: 1.3×)")
-    sys.exit(listing >= 1 or ours / bare > 1.3)
+        targets.show("further_test", ours, "s")
+        targets.at_most("further_test/against_bare_job", ours / bare, 1.3, "×")

@@ -19,14 +19,13 @@ ppo-halfcheetah:
     train_batch_size: 12288
     minibatch_size: 512
     num_epochs: 10
-    lr: 0.001
-    gamma: 0.98
-    lambda: 0.92
+    lr: 0.0003
+    lambda: 0.95
     clip_param: 0.2
     use_kl_loss: false
     vf_clip_param: 10000
     grad_clip: 0.5
-    model: {fcnet_hiddens: [128, 128], vf_share_layers: false, free_log_std: true}
+    model: {fcnet_hiddens: [256, 256], vf_share_layers: false, free_log_std: true}
 
 # Its best seed plays the rollouts that offline/halfcheetah.yaml learns from.
 sac-halfcheetah:
