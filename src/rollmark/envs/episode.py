@@ -5,6 +5,8 @@ from rollmark.envs.scoring import Tally
 from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import EnvSpec
 
+SURELY_SUMMABLE = 1e200  # rewards below this cannot add up to infinity
+
 
 class Episode:
     """It is handed the env's replies and calls nothing, so that a caller may step many sessions at once.
@@ -17,7 +19,7 @@ class Episode:
         self, spec: EnvSpec, first: Reply, *, scored: bool = True, at_most: int | None = None
     ) -> None:
         self._tally, self._scored = Tally(spec.score), scored
-        self._is_plain_sum = scored and spec.score.source == "reward" and spec.score.reduce == "sum"
+        self._is_plain_sum = scored and is_plain_sum(spec)
         self._max_steps = min(spec.max_steps, at_most) if at_most else spec.max_steps
         self.reply, self.observation = first, first["observation"]
         self.steps = 0
@@ -36,7 +38,7 @@ class Episode:
         """Takes the reply to a step, and returns its reward. The rewards add up to the score."""
         self.reply, self.observation, self.end = reply, reply["observation"], None
         self.steps += 1
-        if self._is_plain_sum and type(reward := reply["reward"]) is float and -1e200 < reward < 1e200:
+        if self._is_plain_sum and type(reward := reply["reward"]) is float and abs(reward) < SURELY_SUMMABLE:
             self._tally.score += reward  # the usual case, which is spared a call
         else:
             reward = self._tally.add(reply) if self._scored else 0.0
@@ -44,10 +46,18 @@ class Episode:
             reward += self.finish()
         return reward
 
+    def skip_to(self, steps: int, score: float) -> None:
+        """For a caller that has itself added up a plain sum, over steps that did not end the episode."""
+        self.steps, self._tally.score = steps, score
+
     def finish(self) -> float:
         """Ends the episode where it stands, and returns what its last step is still owed."""
         self.end = End.DONE if self.reply["done"] and not was_truncated(self.reply) else End.MAX_STEPS
         return self._tally.finish()
+
+
+def is_plain_sum(spec: EnvSpec) -> bool:
+    return spec.score.source == "reward" and spec.score.reduce == "sum"
 
 
 def was_truncated(reply: Reply) -> bool:

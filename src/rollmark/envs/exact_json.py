@@ -19,7 +19,8 @@ dumps = to_json  # for values in JSON's own types
 def dumps_any(value: object) -> bytes:
     """For what users make, which may hold NumPy values and models. Raises TypeError or ValueError."""
     try:
-        if b"null" not in (data := orjson.dumps(value, _unwrap, orjson.OPT_NON_STR_KEYS)):
+        data = orjson.dumps(value, _unwrap, orjson.OPT_NON_STR_KEYS)
+        if data.find(b"null") < 0:  # `in` is slower on bytes
             return data
     except TypeError:
         pass  # perhaps only a large integer

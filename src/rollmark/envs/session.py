@@ -82,6 +82,11 @@ class Session:
                 self._drop(connection)
             raise
 
+    @property
+    def connection(self) -> Connection | None:
+        """For a caller that steps the env itself. After a fatal Fault it must call `close`."""
+        return self._connection
+
     def is_hung(self) -> bool:
         """For a watchdog on another thread."""
         deadline = connection.deadline if (connection := self._connection) else math.inf
@@ -97,9 +102,7 @@ class Session:
 
     def _call_reset(self, connection: Connection, arguments: Json) -> Reply:
         try:
-            reply = connection.reset(arguments)
-            if reply["done"] and (error := reported_error(reply)):
-                raise Fault(End.ENV_ERROR, f"reset ended the episode with an error: {error}")
+            check_first(reply := connection.reset(arguments))
         except Fault:
             self._drop(connection)
             raise
@@ -132,6 +135,11 @@ class TimedSession(Session):
 
 
 Call = tuple[Callable[[Any, Any], Any], Any]  # such as (Session.step, action)
+
+
+def check_first(reply: Reply) -> None:
+    if reply["done"] and (error := reported_error(reply)):
+        raise Fault(End.ENV_ERROR, f"reset ended the episode with an error: {error}")
 
 
 def encode(value: object) -> bytes:

@@ -25,6 +25,7 @@ from rollmark.rollout.actors.player import ATTEMPTS, AttemptResult, Player, Time
 from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR
 from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Policy, Start, place_in_policy
+from rollmark.rollout.shortcut import Shortcut
 from rollmark.system.notes import note
 from rollmark.system.secrets import Redactor
 from rollmark.trajectories.batch import pack
@@ -44,7 +45,7 @@ class SessionPlayer(Player):
         self._decision_timeout = max(spec.step_timeout, spec.reset_timeout)
         self.max_silence = self._decision_timeout + SILENCE_MARGIN
         self.open_limit = import_limit(spec, placement)
-        self._sessions: dict[int, Session] = {}  # by thread
+        self._sessions: dict[int, tuple[Session, Shortcut]] = {}  # by thread
         self._playing: dict[int, Trajectory] = {}  # by thread
         self._last_episodes: dict[Session, int] = {}  # an env may also hang as it is closed
 
@@ -66,7 +67,8 @@ class SessionPlayer(Player):
         return self._room
 
     def rest(self) -> None:
-        if session := self._sessions.pop(threading.get_ident(), None):
+        session, _ = self._sessions.pop(threading.get_ident(), (None, None))
+        if session:
             session.close()
             del self._last_episodes[session]
 
@@ -83,8 +85,9 @@ class SessionPlayer(Player):
         return policy.load(self._spec, self._schema)
 
     def _play(self, trajectory: Trajectory, start: Start, policy_seed: int) -> None:
-        if (session := self._sessions.get(thread := threading.get_ident())) is None:
-            session = self._sessions[thread] = Session(self._host.connect)
+        if (thread := threading.get_ident()) not in self._sessions:
+            self._sessions[thread] = (session := Session(self._host.connect)), Shortcut(session, self._spec)
+        session, shortcut = self._sessions[thread]
         self._last_episodes[session], self._playing[thread] = trajectory.episode, trajectory
         try:
             trajectory.deciding_since = began = perf_counter()
@@ -95,7 +98,7 @@ class SessionPlayer(Player):
                 with self._quarantine_lock, closing(Session(self._quarantine.connect)) as alone:
                     play_episode(alone, self._spec, act, trajectory, compacting=True)
             else:
-                play_episode(session, self._spec, act, trajectory, compacting=True)
+                play_episode(session, self._spec, act, trajectory, compacting=True, shortcut=shortcut)
         finally:
             del self._playing[thread]
         if trajectory.error:

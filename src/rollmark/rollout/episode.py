@@ -9,11 +9,11 @@ from rollmark.envs.spec import EnvSpec
 from rollmark.envs.threads import GuardedSession
 from rollmark.errors import UsageError
 from rollmark.rollout.policies import Act
+from rollmark.rollout.shortcut import Handover, Shortcut
 from rollmark.trajectories.batch import PIECE_BYTES, compact
-from rollmark.trajectories.trajectory import Trajectory
+from rollmark.trajectories.trajectory import STEP_BYTES, Trajectory
 
 MAX_EPISODE_BYTES = 2**30
-STEP_BYTES = 16  # about what its two rewards take
 
 
 def play_episode(
@@ -23,43 +23,63 @@ def play_episode(
     trajectory: Trajectory,
     *,
     compacting: bool = False,
+    shortcut: Shortcut | None = None,
 ) -> None:
-    """Fills in the trajectory. This loop is the hot path of every rollout.
+    """Fills in the trajectory.
 
-    With `compacting`, the steps of a large episode move from its lists into its pieces.
+    With `compacting`, the steps of a large episode move from its lists into its pieces. The session's
+    `shortcut` gives the same trajectory in less time.
     """
-    began, reset_at, policy_s = perf_counter(), None, trajectory.policy_s or 0.0
-    starting_s, size, next_check = policy_s, 0, PIECE_BYTES
+    began = perf_counter()
+    trajectory.reset_s = None
+    trajectory.policy_s = starting_s = trajectory.policy_s or 0.0
     try:
-        episode = Episode(spec, session.reset(trajectory.reset_arguments()))
-        reset_at = perf_counter()
-        while (end := episode.end) is None:
-            seen = dumps(episode.observation).decode()  # now, since the policy may change it
-            trajectory.deciding_since = asked_at = perf_counter()
-            action = act(episode.observation)
-            policy_s += perf_counter() - asked_at
-            trajectory.deciding_since = None
-            if type(action) is not bytes:
-                action = encode(action)
-            reply = session.step(action)
-            trajectory.rewards.append(episode.advance(reply))  # first, since it may raise
-            trajectory.observations.append(seen)
-            trajectory.actions.append(action.decode())
-            trajectory.env_rewards.append(reply["reward"])
-            if (size := size + len(seen) + len(action) + STEP_BYTES) > next_check:
-                size = _checked_size(spec, trajectory, episode.steps, size, compacting)
-                next_check = min(size + PIECE_BYTES, MAX_EPISODE_BYTES)
+        if shortcut and shortcut.is_open():
+            handover = shortcut.play(act, trajectory)
+        else:
+            handover = Handover(Episode(spec, session.reset(trajectory.reset_arguments())))
+            trajectory.reset_s = perf_counter() - began
+        if handover:
+            _play_on(session, spec, act, trajectory, handover, compacting)
     except Fault as fault:
         trajectory.end, trajectory.error = fault.end, fault.cause
-    else:
-        trajectory.end, trajectory.score = end, episode.score
-        trajectory.final_observation = dumps(episode.observation).decode()
-    ended_at = perf_counter()
-    reset_at = reset_at or ended_at
-    trajectory.reset_s, trajectory.policy_s = reset_at - began, policy_s
-    trajectory.step_s = (
-        ended_at - reset_at - (policy_s - starting_s)
-    )  # the rest, which spares each step a third clock
+    seconds = perf_counter() - began
+    if trajectory.reset_s is None:
+        trajectory.reset_s = seconds
+    # The rest, which spares each step a third clock.
+    trajectory.step_s = seconds - trajectory.reset_s - (trajectory.policy_s - starting_s)
+
+
+def _play_on(
+    session: Session | GuardedSession,
+    spec: EnvSpec,
+    act: Act,
+    trajectory: Trajectory,
+    handover: Handover,
+    compacting: bool,
+) -> None:
+    episode, size, taken = handover
+    next_check = PIECE_BYTES
+    while (end := episode.end) is None:
+        if taken:
+            (seen, action, reply), taken = taken, None
+        else:
+            seen = dumps(episode.observation).decode()  # now, since the policy may change it
+            trajectory.deciding_since = asked_at = perf_counter()
+            decided = act(episode.observation)
+            trajectory.policy_s += perf_counter() - asked_at  # type: ignore[operator]
+            trajectory.deciding_since = None
+            action = decided if type(decided) is bytes else encode(decided)
+            reply = session.step(action)
+        trajectory.rewards.append(episode.advance(reply))  # first, since it may raise
+        trajectory.observations.append(seen)
+        trajectory.actions.append(action.decode())
+        trajectory.env_rewards.append(reply["reward"])
+        if (size := size + len(seen) + len(action) + STEP_BYTES) > next_check:
+            size = _checked_size(spec, trajectory, episode.steps, size, compacting)
+            next_check = min(size + PIECE_BYTES, MAX_EPISODE_BYTES)
+    trajectory.end, trajectory.score = end, episode.score
+    trajectory.final_observation = dumps(episode.observation).decode()
 
 
 def _checked_size(spec: EnvSpec, trajectory: Trajectory, steps: int, size: int, compacting: bool) -> int:

@@ -60,15 +60,24 @@ class RandomPolicy:
         actions = Actions(spec, schema)
         if actions.mask_field or not actions.listed:
             return lambda seed, task: actions.random_player(Random(_OWN_STREAM + seed))
-        encoded, count = list(map(encode, actions.listed)), len(actions.listed)
+        encoded = list(map(encode, actions.listed))
+        return lambda seed, task: RandomChoice(actions, encoded, Random(_OWN_STREAM + seed))
 
-        def start(seed: int, task: Json) -> Act:
-            random = Random(_OWN_STREAM + seed)
-            fraction, masked = random.random, actions.random_player(random)
-            # The schema of a `gym:` env cannot say whether it has a mask.
-            return lambda seen: masked(seen) if FLAGS_FIELD in seen else encoded[int(fraction() * count)]
 
-        return start
+class RandomChoice:
+    """One episode's draws from listed actions. It looks at an observation only to see if it has a mask."""
+
+    __slots__ = ("_actions", "_masked", "encoded", "random")
+
+    def __init__(self, actions: Actions, encoded: list[bytes], random: Random) -> None:
+        self._actions, self.encoded, self.random = actions, encoded, random
+        self._masked: Act | None = None
+
+    def __call__(self, observation: Json) -> Json | bytes:
+        if FLAGS_FIELD not in observation:  # the schema of a `gym:` env cannot say whether it has one
+            return self.encoded[int(self.random.random() * len(self.encoded))]
+        self._masked = self._masked or self._actions.random_player(self.random)
+        return self._masked(observation)
 
 
 class ConstantPolicy:

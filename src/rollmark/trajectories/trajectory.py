@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from rollmark.envs.ends import End
 from rollmark.envs.spec import EnvSpec, Json
 
+STEP_BYTES = 16  # beside its JSON: about what its two rewards take
+
 
 class Steps(NamedTuple):
     """Consecutive steps in their most compact form. Each text has one line of JSON a step."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from rollmark.envs.actions import MAX_LISTED_ACTIONS
 from rollmark.envs.background import run_on_loop
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import loads
@@ -22,6 +23,8 @@ from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.session import Connection, Fault, Reply, encode, validation_fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_instance
+
+_MAX_KNOWN_BYTES = 256
 
 _loading = threading.Lock()
 _loaded: dict[str, "EmbeddedApp"] = {}
@@ -67,9 +70,18 @@ class EmbeddedApp:
     def __init__(self, parts: AppParts, lifespan: AsyncExitStack) -> None:
         self.parts = parts
         self.replies = Replies()
+        self.known_actions: dict[bytes, Json] = {}  # flat ones, so that a shallow copy shares nothing
         self.needs_its_folder = False  # it opened a file by a relative path
         self._lifespan = lifespan  # held for as long as the process, like the app's modules
         self._sole_instance = threading.Lock()
+
+    def parse(self, action: bytes) -> Any:
+        """Only parsing is remembered: validators must run each time, and the env may change its action."""
+        sent = loads(action)
+        has_room = len(self.known_actions) < MAX_LISTED_ACTIONS and len(action) <= _MAX_KNOWN_BYTES
+        if has_room and isinstance(sent, dict) and {list, dict}.isdisjoint(map(type, sent.values())):
+            self.known_actions[action] = sent.copy()
+        return sent
 
     def admit(self) -> bool:
         return not self.needs_its_folder and (self.parts.concurrent or self._sole_instance.acquire(False))
@@ -116,43 +128,50 @@ def _load_folder(spec: EnvSpec) -> EmbeddedApp:
 
 
 class EmbeddedConnection:
-    """Does what OpenEnv's `/ws` handler does. It cannot time out by itself, so it shows a deadline."""
+    """Does what OpenEnv's `/ws` handler does. It cannot time out by itself, so it shows a deadline.
+
+    `rollout.shortcut` takes the parts of `reset` and `step` into its own loop.
+    """
 
     def __init__(self, app: EmbeddedApp, spec: EnvSpec) -> None:
         self.deadline = math.inf
         self.retired = False
-        self._app, self._spec = app, spec
-        self._validate, self._reply_of = _validator(app.parts.action_class), app.replies.of
-        self._step_timeout = spec.step_timeout
+        self.app, self._spec = app, spec
+        self.validate, self._reply_of = _validator(app.parts.action_class), app.replies.of
+        self.timeout, self._reset_timeout = spec.step_timeout, spec.reset_timeout
         self._env: Any = None
         self._contexts = AsyncExitStack()
 
     def reset(self, arguments: Json) -> Reply:
-        self.deadline = time.monotonic() + self._spec.reset_timeout
         try:
-            if self._env is None:
-                self._create()
-            arguments = loads(encode(arguments))
-            if self._reset_takes is not None:
-                arguments = {name: value for name, value in arguments.items() if name in self._reset_takes}
-            return self._reply_of(self._reset(**arguments))
+            return self._reply_of(self.env_reset(arguments))
         except (Exception, SystemExit) as error:
-            raise self._fault(error) from None
+            raise self.fault(error) from None
         finally:
             self.deadline = math.inf
 
+    def env_reset(self, arguments: Json) -> Any:
+        """The env's own observation, or its own error. The deadline stays set."""
+        self.deadline = time.monotonic() + self._reset_timeout
+        if self._env is None:
+            self._create()
+        if len(arguments) != 1 or type(arguments.get("seed")) is not int:  # else JSON would change nothing
+            arguments = loads(encode(arguments))
+        if self._reset_takes is not None:
+            arguments = {name: value for name, value in arguments.items() if name in self._reset_takes}
+        return self._reset(**arguments)
+
     def step(self, action: bytes) -> Reply:
-        self.deadline = time.monotonic() + self._step_timeout
+        self.deadline = time.monotonic() + self.timeout
         try:
-            sent = loads(action)
+            sent = known.copy() if (known := self.app.known_actions.get(action)) else self.app.parse(action)
             try:
-                valid = self._validate(sent)
+                valid = self.validate(sent)
             except ValidationError as error:
-                cause = validation_fault(error.errors(), sent).cause
-                raise Fault(End.INVALID_ACTION, cause, fatal=False) from None
-            return self._reply_of(self._step(valid))
+                raise refusal(error, sent) from None
+            return self._reply_of(self.env_step(valid))
         except (Exception, SystemExit) as error:
-            raise self._fault(error) from None
+            raise self.fault(error) from None
         finally:
             self.deadline = math.inf
 
@@ -160,32 +179,36 @@ class EmbeddedConnection:
         if self.retired:
             return
         self.retired = True
-        self.deadline = time.monotonic() + self._step_timeout
+        self.deadline = time.monotonic() + self.timeout
         with suppress(Exception):  # the server ignores a failed close too
             if hasattr(self._env, "mcp_session"):
                 run_on_loop(self._contexts.aclose())
             self._env.close()
         self.deadline = math.inf
-        self._app.release()
+        self.app.release()
 
     def _create(self) -> None:
-        self._env = env = self._app.parts.factory()
+        self._env = env = self.app.parts.factory()
         if callable(getattr(env, "mcp_session", None)):
             run_on_loop(self._contexts.enter_async_context(env.mcp_session()))
         reset = _preferred(env, "reset")
-        self._reset, self._step = _blocking(reset), _blocking(_preferred(env, "step"))
+        self._reset, self.env_step = _blocking(reset), _blocking(_preferred(env, "step"))
         parameters = inspect.signature(reset).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self._reset_takes = None if takes_any else set(parameters)
 
-    def _fault(self, error: BaseException) -> Fault:
+    def fault(self, error: BaseException) -> Fault:
         if isinstance(error, Fault):
             return error
         if isinstance(error, ValidationError):
             return validation_fault(error.errors(), None)
         if isinstance(error, FileNotFoundError) and self._spec.path and os.getcwd() != str(self._spec.folder):
-            self._app.needs_its_folder = not os.path.isabs(str(error.filename or "/"))
+            self.app.needs_its_folder = not os.path.isabs(str(error.filename or "/"))
         return Fault(End.ENV_ERROR, f"{type(error).__name__}: {error}")
+
+
+def refusal(error: ValidationError, action: Any) -> Fault:
+    return Fault(End.INVALID_ACTION, validation_fault(error.errors(), action).cause, fatal=False)
 
 
 def _validator(action_class: Any) -> Callable[[Any], Any]:

@@ -1,5 +1,6 @@
 """Turns an embedded env's observation into the reply that its server would have sent."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -7,8 +8,9 @@ from pydantic import BaseModel, TypeAdapter
 from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.session import MAX_REPLY_BYTES, Reply, oversized_reply
 
-_SURELY_SMALL = MAX_REPLY_BYTES // 2  # a reply holds the metadata twice
-_BESIDE_THE_OBSERVATION = {"reward", "done"}
+SURELY_SMALL = MAX_REPLY_BYTES // 2  # a reply holds the metadata twice
+BESIDE_THE_OBSERVATION = {"reward", "done"}
+_PLAIN_REWARDS = frozenset({float, int, bool, type(None)})
 _without_models = TypeAdapter(Any).dump_python  # a model writes its own NaN as null
 
 
@@ -22,29 +24,22 @@ class Replies:
         from openenv.core.env_server import serialize_observation
 
         self._serialize = serialize_observation
-        self._one_pass: dict[type, Any] = {}  # each class's serialiser, or None
-        self._with_nulls: set[type] = set()
+        self.writers: dict[type, Callable[..., bytes] | None] = {}  # of each class's fields, as JSON
 
     def of(self, observation: Any) -> Reply:
-        if serialiser := self._one_pass.get(type(observation)):
-            reward = observation.reward
-            if reward is None or type(reward) in (float, int, bool):
-                data = self._fields_of(observation, serialiser)
-                if len(data) <= _SURELY_SMALL:
-                    fields = loads(data)
-                    reply: Reply = {"observation": fields, "reward": reward, "done": observation.done}
-                    if metadata := fields.get("metadata"):
-                        reply["metadata"] = metadata
-                    return reply
+        if (write := self.writers.get(type(observation))) and type(observation.reward) in _PLAIN_REWARDS:
+            data = write(observation, exclude=BESIDE_THE_OBSERVATION)
+            # One pass writes a number that is not finite as null, so a class that has sent a null takes two.
+            if write is not in_two_passes and data.find(b"null") >= 0:  # `in` is slower on bytes
+                self.writers[type(observation)] = in_two_passes
+                data = in_two_passes(observation, BESIDE_THE_OBSERVATION)
+            if len(data) <= SURELY_SMALL:
+                fields = loads(data)
+                reply: Reply = {"observation": fields, "reward": observation.reward, "done": observation.done}
+                if metadata := fields.get("metadata"):
+                    reply["metadata"] = metadata
+                return reply
         return self._as_openenv_does(observation)
-
-    def _fields_of(self, observation: Any, serialiser: Any) -> bytes:
-        """One pass writes a number that is not finite as null, so a class that has sent a null takes two."""
-        if type(observation) not in self._with_nulls:
-            if b"null" not in (data := serialiser.to_json(observation, exclude=_BESIDE_THE_OBSERVATION)):
-                return data
-            self._with_nulls.add(type(observation))
-        return dumps(serialiser.to_python(observation, exclude=_BESIDE_THE_OBSERVATION))
 
     def _as_openenv_does(self, observation: Any) -> Reply:
         data = dumps(parts := self._serialize(observation))
@@ -53,13 +48,20 @@ class Replies:
         if len(data) > MAX_REPLY_BYTES:
             raise oversized_reply()
         reply: Reply = loads(data)
-        if (kind := type(observation)) not in self._one_pass:
-            self._one_pass[kind] = None
-            if _is_plain(kind):
-                serialiser = kind.__pydantic_serializer__
-                if dumps(loads(self._fields_of(observation, serialiser))) == dumps(reply["observation"]):
-                    self._one_pass[kind] = serialiser
+        if type(observation) not in self.writers:
+            self.writers[type(observation)] = _writer_of(observation, dumps(reply["observation"]))
         return reply
+
+
+def _writer_of(first: Any, expected: bytes) -> Callable[..., bytes] | None:
+    if not _is_plain(type(first)):
+        return None
+    write = in_two_passes if b"null" in expected else first.__pydantic_serializer__.to_json
+    return write if write(first, exclude=BESIDE_THE_OBSERVATION) == expected else None
+
+
+def in_two_passes(observation: Any, exclude: set[str]) -> bytes:
+    return dumps(observation.__pydantic_serializer__.to_python(observation, exclude=exclude))
 
 
 def _is_plain(kind: type) -> bool:
