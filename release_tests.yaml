@@ -10,6 +10,7 @@
   run:
     timeout: 14400
     script: python learning_tests/run.py
+    strict: true
     experiments: [learning_tests, learning_tests/offline]
   smoke_test:
     frequency: nightly
@@ -28,6 +29,7 @@
   run:
     timeout: 7200
     script: python multi_gpu_learning_tests/run.py
+    strict: true
     experiments: [multi_gpu_learning_tests]
   smoke_test: &on_one_small_node
     frequency: nightly
@@ -45,6 +47,7 @@
   run:
     timeout: 7200
     script: python multi_gpu_with_lstm_learning_tests/run.py
+    strict: true
     experiments: [multi_gpu_with_lstm_learning_tests]
   smoke_test: *on_one_small_node
 
@@ -57,6 +60,7 @@
   run:
     timeout: 7200
     script: python multi_gpu_with_attention_learning_tests/run.py
+    strict: true
     experiments: [multi_gpu_with_attention_learning_tests]
   smoke_test: *on_one_small_node
 
@@ -70,6 +74,7 @@
     timeout: 5400
     prepare: python wait_cluster.py 6 600
     script: python stress_tests/run_stress_tests.py
+    strict: true
     experiments: [stress_tests/atari_impala.yaml, stress_tests/under_fire.yaml]
   smoke_test:
     frequency: nightly
@@ -88,6 +93,7 @@
     use_connect: true
     timeout: 3000
     script: python stress_tests/run_connect_tests.py
+    strict: true
     experiments: [stress_tests/connect.yaml]
   smoke_test:
     frequency: nightly
@@ -103,6 +109,7 @@
   run:
     timeout: 7200
     script: python performance_tests/run.py
+    strict: true
     experiments: [performance_tests]
   smoke_test: *on_one_small_node
   metrics:
@@ -118,6 +125,7 @@
   run:
     timeout: 3600
     script: python agent_rollout_tests/run.py
+    strict: true
   smoke_test:
     run:
       timeout: 900

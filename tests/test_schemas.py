@@ -3,7 +3,8 @@ import json
 import jsonschema
 import pytest
 
-from rollmark.files.yaml_file import plain, read_yaml
+from rollmark.files.scalars import plain
+from rollmark.files.yaml_file import read_yaml
 from rollmark.suite.jinja import read_template
 from schemas.generate import schema_files
 from tests.support import REPOSITORY

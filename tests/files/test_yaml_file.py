@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from rollmark.errors import UsageError
 from rollmark.files.models import parse_duration
-from rollmark.files.yaml_file import merge, parse_yaml, plain, read_yaml
+from rollmark.files.scalars import plain
+from rollmark.files.yaml_file import merge, parse_yaml, read_yaml
 
 
 @pytest.mark.parametrize(
@@ -39,14 +40,21 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n
         ("[" * 100_000, "limit of 64 levels"),
         (ALIAS_BOMB, "limit of 1,000,000 values"),
         ("&a [*a]", "contains itself"),
+        ("- &a0 [x]\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(99)), "f:64: .*limit of 64 levels"),
+        (f"[&a {'x' * 100_000}{', *a' * 1000}]", "limit of 64 MiB of text"),
+        ("---\na: 1\n---\nb: 2", "f:4: a second YAML document starts here, and a file can hold only one"),
         ("a:\n\tb: 1", "f:2: not valid YAML.*not tabs"),
         ("a: !!python/object/apply:os.getcwd []", "not valid YAML"),
     ],
-    ids=["depth", "aliases", "cycle", "tab", "python tag"],
+    ids=["depth", "aliases", "cycle", "deep aliases", "long aliases", "documents", "tab", "python tag"],
 )
 def test_past_a_limit_comes_a_refusal(text, message):
     with pytest.raises(UsageError, match=message):
         parse_yaml(text, "f")
+
+
+def test_a_document_marker_with_nothing_after_it_is_passed_over():
+    assert parse_yaml("---\n# a title\n---\na: 1\n---\n", "f") == {"a": 1}
 
 
 def test_a_file_past_the_size_limit_is_refused(tmp_path):

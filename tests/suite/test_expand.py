@@ -66,6 +66,43 @@ def test_a_bad_expansion_is_explained(suite_of, keys, message):
     assert str(error.value).startswith("suite.yaml:1: ")
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        f"run: {{args: [{'a,' * 300}]}}, matrix: {{setup: {{a: &n {list(range(100))}, b: *n}}}}",
+        f"team: '{'{{a}}' * 1000}', matrix: {{setup: {{a: [{'x' * 100_000}]}}}}",
+    ],
+    ids=["copies", "substitutions"],
+)
+def test_a_small_file_that_stands_for_too_much_is_refused(suite_of, keys):
+    with pytest.raises(UsageError, match=r"suite.yaml:1: the tests expand to more than the limit"):
+        suite_of(f"- {{name: t, {keys}}}")
+
+
+def test_the_edges_of_rays_schema_are_read(suite_of, plan_of):
+    text = """
+        - {name: DEFAULTS, run: {script: a, wait_for_nodes: {num_nodes: 5}}, artifacts: {log: a.log}}
+        - name: t
+          team: ""
+          working_dir: ""
+          repeated_run: 0
+          artifacts: {log: }
+          cluster: {autosuspend_mins: -1, byod: {pip: [null, a], runtime_env: [null, A=1=2, {B: 2}, C=]}}
+          run: {timeout: -1, prepare: "", prepare_timeout: 0, wait_for_nodes: {num_nodes: 0}}
+          matrix: {setup: {a: }, adjustments: [{with: {a: 1}}]}
+    """
+    [test], _ = plan_of(text)
+    assert (test.repeats, test.wait_nodes, test.timeout, test.prepare, test.artifacts) == (
+        1,
+        1,
+        86400,
+        None,
+        {},
+    )
+    assert (test.software.pip_packages, test.software.env_vars) == (("a",), {"A": "1=2", "B": "2", "C": ""})
+    assert "suite.yaml:8: timeout: -1 means no limit to Ray" in next(suite_of(text).tests[0].full.warnings())
+
+
 words = st.text("abcxyz .=", min_size=1, max_size=4)
 
 

@@ -72,8 +72,10 @@ def _root(
 
 def main() -> None:
     outlast_readers()
-    if os.environ.get("IS_SMOKE_TEST") == "1" and sys.argv[-1] == "--smoke-test":
-        sys.argv.pop()  # a smoke run appends it to a suite's script, which may be one of our commands
+    if os.environ.get("IS_SMOKE_TEST") == "1" and "--smoke-test" in sys.argv:
+        sys.argv.remove(
+            "--smoke-test"
+        )  # a smoke run gives it to a suite's script, which may be one of our commands
     try:
         try:
             app(prog_name="rollmark")

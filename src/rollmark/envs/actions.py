@@ -1,14 +1,17 @@
 """Which actions an env takes, from its spec, its schema and the masks in its observations."""
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from rollmark.envs.json_schema import bounds, choices, draw, fields_to_fill, resolved
+from rollmark.envs.json_schema import bounds, choices, draw, fields_to_fill, part_at, resolved, types_of
 from rollmark.envs.masks import ABSENT, FLAGS_FIELD, NO_MASK, find_mask, legal_values, missing_mask, value_at
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.files.scalars import Steps, doubt
+from rollmark.system.notes import note_once
 
 MAX_LISTED_ACTIONS = 4096
 LIST_TOOLS = {"type": "list_tools"}
@@ -21,7 +24,8 @@ class Actions:
         self.fields = fields_to_fill(self.schema)
         # Whether the env's actions are calls of MCP tools.
         self.takes_tools = {"tool_name", "arguments"} <= schema.get("action", {}).get("properties", {}).keys()
-        self.listed: list[Json] = spec.actions or every_action(self.fields)
+        written = self._as_meant(spec.actions, {"items": self.schema}, ("actions",))
+        self.listed: list[Json] = written or every_action(self.fields)
         self.mask_field = find_mask(spec, schema)
         # The field that a mask speaks of, and that a bare value stands for.
         self.main_field: Any = next(
@@ -94,6 +98,20 @@ class Actions:
             return {name: action[name] for name in self.schema.get("required", ()) if name in action} | value
 
         return act
+
+    def _as_meant(self, value: Any, schema: Json, path: Steps) -> Any:
+        """`yes`, `007` or `42` in a field that takes text is that text."""
+        if isinstance(value, dict | list):
+            steps = value.items() if isinstance(value, dict) else enumerate(value)
+            items = {step: self._as_meant(item, part_at(schema, step), (*path, step)) for step, item in steps}
+            return items if isinstance(value, dict) else list(items.values())
+        if not isinstance(value, int | float):
+            return value
+        text, types = self._spec.spelling(path) or json.dumps(value), types_of(schema)
+        takes_value = not types.isdisjoint(["boolean"] if isinstance(value, bool) else ["integer", "number"])
+        if ("string" in types) == takes_value and (found := doubt(path, text, value)):
+            note_once(f"the actions of {self._spec.name}: {found}")
+        return text if "string" in types and not takes_value else value
 
     def _sent_as(self) -> str | None:
         """A `gym:` env's schema cannot say whether it has a mask, so each observation does."""

@@ -10,6 +10,7 @@ from rollmark.envs.spec import Json
 MAX_DEPTH = 8  # a schema may refer to itself
 MAX_CHOICES = 4096
 GUESSED_RANGE = 3  # an integer with no bounds is most often a choice among a few
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 _WORDS = ("yes", "no", "up", "down", "wait", "hello world")
 
 
@@ -64,6 +65,23 @@ def choices(schema: Json) -> Sequence[Any] | None:
     if schema.get("type") == "integer" and high - low < MAX_CHOICES:
         return range(math.ceil(low), math.floor(high) + 1)
     return None
+
+
+def types_of(schema: Json) -> set[str]:
+    """The JSON types that it names, in any of its alternatives."""
+    listed = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    own = {schema.get("type"), *(_TYPES.get(type(value)) for value in listed)}
+    return set(filter(None, own)).union(*map(types_of, schema.get("anyOf", ())))
+
+
+def part_at(schema: Json, step: str | int) -> Json:
+    """The schema of a field or an item. Empty if it does not say."""
+    if options := schema.get("anyOf"):
+        return {"anyOf": [part_at(option, step) for option in options]}
+    if isinstance(step, int):
+        first = schema.get("prefixItems", ())
+        return first[step] if step < len(first) else schema.get("items", {})
+    return schema.get("properties", {}).get(step) or resolved(schema.get("additionalProperties"))
 
 
 def draw(schema: Json, random: Random) -> Any:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rollmark.errors import UsageError
+from rollmark.files.scalars import Written, plain, with_spelling
 from rollmark.files.text import read_text
-from rollmark.files.yaml_file import plain, read_yaml
+from rollmark.files.yaml_file import read_yaml
 
 MANIFEST = "openenv.yaml"
 DEFAULT_APP = "server.app:app"
@@ -31,11 +32,10 @@ def spec_keys_of(folder: Path, given: Collection[str]) -> dict[str, Any]:
     found: dict[str, Any] = {"name": str(manifest.get("name") or folder.name)}
     if "app" not in given:
         found["app"] = _app(folder, manifest)
-    if re.fullmatch(r"[1-9]\d*", steps := str(manifest.get("max_steps"))):
+    if re.fullmatch(r"[1-9]\d*", steps := str(plain(manifest.get("max_steps")))):
         found["max_steps"] = int(steps)
     if "tasks" not in given and (ids := _task_ids(manifest)):
-        argument = _task_argument(folder, are_numbers=all(isinstance(task, int) for task in ids))
-        found["tasks"] = [{argument: task} for task in ids]
+        found["tasks"] = _tasks(ids, reset_annotations(folder))
     return found
 
 
@@ -97,12 +97,12 @@ def _task_ids(manifest: dict[Any, Any]) -> list[Any]:
     holders = [manifest, manifest.get("environment"), manifest.get("env")]
     tasks = next((one["tasks"] for one in holders if isinstance(one, dict) and "tasks" in one), None)
     if isinstance(tasks, dict) and all(isinstance(task, dict | None) for task in tasks.values()):
-        tasks = [{"id": key, **(task or {})} for key, task in tasks.items()]
+        tasks = [{"id": _id_of(key), **(task or {})} for key, task in tasks.items()]
     if not isinstance(tasks, list):
         return []
     tasks = [task if isinstance(task, dict) else {"name": task} for task in tasks]
     for key in _ID_KEYS:
-        ids = [plain(task.get(key)) for task in tasks]
+        ids = [task.get(key) for task in tasks]
         if all(
             one is not None and (key.endswith("id") or re.fullmatch(r"[\w./-]+", str(one))) for one in ids
         ):
@@ -110,8 +110,37 @@ def _task_ids(manifest: dict[Any, Any]) -> list[Any]:
     return []
 
 
-def _task_argument(folder: Path, *, are_numbers: bool) -> str:
-    """The name by which reset takes a task. A server drops any other without a word."""
+def _id_of(key: Any) -> Any:
+    """A key such as `01` is read as text, and reset may take a number."""
+    return with_spelling(int(key), key) if re.fullmatch(r"0\d{1,9}", str(key)) else key
+
+
+def _tasks(ids: list[Any], takes: dict[str, str]) -> list[dict[str, Any]]:
+    """Under the name by which reset takes a task. A server drops any other without a word."""
+    are_numbers = all(isinstance(task, int) for task in ids)
+    fitting = [name for name, kind in takes.items() if are_numbers or "int" not in kind or "str" in kind]
+    argument = next((name for name in _TASK_ARGUMENTS if name in fitting), _TASK_ARGUMENTS[0])
+
+    def meant(task: Any) -> Any:
+        if not isinstance(task, Written):
+            return plain(task)
+        typed = typed_by(takes.get(argument, ""), task)
+        return task.text if typed is None else typed  # an id such as 007 or 1.10 is a name
+
+    return [{argument: meant(task)} for task in ids]
+
+
+def typed_by(annotation: str, written: Written) -> Any:
+    """The value or its text, whichever the annotation allows. None if that is both or neither."""
+    names = set(re.findall(r"\w+", annotation))
+    kind = type(written.value).__name__
+    takes_value = kind in names or (kind == "int" and "float" in names)
+    takes_text = "str" in names or repr(written.text) in annotation  # the latter in a Literal
+    return None if takes_text == takes_value else written.text if takes_text else written.value
+
+
+def reset_annotations(folder: Path) -> dict[str, str]:
+    """Of each argument that the env's reset takes, from its source. Empty for one that has none."""
     of_methods: dict[str, str] = {}
     of_routes: dict[str, str] = {}
     is_openenv = False
@@ -127,9 +156,7 @@ def _task_argument(folder: Path, *, are_numbers: bool) -> str:
                         of_methods |= _arguments_of(method)
             elif isinstance(node, _Function) and "/reset" in "".join(map(ast.unparse, node.decorator_list)):
                 of_routes |= _arguments_of(node)
-    takes = of_methods if is_openenv else of_routes
-    fitting = [name for name, kind in takes.items() if are_numbers or "int" not in kind or "str" in kind]
-    return next((name for name in _TASK_ARGUMENTS if name in fitting), _TASK_ARGUMENTS[0])
+    return of_methods if is_openenv else of_routes
 
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef

@@ -14,19 +14,19 @@ from pydantic import (
     BeforeValidator,
     Field,
     PrivateAttr,
-    ValidationInfo,
-    field_validator,
     model_validator,
 )
 
 from rollmark.envs.exact_json import dumps_any, loads
 from rollmark.envs.headers import checked_headers
-from rollmark.envs.manifest import DEFAULT_APP, MANIFEST, spec_keys_of
+from rollmark.envs.manifest import DEFAULT_APP, MANIFEST, reset_annotations, spec_keys_of, typed_by
 from rollmark.envs.splits import Split, TaskSource, find_split
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
-from rollmark.files.models import Duration, FileModel, Text, parse_model, place_of
-from rollmark.files.yaml_file import plain, read_yaml
+from rollmark.files.models import Duration, FileModel, Text, TextOrEmpty, doubts, parse_model, place_of
+from rollmark.files.scalars import Steps, plain, spelt_in
+from rollmark.files.yaml_file import read_yaml
+from rollmark.system.notes import note_once
 
 DEFAULT_MAX_STEPS = 1000
 MIN_RESET_TIMEOUT = 30
@@ -90,8 +90,12 @@ def _checked_json(value: Json) -> Json:
         raise ValueError(f"cannot be sent as JSON: {error}") from None
 
 
+def _mask(field: object) -> object:
+    return False if plain(field) is False else field  # also `off` and `no`
+
+
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int | float) else value
 
 
 Arguments = Annotated[Json, BeforeValidator(plain), AfterValidator(_checked_json)]
@@ -116,7 +120,7 @@ class EnvSpec(FileModel):
     app: Annotated[str, AfterValidator(_checked_app)] = DEFAULT_APP
     kwargs: Arguments = Field(default_factory=dict)
     requirements: Names = Field(default_factory=list)  # pip's lines, or a file such as pyproject.toml
-    env_vars: dict[str, Text] = Field(default_factory=dict)
+    env_vars: dict[Text, TextOrEmpty] = Field(default_factory=dict)
     tasks: list[Arguments] = Field(default_factory=list)
     split: Text | None = None
     max_steps: int = Field(DEFAULT_MAX_STEPS, ge=1)
@@ -126,21 +130,12 @@ class EnvSpec(FileModel):
     score: Score = Field(default_factory=lambda: Score.model_validate({}))
     actions: list[Arguments] = Field(default_factory=list)
     observe: Names = Field(default_factory=list)
-    mask: Text | None = None
+    mask: Annotated[Text, BeforeValidator(_mask, json_schema_input_type=str | bool)] | None = None
 
     _file: str | None = PrivateAttr(None)
     _split: Split | None = PrivateAttr(None)
+    _spellings: dict[Steps, str] = PrivateAttr(default_factory=dict)
     _loaded_in: str = PrivateAttr(default_factory=os.getcwd)
-
-    @field_validator(
-        *("headers", "kwargs", "requirements", "env_vars", "tasks", "score", "actions", "observe"),
-        mode="before",
-    )
-    @classmethod
-    def _empty_means_none(cls, value: object, key: ValidationInfo) -> object:
-        """YAML reads a key whose lines are all commented out as null."""
-        field = cls.model_fields[str(key.field_name)]
-        return field.get_default(call_default_factory=True) if value is None else value
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -164,7 +159,14 @@ class EnvSpec(FileModel):
         """A checkpoint holds a pickled spec, which lacks the keys that were added after it was written."""
         fields = type(self).model_fields
         defaults = {name: field.get_default(call_default_factory=True) for name, field in fields.items()}
-        super().__setstate__({**state, "__dict__": defaults | state["__dict__"]})
+        private = {"_spellings": {}, **state["__pydantic_private__"]}
+        super().__setstate__(
+            {**state, "__dict__": defaults | state["__dict__"], "__pydantic_private__": private}
+        )
+
+    def spelling(self, path: Steps) -> str | None:
+        """How a value under `actions` was written, if not as JSON would. Only the env knows if it is text."""
+        return self._spellings.get(path)
 
     @property
     def folder(self) -> Path:
@@ -280,8 +282,24 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
         found = {"name": str(spec.space)}
     else:
         found = {"name": urlsplit(spec.url).netloc}
+    spec._spellings = {path: one.text for path, one in spelt_in(written.get("actions"), ("actions",))}
+    untyped = {"kwargs": written.get("kwargs"), "tasks": _type_tasks(spec, written.get("tasks"))}
+    for key in untyped:
+        for text in doubts(untyped, key, file):
+            note_once(text)
     found["reset_timeout"] = max(MIN_RESET_TIMEOUT, 2 * spec.step_timeout)
     return spec.model_copy(update={key: found[key] for key in found.keys() - spec.model_fields_set})
+
+
+def _type_tasks(spec: EnvSpec, tasks: Any) -> Any:
+    """Reads `007` or `no` as the env's reset declares it. Returns the tasks without the values so settled."""
+    if not (spec.path and any(spelt_in(tasks))):
+        return tasks
+    annotations, tasks = reset_annotations(spec.folder), list(map(copy.copy, tasks))
+    for (number, name, *inner), one in list(spelt_in(tasks)):
+        if not inner and (meant := typed_by(annotations.get(name, ""), one)) is not None:
+            spec.tasks[number][name] = tasks[number][name] = meant
+    return tasks
 
 
 def _with_location_filled_in(written: Any, file: str) -> Any:

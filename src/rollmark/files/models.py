@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from rollmark.errors import UsageError, did_you_mean
+from rollmark.files.scalars import as_text, doubt, plain, spelt_in
 from rollmark.files.yaml_file import PlacedDict
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -29,7 +30,7 @@ _AMOUNT = r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
 
 def parse_duration(value: object) -> float:
     """Seconds, from `90`, `"90"`, `"90s"`, `"30m"` or `"1h 30m"`."""
-    text = str(value).strip().lower()
+    text = str(plain(value)).strip().lower()
     parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?:{_AMOUNT})+", text) else []
     if parts and all(unit in _UNIT_SECONDS for _, unit in parts):
         seconds = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
@@ -43,20 +44,32 @@ def parse_duration(value: object) -> float:
     return seconds
 
 
-def _as_text(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
-
-
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
-Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Text = Annotated[str, BeforeValidator(as_text, json_schema_input_type=str | float | bool)]
+TextOrEmpty = Annotated[
+    Text,
+    BeforeValidator(lambda one: "" if one is None else one, json_schema_input_type=str | float | bool | None),
+]
 
 
 class FileModel(BaseModel):
     """Base of every model of a file that users write: frozen, and no unknown key passes."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, written: Any) -> Any:
+        """An empty key is unset: its lines may all be commented out, or an overlay may take it away."""
+        if not isinstance(written, dict) or None not in written.values():
+            return written
+        passes_on = cls.model_config["extra"] == "allow"  # to a library, to which null may mean something
+        known = {
+            field.alias or name
+            for name, field in cls.model_fields.items()
+            if not (field.is_required() or (passes_on and field.default is None))
+        }
+        return {key: value for key, value in written.items() if value is not None or key not in known}
 
 
 def parse_model(model: type[Model], data: object, file: object) -> Model:
@@ -83,6 +96,13 @@ def place_of(data: Any, path: Sequence[object], file: object) -> str:
     return str(place)
 
 
+def doubts(data: Any, key: str, file: object) -> Iterator[str]:
+    """For the free-form values under `key`: each that may have been meant as text, with its line."""
+    for path, written in spelt_in(data.get(key), (key,)):
+        if found := doubt(path, written.text, written.value):
+            yield f"{place_of(data, path, file)}: {found}"
+
+
 def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
     path, kind, given = detail["loc"], detail["type"], detail["input"]
     parent = f" in {'.'.join(map(str, path[:-1]))}" if len(path) > 1 else ""
@@ -94,10 +114,14 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> str:
         message = str(detail["ctx"]["error"])
     elif kind == "literal_error":
         expected = detail["ctx"]["expected"]
-        message = f"{given!r} is not one of {expected}{did_you_mean(given, re.findall(_QUOTED, expected))}"
+        message = (
+            f"{as_text(given)!r} is not one of {expected}{did_you_mean(given, re.findall(_QUOTED, expected))}"
+        )
     else:
         wanted = "expected a mapping" if kind in ("model_type", "dict_type") else detail["msg"]
         found = "an empty value" if given is None else repr(given)[:60]
+        if kind == "string_type":
+            found += "; put text in quotes if it is null or ~, holds ': ', or starts with { or ["
         message = f"{wanted.replace('Input should be', 'expected')}, not {found}"
     return f"{'.'.join(map(str, path))}: {message}" if path else message
 

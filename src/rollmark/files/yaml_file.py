@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import yaml
 
 from rollmark.errors import UsageError
-from rollmark.files.text import read_text
+from rollmark.files.scalars import Written, with_spelling
+from rollmark.files.text import MIB, read_text
 
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000  # after aliases are expanded
+MAX_CHARACTERS = 64 * MIB  # likewise
+EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$")  # YAML 1.1 reads 1e-4 as text
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _HINTS = {
     "\t": "YAML is indented with spaces, not tabs",
@@ -40,15 +43,6 @@ class PlacedDict(dict[Any, Any]):
         self.places[key] = place
 
 
-class WrittenFloat(float):
-    """A number whose spelling matters when it is used as text: `3.10` is not `3.1`."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
 def read_yaml(path: Path, problems: list[str] | None = None) -> Any:
     return parse_yaml(read_text(path), str(path), problems)
 
@@ -58,7 +52,7 @@ def parse_yaml(text: str, file: str, problems: list[str] | None = None) -> Any:
     try:
         _check_limits(text, file)
         loader = _Loader(text, file)
-        document = loader.get_single_data()
+        document = loader.only_document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
@@ -66,23 +60,15 @@ def parse_yaml(text: str, file: str, problems: list[str] | None = None) -> Any:
             raise UsageError(f"{file}:{line}: {_TOO_DEEP}") from None
         near = "".join(text.split("\n")[max(0, line - 2) : line])
         hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in near), "")
-        raise UsageError(f"{file}:{line}: not valid YAML: {error.problem}{hint}") from None
-    except (yaml.YAMLError, ValueError) as error:
+        problem = f"{error.context}, {error.problem}" if error.context else error.problem
+        raise UsageError(f"{file}:{line}: not valid YAML: {problem}{hint}") from None
+    except (yaml.YAMLError, ValueError, KeyError) as error:  # the last two from a tag, as in `!!bool 2`
         raise UsageError(f"{file}: not valid YAML: {str(error).splitlines()[0]}") from None
     if problems is not None:
         problems.extend(loader.duplicates)
     elif loader.duplicates:
         raise UsageError(*loader.duplicates)
     return document
-
-
-def plain(value: Any) -> Any:
-    """The value in built-in types alone, for handing to other libraries."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    return float(value) if isinstance(value, WrittenFloat) else value
 
 
 def merge(base: Any, overlay: Any) -> Any:
@@ -104,29 +90,44 @@ def without(mapping: PlacedDict, *keys: str) -> PlacedDict:
     return copy
 
 
+class _Size(NamedTuple):
+    values: int
+    characters: int
+    depth: int
+
+
 def _check_limits(text: str, file: str) -> None:
     """Works on parser events: building a very deep document would overflow libyaml's stack."""
-    values = 0
-    anchor_sizes: dict[str | None, int] = {}
-    unclosed: list[tuple[str | None, int]] = []
+    values = characters = deepest = 0
+    anchors: dict[str | None, _Size] = {}
+    unclosed: list[tuple[str | None, _Size]] = []  # each with the totals at its start
     for event in yaml.parse(text, _SafeLoader):
         problem = None
         if isinstance(event, yaml.ScalarEvent):
-            values += 1
+            values, characters = values + 1, characters + len(event.value)
+            if event.anchor:
+                anchors[event.anchor] = _Size(1, len(event.value), 0)
         elif isinstance(event, yaml.CollectionStartEvent):
-            unclosed.append((event.anchor, values))
-            values += 1
-            if len(unclosed) > MAX_DEPTH:
-                problem = _TOO_DEEP
+            unclosed.append((event.anchor, _Size(values, characters, deepest)))
+            values, deepest = values + 1, len(unclosed)
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before = unclosed.pop()
-            anchor_sizes[anchor] = values - values_before
+            anchor, before = unclosed.pop()
+            anchors[anchor] = _Size(
+                values - before.values, characters - before.characters, deepest - len(unclosed)
+            )
+            deepest = max(deepest, before.depth)
         elif isinstance(event, yaml.AliasEvent):
-            values += anchor_sizes.get(event.anchor, 1)
+            size = anchors.get(event.anchor, _Size(1, 0, 0))
+            values, characters = values + size.values, characters + size.characters
+            deepest = max(deepest, len(unclosed) + size.depth)
             if any(anchor == event.anchor for anchor, _ in unclosed):
                 problem = f"the alias *{event.anchor} contains itself"
-        if values > MAX_VALUES:
+        if deepest > MAX_DEPTH:
+            problem = _TOO_DEEP
+        elif values > MAX_VALUES:
             problem = f"more than the limit of {MAX_VALUES:,} values, with aliases expanded"
+        elif characters > MAX_CHARACTERS:
+            problem = f"more than the limit of {MAX_CHARACTERS // MIB} MiB of text, with aliases expanded"
         if problem:
             raise UsageError(f"{file}:{event.start_mark.line + 1 if event.start_mark else 1}: {problem}")
 
@@ -140,6 +141,20 @@ class _Loader(_SafeLoader):
         self.file = file
         self.duplicates: list[str] = []
 
+    def only_document(self) -> Any:
+        """A `---` with nothing after it starts no document."""
+        document = None
+        while self.check_node():
+            node = self.get_node()
+            if document is not None and node.tag != "tag:yaml.org,2002:null":
+                raise UsageError(
+                    f"{self._place(node)}: a second YAML document starts here, and a file can hold only one; "
+                    "remove the `---` above it, or put each document in a file of its own"
+                )
+            if document is None:
+                document = self.construct_document(node)
+        return document
+
     def placed_mapping(self, node: yaml.MappingNode) -> PlacedDict:
         mapping = PlacedDict(self._place(node))
         inherited: list[Any] = []
@@ -152,6 +167,7 @@ class _Loader(_SafeLoader):
             if not isinstance(key_node, yaml.ScalarNode):
                 raise UsageError(f"{place}: a key must be plain text; quote a value that starts with '{{'")
             key = self.construct_object(key_node)
+            key = key.text if isinstance(key, Written) else key  # a key is a name: `on`, `007`, `1.10`
             if key in mapping:
                 first = mapping.places[key].line
                 self.duplicates.append(f"{place}: duplicate key {key!r}, first given on line {first}")
@@ -164,27 +180,28 @@ class _Loader(_SafeLoader):
                     mapping.put(key, value, base.places[key])
         return mapping
 
-    def written_float(self, node: yaml.ScalarNode) -> float:
-        value: float = self.construct_yaml_float(node)
-        if str(value) == node.value:
-            return value
-        written = WrittenFloat(value)
-        written.text = node.value
-        return written
+    def written_bool(self, node: yaml.ScalarNode) -> Any:
+        return with_spelling(self.construct_yaml_bool(node), node.value)
 
-    def decimal_int(self, node: yaml.ScalarNode) -> int:
+    def written_float(self, node: yaml.ScalarNode) -> Any:
+        return with_spelling(self.construct_yaml_float(node), node.value)
+
+    def written_int(self, node: yaml.ScalarNode) -> Any:
         # YAML 1.1 reads 0600 as octal, which nobody means by a timeout.
-        return int(node.value) if node.value.isdigit() else self.construct_yaml_int(node)
+        is_decimal = node.value.lstrip("+-").isdigit()
+        return with_spelling(int(node.value) if is_decimal else self.construct_yaml_int(node), node.value)
 
     def _place(self, node: yaml.Node) -> Place:
         return Place(self.file, node.start_mark.line + 1)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.placed_mapping)
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.written_float)
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.decimal_int)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _SafeLoader.construct_yaml_str)
-# YAML 1.1 reads 1e-4 as text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
+for _tag, _constructor in {
+    "map": _Loader.placed_mapping,
+    "bool": _Loader.written_bool,
+    "float": _Loader.written_float,
+    "int": _Loader.written_int,
+    # A date, and a lone `=` or `<<` as a value, are text.
+    **dict.fromkeys(["timestamp", "value", "merge"], _SafeLoader.construct_yaml_str),
+}.items():
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _constructor)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))

@@ -132,12 +132,12 @@ class AttemptRun:
 
     def _run_steps(self, lease: Lease, package: bytes) -> Judgement:
         test = self.test
-        steps = [("script", test.command, test.timeout)]
+        steps = [("script", test.for_bash(test.command), test.timeout)]
         if test.prepare:
             line = WAIT_CLUSTER.sub(
                 lambda m: f"{m['script']}{self._scaled(lease, int(m['nodes']))}", test.prepare
             )
-            steps.insert(0, ("prepare", line, test.prepare_timeout))
+            steps.insert(0, ("prepare", test.for_bash(line), test.prepare_timeout))
         began = self._enter("setup")
         for name, folder in test.uploads.items():
             package = zip_folder(folder, prefix=f"{name}/", onto=package)

@@ -7,8 +7,25 @@ from typing import Any
 import yaml
 
 from rollmark.envs.spec import Json
+from rollmark.files.scalars import Written
+from rollmark.files.yaml_file import EXPONENT, PlacedDict
 
 WIDTH = 108
+
+
+class _Dumper(yaml.SafeDumper):
+    """What was read from a spec keeps its spelling, and text that our reader takes for a number is quoted."""
+
+    def as_written(self, written: Written) -> yaml.Node:
+        return self.represent_scalar(self.resolve(yaml.ScalarNode, written.text, (True, False)), written.text)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True  # each key is dumped alone, and so would use the same names for its anchors
+
+
+_Dumper.add_multi_representer(Written, _Dumper.as_written)
+_Dumper.add_representer(PlacedDict, _Dumper.represent_dict)
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))
 
 
 def spec_text(keys: Json, comments: dict[str, str]) -> str:
@@ -30,7 +47,7 @@ def _entry(key: str, value: Any) -> str:
 
 def _flow(value: Any) -> str:
     """In a list, since PyYAML ends a lone scalar with a document marker."""
-    text = yaml.safe_dump(
-        [value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf
+    text = yaml.dump(
+        [value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf
     )
     return text.strip()[1:-1]

@@ -12,7 +12,7 @@ from rollmark.envs.session import Fault
 from rollmark.envs.spec import MANIFEST, Json, load_spec
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.text import read_text
-from rollmark.files.yaml_file import plain, read_yaml
+from rollmark.files.yaml_file import read_yaml
 from rollmark.starter.probing.findings import Findings, Learning, Rollout
 from rollmark.starter.probing.probe import probe
 from rollmark.starter.spec_text import spec_text
@@ -74,7 +74,7 @@ def named_env(project: Path, env: str) -> TestedEnv:
     spec = load_spec(env)
     loaded, folder = spec.model_dump(by_alias=True), spec.folder if spec.path else None
     if os.path.isfile(path) and path.suffix != ".sif":
-        written = plain(read_yaml(path))
+        written = {key: value for key, value in read_yaml(path).items() if value is not None}
         keys = {key: loaded[key] if key in ("env_vars", "headers") else written[key] for key in written}
     else:
         keys = next({key: loaded[key]} for key in ("gym", "image", "space", "url") if loaded[key])

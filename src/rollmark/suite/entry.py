@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
 
-from rollmark.files.models import Duration, FileModel, Text
+from rollmark.files.models import Duration, FileModel, Text, parse_duration
 from rollmark.metrics import Direction
 
 Frequency = Literal["manual", "nightly", "nightly-3x", "weekly", "monthly", "disabled", "any", "multi"]
+
+NO_LIMIT = ("0", "-1")  # as Ray spells it for a timeout
+LONGEST_STEP = 24 * 3600  # what stands in for that, since every cluster has a deadline
 
 _NO_EFFECT = "A key of Ray's that has no effect here."
 Inert = Annotated[Any, Field(description=_NO_EFFECT)]
@@ -19,8 +22,25 @@ def _variables(written: object) -> object:
     """From a list of `K=V`; a bare `K` gets None, which stands for the runner's own value."""
     if not isinstance(written, list):
         return written
-    pairs = (str(item).partition("=") for item in written)
-    return {name: value if equals else None for name, equals, value in pairs}
+    variables: dict[object, object] = {}
+    for item in written:
+        if isinstance(item, dict):  # `- K: V`
+            variables |= item
+        elif item is not None:
+            name, equals, value = str(item).partition("=")
+            variables[name.strip()] = value if equals else None
+    return variables
+
+
+def _without_empty(written: object) -> object:
+    """An unset Jinja variable or an overlay leaves an empty item."""
+    if isinstance(written, dict):
+        return {key: value for key, value in written.items() if value is not None}
+    return [item for item in written if item not in (None, "")] if isinstance(written, list) else written
+
+
+def _timeout(written: object) -> float:
+    return LONGEST_STEP if str(written) in NO_LIMIT else parse_duration(written)
 
 
 def _passable(text: str) -> str:
@@ -63,23 +83,16 @@ Variables = Annotated[
     dict[Line, Line | None],
     BeforeValidator(_variables, json_schema_input_type=dict[str, Text | None] | list[str]),
 ]
+Lines = Annotated[list[Line], BeforeValidator(_without_empty, json_schema_input_type=list[Text | None])]
+Artifacts = Annotated[
+    dict[Text, Line], BeforeValidator(_without_empty, json_schema_input_type=dict[str, Text | None])
+]
+Timeout = Annotated[float, BeforeValidator(_timeout, json_schema_input_type=float | str)]
 Share = Annotated[float, BeforeValidator(_share, json_schema_input_type=float | str)]
 Bound = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class Block(FileModel):
-    """An empty value unsets a key, so that an overlay can take one away."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_empty_values(cls, written: Any) -> Any:
-        if not isinstance(written, dict):
-            return written
-        if None not in written.values():
-            return written
-        known = cls.model_fields
-        return {key: value for key, value in written.items() if value is not None or key not in known}
-
     def inert_keys(self, prefix: str = "") -> Iterator[str]:
         fields = type(self).model_fields
         for name in self.model_fields_set:
@@ -90,7 +103,7 @@ class Block(FileModel):
 
 
 class Byod(Block):
-    pip: list[Text] = Field(default_factory=list)
+    pip: Lines = Field(default_factory=list)
     runtime_env: Variables = Field(default_factory=dict)
     type: Inert = None
     post_build_script: Inert = None
@@ -114,17 +127,18 @@ class ClusterBlock(Block):
 
 
 class NodeWait(Block):
-    num_nodes: PositiveInt
-    timeout: Duration = 3000
+    num_nodes: int  # with none to wait for, a test takes away the wait that DEFAULTS gave it
+    timeout: Timeout = 3000
 
 
 class RunBlock(Block):
     script: Line = ""
     args: list[Line] = Field(default_factory=list)
     experiments: list[Text | list[Text]] = Field(default_factory=list)
-    timeout: Duration = 1800
+    strict: bool | None = None
+    timeout: Timeout = 1800
     prepare: Line | None = None
-    prepare_timeout: Duration | None = None
+    prepare_timeout: Timeout | None = None
     wait_for_nodes: NodeWait | None = None
     build_timeout: Duration = 1800
     session_timeout: Duration = 1800
@@ -136,7 +150,7 @@ class RunBlock(Block):
     type: Text | None = None
     results: Line | None = None
     artifact_path: Line | None = None
-    artifacts: dict[Text, Line] = Field(default_factory=dict)
+    artifacts: Artifacts = Field(default_factory=dict)
     file_manager: Inert = None
     autosuspend_mins: Inert = None
 
@@ -160,7 +174,7 @@ class Adjustment(Block):
 
 
 class Matrix(Block):
-    setup: dict[Text, list[Text]] = Field(default_factory=dict)
+    setup: dict[Text, list[Text] | None] = Field(default_factory=dict)
     adjustments: list[Adjustment] = Field(default_factory=list)
 
 
@@ -179,8 +193,8 @@ class Entry(Block):
     cluster: ClusterBlock = Field(default_factory=ClusterBlock)
     app_env_vars: Variables = Field(default_factory=dict)
     run: RunBlock = Field(default_factory=RunBlock)
-    repeated_run: Annotated[PositiveInt, Field(le=1000)] = 1
-    artifacts: dict[Text, Line] = Field(default_factory=dict)
+    repeated_run: Annotated[int, Field(le=1000)] = 1  # as in Ray, a test runs at least once
+    artifacts: Artifacts = Field(default_factory=dict)
     secrets: Secrets = Field(default_factory=dict)
     metrics: dict[Text, MetricBlock | None] = Field(default_factory=dict)
     smoke_test: "Entry | None" = None

@@ -1,17 +1,17 @@
 """Reads a suite file into named tests. It opens no template."""
 
 import os
-import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollmark.errors import UsageError
+from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.models import parse_model, place_of
 from rollmark.files.yaml_file import PlacedDict, merge, read_yaml, without
-from rollmark.suite.entry import Entry
+from rollmark.suite.entry import LONGEST_STEP, NO_LIMIT, Entry
 from rollmark.suite.expand import expand
+from rollmark.suite.scripts import STRICT, Placed, has_word, hidden_failure, pitfalls, tidied, with_arguments
 
 SMOKE_FLAG = "--smoke-test"
 
@@ -30,13 +30,48 @@ class Form:
 
     @property
     def script(self) -> str:
-        return " ".join([self.entry.run.script.strip(), *map(shlex.quote, self.entry.run.args)])
+        return self.placed(self.entry.run.args).script
 
     @property
     def command(self) -> str:
         """The shell line that runs."""
-        needs_flag = self.smoke and SMOKE_FLAG not in self.script.split()
-        return f"{self.script} {SMOKE_FLAG}" if needs_flag else self.script
+        return self.placed(self._arguments).script
+
+    @property
+    def _arguments(self) -> list[str]:
+        run = self.entry.run
+        has_flag = SMOKE_FLAG in run.args or has_word(tidied(run.script), SMOKE_FLAG)
+        return run.args + [SMOKE_FLAG] * (self.smoke and not has_flag)
+
+    def placed(self, arguments: list[str]) -> Placed:
+        return with_arguments(tidied(self.entry.run.script), arguments)
+
+    def warnings(self) -> Iterator[str]:
+        """What may not do as its author meant, but has to keep its meaning."""
+        run, script = self.entry.run, tidied(self.entry.run.script)
+        if doubt := self.placed(self._arguments).doubt:
+            yield f"{self.place('run', 'script')}: {'args' if run.args else SMOKE_FLAG}: {doubt}"
+        for key, line in (("prepare", tidied(run.prepare or "")), ("script", script)):
+            if run.strict is False:
+                continue
+            if not run.strict and (hidden := hidden_failure(line)):
+                yield (
+                    f"{self.place('run', key)}: the test can pass although {hidden} fails; under `run`, add "
+                    f"`strict: true` for bash's `{STRICT}`, or `strict: false` if that is meant"
+                )
+            for pitfall in pitfalls(line, is_prepare=key == "prepare"):
+                yield f"{self.place('run', key)}: {key}: {pitfall}"
+        written = self.written.get("run") or {}
+        waiting = (written.get("wait_for_nodes") or {}).get("timeout")
+        limits = {
+            "wait_for_nodes": waiting,
+            **{key: written.get(key) for key in ("timeout", "prepare_timeout")},
+        }
+        for key in (key for key, limit in limits.items() if str(limit) in NO_LIMIT):
+            yield (
+                f"{self.place('run', key)}: {key}: {limits[key]} means no limit to Ray; "
+                f"every step has one here, so it gets {LONGEST_STEP // 3600} hours"
+            )
 
     def place(self, *path: str) -> str:
         return place_of(self.written, path, self.written.place)
@@ -62,8 +97,11 @@ class Suite:
 
 
 def load_suite(path: Path) -> Suite:
-    if not os.path.exists(path) and not any(path.parent.glob("*.y*ml")):
-        raise UsageError(f"{path}: no such file; `rollmark init` writes a suite, and --suite names another")
+    if not os.path.exists(path):
+        hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*.y*ml")])
+        raise UsageError(
+            f"{path}: no such file{hint or '.'} `rollmark init` writes a suite, and --suite names another"
+        )
     problems: list[str] = []
     entries = read_yaml(path, problems)
     if not isinstance(entries, list):
@@ -102,8 +140,12 @@ def _parse_test(written: PlacedDict, problems: list[str]) -> SuiteTest:
             found.append(f"{written.place}: missing key 'name'")
         if not (full.run.script.strip() and smoke.run.script.strip()):
             found.append(f"{place_of(written, ['run'], written.place)}: missing key 'script' in run")
+    test = SuiteTest(Form(full, False, base), Form(smoke, True, smoke_written))
+    for form in (test.full, test.smoke):
+        if (placed := form.placed(form.entry.run.args)).is_left_out:
+            found.append(f"{form.place('run', 'args')}: args: {placed.doubt}")
     problems += found
-    return SuiteTest(Form(full, False, base), Form(smoke, True, smoke_written))
+    return test
 
 
 _NOT_IN_SMOKE = ("name", "smoke_test", "variations", "matrix")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rollmark.suite.learning_files import Stages
+from rollmark.suite.scripts import STRICT
 from rollmark.suite.shape import ClusterShape, Software, single_node
 
 # `wait_cluster.py NUM_NODES MAX_TIME_S`, as a prepare step spells a wait for nodes.
@@ -36,6 +37,7 @@ class PlannedTest:
     wait_timeout: float = 3000
     prepare: str | None = None
     prepare_timeout: float = 0
+    strict: bool = False  # whether any command that fails ends its step
     use_connect: bool = False
 
     heartbeat: Heartbeat | None = None  # set for a long-running test
@@ -53,6 +55,10 @@ class PlannedTest:
 
     def with_variables(self, variables: dict[str, str]) -> "PlannedTest":
         return replace(self, software=replace(self.software, env_vars=self.software.env_vars | variables))
+
+    def for_bash(self, line: str) -> str:
+        """On the same line, so that bash's messages count lines as the author does."""
+        return f"{STRICT}; {line}" if self.strict else line
 
     @property
     def prepare_nodes(self) -> int:

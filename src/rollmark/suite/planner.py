@@ -13,6 +13,7 @@ from rollmark.suite.app_config import load_software
 from rollmark.suite.learning_files import Stages, stages_in
 from rollmark.suite.loader import Form, Suite, inert_note
 from rollmark.suite.plan import WAIT_CLUSTER, Heartbeat, PlannedTest
+from rollmark.suite.scripts import STRICT, hidden_failure, tidied
 from rollmark.suite.shape import ClusterShape, Software, single_node
 from rollmark.suite.templates import load_shape
 from rollmark.system.secrets import naming
@@ -50,14 +51,18 @@ def find_template(name: str, folders: Sequence[Path]) -> Path:
     raise UsageError(f"no file {name!r} in {' or '.join(f'{place}/' for place in places)}{hint}")
 
 
+def _hidden_in_setup(command: str) -> str | None:
+    return hidden_failure(command, errexit=True)
+
+
 class _Planner:
     def __init__(self, suite: Suite) -> None:
         self.folder = suite.path.parent
         self.problems = list(suite.problems)
         self.notes: list[str] = []
         self.inert_keys = set(suite.inert_keys)
-        self._load_shape = cache(partial(load_shape, inert_keys=self.inert_keys))
-        self._load_software = cache(load_software)
+        self._load_shape = cache(partial(self._read, partial(load_shape, inert_keys=self.inert_keys)))
+        self._load_software = cache(partial(self._read, load_software))
 
     def plan(self, form: Form) -> PlannedTest:
         entry, run = form.entry, form.entry.run
@@ -82,9 +87,10 @@ class _Planner:
             experiments=self._experiments(form, folder),
             launch_timeout=run.session_timeout,
             setup_timeout=run.build_timeout,
-            wait_nodes=run.wait_for_nodes.num_nodes if run.wait_for_nodes else None,
+            wait_nodes=max(1, run.wait_for_nodes.num_nodes) if run.wait_for_nodes else None,
             wait_timeout=run.wait_for_nodes.timeout if run.wait_for_nodes else PlannedTest.wait_timeout,
-            prepare=run.prepare.strip() if run.prepare else None,
+            prepare=tidied(run.prepare) if run.prepare else None,
+            strict=bool(run.strict),
             prepare_timeout=(run.prepare_timeout or max(run.timeout, own_wait)) if run.prepare else 0,
             use_connect=run.use_connect or run.type == "client",
             heartbeat=Heartbeat(run.time_key, max_age) if run.long_running else None,
@@ -95,7 +101,7 @@ class _Planner:
                 for name, rule in entry.metrics.items()
             },
             retries=run.num_retries,
-            repeats=entry.repeated_run,
+            repeats=max(1, entry.repeated_run),
             frequency=entry.frequency,
             team=entry.team,
             group=entry.group,
@@ -143,8 +149,15 @@ class _Planner:
                 variables[name] = os.environ[name] if value is None else value
             else:
                 self.notes.append(f"{name} is not set here, so tests that copy it will not have it")
+        strict, commands = form.entry.run.strict, software.post_build_cmds
+        if strict is None and (hidden := next(filter(None, map(_hidden_in_setup, commands)), None)):
+            self.notes.append(
+                f"{getattr(cluster, key)}: a node is set up even if {hidden} fails, "
+                "unless the test has `strict: true` under `run`"
+            )
         return replace(
             software,
+            post_build_cmds=tuple(f"{STRICT}; {one}" for one in commands) if strict else commands,
             env_vars=variables | naming(form.entry.secrets),
             pip_packages=(*software.pip_packages, *cluster.byod.pip),
             python=form.entry.python,
@@ -159,7 +172,7 @@ class _Planner:
         return newer
 
     def _load(
-        self, form: Form, key: str, folder: Path, load: Callable[[Path], T], *, optional: bool = False
+        self, form: Form, key: str, folder: Path, load: Callable[[Path], T | None], *, optional: bool = False
     ) -> T | None:
         if not (name := getattr(form.entry.cluster, key)):
             return None
@@ -169,6 +182,9 @@ class _Planner:
             found = self.notes if optional else self.problems
             found.append(f"{form.place('cluster', key)}: {key}: {error}")
             return None
+        return load(path)
+
+    def _read(self, load: Callable[[Path], T], path: Path) -> T | None:
         try:
             return load(path)
         except UsageError as error:

@@ -6,14 +6,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, SkipValidation
 
 from rollmark.errors import UsageError
-from rollmark.files.models import Text, parse_model, place_of
-from rollmark.files.yaml_file import merge, plain
+from rollmark.files.models import Text, TextOrEmpty, parse_model, place_of
+from rollmark.files.scalars import as_text, plain
+from rollmark.files.yaml_file import merge
 from rollmark.suite.entry import Block, Inert
 from rollmark.suite.instances import hardware_of, suggest_type
 from rollmark.suite.jinja import read_template
 from rollmark.suite.shape import ClusterShape, NodeGroup
 
 MAX_NODES = 10_000
+MAX_GROUPS = 1000
 DEFAULT_MAX_NODES = 10  # for a group that states no maximum
 Count = Annotated[NonNegativeInt, Field(le=MAX_NODES)]
 
@@ -33,14 +35,23 @@ class ProviderExtras(Block):
         older = {**self.aws, **self.aws_advanced_configurations, **self.aws_advanced_configurations_json}
         merged = {**older, **self.advanced_configurations_json, **self.advanced_instance_config}
         # The newer keys also carry other clouds' settings, whose names are not capitalised.
-        return {key: plain(value) for key, value in merged.items() if key[:1].isupper()}
+        return {key: _with_text_tags(value) for key, value in merged.items() if key[:1].isupper()}
+
+
+def _with_text_tags(written: Any) -> Any:
+    if isinstance(written, list):
+        return list(map(_with_text_tags, written))
+    if isinstance(written, dict):
+        read = as_text if written.keys() == {"Key", "Value"} else _with_text_tags
+        return {key: read(item) for key, item in written.items()}
+    return plain(written)
 
 
 class Node(ProviderExtras):
     name: Text | None = None
     instance_type: Text | None = None
     resources: dict[Text, NonNegativeFloat | dict[Text, Text] | None] = {}
-    labels: dict[Text, Text] = {}
+    labels: dict[Text, TextOrEmpty] = {}
     min_workers: Count | None = None
     max_workers: Count | None = None
     min_nodes: Count | None = None
@@ -53,8 +64,8 @@ class Node(ProviderExtras):
 class Template(ProviderExtras):
     head_node_type: Node | None = None
     head_node: Node | None = None
-    worker_node_types: list[Node] = []
-    worker_nodes: list[Node] = []
+    worker_node_types: list[Node] = Field([], max_length=MAX_GROUPS)
+    worker_nodes: list[Node] = Field([], max_length=MAX_GROUPS)
     max_workers: Count | None = None
     region: Text | None = None
     allowed_azs: list[Text] = []
@@ -62,6 +73,9 @@ class Template(ProviderExtras):
     idle_termination_minutes: NonNegativeFloat | None = None
     cloud: Inert = None
     cloud_id: Inert = None
+    cloud_resource: Inert = None
+    min_resources: Inert = None
+    max_resources: Inert = None
     autoscaler_version: Inert = None
     auto_select_worker_config: Inert = None
     enable_cross_zone_scaling: Inert = None

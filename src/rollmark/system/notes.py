@@ -1,6 +1,7 @@
 """Remarks for the user, which a process on a cluster may hold back so that its driver prints each once."""
 
 import sys
+from functools import cache
 
 _held: list[str] | None = None
 
@@ -10,6 +11,12 @@ def note(text: str) -> None:
         print(f"note: {text}", file=sys.stderr, flush=True)
     else:
         _held.append(text)
+
+
+@cache
+def note_once(text: str) -> None:
+    """For a remark on a file that one command reads several times."""
+    note(text)
 
 
 def take_notes() -> list[str]:

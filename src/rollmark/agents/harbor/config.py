@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
 
 from rollmark.errors import UsageError, did_you_mean
-from rollmark.files.models import Duration, FileModel, Text, parse_model
-from rollmark.files.yaml_file import read_yaml
+from rollmark.files.models import Duration, FileModel, Text, doubts, parse_model
+from rollmark.files.scalars import plain
+from rollmark.files.yaml_file import read_yaml, without
+from rollmark.system.notes import note_once
 
 DEFAULT_MAX_TURNS = 200
 MAX_CONCURRENCY = 10_000
@@ -44,7 +46,6 @@ def _absolute(text: str) -> str:
 
 ImportPath = Annotated[str, AfterValidator(_import_path)]
 Workdir = Annotated[str, AfterValidator(_absolute)]
-_EMPTY_IF_NULL = BeforeValidator(lambda value: {} if value is None else value)
 
 
 class Dataset(FileModel):
@@ -67,6 +68,13 @@ class _Kwargs(FileModel):
     """Passed on to Harbor. Only the keys that we act on too are checked here."""
 
     model_config = ConfigDict(extra="allow", protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_plain_types(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        return {key: value if key in cls.model_fields else plain(value) for key, value in written.items()}
 
     def given(self) -> dict[str, Any]:
         return json.loads(json.dumps(self.model_dump(exclude_unset=True), default=str))
@@ -121,13 +129,11 @@ class AgentConfig(FileModel):
     harbor_datasets: dict[Text, Dataset] = Field(min_length=1)
     harbor_agent_name: Text | None = None
     harbor_agent_import_path: ImportPath | None = None
-    harbor_agent_kwargs: Annotated[AgentKwargs, _EMPTY_IF_NULL] = Field(default_factory=AgentKwargs)
+    harbor_agent_kwargs: AgentKwargs = Field(default_factory=AgentKwargs)
     harbor_environment_type: Text | None = None
     harbor_environment_import_path: ImportPath | None = None
-    harbor_environment_kwargs: Annotated[EnvironmentKwargs, _EMPTY_IF_NULL] = Field(
-        default_factory=EnvironmentKwargs
-    )
-    model_server: Annotated[ModelServer, _EMPTY_IF_NULL] = Field(default_factory=ModelServer)
+    harbor_environment_kwargs: EnvironmentKwargs = Field(default_factory=EnvironmentKwargs)
+    model_server: ModelServer = Field(default_factory=ModelServer)
     harbor_agent_override_timeout: Duration | None = None
     harbor_agent_max_timeout: Duration | None = None
     harbor_verifier_override_timeout: Duration | None = None
@@ -222,4 +228,13 @@ def load_config(path: Path) -> AgentConfig:
             for key in servers if isinstance(servers, dict) else ():
                 if hint := did_you_mean(key, ["responses_api_agents"]):
                     raise UsageError(f"{path}: unknown key {key!r} in {name}{hint}")
-    return parse_model(AgentConfig, next(iter(instances.values()), document), path)
+    written = next(iter(instances.values()), document)
+    config = parse_model(AgentConfig, written, path)
+    for key, model in (
+        ("harbor_agent_kwargs", AgentKwargs),
+        ("harbor_environment_kwargs", EnvironmentKwargs),
+    ):
+        passed_on = written.get(key) and without(written[key], *model.model_fields)
+        for text in doubts({key: passed_on}, key, path):
+            note_once(text)
+    return config

@@ -63,7 +63,9 @@ class EnvTools:
     def _instructions(self) -> str:
         if self.takes_tools:
             return _WITH_TOOLS
-        shown = "\n".join(map(as_text, self._spec.actions[:MAX_ACTIONS_SHOWN]))
+        shown = "\n".join(
+            map(as_text, self._actions.listed[:MAX_ACTIONS_SHOWN] if self._spec.actions else ())
+        )
         return _WITH_ACTIONS + (f"\nThese are valid actions:\n{shown}" if shown else "")
 
     def _observed(self) -> str:

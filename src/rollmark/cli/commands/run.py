@@ -18,6 +18,7 @@ from rollmark.cli.commands.suite import (
     SmokeOption,
     describe,
     print_notes,
+    print_warnings,
     whole,
 )
 from rollmark.cli.interruption import INTERRUPTED, interruption
@@ -114,6 +115,7 @@ def run(
         tests = [test.with_variables({CPU_FALLBACK_VARIABLE: "1"}) for test in tests]
     check_offline(tests, target, limits)
     print_notes([*notes, *foreseen_troubles(tests, target.backend)])
+    print_warnings(forms)
     if dry_run:
         _print_plan(forms, tests, target.backend, confirm_seconds, as_json)
         return

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+MAX_WARNINGS = 20
+
 NamesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="NAME", help="Test names or globs. Default: all")
 ]
@@ -52,6 +54,7 @@ def list_tests(
     loaded = load_suite(suite).check()
     forms = select(loaded, names or (), smoke=smoke, frequency=frequency)
     print_notes(inert_note(loaded.inert_keys))
+    print_warnings(forms)
     if as_json:
         print_json([describe(form) for form in forms])
         return
@@ -72,10 +75,12 @@ def validate(
 
     _settle_if_needed(store)
     loaded = load_suite(suite)
-    _, notes = make_plan(loaded, [form for test in loaded.tests for form in (test.full, test.smoke)])
+    forms = [form for test in loaded.tests for form in (test.full, test.smoke)]
+    _, notes = make_plan(loaded, forms)
     print_notes(notes)
+    warnings = print_warnings(forms)
     if as_json:
-        print_json({"tests": len(loaded.tests), "notes": notes})
+        print_json({"tests": len(loaded.tests), "notes": notes + warnings})
     else:
         print(f"{suite} is valid: {len(loaded.tests)} test{'s' * (len(loaded.tests) != 1)}")
 
@@ -88,6 +93,7 @@ def describe(form: "Form") -> dict[str, Any]:
         "timeout": whole(form.entry.run.timeout),
         "frequency": form.entry.frequency,
         "smoke": form.smoke,
+        "strict": bool(form.entry.run.strict),
     }
 
 
@@ -99,6 +105,18 @@ def whole(number: float) -> float:
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(f"note: {note}", file=sys.stderr)
+
+
+def print_warnings(forms: Iterable["Form"]) -> list[str]:
+    warnings = list(dict.fromkeys(warning for form in forms for warning in form.warnings()))
+    for warning in warnings[:MAX_WARNINGS]:
+        print(f"warning: {warning}", file=sys.stderr)
+    if len(warnings) > MAX_WARNINGS:
+        print(
+            f"warning: and {len(warnings) - MAX_WARNINGS:,} more, in `rollmark validate --json`",
+            file=sys.stderr,
+        )
+    return warnings
 
 
 def _settle_if_needed(store: str) -> None:

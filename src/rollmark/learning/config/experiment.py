@@ -12,14 +12,16 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from rollmark.errors import UsageError, did_you_mean
-from rollmark.files.models import FileModel, parse_duration, parse_model, place_of
-from rollmark.files.yaml_file import PlacedDict, merge, plain, read_yaml
+from rollmark.files.models import FileModel, doubts, parse_duration, parse_model, place_of
+from rollmark.files.scalars import plain
+from rollmark.files.yaml_file import PlacedDict, merge, read_yaml
 from rollmark.learning.config.translate import ALGORITHMS, REMOVED_ALGORITHMS
 from rollmark.learning.measures import BUDGETS, SECONDS, measure_name
 
 DEFAULTS = "DEFAULTS"
 MAX_SEEDS = 100
 MAX_GRID = 256
+MAX_EXPERIMENTS = 10_000
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _TAKEN_AS_WRITTEN = ("env_config", "input")
 # The arguments of Tune's `Experiment`, `run` and `RunConfig`, past and present. Rollmark sets up Tune itself.
@@ -55,11 +57,11 @@ def _env(written: Any) -> Any:
 
 def _thresholds(written: Any) -> Any:
     if not isinstance(written, dict):
-        return {} if written is None else written
+        return written
     named = {measure_name(str(key)): value for key, value in written.items()}
     if len(named) < len(written):
         raise ValueError("one measure is given under two of its names")
-    if any(isinstance(value, bool) for value in named.values()):
+    if any(isinstance(plain(value), bool) for value in named.values()):
         raise ValueError("a threshold is a number, not true or false")
     return {name: parse_duration(value) if name == SECONDS else value for name, value in named.items()}
 
@@ -71,7 +73,7 @@ Framework = Literal["torch", "tf", "tf2", "tfe"]
 class ExperimentFields(FileModel):
     env: Annotated[str | dict[str, Any], BeforeValidator(_env)]
     run: Annotated[str, AfterValidator(_algorithm)]
-    config: Annotated[dict[str, Any], BeforeValidator(lambda config: config or {})] = {}
+    config: Annotated[dict[str, Any], BeforeValidator(lambda config: plain(config) or {})] = {}
     stop: Thresholds
     pass_criteria: Thresholds = {}
     frameworks: Annotated[
@@ -105,6 +107,10 @@ class Experiment:
         keys = [key for key in self.written if key in _TUNE_KEYS]
         return [f"{key} (use {_OUR_WAY[key]})" if key in _OUR_WAY else key for key in keys]
 
+    def doubts(self) -> list[str]:
+        """RLlib gives its own settings a type, but nothing does for the env's."""
+        return list(doubts(self.written.get("config") or {}, "env_config", self.file))
+
     def config(self) -> dict[str, Any]:
         """A copy that may be taken apart, with quoted numbers and booleans read as such."""
         config = plain(self.fields.config)
@@ -136,6 +142,8 @@ def load_experiments(paths: Iterable[Path], *, smoke: bool = False) -> list[Expe
                 brief += _expand(name, merge(entry, entry["smoke_test"] or PlacedDict(entry.place)), file)
         except UsageError as error:
             problems += error.args
+        if len(full) > MAX_EXPERIMENTS:
+            raise UsageError(f"{entry.place}: more than the limit of {MAX_EXPERIMENTS:,} experiments")
     first_of: dict[str, Experiment] = {}
     for experiment in full:
         if (first := first_of.setdefault(experiment.name, experiment)) is not experiment:
@@ -158,6 +166,8 @@ def _entries(paths: Iterable[Path], problems: list[str]) -> Iterator[tuple[Path,
                 problems.append(f"{file}: expected a mapping of experiment names to env, run, stop and so on")
                 continue
             for name, entry in document.items():
+                if name == DEFAULTS and entry is None:
+                    continue
                 if not isinstance(entry, PlacedDict):
                     problems.append(f"{document.places[name]}: {name!r} should name an experiment's mapping")
                 elif name != DEFAULTS:
@@ -177,7 +187,8 @@ def _expand(name: str, entry: PlacedDict, file: Path) -> list[Experiment]:
         chosen, labels = entry, [name]
         for path, value in zip(grids, values, strict=True):
             chosen = _replaced(chosen, path, value)
-            labels.append(str(value).rpartition("/")[2] if path == ("env",) else f"{path[-1]}={value}")
+            label = value if isinstance(value, float) else plain(value)  # `lr=1e-4`, but `use_lstm=True`
+            labels.append(str(label).rpartition("/")[2] if path == ("env",) else f"{path[-1]}={label}")
         ours = copy.copy(chosen)
         for key in _TUNE_KEYS:
             ours.pop(key, None)

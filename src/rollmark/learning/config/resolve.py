@@ -86,6 +86,8 @@ class _Resolver:
         """None if it is skipped. The last item says whether it has less than it asks for."""
         name, fields = experiment.name, experiment.fields
         translation = translate(fields.run, fields.env, experiment.config(), list(fields.frameworks))
+        for doubt in experiment.doubts():
+            self._note(name, doubt)
         if translation.obstacles:
             self.resolution.skipped[name] = "; ".join(translation.obstacles)
             return None

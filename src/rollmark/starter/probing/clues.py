@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rollmark.errors import UsageError
+from rollmark.files.scalars import Written
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
 
@@ -70,7 +71,7 @@ class Clues:
             for item in value:
                 self._read_data(file, label, item, parent)
         else:
-            self._add(file, f"{parent} {label}", [value])
+            self._add(file, f"{parent} {label}", [value.text if isinstance(value, Written) else value])
 
     def _add(self, file: Path, label: str, values: Iterable[Any]) -> None:
         if names := list(filter(is_name, values)):

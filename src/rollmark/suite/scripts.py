@@ -1,0 +1,170 @@
+"""Where a script's arguments go, and which of its failures bash would hide."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from rollmark.files.logs import shortened
+from rollmark.suite.shell import Command, commands_in
+
+STRICT = "set -eo pipefail"
+
+_PIPES = ("|", "|&")
+_ALL_ARGUMENTS = ('"$@"', "$@", '"${@}"', "${@}")
+# Their failure is no news, or is how they answer a question.
+_HARMLESS = {"", ":", "true", "yes", "echo", "printf", "export", "unset", "set", "shopt", "trap", "local"}
+_HARMLESS |= {"umask", "date", "pwd", "env", "sleep", "exit", "return", "break", "continue", "shift"}
+_QUESTIONS = {"[", "[[", "test"}
+_FILTERS = {"tee", "cat", "grep", "egrep", "rg", "head", "tail", "sed", "awk", "sort", "uniq", "tr", "cut"}
+_FILTERS |= {"wc", "ts", "jq", "gzip", "xz", "zstd", "column"}
+_CHORES = {"false", "cd", "cp", "mv", "rm", "ls", "mkdir", "touch", "chmod", "tar", "wait", "kill", "read"}
+_UTILITIES = _HARMLESS - {"env"} | _QUESTIONS | _FILTERS | _CHORES  # none is what a test is about
+_SHELL = re.compile("(ba|da|z)?sh")
+_CURE = 'write "$@" where the arguments belong'
+
+
+class Placed(NamedTuple):
+    script: str
+    doubt: str = ""  # why the arguments may not reach the program that was meant
+    is_left_out: bool = False
+
+
+def tidied(script: str) -> str:
+    """A last line that is continued by nothing would hand the program a backslash."""
+    return re.sub(r"(?<=[^\\])\\\Z", "", script.strip()).strip()
+
+
+def has_word(script: str, word: str) -> bool:
+    """Outside comments."""
+    if word not in script:
+        return False
+    if (commands := commands_in(script)) is None:
+        return word in script.split()
+    for one in commands:
+        text = script[one.start : one.end]
+        if word in text.split() or {f"'{word}'", f'"{word}"'} & set(one.arguments):
+            return True
+        if _is_shell_line(one) and word in text:
+            return True
+    return False
+
+
+def with_arguments(script: str, arguments: Sequence[str]) -> Placed:
+    """In place of `"$@"`, or else at the end of the last command that is not a filter of output."""
+    if not arguments:
+        return Placed(script)
+    quoted, commands = shlex.join(arguments), commands_in(script)
+    if not commands or commands[-1].after in ("&&", "||", *_PIPES):  # the arguments are the next command
+        return Placed(f"{script} {quoted}")
+    if marks := _marks(commands):
+        for start, end in reversed(marks):
+            script = script[:start] + quoted + script[end:]
+        return Placed(script)
+    at = _receiver(commands)
+    receiver, shown = commands[at], _shown(script, commands[at])
+    if {"if", "case", "function"} & set(receiver.within):
+        return Placed(script, f"the script ends in a branch or a function; {_CURE}", is_left_out=True)
+    placed = f"{script[: receiver.end]} {_before_arguments(receiver)}{quoted}{script[receiver.end :]}"
+    programs = [one for one in commands[:at] if one.program not in _UTILITIES]
+    is_second_in_pipe = programs and receiver.before in _PIPES and programs[-1] is commands[at - 1]
+    if is_second_in_pipe or (programs and receiver.program in _UTILITIES):
+        return Placed(placed, f"given to {shown}, and not to {_shown(script, programs[-1])}; {_CURE}")
+    if _is_shell_line(receiver) and not re.search(r"\$\{?[@*\d]", " ".join(receiver.arguments)):
+        return Placed(placed, f"{shown} passes no argument on; write its line as the script itself")
+    return Placed(placed)
+
+
+def _marks(commands: list[Command]) -> list[tuple[int, int]]:
+    """Of a script that sets or shifts its own arguments, `"$@"` means those."""
+    outer = [one for one in commands if "function" not in one.within]
+    if any(one.program == "shift" or (one.program == "set" and "--" in one.arguments) for one in outer):
+        return []
+    return [(word.start, word.end) for one in outer for word in one.words if word.text in _ALL_ARGUMENTS]
+
+
+def _receiver(commands: list[Command]) -> int:
+    """A pipe of utilities alone, such as `cat log | grep`, gives the arguments to its last."""
+    at = len(commands) - 1
+    while at and commands[at].before in _PIPES and commands[at].program in _FILTERS:
+        at -= 1
+    return len(commands) - 1 if commands[at].program in _FILTERS else at
+
+
+def _before_arguments(command: Command) -> str:
+    """An interpreter that reads its program from a heredoc or a pipe would take them for its own."""
+    reads_input = command.before in _PIPES or command.end > (command.words[-1].end if command.words else 0)
+    if not reads_input or not all(re.fullmatch("-[ueExBIO]+", word) for word in command.arguments[1:]):
+        return ""
+    return (
+        "- "
+        if re.fullmatch(r"python[\d.]*", command.program)
+        else "-s -- " * bool(_SHELL.fullmatch(command.program))
+    )
+
+
+def _is_shell_line(command: Command) -> bool:
+    return bool(_SHELL.fullmatch(command.program) and re.fullmatch(r"-\w*c", "".join(command.arguments[1:2])))
+
+
+def hidden_failure(script: str, *, errexit: bool = False, pipefail: bool = False) -> str | None:
+    """The first command whose failure `set -eo pipefail` would bring out, and the given options do not."""
+    commands = commands_in(script) or []
+    for one, following in zip(commands, [*commands[1:], None], strict=False):
+        if one.program == "set":
+            options = " ".join(one.arguments)
+            errexit |= bool(re.search(r" -[a-z]*e| errexit", options))
+            pipefail |= "pipefail" in options
+        if not _matters(script, one, following):
+            continue
+        is_last = following is None or following.before in ("else", "elif", ";;")
+        goes_on = one.after in (";", "\n") and not is_last
+        repeats = one.after in (";", "\n", "") and not {"for", "while", "until"}.isdisjoint(one.within)
+        if (one.after in _PIPES and not pipefail) or ((goes_on or repeats) and not errexit):
+            return _shown(script, one)
+    return None
+
+
+def pitfalls(script: str, *, is_prepare: bool = False) -> Iterator[str]:
+    """What even `set -eo pipefail` does not mend. A prepare step may be empty, or leave a server running."""
+    if (commands := commands_in(script)) is None:
+        return
+    if not (commands or is_prepare):
+        yield "it holds only comments, so it passes without running anything"
+    elif not is_prepare and commands[-1].after == "&":
+        yield f"nothing waits for {_shown(script, commands[-1])}, so it passes at once; remove the `&`"
+    for one, following in pairwise(commands):
+        if one.after == "&" and following.arguments == ["wait"]:
+            yield f"a bare `wait` passes even if {_shown(script, one)} fails; write `wait $!`"
+    if any(word.text.startswith("\\ ") for one in commands for word in one.words):
+        yield "a backslash before a space continues no line; remove it, or start the script with `|` in YAML"
+    if unchecked := _before_and(script, commands):
+        yield f"bash goes on if {unchecked} fails, since `&&` follows it; put each command on its own line"
+
+
+def _before_and(script: str, commands: list[Command]) -> str | None:
+    first = None
+    for one, following in pairwise(commands):
+        if one.after == "&&":
+            first = first or (one if _matters(script, one, None) else None)
+        elif one.after not in _PIPES:
+            if first and one.after in (";", "\n") and _matters(script, first, following):
+                return _shown(script, first)
+            first = None
+    return None
+
+
+def _matters(script: str, command: Command, following: Command | None) -> bool:
+    """Whether it can fail, and the script does not look at its status itself."""
+    looks = (
+        following and following.program not in ("echo", "printf") and script[following.start : following.end]
+    )
+    is_checked = re.search(r"\$\?|PIPESTATUS", looks or "")
+    is_question = command.program in _QUESTIONS and command.after == "&&"
+    is_harmless = command.program in _HARMLESS and not (command.program == "env" and command.arguments[1:])
+    return not (is_harmless or is_question or is_checked or command.is_condition)
+
+
+def _shown(script: str, command: Command) -> str:
+    return f"`{shortened(' '.join(script[command.start : command.end].split()), 50)}`"
