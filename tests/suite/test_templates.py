@@ -56,8 +56,12 @@ def test_the_newer_schema_and_pod_resources(write):
         ("a: 1\nb: {{ 1 +", "t.yaml:2: not a valid Jinja template"),
         ("a: 1\nb: {{ env.__class__.__mro__ }}", "t.yaml:2: cannot be rendered: access to attribute"),
         ("{% include '/etc/hostname' %}", "cannot be rendered"),
-        ("{{ 'a' * 10**12 }}", "too large"),
-        ("{% for a in range(99999) %}{% for b in range(9) %}{% endfor %}{% endfor %}", "10,000 calls"),
+        (
+            "a: 1\n{{ 'a' | center(10**12) }}",
+            "t.yaml:2: cannot be rendered: it needs more than the limit of 512",
+        ),
+        ("{% set n = range(99999) %}{% for a in n %}{% for b in n %}{% endfor %}{% endfor %}", "2 seconds"),
+        ("{% for a in range(99999) %}{{ 'a' * 999 }}{% endfor %}", "limit of 16 MiB"),
         (
             "head_node: {instance_type: m5.large}\nworker_nodes: [{min_nodes: 3, max_nodes: 2}]",
             ":2: min_nodes",
@@ -69,6 +73,15 @@ def test_a_bad_template_is_explained(write, text, message):
     with pytest.raises(UsageError) as error:
         load_shape(write("t.yaml", text))
     assert message in str(error.value)
+
+
+def test_a_template_may_loop_and_sees_the_runners_variables(write, monkeypatch):
+    monkeypatch.setenv("GROUP", "café")
+    group = "- {name: {{ env.GROUP ~ n }}, resources: {CPU: {{ 2 ** n }}}, max_nodes: 2, labels: {a: }}"
+    head = "max_workers: 3\nhead_node: {resources: {CPU: 1}}\nworker_nodes:\n"
+    shape = load_shape(write("t.yaml", head + "{% for n in range(3) %}" + group + "\n{% endfor %}"))
+    assert [group.name for group in shape.workers] == ["café0", "café1", "café2"]
+    assert shape.maximum == (4, 1 + 4 + 4 + 2, 0)
 
 
 def test_the_catalogue_agrees_with_ec2s_own_descriptions():

@@ -1,61 +1,108 @@
-"""Renders a template or an app config, in Jinja's sandbox, and reads the YAML that results."""
+"""Renders a template or an app config, in Jinja's sandbox, and reads the YAML that results.
+
+The sandbox bounds neither time nor memory, and loops, filters and operators can each take all there is of
+both. So a template that does more than fill in variables is rendered by this module as a limited process.
+"""
 
 import os
+import re
+import resource
+import signal
+import subprocess
+import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateSyntaxError
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2 import TemplateSyntaxError, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from rollmark.errors import UsageError
 from rollmark.files.text import MAX_FILE_BYTES, MIB, read_text
 from rollmark.files.yaml_file import parse_yaml
 
-MAX_CALLS = 10_000
+MAX_SECONDS = 2  # of CPU time
+MAX_MEMORY = 512 * MIB
+_MAX_SIMPLE_LENGTH = 2**16
+_SIMPLE_NODES = (
+    *(nodes.Output, nodes.TemplateData, nodes.Const, nodes.Name, nodes.Getitem, nodes.Getattr, nodes.Keyword),
+    *(nodes.If, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Test, nodes.And, nodes.Or, nodes.Not),
+)
+_SIMPLE_FILTERS = ("default", "d", "int", "lower", "upper", "trim")
+_TOO_SLOW = f"it takes more than the limit of {MAX_SECONDS} seconds of CPU time"
+_REFUSED = 2
 
 
 def read_template(path: Path) -> Any:
+    text = read_text(path)
+    if re.search("{[{%#]", text):
+        text = _render(text, path) if _is_simple(text) else _render_apart(text, path)
+    return parse_yaml(text, str(path))
+
+
+def _is_simple(text: str) -> bool:
+    def is_cheap(node: nodes.Node) -> bool:
+        if isinstance(node, nodes.Call):
+            return isinstance(node.node, nodes.Getattr) and node.node.attr == "get"
+        return (
+            node.name in _SIMPLE_FILTERS
+            if isinstance(node, nodes.Filter)
+            else isinstance(node, _SIMPLE_NODES)
+        )
+
+    with suppress(TemplateSyntaxError, RecursionError):
+        return len(text) <= _MAX_SIMPLE_LENGTH and all(
+            map(is_cheap, ImmutableSandboxedEnvironment().parse(text).find_all(nodes.Node))
+        )
+    return True  # and fails at once
+
+
+def _render(text: str, path: Path) -> str:
     try:
         pieces, size = [], 0
-        for piece in _Sandbox().from_string(read_text(path)).generate(env=dict(os.environ)):
+        for piece in ImmutableSandboxedEnvironment().from_string(text).generate(env=dict(os.environ)):
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_FILE_BYTES:
-                raise SecurityError(f"it renders to more than the limit of {MAX_FILE_BYTES // MIB} MiB")
-    except UsageError:
-        raise
+                raise ValueError(f"it gives more than the limit of {MAX_FILE_BYTES // MIB} MiB")
+        return "".join(pieces)
     except TemplateSyntaxError as error:
         raise UsageError(f"{path}:{error.lineno}: not a valid Jinja template: {error.message}") from None
     except Exception as error:  # an expression in a template can raise anything
-        raise UsageError(f"{path}:{_template_line(error)}: cannot be rendered: {error}") from None
-    return parse_yaml("".join(pieces), str(path))
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """Also refuses what would take for ever or fill the memory."""
-
-    intercepted_binops = frozenset(["*", "**"])
-    calls = 0
-
-    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
-        self.calls += 1
-        if self.calls > MAX_CALLS:
-            raise SecurityError(f"it makes more than the limit of {MAX_CALLS:,} calls")
-        return super().call(context, function, *arguments, **options)
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [len(side) if isinstance(side, str | list | tuple) else abs(side) for side in (left, right)]
-        repeats = any(isinstance(side, str | list | tuple) for side in (left, right))
-        if operator == "**":
-            too_large = sizes[0] > 2**64 or sizes[1] > 64
-        else:
-            too_large = repeats and sizes[0] * sizes[1] > MAX_FILE_BYTES
-        if too_large:
-            raise SecurityError(f"the result of {operator!r} is too large")
-        return super().call_binop(context, operator, left, right)
+        too_large = f"it needs more than the limit of {MAX_MEMORY // MIB} MiB of memory"
+        cause = too_large if isinstance(error, MemoryError) else error
+        raise UsageError(f"{path}:{_template_line(error)}: cannot be rendered: {cause}") from None
 
 
 def _template_line(error: Exception) -> int:
     frames = reversed(traceback.extract_tb(error.__traceback__))
     return next((frame.lineno or 1 for frame in frames if frame.filename == "<template>"), 1)
+
+
+def _render_apart(text: str, path: Path) -> str:
+    start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as jinja; jinja._serve(sys.argv[1])"
+    command = [sys.executable, "-c", start, str(path), *sys.path]
+    done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    answer = done.stdout.decode(errors="surrogateescape")
+    if done.returncode == _REFUSED:
+        raise UsageError(answer)
+    if done.returncode:
+        cause = (
+            _TOO_SLOW if done.returncode == -signal.SIGPROF else done.stderr.decode(errors="replace")[-200:]
+        )
+        raise UsageError(f"{path}: cannot be rendered: {cause}")
+    return answer
+
+
+def _serve(path: str) -> None:
+    # Its signal ends the process, also within a call that Python could not interrupt.
+    signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
+    with suppress(ValueError):  # a lower one holds already
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+    try:
+        answer, code = _render(sys.stdin.buffer.read().decode(), Path(path)), 0
+    except UsageError as error:
+        answer, code = str(error), _REFUSED
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    sys.stdout.buffer.write(answer.encode(errors="surrogateescape"))
+    sys.exit(code)

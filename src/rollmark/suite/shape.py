@@ -1,5 +1,6 @@
 """What a test asks of its cluster, in one spelling whichever era its files are from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,11 +59,19 @@ class ClusterShape:
         """The most of each that the autoscaler can reach; not always all three at once."""
         least = self.minimum
         room = self.max_workers + 1 - least.nodes
-        spare = [group for group in self.workers for _ in range(min(room, group.max_nodes - group.min_nodes))]
+
+        def most(size: Callable[[NodeGroup], float]) -> float:
+            total: float = 0
+            left = max(0, room)
+            for group in sorted(self.workers, key=size, reverse=True):
+                added = min(left, group.max_nodes - group.min_nodes)
+                total, left = total + added * size(group), left - added
+            return total
+
         return Totals(
-            least.nodes + min(room, len(spare)),
-            least.cpus + sum(sorted((group.cpus for group in spare), reverse=True)[:room]),
-            least.gpus + sum(sorted((group.gpus for group in spare), reverse=True)[:room]),
+            least.nodes + int(most(lambda _: 1)),
+            least.cpus + most(lambda group: group.cpus),
+            least.gpus + most(lambda group: group.gpus),
         )
 
     @property
