@@ -58,3 +58,4 @@ contract: install
 
 schemas: install
 	$(BIN)/python schemas/generate.py
+	$(BIN)/python -m docs.generate

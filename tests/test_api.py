@@ -37,7 +37,6 @@ def test_importing_it_loads_no_other_package():
 @pytest.mark.parametrize("name", PROMISED)
 def test_an_export_is_documented(name):
     export = getattr(rollmark, name)
-    assert f"`{name}" in (REPOSITORY / "docs/reference/python-api.md").read_text()
     if not name.endswith("Error"):
         assert "Example:" in export.__doc__
         for parameter in inspect.signature(export).parameters:

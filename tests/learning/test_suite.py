@@ -48,7 +48,7 @@ def test_the_manuals_examples(tmp_path):
     assert re.search(r"PASSED +ppo-cartpole", done.stdout)
 
     script, *_ = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/reference/python-api.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (REPOSITORY / "docs/topics/scripts.md").read_text(), re.DOTALL
     )
     command = [sys.executable, "-c", script, "--smoke-test"]
     subprocess.run(command, cwd=tmp_path, env=variables | {"TEST_OUTPUT_JSON": "result.json"}, check=True)

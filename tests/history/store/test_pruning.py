@@ -11,9 +11,9 @@ from rollmark.history.store.pruning import prune_store
 from rollmark.history.store.store import file_key, open_store
 from rollmark.reports.dashboard.run_page import run_pages
 from tests.history.support import FIRST_NIGHT, record
+from tests.manual.pages import blocks, shell
 from tests.support import bare_repository
 from tests.support import git as run_git
-from tests.test_manual import blocks, shell
 
 
 def with_files(store, tmp_path, name, night, *, recorded=True, **fields):
@@ -59,8 +59,9 @@ def test_a_git_store_goes_on_after_the_manuals_squash(tmp_path):
     run_git(tmp_path, "clone", bare, "clone")
     for setting in (("user.name", "Test"), ("user.email", "test@example.invalid")):
         run_git(tmp_path / "clone", "config", *setting)
-    done = shell(dict(blocks("topics/history.md"))["sh"], tmp_path / "clone")
-    assert done.returncode == 0, done.stderr
+    [squash] = (block.text for block in blocks("topics/history.md") if "commit-tree" in block.text)
+    done = shell(squash, tmp_path / "clone")
+    assert done.returncode == 0, done.stdout
     assert "output.log" not in run_git(bare, "rev-list", "--objects", "--all")
     new = with_files(store, tmp_path, "t", 9)
     assert open_store(f"git:{bare}").records() == [old, new]

@@ -11,7 +11,8 @@ import pytest
 import rollmark
 from rollmark import RolloutPool, UsageError
 from tests.envs.support import quirky
-from tests.support import REPOSITORY, wait_until
+from tests.manual.pages import blocks
+from tests.support import wait_until
 
 TASKS = [{"quirk": ""}, {"quirk": "endless"}]
 SLOTS = 4
@@ -169,9 +170,9 @@ def test_a_bad_call_is_refused_at_once(pool, arguments, message):
 
 
 def test_the_manuals_training_loop_learns(cluster, capsys):
-    page = (REPOSITORY / "docs/guides/training.md").read_text()
-    code, shown = re.search(r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.DOTALL).groups()
-    exec(code, variables := {"__name__": "__main__"})
+    script, session = blocks("guides/training.md")
+    [(_, shown)] = session.steps
+    exec(script.text, variables := {"__name__": "__main__"})
     printed = "".join(re.findall(r"^update .*\n", capsys.readouterr().out, re.MULTILINE))
     first, _, last = map(int, re.findall(r"score (\d+)", printed))
     assert (first < 30, last > 75, printed) == (True, True, shown)
