@@ -4,9 +4,9 @@ Each env stays on one thread, as on OpenEnv's server, because some (SQLite, brow
 """
 
 import ctypes
-import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice, repeat
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -15,171 +15,134 @@ from rollmark.envs.session import HUNG, Call, Fault, Reply, Session
 from rollmark.envs.spec import Json
 
 WATCH_SECONDS = 0.1
-_SIGNAL = getattr(signal, "SIGRTMIN", 0) + 7  # one that no library claims
+
+
+def skip(session: Session, argument: None) -> None:
+    """The call for a session that has nothing to do."""
+
+
+class Batch:
+    """Calls on their way through the threads of their sessions, by the sessions' numbers."""
+
+    def __init__(self, calls: dict[int, Call], threads: Sequence["WorkerThread"]) -> None:
+        self.unanswered = calls
+        self.results: dict[int, Any] = {}
+        self.errors: list[BaseException] = []  # that are no Fault
+        self.busy = set(threads)
+        self.finished: SimpleQueue[None] = SimpleQueue()
+        self._asleep = iter([thread.requests for thread in threads])
+
+    def wake(self, count: int | None = None) -> None:
+        """Each thread wakes two more. If the caller woke all, none could start until it had."""
+        any(map(SimpleQueue.put, islice(self._asleep, count), repeat(self)))  # in C, so never half done
+
+    def wait(self) -> dict[int, Any]:
+        """Each session's reply, or its Fault. Any other error is raised."""
+        self.wait_for_threads()
+        if self.errors:
+            raise self.errors[0]
+        return self.results
+
+    def wait_for_threads(self) -> None:
+        try:
+            while self.busy:
+                try:
+                    self.finished.get(timeout=WATCH_SECONDS)
+                except Empty:
+                    self.wake()
+                    for thread in list(self.busy):
+                        thread.replace_if_hung(self)
+        except BaseException:
+            self.wake()  # so that the next batch cannot overtake this one
+            raise
 
 
 class WorkerThread:
     """One thread, which serves its sessions in turn."""
 
-    def __init__(self, sessions: Sequence[Session]) -> None:
-        self._sessions = sessions
+    def __init__(self, sessions: Mapping[int, Session]) -> None:
+        self._sessions = list(sessions.items())
         self._start_thread()
 
-    def begin(self, calls: Sequence[Call]) -> None:
-        """One call for each session."""
-        self._calls = calls
-        self._results: list[Any] = []
-        self._requests.put((calls, self._results))
-
-    def finish(self) -> list[Any]:
-        """What each call returned or raised."""
-        while True:
-            try:
-                # Results of a batch that an interrupt left unread are passed over.
-                if self._finished.get(timeout=WATCH_SECONDS) is self._results:
-                    return self._results
-            except Empty:
-                position = len(self._results)
-                if position < len(self._sessions) and self._sessions[position].is_hung():
-                    self._replace_thread(position)
-
-    def stop(self) -> None:
-        self._requests.put(None)
+    def replace_if_hung(self, batch: Batch) -> None:
+        for number, session in self._sessions:
+            if session.is_hung():
+                hung = self._thread
+                self._start_thread()
+                session.abandon()
+                # Ends a loop in Python at once, and a blocking call as soon as it returns.
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(hung.ident or 0), ctypes.py_object(SystemExit)
+                )
+                batch.results[number] = Fault(End.TIMEOUT, HUNG)
+                batch.unanswered.pop(number, None)
+                self.requests.put(batch)
+                return
 
     def _start_thread(self) -> None:
-        self._requests: SimpleQueue[Any] = SimpleQueue()
-        self._finished: SimpleQueue[list[Any]] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="rollmark-session", daemon=True)
+        self.requests: SimpleQueue[Batch | None] = SimpleQueue()
+        self._thread = threading.Thread(
+            target=self._serve, args=[self.requests], name="rollmark-session", daemon=True
+        )
         self._thread.start()
 
-    def _serve(self) -> None:
-        requests, finished = self._requests, self._finished
-        while request := requests.get():
-            calls, results = request
-            for position in range(len(results), len(calls)):
-                method, argument = calls[position]
+    def _serve(self, requests: SimpleQueue[Batch | None]) -> None:
+        while batch := requests.get():
+            batch.wake(2)
+            for number, session in self._sessions:
+                if number not in batch.unanswered:
+                    continue
+                method, argument = batch.unanswered[number]
                 try:
-                    result = method(self._sessions[position], argument)
+                    result = method(session, argument)
+                except Fault as fault:
+                    result = fault
                 except BaseException as error:
-                    result = error
-                if requests is not self._requests:
+                    result = None
+                    if requests is self.requests:
+                        batch.errors.append(error)
+                if requests is not self.requests:
                     return  # given up on
-                results.append(result)
-            finished.put(results)
-        for session in self._sessions:
+                batch.results[number] = result
+                del batch.unanswered[number]
+            batch.busy.discard(self)
+            if not batch.busy:
+                batch.finished.put(None)
+        for _, session in self._sessions:
             session.close()
-
-    def _replace_thread(self, position: int) -> None:
-        hung = self._thread
-        self._start_thread()
-        self._sessions[position].abandon()
-        # Ends a loop in Python at once, and a blocking call as soon as it returns.
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(hung.ident or 0), ctypes.py_object(SystemExit)
-        )
-        self._results = [*self._results[:position], Fault(End.TIMEOUT, HUNG)]
-        self._requests.put((self._calls, self._results))
-
-
-_calling: Session | None = None  # on the main thread
-
-
-class _Hung(BaseException):
-    """Not an Exception, which the env might catch."""
-
-
-def _end_hung_call(*_: object) -> None:
-    global _calling
-    if _calling is not None and _calling.is_hung():
-        _calling = None
-        raise _Hung
-
-
-class MainThread:
-    """Calls quick sessions on the main thread itself, since waking another costs more than their steps.
-
-    A signal ends a hung call. That cannot escape C code which ignores it, so only training uses this.
-    """
-
-    @staticmethod
-    def is_possible() -> bool:
-        return hasattr(signal, "SIGRTMIN") and threading.current_thread() is threading.main_thread()
-
-    def __init__(self, sessions: Sequence[Session]) -> None:
-        self._sessions = sessions
-        self._stopped = threading.Event()
-        signal.signal(_SIGNAL, _end_hung_call)
-        threading.Thread(target=self._watch, name="rollmark-watchdog", daemon=True).start()
-
-    def begin(self, calls: Sequence[Call]) -> None:
-        self._calls = calls
-
-    def finish(self) -> list[Any]:
-        """What each call returned, or its Fault."""
-        global _calling
-        results = []
-        for session, (method, argument) in zip(self._sessions, self._calls, strict=True):
-            try:
-                _calling = session
-                results.append(method(session, argument))
-            except Fault as fault:
-                results.append(fault)
-            except _Hung:
-                session.abandon()
-                results.append(Fault(End.TIMEOUT, HUNG))
-            finally:
-                _calling = None
-        return results
-
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def _watch(self) -> None:
-        while not self._stopped.wait(WATCH_SECONDS):
-            if (session := _calling) in self._sessions and session and session.is_hung():
-                signal.pthread_kill(threading.main_thread().ident or 0, _SIGNAL)
 
 
 class SessionGroup:
     """Sessions that are called together. Quick ones share a thread: a hand-over costs more than a step."""
 
-    def __init__(self, sessions: Sequence[Session], *, share_thread: bool, inline: bool = False) -> None:
-        self._threads: Sequence[WorkerThread | MainThread]
-        if share_thread and inline and MainThread.is_possible():
-            self._threads = [MainThread(sessions)]
-        elif share_thread:
-            self._threads = [WorkerThread(sessions)]
-        else:
-            self._threads = [WorkerThread([one]) for one in sessions]
-        self._size = len(sessions)
+    def __init__(self, sessions: Sequence[Session], *, share_thread: bool) -> None:
+        self._sessions, self._shares_thread = sessions, share_thread
+        numbered = dict(enumerate(sessions))
+        shares = [numbered] if share_thread else [{number: one} for number, one in numbered.items()]
+        self._threads = [WorkerThread(share) for share in shares]
 
     def call(self, calls: Sequence[Call]) -> list[Any]:
         """Each session's reply, or its Fault. Any other error is raised."""
-        width = self._size // len(self._threads)
-        for number, thread in enumerate(self._threads):
-            thread.begin(calls[number * width : (number + 1) * width])
-        # In reverse, so that we are woken once, by the last.
-        finished = [thread.finish() for thread in reversed(self._threads)]
-        results = [result for own in reversed(finished) for result in own]
-        for result in results:
-            if isinstance(result, BaseException) and not isinstance(result, Fault):
-                raise result
-        return results
+        results = self._begin(
+            {number: call for number, call in enumerate(calls) if call[0] is not skip}
+        ).wait()
+        return list(map(results.get, range(len(calls))))
 
     def close(self) -> None:
         if self._threads:
-            self.call([(lambda session, _: session.close(), None)] * self._size)
+            self.call([(lambda session, _: session.close(), None)] * len(self._sessions))
         self.stop()
 
     def stop(self) -> None:
         """Closes without waiting, which a finaliser must not do: it may run on any thread, or at exit."""
         for thread in self._threads:
-            thread.stop()
+            thread.requests.put(None)
         self._threads = []
 
-
-def skip(session: Session, argument: None) -> None:
-    """The call for a session that has nothing to do."""
+    def _begin(self, calls: dict[int, Call]) -> Batch:
+        threads = self._threads if self._shares_thread else [self._threads[number] for number in calls]
+        (batch := Batch(calls, threads)).wake(1)
+        return batch
 
 
 class GuardedSession:

@@ -13,11 +13,11 @@ from gymnasium.utils.env_checker import check_env
 
 from rollmark import make_env, make_vector_env
 from rollmark.envs.gym.codec import describe
+from rollmark.envs.gym.inline import InlineGroup
 from rollmark.envs.gym.sub_envs import SubEnvs
 from rollmark.envs.gym.vector_env import SessionVectorEnv
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.spec import load_spec
-from rollmark.envs.threads import MainThread
 from rollmark.errors import RollmarkError, UsageError
 from tests.envs.support import is_gone, play, quirky
 from tests.support import wait_until
@@ -71,7 +71,7 @@ def test_a_fault_truncates_one_episode_and_the_others_play_on(quirk, end, inline
     codec = describe(spec)
     codec.quick = True  # which a busy machine might not find
     sub_envs = SubEnvs(spec, 3, None, codec=codec, training=inline)
-    assert isinstance(sub_envs._group._threads[0], MainThread) == inline
+    assert isinstance(sub_envs._group, InlineGroup) == inline
     with closing(SessionVectorEnv(sub_envs)) as envs:
         envs.reset(seed=100, options={"quirk": quirk, "only_seed": 101})
         envs.step([RIGHT] * 3)

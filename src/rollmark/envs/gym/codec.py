@@ -7,6 +7,7 @@ from contextlib import closing
 from random import Random
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -26,6 +27,7 @@ from rollmark.errors import RollmarkError
 PROBED_TASKS = 8
 PROBED_STEPS = 12
 QUICK_STEP = 0.001
+_SIMULATORS = ("ale_py.", "gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.")
 
 
 class Codec(ABC):
@@ -37,6 +39,7 @@ class Codec(ABC):
     unused_mask = ""  # why a mask that the env sends cannot be applied to the action space
     metadata: Json = {"render_modes": []}
     render_mode: str | None = None
+    only_computes = False  # whether it is known to be a library's env that waits for nothing
     quick = False  # whether most steps of the probe took under QUICK_STEP
 
     @abstractmethod
@@ -57,6 +60,7 @@ class GymCodec(Codec):
         with gym_values.make_gym(str(spec.gym), spec.kwargs) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self.metadata, self.render_mode = dict(env.metadata), env.render_mode
+            self.only_computes = _only_computes(env)
         masks = [observation[FLAGS_FIELD] for observation in observations if FLAGS_FIELD in observation]
         self.has_mask = any(masks)
         if masks and not isinstance(self.action_space, spaces.Discrete):
@@ -135,6 +139,12 @@ class SchemaCodec(Codec):
             )
             print(f"note: {found}, and the others are never taken. {actions.how_to_list()}", file=sys.stderr)
         return mask if mask.any() else np.ones_like(mask)  # as at an episode's end
+
+
+def _only_computes(env: gymnasium.Env[Any, Any]) -> bool:
+    if env.spec is None or env.spec.additional_wrappers or env.render_mode:
+        return False
+    return isinstance(env.spec.entry_point, str) and env.spec.entry_point.startswith(_SIMULATORS)
 
 
 def _not_discrete(space: spaces.Space[Any]) -> str:

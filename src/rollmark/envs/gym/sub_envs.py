@@ -15,10 +15,16 @@ from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.gym import extras
 from rollmark.envs.gym.codec import Codec, describe_on
+from rollmark.envs.gym.inline import InlineGroup
+from rollmark.envs.gym.pipeline import PipelinedGroup
+from rollmark.envs.gym.values import with_arrays
 from rollmark.envs.gym.variables import OwnVariables
+from rollmark.envs.hosts.embedded import EmbeddedHost
+from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.url import UrlHost
-from rollmark.envs.session import Call, Fault, Reply, Session
+from rollmark.envs.hosts.wire import allow_sockets
+from rollmark.envs.session import Call, Connect, Fault, Reply, Session
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import SessionGroup, skip
 from rollmark.errors import RollmarkError, UsageError
@@ -96,6 +102,7 @@ class SubEnv:
         self.observation = self._codec.observation(raw)
         if self._request:
             self._extras = extras.take(raw)
+            raw["observation"] = with_arrays(raw["observation"], self.observation)
         info = {} if self._training else {**self._extras.info, RAW_OBSERVATION: raw}
         if self._codec.has_mask and (mask := self._codec.mask(raw)) is not None:
             self.mask = mask
@@ -119,7 +126,7 @@ class SubEnvs:
     ) -> None:
         """With `training`, `info` holds only what a learner reads, and the process is taken to be ours.
 
-        Quick embedded envs then run on the calling thread (see MainThread), and keep their variables set.
+        Quick embedded envs then run on the calling thread (see InlineGroup), and keep their variables set.
         """
         if count < 1:
             raise UsageError(f"num_envs must be at least 1, not {count}")
@@ -136,9 +143,7 @@ class SubEnvs:
             on_error.pop_all()
         self._variables = variables if variables.values and host.placement == "embedded" else None
         self.envs = [SubEnv(spec, self.codec, number, mask_observations, training) for number in range(count)]
-        share_thread = self.codec.quick and host.placement == "embedded" and host.room(count) == count
-        sessions = [Session(host.connect) for _ in range(count)]
-        self._group = SessionGroup(sessions, share_thread=share_thread, inline=training)
+        self._group = _group_for(host, self.codec, count, training)
         weakref.finalize(self, self._group.stop)
         self.action_space, self.observation_space = self.codec.action_space, self.codec.observation_space
         if mask_observations and isinstance(self.action_space, spaces.Discrete) and self.codec.has_mask:
@@ -204,3 +209,20 @@ class SubEnvs:
                 reply = fault
         env.playing = False
         raise RollmarkError(f"{self._name}: reset failed {RESET_ATTEMPTS} times: {reply}")
+
+
+def _group_for(host: EnvHost, codec: Codec, count: int, training: bool) -> SessionGroup:
+    """The quickest way to call these sessions together that still notices one that hangs."""
+    if not isinstance(host, EmbeddedHost):
+        allow_sockets(count)
+        return PipelinedGroup([Session(host.connect) for _ in range(count)])
+    connect: Connect = host.connect
+    if host.spec.gym:
+        from rollmark.envs.gym.direct import connect_directly  # imports OpenEnv
+
+        connect = connect_directly(host)
+    sessions = [Session(connect) for _ in range(count)]
+    is_quick = codec.quick and host.room(count) == count
+    if (codec.only_computes or (is_quick and training)) and InlineGroup.is_possible():
+        return InlineGroup(sessions)
+    return SessionGroup(sessions, share_thread=is_quick or codec.only_computes)

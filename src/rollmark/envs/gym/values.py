@@ -30,11 +30,16 @@ def make_gym(name: str, kwargs: Json) -> gymnasium.Env[Any, Any]:
         raise UsageError(f"gym:{name}: {error}") from None
 
 
+def is_listed(array: np.ndarray) -> bool:
+    """Whether it travels as a list, and not as its bytes."""
+    return array.size <= MAX_LISTED_VALUES and not (array.ndim > 1 and array.dtype == np.uint8)
+
+
 def to_json(value: Any) -> Any:
     if type(value) is int:
         return value
     if isinstance(value, np.ndarray):
-        if value.size <= MAX_LISTED_VALUES and not (value.dtype == np.uint8 and value.ndim > 1):
+        if is_listed(value):
             return value.tolist()
         data = base64.b64encode(value.tobytes()).decode()
         return {"dtype": value.dtype.str, "shape": value.shape, "base64": data}
@@ -60,6 +65,17 @@ def from_json(space: spaces.Space[Any], value: Any) -> Any:
     if isinstance(space, spaces.OneOf):
         return np.int64(value[0]), from_json(space.spaces[value[0]], value[1])
     return value
+
+
+def with_arrays(sent: Any, value: Any) -> Any:
+    """What was sent, with each array that travelled as bytes taken from `value`, its `from_json`."""
+    if isinstance(value, np.ndarray):
+        return value if isinstance(sent, dict | np.ndarray) else sent
+    if isinstance(value, dict):
+        return {key: with_arrays(item, value.get(key)) for key, item in sent.items()}
+    if isinstance(value, tuple):
+        return [with_arrays(*pair) for pair in zip(sent, value, strict=False)]
+    return to_json(sent) if isinstance(sent, np.ndarray) else sent
 
 
 def schema_of(space: spaces.Space[Any]) -> Json:

@@ -4,7 +4,6 @@ No redirect is followed, since both libraries would carry a header such as X-API
 """
 
 import ipaddress
-import logging
 import socket
 import ssl
 import threading
@@ -23,17 +22,20 @@ from websockets.uri import parse_uri
 from rollmark.envs.exact_json import loads
 from rollmark.envs.headers import SPACE_TOKEN, Headers
 from rollmark.envs.hosts.plain_http.client import KEEP_ALIVE
-from rollmark.envs.hosts.websocket import MessageTooBig
-from rollmark.envs.hosts.wire import CLOSE_TIMEOUT, CONNECT_TIMEOUT, STARTING_STATUSES, Unreachable
+from rollmark.envs.hosts.websocket import QUIET, MessageTooBig, NotUpgraded, WebSocket
+from rollmark.envs.hosts.wire import (
+    CLOSE_TIMEOUT,
+    CONNECT_TIMEOUT,
+    STARTING_STATUSES,
+    SURELY_BUFFERED,
+    Socket,
+    Unreachable,
+)
 from rollmark.envs.session import MAX_REPLY_BYTES
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
 
-_SURELY_BUFFERED = 4096  # bytes that a socket takes without blocking
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
-
-_quiet = logging.getLogger("rollmark.websockets")  # at DEBUG, the library logs every header
-_quiet.setLevel(logging.CRITICAL)
 
 
 class Starting(Unreachable):
@@ -61,7 +63,8 @@ class RemoteServer:
         address, headers = parse_uri(self._socket_url), Headers(spec.headers, for_space=self._is_space)
         self._variables, self._headers = headers.variables, headers.filled_in()
         self._redactor = headers.redactor()
-        stays_here = not address.secure and _is_loopback(address.host)
+        self._is_local = _is_loopback(address.host)
+        stays_here = not address.secure and self._is_local
         if self._variables and not (address.secure or stays_here):
             raise Denied(f"{self.url} is plain HTTP, which would expose {self._variables[0]}; use https")
         self._tls = ssl.create_default_context() if address.secure else None
@@ -92,34 +95,41 @@ class RemoteServer:
         except ValueError:
             return response.status_code, None
 
-    def open_socket(self) -> "RemoteSocket":
-        opening = ExitStack()
+    def open_socket(self) -> Socket:
         with self._explained():
             try:
-                connection = opening.enter_context(
-                    connect(
-                        self._socket_url,
-                        ssl=self._tls,
-                        proxy=self._proxy,
-                        additional_headers=self._headers,
-                        open_timeout=CONNECT_TIMEOUT,
-                        ping_timeout=None,  # a step may block the server's loop, and has its own timeout
-                        close_timeout=CLOSE_TIMEOUT,
-                        max_size=MAX_REPLY_BYTES,
-                        logger=_quiet,
-                        create_connection=_WithoutRedirects,
-                    )
-                )
-            except _NotUpgraded as answer:
-                raise self._socket_refusal(*answer.args) from None
-        return RemoteSocket(connection, opening)
+                return self._open_through_proxy() if self._proxy else self._open_directly()
+            except NotUpgraded as answer:
+                raise self._socket_refusal(answer.status, answer.location) from None
 
     def parse(self, data: bytes) -> Any:
         """JSON, without any token that the server repeats."""
-        return loads(data) if self._redactor.whole(data) == data else self._redactor.parsed(loads(data))
+        if self._variables and self._redactor.whole(data) != data:
+            return self._redactor.parsed(loads(data))
+        return loads(data)
 
     def mask(self, text: str) -> str:
         return self._redactor.text(text)
+
+    def _open_directly(self) -> Socket:
+        options: Json = {"tls": self._tls, "headers": self._headers, "compression": not self._is_local}
+        return WebSocket(self._socket_url, CONNECT_TIMEOUT, MAX_REPLY_BYTES, **options)
+
+    def _open_through_proxy(self) -> Socket:
+        opening = ExitStack()
+        connection = connect(
+            self._socket_url,
+            ssl=self._tls,
+            proxy=self._proxy,
+            additional_headers=self._headers,
+            open_timeout=CONNECT_TIMEOUT,
+            ping_timeout=None,  # a step may block the server's loop, and has its own timeout
+            close_timeout=CLOSE_TIMEOUT,
+            max_size=MAX_REPLY_BYTES,
+            logger=QUIET,
+            create_connection=_WithoutRedirects,
+        )
+        return _ProxiedSocket(opening.enter_context(connection), opening)
 
     def _socket_refusal(self, status: int, location: str | None) -> Exception:
         if status == 403:
@@ -193,15 +203,15 @@ class RemoteServer:
         return Unreachable(self.mask(f"{way}: {str(error) or type(error).__name__}"))
 
 
-class RemoteSocket:
-    """Like the loopback WebSocket, on the library's client."""
+class _ProxiedSocket:
+    """Like our WebSocket, on the library's client, which knows proxies."""
 
     def __init__(self, connection: ClientConnection, opened: ExitStack) -> None:
         self._connection, self._opened = connection, opened
 
     def exchange(self, request: bytes, timeout: float) -> bytes:
         try:
-            if len(request) <= _SURELY_BUFFERED:
+            if len(request) <= SURELY_BUFFERED:
                 self._connection.send(request, text=True)
             else:
                 self._send_within(request, timeout)
@@ -237,17 +247,13 @@ class RemoteSocket:
                 raise TimeoutError
 
 
-class _NotUpgraded(Exception):
-    pass
-
-
 class _WithoutRedirects(ClientConnection):
     def handshake(self, *arguments: Any, **keywords: Any) -> None:
         try:
             super().handshake(*arguments, **keywords)
         except InvalidStatus as error:  # which `connect` would follow
             location = next(iter(error.response.headers.get_all("Location")), None)
-            raise _NotUpgraded(error.response.status_code, location) from None
+            raise NotUpgraded(error.response.status_code, location) from None
 
 
 def _checked_proxy(proxy: str | None) -> str | None:

@@ -10,8 +10,15 @@ from typing import Any, TypeVar
 
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.plain_http.client import PlainServer, find_plain_server
-from rollmark.envs.hosts.remote import NoSuchHost, NoWebSocket, RemoteServer, RemoteSocket, Starting
-from rollmark.envs.hosts.wire import CONNECT_TIMEOUT, ServerFull, Unreachable, WireConnection, count_admitted
+from rollmark.envs.hosts.remote import NoSuchHost, NoWebSocket, RemoteServer, Starting
+from rollmark.envs.hosts.wire import (
+    CONNECT_TIMEOUT,
+    ServerFull,
+    Socket,
+    Unreachable,
+    WireConnection,
+    count_admitted,
+)
 from rollmark.envs.session import Connection, Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_routes
@@ -142,7 +149,7 @@ class _RemoteConnection(WireConnection):
             _note_null_rewards(self._server.url)
         return reply
 
-    def _open_socket(self, url: str) -> RemoteSocket:
+    def _open_socket(self, url: str) -> Socket:
         return self._server.open_socket()
 
     def _ask(self, request: bytes, timeout: float) -> Json:

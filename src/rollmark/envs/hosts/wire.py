@@ -32,8 +32,10 @@ from rollmark.system.deadline import Deadline
 CONNECT_TIMEOUT = 30
 CLOSE_TIMEOUT = 2
 KEEPALIVE_SECONDS = 3
+SURELY_BUFFERED = 4096  # bytes that a socket takes without blocking
 STARTING_STATUSES = (206, 429, 502, 503, 504)  # with 206, a gateway may send a page that says so
 
+_STEP = b'{"type":"step","data":%b}'
 _open_connections: weakref.WeakSet["WireConnection"] = weakref.WeakSet()
 _registering = threading.Lock()
 
@@ -133,7 +135,15 @@ class WireConnection:
         )
 
     def step(self, action: bytes) -> Reply:
-        return self._observe(b'{"type":"step","data":%b}' % action, self._spec.step_timeout, action)
+        return self._observe(_STEP % action, self._spec.step_timeout, action)
+
+    def send_step(self, action: bytes) -> WebSocket | None:
+        """The first half of `step`, and the socket to wait on. None where that could block, or is proxied."""
+        if not isinstance(self._socket, WebSocket) or len(action) > SURELY_BUFFERED:
+            return None
+        with self._in_use:
+            self._socket.send_ahead(_STEP % action, self._spec.step_timeout)
+        return self._socket
 
     def close(self) -> None:
         if self._closed:

@@ -1,0 +1,80 @@
+"""An embedded `gym:` env, for the Gymnasium adapters: its replies are built, and never written as JSON.
+
+They equal what the app's own would be once parsed, except that a frame stays an array. A value whose form
+in JSON is not obvious takes the usual way.
+"""
+
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rollmark.envs.gym import extras
+from rollmark.envs.gym.app import GymEnvironment
+from rollmark.envs.gym.values import is_listed
+from rollmark.envs.hosts.embedded import EmbeddedApp, EmbeddedConnection, EmbeddedHost
+from rollmark.envs.hosts.replies import Replies
+from rollmark.envs.masks import FLAGS_FIELD
+from rollmark.envs.session import MAX_REPLY_BYTES, Connect, Reply
+from rollmark.envs.spec import Json
+
+_LARGE = MAX_REPLY_BYTES // 16  # an array that is left to the usual way, which knows the limit
+
+
+class _NotObvious(Exception):
+    pass
+
+
+def connect_directly(host: EmbeddedHost) -> Connect:
+    """Actions are validated, and faults named, as on the host's own connections."""
+    spec = host.spec
+    factory = partial(_Environment, str(spec.gym), spec.kwargs, spec.mask)
+    app = EmbeddedApp(replace(host._app.parts, factory=factory), AsyncExitStack())
+    app.replies = _Replies()
+    return partial(EmbeddedConnection, app, spec)
+
+
+class _Environment(GymEnvironment):
+    def _observe(
+        self, observation: Any, reward: float | None, terminated: bool, truncated: bool, info: Json
+    ) -> Any:
+        try:
+            received = _as_received(observation)
+        except _NotObvious:
+            return super()._observe(observation, reward, terminated, truncated, info)
+        metadata = extras.hand_over(self._env, info, truncated) if self._sends_extras else {}
+        fields = {
+            "metadata": metadata,
+            "observation": received,
+            "truncated": bool(truncated and not terminated),
+        }
+        if self._masks.found:
+            fields[FLAGS_FIELD] = self._masks.read(observation, info)
+        reply = {"observation": fields, "reward": reward, "done": bool(terminated or truncated)}
+        if metadata:
+            reply["metadata"] = metadata
+        return reply
+
+
+class _Replies(Replies):
+    def of(self, observation: Any) -> Reply:
+        return observation if type(observation) is dict else super().of(observation)  # type: ignore[return-value]
+
+
+def _as_received(value: Any) -> Any:
+    """A copy, since the env may write into its own again."""
+    kind = type(value)
+    if kind is np.ndarray:
+        if value.dtype.char in "fdB?bhilqHILQe" and value.nbytes < _LARGE:
+            return value.tolist() if is_listed(value) else value.copy()
+    elif kind in (int, float, bool):
+        return value
+    elif kind is tuple or kind is list:
+        return [_as_received(item) for item in value]
+    elif kind is dict and all(type(key) is str and key.isascii() for key in value):
+        return {key: _as_received(item) for key, item in value.items()}
+    elif isinstance(value, np.integer | np.bool_):
+        return value.item()
+    raise _NotObvious
