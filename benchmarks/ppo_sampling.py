@@ -1,16 +1,17 @@
 """PPO's sampling rate on CartPole: embedded OpenEnv, against native Gymnasium and OpenEnv's stock client."""
 
 import statistics
-import sys
 import time
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import torch
 from openenv import GenericEnvClient
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+from targets import Targets
 
 from rollmark.driver import ray_driver
 from rollmark.envs.gym.codec import describe
@@ -18,9 +19,10 @@ from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.spec import load_spec
 from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
 
-TARGET = 0.8
-ROUNDS = 40
-SECONDS_A_ROUND = 0.3
+APP = Path(__file__).parent / "cartpole_env"
+TARGETS = {1: 0.8, 16: 0.92}  # by the envs in the runner
+ROUNDS = 30
+SECONDS_A_ROUND = 0.15
 
 
 class StockClientCartPole(gym.Env):
@@ -51,38 +53,33 @@ def rate(runner):
     return steps / (time.perf_counter() - began)
 
 
-def compare(spec, sessions):
-    """The three take turns, so that a busy moment slows them alike. The first round is warm-up."""
-    ppo = partial(configure, "PPO", {"num_env_runners": 0, "num_envs_per_env_runner": sessions, "seed": 0})
-    configs = [
-        attach_env(ppo(), TrainingEnv(spec, describe(spec), "embedded")),
-        ppo().environment("CartPole-v1"),
-        ppo().environment("StockClientCartPole-v0"),
-    ]
+def compare(configs):
+    """Steps a second of each. They take turns, so that a busy moment slows them alike."""
     with ExitStack() as cleanup:
         runners = [SingleAgentEnvRunner(config=config) for config in configs]
         for runner in runners:
             cleanup.callback(runner.stop)
-        rounds = [[rate(runner) for runner in runners] for _ in range(ROUNDS + 1)][1:]
-    embedded, native, stock = map(statistics.mean, zip(*rounds, strict=True))
-    met = embedded >= TARGET * native
-    print(
-        f"{'ok  ' if met else 'MISS'} {sessions} env(s): embedded {embedded:,.0f} steps/s, "
-        f"{embedded / native:.0%} of native's {native:,.0f} (target: {TARGET:.0%}), "
-        f"{embedded / stock:.1f}× the stock sync client's {stock:,.0f}",
-        flush=True,
-    )
-    return met
+        rounds = [[rate(runner) for runner in runners] for _ in range(ROUNDS + 1)][1:]  # one to warm up
+    return map(statistics.mean, zip(*rounds, strict=True))
 
 
 def main():
     torch.set_num_threads(1)
-    spec = load_spec("gym:CartPole-v1")
-    with ray_driver(), ServerHost(spec) as host:
+    specs = load_spec("gym:CartPole-v1"), load_spec(APP)
+    ours = [TrainingEnv(spec, describe(spec), "embedded") for spec in specs]
+    with Targets() as targets, ray_driver(), ServerHost(specs[0]) as host:
         gym.register("StockClientCartPole-v0", partial(StockClientCartPole, host.first_server().url))
-        met = [compare(spec, sessions) for sessions in (1, 16)]
-    return 0 if all(met) else 1
+        for count, target in TARGETS.items():
+            ppo = partial(
+                configure, "PPO", {"num_env_runners": 0, "num_envs_per_env_runner": count, "seed": 0}
+            )
+            others = [ppo().environment(name) for name in ("CartPole-v1", "StockClientCartPole-v0")]
+            embedded, app, native, stock = compare([*(attach_env(ppo(), env) for env in ours), *others])
+            targets.show(f"envs_{count}/native", native, "steps/s")
+            targets.at_least(f"envs_{count}/share_of_native", embedded / native, target, "%")
+            targets.show(f"envs_{count}/app_share_of_native", app / native, "%")
+            targets.show(f"envs_{count}/against_stock_client", embedded / stock, "×")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

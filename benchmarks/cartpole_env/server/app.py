@@ -43,4 +43,4 @@ class CartPole(Environment):
         self.env.close()
 
 
-app = create_app(CartPole, CartPoleAction, CartPoleObservation, max_concurrent_envs=2048)
+app = create_app(CartPole, CartPoleAction, CartPoleObservation, max_concurrent_envs=4096)

@@ -1,0 +1,111 @@
+"""64 sessions of a 50 ms step in our VectorEnv, against the ideal and against Gymnasium's AsyncVectorEnv."""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import psutil
+from targets import Targets
+
+APP = Path(__file__).parent / "cartpole_env"
+SESSIONS = 64
+STEP_SECONDS = 0.05
+ROUNDS = 8
+TURNS_A_ROUND = 25
+SIDES = ("embedded", "server", "async")
+
+envs = None  # of this process's side
+
+
+class Slow(gymnasium.Wrapper):
+    def step(self, action):
+        time.sleep(STEP_SECONDS)
+        return self.env.step(action)
+
+
+def make(side, count):
+    """AsyncVectorEnv has its defaults and a plain CartPole: it pays for nothing of OpenEnv's."""
+    if side == "async":
+        return gymnasium.make_vec("CartPole-v1", count, "async", wrappers=[Slow])
+    from rollmark import make_vector_env
+
+    spec = {"path": str(APP), "env_vars": {"STEP_SECONDS": STEP_SECONDS}}
+    return make_vector_env(spec, count, placement=side)
+
+
+def open_side(side, count):
+    global envs
+    envs = make(side, count)
+
+
+def close_side():
+    envs.close()
+
+
+def play_round():
+    """Steps a second. Only real steps count, not the turns in which a sub-env resets."""
+    observations, _ = envs.reset(seed=0)
+    steps, ended, began = 0, np.zeros(envs.num_envs, bool), time.perf_counter()
+    for _ in range(TURNS_A_ROUND):
+        steps += envs.num_envs - ended.sum()
+        balance = (observations[:, 2] + 0.5 * observations[:, 3] > 0).astype(int)
+        observations, _, terminated, truncated, _ = envs.step(balance)
+        assert not truncated.any(), "a fault cut an episode short"
+        ended = terminated
+    return steps / (time.perf_counter() - began)
+
+
+def megabytes():
+    """Of this process and its children: with shared pages counted once (PSS), and as `top` adds them up."""
+    this = psutil.Process()
+    sizes = [one.memory_full_info() for one in (this, *this.children(recursive=True))]
+    return np.sum([(size.pss, size.rss) for size in sizes], axis=0) / 1e6
+
+
+def main():
+    with Targets() as targets, ExitStack() as cleanup:
+        spawn = multiprocessing.get_context("spawn")  # a fresh process a side, so that its memory is its own
+        sides = {
+            side: cleanup.enter_context(ProcessPoolExecutor(1, spawn, use_forks_again)) for side in SIDES
+        }
+
+        def on(side, function, *arguments):
+            return sides[side].submit(function, *arguments).result()
+
+        alone = {}
+        for side in ("embedded", "async"):
+            on(side, open_side, side, 1)
+            on(side, play_round)
+            alone[side] = on(side, megabytes)
+            on(side, close_side)
+        for side in SIDES:
+            on(side, open_side, side, SESSIONS)
+            cleanup.callback(on, side, close_side)
+        rounds = [[on(side, play_round) for side in SIDES] for _ in range(ROUNDS)]
+        embedded, server, theirs = np.mean(rounds, axis=0) / (SESSIONS / STEP_SECONDS)
+        targets.at_least("embedded/share_of_ideal", embedded, 0.95, "%")
+        targets.at_least("server/share_of_ideal", server, 0.8, "%")
+        targets.show("async/share_of_ideal", theirs, "%")
+        targets.at_least("embedded/speed_against_async", embedded / theirs, 1, "×")
+        whole = {side: on(side, megabytes) for side in alone}
+        added = {side: whole[side][0] - alone[side][0] for side in alone}
+        for side in alone:
+            targets.show(f"{side}/memory_pss", whole[side][0], "MB")
+            targets.show(f"{side}/memory_rss", whole[side][1], "MB")
+            targets.show(f"{side}/memory_of_further_sessions", added[side], "MB")
+        targets.at_most("embedded/rss_against_async", whole["embedded"][1] / whole["async"][1], 0.1, "×")
+        targets.at_most("embedded/session_memory_against_async", added["embedded"] / added["async"], 0.1, "×")
+        targets.show("embedded/pss_against_async", whole["embedded"][0] / whole["async"][0], "×")
+
+
+def use_forks_again():
+    """A spawned process would spawn its own children too, and each would then import everything anew."""
+    multiprocessing.set_start_method(None, force=True)
+
+
+if __name__ == "__main__":
+    main()
