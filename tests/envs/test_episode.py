@@ -76,7 +76,7 @@ def test_every_way_to_play_gives_the_same_rewards_score_and_end(sent, truncated,
     for name in ("observations", "actions", "rewards", "env_rewards", "final_observation"):
         assert getattr(called, name) == getattr(played, name)
 
-    env, steps = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False, training=False), []
+    env, steps = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False, training=True), []
     env.begin(session.reset({}))
     while env.playing:
         steps.append(env.advance(session.step(GO)))
@@ -129,7 +129,7 @@ def test_no_way_to_play_scores_a_reward_that_is_not_finite(bad, reduce):
         tools.call("act", GO)
     assert (tools.finish().end, tools.finish().reward) == ("env_error", None)
 
-    env = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False, training=False)
+    env = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False, training=True)
     env.begin(session.reset({}))
     *_, reward, _, truncated, info = [env.advance(session.step(GO)) for _ in range(2)][-1]
     assert (reward, truncated, info["end"], "score" in info) == (0, True, "env_error", False)
