@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from rollmark.driver import ray_driver
 from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.files.logs import printable
 from rollmark.metrics import CPU_FALLBACK_VARIABLE, editing_result, report_infra_error, report_metrics
+from rollmark.phrasing import count
 
 if TYPE_CHECKING:
     from rollmark.agents.harbor.summary import AgentSummary
@@ -174,9 +176,8 @@ class SuiteScript(argparse.Namespace):
             summary, ungraded = run_plan(plan, plan.connect(model_url, model, False), ray_driver)
             keep_in_record(Path(out), f"{plan.config.agent}/reward_mean")
         name = plan.config.agent
-        print(
-            f"{name}: mean reward {summary.reward_mean} over {summary.graded} of {summary.rollouts} rollouts"
-        )
+        rollouts = count(summary.rollouts, "rollout")
+        print(f"{name}: mean reward {summary.reward_mean} over {summary.graded} of {rollouts}")
         report_metrics({f"{name}/{key}": metric for key, metric in summary.metrics().items()})
         if ungraded:
             raise error_for(ungraded)
@@ -255,7 +256,7 @@ def _exiting(script: SuiteScript) -> Iterator[SuiteScript]:
     except RollmarkError as error:
         if isinstance(error, InfraError):
             report_infra_error(str(error))
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -84,3 +84,8 @@ def test_list_imports_nothing_heavy(folder):
 def test_a_folder_with_no_suite_is_told_how_to_get_one(tmp_path):
     done = rollmark("list", cwd=tmp_path)
     assert (done.returncode, "`rollmark init`" in done.stderr) == (2, True)
+
+
+def test_a_missing_suite_suggests_init_also_beside_other_yaml_files(tmp_path):
+    (tmp_path / "openenv.yaml").touch()
+    assert "`rollmark init` writes a suite" in rollmark("run", cwd=tmp_path).stderr

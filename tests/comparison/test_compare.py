@@ -49,7 +49,7 @@ def test_tests_that_fail_or_exist_on_one_side(toy, tmp_path):
     assert done.returncode == 1, done.stderr
     for said in (
         "breaks, the end of a failed run's log on the head:",
-        "breaks: it fails in 1 of 1 runs of the head, and 0 of the base: ",
+        "breaks: it fails in 1 of 1 run of the head, and 0 of the base: ",
         "KeyError: 7 (the script exited with code 1)",
         "has no such test; it passed on the head",
         "removed: the head no longer has this test",

@@ -7,6 +7,7 @@ from rollmark.cli.options import print_table
 from rollmark.clusters.backend import Backend
 from rollmark.clusters.placement import spare_nodes
 from rollmark.metrics import CPU_FALLBACK_VARIABLE
+from rollmark.phrasing import one_line
 from rollmark.reports.durations import duration
 from rollmark.suite.plan import PlannedTest
 
@@ -45,7 +46,7 @@ def forecast_json(test: PlannedTest, found: "Forecast") -> dict[str, Any]:
 
 
 def print_forecast(test: PlannedTest, found: "Forecast") -> None:
-    print(f"{test.name}:")
+    print(f"{one_line(test.name)}:")
     rows = [
         (
             one.experiment,
@@ -66,7 +67,7 @@ def print_forecast(test: PlannedTest, found: "Forecast") -> None:
             + (f", besides the training of {unlimited} with no stop.time_total_s." if unlimited else ".")
         )
     for name, why in found.skipped.items():
-        print(f"skipped: {name}: {why}")
+        print(one_line(f"skipped: {name}: {why}"))
     for note in found.notes:
-        print(f"note: {note}")
+        print(f"note: {one_line(note)}")
     print()

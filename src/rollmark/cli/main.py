@@ -27,6 +27,7 @@ from rollmark.cli.commands import (
 from rollmark.cli.help import use_plain_help
 from rollmark.cli.streams import outlast_readers
 from rollmark.errors import InfraError, RollmarkError
+from rollmark.files.logs import printable
 from rollmark.metrics import report_infra_error
 
 app = typer.Typer(
@@ -91,7 +92,7 @@ def main() -> None:
 
 def _exit_with(error: RollmarkError) -> NoReturn:
     for problem in error.args:
-        print(f"error: {problem}", file=sys.stderr)
+        print(f"error: {printable(str(problem))}", file=sys.stderr)
     if isinstance(error, InfraError):
         with suppress(OSError):
             report_infra_error(str(error))  # the command may itself be a suite's script

@@ -10,6 +10,7 @@ import typer
 from rollmark.clusters.installed import backend_names
 from rollmark.errors import UsageError
 from rollmark.metrics import json_safe
+from rollmark.phrasing import one_line
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -62,7 +63,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Plain columns, never cut or wrapped, so that they can be searched and copied."""
-    lines = [[" ".join(cell.split()) for cell in row] for row in (headings, *rows)]
+    lines = [[one_line(cell.strip()) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 

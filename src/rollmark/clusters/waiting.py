@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 import ray
 
+from rollmark import phrasing
 from rollmark.system.deadline import Deadline
 
 
@@ -38,16 +39,17 @@ def wait_for_nodes(count: int, timeout: float, *, feedback_interval: float = 10)
         >>> if not rollmark.wait_for_nodes(6, timeout=600):
         ...     raise rollmark.InfraError("the workers did not come")
     """
+    wanted, are = phrasing.count(count, "node"), "is" if count == 1 else "are"
     with nullcontext() if ray.is_initialized() else ray.init(os.environ.get("RAY_ADDRESS", "auto")):
         deadline, feedback = Deadline(timeout), Deadline(0)
         while (alive := sum(node["Alive"] for node in ray.nodes())) < count:
             waited = timeout - deadline.left
             if deadline.passed:
-                print(f"Gave up after {waited:.0f} s with {alive} of {count} nodes alive.")
+                print(f"Gave up after {waited:.0f} s with {alive} of {wanted} alive.")
                 return False
             if feedback.passed:
-                print(f"{alive} of {count} nodes are alive after {waited:.0f} s.")
+                print(f"{alive} of {wanted} {are} alive after {waited:.0f} s.")
                 feedback = Deadline(feedback_interval)
             time.sleep(0.5)
-    print(f"{alive} of {count} nodes are alive.")
+    print(f"{alive} of {wanted} {are} alive.")
     return True

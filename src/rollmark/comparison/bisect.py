@@ -15,6 +15,7 @@ from rollmark.comparison.search import Search
 from rollmark.comparison.surroundings import what_else_changed
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.record import FAILING, BisectEnd, Bisection, Record, new_id
+from rollmark.phrasing import count
 from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import UNSHALLOW
 from rollmark.system.git import GitError, git
@@ -44,7 +45,7 @@ def bisect(
         if record.run_group == group and is_recent and record.status in ("passed", "skipped", *FAILING):
             earlier[record.source.commit].append(record)
     if earlier:
-        tell(f"going on from the {sum(map(len, earlier.values()))} runs of an interrupted bisect")
+        tell(f"going on from the {count(sum(map(len, earlier.values())), 'run')} of an interrupted bisect")
 
     def measure(commit: str) -> Sample:
         if earlier[commit]:

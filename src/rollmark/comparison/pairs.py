@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import Literal
 
+from rollmark import phrasing
 from rollmark.comparison.paired import (
     MARGIN,
     MAX_PAIRS,
@@ -171,7 +172,7 @@ class Pairs:
         note = None
         if estimate.verdict != "worse" and sides[1].count(None) > sides[0].count(None):
             estimate = replace(estimate, verdict="undecided")
-            note = f"not measured in {sides[1].count(None)} of {count} runs of the head"
+            note = f"not measured in {sides[1].count(None)} of {phrasing.count(count, 'run')} of the head"
         typical = fmean if floors or not median(base) else median
         wants_more = estimate.verdict == "undecided" and not note and not self._is_hopeless(estimate, margin)
         levels = typical(base), typical(head), rule.unit
@@ -206,7 +207,7 @@ class Pairs:
             metric,
             Estimate(verdict),
             count,
-            note=f"it {what} in {head} of {count} runs of the head, and {base} of the base",
+            note=f"it {what} in {head} of {phrasing.count(count, 'run')} of the head, and {base} of the base",
             wants_more=verdict == "undecided" and (head > base or count < MIN_PAIRS),
         )
 

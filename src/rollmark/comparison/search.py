@@ -16,6 +16,7 @@ from statistics import fmean, median, stdev
 from rollmark.comparison.paired import MAX_PAIRS
 from rollmark.comparison.pairs import Finding, Pairs, Sample, Side, value_of
 from rollmark.history.record import BisectEnd, MetricRule
+from rollmark.phrasing import count
 
 CERTAINTY = 0.97  # for a suspect to be verified
 MAX_EVIDENCE = math.log(200)  # of one step, since any run may have been disturbed
@@ -102,7 +103,7 @@ class Search:
                 return first, last
             middle = min(runnable[1:-1], key=lambda n: abs(is_bad[n] - 0.5))
             left = sum(0.01 < p < 0.99 for p in is_bad) + 1
-            self.tell(f"trying {self.commits[middle][:8]}, with {left} suspects left")
+            self.tell(f"trying {self.commits[middle][:8]}, with {count(left, 'suspect')} left")
             tries = (evidence(self.commits[middle]) for _ in range(TRIES))
             if (weight := next((one for one in tries if one is not None), None)) is None:
                 self.skipped.add(self.commits[middle])

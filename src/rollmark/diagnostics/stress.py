@@ -1,9 +1,9 @@
 """`rollmark stress`: doubles the sessions on one server until it refuses them or fails."""
 
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count
 from random import Random
 from typing import cast
 
@@ -23,6 +23,7 @@ from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.envs.threads import SessionGroup
 from rollmark.errors import UsageError
 from rollmark.metrics import Curve, Line, Metric, report_curve, report_metrics, report_note
+from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline
 
 MAX_SESSIONS = 4096
@@ -93,7 +94,7 @@ def stress(
                 refused = f"no action was accepted. {actions.advice_on_guesses()}".strip()
                 if not any(client.has_acted for client in clients):
                     refused = "no step was taken: reset ended every episode"
-                report.limit = f"at {sessions} session(s), {level.first_error or refused}"
+                report.limit = f"at {count(sessions, 'session')}, {level.first_error or refused}"
                 break
     return report
 
@@ -151,7 +152,7 @@ class _Client(TimedSession):
     def __init__(self, connect: Connect, spec: EnvSpec, actions: Actions, number: int) -> None:
         super().__init__(connect)
         self._spec, self._actions = spec, actions
-        self._random, self._numbers = Random(number), count(number, _STRIDE)
+        self._random, self._numbers = Random(number), itertools.count(number, _STRIDE)
         self._episode: Episode | None = None
         self._hung = self.has_acted = False
         self.errors: list[str] = []

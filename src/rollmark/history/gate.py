@@ -14,6 +14,7 @@ from rollmark.history.run import Run, short_time
 from rollmark.history.series import Series
 from rollmark.history.store.store import safe_name
 from rollmark.history.suites import BranchSuites, runs_begun, suites_of
+from rollmark.phrasing import count
 
 Verdict = Literal["ready", "unproven", "blocked"]
 ReasonKind = TestState | Literal["regressed", "restarted", "empty"]
@@ -285,7 +286,7 @@ def _weigh_store(gate: Gate, evidence: Evidence, suites: BranchSuites) -> None:
     if owed := sum(
         one.purpose == "suite" and one.source.branch == gate.branch for one in evidence.store.owed_records
     ):
-        text = f"the store could not take {owed} record{'s' * (owed != 1)}, which only this machine can see"
+        text = f"the store could not take {count(owed, 'record')}, which only this machine can see"
         gate.reasons.append(Reason(None, text, "unfinished"))
     if gate.tests and not suites.files:
         gate.notes.append(Note(None, "no run has stored its suite, so a test that never ran is not missed"))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+from rollmark import phrasing
 from rollmark.errors import did_you_mean
 
 RETURN = "episode_return_mean"
@@ -106,7 +107,7 @@ class Measures:
         if (faults := sum(self.unscored.values())) <= self._scored:
             return None
         causes = "; ".join(f"{count} × {end}: {self._causes[end]}" for end, count in self.unscored.items())
-        return f"{faults} of {faults + self._scored} episodes had no score ({causes})"
+        return f"{faults} of {phrasing.count(faults + self._scored, 'episode')} had no score ({causes})"
 
     def _rates(self) -> dict[str, float]:
         """Warm-up lasts until the learner has trained, and for the first fifth of the time."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from rollmark.files.logs import printable
 from rollmark.learning.measures import EVALUATION, RATES, RETURN, STEPS
 from rollmark.learning.results import ExperimentResult
 from rollmark.metrics import (
@@ -19,16 +20,17 @@ from rollmark.metrics import (
     report_note,
     report_skip,
 )
+from rollmark.phrasing import one_line
 
 
 def note(text: str) -> None:
-    print(f"note: {text}", flush=True)
+    print(f"note: {one_line(text)}", flush=True)
     report_note(text)
 
 
 def report_results(results: Sequence[ExperimentResult]) -> None:
     for result in results:
-        print("\n".join(_describe(result)), flush=True)
+        print(printable("\n".join(_describe(result))), flush=True)
         if result.status == "skipped":
             report_skip(result.reasons[0], part=result.name)
             continue
@@ -52,7 +54,7 @@ def report_results(results: Sequence[ExperimentResult]) -> None:
 
 
 def _describe(result: ExperimentResult) -> Iterator[str]:
-    yield f"{result.status.upper():<9} {result.name}" + (" (on CPUs)" if result.on_cpus else "")
+    yield f"{result.status.upper():<9} {one_line(result.name)}" + (" (on CPUs)" if result.on_cpus else "")
     for check in result.checks:
         seeds = ", ".join(f"{one.measures.get(check.measure, math.nan):.5g}" for one in result.trials)
         yield (

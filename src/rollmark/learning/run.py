@@ -18,6 +18,7 @@ from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import report_results
 from rollmark.learning.results import ExperimentResult
 from rollmark.metrics import comparison_pair, report_note, report_skip
+from rollmark.phrasing import count
 
 
 def run_experiments(
@@ -60,7 +61,9 @@ def conclude(results: Sequence[ExperimentResult]) -> None:
     """Raises unless every experiment that ran is green. If none ran, the test as a whole is skipped."""
     for status, error in (("failed", RollmarkError), ("infra_error", InfraError)):
         if names := [result.name for result in results if result.status == status]:
-            raise error(f"{len(names)} of {len(results)} experiments did not pass: {', '.join(names)}")
+            raise error(
+                f"{len(names)} of {count(len(results), 'experiment')} did not pass: {', '.join(names)}"
+            )
     if results and all(result.status == "skipped" for result in results):
         report_skip("; ".join(dict.fromkeys(result.reasons[0] for result in results)))
 

@@ -4,10 +4,12 @@ import html
 import re
 from collections.abc import Sequence
 
+from rollmark.files.logs import shortened
 from rollmark.history.detection.alarms import Change
 from rollmark.history.gate import Gate
 from rollmark.history.record import Record
 from rollmark.history.run import short_time
+from rollmark.phrasing import one_line
 from rollmark.reports import wording
 
 # GitHub takes comments of up to 65,536 characters.
@@ -20,8 +22,7 @@ _OTHER_MARK = "⚠️"
 
 def escape(text: str, limit: int = MAX_CELL_LENGTH) -> str:
     """One line that shows as written: no markup, link or mention."""
-    text = " ".join(text.split())
-    text = text if len(text) <= limit else f"{text[: limit - 1]}…"
+    text = shortened(one_line(" ".join(text.split())), limit)
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", html.escape(text, quote=False))
     return re.sub(r"@|:(?=//)|www(?=\.)", "\\g<0>\u200b", text)
 

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.history.record import Attempt, Record
+from rollmark.phrasing import one_line
 from rollmark.reports.durations import duration
 from rollmark.reports.text.record import label, status_of, took
 
@@ -62,7 +63,7 @@ class Progress:
             self._print(Text.assemble(f"{label(record)}: ", status_of(record), f" in {took(record)}"))
 
     def say(self, text: str) -> None:
-        self._print(Text(printable(text)))
+        self._print(Text(one_line(text)))
 
     def note(self, text: str) -> None:
         self._print(Text(f"note: {printable(text)}", "dim"))

@@ -14,6 +14,7 @@ from rollmark.history.gate import Gate
 from rollmark.history.record import Bisection
 from rollmark.history.series import Series, read_histories
 from rollmark.history.store.store import Store
+from rollmark.phrasing import one_line
 from rollmark.reports import wording
 from rollmark.reports.text.bisection import bisection_lines
 
@@ -117,7 +118,7 @@ def _line(mark: str, subject: Subject, news: str) -> str:
 
 def _as_text(text: str) -> str:
     """Slack reads <…> as a link or a mention, and its look-alikes read @name as one."""
-    return html.escape(text[:MAX_LINE_LENGTH], quote=False).replace("@", "@\u200b")
+    return html.escape(one_line(text)[:MAX_LINE_LENGTH], quote=False).replace("@", "@\u200b")
 
 
 def _read_announced(store: Store) -> tuple[list[Subject], dict[str, str]]:

@@ -1,7 +1,6 @@
 """The sentences that the terminal, Markdown, the webhook and the dashboard share. All are plain text."""
 
 import os
-import shlex
 from collections import Counter
 from urllib.parse import urlencode
 
@@ -11,6 +10,7 @@ from rollmark.history.gate import Gate, Note, ReasonKind, Verdict
 from rollmark.history.record import Confirmation, Settled
 from rollmark.history.run import short_time
 from rollmark.history.series import Series
+from rollmark.phrasing import command_line, count
 
 DASHBOARD_VARIABLE = "ROLLMARK_DASHBOARD_URL"
 VERDICTS: dict[Verdict, str] = {
@@ -29,10 +29,6 @@ _REASON_NOUNS: dict[ReasonKind, str] = {
     "stale": "stale test",
     "restarted": "restarted series",
 }
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 or noun.endswith('series') else 's'}"
 
 
 def amount(value: float, unit: str | None = None) -> str:
@@ -164,8 +160,8 @@ def accept_command(series: Series, store: str) -> str:
     words += [] if store == ".rollmark" else ["--store", store]
     words += ["--branch", series.key.branch] if series.key.branch not in (None, "main", "master") else []
     if series.test.startswith("-") or series.metric.startswith("-"):
-        return shlex.join([*words, "--", series.test, series.metric])
-    return shlex.join([*words[:3], series.test, series.metric, *words[3:]])
+        return command_line([*words, "--", series.test, series.metric])
+    return command_line([*words[:3], series.test, series.metric, *words[3:]])
 
 
 def dashboard_link(test: str, branch: str | None) -> str | None:

@@ -9,7 +9,9 @@ from pathlib import Path
 from rollmark.envs.ends import INFRASTRUCTURE
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.files.logs import printable
 from rollmark.metrics import Metric, report_metrics, report_note
+from rollmark.phrasing import count
 from rollmark.trajectories.writer import Summary
 
 
@@ -35,15 +37,15 @@ def report_summary(summary: Summary) -> None:
 def describe(summary: Summary, *, is_kept: bool = True) -> str:
     """A folder that is not kept, since it goes with a suite's job, is not named."""
     rate = "already there" if summary.steps_per_s is None else f"{summary.steps_per_s:,.0f} steps/s"
-    size = f"{_count(summary.episodes, 'episode')}, {_count(summary.steps, 'step')}"
+    size = f"{count(summary.episodes, 'episode')}, {count(summary.steps, 'step')}"
     place = f" in {summary.out}" if is_kept else "; the run's record keeps a sample"
     lines = [f"{size} ({rate}){place}"]
     if summary.score_mean is not None:
         left_out = f"; it leaves out {_unscored(summary)}" if summary.scored < summary.episodes else ""
         lines.append(f"mean score {summary.score_mean:.4g}, over {summary.scored:,} scored{left_out}")
-    for end, count in summary.ends.items():
-        example = f", such as: {summary.errors[end]}" if end in summary.errors else ""
-        lines.append(f"{count:>10,} {end}{example}")
+    for end, episodes in summary.ends.items():
+        example = f", such as: {printable(summary.errors[end])}" if end in summary.errors else ""
+        lines.append(f"{episodes:>10,} {end}{example}")
     return "\n".join(lines)
 
 
@@ -66,9 +68,9 @@ def require_scores(summary: Summary, max_unscored: float) -> None:
 
     if not too_many(summary.episodes):
         if not summary.steps:
-            raise RollmarkError(f"no step was taken in {_count(summary.episodes, 'episode')}")
+            raise RollmarkError(f"no step was taken in {count(summary.episodes, 'episode')}")
         return
-    spared = sum(count for end, count in summary.ends.items() if end not in INFRASTRUCTURE)
+    spared = sum(episodes for end, episodes in summary.ends.items() if end not in INFRASTRUCTURE)
     causes = "; ".join(f"{summary.ends[end]:,} × {end}: {cause}" for end, cause in summary.errors.items())
     problem = (
         f"{_unscored(summary)} ended with no score, and --max-unscored allows {100 * max_unscored:g}%"
@@ -80,8 +82,4 @@ def require_scores(summary: Summary, max_unscored: float) -> None:
 
 def _unscored(summary: Summary) -> str:
     unscored = summary.episodes - summary.scored
-    return f"{unscored:,} of {summary.episodes:,} episodes ({100 * unscored / summary.episodes:.3g}%)"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{unscored:,} of {count(summary.episodes, 'episode')} ({100 * unscored / summary.episodes:.3g}%)"

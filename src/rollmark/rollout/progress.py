@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from rollmark import phrasing
 from rollmark.system.deadline import Deadline
 
 LOG_SECONDS = 10
@@ -27,6 +28,6 @@ def progress_bar(total: int, done: int) -> Iterator[Callable[..., None]]:
             progress.update(task, completed=done, description=note)
             if not console.is_terminal and next_line.passed:
                 next_line = Deadline(LOG_SECONDS)
-                print(f"{done:,}/{total:,} episodes  {note}", file=sys.stderr, flush=True)
+                print(f"{done:,}/{phrasing.count(total, 'episode')}  {note}", file=sys.stderr, flush=True)
 
         yield advance

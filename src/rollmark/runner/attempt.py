@@ -14,6 +14,7 @@ from rollmark.clusters.ray_api import live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import end_of
 from rollmark.history.record import FAILING, Phase
+from rollmark.phrasing import count
 from rollmark.runner.facts import cluster_facts, with_processor
 from rollmark.runner.jobs import LOG_END_BYTES, OWN_WRAPPER, WRAPPER, ClientJob, ClusterJob, Job, follow
 from rollmark.runner.journal import AttemptState, Draft, Fetch, Journal, RemoteJob
@@ -126,7 +127,8 @@ class AttemptRun:
         planned = (lease.capabilities.scales_down and lease.cluster.nodes) or wanted
         if wanted > planned:
             self.attempt_state.notes.append(
-                f"waited for {planned} nodes, not {wanted}: the {lease.cluster.kind} cluster has no more"
+                f"waited for {count(planned, 'node')}, not {wanted}: "
+                f"the {lease.cluster.kind} cluster has no more"
             )
         return min(wanted, planned)
 

@@ -29,6 +29,7 @@ from rollmark.history.record import (
     new_id,
 )
 from rollmark.history.store.store import Store, file_key
+from rollmark.phrasing import count
 from rollmark.runner.judge import Judgement
 from rollmark.suite.plan import PlannedTest
 
@@ -204,7 +205,7 @@ class Journal:
             not_kept=attempt_state.not_kept,
         )
         notes = [*attempt_state.notes, *_notes_on(attempt.not_kept), *map(str, judgement.said("notes", list))]
-        more = [f"and {len(notes) - MAX_NOTES:,} more notes"] * (len(notes) > MAX_NOTES)
+        more = [f"and {count(len(notes) - MAX_NOTES, 'more note')}"] * (len(notes) > MAX_NOTES)
         changes = {
             "status": judgement.status,
             "reason": reason,

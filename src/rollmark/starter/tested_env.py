@@ -13,6 +13,7 @@ from rollmark.envs.spec import MANIFEST, Json, load_spec
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
+from rollmark.phrasing import one_line
 from rollmark.starter.probing.findings import Findings, Learning, Rollout
 from rollmark.starter.probing.probe import probe
 from rollmark.starter.spec_text import spec_text
@@ -102,7 +103,7 @@ def examine(project: Path, env: TestedEnv) -> Findings:
     """Rollmark's interpreter comes first, since only there can the env be embedded."""
     if env.mistake:
         return Findings(failure=env.mistake)
-    print(f"Playing {env.name}, to see what its tests should be.", file=sys.stderr)
+    print(f"Playing {one_line(env.name)}, to see what its tests should be.", file=sys.stderr)
     found = _play(project, env, {})
     if found.failure and (file := env.packages_file):
         print(f"That failed. Playing it with the packages in its {file}.", file=sys.stderr)

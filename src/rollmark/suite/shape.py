@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rollmark.phrasing import plural
+
 
 class Totals(NamedTuple):
     nodes: int
@@ -11,8 +13,9 @@ class Totals(NamedTuple):
     gpus: float
 
     def __str__(self) -> str:
+        """Stored series are named by it, so it must not change."""
         counts = ((self.nodes, "node"), (self.cpus, "CPU"), (self.gpus, "GPU"))
-        return ", ".join(f"{count:g} {unit}{'' if count == 1 else 's'}" for count, unit in counts if count)
+        return ", ".join(f"{count:g} {plural(count, unit)}" for count, unit in counts if count)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,14 @@
 import sys
 from functools import cache
 
+from rollmark.files.logs import printable
+
 _held: list[str] | None = None
 
 
 def note(text: str) -> None:
     if _held is None:
-        print(f"note: {text}", file=sys.stderr, flush=True)
+        print(f"note: {printable(text)}", file=sys.stderr, flush=True)
     else:
         _held.append(text)
 

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from rollmark.envs.spec import Json
 from rollmark.errors import UsageError, did_you_mean
+from rollmark.phrasing import count
 from rollmark.trajectories.manifest import FORMAT, MANIFEST
 from rollmark.trajectories.model_rows import ROWS, ModelRow, read_rows, turns_at
 
@@ -194,7 +195,7 @@ class Rollout:
         wanted = max(self.manifest.get("episodes") or 0, self.episodes[-1].episode + 1 - first)
         if held < wanted:
             known = "the" if self.manifest.get("episodes") else "at least"
-            return [f"it holds {held:,} of {known} {wanted:,} episodes that were asked for"]
+            return [f"it holds {held:,} of {known} {count(wanted, 'episode')} asked for"]
         strays = sorted({path.name for path in self.folder.glob("steps/part-*.parquet")} - set(parts))
         return [f"steps/{part} has no episodes/{part}" for part in strays]
 

@@ -110,7 +110,7 @@ def test_misuse_is_refused_and_changes_nothing():
         with pytest.raises(ValueError, match="2 booleans"):
             envs.reset(options={"reset_mask": np.array([0, 1])})
         envs.reset(seed=np.int64(0))
-        for actions, message in (([1], "1 actions for 2 envs"), ([1, 2], "not in Discrete")):
+        for actions, message in (([1], "1 action for 2 envs"), ([1, 2], "not in Discrete")):
             with pytest.raises(ValueError, match=message):
                 envs.step(actions)
         assert [envs.step([1, 0])[0][:, 0].tolist() for _ in range(2)] == [[1, -1], [2, -2]]

@@ -90,7 +90,7 @@ def stressed(folder, breaks_at):
     ]
     report = StressReport("env", "server", levels)
     if breaks_at:
-        report.limit = f"at {breaks_at} session(s), lost: the server died"
+        report.limit = f"at {breaks_at} sessions, lost: the server died"
     return reported(folder, report_stress, report)
 
 

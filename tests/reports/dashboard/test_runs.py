@@ -121,7 +121,7 @@ def test_a_failed_learning_run_says_how_far_short_it_fell(page, runs):
 def test_a_failed_stress_run_marks_the_level_where_it_broke(page, runs):
     open_run(page, runs, "stress")
     expect(page.locator(".annotation-text")).to_have_text(["broke at 16"] * 2)
-    expect(page.locator(".notice.plain")).to_contain_text("at 16 session(s), lost: the server died")
+    expect(page.locator(".notice.plain")).to_contain_text("at 16 sessions, lost: the server died")
     open_run(page, runs, "stress", back=1)
     expect(page.locator(".legendtext")).to_have_count(4)
     expect(page.locator(".annotation-text, .panel .worse")).to_have_count(0)

@@ -9,6 +9,7 @@ from rollmark.agents.harbor.config import AGENTS_WITHOUT_A_MODEL, AgentConfig, l
 from rollmark.agents.harbor.routing import Route, Router
 from rollmark.agents.model.endpoint import Endpoint, probe_endpoint
 from rollmark.errors import UsageError
+from rollmark.phrasing import count
 
 MAX_ROLLOUTS = 1_000_000
 
@@ -69,6 +70,7 @@ def make_plan(
     config = load_config(config_path)
     routes = Router(config, config_path, download=download).routes(input_path)
     if len(routes) * repeats > MAX_ROLLOUTS:
-        raise UsageError(f"{len(routes):,} tasks × {repeats:,} repeats is over the limit of {MAX_ROLLOUTS:,}")
+        rollouts = f"{count(len(routes), 'task')} × {count(repeats, 'repeat')}"
+        raise UsageError(f"{rollouts} is over the limit of {MAX_ROLLOUTS:,}")
     folders = [".", str(config_path.parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     return AgentPlan(config, routes, repeats, out, [os.path.abspath(folder) for folder in folders if folder])

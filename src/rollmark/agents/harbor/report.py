@@ -10,14 +10,16 @@ from rollmark.agents.harbor.summary import AgentSummary
 from rollmark.agents.results import Result
 from rollmark.envs.ends import RETRIED
 from rollmark.errors import InfraError, RollmarkError, UsageError
+from rollmark.phrasing import count, one_line
 
 MAX_LISTED = 10
 
 
 def print_plan(console: Console, plan: dict[str, Any]) -> None:
     console.print(
-        f"{plan['agent']} in {plan['environment']}: {len(plan['tasks'])} tasks × {plan['repeats']}, "
-        f"{plan['concurrency']} at a time, at most {plan['max_turns']} turns"
+        f"{plan['agent']} in {plan['environment']}: "
+        f"{count(len(plan['tasks']), 'task')} × {plan['repeats']}, "
+        f"{plan['concurrency']} at a time, at most {count(plan['max_turns'], 'turn')}"
     )
     console.print(f"Harbor's logs go to {plan['jobs_dir']}")
     table = Table(box=None, pad_edge=False)
@@ -31,7 +33,10 @@ def print_plan(console: Console, plan: dict[str, Any]) -> None:
         else:
             timeouts = ["-" if task["problem"] else "once downloaded"] * 2
         table.add_row(
-            str(task["instance_id"] or "-"), *timeouts, task["workdir"] or "-", task["source"] or "-"
+            one_line(str(task["instance_id"] or "-")),
+            *timeouts,
+            task["workdir"] or "-",
+            task["source"] or "-",
         )
     console.print(table)
 
@@ -40,7 +45,7 @@ def print_summary(console: Console, summary: AgentSummary) -> None:
     def number(value: float | None) -> str:
         return "none" if value is None else f"{value:.3f}"
 
-    statuses = ", ".join(f"{count} {status}" for status, count in summary.statuses.items())
+    statuses = ", ".join(f"{rollouts} {status}" for status, rollouts in summary.statuses.items())
     resumed = f"; {summary.resumed} from an earlier run" if summary.resumed else ""
     table = Table(box=None, pad_edge=False, show_header=False)
     table.add_row("rollouts", str(summary.rollouts), statuses + resumed)
@@ -56,7 +61,7 @@ def print_summary(console: Console, summary: AgentSummary) -> None:
 def error_for(ungraded: list[Result]) -> RollmarkError:
     """Bad rows are the user's to fix. Faults alone are the infrastructure's."""
     causes = Counter(f"{result.name}: {result.status}: {result.error}" for result in ungraded)
-    lines = [cause if count == 1 else f"{cause} (×{count})" for cause, count in causes.items()]
+    lines = [cause if times == 1 else f"{cause} (×{times})" for cause, times in causes.items()]
     if len(lines) > MAX_LISTED:
         lines[MAX_LISTED:] = [f"and {len(lines) - MAX_LISTED} more; each row's `error` has its cause"]
     if all(result.status in RETRIED for result in ungraded):

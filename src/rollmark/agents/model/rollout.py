@@ -29,6 +29,7 @@ from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import RollmarkError
 from rollmark.metrics import Metric, report_metrics, report_note
+from rollmark.phrasing import count
 from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.env_player import import_limit, redactor_of
@@ -97,7 +98,7 @@ def _mind_idle_episodes(rows: ResultsFile, out: Path) -> None:
     asked = [one for one in rows.results.values() if one.reward is not None and one.output_tokens]
     if not (idle := [one for one in asked if not steps.get(one.task)]):
         return
-    text = f"the model took no step in {len(idle):,} of {len(asked):,} episodes"
+    text = f"the model took no step in {len(idle):,} of {count(len(asked), 'episode')}"
     if len(idle) == len(asked):
         cause = next((one.error for one in idle if one.error), "it made no valid tool call")
         raise RollmarkError(

@@ -121,7 +121,7 @@ def bisect(
     from rollmark.comparison.bisect import bisect
     from rollmark.comparison.question import ask
     from rollmark.comparison.revisions import Revisions
-    from rollmark.files.logs import printable
+    from rollmark.phrasing import one_line
     from rollmark.reports.progress import Progress
     from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
     from rollmark.runner.lease import Cancelled
@@ -146,7 +146,7 @@ def bisect(
         except Cancelled:
             progress.say("interrupted; the same command goes on from here")
             raise typer.Exit(INTERRUPTED) from None
-    print_json(bisection_json(found)) if as_json else print(printable("\n".join(bisection_lines(found))))
+    print_json(bisection_json(found)) if as_json else print("\n".join(map(one_line, bisection_lines(found))))
     append_summary(bisection_summary(found))
     post_bisection(found)
     raise typer.Exit(0 if found.culprit else 1)
@@ -155,7 +155,7 @@ def bisect(
 def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: int, as_json: bool) -> None:
     from rollmark.comparison.confirmed_alarms import AlarmBisector, awaiting_bisection
     from rollmark.comparison.revisions import Revisions
-    from rollmark.files.logs import printable
+    from rollmark.phrasing import one_line
     from rollmark.reports.progress import Progress
     from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
     from rollmark.runner.lease import Cancelled
@@ -181,7 +181,7 @@ def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: 
     if as_json:
         print_json(list(map(bisection_json, results)))
     for found in [] if as_json else results:
-        print(printable("\n  ".join([f"{found.test}: {found.metric}", *bisection_lines(found)])))
+        print("\n  ".join(map(one_line, [f"{found.test}: {found.metric}", *bisection_lines(found)])))
     if cancel.is_set():
         raise typer.Exit(INTERRUPTED)
     if bisector.faults:

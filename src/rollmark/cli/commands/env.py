@@ -10,6 +10,8 @@ import typer
 
 from rollmark.cli.options import JsonOption, console, print_json
 from rollmark.errors import RollmarkError
+from rollmark.files.logs import printable
+from rollmark.phrasing import count, one_line
 
 if TYPE_CHECKING:
     from rollmark.diagnostics.check.run import CheckReport
@@ -83,7 +85,7 @@ def stress(
         print_json({"sessions_held": top.sessions if top else 0, **asdict(report)})
     if top is None:
         raise RollmarkError(f"{report.name} held no level: {report.limit}")
-    print(f"{report.name} held {top.sessions} session(s). Limit: {report.limit}", file=table)
+    print(one_line(f"{report.name} held {count(top.sessions, 'session')}. Limit: {report.limit}"), file=table)
 
 
 def _placement(where: Where | None) -> Any:
@@ -94,11 +96,13 @@ def _print_findings(report: "CheckReport") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    print(f"{report.name} ({report.placement})")
+    print(f"{one_line(report.name)} ({report.placement})")
     columns = Column(no_wrap=True), Column(no_wrap=True), Column(overflow="fold")
     table = Table(*columns, box=None, show_header=False)
     for finding in report.findings:
-        table.add_row(Text(finding.status, _STYLES[finding.status]), finding.name, Text(finding.detail))
+        table.add_row(
+            Text(finding.status, _STYLES[finding.status]), finding.name, Text(printable(finding.detail))
+        )
     console().print(table)
 
 

@@ -11,6 +11,8 @@ from rollmark.cli.announcing import post_changes
 from rollmark.cli.help import QueryOrSubcommand
 from rollmark.cli.options import DEFAULT_STORE, JsonOption, StoreOption, console, print_json, store_at
 from rollmark.errors import UsageError
+from rollmark.files.logs import printable
+from rollmark.phrasing import one_line
 
 app = typer.Typer()
 history_app = typer.Typer(cls=QueryOrSubcommand, help="Show metrics over time, or import them.")
@@ -76,7 +78,7 @@ def import_files(
     if as_json:
         print_json(asdict(tally))
     else:
-        print(tally)
+        print(printable(str(tally)))
 
 
 @regressions_app.command("show", epilog="Example: rollmark regressions --branch main")
@@ -141,7 +143,7 @@ def accept(
         print_json([{"test": series.test, "metric": series.metric} for series, _ in accepted])
     else:
         for series, levels in accepted:
-            print(f"Accepted {wording.series_title(series)}, {levels}.")
+            print(one_line(f"Accepted {wording.series_title(series)}, {levels}."))
     post_changes(opened, [series.key.branch for series, _ in accepted])
 
 
@@ -162,7 +164,7 @@ def exclude(
     if as_json:
         print_json([{"test": one.test, "run": one.id} for one in runs])
     else:
-        print("\n".join(f"Excluded {one.id} of {one.test}." for one in runs))
+        print("\n".join(f"Excluded {one.id} of {one_line(one.test)}." for one in runs))
     post_changes(opened, [one.branch for one in runs])
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from rollmark.cli.options import JsonOption, print_json
+from rollmark.phrasing import one_line
 
 app = typer.Typer()
 
@@ -42,7 +43,7 @@ def init(
         print_json(asdict(started))
         return
     for line in started.seen:
-        print(f"  {line}")
+        print(f"  {one_line(line)}")
     for verb, names in (("wrote", started.written), ("kept your", started.kept)):
         for name in names:
             print(f"{verb} {folder / name}")

@@ -15,6 +15,7 @@ from rollmark.cli.options import JsonOption, print_json, print_table
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.files.logs import printable
 from rollmark.metrics import Metric, report_metrics
+from rollmark.phrasing import count
 
 if TYPE_CHECKING:
     from rollmark.comparison.rollouts import Pair
@@ -157,7 +158,8 @@ def _compare(rollout: "Rollout", other: "Rollout", summary: Json) -> "list[Pair]
 def _caveats(rollout: "Rollout", other: "Rollout", pairs: "Sequence[Pair]") -> Iterator[str]:
     for one in (rollout, other):
         if alone := len(one.episodes) - len(pairs):
-            yield f"Left out, with no partner: {alone:,} of {len(one.episodes):,} episodes in {one.folder}."
+            episodes = count(len(one.episodes), "episode")
+            yield f"Left out, with no partner: {alone:,} of {episodes} in {one.folder}."
     if unlike := sum(old.seed != new.seed for old, new in pairs):
         yield f"In {unlike:,} of the pairs the seeds differ. Equal seeds would give narrower intervals."
     old, new = (one.settings.get("env") or {} for one in (other, rollout))

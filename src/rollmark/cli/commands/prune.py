@@ -34,7 +34,7 @@ def prune(
     """Remove old logs and artifacts from a store or a cluster. Every record stays."""
     from rich.filesize import decimal
 
-    from rollmark.reports.wording import count
+    from rollmark.phrasing import count
 
     if not older_than.strip()[-1:].isalpha():  # elsewhere it means seconds, and here days would be meant
         raise UsageError(f"--older-than {older_than}: give a unit, as in 90d or 12h")

@@ -2,7 +2,6 @@
 
 import io
 import math
-import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -38,6 +37,7 @@ from rollmark.cli.options import (
 )
 from rollmark.errors import RollmarkError, UsageError, did_you_mean
 from rollmark.metrics import CPU_FALLBACK_VARIABLE
+from rollmark.phrasing import command_line, one_line
 
 if TYPE_CHECKING:
     from rollmark.clusters.backend import Backend
@@ -147,7 +147,7 @@ def run(
         }
         defaults = {"--on": "local", "--suite": str(DEFAULT_SUITE), "--store": DEFAULT_STORE}
         flags = [word for flag, value in given.items() if value != defaults[flag] for word in (flag, value)]
-        return shlex.join(
+        return command_line(
             [
                 "rollmark",
                 "run",
@@ -295,7 +295,7 @@ def _print_plan(
         for test, found in forecasts:
             print_forecast(test, found)
     for warning in (text for test, found in forecasts for text in warnings_of(test, found)):
-        print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {one_line(warning)}", file=sys.stderr)
     print(
         f"At most {sum(hours):,.1f} node-hours, with every retry and deadline used.{budget}",
         file=sys.stderr if as_json else None,

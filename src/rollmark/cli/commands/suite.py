@@ -18,6 +18,7 @@ from rollmark.cli.options import (
     print_table,
     store_at,
 )
+from rollmark.phrasing import count, one_line
 
 if TYPE_CHECKING:
     from rollmark.suite.loader import Form
@@ -82,7 +83,7 @@ def validate(
     if as_json:
         print_json({"tests": len(loaded.tests), "notes": notes + warnings})
     else:
-        print(f"{suite} is valid: {len(loaded.tests)} test{'s' * (len(loaded.tests) != 1)}")
+        print(f"{suite} is valid: {count(len(loaded.tests), 'test')}")
 
 
 def describe(form: "Form") -> dict[str, Any]:
@@ -104,13 +105,13 @@ def whole(number: float) -> float:
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        print(f"note: {note}", file=sys.stderr)
+        print(f"note: {one_line(note)}", file=sys.stderr)
 
 
 def print_warnings(forms: Iterable["Form"]) -> list[str]:
     warnings = list(dict.fromkeys(warning for form in forms for warning in form.warnings()))
     for warning in warnings[:MAX_WARNINGS]:
-        print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {one_line(warning)}", file=sys.stderr)
     if len(warnings) > MAX_WARNINGS:
         print(
             f"warning: and {len(warnings) - MAX_WARNINGS:,} more, in `rollmark validate --json`",

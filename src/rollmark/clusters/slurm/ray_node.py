@@ -17,6 +17,7 @@ from rollmark.clusters.ray_private import patient_start, start_head, start_worke
 from rollmark.clusters.slurm.node import report
 from rollmark.clusters.tunnel import free_ports
 from rollmark.files.text import MIB
+from rollmark.phrasing import count
 from rollmark.system.deadline import wait_for
 
 OBJECT_STORE_SHARE = 0.3  # of the memory, as in Ray
@@ -74,7 +75,8 @@ def gpu_ids(wanted: int) -> list[str]:
         one for one in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if one not in ("", "NoDevFiles")
     ]
     if len(given) < wanted:
-        sys.exit(f"the template asks for {wanted} GPUs, and Slurm's CUDA_VISIBLE_DEVICES names {len(given)}")
+        gpus = count(wanted, "GPU")
+        sys.exit(f"the template asks for {gpus}, and Slurm's CUDA_VISIBLE_DEVICES names {len(given)}")
     return given[:wanted]
 
 

@@ -17,6 +17,7 @@ from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
 from rollmark.errors import UsageError
+from rollmark.phrasing import count
 from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Act, ConstantPolicy, Policy, RandomPolicy
 from rollmark.system.deadline import Deadline
@@ -48,13 +49,13 @@ class PlayCheck:
         )
         if not (faulty or steps):
             seen = f"{played[0].final_observation}"
-            detail = f"no step was taken: reset ended all {len(played)} episodes, the first with {seen:.500}"
+            detail = f"no step was taken: reset ended every episode, the first with {seen:.500}"
             return Finding("step", "failed", detail)
         if steps and (error := self._error_of_every_step()):
             detail = f"every step was answered with an error, the first with: {error}"
             return Finding("step", "failed", f"{detail}. {advice}" if advice else detail)
         if not faulty:
-            detail = f"{steps:,} random steps in {len(played)} episodes"
+            detail = f"{count(steps, 'random step')} in {count(len(played), 'episode')}"
             return (
                 Finding("step", "warning", f"{detail}. {advice}") if advice else Finding("step", "ok", detail)
             )
@@ -62,7 +63,9 @@ class PlayCheck:
         # An env may fairly choke on some of our guesses.
         our_guess = bool(advice) and worst.end == End.ENV_ERROR and len(faulty) < len(played)
         excused = steps and (worst.end == End.INVALID_ACTION or our_guess)
-        detail = f"{len(faulty)} of {len(played)} episodes ended in a fault; {worst.end}: {worst.error}"
+        detail = (
+            f"{len(faulty)} of {count(len(played), 'episode')} ended in a fault; {worst.end}: {worst.error}"
+        )
         return Finding(
             "step", "warning" if excused else "failed", f"{detail}. {advice}" if advice else detail
         )
@@ -81,7 +84,9 @@ class PlayCheck:
         if means:
             best = max(means, key=means.__getitem__)
             metrics["constant_score"] = means[best]
-            parts.append(f"the best of {len(means)} constant actions, {best}, scores {means[best]:.4g}")
+            parts.append(
+                f"the best of {count(len(means), 'constant action')}, {best}, scores {means[best]:.4g}"
+            )
         yield Finding("baselines", "ok" if parts else "skipped", "; ".join(parts) or "no episode was scored")
         yield self._running_score(
             [*self._random, *(each for played in constants.values() for each in played)]
@@ -174,9 +179,11 @@ class PlayCheck:
         ended += [each for each in self._random if each.end == End.MAX_STEPS and len(each.actions) < limit]
         if ended:
             return Finding(
-                "ending", "ok", f"{len(ended)} of {len(self._random)} random episodes ended by themselves"
+                "ending",
+                "ok",
+                f"{len(ended)} of {count(len(self._random), 'random episode')} ended by themselves",
             )
-        detail = f"it never ended an episode itself, in up to {longest:,} steps"
+        detail = f"it never ended an episode itself, in up to {count(longest, 'step')}"
         if "max_steps" in self._spec.model_fields_set and longest == limit:
             return Finding("ending", "warning", f"{detail}; each is cut off at max_steps")
         return Finding(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from rollmark import phrasing
 from rollmark.diagnostics.check.finding import Finding
 from rollmark.diagnostics.check.play import PlayCheck
 from rollmark.diagnostics.check.repeats import RepeatCheck
@@ -98,4 +99,8 @@ def _check_capacity(host: EnvHost, capacity: int) -> Finding:
         )
     if capacity == 1:
         return Finding("capacity", "ok", "1 session; more takes max_concurrent_envs in create_app")
-    return Finding("capacity", "ok", f"{'at least ' * (capacity == COUNTED_SESSIONS)}{capacity} sessions")
+    return Finding(
+        "capacity",
+        "ok",
+        f"{'at least ' * (capacity == COUNTED_SESSIONS)}{phrasing.count(capacity, 'session')}",
+    )

@@ -23,6 +23,7 @@ from rollmark.envs.session import Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import GuardedSession
 from rollmark.errors import RollmarkError
+from rollmark.phrasing import count
 
 PROBED_TASKS = 8
 PROBED_STEPS = 12
@@ -134,9 +135,8 @@ class SchemaCodec(Codec):
         mask = np.array(actions.matches(listed, allowed), np.int8)
         if not (actions.listed or self._warned) and np.count_nonzero(mask) < len(allowed):
             self._warned = True
-            found = (
-                f"{actions.mask_field} goes beyond the {len(listed)} actions that a few random steps showed"
-            )
+            known = count(len(listed), "action")
+            found = f"{actions.mask_field} goes beyond the {known} that a few random steps showed"
             print(f"note: {found}, and the others are never taken. {actions.how_to_list()}", file=sys.stderr)
         return mask if mask.any() else np.ones_like(mask)  # as at an episode's end
 

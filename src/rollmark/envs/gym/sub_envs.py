@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import seeding
 
+from rollmark import phrasing
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.gym import extras
@@ -139,7 +140,9 @@ class SubEnvs:
             if isinstance(host, UrlHost):
                 host.queues = False
                 if count > 1 and (free := host.room(count)) < count:
-                    raise UsageError(f"{host.url} has room for {free} session(s), not for num_envs={count}")
+                    raise UsageError(
+                        f"{host.url} has room for {phrasing.count(free, 'session')}, not for num_envs={count}"
+                    )
             on_error.pop_all()
         self._variables = variables if variables.values and host.placement == "embedded" else None
         self.envs = [SubEnv(spec, self.codec, number, mask_observations, training) for number in range(count)]

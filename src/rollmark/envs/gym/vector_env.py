@@ -14,6 +14,7 @@ from rollmark.envs.gym.env import SessionEnv
 from rollmark.envs.gym.sub_envs import RAW_OBSERVATION, SubEnvs
 from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
 from rollmark.errors import UsageError
+from rollmark.phrasing import count
 
 Batch = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Json]
 
@@ -87,7 +88,7 @@ class SessionVectorEnv(VectorEnv[Any, Any, Any]):
         seeds, options = self._seeds(seed), dict(options or {})
         if (chosen := options.pop("reset_mask", None)) is not None:
             if np.shape(chosen) != (self.num_envs,) or np.asarray(chosen).dtype != bool:
-                raise ValueError(f"reset_mask must hold {self.num_envs} booleans, not {chosen!r}")
+                raise ValueError(f"reset_mask must hold {count(self.num_envs, 'boolean')}, not {chosen!r}")
             if not (self._was_reset or np.all(chosen)):
                 raise ResetNeeded("reset every env once before you give a reset_mask")
             seeds = {number: seeds[number] for number in seeds if chosen[number]}
@@ -108,7 +109,7 @@ class SessionVectorEnv(VectorEnv[Any, Any, Any]):
         else:
             each = list(iterate(self.action_space, actions))
         if len(each) != self.num_envs:
-            raise ValueError(f"{len(each)} actions for {self.num_envs} envs")
+            raise ValueError(f"{count(len(each), 'action')} for {count(self.num_envs, 'env')}")
         _, rewards, terminations, truncations, own_infos = zip(*self._sub_envs.step(each), strict=True)
         infos = {number: info for number, info in enumerate(own_infos) if info}
         if mode is AutoresetMode.SAME_STEP:
@@ -144,7 +145,7 @@ class SessionVectorEnv(VectorEnv[Any, Any, Any]):
             return dict.fromkeys(range(self.num_envs))
         seeds = seed if np.ndim(seed) else range(seed, seed + self.num_envs)
         if len(seeds) != self.num_envs:
-            raise ValueError(f"{len(seeds)} seeds for {self.num_envs} envs")
+            raise ValueError(f"{count(len(seeds), 'seed')} for {count(self.num_envs, 'env')}")
         return {number: None if one is None else operator.index(one) for number, one in enumerate(seeds)}
 
     def _reset_the_ended(self, infos: Sequence[Json]) -> dict[int, Json]:

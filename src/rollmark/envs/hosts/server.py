@@ -18,6 +18,7 @@ from rollmark.envs.session import Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_routes
 from rollmark.errors import InfraError, UsageError
+from rollmark.phrasing import count
 
 START_ATTEMPTS = 3
 CONNECT_ATTEMPTS = 6
@@ -111,7 +112,7 @@ class ServerHost(EnvHost):
             if chosen is None:
                 if len(serving) >= MAX_SERVERS:
                     raise UsageError(
-                        f"{self.spec.name} takes {self._capacity} session(s) a server, so this needs "
+                        f"{self.spec.name} takes {count(self._capacity, 'session')} a server, so this needs "
                         f"more than the limit of {MAX_SERVERS} servers; raise its max_concurrent_envs"
                     )
                 start = ContainerProcess if self.spec.image else PythonProcess

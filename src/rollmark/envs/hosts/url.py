@@ -23,6 +23,7 @@ from rollmark.envs.session import Connection, Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_routes
 from rollmark.errors import InfraError
+from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline
 
 OUTAGE_SECONDS = 20  # how long a URL that has answered may be silent
@@ -73,7 +74,8 @@ class UrlHost(EnvHost):
                 if self._sessions and self.queues:
                     queueing = Deadline(self.spec.reset_timeout)
                 elif queueing.passed:
-                    raise InfraError(f"{self.url} stays full: it takes {full.capacity} session(s)") from None
+                    takes = f": it takes {count(full.capacity, 'session')}" if full.capacity else ""
+                    raise InfraError(f"{self.url} stays full{takes}") from None
             else:
                 self._sessions.add(session)
                 return connection

@@ -19,6 +19,7 @@ from rollmark.history.record import Imported, ImportedRun
 from rollmark.history.run import Run
 from rollmark.history.store.store import Store
 from rollmark.history.units import convert, parse_unit
+from rollmark.phrasing import count
 
 MAX_NOTES_SHOWN = 20
 
@@ -40,8 +41,8 @@ class Tally:
         rest = "".join(f"; {number:,} {what}" for what, number in parts.items() if number)
         notes = self.notes[:MAX_NOTES_SHOWN]
         if more := len(self.notes) - len(notes):
-            notes.append(f"And {more:,} more notes; --json lists them all.")
-        return "\n".join([f"Added {self.added:,} value{'s' * (self.added != 1)}{rest}.", *notes])
+            notes.append(f"And {count(more, 'more note')}; --json lists them all.")
+        return "\n".join([f"Added {count(self.added, 'value')}{rest}.", *notes])
 
 
 def import_files(store: Store, paths: Sequence[Path], test: str | None, time: str | None) -> Tally:

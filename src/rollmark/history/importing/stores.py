@@ -9,6 +9,7 @@ from pathlib import Path
 from rollmark.errors import UsageError
 from rollmark.history.store.blobs import FolderBlobs
 from rollmark.history.store.store import Store
+from rollmark.phrasing import count
 
 _NOT_HISTORY = ("index", "rollouts", "running")  # all else is copied, so that no new kind of file is missed
 _ONLY_IN_A_STORE = re.compile(r"(records|comparisons|imports|suites)/[\w-]*-[0-9a-f]{8}/|files/\d{8}T")
@@ -21,7 +22,7 @@ class Copied:
 
     def __str__(self) -> str:
         known = f"; {self.known:,} imported or stored before" if self.known else ""
-        return f"Copied {self.added:,} file{'s' * (self.added != 1)}{known}."
+        return f"Copied {count(self.added, 'file')}{known}."
 
 
 def import_store(store: Store, folder: Path) -> Copied:

@@ -16,6 +16,7 @@ from rollmark.history.store.blobs import FolderBlobs, checked_key
 from rollmark.history.store.git_clone import Clone
 from rollmark.history.store.git_remote import DEFAULT_BRANCH, Remote
 from rollmark.history.store.outbox import KEPT_FOLDERS, OutboxBlobs
+from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline
 
 MAX_FILE_BYTES = 8 * MIB  # a log or an artifact: every full clone of the repository carries it for ever
@@ -142,7 +143,9 @@ class GitBlobs:
             if not files:
                 return
             message = (
-                f"Store {next(iter(put))}" if put else f"{'Prune' if gone else 'Store'} {len(files):,} files"
+                f"Store {next(iter(put))}"
+                if put
+                else f"{'Prune' if gone else 'Store'} {count(len(files), 'file')}"
             )
             parent, has_pushed, self._fresh = self._tip, True, Deadline(0)
             try:

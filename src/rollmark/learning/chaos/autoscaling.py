@@ -11,6 +11,7 @@ import ray
 from rollmark.errors import RollmarkError
 from rollmark.learning.config.experiment import Experiment
 from rollmark.metrics import report_metric
+from rollmark.phrasing import count
 from rollmark.system.deadline import wait_for
 
 SHRINK_SECONDS = 900  # Ray's autoscaler waits five idle minutes by default
@@ -47,9 +48,9 @@ def growing_and_shrinking() -> Iterator[None]:
     ended = time.monotonic()
     if not wait_for(lambda: _live_nodes() <= at_first, SHRINK_SECONDS, every=1):
         extra = len(_live_nodes() - at_first)
-        raise RollmarkError(f"{extra} added node(s) are still there {SHRINK_SECONDS} s after the work")
+        raise RollmarkError(f"{count(extra, 'added node')} stayed for {SHRINK_SECONDS} s after the work")
     shrunk_after = time.monotonic() - ended
-    print(f"the {len(joined)} added node(s) had left {shrunk_after:.0f} s after the work", flush=True)
+    print(f"the {count(len(joined), 'added node')} had left {shrunk_after:.0f} s after the work", flush=True)
     report_metric("nodes_added", len(joined))
     report_metric("seconds_to_first_node", min(joined.values()), unit="s", direction="lower")
     report_metric("seconds_to_shrink", shrunk_after, unit="s", direction="lower")

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import ray
 
+from rollmark import phrasing
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.learning.chaos import faults
 from rollmark.learning.chaos.faults import Worker
@@ -58,7 +59,10 @@ def run_chaos(experiment: Experiment, sessions: Sequence[int]) -> ExperimentResu
             with SessionLoad(spec, count, actors) as load:
                 chaos.stage(load, count, actors, kill)
             if wrong := load.miscounted():
-                raise RollmarkError(f"{wrong} episodes at {count} sessions did not get exactly one score")
+                raise RollmarkError(
+                    f"{phrasing.count(wrong, 'episode')} at {phrasing.count(count, 'session')} "
+                    "did not get exactly one score"
+                )
         result = judge(resolved.name, resolved.criteria, [trial.finish()])
     _require_nothing_left(chaos.workers, marker)
     report_results([result])
@@ -74,9 +78,11 @@ class _Chaos:
 
     def stage(self, load: SessionLoad, sessions: int, actors: int, kill: "Kill") -> None:
         name = kill.__name__
-        self.train_until(lambda: len(load.workers()) == actors, f"{sessions} sessions to play")
+        self.train_until(
+            lambda: len(load.workers()) == actors, f"{phrasing.count(sessions, 'session')} to play"
+        )
         killed_at, runner = time.monotonic(), self._runners()[0]
-        print(f"{sessions} sessions: {name.replace('_', ' ')}", flush=True)
+        print(f"{phrasing.count(sessions, 'session')}: {name.replace('_', ' ')}", flush=True)
         was_felt = kill(runner, load)
         self.train_until(was_felt, f"any sign of {name}")
         played = len(load.played)
@@ -93,7 +99,10 @@ class _Chaos:
         self.workers.update(load.workers())
         seconds = time.monotonic() - killed_at
         again = load.replayed()
-        print(f"  all at work again after {seconds:.0f} s; {again} episodes were played again", flush=True)
+        print(
+            f"  all at work again after {seconds:.0f} s; {phrasing.count(again, 'episode')} played again",
+            flush=True,
+        )
         report_metric(f"{name}/recovery_seconds", seconds, unit="s", direction="lower")
         report_metric(f"{name}/sessions", sessions)
 
@@ -155,10 +164,10 @@ def _require_nothing_left(workers: set[Worker], marker: str) -> None:
     def leftovers() -> list[str]:
         found = faults.survivors(workers, marker)
         held = ray.cluster_resources()["CPU"] - ray.available_resources().get("CPU", 0)
-        return [*found, f"{held:g} reserved CPUs"] if held else found
+        return [*found, f"{phrasing.count(held, 'reserved CPU')}"] if held else found
 
     left = [] if wait_for(lambda: not leftovers(), 60, every=1) else leftovers()
     report_metric("leaks", len(left), direction="lower")
     if left:
         raise RollmarkError(f"still there a minute after training: {', '.join(left)}")
-    print(f"nothing is left of {len(workers)} actors and their servers", flush=True)
+    print(f"nothing is left of {phrasing.count(len(workers), 'actor')} and their servers", flush=True)

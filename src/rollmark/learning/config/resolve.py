@@ -18,6 +18,7 @@ from rollmark.learning.config.translate import OFFLINE_ALGORITHMS, Translation, 
 from rollmark.learning.measures import ENV_RATE, EVALUATION, LEARNER_RATE, OF_EPISODES, SECONDS, STEPS
 from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
 from rollmark.learning.training.offline import attach_rollouts
+from rollmark.phrasing import count
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class _Resolver:
             return None
         config = _checked_config(experiment, translation)
         if (gpus := needs(config).gpus) > self.cluster.gpus:
-            lack = f"needs {gpus:g} GPU{'s' * (gpus != 1)}; the cluster has {self.cluster.gpus:g}"
+            lack = f"needs {count(gpus, 'GPU')}; the cluster has {self.cluster.gpus:g}"
             if not self.cluster.cpu_fallback:
                 self.resolution.skipped[name] = f"{lack} (--cpu-fallback trains it on CPUs)"
                 return None
@@ -106,7 +107,7 @@ class _Resolver:
             self._note(name, f"Tune's keys have no effect here: {', '.join(experiment.tune_keys())}")
         if changes := fit(config, self.cluster):
             changed = ", ".join(f"{key}={value}" for key, value in changes.items())
-            self._note(name, f"scaled down to {self.cluster.cpus:g} CPUs: {changed}")
+            self._note(name, f"scaled down to {count(self.cluster.cpus, 'CPU')}: {changed}")
         if self.cluster.nodes and not fits(
             bundles_of(config), self.cluster.nodes
         ):  # Tune would wait for ever

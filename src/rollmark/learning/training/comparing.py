@@ -21,6 +21,7 @@ from rollmark.learning.training.budget import (
 )
 from rollmark.learning.training.tuning import run_trials
 from rollmark.metrics import Metric
+from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline
 
 RANDOM_EPISODES = 100
@@ -112,6 +113,8 @@ def _add_learning(
         scores, lack = [], f"failed ({error})"
     compared.floors[name] = floor = fmean(scores) if scores else points[0][1]
     source = (
-        f"from {len(scores)} episodes of random play" if scores else f"its first return: random play {lack}"
+        f"from {count(len(scores), 'episode')} of random play"
+        if scores
+        else f"its first return: random play {lack}"
     )
     compared.notes.append(f"{name} is {mean:.5g}; its floor is {floor:.5g}, {source}")

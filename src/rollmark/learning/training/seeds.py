@@ -8,6 +8,7 @@ from rollmark.learning.config.sizing import Capacity
 from rollmark.learning.results import ExperimentResult, TrialResult, is_decided, judge
 from rollmark.learning.training.comparing import run_pair
 from rollmark.learning.training.tuning import run_trials
+from rollmark.phrasing import one_line
 
 
 def run_seeds(
@@ -16,7 +17,7 @@ def run_seeds(
     """Returns the results, and notes on whatever did not run as written."""
     resolution = resolve_experiments(experiments, cluster)
     for note in resolution.notes:
-        print(f"note: {note}", flush=True)
+        print(f"note: {one_line(note)}", flush=True)
     if pair is None:
         results = _run_until_decided(resolution.runnable, smoke, keep_checkpoints)
     else:

@@ -19,6 +19,7 @@ from rollmark.learning.config.sizing import bundles_of, live_nodes, rllib_reques
 from rollmark.learning.measures import SECONDS, STEPS, Measures, mean_return
 from rollmark.learning.results import TrialResult
 from rollmark.learning.training.trial import open_trial
+from rollmark.phrasing import count, one_line
 from rollmark.system.deadline import Deadline
 from rollmark.system.overrides import overridden
 
@@ -115,7 +116,7 @@ def _one_line(error: BaseException) -> str:
 def _progress(measures: dict[str, float]) -> str:
     mean = mean_return(measures)
     returns = "no episode scored" if mean is None else f"mean return {mean:.4g}"
-    return f"{measures[STEPS]:,.0f} steps in {measures[SECONDS]:.0f} s, {returns}"
+    return f"{count(round(measures[STEPS]), 'step')} in {measures[SECONDS]:.0f} s, {returns}"
 
 
 class _Collector(tune.Callback):
@@ -127,7 +128,7 @@ class _Collector(tune.Callback):
 
     def on_trial_result(self, *, trial: Any, result: dict[str, Any], **_: Any) -> None:
         number = trial.config["trial"]
-        print(f"{self.labels[number]}: {result['progress']}", flush=True)
+        print(f"{one_line(self.labels[number])}: {result['progress']}", flush=True)
         if "result" in result:
             self.results[number] = result["result"]
 

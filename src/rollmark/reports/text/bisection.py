@@ -3,8 +3,9 @@
 from typing import Any
 
 from rollmark.history.record import Bisection
+from rollmark.phrasing import count
 from rollmark.reports.markdown import escape
-from rollmark.reports.wording import count, interval, share
+from rollmark.reports.wording import interval, share
 
 
 def bisection_json(found: Bisection) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rollmark.comparison.pairs import Compared, Finding
-from rollmark.files.logs import printable
 from rollmark.history.record import FAILING
 from rollmark.history.store.store import Store
+from rollmark.phrasing import count, one_line
 from rollmark.reports.markdown import escape, table
 from rollmark.reports.text.record import log_tail
-from rollmark.reports.wording import amount, count, interval, share
+from rollmark.reports.wording import amount, interval, share
 
 _COLUMNS = ["Test", "Metric", "Verdict", "Change", "Interval", "Base → head", "Pairs"]
 _STYLES = {"worse": "bold red", "undecided": "yellow", "better": "green", "same": ""}
@@ -54,19 +54,19 @@ def print_comparison(console: Console, results: Sequence[Compared], base: str, s
         if failed := [record for record in one.records if record.status in FAILING]:
             commit = failed[-1].source.commit or ""
             side = "the base" if commit.startswith(base[:8]) and not failed[-1].source.branch else "the head"
-            console.print(Text(f"\n{printable(one.test)}, the end of a failed run's log on {side}:", "bold"))
+            console.print(Text(f"\n{one_line(one.test)}, the end of a failed run's log on {side}:", "bold"))
             console.print(Text(log_tail(store, failed[-1].attempts[-1], 10), "dim"), soft_wrap=True)
     grid = Table(*(Column(name, overflow="fold") for name in _COLUMNS), box=None, pad_edge=False)
     for test, finding in rows_of(results):
-        cells = [Text(printable(cell)) for cell in _cells(test, finding)]
+        cells = [Text(one_line(cell)) for cell in _cells(test, finding)]
         cells[2].stylize(_STYLES[finding.estimate.verdict])
         grid.add_row(*cells)
     console.print()
     console.print(grid)
     for note in ["", *_notes(results)]:
-        console.print(Text(printable(note)), soft_wrap=True)
+        console.print(Text(one_line(note)), soft_wrap=True)
     verdict, sentence = _headline(results, base)
-    console.print(Text(sentence, _STYLES[verdict]), soft_wrap=True)
+    console.print(Text(one_line(sentence), _STYLES[verdict]), soft_wrap=True)
 
 
 def comparison_summary(results: Sequence[Compared], base: str) -> str:

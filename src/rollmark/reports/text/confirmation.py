@@ -6,10 +6,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from rollmark.files.logs import printable
 from rollmark.history.record import Confirmation, ConfirmEnd, Settled
+from rollmark.phrasing import count, one_line
 from rollmark.reports.markdown import escape
-from rollmark.reports.wording import amount, count, rerun_details
+from rollmark.reports.wording import amount, rerun_details
 
 _STYLES: dict[ConfirmEnd, str] = {
     "confirmed": "bold red",
@@ -22,7 +22,7 @@ _STYLES: dict[ConfirmEnd, str] = {
 def print_confirmations(console: Console, confirmations: Sequence[Confirmation]) -> None:
     for one in confirmations:
         for settled in one.metrics:
-            console.print(Text(printable(_line(one, settled)), _STYLES[settled.end]), soft_wrap=True)
+            console.print(Text(one_line(_line(one, settled)), _STYLES[settled.end]), soft_wrap=True)
 
 
 def confirmations_summary(confirmations: Sequence[Confirmation]) -> str:

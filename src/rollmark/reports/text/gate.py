@@ -9,8 +9,8 @@ from rich.text import Text
 from rollmark.history.gate import BLOCKING, Gate, Note
 from rollmark.history.record import Quarantine
 from rollmark.history.run import iso_time, short_time
+from rollmark.phrasing import one_line
 from rollmark.reports import wording
-from rollmark.reports.text.history import plain
 
 _STYLES = {"ready": "bold green", "unproven": "bold yellow", "blocked": "bold red"}
 _LABEL_WIDTH = 14
@@ -18,7 +18,7 @@ MAX_NOTES = 40
 
 
 def print_verdict(console: Console, gate: Gate) -> None:
-    line = Text(plain(wording.verdict_line(gate)))
+    line = Text(one_line(wording.verdict_line(gate)))
     line.stylize(_STYLES[gate.verdict], 0, len(wording.VERDICTS[gate.verdict]))
     console.print(line, soft_wrap=True)
 
@@ -36,7 +36,7 @@ def print_gate(console: Console, gate: Gate, store: str) -> None:
     unexplained = {reason.test for reason in gate.reasons if reason.kind == "restarted"}
     if restart := next((one for one in gate.restarts if one.worse and one.series.test in unexplained), None):
         command = wording.accept_command(restart.series, store)
-        console.print(plain(f"If the hardware explains the new level: {command}"), soft_wrap=True)
+        console.print(one_line(f"If the hardware explains the new level: {command}"), soft_wrap=True)
     if gate.expires:
         console.print(f"This holds until {short_time(gate.expires)} UTC.")
 
@@ -77,7 +77,7 @@ def print_quarantines(console: Console, quarantines: Sequence[Quarantine]) -> No
             text = f"is quarantined until {short_time(one.until.timestamp())} UTC by {one.by}: {one.reason}"
         else:
             text = "is no longer quarantined."
-        console.print(plain(f"{one.test} {text}"), soft_wrap=True)
+        console.print(one_line(f"{one.test} {text}"), soft_wrap=True)
     if not quarantines:
         console.print("No test is quarantined.")
 
@@ -87,4 +87,4 @@ def quarantines_json(quarantines: Sequence[Quarantine]) -> list[dict[str, Any]]:
 
 
 def _print_line(console: Console, label: str, style: str, text: str) -> None:
-    console.print(Text.assemble((label.ljust(_LABEL_WIDTH), style), plain(text)), soft_wrap=True)
+    console.print(Text.assemble((label.ljust(_LABEL_WIDTH), style), one_line(text)), soft_wrap=True)

@@ -1,6 +1,5 @@
 """History and alarms, for the terminal."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
@@ -13,6 +12,7 @@ from rollmark.history.detection.alarms import Assessment, Change
 from rollmark.history.detection.noise import MIN_RUNS
 from rollmark.history.run import SeriesKey, changed_versions, short_time
 from rollmark.history.series import Series
+from rollmark.phrasing import count, one_line
 from rollmark.reports import wording
 
 RUNS_SHOWN = 20
@@ -29,7 +29,9 @@ def print_alarms(
         _print_finding(console, "REGRESSED", "bold red", alarm.series, wording.alarm_details(alarm))
     if alarms:
         command = wording.accept_command(alarms[0].series, store)
-        console.print(plain(f"An alarm closes when its metric recovers, or with: {command}"), soft_wrap=True)
+        console.print(
+            one_line(f"An alarm closes when its metric recovers, or with: {command}"), soft_wrap=True
+        )
 
 
 def print_totals(console: Console, alarms: int, watched: Counter[str]) -> None:
@@ -38,8 +40,8 @@ def print_totals(console: Console, alarms: int, watched: Counter[str]) -> None:
         return
     young = f"; {watched['insufficient']:,} still under {MIN_RUNS} runs" if watched["insufficient"] else ""
     console.print(
-        f"{wording.count(alarms, 'open alarm')} and "
-        f"{wording.count(watched['warning'], 'warning')} in {watched.total():,} watched series{young}."
+        f"{count(alarms, 'open alarm')} and "
+        f"{count(watched['warning'], 'warning')} in {watched.total():,} watched series{young}."
     )
 
 
@@ -54,7 +56,7 @@ def print_series(console: Console, found: Iterable[Series]) -> None:
         for series in together:
             latest, trend = wording.amount(series.values[-1], series.rule.unit), _sparkline(series.values)
             cells = [series.metric, latest, str(len(series.runs)), trend, short_time(series.runs[-1].time)]
-            table.add_row(*map(plain, cells))
+            table.add_row(*map(one_line, cells))
         console.print(_title(test, lane), table, "")
     if table is None:
         console.print("No metrics yet: `rollmark run` and `rollmark history import` add them.")
@@ -72,10 +74,12 @@ def print_runs(console: Console, found: Iterable[Series]) -> None:
             run, versions = runs[at], changed_versions(runs[max(at - 1, 0)], runs[at])
             value = wording.amount(series.values[at], series.rule.unit)
             cells = [short_time(run.time), value, (run.commit or "")[:8], run.id, wording.upgrades(versions)]
-            table.add_row(*map(plain, cells))
+            table.add_row(*map(one_line, cells))
         console.print(_title(wording.series_title(series), series.key))
         console.print(table)
-        console.print(f"{skipped:,} earlier runs are in --csv and --json.\n" if skipped else "", style="dim")
+        console.print(
+            f"--csv and --json have {count(skipped, 'earlier run')}.\n" if skipped else "", style="dim"
+        )
     if series is None:
         console.print("Its runs reported no metrics.")
 
@@ -85,11 +89,11 @@ def _print_finding(console: Console, label: str, style: str, series: Series, det
         Text.assemble((f"{label:10}", style), _title(wording.series_title(series), series.key)),
         soft_wrap=True,
     )
-    console.print(plain(f"{'':10}{details}"), soft_wrap=True)
+    console.print(one_line(f"{'':10}{details}"), soft_wrap=True)
 
 
 def _title(name: str, lane: SeriesKey) -> Text:
-    return Text.assemble((plain(name), "bold"), (plain(f"  ({lane})" if any(lane) else ""), "dim"))
+    return Text.assemble((one_line(name), "bold"), (one_line(f"  ({lane})" if any(lane) else ""), "dim"))
 
 
 def _table(*columns: str) -> Table:
@@ -103,8 +107,3 @@ def _sparkline(values: list[float]) -> str:
     values = values[-RUNS_SHOWN:]
     low, span = min(values) / 2, max(values) / 2 - min(values) / 2  # halved, so that it cannot overflow
     return "".join(_BARS[round((value / 2 - low) / span * 7) if span else 3] for value in values)
-
-
-def plain(text: str) -> str:
-    """Control characters in a name must not steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "�", text)

@@ -9,6 +9,7 @@ from rollmark.errors import RollmarkError
 from rollmark.files.logs import printable
 from rollmark.history.record import Attempt, Record
 from rollmark.history.store.store import Store
+from rollmark.phrasing import one_line
 from rollmark.reports.durations import duration
 
 TAIL_LINES = 20
@@ -17,7 +18,7 @@ STYLES = {"passed": "green", "failed": "red", "timeout": "red", "infra_error": "
 
 
 def label(record: Record) -> str:
-    return printable(record.name) + (f" #{record.repeat}" if record.repeat > 1 else "")
+    return one_line(record.name) + (f" #{record.repeat}" if record.repeat > 1 else "")
 
 
 def log_tail(store: Store, attempt: Attempt, lines: int = TAIL_LINES) -> str:

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rollmark.files.logs import printable
-from rollmark.reports.wording import amount, count, interval, share
+from rollmark.files.logs import printable, shortened
+from rollmark.phrasing import count
+from rollmark.reports.wording import amount, interval, share
 
 Json = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
@@ -207,8 +208,7 @@ def _span(low: float | None, high: float | None) -> str:
 
 
 def _cut(text: str, width: int = MAX_CELL) -> str:
-    text = printable(text).replace("\n", " ")
-    return text if len(text) <= width else f"{text[: width - 1]}…"
+    return shortened(printable(text).replace("\n", " "), width)
 
 
 def _some(names: Sequence[str], separator: str = ", ") -> str:

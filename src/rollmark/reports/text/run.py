@@ -10,6 +10,7 @@ from rich.text import Text
 from rollmark.files.logs import printable
 from rollmark.history.record import Record
 from rollmark.history.store.store import Store
+from rollmark.phrasing import one_line
 from rollmark.reports.text.record import STYLES, label, log_tail, status_of, took
 from rollmark.reports.wording import amount
 from rollmark.suite.shape import Totals
@@ -34,10 +35,10 @@ def print_summary(
         skips = [f"skipped {part}: {why}" for part, why in record.skipped_parts.items()]
         skips += [f"skipped: {record.reason}"] if record.status == "skipped" else []
         for line in (*skips, *record.notes):
-            console.print(Text(f"{label(record)}: {printable(line)}", "dim"), soft_wrap=True)
+            console.print(Text(f"{label(record)}: {one_line(line)}", "dim"), soft_wrap=True)
     unbegun = Counter(record.reason for record in records if not record.attempts)
     for reason, count in unbegun.items():
-        console.print(f"{count} cancelled: {reason}", style="yellow", soft_wrap=True)
+        console.print(f"{count} cancelled: {printable(reason)}", style="yellow", soft_wrap=True)
     counts = Counter(record.status for record in records)
     console.print(", ".join(f"{count} {status}" for status, count in counts.items()), style="bold")
 
@@ -65,5 +66,5 @@ def _metrics(record: Record) -> str:
     for name in names[:SHOWN_METRICS]:
         value, rule = record.metrics[name], record.metric_rules.get(name)
         shown = "NaN" if value is None else amount(value, rule.unit if rule else None)
-        lines.append(printable(f"{name} = {shown}"))
+        lines.append(one_line(f"{name} = {shown}"))
     return "\n".join(lines + ([f"and {len(names) - len(lines)} more"] if len(names) > len(lines) else []))

@@ -9,6 +9,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.gym.action_spaces import OneOf, action_code
 from rollmark.envs.gym.observation_spaces import ObservationCode
 from rollmark.errors import UsageError
+from rollmark.phrasing import count
 from rollmark.starter.probing.baselines import JUDGED_EPISODES, MIN_EPISODES, Scores, find_threshold
 from rollmark.starter.probing.findings import Findings, Learning, Rollout
 from rollmark.starter.probing.player import Played, Player
@@ -28,7 +29,7 @@ def plan_rollout(found: Findings, player: Player, played: Sequence[Played], rand
     crashes = [episode.error for episode in played if episode.error and episode.end != End.INVALID_ACTION]
     if crashes:
         found.unknown.append(
-            f"Expect failures: {len(crashes)} of {len(played)} episodes crashed. {crashes[0]}"
+            f"Expect failures: {len(crashes)} of {count(len(played), 'episode')} crashed. {crashes[0]}"
         )
     episodes = _rollout_episodes(player, played)
     if episodes < player.task_count:
@@ -40,8 +41,8 @@ def plan_rollout(found: Findings, player: Player, played: Sequence[Played], rand
     allowed = math.ceil(100 * (share + 4 * math.sqrt(share / min(len(played), episodes)))) / 100
     if allowed > MAX_REFUSED:
         found.unknown.append(
-            f"No `rollout` test: the env refused an action in {refused} of {len(played)} random episodes. "
-            "Write `actions` or `mask` in the spec."
+            f"No `rollout` test: the env refused an action in {refused} of "
+            f"{count(len(played), 'random episode')}. Write `actions` or `mask` in the spec."
         )
         return
     minutes = math.ceil(5 * episodes * fmean(episode.seconds for episode in played) / 60)

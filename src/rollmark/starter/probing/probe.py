@@ -8,6 +8,7 @@ from typing import Any
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault
 from rollmark.errors import RollmarkError
+from rollmark.phrasing import count
 from rollmark.starter.probing.actions import ActionSearch
 from rollmark.starter.probing.baselines import Scores
 from rollmark.starter.probing.clues import Clues
@@ -53,7 +54,9 @@ class _Probe:
         scores = score_each(player.spec.score, played)
         _require_play(played)
         if known := [score for score in scores if score is not None]:
-            found.seen.append(f"random play: {fmean(known):.4g} on average, in {len(known):,} episodes")
+            found.seen.append(
+                f"random play: {fmean(known):.4g} on average, in {count(len(known), 'episode')}"
+            )
         # A mean without the episodes that outlasted us would be one of short episodes.
         random = Scores.of(player.whole_rounds(scores)) if all(episode.end for episode in played) else None
         plan_rollout(found, player, played, random)
@@ -85,12 +88,14 @@ class _Probe:
             self._set("tasks", listed.tasks, f"{where}, and reset takes `{argument}`. Add new ones here.")
             found.seen.append(f"tasks: {len(listed.tasks)}, picked by `{argument}`")
             if len(listed.tasks) < declared:
-                found.unknown.append(f"The manifest lists {declared} tasks, by names that reset ignores.")
+                found.unknown.append(
+                    f"The manifest lists {count(declared, 'task')}, by names that reset ignores."
+                )
         elif declared:
             self._set("tasks", [], "No argument of reset was seen to pick one of the manifest's tasks.")
             found.unknown.append(
-                f"The manifest lists {declared} tasks, but no argument of reset was seen to pick one. "
-                "The tests play only what a plain reset gives; write `tasks` in the spec."
+                f"The manifest lists {count(declared, 'task')}, but no argument of reset was seen to pick "
+                "one. The tests play only what a plain reset gives; write `tasks` in the spec."
             )
         elif not player.spec.tasks:
             found.seen.append("tasks: none found, so the tests play what a plain reset gives")
@@ -115,7 +120,7 @@ class _Probe:
         played = player.play(player.actions.random_player, FIRST_EPISODES, FIRST_SECONDS)
         if all(episode.replies and not (episode.error or episode.replies[-1]["done"]) for episode in played):
             longest = max(len(episode.actions) for episode in played)
-            why = f"Random play did not end an episode in {longest:,} steps."
+            why = f"Random play did not end an episode in {count(longest, 'step')}."
             self._set("max_steps", max(1, min(ENDLESS_STEPS, longest // 2)), why)
             self._found.unknown.append(f"{why} Set `max_steps` to the length that you train with.")
 
