@@ -7,7 +7,9 @@ import pytest
 
 import rollmark
 from rollmark.agents.model import trl_environment
+from rollmark.envs.hosts.server import ServerHost
 from tests.agents.support import ABACUS
+from tests.envs.support import quirky
 
 pytestmark = pytest.mark.integration
 
@@ -40,12 +42,22 @@ def test_without_seeds_each_group_has_an_episode_of_its_own(factory):
     assert [play(factory(), 2)[2] for _ in range(4)] == [1.0, 1.0, 0.0, 0.0]
 
 
-def test_a_fault_is_no_reward_and_nothing_but_faults_stops_the_trainer(factory, monkeypatch):
+def test_a_fault_is_no_reward_and_nothing_but_faults_stops_the_trainer(factory, monkeypatch, capsys):
     monkeypatch.setattr(trl_environment, "MAX_FAULTS_IN_A_ROW", 2)
     environment = factory()
     assert [play(environment, amount, seed=0)[2] for amount in (13, 2, 13)] == [None, 1.0, None]
+    assert "episodes had no score; the last: " in capsys.readouterr().err
     with pytest.raises(rollmark.RollmarkError, match="the beads fell off"):
         play(environment, 13, seed=0)
+
+
+def test_a_url_with_too_few_sessions_stops_the_trainer():
+    with ServerHost(quirky()) as host:
+        spec = quirky(url=host.first_server().url, reset_timeout=2)
+        with rollmark.EnvironmentFactory(spec) as factory:
+            assert all(factory().reset(seed=0) for _ in range(6))
+            with pytest.raises(rollmark.RollmarkError, match="stays full: it takes 6"):
+                factory().reset(seed=0)
 
 
 def test_mcp_tools_are_the_only_tools():

@@ -13,10 +13,12 @@ from typing import Any, Literal, Self
 from rollmark.agents.model.tools import EnvTools, as_text
 from rollmark.envs.actions import Actions
 from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.json_schema import resolved
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
 from rollmark.errors import RollmarkError, UsageError
+from rollmark.system.notes import note
 from rollmark.trajectories.trajectory import new_trajectory
 
 MAX_FAULTS_IN_A_ROW = 32
@@ -38,7 +40,8 @@ class EnvironmentFactory:
         group_size: Where rows have no `seed`, this many resets in a row share one. Give `num_generations`.
 
     Raises:
-        RollmarkError: If the env cannot start. Also from the trainer, once 32 episodes in a row had faults.
+        RollmarkError: If the env cannot start. Also from the trainer, once 32 episodes in a row had faults,
+            or if a URL admits fewer sessions than the trainer has rollouts.
 
     Example:
         >>> with rollmark.EnvironmentFactory("env.yaml") as factory:
@@ -51,9 +54,11 @@ class EnvironmentFactory:
             raise UsageError(f"group_size must be at least 1, not {group_size}")
         self._spec = load_spec(env)
         self._host = open_host(self._spec, placement)
+        if isinstance(self._host, UrlHost):
+            self._host.queues = False  # TRL resets every rollout before it plays any, so none would leave
         self._seeds = (number // group_size for number in itertools.count())
         self._made: list[_Environment] = []
-        self._faults_in_a_row = 0
+        self._episodes = self._faults = self._faults_in_a_row = 0
         try:
             self._actions = Actions(self._spec, self._host.schema())
             with closing(self._host.session()) as session:
@@ -85,7 +90,11 @@ class EnvironmentFactory:
 
     def _count(self, fault: str | None) -> None:
         """A trainer would go on for ever without rewards, and call it training."""
+        self._episodes += 1
+        self._faults += bool(fault)
         self._faults_in_a_row = self._faults_in_a_row + 1 if fault else 0
+        if fault and self._faults.bit_count() == 1:  # ever less often
+            note(f"{self._faults:,} of {self._episodes:,} episodes had no score; the last: {fault}")
         if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
             raise RollmarkError(f"{self._faults_in_a_row} episodes in a row had no score; the last: {fault}")
 
