@@ -51,6 +51,13 @@ def test_equal_policies_are_seldom_told_apart():
     assert found["worse"] + found["better"] <= 12
 
 
+def test_an_undecided_task_whose_interval_leaves_out_zero_says_why():
+    pairs = pair_up(side([0.5] * 40), side([score + 0.08 for score in NOISE]))
+    alone, among_many = (judge_pairs(pairs, (), shared_among=count) for count in (1, 1000))
+    assert (alone["verdict"], among_many["verdict"]) == ("better", "undecided")
+    assert "among 1000 tasks that may be chance" in among_many["note"]
+
+
 def test_failures_among_many_pairs():
     assert (failure_test(2000, 2010, 100_000), failure_test(2000, 2300, 100_000)) == ("undecided", "worse")
 

@@ -65,7 +65,7 @@ def judge_pairs(
     elif len(scores) < MIN_PAIRS:
         note = f"a verdict takes {MIN_PAIRS} scored pairs"
     elif verdict == "undecided":
-        note = _too_noisy(estimate)
+        note = _too_noisy(estimate, shared_among)
     elif any(unscored):
         floored = _estimate(_floored(pairs), shared_among).verdict
         # A side that only gains by the other's crashes is at least not worse.
@@ -100,7 +100,9 @@ def _floored(pairs: Sequence[Pair]) -> list[tuple[float, float]]:
     ]
 
 
-def _too_noisy(estimate: Estimate) -> str:
+def _too_noisy(estimate: Estimate, shared_among: int) -> str:
+    if (estimate.low or 0) * (estimate.high or 0) > 0 and shared_among > 1:
+        return f"its interval leaves out zero, but among {shared_among} tasks that may be chance"
     if estimate.reach is None:
         return "too noisy to say"
     return (

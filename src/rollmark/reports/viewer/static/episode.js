@@ -122,8 +122,9 @@ function observation({ kept, step, fields, before }, neighbour) {
   if (!fields) return el("p.muted.caption", "No observation was recorded here.");
   const other = neighbour ? neighbour.fields : before;
   const marks = other && (neighbour ? "; marked where the two differ" : "; marked where it changed");
+  const path = (name) => name.split(/(?<=\.)/).map((part) => [part, el("wbr")]);
   const field = ([name, text]) =>
-    el(`div.${other && other.get(name) !== text ? "changed" : ""}`, el("dt", name), el("dd", clipped(text)));
+    el(`div.${other && other.get(name) !== text ? "changed" : ""}`, el("dt", path(name)), el("dd", clipped(text)));
   return [
     el("p.muted.caption", step === kept ? "The final observation" : `What the policy saw at step ${step}`, marks),
     el("dl.fields", [...fields].map(field)),
