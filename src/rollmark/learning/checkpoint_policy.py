@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
@@ -15,6 +14,7 @@ from rollmark.envs.masks import NO_MASK
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
 from rollmark.rollout.policies import Act, Start
+from rollmark.system.notes import note
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import Algorithm
@@ -70,7 +70,7 @@ class CheckpointPolicy:
                 f"the checkpoint acts in {module.action_space}, {spec.name} in {codec.action_space}"
             )
         if codec.unused_mask:
-            print(f"note: the checkpoint plays without the action mask: {codec.unused_mask}", file=sys.stderr)
+            note(f"the checkpoint plays without the action mask: {codec.unused_mask}")
         observe = _observer(spec, codec, to_module.input_observation_space)
 
         def start(seed: int, task: Json) -> Act:

@@ -1,7 +1,6 @@
 """The engine that serves the model, checked before any rollout is spent on it."""
 
 import os
-import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import httpx
 
 from rollmark.errors import InfraError, UsageError, did_you_mean
 from rollmark.system.deadline import Deadline, wait_for
+from rollmark.system.notes import note
 from rollmark.system.secrets import redact
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -148,8 +148,6 @@ def _choose_model(url: str, served: dict[str, str | None], asked: str | None, li
     if likely and (likely in served or not served):
         return likely
     if len(bases := [name for name, parent in served.items() if parent in (None, name)]) == 1:
-        print(
-            f"note: the model is {bases[0]}, and none of its adapters, since none was named", file=sys.stderr
-        )
+        note(f"the model is {bases[0]}, and none of its adapters, since none was named")
         return bases[0]
     raise UsageError(f"name the model with --model: the engine at {url} lists {listed or 'none'}")

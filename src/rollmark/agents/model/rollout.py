@@ -1,6 +1,5 @@
 """`rollmark rollout --policy model:NAME`: the usual Parquet files, and beside them each episode's tokens."""
 
-import sys
 import threading
 import time
 from contextlib import closing
@@ -36,6 +35,7 @@ from rollmark.rollout.env_player import import_limit, redactor_of
 from rollmark.rollout.progress import progress_bar
 from rollmark.rollout.resume.files import Folders
 from rollmark.rollout.resume.sources import Sources
+from rollmark.system.notes import note
 from rollmark.trajectories.batch import pack
 from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
@@ -105,7 +105,7 @@ def _mind_idle_episodes(rows: ResultsFile, out: Path) -> None:
             f"{text}, so there is no score to report: {cause}. Its replies are in {rows.path}. "
             f"If it did call tools, the engine's parser does not suit it. {HOW_TO_GET_TOOLS}"
         )
-    print(f"note: {text}; the mean includes them", file=sys.stderr)
+    note(f"{text}; the mean includes them")
     report_note(f"{text.capitalize()}; score_mean includes them.")
 
 

@@ -1,6 +1,5 @@
 """Translates between an env's JSON and Gymnasium's spaces."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
@@ -24,6 +23,7 @@ from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import GuardedSession
 from rollmark.errors import RollmarkError
 from rollmark.phrasing import count
+from rollmark.system.notes import note
 
 PROBED_TASKS = 8
 PROBED_STEPS = 12
@@ -137,7 +137,7 @@ class SchemaCodec(Codec):
             self._warned = True
             known = count(len(listed), "action")
             found = f"{actions.mask_field} goes beyond the {known} that a few random steps showed"
-            print(f"note: {found}, and the others are never taken. {actions.how_to_list()}", file=sys.stderr)
+            note(f"{found}, and the others are never taken. {actions.how_to_list()}")
         return mask if mask.any() else np.ones_like(mask)  # as at an episode's end
 
 

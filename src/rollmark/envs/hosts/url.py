@@ -25,6 +25,7 @@ from rollmark.envs.splits import ask_routes
 from rollmark.errors import InfraError
 from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline
+from rollmark.system.notes import note
 
 OUTAGE_SECONDS = 20  # how long a URL that has answered may be silent
 NOTE_SECONDS = 30
@@ -163,8 +164,7 @@ class _RemoteConnection(WireConnection):
 
 @cache
 def _note_null_rewards(url: str) -> None:
-    print(
-        f"note: some rewards from {url} are null, and count as 0. OpenEnv's server also sends NaN and the "
-        "infinities as null; to tell them apart, give the env's folder",
-        file=sys.stderr,
+    note(
+        f"some rewards from {url} are null, and count as 0. OpenEnv's server also sends NaN and the "
+        "infinities as null; to tell them apart, give the env's folder"
     )
