@@ -4,19 +4,18 @@ The overhead is the whole time of a call for one episode of one step, with a new
 The ideal rate has every session stepping all the time, for as long as the env was told to sleep.
 """
 
-import sys
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from targets import Targets
 
 from rollmark import RolloutPool
 
 APP = Path(__file__).parent / "uneven_env"
 CALLS, WEIGHTS = 200, 100_000
 SESSIONS, EPISODES, STEPS, STEP_SECONDS = 64, 1920, 10, 0.05
-MAX_OVERHEAD, MIN_SHARE = 0.05, 0.9
 
 
 def act(weights, observation):
@@ -43,16 +42,15 @@ def share_of_ideal(pool):
     return sum(slept) / SESSIONS / seconds
 
 
-def main():
+def main(targets):
     with RolloutPool(APP, concurrency=SESSIONS) as pool:
         (median, slow), (full, _) = call_seconds(pool, 1), call_seconds(pool, SESSIONS)
-        share = share_of_ideal(pool)
-    print(f"a call: {median * 1e3:.1f} ms, and {slow * 1e3:.1f} ms at the 95th percentile", end=" ")
-    print(f"(target: under {MAX_OVERHEAD * 1e3:.0f} ms)")
-    print(f"a call of {SESSIONS} such episodes: {full * 1e3:.1f} ms")
-    print(f"{SESSIONS} sessions of uneven steps: {share:.0%} of the ideal rate (target: {MIN_SHARE:.0%})")
-    return int(slow >= MAX_OVERHEAD or share < MIN_SHARE)
+        targets.show("call/median", median * 1e3, "ms")
+        targets.at_most("call/p95", slow * 1e3, 50, "ms")
+        targets.show(f"call_of_{SESSIONS}/median", full * 1e3, "ms")
+        targets.at_least("share_of_ideal", share_of_ideal(pool), 0.9, "%")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with Targets() as targets:
+        main(targets)

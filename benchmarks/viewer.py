@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+from targets import Targets
 
 from rollmark.envs.ends import End
 from rollmark.trajectories.batch import pack
@@ -16,7 +17,7 @@ from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.trajectory import Trajectory
 from rollmark.trajectories.writer import TrajectoryWriter
 
-TARGET_SECONDS = 2
+STEPS = 1_000_000
 
 
 def write_rollout(out: Path, steps: int, length: int) -> None:
@@ -52,23 +53,19 @@ def seconds_to_open(file: Path) -> float:
         return time.perf_counter() - began
 
 
-def main(steps: int = 1_000_000) -> bool:
-    slowest = 0.0
-    for length in (steps // 5, 20, 1):
+def main(targets: Targets) -> None:
+    for length in (STEPS // 5, 20, 1):
         with tempfile.TemporaryDirectory() as folder:
-            write_rollout(out := Path(folder, "out"), steps, length)
+            write_rollout(out := Path(folder, "out"), STEPS, length)
             began, file = time.perf_counter(), Path(folder, "viewer.html")
             command = [sys.executable, "-m", "rollmark", "inspect", out, "--html", file]
             subprocess.run(command, check=True, capture_output=True)
-            writing, opening = time.perf_counter() - began, seconds_to_open(file)
-            page = f"a page of {file.stat().st_size / 1e6:.1f} MB, written in {writing:.1f} s"
-            print(
-                f"{steps // length:>9,} episodes × {length:,} steps: {page}, opens in {opening:.2f} s",
-                flush=True,
-            )
-            slowest = max(slowest, opening)
-    return slowest <= TARGET_SECONDS
+            name = f"{STEPS // length}_episodes"
+            targets.show(f"{name}/writing", time.perf_counter() - began, "s")
+            targets.show(f"{name}/page", file.stat().st_size / 1e6, "MB")
+            targets.at_most(f"{name}/opening", seconds_to_open(file), 2, "s")
 
 
 if __name__ == "__main__":
-    sys.exit(not main(*map(int, sys.argv[1:])))
+    with Targets() as targets:
+        main(targets)
