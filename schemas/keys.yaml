@@ -13,7 +13,7 @@ Entry:
   cluster: The test's nodes and software.
   app_env_vars: An older spelling of `cluster.byod.runtime_env`.
   run: What the test runs.
-  repeated_run: How many times the test runs. Each run has its own record.
+  repeated_run: How many times the test runs, which is at least once. Each run has its own record.
   artifacts: Maps a name to a file or folder to keep. A folder is zipped. One that this attempt did not write is noted, and not kept.
   secrets: More variables whose values are masked. In a mapping, `false` exempts a variable.
   metrics: Maps a metric's name, or a glob, to its rules. The test fails if an entry matches no metric.
@@ -33,8 +33,8 @@ Byod:
   runtime_env: More variables, as a mapping or as a list of `K=V`. A bare `K` copies the runner's value.
 RunBlock:
   script: The shell command to run.
-  args: Arguments that are quoted and added to the script.
-  strict: The script fails as soon as any of its commands fails, also within a pipe. Otherwise only its last command counts.
+  args: Arguments that are quoted and given to the script's last command, or put in place of `"$@"`.
+  strict: With `true`, the script and `prepare` fail as soon as any of their commands fails, also within a pipe. Otherwise only the last command counts, and `false` turns off the warning about that.
   experiments: The experiment files that a script of your own trains, so that a dry run can show them.
   timeout: The time that the script may take.
   prepare: A shell command that runs first. Whatever it starts in the background lives until the script ends.
@@ -52,7 +52,7 @@ RunBlock:
   artifact_path: One file or folder to keep.
   artifacts: The same as the test's `artifacts`.
 NodeWait:
-  num_nodes: How many nodes, including the head.
+  num_nodes: How many nodes, including the head. With 0, the test waits for no worker.
   timeout: How long to wait for them.
 MetricBlock:
   unit: The unit that is shown after the value.

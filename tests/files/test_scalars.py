@@ -34,7 +34,7 @@ def write(tmp_path):
 
 @pytest.mark.parametrize("text", SPELLINGS.split())
 def test_where_text_is_meant_it_arrives_as_written(write, text):
-    tags = "aws: {TagSpecifications: [{Tags: [{Key: k, Value: X}]}]}"
+    tags = "aws: {TagSpecifications: [{Tags: [{Key: k, Value: X}]}], Ebs: {VolumeSize: '50'}}"
     write("c.yaml", f"head_node: {{resources: {{CPU: 1}}, labels: {{X: X}}}}\n{tags}".replace("X", text))
     write("a.yaml", f"env_vars: {{A: {text}}}")
     entry = """
@@ -50,6 +50,7 @@ def test_where_text_is_meant_it_arrives_as_written(write, text):
     assert first.software.env_vars == {"A": text, "B": text}
     assert first.shape.head.labels == {text: text}
     assert first.shape.head.aws["TagSpecifications"][0]["Tags"] == [{"Key": "k", "Value": text}]
+    assert first.shape.head.aws["Ebs"] == {"VolumeSize": 50}
 
     lines = "url: http://h\nname: X\nenv_vars: {A: X}\nactions: [{answer: X, words: [X]}]".replace("X", text)
     fields = {"answer": {"type": "string"}, "words": {"type": "array", "items": {"enum": [text]}}}
@@ -69,9 +70,12 @@ def test_where_a_number_or_a_boolean_is_meant_it_is_one(write):
         3600,
         True,
     )
-    spec = load_spec(write("env.yaml", "url: http://h\nmask: off\nactions: [{go: yes, n: 007}]"))
+    spec = load_spec(
+        write("env.yaml", "url: http://h\nmask: off\nactions: [{go: yes, n: 007}, {go: 'no', n: 08}]")
+    )
     fields = {"go": {"type": "boolean"}, "n": {"anyOf": [{"type": "integer"}, {"type": "null"}]}}
-    assert json.dumps(Actions(spec, {"action": {"properties": fields}}).listed) == '[{"go": true, "n": 7}]'
+    listed = Actions(spec, {"action": {"properties": fields}}).listed
+    assert json.dumps(listed) == '[{"go": true, "n": 7}, {"go": false, "n": 8}]'
     assert spec.mask == "false"
     assert json.dumps(plain(parse_yaml("{on: [False, 0x10, 0.50]}", "f"))) == '{"on": [false, 16, 0.5]}'
 

@@ -7,7 +7,16 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
-from rollmark.envs.json_schema import bounds, choices, draw, fields_to_fill, part_at, resolved, types_of
+from rollmark.envs.json_schema import (
+    bounds,
+    choices,
+    draw,
+    fields_to_fill,
+    from_text,
+    part_at,
+    resolved,
+    types_of,
+)
 from rollmark.envs.masks import ABSENT, FLAGS_FIELD, NO_MASK, find_mask, legal_values, missing_mask, value_at
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.files.scalars import Steps, doubt
@@ -100,11 +109,13 @@ class Actions:
         return act
 
     def _as_meant(self, value: Any, schema: Json, path: Steps) -> Any:
-        """`yes`, `007` or `42` in a field that takes text is that text."""
+        """`yes`, `007` or `42` in a field that takes text is that text, and `"42"` in a number's is 42."""
         if isinstance(value, dict | list):
             steps = value.items() if isinstance(value, dict) else enumerate(value)
             items = {step: self._as_meant(item, part_at(schema, step), (*path, step)) for step, item in steps}
             return items if isinstance(value, dict) else list(items.values())
+        if isinstance(value, str):
+            return from_text(value, schema)
         if not isinstance(value, int | float):
             return value
         text, types = self._spec.spelling(path) or json.dumps(value), types_of(schema)

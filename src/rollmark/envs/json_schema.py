@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from random import Random
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from rollmark.envs.spec import Json
 
@@ -72,6 +76,21 @@ def types_of(schema: Json) -> set[str]:
     listed = [schema["const"]] if "const" in schema else schema.get("enum", ())
     own = {schema.get("type"), *(_TYPES.get(type(value)) for value in listed)}
     return set(filter(None, own)).union(*map(types_of, schema.get("anyOf", ())))
+
+
+def from_text(text: str, schema: Json) -> Any:
+    """The number or the boolean that it spells, if the schema takes that and takes no text."""
+    types = types_of(schema)
+    for kind, name in () if "string" in types else ((int, "integer"), (float, "number"), (bool, "boolean")):
+        if name in types:
+            with suppress(ValueError):
+                return _reader(kind).validate_python(text)
+    return text
+
+
+@cache
+def _reader(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def part_at(schema: Json, step: str | int) -> Json:

@@ -60,7 +60,10 @@ def parse_yaml(text: str, file: str, problems: list[str] | None = None) -> Any:
             raise UsageError(f"{file}:{line}: {_TOO_DEEP}") from None
         near = "".join(text.split("\n")[max(0, line - 2) : line])
         hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in near), "")
-        problem = f"{error.context}, {error.problem}" if error.context else error.problem
+        context = (error.context or "").removesuffix("while scanning for the next token")
+        if context and error.context_mark and error.context_mark.line + 1 != line:
+            context += f" on line {error.context_mark.line + 1}"
+        problem = f"{context}, {error.problem}" if context else error.problem
         raise UsageError(f"{file}:{line}: not valid YAML: {problem}{hint}") from None
     except (yaml.YAMLError, ValueError, KeyError) as error:  # the last two from a tag, as in `!!bool 2`
         raise UsageError(f"{file}: not valid YAML: {str(error).splitlines()[0]}") from None

@@ -35,16 +35,18 @@ class ProviderExtras(Block):
         older = {**self.aws, **self.aws_advanced_configurations, **self.aws_advanced_configurations_json}
         merged = {**older, **self.advanced_configurations_json, **self.advanced_instance_config}
         # The newer keys also carry other clouds' settings, whose names are not capitalised.
-        return {key: _with_text_tags(value) for key, value in merged.items() if key[:1].isupper()}
+        return {key: _for_ec2(value, key) for key, value in merged.items() if key[:1].isupper()}
 
 
-def _with_text_tags(written: Any) -> Any:
+def _for_ec2(written: Any, key: str) -> Any:
+    """It takes a tag as text alone, and a volume's size as a number alone."""
     if isinstance(written, list):
-        return list(map(_with_text_tags, written))
+        return [_for_ec2(item, key) for item in written]
     if isinstance(written, dict):
-        read = as_text if written.keys() == {"Key", "Value"} else _with_text_tags
-        return {key: read(item) for key, item in written.items()}
-    return plain(written)
+        return {name: _for_ec2(item, name) for name, item in written.items()}
+    if key in ("VolumeSize", "Iops", "Throughput") and str(written).isdecimal():
+        return int(written)
+    return as_text(written) if key in ("Key", "Value") else plain(written)
 
 
 class Node(ProviderExtras):
