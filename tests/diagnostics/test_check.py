@@ -28,6 +28,12 @@ def complaints(report):
 
 
 @pytest.mark.integration
+def test_a_task_that_does_not_load_is_found_far_down_a_list(url):
+    report = check(quirky(url=url, tasks=[{}] * 31 + [{"quirk": "clock"}] * 9 + [{"quirk": "complains"}]))
+    assert "no such scenario" in report.having("failed")[0].detail
+
+
+@pytest.mark.integration
 def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
     (spec := tmp_path / "env.yaml").write_text(f"path: {QUIRKY}\napp: quirks:walk\ntasks: [{{quirk: clock}}]")
     report = rollmark_json("check", spec, env={"TEST_OUTPUT_JSON": str(tmp_path / "result.json")})
@@ -48,7 +54,7 @@ def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
         ("nan", "step", "failed", "reward is nan"),
         ("no_key", "reset", "failed", "API_KEY is not set"),
         ("no_service", "step", "failed", "the service is down"),
-        ("complains", "reset", "warning", "no such scenario"),
+        ("complains", "reset", "failed", "no such scenario"),
         ("parts", "rewards", "failed", "score: {from: reward.total}"),
         ("endless", "ending", "warning", "never ended"),
         ("running", "running score", "warning", "reduce: difference"),

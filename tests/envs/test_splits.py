@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import pytest
 
@@ -42,7 +43,7 @@ def test_a_spec_counts_its_split_when_asked_and_the_count_travels(served, monkey
 def test_check_samples_a_large_split():
     report = check(quirky("catalogue", split="train", max_steps=2), "embedded")
     details = {finding.name: finding.detail for finding in report.having("ok")}
-    assert details["reset"] == "works for the first 32 of 1,000,000,000 tasks"
+    assert re.fullmatch(r"works for the first \d+ of 1,000,000,000 tasks", details["reset"])
     assert "different episodes" in details["tasks"]
 
 

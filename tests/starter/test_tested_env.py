@@ -75,6 +75,17 @@ def test_an_env_that_needs_its_own_packages_gets_the_line(project, serve):
     assert read(project, SPEC)["requirements"] == "requirements.txt"
 
 
+def test_an_env_whose_manifest_is_not_yaml_plays_with_the_tasks_in_its_source(project, serve):
+    (project / "my_env/openenv.yaml").write_text("reward: {}\n  - id: easy")
+    (project / "my_env/app.py").write_text("app = None\nTASKS = ['easy', 'harder']")
+    serve(lambda spec: Graded)
+
+    started = start_project(project)
+
+    assert "not valid YAML" in started.notes[0]
+    assert load_spec(project / SPEC).tasks == [{"task": "easy"}, {"task": "harder"}]
+
+
 def test_an_env_that_does_not_play_gets_check_alone_and_no_stand_in(project, serve):
     serve(lambda spec: raises(UsageError("its server did not start: no API_KEY")))
 

@@ -26,6 +26,10 @@ _TASK_ARGUMENTS = ("task_id", "task", "task_name")
 _MAKES_OPENENV_APP = re.compile(rb"import[\s(]+[\w\s,]*\bcreate_(fastapi_)?app\b")
 
 
+class BrokenManifest(UsageError):
+    """It is not YAML, so the tasks that it lists are not known."""
+
+
 def spec_keys_of(folder: Path, given: Collection[str]) -> dict[str, Any]:
     """The spec keys that the folder fills in, other than those `given`."""
     manifest = _read(folder, is_needed="tasks" not in given)
@@ -54,7 +58,7 @@ def _read(folder: Path, *, is_needed: bool) -> dict[Any, Any]:
         manifest = read_yaml(path, problems=[]) if (path := folder / MANIFEST).exists() else {}
     except UsageError as error:
         if is_needed:
-            raise UsageError(f"{error}; mend it, or write a spec that has `tasks`") from None
+            raise BrokenManifest(f"{error}; mend it, or write a spec that has `tasks`") from error
         return {}
     return manifest if isinstance(manifest, dict) else {}
 

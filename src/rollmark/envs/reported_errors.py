@@ -25,6 +25,14 @@ def reported_error(reply: Mapping[str, Any]) -> str | None:
     return None
 
 
+def failed_reset(reply: Mapping[str, Any]) -> str | None:
+    """An error in the metadata, which no agent is shown. One in the observation may be the task itself."""
+    for fields in (reply.get("metadata"), reply["observation"].get("metadata")):
+        if isinstance(fields, dict) and isinstance(error := fields.get("error"), str) and error:
+            return error[:_MAX_QUOTED]
+    return None
+
+
 def failed_step(reply: Mapping[str, Any]) -> str | None:
     """Also the ways in which an action is said to have failed. That is normal, unless every one does."""
     if error := reported_error(reply):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from rollmark.envs.hosts.interpreter import own_packages_file
 from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.manifest import BrokenManifest
 from rollmark.envs.session import Fault
-from rollmark.envs.spec import MANIFEST, Json, load_spec
+from rollmark.envs.spec import MANIFEST, EnvSpec, Json, load_spec
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
@@ -122,7 +123,7 @@ def _play(project: Path, env: TestedEnv, more: Json) -> Findings:
     example = _EXAMPLE if env.folder and _is_openenvs_example(env.folder) else {}
     keys = example | env.keys | more
     try:
-        spec = load_spec(keys, (project / SPEC).parent)
+        spec, unread = _loaded(project, keys)
         # On its server, which is what ships, and where it can neither hang nor end this process.
         with open_host(spec, "server") as host:
             found = probe(host, keys)
@@ -130,9 +131,21 @@ def _play(project: Path, env: TestedEnv, more: Json) -> Findings:
         if isinstance(error, InfraError) and not env.folder:
             raise  # an outage says nothing of the env
         return Findings(failure=str(error))
+    if unread:
+        found.unknown.insert(0, f"The manifest was not read, so the tests may miss tasks. {unread}")
+        if "tasks" not in found.keys:
+            found.add("tasks", [], "Without this key, the spec would need the manifest.")
     for key in [key for key in example if key not in env.keys]:
         found.add(key, example[key], "For the example that `openenv init` writes; change it with the env.")
     return found
+
+
+def _loaded(project: Path, keys: Json) -> tuple[EnvSpec, str]:
+    """Also what is wrong with a manifest that cannot be read. The env may play all the same."""
+    try:
+        return load_spec(keys, (project / SPEC).parent), ""
+    except BrokenManifest as error:
+        return load_spec(keys | {"tasks": []}, (project / SPEC).parent), str(error.__cause__)
 
 
 def _for_kept_spec(found: Findings) -> Findings:

@@ -76,6 +76,44 @@ def test_a_schema_that_names_no_action_is_filled_in_from_refusals(tmp_path):
     assert probed(Hidden, tmp_path).keys["actions"] == [{"type": "noop"}, {"type": "add", "label": "bug"}]
 
 
+def test_optional_code_is_sent_though_a_flag_alone_would_make_a_list(tmp_path):
+    class Notebook(Env):
+        action = fields([], code=TEXT, is_final={"type": "boolean"})
+
+        def act(self, code="", is_final=False):
+            return {"ran": code}
+
+    assert probed(Notebook, tmp_path).keys["actions"] == [{"code": "print(1)"}, {"code": "x = 1 + 1"}]
+
+
+def test_optional_text_is_sent_where_it_matters_and_named_where_it_is_not_sent(tmp_path):
+    class Pager(Env):
+        action = fields(verb=one_of("wait", "restart"), target_service=TEXT, reason=TEXT)
+
+        def start(self):
+            return {"services": {"web": {}, "db": {}}}
+
+        def act(self, verb, target_service=None, reason=None):
+            return {"restarted": target_service if verb == "restart" else None}
+
+    found = probed(Pager, tmp_path)
+
+    restarts = [{"verb": "restart", "target_service": name} for name in ("web", "db")]
+    assert found.keys["actions"] == [{"verb": "wait"}, *restarts]
+    assert "actions: 3, found by trying; none has reason" in found.seen
+
+
+def test_a_refusal_may_come_in_the_observation(tmp_path):
+    class Polite(Env):
+        action = fields()
+
+        def act(self, verb=None, **others):
+            why = "Input should be 'list' or 'call'" if verb else "Field required"
+            return {} if verb in ("list", "call") else {"error": f"1 validation error for A\nverb\n  {why}"}
+
+    assert probed(Polite, tmp_path).keys["actions"] == [{"verb": "list"}, {"verb": "call"}]
+
+
 @pytest.mark.parametrize(("count", "listed"), [(5, 5), (1000, 0)])
 def test_an_integer_is_listed_only_if_its_end_is_found(tmp_path, count, listed):
     class Numbered(Env):

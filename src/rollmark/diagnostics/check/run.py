@@ -12,14 +12,17 @@ from rollmark.envs.actions import Actions
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import choose_host
 from rollmark.envs.hosts.remote import Denied
-from rollmark.envs.reported_errors import reported_error
+from rollmark.envs.reported_errors import failed_reset, reported_error
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
 from rollmark.metrics import Metric, report_metrics, report_note
+from rollmark.system.deadline import Deadline
 
 COUNTED_SESSIONS = 64
-RESET_TASKS = 32
+MIN_RESET_TASKS = 32
+MAX_RESET_TASKS = 500
+RESET_SECONDS = 10  # for those above the least
 
 
 @dataclass
@@ -76,14 +79,17 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[Finding]:
 
 def _check_reset(host: EnvHost) -> Finding:
     spec = host.spec
-    count = min(len(spec.all_tasks), RESET_TASKS) or 1
-    warning = None
+    count, warning, deadline = 0, None, Deadline(RESET_SECONDS)
+    wanted = min(len(spec.all_tasks), MAX_RESET_TASKS) or 1
     with closing(host.session()) as session:
-        for episode in range(count):
+        while count < wanted and (count < MIN_RESET_TASKS or not deadline.passed):
             try:
-                first = session.reset(arguments := spec.reset_arguments(episode, 0))
+                first = session.reset(arguments := spec.reset_arguments(count, 0))
             except Fault as fault:
                 return Finding("reset", "failed", f"with {arguments}: {fault}")
+            count += 1
+            if error := failed_reset(first):
+                return Finding("reset", "failed", f"with {arguments}, reset reports an error: {error}")
             if error := reported_error(first):  # it may be the task itself, such as a bug to mend
                 warning = warning or f"with {arguments}, the first observation holds an error: {error}"
     if warning:

@@ -17,8 +17,15 @@ from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts import app_loader
 from rollmark.envs.hosts.interpreter import advice_on_missing_module, interpreter_for
 from rollmark.envs.hosts.plain_http.client import PlainServer, find_plain_server, loopback_client
-from rollmark.envs.hosts.wire import Unreachable, WireConnection, count_admitted, fetch_schema
-from rollmark.envs.session import Connection, Fault
+from rollmark.envs.hosts.websocket import WebSocket
+from rollmark.envs.hosts.wire import (
+    CONNECT_TIMEOUT,
+    Unreachable,
+    WireConnection,
+    count_admitted,
+    fetch_schema,
+)
+from rollmark.envs.session import MAX_REPLY_BYTES, Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
 from rollmark.files.logs import end_of, last_lines, printable
@@ -27,6 +34,7 @@ from rollmark.system.deadline import wait_for
 from rollmark.system.secrets import Redactor, without_secrets
 
 GYM_VARIABLE = "ROLLMARK_GYM"
+QUOTED_LINES = 6
 
 _KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL)  # the last, in a container
 _EXCEPTION = re.compile(r"(?m)^  .*\n([\w.]+(?:Error|Exception)\b.*)")  # a traceback's last line
@@ -56,7 +64,7 @@ class ServerProcess(ABC):
                 try:
                     schema = self._await_answer()
                     self._plain = find_plain_server(
-                        loopback_client(self.url), self._spec, self._last_exception
+                        loopback_client(self.url), self._spec, self._open_socket, self._last_exception
                     )
                 except Unreachable:
                     raise self._failure_to_start() from None
@@ -97,6 +105,9 @@ class ServerProcess(ABC):
     def _advice(self, said: str) -> str:
         """For a server that did not start, given the end of its log."""
 
+    def _open_socket(self) -> WebSocket:
+        return WebSocket(f"ws{self.url.removeprefix('http')}/ws", CONNECT_TIMEOUT, MAX_REPLY_BYTES)
+
     def _failure_to_start(self) -> Exception:
         try:
             code = self._process.wait(5)
@@ -107,7 +118,7 @@ class ServerProcess(ABC):
             if code in _KILLED:
                 return Fault(End.LOST, "the server was killed as it started")
             what = f"did not start (exit code {code}):"
-        said = Redactor(self._spec.variables()).text(printable(last_lines(end_of(self._log, 4096), 6)))
+        said = Redactor(self._spec.variables()).text(printable(_last_words(end_of(self._log, 2**14))))
         lines = (f"{self._spec.name}: its server {what}", said, self._advice(said))
         return UsageError("\n".join(filter(None, lines)))
 
@@ -162,6 +173,15 @@ class PythonProcess(ServerProcess):
         if self._spec.path and re.search(r"No module named '[\w.]+'$", said):
             return advice_on_missing_module(self._spec)
         return ""
+
+
+def _last_words(log: str) -> str:
+    """The end of a log, or the start of its last error if that is too long to show whole."""
+    errors = [log[found.start(1) :].splitlines() for found in _EXCEPTION.finditer(log)]
+    if errors and len(errors[-1]) > QUOTED_LINES:
+        worded = [line for line in errors[-1] if re.search(r"\w", line)]
+        return "\n".join([*worded[:QUOTED_LINES], *worded[QUOTED_LINES:][-1:]])
+    return last_lines(log, QUOTED_LINES)
 
 
 def _variables(spec: EnvSpec) -> dict[str, str]:

@@ -104,7 +104,10 @@ class UrlHost(EnvHost):
 
     def _plain_server(self) -> PlainServer | None:
         if self._plain is None:
-            self._plain = find_plain_server(self._server.client(), self.spec, parse=self._server.parse)
+            server = self._server
+            self._plain = find_plain_server(
+                server.client(), self.spec, server.open_socket, parse=server.parse
+            )
         return self._plain
 
     def _request(self, path: str, body: Json | None = None, timeout: float | None = None) -> tuple[int, Any]:

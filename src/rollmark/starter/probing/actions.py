@@ -8,6 +8,7 @@ from contextlib import suppress
 from random import Random
 from typing import Any
 
+from rollmark.envs.actions import Actions
 from rollmark.envs.json_schema import bounds, choices, draw
 from rollmark.envs.reported_errors import reported_error
 from rollmark.envs.session import Fault
@@ -26,6 +27,10 @@ USUAL_MAIN_FIELDS = ("type", "action_type", "action")
 SAMPLES = {"code": ["print(1)", "x = 1 + 1"], "sql": ["SELECT 1"]}
 _NONSENSE: dict[Any, Any] = {"integer": 9973, "string": "no-such-action"}
 _TEXT = {"type": "string"}
+# Pydantic's words, which some envs pass on in a reply's error field.
+_MISSING = re.compile(r"(\w+):?\s+Field required")
+_INVALID = re.compile(r"\d+ validation errors? for ")
+_NAMES_THEM_ALL = re.compile(r"Input should be '|expected tags: '")
 
 
 class _OutOfTime(Exception):
@@ -50,15 +55,28 @@ class ActionSearch:
         """Empty if the schema or a mask says enough, or if no whole list is found."""
         actions, main = self._actions, self._actions.main_field
         is_open_mask = actions.allowed_values(self._first) and not choices(self._fields.get(main, {}))
-        if actions.listed or actions.takes_tools or is_open_mask or "anyOf" in actions.schema:
+        if actions.takes_tools or is_open_mask or "anyOf" in actions.schema:
             return []
+        if actions.listed:
+            return self._with_optional_text()
         if not actions.advice_on_guesses() and not all(map(choices, actions.fields.values())):
             return []  # a list would lose its continuous values
         with suppress(_OutOfTime):
-            for name in [main] if main else USUAL_MAIN_FIELDS:
+            for name in [main] if main else _MISSING.findall(self._objection_to({}))[:1] or USUAL_MAIN_FIELDS:
                 if kinds := self._kinds(name):
                     return [variant for kind in kinds for variant in self._variants(name, kind)]
         return []
+
+    def _with_optional_text(self) -> list[Json]:
+        """The schema's list has no text in it, and the text may be the code to run or a command's target."""
+        actions, found = self._actions, []
+        unsent = unsent_text(actions)
+        main = next((name for name in unsent if words_of(name) & SAMPLES.keys()), None)
+        if main or (unsent and len(actions.fields) == 1):
+            with suppress(_OutOfTime):
+                main = main or actions.main_field
+                found = [variant for kind in self._kinds(main) for variant in self._variants(main, kind)]
+        return found if any(action.keys() & unsent for action in found) else []
 
     def _kinds(self, main: str) -> list[Json]:
         field = self._fields.get(main, _TEXT)
@@ -81,8 +99,10 @@ class ActionSearch:
             low = int(max(0, bounds(field)[0]))
             values = list(range(low, low + GUESSED_INTEGERS))
         else:
-            guesses = [*quoted_names(self._objection_to(nonsense)), *self._guesses(main)]
-            guesses += self._guesses("action_type") if words_of(main) & {"action", "command", "type"} else ()
+            guesses = quoted_names(objection := self._objection_to(nonsense))
+            if not _NAMES_THEM_ALL.search(objection):
+                is_kind = words_of(main) & {"action", "command", "type"}
+                guesses += [*self._guesses(main), *(self._guesses("action_type") if is_kind else ())]
             values = [value for value in guesses if isinstance(value, str) and value != nonsense[main]]
         tried = [self._accepted(base | {main: value}) for value in list(dict.fromkeys(values))[:MAX_KINDS]]
         kinds = [action for action in tried if action]
@@ -153,7 +173,7 @@ class ActionSearch:
         """The action, with a guess for each field that the env says it lacks. Empty if it is refused."""
         if self._answer(action) is not None:
             return action
-        missing = re.findall(r"(\w+): Field required", self._objection_to(action))
+        missing = _MISSING.findall(self._objection_to(action))
         filled = action | {name: (self._values(name) or ["text"])[0] for name in missing}
         return filled if missing and self._answer(filled) is not None else {}
 
@@ -162,7 +182,8 @@ class ActionSearch:
         if self._deadline.passed:
             raise _OutOfTime
         with suppress(Fault):
-            return seen_in(self._player.first_step(action))
+            reply = self._player.first_step(action)
+            return None if _INVALID.search(reported_error(reply) or "") else seen_in(reply)
         return None
 
     def _objection_to(self, action: Json) -> str:
@@ -177,6 +198,15 @@ class ActionSearch:
 
     def _differ(self, one: Seen | None, other: Seen | None) -> bool:
         return one is not None and other is not None and bool(differences(one, other) - self._unsteady)
+
+
+def unsent_text(actions: Actions) -> list[str]:
+    """The text fields of the schema that no listed action has."""
+    return [
+        name
+        for name, field in actions.schema.get("properties", {}).items()
+        if field.get("type") == "string" and not any(name in action for action in actions.listed)
+    ]
 
 
 def _rows(options: list[list[Any]]) -> list[tuple[Any, ...]]:

@@ -12,7 +12,7 @@ from rollmark.envs.actions import Actions
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.reported_errors import failed_step
+from rollmark.envs.reported_errors import failed_reset, failed_step
 from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json, Score
 from rollmark.system.deadline import Deadline
@@ -95,9 +95,10 @@ class Player:
         played = Played(number % self.task_count)
         deadline, began = Deadline(EPISODE_SECONDS), time.perf_counter()
         try:
-            episode = Episode(
-                self.spec, self._session.reset(self.spec.reset_arguments(number, 0)), scored=False
-            )
+            first = self._session.reset(self.spec.reset_arguments(number, 0))
+            if error := failed_reset(first):
+                raise Fault(End.ENV_ERROR, f"reset reports an error: {error}")
+            episode = Episode(self.spec, first, scored=False)
             while not (episode.end or deadline.passed):
                 if len(self.observations) < KEPT_OBSERVATIONS:
                     self.observations.append(episode.observation)

@@ -9,7 +9,7 @@ from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault
 from rollmark.errors import RollmarkError
 from rollmark.phrasing import count
-from rollmark.starter.probing.actions import ActionSearch
+from rollmark.starter.probing.actions import ActionSearch, unsent_text
 from rollmark.starter.probing.baselines import Scores
 from rollmark.starter.probing.clues import Clues
 from rollmark.starter.probing.findings import Findings
@@ -106,7 +106,8 @@ class _Probe:
         actions = self._player.actions
         if actions.listed:
             source = "found by trying" if "actions" in self._found.keys else "as listed"
-            self._found.seen.append(f"actions: {len(actions.listed)}, {source}")
+            unsent = f"; none has {', '.join(names)}" if (names := unsent_text(actions)) else ""
+            self._found.seen.append(f"actions: {len(actions.listed)}, {source}{unsent}")
         elif actions.advice_on_guesses():
             self._found.unknown.append(
                 "Random actions are guesses, since the schema does not say which are valid. They may reach "

@@ -8,6 +8,7 @@ from typing import Any
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import MANIFEST, Json
 from rollmark.envs.splits import Split, list_splits
+from rollmark.errors import RollmarkError
 from rollmark.starter.probing.clues import Clues, Value, quoted_names, words_of
 from rollmark.starter.probing.player import Player, Seen, differences, echoing, seen_in
 from rollmark.system.deadline import Deadline
@@ -28,7 +29,11 @@ class TaskList:
 
 def playable_splits(player: Player) -> list[Split]:
     """The one for training first. Empty unless reset is seen to take a split's tasks."""
-    splits = sorted(filter(len, list_splits(player.host)), key=lambda split: split.name != "train")
+    try:
+        splits = sorted(filter(len, list_splits(player.host)), key=lambda split: split.name != "train")
+    except RollmarkError:
+        player.reset(player.spec.task(0))  # a route hides what a constructor raised, and a session does not
+        raise
     if not splits or player.spec.tasks:
         return []
     indexes = range(min(len(splits[0]), COMPARED_TASKS))

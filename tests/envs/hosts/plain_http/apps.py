@@ -4,7 +4,7 @@ import os
 import time
 from typing import Literal
 
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, WebSocket
 from pydantic import BaseModel
 
 
@@ -82,4 +82,18 @@ def undocumented_app():
     return app
 
 
+def with_socket(answer):
+    """Its `/ws` says one thing, whatever it is asked."""
+    app = flat_app()
+
+    @app.websocket("/ws")
+    async def talk(socket: WebSocket):
+        await socket.accept()
+        async for _ in socket.iter_text():
+            await socket.send_text(answer)
+
+    return app
+
+
 flat = flat_app()
+with_feed = with_socket('{"type": "state", "state": {}}')

@@ -84,6 +84,28 @@ def test_a_refusal_names_its_cause_and_a_refused_action_keeps_the_env():
         assert session.step(LEFT)["observation"] == {"position": -1}
 
 
+@pytest.mark.parametrize("answer", ["hello", "[]", '{"type": "reset", "observation": {}}'])
+def test_a_socket_with_messages_of_its_own_is_passed_over(answer):
+    with served(apps.with_socket(answer)) as host:
+        host.schema()
+        assert play(host, [RIGHT])[1]["reward"] == 1
+
+
+def test_a_hand_written_socket_that_speaks_openenv_is_preferred():
+    answer = '{"type": "error", "data": {"message": "said on the socket"}}'
+    with served(apps.with_socket(answer)) as host, pytest.raises(Fault, match="said on the socket"):
+        host.schema()
+        play(host, [])
+
+
+@pytest.mark.integration
+def test_a_folders_socket_with_messages_of_its_own_is_passed_over():
+    with open_host(
+        load_spec({"path": str(Path(__file__).parent), "app": "apps:with_feed"}), "server"
+    ) as host:
+        assert play(host, [RIGHT])[1]["reward"] == 1
+
+
 def test_a_url_has_one_session_however_many_hosts_ask():
     with served(apps.flat_app()) as host, open_host(host.spec) as other:
         assert host.room(8) == 1

@@ -4,7 +4,7 @@ import hashlib
 import math
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,8 @@ from filelock import FileLock, Timeout
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.hosts.plain_http.routes import Route, Routes, as_reply
-from rollmark.envs.hosts.wire import CONNECT_TIMEOUT, STARTING_STATUSES, ServerFull, Unreachable
+from rollmark.envs.hosts.websocket import MessageTooBig
+from rollmark.envs.hosts.wire import CONNECT_TIMEOUT, STARTING_STATUSES, ServerFull, Socket, Unreachable
 from rollmark.envs.session import MAX_REPLY_BYTES, Fault, Reply, encode, oversized_reply
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.files.home import state_dir
@@ -36,13 +37,16 @@ def loopback_client(url: str) -> httpx.Client:
 def find_plain_server(
     client: httpx.Client,
     spec: EnvSpec,
+    open_socket: Callable[[], Socket],
     last_exception: Callable[[], str] = str,
     parse: Callable[[bytes], Any] = loads,
 ) -> "PlainServer | None":
     """None for a server that is played through `/ws`, or cannot be played. It takes over `client`."""
     try:
         found = _plain_routes(client)
-    except httpx.HTTPError as error:
+        if found and _has_socket(client) and _speaks_openenv(open_socket()):
+            found = None
+    except (httpx.HTTPError, OSError) as error:
         raise Unreachable(f"{client.base_url} cannot be reached: {error}") from None
     if found is None:
         client.close()
@@ -60,10 +64,23 @@ def _plain_routes(client: httpx.Client) -> tuple[Routes, Json] | None:
     schema = _json_at(client, "/schema")
     if not paths and "state" in schema:  # a newer OpenEnv whose document is hidden
         return None
-    if _status_of(client, "/ws", _UPGRADE) == httpx.codes.SWITCHING_PROTOCOLS:
-        return None
     routes = Routes(document)
     return routes, {key: part for key, part in schema.items() if isinstance(part, dict)} | routes.schema()
+
+
+def _has_socket(client: httpx.Client) -> bool:
+    return _status_of(client, "/ws", _UPGRADE) == httpx.codes.SWITCHING_PROTOCOLS
+
+
+def _speaks_openenv(socket: Socket) -> bool:
+    """A hand-written app may have a `/ws` with messages of its own, such as a feed for its web page."""
+    with closing(socket):
+        try:
+            answer = loads(socket.exchange(b'{"type":"state"}', CONNECT_TIMEOUT))  # it disturbs no episode
+        except (OSError, ValueError, MessageTooBig):
+            return False
+    kind, data = (answer.get("type"), answer.get("data")) if isinstance(answer, dict) else (None, None)
+    return kind == "error" or (kind == "state" and isinstance(data, dict))
 
 
 def _is_newer_openenv(step: Json) -> bool:
