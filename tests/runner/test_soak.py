@@ -172,6 +172,8 @@ def test_every_test_has_a_true_record_and_no_process_is_left(seed, toy, tmp_path
         assert sorted(record.name for record in records) == sorted(soak.tests)
         for record in records:
             assert_true(record, soak, store)
+        if soak.fault not in ("runner", "interrupt", "temp"):  # a cluster that never starts proves nothing
+            assert any(map(soak.diary, soak.tests))
         assert not list(Path(location, "running").glob("[0-9]*"))
     statuses = {record.name: record.status for record in records}
     print(

@@ -5,7 +5,7 @@ import secrets
 import site
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,12 @@ from ray._private.utils import write_ray_address
 from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
 
 from rollmark.system.overrides import overridden
-from rollmark.system.processes import is_running
 
 
-def start_head(private_home: Path, *, client_port: int | None = None, **parameters: Any) -> str:
+def start_head(private_home: Path, *, client_port: int, **parameters: Any) -> str:
     """Returns the address at which other nodes join.
 
-    With `client_port`, Ray Client's server starts last: by itself it gives up on a head that takes over 30 s.
+    Ray Client's server starts last, since it gives up on a head that takes over 30 s.
     """
 
     class QuietHead(Node):
@@ -44,9 +43,8 @@ def start_head(private_home: Path, *, client_port: int | None = None, **paramete
     head = QuietHead(
         RayParams(**parameters), head=True, shutdown_at_exit=False, spawn_reaper=False, ray_init_cluster=True
     )
-    if client_port:
-        head._ray_params.ray_client_server_port = client_port
-        head.start_ray_client_server()
+    head._ray_params.ray_client_server_port = client_port
+    head.start_ray_client_server()
     write_ray_address(head.gcs_address)  # where jobs look for their cluster
     return str(head.gcs_address)
 
@@ -60,12 +58,12 @@ def patient_start() -> Iterator[None]:
     """A node that starts in this block has as long to register as its raylet lives, and not Ray's 30 s."""
     get_node = services.get_node
 
-    def once_registered(*arguments: Any) -> Any:
+    def once_registered(address: str, node_id: str) -> Any:
         while True:
             try:
-                return get_node(*arguments)
+                return get_node(address, node_id)
             except RuntimeError:
-                if not any(is_running(one) and one.name() == "raylet" for one in psutil.Process().children()):
+                if not _has_raylet(node_id):
                     raise
                 time.sleep(0.5)
 
@@ -73,12 +71,21 @@ def patient_start() -> Iterator[None]:
         yield
 
 
+def _has_raylet(node_id: str) -> bool:
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if f"--node_id={node_id}" in child.cmdline():  # a zombie has none
+                return True
+    return False
+
+
 class LocalNodeProvider(FakeMultiNodeProvider):
     """Ray's one-machine provider, but each node that it adds unpacks job folders in a place of its own."""
 
     def _create_node_with_resources_and_labels(self, *arguments: Any, **options: Any) -> None:
         folder = f"runtime_resources-{secrets.token_hex(4)}"
-        with self.lock, overridden(vars(ray_constants), {"DEFAULT_RUNTIME_ENV_DIR_NAME": folder}):
+        own_folder = overridden(vars(ray_constants), {"DEFAULT_RUNTIME_ENV_DIR_NAME": folder})
+        with self.lock, own_folder, patient_start():
             super()._create_node_with_resources_and_labels(*arguments, **options)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from rollmark.clusters.local.supervisor import SWEEP, end_cluster
-from rollmark.clusters.ray_private import start_head, start_worker
+from rollmark.clusters.ray_private import patient_start, start_head, start_worker
 from rollmark.clusters.tunnel import LOOPBACK, free_ports
 from rollmark.files.atomic import write_atomically
 from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
@@ -34,7 +34,9 @@ def main(folder: Path) -> None:
 
     threading.Thread(target=end_with_supervisor, daemon=True).start()
     try:
-        _serve(folder, _start_nodes(folder))
+        with patient_start():  # the machine may be busy
+            addresses = _start_nodes(folder)
+        _serve(folder, addresses)
     finally:
         ending.acquire()  # the nodes may have died because that thread is at work
 
@@ -70,9 +72,9 @@ def _start_nodes(folder: Path) -> dict[str, str]:
         include_dashboard=True,
         dashboard_host=LOOPBACK,
         dashboard_port=api_port,
-        ray_client_server_port=client_port,
+        client_port=client_port,
     )
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # more at once would trip Ray's fixed 30 s limit
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda worker: start_worker(address, include_log_monitor=False, **worker), workers))
     return {
         "address": address,
