@@ -60,7 +60,7 @@ def test_the_newer_schema_and_pod_resources(write):
             "a: 1\n{{ 'a' | center(10**12) }}",
             "t.yaml:2: cannot be rendered: it needs more than the limit of 512",
         ),
-        ("{% set n = range(99999) %}{% for a in n %}{% for b in n %}{% endfor %}{% endfor %}", "2 seconds"),
+        ("{% set n = range(99999) %}{% for a in n %}{% for b in n %}{% endfor %}{% endfor %}", "1 s of CPU"),
         ("{% for a in range(99999) %}{{ 'a' * 999 }}{% endfor %}", "limit of 16 MiB"),
         (
             "head_node: {instance_type: m5.large}\nworker_nodes: [{min_nodes: 3, max_nodes: 2}]",

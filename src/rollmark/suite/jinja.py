@@ -22,7 +22,7 @@ from rollmark.errors import UsageError
 from rollmark.files.text import MAX_FILE_BYTES, MIB, read_text
 from rollmark.files.yaml_file import parse_yaml
 
-MAX_SECONDS = 2  # of CPU time
+MAX_SECONDS = 1  # of CPU time
 MAX_MEMORY = 512 * MIB
 _MAX_SIMPLE_LENGTH = 2**16
 _SIMPLE_NODES = (
@@ -30,7 +30,7 @@ _SIMPLE_NODES = (
     *(nodes.If, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Test, nodes.And, nodes.Or, nodes.Not),
 )
 _SIMPLE_FILTERS = ("default", "d", "int", "lower", "upper", "trim")
-_TOO_SLOW = f"it takes more than the limit of {MAX_SECONDS} seconds of CPU time"
+_TOO_SLOW = f"it takes more than the limit of {MAX_SECONDS} s of CPU time"
 _REFUSED = 2
 
 
@@ -83,7 +83,7 @@ def _render_apart(text: str, path: Path) -> str:
     start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as jinja; jinja._serve(sys.argv[1])"
     command = [sys.executable, "-c", start, str(path), *sys.path]
     done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-    answer = done.stdout.decode(errors="surrogateescape")
+    answer = done.stdout.decode(errors="surrogatepass")
     if done.returncode == _REFUSED:
         raise UsageError(answer)
     if done.returncode:
@@ -104,5 +104,5 @@ def _serve(path: str) -> None:
     except UsageError as error:
         answer, code = str(error), _REFUSED
     signal.setitimer(signal.ITIMER_PROF, 0)
-    sys.stdout.buffer.write(answer.encode(errors="surrogateescape"))
+    sys.stdout.buffer.write(answer.encode(errors="surrogatepass"))
     sys.exit(code)

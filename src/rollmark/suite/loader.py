@@ -11,7 +11,16 @@ from rollmark.files.models import parse_model, place_of
 from rollmark.files.yaml_file import PlacedDict, merge, read_yaml, without
 from rollmark.suite.entry import LONGEST_STEP, NO_LIMIT, Entry
 from rollmark.suite.expand import expand
-from rollmark.suite.scripts import STRICT, Placed, has_word, hidden_failure, pitfalls, tidied, with_arguments
+from rollmark.suite.scripts import (
+    STRICT,
+    Placed,
+    has_word,
+    hidden_failure,
+    is_one_command,
+    pitfalls,
+    tidied,
+    with_arguments,
+)
 
 SMOKE_FLAG = "--smoke-test"
 
@@ -52,7 +61,7 @@ class Form:
         if doubt := self.placed(self._arguments).doubt:
             yield f"{self.place('run', 'script')}: {'args' if run.args else SMOKE_FLAG}: {doubt}"
         for key, line in (("prepare", tidied(run.prepare or "")), ("script", script)):
-            if run.strict is False:
+            if run.strict is False or is_one_command(line):
                 continue
             if not run.strict and (hidden := hidden_failure(line)):
                 yield (

@@ -15,12 +15,13 @@ _PIPES = ("|", "|&")
 _ALL_ARGUMENTS = ('"$@"', "$@", '"${@}"', "${@}")
 # Their failure is no news, or is how they answer a question.
 _HARMLESS = {"", ":", "true", "yes", "echo", "printf", "export", "unset", "set", "shopt", "trap", "local"}
-_HARMLESS |= {"umask", "date", "pwd", "env", "sleep", "exit", "return", "break", "continue", "shift"}
+_HARMLESS |= {"umask", "date", "pwd", "sleep", "exit", "return", "break", "continue", "shift"}
+_PRINTERS = {"echo", "printf"}
 _QUESTIONS = {"[", "[[", "test"}
 _FILTERS = {"tee", "cat", "grep", "egrep", "rg", "head", "tail", "sed", "awk", "sort", "uniq", "tr", "cut"}
 _FILTERS |= {"wc", "ts", "jq", "gzip", "xz", "zstd", "column"}
 _CHORES = {"false", "cd", "cp", "mv", "rm", "ls", "mkdir", "touch", "chmod", "tar", "wait", "kill", "read"}
-_UTILITIES = _HARMLESS - {"env"} | _QUESTIONS | _FILTERS | _CHORES  # none is what a test is about
+_UTILITIES = _HARMLESS | _QUESTIONS | _FILTERS | _CHORES  # none is what a test is about
 _SHELL = re.compile("(ba|da|z)?sh")
 _CURE = 'write "$@" where the arguments belong'
 
@@ -34,6 +35,11 @@ class Placed(NamedTuple):
 def tidied(script: str) -> str:
     """A last line that is continued by nothing would hand the program a backslash."""
     return re.sub(r"(?<=[^\\])\\\Z", "", script.strip()).strip()
+
+
+def is_one_command(script: str) -> bool:
+    """As most scripts are, which spares a large suite their parsing."""
+    return bool(re.fullmatch(r"[\w./=,: -]*", script))
 
 
 def has_word(script: str, word: str) -> bool:
@@ -55,8 +61,8 @@ def with_arguments(script: str, arguments: Sequence[str]) -> Placed:
     """In place of `"$@"`, or else at the end of the last command that is not a filter of output."""
     if not arguments:
         return Placed(script)
-    quoted, commands = shlex.join(arguments), commands_in(script)
-    if not commands or commands[-1].after in ("&&", "||", *_PIPES):  # the arguments are the next command
+    quoted, commands = shlex.join(arguments), None if is_one_command(script) else commands_in(script)
+    if not commands or commands[-1].after in ("&&", "||", *_PIPES):  # there they are the next command
         return Placed(f"{script} {quoted}")
     if marks := _marks(commands):
         for start, end in reversed(marks):
@@ -68,8 +74,10 @@ def with_arguments(script: str, arguments: Sequence[str]) -> Placed:
         return Placed(script, f"the script ends in a branch or a function; {_CURE}", is_left_out=True)
     placed = f"{script[: receiver.end]} {_before_arguments(receiver)}{quoted}{script[receiver.end :]}"
     programs = [one for one in commands[:at] if one.program not in _UTILITIES]
-    is_second_in_pipe = programs and receiver.before in _PIPES and programs[-1] is commands[at - 1]
-    if is_second_in_pipe or (programs and receiver.program in _UTILITIES):
+    shares_pipe = programs and all(
+        one.after in _PIPES for one in commands[:at] if one.start >= programs[-1].start
+    )
+    if shares_pipe or (programs and receiver.program in _UTILITIES):
         return Placed(placed, f"given to {shown}, and not to {_shown(script, programs[-1])}; {_CURE}")
     if _is_shell_line(receiver) and not re.search(r"\$\{?[@*\d]", " ".join(receiver.arguments)):
         return Placed(placed, f"{shown} passes no argument on; write its line as the script itself")
@@ -86,10 +94,19 @@ def _marks(commands: list[Command]) -> list[tuple[int, int]]:
 
 def _receiver(commands: list[Command]) -> int:
     """A pipe of utilities alone, such as `cat log | grep`, gives the arguments to its last."""
-    at = len(commands) - 1
+    last = len(commands) - 1
+    if commands[last].before in (";", "\n", "&") and _passes_status_on(commands[last]):
+        while last and (_passes_status_on(commands[last]) or not commands[last].program):
+            last -= 1
+    at = last
     while at and commands[at].before in _PIPES and commands[at].program in _FILTERS:
         at -= 1
-    return len(commands) - 1 if commands[at].program in _FILTERS else at
+    return last if commands[at].program in _FILTERS else at
+
+
+def _passes_status_on(command: Command) -> bool:
+    """As in `train; code=$?; exit $code`, where a further argument could only be an error."""
+    return command.program == "wait" or (command.program == "exit" and len(command.arguments) > 1)
 
 
 def _before_arguments(command: Command) -> str:
@@ -111,7 +128,7 @@ def _is_shell_line(command: Command) -> bool:
 def hidden_failure(script: str, *, errexit: bool = False, pipefail: bool = False) -> str | None:
     """The first command whose failure `set -eo pipefail` would bring out, and the given options do not."""
     commands = commands_in(script) or []
-    for one, following in zip(commands, [*commands[1:], None], strict=False):
+    for one, following in zip(commands, _after_each_pipe(commands), strict=True):
         if one.program == "set":
             options = " ".join(one.arguments)
             errexit |= bool(re.search(r" -[a-z]*e| errexit", options))
@@ -124,6 +141,14 @@ def hidden_failure(script: str, *, errexit: bool = False, pipefail: bool = False
         if (one.after in _PIPES and not pipefail) or ((goes_on or repeats) and not errexit):
             return _shown(script, one)
     return None
+
+
+def _after_each_pipe(commands: list[Command]) -> list[Command | None]:
+    """For each command, the first that runs once its whole pipe has ended."""
+    found: list[Command | None] = [None] * len(commands)
+    for at in reversed(range(len(commands) - 1)):
+        found[at] = found[at + 1] if commands[at].after in _PIPES else commands[at + 1]
+    return found
 
 
 def pitfalls(script: str, *, is_prepare: bool = False) -> Iterator[str]:
@@ -157,12 +182,15 @@ def _before_and(script: str, commands: list[Command]) -> str | None:
 
 def _matters(script: str, command: Command, following: Command | None) -> bool:
     """Whether it can fail, and the script does not look at its status itself."""
-    looks = (
-        following and following.program not in ("echo", "printf") and script[following.start : following.end]
+    reader = (
+        script[following.start : following.end] if following and following.program not in _PRINTERS else ""
     )
-    is_checked = re.search(r"\$\?|PIPESTATUS", looks or "")
+    is_checked = "PIPESTATUS" in reader or ("$?" in reader and command.after not in _PIPES)
     is_question = command.program in _QUESTIONS and command.after == "&&"
-    is_harmless = command.program in _HARMLESS and not (command.program == "env" and command.arguments[1:])
+    captured = (
+        None if command.program else re.search(r"(?:\$\(|`)([\w./-]+)", script[command.start : command.end])
+    )
+    is_harmless = (captured[1] if captured else command.program) in _HARMLESS
     return not (is_harmless or is_question or is_checked or command.is_condition)
 
 

@@ -13,6 +13,7 @@ _PLAIN = re.compile(r"[^\s;&|()<>\\'\"`$]+|\\.|\$'(?:[^\\']|\\.)*'|'[^']*'|`(?:[
 _IN_QUOTES = re.compile(r'[^\\"`$]+|\\.|`(?:[^\\`]|\\.)*`', re.DOTALL)
 _CLOSERS = {"(": ")", "{": "}", '"': '"'}
 _ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=")
+_WRAPPERS = ("sudo", "exec", "command", "env")
 _OPENING = {"if": "fi", "while": "done", "until": "done", "for": "done", "case": "esac", "{": "}", "(": ")"}
 _KEYWORDS = {*_OPENING, *_OPENING.values(), "then", "elif", "else", "do", "!", "time"}
 
@@ -42,7 +43,7 @@ class Command:
 
     @property
     def program(self) -> str:
-        names = (text for text in self.arguments if text not in ("sudo", "exec", "command"))
+        names = (text for text in self.arguments if not (text in _WRAPPERS or _ASSIGNMENT.match(text)))
         return next(names, "").rpartition("/")[2]
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollmark.cli.announcing import append_summary, post_bisection
-from rollmark.cli.commands.suite import NamesArgument, SmokeOption, print_notes
+from rollmark.cli.commands.suite import NamesArgument, SmokeOption, print_notes, print_warnings
 from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import (
     DEFAULT_STORE,
@@ -66,6 +66,7 @@ def compare(
         tests = plan_comparison(old, new, names or [], smoke)
         check_offline([test for test in tests.values() if test], target, Limits())
         print_notes([f"comparing {new.label} with {base} ({old.label})"])
+        print_warnings(one.smoke if smoke else one.full for one in new.suite.tests if one.full.name in tests)
         with (
             Progress(console(stderr=True)) as progress,
             Runner(target, opened, progress, cancel=cancel) as runner,
