@@ -17,8 +17,7 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.history.record import FAILING, BisectEnd, Bisection, Record, new_id
 from rollmark.phrasing import count
 from rollmark.runner.runner import Runner
-from rollmark.runner.snapshot import UNSHALLOW
-from rollmark.system.git import GitError, git
+from rollmark.system.git import UNSHALLOW, GitError, git, is_shallow
 
 RESUME_WITHIN = timedelta(days=7)
 
@@ -81,8 +80,8 @@ def line_of_commits(revisions: Revisions, good: str, bad: str) -> list[str]:
         line = git(checkout, "rev-list", "--first-parent", "--reverse", bad, f"^{good}", "--").split()
         return [git(checkout, "rev-parse", "--verify", f"{line[0]}^"), *line]
     except GitError:
-        is_shallow = git(checkout, "rev-parse", "--is-shallow-repository") == "true"
-        cure = f"this clone is shallow: {UNSHALLOW}" if is_shallow else "--good must be an ancestor of --bad"
+        cure = "--good must be an ancestor of --bad"
+        cure = f"this clone is shallow: {UNSHALLOW}" if is_shallow(checkout) else cure
         raise UsageError(f"no line of commits leads from {good[:8]} to {bad[:8]}; {cure}") from None
 
 

@@ -31,7 +31,7 @@ MAX_RUNS = MAX_RERUNS + 2 * MAX_PAIRS
 
 def confirming_node_hours(test: PlannedTest, seconds: float) -> float:
     """The most that it can add. The last run may begin just in time, and use every deadline."""
-    one_run = max_node_hours(_once(test))
+    one_run = max_node_hours(test.once())
     return min(MAX_RUNS * one_run, seconds / 3600 * test.shape.maximum.nodes + one_run)
 
 
@@ -67,7 +67,7 @@ class Confirmer:
             )
         self.tell(f"{test.name}: it looks worse than usual in {names}; running it again")
         with closing(Revisions(self.suite_path, runner.store.local_dir)) as revisions:
-            sampler = Sampler(runner, _once(test), "confirm", new_id())
+            sampler = Sampler(runner, test.once(), "confirm", new_id())
             night = _Night(self, sampler, revisions, tonight, {one.metric: runs for one, runs in suspects})
             settled = Settling(
                 [one for one, _ in suspects], night.head, night.base_for, random.Random()
@@ -193,7 +193,3 @@ def _last_good(wanted: list[tuple[Sequence[Run], int]]) -> Run | None:
     too_late = {run.id for runs, back in wanted for run in runs[len(runs) + 1 - back :]}
     usable = [run for run in wanted[0][0] if run.id in common and run.commit and not run.dirty]
     return next((run for run in reversed(usable) if run.id not in too_late), next(iter(usable), None))
-
-
-def _once(test: PlannedTest) -> PlannedTest:
-    return replace(test, retries=0, repeats=1)

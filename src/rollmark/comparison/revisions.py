@@ -51,13 +51,13 @@ class Revision:
             return load_suite(path)
 
     def plan(self, name: str, smoke: bool) -> PlannedTest:
-        """One run with no retries, since a retry would hide how often it fails. Raises UsageError."""
+        """One run with no retries. Raises UsageError."""
         with self._own_paths():
             if not (test := next((one for one in self.suite.tests if one.full.name == name), None)):
                 raise UsageError(*self.suite.problems or [f"{self.label} has no such test"])
             [planned], _ = make_plan(self.suite, [test.smoke if smoke else test.full])
             self.snapshot.take(planned.working_dir, self.not_code)
-        return replace(planned, retries=0, repeats=1)
+        return planned.once()
 
     def fitted(self, test: PlannedTest, cluster: PlannedTest, *, is_local: bool) -> PlannedTest:
         """On the cluster of `cluster`, with its own variables, and its own packages over the shared ones."""

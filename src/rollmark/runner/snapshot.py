@@ -10,7 +10,7 @@ from rollmark.errors import UsageError
 from rollmark.history.record import Source
 from rollmark.runner.source import source_of
 from rollmark.runner.upload.packages import zip_folder
-from rollmark.system.git import GitError, git
+from rollmark.system.git import UNSHALLOW, GitError, git, is_shallow
 
 
 @dataclass
@@ -45,12 +45,8 @@ def resolve_commit(checkout: Path, ref: str) -> str:
         return git(checkout, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     except GitError:
         cure = "`git fetch` it first, or check the name with `git branch --all`"
-        if git(checkout, "rev-parse", "--is-shallow-repository") == "true":
-            cure = f"it is shallow: {UNSHALLOW}"
+        cure = f"it is shallow: {UNSHALLOW}" if is_shallow(checkout) else cure
         raise UsageError(f"this clone has no commit {ref!r}; {cure}") from None
-
-
-UNSHALLOW = "run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`"
 
 
 @contextmanager

@@ -1,12 +1,11 @@
 """Which commit is under test."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from rollmark.history.record import Source
-from rollmark.system.git import GitError, git
+from rollmark.system.git import GitError, git, is_shallow
 
 
 def source_of(folder: Path) -> Source:
@@ -17,7 +16,7 @@ def source_of(folder: Path) -> Source:
 
     # CI checks out a bare commit, and names the branch in a variable.
     named_by_ci = (os.environ.get(name) for name in _BRANCH_VARIABLES)
-    commit_time, commit_depth = _place_in_history(ask)
+    commit_time, commit_depth = _place_in_history(folder)
     return Source(
         commit=ask("rev-parse", "HEAD") or None,
         branch=ask("branch", "--show-current") or next(filter(None, named_by_ci), None),
@@ -27,11 +26,12 @@ def source_of(folder: Path) -> Source:
     )
 
 
-def _place_in_history(ask: Callable[..., str]) -> tuple[int | None, int | None]:
+def _place_in_history(folder: Path) -> tuple[int | None, int | None]:
     """HEAD's date and depth, by which its runs are ordered later, without a checkout."""
-    date = ask("log", "-1", "--no-show-signature", "--format=%ct", "HEAD", "--")
-    is_whole = ask("rev-parse", "--is-shallow-repository") == "false"
-    depth = ask("rev-list", "--count", "HEAD", "--") if is_whole else ""
+    date = depth = ""
+    with suppress(GitError):
+        date = git(folder, "log", "-1", "--no-show-signature", "--format=%ct", "HEAD", "--", timeout=60)
+        depth = "" if is_shallow(folder) else git(folder, "rev-list", "--count", "HEAD", "--", timeout=60)
     return int(date) if date.isdigit() else None, int(depth) if depth.isdigit() else None
 
 

@@ -56,6 +56,10 @@ class PlannedTest:
     def with_variables(self, variables: dict[str, str]) -> "PlannedTest":
         return replace(self, software=replace(self.software, env_vars=self.software.env_vars | variables))
 
+    def once(self) -> "PlannedTest":
+        """For a comparison, in which a retry would hide how often it fails."""
+        return replace(self, retries=0, repeats=1)
+
     def for_bash(self, line: str) -> str:
         """On the same line, so that bash's messages count lines as the author does."""
         return f"{STRICT}; {line}" if self.strict else line

@@ -9,6 +9,8 @@ from typing import IO
 
 from rollmark.errors import UsageError
 
+UNSHALLOW = "run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`"
+
 
 class GitError(UsageError):
     """Git refused, is missing, or did not answer."""
@@ -45,6 +47,10 @@ def git_output(
     if done.returncode:
         raise GitError(f"git, in {folder}: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout
+
+
+def is_shallow(folder: Path) -> bool:
+    return git(folder, "rev-parse", "--is-shallow-repository", timeout=60) == "true"
 
 
 def without_credentials(text: str) -> str:
