@@ -18,6 +18,13 @@ from typing import Any
 import psutil
 
 from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint
+from rollmark.clusters.inheriting import (
+    NO_PRESTART,
+    NO_USAGE_STATS,
+    NOT_INHERITED,
+    short_temp_folder,
+    with_absolute_python_path,
+)
 from rollmark.clusters.local.scaling import scale_down, this_machine
 from rollmark.clusters.local.supervisor import LEASE, SWEEP
 from rollmark.errors import InfraError
@@ -33,39 +40,21 @@ SUPERVISOR = "rollmark.clusters.local.supervisor"
 START_TIMEOUT = 300
 IDLE_SECONDS = 10
 MIN_FREE_BYTES = 32 * MIB  # in the temp folder; with less, it is the likely cause of a fault
-MAX_TEMP_DIR_LENGTH = 20  # Ray's socket paths start with it, and Ray's API fails silently on long ones
 
 # For every process that joins the cluster, drivers included.
-LOOPBACK_ONLY = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-}
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", **NO_USAGE_STATS}
 _DEFAULTS = {
     # Libraries that workloads import, and that call home unless told not to.
     "GRADIO_ANALYTICS_ENABLED": "False",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
-    # Each job has its own runtime env, so workers started ahead of it would go unused.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
+    **NO_PRESTART,
     # A dead node is noticed in 5 s rather than 15.
     "RAY_health_check_period_ms": "1000",
     # Nodes that share a few busy cores start slowly.
     "RAY_agent_register_timeout_ms": "180000",
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",
 }
-# These would tie the new cluster to the one that we may be running in.
-_NOT_INHERITED = (
-    "RAY_ADDRESS",
-    "RAY_API_SERVER_ADDRESS",
-    "RAY_AUTH_TOKEN_PATH",
-    "RAY_JOB_CONFIG_JSON_ENV_VAR",
-    "RAY_REDIS_ADDRESS",
-    "RAY_RUNTIME_ENV",
-    "IS_SMOKE_TEST",
-    "TEST_OUTPUT_JSON",
-)
 
 
 class LocalBackend(Backend):
@@ -122,7 +111,7 @@ class LocalBackend(Backend):
 
     def up(self, request: ClusterRequest) -> Cluster:
         plan = self.render(request)
-        folder = Path(tempfile.mkdtemp(prefix="rm-", dir=_temp_folder()))
+        folder = Path(tempfile.mkdtemp(prefix="rm-", dir=short_temp_folder()))
         try:
             (folder / "plan.json").write_text(json.dumps(plan))
             expires_at = _lease(folder, request.lifetime, outlives_owner=False)
@@ -167,7 +156,7 @@ class LocalBackend(Backend):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def diagnose(self, cluster: Cluster) -> list[str]:
-        free = shutil.disk_usage(folder := _temp_folder()).free
+        free = shutil.disk_usage(folder := short_temp_folder()).free
         advice = f"the temp folder {folder} has only {free / MIB:.1f} MiB free, and TMPDIR can name another"
         return [advice] if free < MIN_FREE_BYTES else []
 
@@ -184,10 +173,6 @@ class LocalBackend(Backend):
         with suppress(FileNotFoundError):
             request.touch()
         wait_for(lambda: not request.exists(), 15, every=0.01)
-
-
-def _temp_folder() -> str:
-    return tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_DIR_LENGTH else "/tmp"
 
 
 def _supervisors() -> Iterator[tuple[psutil.Process, Path, str]]:
@@ -216,10 +201,8 @@ def _ray_settings(software: Software) -> dict[str, str]:
 
 
 def _environment(folder: Path, request: ClusterRequest) -> dict[str, str]:
-    given = {**os.environ, **_ray_settings(request.software)}
-    inherited = {name: value for name, value in given.items() if name not in _NOT_INHERITED}
-    if paths := inherited.get("PYTHONPATH"):  # the cluster's working folder is not ours
-        inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    given = with_absolute_python_path({**os.environ, **_ray_settings(request.software)})
+    inherited = {name: value for name, value in given.items() if name not in NOT_INHERITED}
     unproxied = inherited.get("no_proxy") or inherited.get("NO_PROXY")
     no_proxy = ",".join(filter(None, [unproxied, "127.0.0.1", "localhost"]))
     return {

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from rollmark.clusters.inheriting import with_absolute_python_path
 from rollmark.clusters.programs import ask, require_programs
 from rollmark.errors import InfraError, UsageError
 
@@ -64,9 +65,7 @@ class OwnJob:
 
 def environment() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.match(name)}
-    if paths := inherited.get("PYTHONPATH"):  # the job's working folder is not ours
-        inherited["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
-    return inherited
+    return with_absolute_python_path(inherited)
 
 
 def slurm(program: str, *arguments: str, stdin: str = "", **options: Any) -> str:

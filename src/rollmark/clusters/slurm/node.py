@@ -13,23 +13,16 @@ import tempfile
 import threading
 from typing import Any
 
+from rollmark.clusters.inheriting import NO_PRESTART, NO_USAGE_STATS, NOT_INHERITED, short_temp_folder
 from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
 
 REPORT = "rollmark-report "  # begins a line for the job
-MAX_TEMP_DIR_LENGTH = 20  # Ray's socket paths start with it
 _DEFAULTS = {
     # Imports from a shared disk are slow.
     "RAY_agent_register_timeout_ms": "300000",
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
-    # Each job has its own runtime env, so workers started ahead of it would go unused.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
+    **NO_PRESTART,
 }
-# Of a cluster, or a test, that the runner itself was started in.
-_FOREIGN = (
-    "RAY_ADDRESS RAY_API_SERVER_ADDRESS RAY_AUTH_TOKEN_PATH RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-    " RAY_REDIS_ADDRESS RAY_JOB_CONFIG_JSON_ENV_VAR RAY_RUNTIME_ENV IS_SMOKE_TEST TEST_OUTPUT_JSON"
-)
 
 
 def report(**facts: Any) -> None:
@@ -46,8 +39,7 @@ def main() -> None:
     if not (is_head := name == plan["head"]):
         node["head"] = json.loads(sys.stdin.readline() or "null")
     if is_head or node["head"]:
-        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= MAX_TEMP_DIR_LENGTH else "/tmp"
-        folder = tempfile.mkdtemp(prefix="rm-", dir=parent)
+        folder = tempfile.mkdtemp(prefix="rm-", dir=short_temp_folder())
         try:
             if not _run_ray(node, _environment(folder, plan["token"]), folder):
                 report(ended=f"Ray ended on {name}", is_head=is_head)
@@ -77,13 +69,12 @@ def _run_ray(node: dict[str, Any], variables: dict[str, str], folder: str) -> bo
 def _environment(folder: str, token: str) -> dict[str, str]:
     return {
         **_DEFAULTS,
-        **{name: value for name, value in os.environ.items() if name not in _FOREIGN.split()},
+        **{name: value for name, value in os.environ.items() if name not in NOT_INHERITED},
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
         "RAY_TMPDIR": folder,  # two clusters that share one run each other's jobs
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": token,
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # Ray reports even that reporting is off
+        **NO_USAGE_STATS,
     }
 
 
