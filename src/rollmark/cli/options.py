@@ -33,6 +33,7 @@ CpuFallbackOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")]
 TargetOption = Annotated[
     str,
     typer.Option(
@@ -45,6 +46,11 @@ TemplateOption = Annotated[
         "--template", metavar="FILE", help="The compute template to launch.", show_default="one node, 4 CPUs"
     ),
 ]
+
+
+def at_most_one(**flags: object) -> None:
+    if len(given := [f"--{name}" for name, value in flags.items() if value]) > 1:
+        raise UsageError(f"choose one of {' and '.join(given)}")
 
 
 def print_json(document: object) -> None:

@@ -13,20 +13,25 @@ from rollmark.cli.options import (
     DEFAULT_STORE,
     DEFAULT_SUITE,
     JsonOption,
+    MarkdownOption,
     StoreOption,
     SuiteOption,
     TargetOption,
+    at_most_one,
     console,
     print_json,
     store_at,
 )
 from rollmark.errors import InfraError, UsageError
+from rollmark.phrasing import one_line
 
 if TYPE_CHECKING:
     from rollmark.clusters.targets import Target
     from rollmark.history.store.store import Store
 
 app = typer.Typer()
+
+_RESUMABLE = "interrupted; the same command goes on from here"
 
 MaxPairsOption = Annotated[
     int, typer.Option(min=1, max=1000, metavar="N", help="The most pairs of runs for one decision.")
@@ -44,7 +49,7 @@ def compare(
     on: TargetOption = "local",
     max_pairs: MaxPairsOption = 40,
     strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 if anything is undecided.")] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
+    markdown: MarkdownOption = False,
     suite: SuiteOption = DEFAULT_SUITE,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -58,8 +63,7 @@ def compare(
     from rollmark.runner.limits import Limits, check_offline
     from rollmark.runner.runner import Runner
 
-    if as_json and markdown:
-        raise UsageError("choose one of --json and --markdown")
+    at_most_one(json=as_json, markdown=markdown)
     target, opened = resolve_target(on), store_at(store)
     with interruption() as cancel, closing(Revisions(suite, opened.local_dir)) as revisions:
         old, new = revisions.at(base), revisions.at(head)
@@ -122,7 +126,6 @@ def bisect(
     from rollmark.comparison.bisect import bisect
     from rollmark.comparison.question import ask
     from rollmark.comparison.revisions import Revisions
-    from rollmark.phrasing import one_line
     from rollmark.reports.progress import Progress
     from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
     from rollmark.runner.lease import Cancelled
@@ -145,7 +148,7 @@ def bisect(
             with Runner(target, opened, progress, cancel=cancel) as runner:
                 found = bisect(runner, revisions, question, max_pairs, progress.say)
         except Cancelled:
-            progress.say("interrupted; the same command goes on from here")
+            progress.say(_RESUMABLE)
             raise typer.Exit(INTERRUPTED) from None
     print_json(bisection_json(found)) if as_json else print("\n".join(map(one_line, bisection_lines(found))))
     append_summary(bisection_summary(found))
@@ -156,7 +159,6 @@ def bisect(
 def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: int, as_json: bool) -> None:
     from rollmark.comparison.confirmed_alarms import AlarmBisector, awaiting_bisection
     from rollmark.comparison.revisions import Revisions
-    from rollmark.phrasing import one_line
     from rollmark.reports.progress import Progress
     from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
     from rollmark.runner.lease import Cancelled
@@ -178,7 +180,7 @@ def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: 
                 append_summary(bisection_summary(found))
                 post_bisection(found)
         except Cancelled:
-            progress.say("interrupted; the same command goes on from here")
+            progress.say(_RESUMABLE)
     if as_json:
         print_json(list(map(bisection_json, results)))
     for found in [] if as_json else results:

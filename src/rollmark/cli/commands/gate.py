@@ -8,7 +8,9 @@ from rollmark.cli.announcing import post_changes
 from rollmark.cli.options import (
     DEFAULT_STORE,
     JsonOption,
+    MarkdownOption,
     StoreOption,
+    at_most_one,
     console,
     parse_seconds,
     print_json,
@@ -27,7 +29,7 @@ def gate(
         str | None,
         typer.Option(metavar="NAME", help="HEAD stands for runs on no branch. Default: the main branch"),
     ] = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
+    markdown: MarkdownOption = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -38,8 +40,7 @@ def gate(
     from rollmark.reports.markdown import gate_summary
     from rollmark.reports.text.gate import gate_json, print_gate
 
-    if as_json and markdown:
-        raise UsageError("choose one of --json and --markdown")
+    at_most_one(json=as_json, markdown=markdown)
     if branch is not None and not branch.strip():  # an unset variable must not get the main branch's verdict
         raise UsageError("--branch is empty; name a branch, or leave it out for the main one")
     collect_garbage_rarely()

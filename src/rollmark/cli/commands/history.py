@@ -9,7 +9,16 @@ import typer
 
 from rollmark.cli.announcing import post_changes
 from rollmark.cli.help import QueryOrSubcommand
-from rollmark.cli.options import DEFAULT_STORE, JsonOption, StoreOption, console, print_json, store_at
+from rollmark.cli.options import (
+    DEFAULT_STORE,
+    JsonOption,
+    MarkdownOption,
+    StoreOption,
+    at_most_one,
+    console,
+    print_json,
+    store_at,
+)
 from rollmark.errors import UsageError
 from rollmark.files.logs import printable
 from rollmark.phrasing import one_line
@@ -39,8 +48,7 @@ def history(
     from rollmark.history.series import read_series
     from rollmark.reports.text.history import print_runs, print_series
 
-    if as_json and as_csv:
-        raise UsageError("choose one of --json and --csv")
+    at_most_one(json=as_json, csv=as_csv)
     found = read_series(store_at(store), test, metric, branch)
     if as_json or as_csv:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # whatever the locale
@@ -87,7 +95,7 @@ def regressions(
     branch: BranchOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a summary for a pull request.")] = False,
+    markdown: MarkdownOption = False,
 ) -> None:
     """List open alarms, and exit 1 if there is one."""
     from rollmark.history.regressions import find_regressions
@@ -96,8 +104,7 @@ def regressions(
     from rollmark.reports.text.gate import print_notes
     from rollmark.reports.text.history import print_alarms, print_totals
 
-    if as_json and markdown:
-        raise UsageError("choose one of --json and --markdown")
+    at_most_one(json=as_json, markdown=markdown)
     collect_garbage_rarely()
     opened = store_at(store)
     found = find_regressions(opened, test, branch)

@@ -10,6 +10,7 @@ import typer
 
 from rollmark.cli.options import DEFAULT_STORE, JsonOption, StoreOption, parse_seconds, print_json, store_at
 from rollmark.errors import UsageError
+from rollmark.phrasing import count
 
 app = typer.Typer()
 
@@ -33,8 +34,6 @@ def prune(
 ) -> None:
     """Remove old logs and artifacts from a store or a cluster. Every record stays."""
     from rich.filesize import decimal
-
-    from rollmark.phrasing import count
 
     if not older_than.strip()[-1:].isalpha():  # elsewhere it means seconds, and here days would be meant
         raise UsageError(f"--older-than {older_than}: give a unit, as in 90d or 12h")

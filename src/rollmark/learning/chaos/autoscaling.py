@@ -10,6 +10,7 @@ import ray
 
 from rollmark.errors import RollmarkError
 from rollmark.learning.config.experiment import Experiment
+from rollmark.learning.config.sizing import live_nodes
 from rollmark.metrics import report_metric
 from rollmark.phrasing import count
 from rollmark.system.deadline import wait_for
@@ -28,13 +29,13 @@ def outgrowing(experiment: Experiment) -> Experiment:
 @contextmanager
 def growing_and_shrinking() -> Iterator[None]:
     """Raises unless nodes join during the block, and have all left some time after it."""
-    began, at_first = time.monotonic(), _live_nodes()
+    began, at_first = time.monotonic(), _node_ids()
     joined: dict[str, float] = {}
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(1):
-            for node in _live_nodes() - at_first - joined.keys():
+            for node in _node_ids() - at_first - joined.keys():
                 joined[node] = time.monotonic() - began
                 print(f"a node joined after {joined[node]:.0f} s", flush=True)
 
@@ -46,8 +47,8 @@ def growing_and_shrinking() -> Iterator[None]:
     if not joined:
         raise RollmarkError("the autoscaler added no node for the work")
     ended = time.monotonic()
-    if not wait_for(lambda: _live_nodes() <= at_first, SHRINK_SECONDS, every=1):
-        extra = len(_live_nodes() - at_first)
+    if not wait_for(lambda: _node_ids() <= at_first, SHRINK_SECONDS, every=1):
+        extra = len(_node_ids() - at_first)
         raise RollmarkError(f"{count(extra, 'added node')} stayed for {SHRINK_SECONDS} s after the work")
     shrunk_after = time.monotonic() - ended
     print(f"the {count(len(joined), 'added node')} had left {shrunk_after:.0f} s after the work", flush=True)
@@ -56,5 +57,5 @@ def growing_and_shrinking() -> Iterator[None]:
     report_metric("seconds_to_shrink", shrunk_after, unit="s", direction="lower")
 
 
-def _live_nodes() -> set[str]:
-    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+def _node_ids() -> set[str]:
+    return {node.id for node in live_nodes()}

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from typing import Any
 
+from rollmark.files.logs import shortened
 from rollmark.history.continuity import RETIRED_AFTER_DAYS
 from rollmark.history.detection.alarms import Change
 from rollmark.history.gate import Gate, Note, Reason
@@ -83,7 +84,7 @@ def _line(note: Note, health: Mapping[str, list[Health]], whys: Mapping[str, str
             line["run"] = run.id
             if run.reason and run.id in whys:
                 text = text.removesuffix(run.reason) + whys[run.id]
-    return {**line, "text": text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…"}
+    return {**line, "text": shortened(text, MAX_TEXT_LENGTH)}
 
 
 def _alarm(alarm: Change, counts: bool) -> dict[str, Any]:
