@@ -3,7 +3,6 @@
 import os
 
 from rollmark.clusters.installed import backend_names
-from rollmark.clusters.placement import template_name
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.models import Model, parse_model
 from rollmark.suite.shape import ClusterShape, NodeGroup
@@ -14,7 +13,7 @@ def options_of(model: type[Model], kind: str, shape: ClusterShape, group: NodeGr
 
     `model` is a `FileModel` whose every field has a default. A mistake raises UsageError, with its line.
     """
-    template = template_name(shape)
+    template = shape.source
     # Other names pass, since a template may also serve a back end that is not installed here.
     for name in group.backends.keys() - {kind, *backend_names()}:
         if hint := did_you_mean(name, [kind]):

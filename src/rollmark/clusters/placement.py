@@ -79,13 +79,9 @@ def place(shape: ClusterShape, hosts: Sequence[Host]) -> list[list[Host]] | None
     return [placed[id(group)] for group in shape.groups]
 
 
-def template_name(shape: ClusterShape) -> str:
-    return shape.template or "a test with no template"
-
-
 def misfit(shape: ClusterShape, hosts: Sequence[Machine]) -> str:
     """For a shape that `place` cannot place."""
     groups = [group for group in shape.groups if group.min_nodes]
     needs = ", ".join(f"{group.min_nodes} × ({Totals(0, group.cpus, group.gpus)})" for group in groups)
     sizes = ", ".join(f"{host.name} ({Totals(0, host.cpus, host.gpus)})" for host in hosts)
-    return f"{template_name(shape)} needs hosts of {needs}, and there are {sizes}"
+    return f"{shape.source} needs hosts of {needs}, and there are {sizes}"

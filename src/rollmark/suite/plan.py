@@ -72,8 +72,11 @@ class PlannedTest:
     @property
     def hopeless_wait(self) -> str | None:
         wanted, most = max(self.wait_nodes or 0, self.prepare_nodes), self.shape.maximum.nodes
-        source = self.shape.template or "a test with no template"
-        return f"it waits for {wanted} nodes, but {source} has at most {most}" if wanted > most else None
+        return (
+            f"it waits for {wanted} nodes, but {self.shape.source} has at most {most}"
+            if wanted > most
+            else None
+        )
 
     @property
     def attempt_seconds(self) -> float:

@@ -46,6 +46,11 @@ class ClusterShape:
     idle_minutes: float | None = None
 
     @property
+    def source(self) -> str:
+        """For messages."""
+        return self.template or "a test with no template"
+
+    @property
     def groups(self) -> tuple[NodeGroup, ...]:
         return (self.head, *self.workers)
 

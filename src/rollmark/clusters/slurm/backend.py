@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint
-from rollmark.clusters.placement import misfit, place, template_name
+from rollmark.clusters.placement import misfit, place
 from rollmark.clusters.programs import require_programs
 from rollmark.clusters.slurm import folder as files
 from rollmark.clusters.slurm.commands import SlurmHost, environment, own_jobs, show_job, slurm
@@ -71,7 +71,7 @@ class SlurmBackend(Backend):
             try:
                 slurm("sbatch", *sbatch_arguments(plan["components"], "--test-only"), stdin=_SCRIPT)
             except UsageError as error:
-                problems.append(with_hint(f"{template_name(request.shape)}: {error}"))
+                problems.append(with_hint(f"{request.shape.source}: {error}"))
         return list(dict.fromkeys(problems))
 
     def up(self, request: ClusterRequest) -> Cluster:
@@ -92,7 +92,7 @@ class SlurmBackend(Backend):
             else:
                 shape, job_id = at_full_size(request.shape), _submit(plan, folder, request, watcher)
                 if request.shape.autoscales:
-                    most = f"the maximum of {template_name(shape)}: {shape.minimum}"
+                    most = f"the maximum of {shape.source}: {shape.minimum}"
                     request.note(f"a Slurm job cannot grow, so {request.name} asks for {most}")
                 wait_in_queue(job_id, request, patience)
             details = {**cluster.details, "job": job_id, **_wait_for_ray(job_id, folder, request)}

@@ -13,7 +13,7 @@ from typing import Any
 from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint, PartlySearched
 from rollmark.clusters.launcher.launch import ON_NODE, connect_to_head, launch, launcher_config
 from rollmark.clusters.launcher.node import CLAIM, KNOWN_HOSTS, UPLOADS
-from rollmark.clusters.placement import limited_to, misfit, place, template_name
+from rollmark.clusters.placement import limited_to, misfit, place
 from rollmark.clusters.ssh.hosts import Fleet, SshHost, on_each
 from rollmark.errors import InfraError, UsageError
 
@@ -43,8 +43,7 @@ class SshBackend(Backend):
         if placed is None:
             needed = request.shape.minimum.nodes
             raise UsageError(
-                f"{template_name(request.shape)} needs {needed} hosts,"
-                f" and ROLLMARK_SSH_HOSTS has {len(fleet.names)}"
+                f"{request.shape.source} needs {needed} hosts, and ROLLMARK_SSH_HOSTS has {len(fleet.names)}"
             )
         return _config(request, fleet, placed)
 
