@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollmark.errors import UsageError
-from rollmark.suite.scripts import hidden_failure, pitfalls, with_arguments
+from rollmark.suite.scripts import STRICT, hidden_failure, pitfalls, with_arguments
 
 
 @pytest.fixture
@@ -145,6 +145,7 @@ def test_a_hidden_failure_is_warned_of_and_fails_when_strict(plan_of, form_of, b
         "a | b; exit ${PIPESTATUS[0]}",
         "server &\na",
         "if a; then b; else c; fi",
+        "case $X in a) b;; *) c;; esac",
         "python - <<END\nimport a\nb()\nEND",
     ],
 )
@@ -159,6 +160,32 @@ def test_strict_holds_for_the_app_configs_commands(plan_of, write):
     assert "even if `fetch` fails" in plan_of(suite % "null")[1][0]
     [test], notes = plan_of(suite % "true")
     assert (test.software.post_build_cmds, notes) == (("set -eo pipefail; fetch | sh",), [])
+
+
+SCRIPTS = st.recursive(
+    st.sampled_from(["true", "false", "echo", "test -d /", "test -f /"]),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(
+            [
+                *("{}\n{}", "{}; {}", "{} | {}", "{} |\n{}", "{} && {}", "({}) | {}", "{{ {}; }}\n{}"),
+                *("if true; then {}; else true; fi\n{}", "if false; then :\nelse {}\n{}\nfi"),
+            ]
+        ),
+        inner,
+        inner,
+    ),
+    max_leaves=4,
+)
+
+
+@given(SCRIPTS)
+def test_a_script_that_passes_only_because_it_is_not_strict_is_warned_of(script):
+    def fails(line):  # `echo` would now and then meet a closed pipe
+        return subprocess.run(["bash", "-c", f"echo() {{ :; }}; {line}"]).returncode != 0
+
+    if hidden_failure(script) is None:
+        assert fails(script) == fails(f"{STRICT}; {script}")
 
 
 PIECES = [*" \n\t\xa0;&|()<>{}#$'\"`\\=a", "<<", "if ", "for ", "case ", "done", "esac", "function ", "tee"]

@@ -66,7 +66,7 @@ class Progress:
         self._print(Text(one_line(text)))
 
     def note(self, text: str) -> None:
-        self._print(Text(f"note: {printable(text)}", "dim"))
+        self._print(Text(f"note: {one_line(text)}", "dim"))
 
     def _tells_of(self, record: Record) -> bool:
         """A comparison has many runs, and tells of its pairs instead."""

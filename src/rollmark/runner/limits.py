@@ -9,6 +9,7 @@ from rollmark.clusters.backend import ClusterRequest
 from rollmark.clusters.ray_api import RayApi, live_totals
 from rollmark.clusters.targets import Target
 from rollmark.errors import UsageError
+from rollmark.phrasing import one_line
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
@@ -48,7 +49,8 @@ def check_offline(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
         size = test.shape.maximum
         for flag, needed, limit in (("cpus", size.cpus, limits.cpus), ("gpus", size.gpus, limits.gpus)):
             if needed > limit:
-                problems.append(f"{test.name} can never fit --max-{flag} {limit:g}: it needs up to {size}")
+                name = one_line(test.name)
+                problems.append(f"{name} can never fit --max-{flag} {limit:g}: it needs up to {size}")
         if target.cluster is None:
             try:
                 target.backend.render(request_for(test))
@@ -68,7 +70,7 @@ def check_cluster(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
         has = live_totals(api.nodes())
     if not target.backend.capabilities.scales_down:
         problems = [
-            f"{test.name} can never fit {target.cluster.name}: "
+            f"{one_line(test.name)} can never fit {target.cluster.name}: "
             f"{test.shape.template} needs {test.shape.minimum}, and the cluster has {has}"
             for test in tests
             if test.shape.template and any(a > b for a, b in zip(test.shape.minimum, has, strict=True))

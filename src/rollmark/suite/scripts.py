@@ -128,6 +128,7 @@ def _is_shell_line(command: Command) -> bool:
 def hidden_failure(script: str, *, errexit: bool = False, pipefail: bool = False) -> str | None:
     """The first command whose failure `set -eo pipefail` would bring out, and the given options do not."""
     commands = commands_in(script) or []
+    last_outside = max((one.start for one in commands if not one.within or one.before == "if"), default=-1)
     for one, following in zip(commands, _after_each_pipe(commands), strict=True):
         if one.program == "set":
             options = " ".join(one.arguments)
@@ -135,8 +136,10 @@ def hidden_failure(script: str, *, errexit: bool = False, pipefail: bool = False
             pipefail |= "pipefail" in options
         if not _matters(script, one, following):
             continue
-        is_last = following is None or following.before in ("else", "elif", ";;")
-        goes_on = one.after in (";", "\n") and not is_last
+        ends_last_branch = (
+            following and following.before in ("else", "elif", ";;") and one.start > last_outside
+        )
+        goes_on = one.after in (";", ";;", "\n") and following and not ends_last_branch
         repeats = one.after in (";", "\n", "") and not {"for", "while", "until"}.isdisjoint(one.within)
         if (one.after in _PIPES and not pipefail) or ((goes_on or repeats) and not errexit):
             return _shown(script, one)

@@ -67,7 +67,7 @@ def commands_in(script: str) -> list[Command] | None:
         elif token.kind == "operator" and text not in "()":
             if commands and (current or before in _OPENING.values()):
                 commands[-1].after = text
-            if text != "\n" or before not in ("&&", "||", "|", "|&", "else", "then", "do"):
+            if current or text != "\n" or before not in ("&&", "||", "|", "|&", "else", "then", "do"):
                 before = text
             current, header_end = None, ")" * text.startswith((";;", ";&"))
         elif (text == "(" and current) or (text == "function" and not current):

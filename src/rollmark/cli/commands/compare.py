@@ -88,7 +88,7 @@ def compare(
     verdicts = {finding.estimate.verdict for _, finding in text.rows_of(results)}
     if cancel.is_set():
         raise typer.Exit(INTERRUPTED)
-    if "worse" not in verdicts and (lost := [one.test for one in results if one.is_lost]):
+    if "worse" not in verdicts and (lost := [one_line(one.test) for one in results if one.is_lost]):
         raise InfraError(f"the infrastructure failed, so these were not compared: {', '.join(lost)}")
     raise typer.Exit(int("worse" in verdicts or (strict and "undecided" in verdicts)))
 
