@@ -6,14 +6,14 @@ It is a JSON object at `$TEST_OUTPUT_JSON`. Outside a suite the variable is unse
 import json
 import math
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from rollmark.files.atomic import is_stream, write_atomically
+from rollmark.files.result_file import ResultFile
 
 RESULT_VARIABLE = "TEST_OUTPUT_JSON"
 PAIR_VARIABLE = "ROLLMARK_PAIR"
@@ -27,6 +27,7 @@ MAX_LISTED_NUMBERS = 32  # a longer list is raw samples, not named measurements
 
 Direction = Literal["higher", "lower"]
 _PERF_TYPES: dict[Direction, str] = {"higher": "THROUGHPUT", "lower": "LATENCY"}
+_RESULT_FILE = ResultFile()
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,10 @@ def report_metric(
 
 def report_metrics(metrics: Mapping[str, Metric]) -> None:
     entries = [_perf_entry(name, metric) for name, metric in metrics.items()]
+    if (path := _result_path()) and not is_stream(path):
+        with _locked(path):
+            if _RESULT_FILE.patch(path, json_safe(entries)):
+                return
     with editing_result() as result:
         others = [old for old in result.get("perf_metrics", []) if old["perf_metric_name"] not in metrics]
         result["perf_metrics"] = others + entries
@@ -150,22 +155,28 @@ def report_node_kill() -> None:
 @contextmanager
 def editing_result() -> Iterator[dict[str, Any]]:
     """Yield the result so far; it is written back with a fresh heartbeat."""
-    if not (location := os.environ.get(RESULT_VARIABLE)):
+    if not (path := _result_path()):
         yield {}
         return
-    from filelock import FileLock
-
-    path = Path(location)
     if is_stream(path):  # it cannot be read back, and has no room beside it for a lock
         result: dict[str, Any] = {}
         yield result
         write_atomically(path, json.dumps(json_safe(result)).encode() + b"\n")
         return
-    with FileLock(path.with_name(f".{path.name}.lock")):
+    with _locked(path):
         result = json.loads(path.read_bytes() or b"{}") if path.exists() else {}
         yield result
-        result["last_update"] = time.time()
-        write_atomically(path, json.dumps(json_safe(result)).encode())
+        _RESULT_FILE.write(path, json_safe(result))
+
+
+def _result_path() -> Path | None:
+    return Path(location) if (location := os.environ.get(RESULT_VARIABLE)) else None
+
+
+def _locked(path: Path) -> AbstractContextManager[object]:
+    from filelock import FileLock
+
+    return FileLock(path.with_name(f".{path.name}.lock"))
 
 
 def json_safe(value: Any) -> Any:
