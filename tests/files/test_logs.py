@@ -1,4 +1,7 @@
-from rollmark.files.logs import without_traceback
+import io
+import json
+
+from rollmark.files.logs import json_with_log, without_traceback
 
 FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 1\n    write()\n'
 
@@ -7,3 +10,12 @@ def test_of_tracebacks_only_the_last_error_is_left():
     text = f"The job failed:\n{FRAMES}KeyError: 1\n\nDuring handling…\n\n{FRAMES}OSError: no room\nbye"
     assert without_traceback(text) == "The job failed: OSError: no room"
     assert without_traceback("one\ntwo") == "one\ntwo"
+
+
+def test_a_log_as_json_is_the_same_however_its_pieces_cut_it():
+    log = b"x" * (2**20 - 1) + '😀 "é"\n\\'.encode() + b"\xff\x1b[0m\xe2\x82"
+    pieces = list(json_with_log({"test": 'a"b'}, io.BytesIO(log)))
+    assert (
+        "".join(pieces) == json.dumps({"test": 'a"b', "log": log.decode(errors="replace")}, indent=2) + "\n"
+    )
+    assert max(map(len, pieces)) <= 2**20

@@ -1,7 +1,11 @@
 """What other programs print: the end of it, as text that is safe to show."""
 
+import codecs
+import json
 import os
 import re
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import IO
 
 _CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -13,6 +17,14 @@ def end_of(log: IO[bytes], size: int | None = None) -> str:
     length = os.fstat(log.fileno()).st_size
     start = 0 if size is None else max(0, length - size)
     return os.pread(log.fileno(), length - start, start).decode(errors="replace").strip()
+
+
+def json_with_log(fields: Mapping[str, str], log: IO[bytes]) -> Iterator[str]:
+    """The fields and a `log` as one JSON object, in pieces, since a log may not fit in memory."""
+    yield json.dumps({**fields, "log": ""}, indent=2).removesuffix('"\n}')
+    for text in codecs.iterdecode(iter(partial(log.read, 2**20), b""), "utf-8", "replace"):
+        yield json.dumps(text)[1:-1]
+    yield '"\n}\n'
 
 
 def last_lines(text: object, count: int = 1) -> str:

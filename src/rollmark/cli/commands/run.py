@@ -36,6 +36,7 @@ from rollmark.cli.options import (
     store_at,
 )
 from rollmark.errors import RollmarkError, UsageError, did_you_mean
+from rollmark.files.logs import json_with_log
 from rollmark.metrics import CPU_FALLBACK_VARIABLE
 from rollmark.phrasing import command_line, one_line
 
@@ -183,7 +184,7 @@ def logs(
     """Print the log of a test's latest run, byte for byte."""
     opened = store_at(store)
     if not (record := opened.latest_record(test)):
-        known = {one.name for one in opened.records()}
+        known = [runs[0].test for runs in opened.runs_by_test() if any(run.status for run in runs)]
         raise UsageError(f"{store} has no run of {test!r}{did_you_mean(test, known)}")
     if attempt and attempt > len(record.attempts):
         raise UsageError(
@@ -200,7 +201,7 @@ def logs(
         raise RollmarkError(f"the log of the latest run of {test!r} {fate}") from None
     with log:
         if as_json:
-            print_json({"test": test, "run": record.id, "log": log.read().decode(errors="replace")})
+            sys.stdout.writelines(json_with_log({"test": test, "run": record.id}, log))
         else:
             shutil.copyfileobj(log, sys.stdout.buffer)
 
