@@ -1,7 +1,9 @@
-"""The cost of `regressions` and `dashboard` on a large store on disk, as whole commands."""
+"""The cost of `gate`, `regressions` and `dashboard` on a large store on disk, as whole commands."""
 
 import json
+import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -9,65 +11,124 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from rollmark.history.record import Attempt, ClusterFacts, MetricRule, Phase, Record, encode
-from rollmark.history.store.store import safe_name
+from targets import Targets
 
+from rollmark.history.record import (
+    Attempt,
+    ClusterFacts,
+    ListedTest,
+    MetricRule,
+    Phase,
+    Record,
+    Source,
+    SuiteListing,
+    encode,
+    id_at,
+)
+from rollmark.history.store.store import ListingKey, safe_name
+
+FIRST_RELEASE = "51f062f"
 METRICS = [f"experiment-{number}/steps_per_s" for number in range(10)]
+NEW_NIGHTS = 10  # enough for every cache to be written again within them
 NOW = datetime.now(UTC)
 
 
-def write_store(root: Path, tests: int, nights: int) -> None:
-    """Every run names one 20 kB log. One metric in fifty ends with a regression."""
-    (root / "files").mkdir(parents=True)
-    (root / "files/log").write_text("iteration 12: episode_return_mean=173.2, 4,210 steps/s\n" * 360)
-    phases = [Phase(name=name, seconds=12.5) for name in ("cluster", "setup", "script")]
-    record = Record(
-        id="",
-        run_id="",
-        name="",
-        status="passed",
-        smoke=False,
-        frequency="nightly",
-        script="python run.py",
-        timeout=600,
-        started_at=NOW,
-        finished_at=NOW,
-        cluster=ClusterFacts(nodes=4, cpus=32, gpus=0, target="aws", hardware="4 × m5.2xlarge"),
-        versions={"python": "3.11.7", "ray": "2.61.0", "torch": "2.13.0", "openenv": "0.10.0"},
-        attempts=[Attempt(status="passed", exit_code=0, started_at=NOW, phases=phases, log="files/log")],
-        metric_rules={name: MetricRule(unit="steps/s", direction="higher") for name in METRICS},
-    )
-    fields, rng = json.loads(encode(record)), random.Random(0)
-    for test in range(tests):
-        folder = root / "records" / safe_name(f"test_{test}")
-        folder.mkdir(parents=True)
-        stepping = {name for name in METRICS if rng.random() < 0.02}
-        for night in range(nights):
-            started = NOW - timedelta(days=nights - night)
-            slowed = stepping if night > nights - 8 else ()
+class Nightly:
+    """Writes what a nightly suite would. One metric in fifty regresses a week before the last night."""
+
+    def __init__(self, store: Path, tests: int, nights: int) -> None:
+        self.store, self.nights, self.night, self.rng = store, nights, 0, random.Random(0)
+        self.slowed = {
+            f"test_{test}": {name for name in METRICS if self.rng.random() < 0.02} for test in range(tests)
+        }
+        (store / "files").mkdir(parents=True)
+        (store / "files/log").write_text("iteration 12: episode_return_mean=173.2, 4,210 steps/s\n" * 360)
+        phases = [Phase(name=name, seconds=0) for name in ("cluster", "setup", "script")]
+        record = Record(
+            id="",
+            run_id="",
+            name="",
+            status="passed",
+            smoke=False,
+            frequency="nightly",
+            script="python run.py",
+            timeout=600,
+            started_at=NOW,
+            finished_at=NOW,
+            cluster=ClusterFacts(nodes=4, cpus=32, gpus=0, target="aws", hardware="4 × m5.2xlarge"),
+            versions={"python": "3.11.7", "ray": "2.61.0", "torch": "2.13.0", "openenv": "0.10.0"},
+            attempts=[Attempt(status="passed", exit_code=0, started_at=NOW, phases=phases, log="files/log")],
+            metric_rules={name: MetricRule(unit="steps/s", direction="higher") for name in METRICS},
+        )
+        self.fields = json.loads(encode(record))
+
+    def run(self, nights: int) -> None:
+        for _ in range(nights):
+            self.night += 1
+            self._run_once(NOW - timedelta(days=self.nights - self.night, hours=1))
+
+    def _run_once(self, began: datetime) -> None:
+        rng, night, tests = self.rng, self.night, list(self.slowed)
+        source = Source(
+            commit=f"{night:040x}", branch="main", commit_time=began.timestamp() - 60, commit_depth=night
+        )
+        listing = SuiteListing(
+            id=id_at(began),
+            at=began,
+            file="release_tests.yaml",
+            source=source,
+            committed=True,
+            tests=[ListedTest(name=test, frequency="nightly") for test in tests],
+            started=tests,
+        )
+        self._write(key := str(ListingKey.of(listing)), listing.model_dump_json())
+        fields = self.fields | {"run_id": listing.id, "listing": key, "source": source.model_dump()}
+        for number, test in enumerate(tests):
+            slowed = self.slowed[test] if night > self.nights - 7 else ()
             metrics = {name: rng.gauss(800 if name in slowed else 1000, 30) for name in METRICS}
-            fields |= {"id": f"{started:%Y%m%d}-{test}", "run_id": str(night), "name": f"test_{test}"}
-            fields |= {"started_at": started.isoformat(), "finished_at": started.isoformat()}
-            fields |= {"source": {"commit": f"{night:040x}", "branch": "main"}}
-            fields |= {"metrics": metrics, "result": metrics}
-            (folder / f"{fields['id']}.json").write_text(json.dumps(fields))
+            for phase in fields["attempts"][0]["phases"]:
+                phase["seconds"] = rng.uniform(10, 15)
+            fields |= {
+                "id": f"{listing.id}-{number:06x}",
+                "name": test,
+                "metrics": metrics,
+                "result": metrics,
+            }
+            fields["started_at"] = (started := began + timedelta(seconds=number)).isoformat()
+            fields["finished_at"] = (started + timedelta(seconds=rng.uniform(30, 45))).isoformat()
+            self._write(f"records/{safe_name(test)}/{fields['id']}.json", json.dumps(fields))
+
+    def _write(self, key: str, text: str) -> None:
+        (path := self.store / key).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
 
 
-def measure(root: Path, tests: int, nights: int) -> dict[str, float]:
-    write_store(root / "store", tests, nights)
-    commands = {
-        "regressions, rebuilding the index": ["regressions"],
-        "regressions": ["regressions"],
-        "dashboard": ["dashboard", "--out", "site"],
+def run(store: Path, *arguments: str, source: Path | None = None) -> tuple[float, str]:
+    """The command's seconds and output. `source` holds another version of Rollmark."""
+    command = [sys.executable, "-m", "rollmark", *arguments, "--store", store.name]
+    variables = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    variables.pop("ROLLMARK_WEBHOOK_URL", None)
+    began = time.perf_counter()
+    done = subprocess.run(command, cwd=store.parent, env=variables, capture_output=True, text=True)
+    assert done.returncode in (0, 1) and not done.stderr, done.stderr
+    return time.perf_counter() - began, done.stdout
+
+
+def first_release(folder: Path) -> Path:
+    archive = ["git", "archive", FIRST_RELEASE, "src"]
+    done = subprocess.run(archive, cwd=Path(__file__).parent.parent, capture_output=True)
+    if done.returncode:
+        sys.exit(f"This needs a clone that has the commit {FIRST_RELEASE}: {done.stderr.decode()}")
+    subprocess.run(["tar", "-x"], cwd=folder, input=done.stdout, check=True)
+    return folder / "src"
+
+
+def seconds_of_commands(store: Path) -> dict[str, float]:
+    return {
+        "regressions_with_no_index": run(store, "regressions")[0],
+        "regressions": run(store, "regressions")[0],
+        "dashboard": run(store, "dashboard", "--out", "site")[0],
     }
-    seconds = {}
-    for name, arguments in commands.items():
-        began = time.perf_counter()
-        command = [sys.executable, "-m", "rollmark", *arguments, "--store", "store"]
-        done = subprocess.run(command, cwd=root, capture_output=True, text=True)
-        seconds[name] = time.perf_counter() - began
-        assert done.returncode in (0, 1) and not done.stderr, done.stderr
-    return seconds
 
 
 def first_page_megabytes(site: Path) -> float:
@@ -78,19 +139,42 @@ def first_page_megabytes(site: Path) -> float:
     return sum(file.stat().st_size for file in files if file.name != "plotly.min.js") / 1e6
 
 
-def main() -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        large = measure(Path(folder, "large"), 200, 365)
-        megabytes = first_page_megabytes(Path(folder, "large/site"))
-        year, decade = measure(Path(folder, "year"), 10, 365), measure(Path(folder, "decade"), 10, 3650)
-    print("200 tests × 365 nights × 10 metrics; the ratios are 3,650 nights over 365, at 10 tests")
-    figures = [(f"{name}, s", took, 30 if name == "dashboard" else 10) for name, took in large.items()]
-    figures += [("first page, MB", megabytes, 2)]
-    figures += [(f"{name}, ratio", decade[name] / year[name], 12) for name in year]
-    for name, figure, target in figures:
-        print(f"{name:42}{figure:6.2f}  (target < {target})  {'ok' if figure < target else 'MISSED'}")
-    return int(any(figure >= target for _, figure, target in figures))
+def large_store(targets: Targets, folder: Path) -> None:
+    released = first_release(folder)
+    nightly = Nightly(store := folder / "store", 200, 365 + NEW_NIGHTS)
+    nightly.run(365)
+    for name, seconds in seconds_of_commands(store).items():
+        targets.at_most(name, seconds, 30 if name == "dashboard" else 10, "s")
+    targets.at_most("first_page", first_page_megabytes(folder / "site"), 2, "MB")
+
+    run(store, "regressions", source=released)  # builds its own index
+    ours, theirs = [], []
+    for night in range(NEW_NIGHTS):
+        nightly.run(1)
+        seconds, answer = run(store, "gate", "--json")
+        ours.append(seconds)
+        if night % 2:  # its cost hardly depends on how many nights are new, so it runs on every other one
+            seconds, said = run(store, "regressions", source=released)
+            assert "in 2,000 watched series" in said, said
+            theirs.append(seconds)
+    alarmed = {one["test"] for one in json.loads(answer)["reasons"] if one["kind"] == "regressed"}
+    assert alarmed >= {test for test, slowed in nightly.slowed.items() if slowed}, "the gate missed a drop"
+    targets.show("gate", statistics.mean(ours), "s")
+    targets.show("gate_on_its_slowest_night", max(ours), "s")
+    targets.show("first_release_regressions", statistics.mean(theirs), "s")
+    targets.at_most("gate_against_first_release", statistics.mean(ours) / statistics.mean(theirs), 0.3, "×")
+
+
+def ten_times_the_history(targets: Targets, folder: Path) -> None:
+    seconds = []
+    for nights in (365, 3650):
+        Nightly(store := folder / f"{nights}/store", 10, nights).run(nights)
+        seconds.append(seconds_of_commands(store))
+    for name in seconds[0]:
+        targets.at_most(f"ten_times_the_history/{name}", seconds[1][name] / seconds[0][name], 12, "×")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with Targets() as targets, tempfile.TemporaryDirectory() as folder:
+        large_store(targets, Path(folder))
+        ten_times_the_history(targets, Path(folder))

@@ -1,5 +1,7 @@
 """Options and output that commands share."""
 
+import atexit
+import gc
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -81,6 +83,15 @@ def parse_seconds(flag: str, text: str) -> float:
         return parse_duration(text)
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from None
+
+
+def whole_store_at(location: str) -> "Store":
+    """For a command that reads or imports runs in bulk. They are many small objects, and form no cycles."""
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)  # or Python would look through them all once more
+    store = store_at(location)
+    store.may_fork = True
+    return store
 
 
 def store_at(location: str, *, reattaches: bool = False) -> "Store":

@@ -1,11 +1,11 @@
 """CSV files as people and spreadsheets save them, and CSV that is safe to open in a spreadsheet."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import TextIO
 
@@ -15,14 +15,17 @@ from rollmark.files.text import MIB, read_text
 MAX_CSV_BYTES = 256 * MIB
 MAX_TITLE_ROWS = 30
 MAX_PROBLEMS_SHOWN = 10
+TABLE_ROWS = 20_000  # a cell takes many times its length in memory, so a file is read in parts
 DELIMITERS = ",;\t|"
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_OPEN_QUOTE = 'a quote is left open, and takes in what follows; close it, or write "" for one within quotes'
 
 
 @dataclass(frozen=True)
 class Table:
+    """Some of a file's rows."""
+
     path: Path
-    delimiter: str
     lines: list[int]  # each row's line in the file
     columns: dict[str, list[str]]
 
@@ -33,51 +36,103 @@ class Table:
         return UsageError(*shown, *([f"{self.path}: and {more} more"] if more else []))
 
 
-def read_table(path: Path, required: Sequence[str], synonyms: Mapping[str, str]) -> Table:
+class CsvFile:
     """The rows under the first line that names every required column. Column names are lower-cased."""
-    text = read_text(path, MAX_CSV_BYTES)
-    if text.startswith(("PK\x03\x04", "ÐÏ")) or "\0" in text:
-        raise UsageError(f"{path}: not a CSV file; a workbook must be saved as CSV first")
-    delimiter, header_line, names = _find_header(path, text, required, synonyms)
-    reader = csv.reader(
-        islice(io.StringIO(text), header_line, None), delimiter=delimiter, skipinitialspace=True
-    )
-    table = Table(path, delimiter, [], {})
-    rows: list[list[str]] = []
-    problems = []
-    line = header_line + 1
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            is_comment = len(cells) == 1 and cells[0].startswith("#")
-            if any(cells) and not is_comment and not _repeats(cells, names):
-                if any(cells[len(names) :]):
-                    problems.append(
-                        (len(rows), f"more cells than columns; quote any that holds {delimiter!r}")
+
+    def __init__(self, path: Path, required: Sequence[str], synonyms: Mapping[str, str]) -> None:
+        self.path = path
+        self._text = text = read_text(path, MAX_CSV_BYTES)
+        if text.startswith(("PK\x03\x04", "ÐÏ")) or "\0" in text:
+            raise UsageError(f"{path}: not a CSV file; a workbook must be saved as CSV first")
+        self.delimiter, self._header_line, self.names = _find_header(path, text, required, synonyms)
+        if twice := [name for name, count in Counter(self.names).items() if name and count > 1]:
+            raise UsageError(f"{path}:{self._header_line}: two columns are called {twice[0]!r}")
+        self._required = [self.names.index(name) for name in required]
+        self.line_count = text.count("\n") + 1
+        self.commented_out: list[int] = []  # the lines, so far, of the rows that were passed over for a #
+
+    def tables(self) -> Iterator[Table]:
+        rows, names = self._rows(), self.names
+        while part := list(islice(rows, TABLE_ROWS)):
+            table = Table(self.path, [line for line, _ in part], {})
+            problem = f"more cells than columns; quote any that holds {self.delimiter!r}"
+            if long := [row for row, (_, cells) in enumerate(part) if any(cells[len(names) :])]:
+                raise table.refuse([(row, problem) for row in long])
+            for name, cells in zip(
+                names, zip_longest(names, *(cells for _, cells in part), fillvalue=""), strict=False
+            ):
+                if name:
+                    table.columns[name] = list(
+                        map(_unguard, cells[1:]) if "'" in "".join(cells) else cells[1:]
                     )
-                rows.append(cells + [""] * (len(names) - len(cells)))
-                table.lines.append(line)
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise UsageError(f"{path}:{line}: {error}; is a quote left open?") from None
-    if problems:
-        raise table.refuse(problems)
-    for index, name in enumerate(names):
-        if name in table.columns:
-            raise UsageError(f"{path}:{header_line}: two columns are called {name!r}")
-        if name:
-            table.columns[name] = [_unguard(row[index]) for row in rows]
-    return table
+            yield table
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that holds something, with its line."""
+        taken: list[str] = []  # the lines of the row that is being read
+        first = 0
+
+        def without_comments() -> Iterator[str]:
+            nonlocal first
+            has_comments = not self._is_numbered()
+            for number, line in islice(enumerate(_lines(self._text), 1), self._header_line, None):
+                if not taken:
+                    if "#" in line and has_comments and line.lstrip(" \ufeff").startswith("#"):
+                        self.commented_out += [number] * self._looks_like_a_row(line)
+                        continue
+                    first = number
+                taken.append(line)
+                yield line
+
+        reader = csv.reader(without_comments(), delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        while True:
+            taken.clear()
+            try:
+                raw = next(reader)
+            except StopIteration:
+                return
+            except csv.Error as error:
+                if len(taken) > 1 or taken[0].count('"') % 2:
+                    raise UsageError(f"{self.path}:{first}: {_OPEN_QUOTE}") from None
+                if len(taken[0]) > csv.field_size_limit():
+                    raise UsageError(f"{self.path}:{first}: {error}") from None
+                raw = _cells(taken[0], self.delimiter)  # a space after a closing quote does no harm
+            # Two stray quotes make valid CSV of the rows between them.
+            if len(taken) > 1 and sum(map(self._looks_like_a_row, taken)) > 1:
+                raise UsageError(f"{self.path}:{first}: {_OPEN_QUOTE}")
+            cells = list(map(str.strip, raw))
+            is_remark = cells and cells[0][:1] == "#" and not any(cells[1:])
+            if any(cells) and not is_remark and not _repeats(cells, self.names):
+                yield first, cells
+
+    def _is_numbered(self) -> bool:
+        """Whether the first column holds such as #12 in every row, where # cannot mark a comment."""
+        lines = islice(_lines(self._text), self._header_line, self._header_line + TABLE_ROWS)
+        rows = filter(self._looks_like_a_row, lines)
+        return 0 not in self._required and all(row.lstrip().startswith("#") for row in rows)
+
+    def _looks_like_a_row(self, line: str) -> bool:
+        cells = line.split(self.delimiter)
+        needed = [cells[place].strip() if place < len(cells) else "" for place in self._required]
+        return all(needed) and any(map(str.isdigit, "".join(needed)))
+
+
+def _lines(text: str) -> Iterator[str]:
+    """A StringIO would hold a copy of four times the size."""
+    return map(re.Match.group, re.finditer(r".*\n|.+", text))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
 def _find_header(
     path: Path, text: str, required: Sequence[str], synonyms: Mapping[str, str]
 ) -> tuple[str, int, list[str]]:
     best: tuple[int, int, list[str]] = (-1, 0, [])
-    for number, line in enumerate(islice(io.StringIO(text), MAX_TITLE_ROWS + 1), 1):
+    for number, line in enumerate(islice(_lines(text), MAX_TITLE_ROWS + 1), 1):
         for delimiter in DELIMITERS:
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            names = [_column_name(cell) for cell in cells]
+            names = [_column_name(cell) for cell in _cells(line[:100_000], delimiter)]
             for synonym, name in synonyms.items():
                 if name not in names and synonym in names:
                     names[names.index(synonym)] = name
@@ -111,10 +166,11 @@ def _unguard(cell: str) -> str:
 
 
 def write_table(file: TextIO, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` takes off."""
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which `CsvFile` takes off."""
     writer = csv.writer(file, lineterminator="\n")
+    quoting_writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(columns)
     for row in rows:
-        writer.writerow(
-            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        )
+        cells = [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        looks_like_a_comment = str(cells[0]).lstrip().startswith("#")
+        (quoting_writer if looks_like_a_comment else writer).writerow(cells)

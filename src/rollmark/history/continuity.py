@@ -45,12 +45,13 @@ class Continuity:
 
 def continuity_of(history: History, assessments: Sequence[Assessment], now: float) -> Continuity:
     # A trial on a laptop says nothing about where the test runs now.
+    excluded, future = history.excluded, now + CLOCK_SLACK
     regular = [
         run
         for run in history.runs
         if run.measured
-        and run.id not in history.excluded
-        and run.time <= now + CLOCK_SLACK
+        and run.id not in excluded
+        and run.time <= future
         and not (run.dirty or (run.scaled_down and not run.smoke))
     ]
     by_branch = defaultdict(list)
@@ -95,6 +96,8 @@ def _end(series: Series) -> float:
 
 
 def _is_retired(series: Series, runs: list[Run]) -> bool:
+    if not runs or runs[-1].time <= series.runs[-1].time:
+        return False
     end = _end(series)
     # A full series outlives any number of smoke runs. A failed run may just not have reached the metric.
     later = [
@@ -108,6 +111,8 @@ def _is_retired(series: Series, runs: list[Run]) -> bool:
 def _restart(
     history: History, series: Series, group: list[Assessment], retired: set[Series]
 ) -> Iterator[Restart]:
+    if len(group) == 1:
+        return
     rule, start, young = series.rule, _start(series), len(series.runs) < MIN_RUNS
     remembered = _end(series) - RETIRED_AFTER_DAYS * DAY
     # Two kinds of hardware that take turns each have a baseline of their own, in time.

@@ -2,12 +2,14 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 
 from rollmark.history.continuity import Continuity, continuity_of
 from rollmark.history.detection.alarms import Assessment, assess
+from rollmark.history.detection.checkpoints import Checkpoints
 from rollmark.history.health import CLOCK_SLACK, DAY
 from rollmark.history.order import in_commit_order
 from rollmark.history.record import Quarantine, SuiteListing
@@ -31,7 +33,7 @@ class TestEvidence:
 
 @dataclass
 class Evidence:
-    """Give it every test's history with `add`, and then ask `gate.judge` about any branch."""
+    """Go through `read`, and then ask `gate.judge` about any branch."""
 
     store: Store
     now: float = field(default_factory=time.time)
@@ -42,27 +44,39 @@ class Evidence:
     _imports: Counter[str | None] = field(default_factory=Counter)
     _listings: dict[ListingKey, SuiteListing] = field(default_factory=dict)
 
-    def add(self, history: History) -> list[Assessment]:
-        """Returns the assessment of each of its series, so that a caller need not make them again."""
-        assessments = assess(history)
-        records, imports = defaultdict(list), []
-        for run in history.runs:
-            (self._records if run.status else self._imports)[run.branch] += 1
-            if self.last_run.setdefault(run.branch, 0) < run.time <= self.now + CLOCK_SLACK:
-                self.last_run[run.branch], self._latest = run.time, max(self._latest, run.time)
-            if not run.status:
-                imports.append(run.time)
-            elif run.id not in history.excluded:
-                records[run.branch].append(run)
+    def read(self, *, every_baseline: bool = False) -> Iterator[tuple[History, list[Assessment]]]:
+        """Adds each test, and yields the assessments of its series so that a caller need not make them.
+
+        Unless `every_baseline` is wanted, the detector goes on from its checkpoints.
+        """
+        checkpoints = None if every_baseline else Checkpoints(self.store.checkpoints())
+        for history in read_histories(self.store):
+            self._add(history, assessments := assess(history, checkpoints))
+            yield history, assessments
+        if checkpoints and checkpoints.are_due:
+            self.store.put_checkpoints(checkpoints.encode())
+
+    def _add(self, history: History, assessments: list[Assessment]) -> None:
+        records: dict[str | None, list[Run]] = defaultdict(list)
+        imports, excluded = [], history.excluded
+        for (branch, is_record), alike in groupby(history.runs, lambda run: (run.branch, bool(run.status))):
+            runs = list(alike)
+            (self._records if is_record else self._imports)[branch] += len(runs)
+            last = next((run.time for run in reversed(runs) if run.time <= self.now + CLOCK_SLACK), 0)
+            self.last_run[branch] = max(self.last_run.get(branch, 0), last)
+            self._latest = max(self._latest, last)
+            if not is_record:
+                imports.append(runs[-1].time)
+            elif kept := [run for run in runs if run.id not in excluded]:
+                records[branch] += kept
         self.tests[history.test] = TestEvidence(
             {branch: in_commit_order(runs) for branch, runs in records.items()},
             {run.listing for run in history.runs},
             [one for one in assessments if one.series.rule.direction],
             continuity_of(history, assessments, self.now),
             max(imports, default=None),
-            [run for run in history.runs if run.status and run.id in history.excluded],
+            [run for run in history.runs if run.id in excluded and run.status],
         )
-        return assessments
 
     @property
     def main_branch(self) -> str | None:
@@ -88,8 +102,8 @@ class Evidence:
     @cached_property
     def listing_keys(self) -> set[ListingKey]:
         """Those in the store, and those that records name: a listing that was lost must be missed."""
-        named = {key for test in self.tests.values() for key in test.listings if key}
-        return {*self.store.listing_keys(), *filter(None, map(ListingKey.parse, named))}
+        named = set().union(*(test.listings for test in self.tests.values()))
+        return {*self.store.listing_keys(), *filter(None, map(ListingKey.parse, filter(None, named)))}
 
     def listings(self, keys: Sequence[ListingKey]) -> dict[ListingKey, SuiteListing]:
         """Those that can be read. They are kept, since every branch asks for the main one's."""
@@ -102,6 +116,6 @@ class Evidence:
 
 def read_evidence(store: Store, now: float | None = None) -> Evidence:
     evidence = Evidence(store) if now is None else Evidence(store, now)
-    for history in read_histories(store):
-        evidence.add(history)
+    for _ in evidence.read():
+        pass
     return evidence

@@ -42,8 +42,10 @@ def points(series: Series) -> Iterator[dict[str, Any]]:
 
 def write_json(file: TextIO, found: Iterable[Series]) -> None:
     """A list, with a row on each line."""
-    rows = [orjson.dumps(point).decode() for series in found for point in points(series)]
-    file.write("[\n" + ",\n".join(rows) + "\n]\n")
+    rows = (orjson.dumps(point).decode() for series in found for point in points(series))
+    file.write("[\n" + next(rows, ""))  # a bad selection raises here, before anything is out
+    file.writelines(f",\n{row}" for row in rows)
+    file.write("\n]\n")
 
 
 def write_csv(file: TextIO, found: Iterable[Series]) -> None:

@@ -129,11 +129,11 @@ def _suite_tests(
             continue
         if _is_the_projects_suite(listing, evidence):
             listed_at = max(listed_at or 0, listing.at.timestamp())
-        begun = runs_begun(file, branch)
+        begun, foreign = runs_begun(file, branch), suites.foreign_listings(evidence.listing_keys, file)
         for test in listing.tests:
             listed.add(test.name)
             found = evidence.tests.get(test.name)
-            runs = [run for run in found.runs.get(branch, []) if suites.counts(run, file)] if found else []
+            runs = [run for run in found.runs.get(branch, []) if run.listing not in foreign] if found else []
             lost = [at for key, at in begun.get(test.name, []) if not (found and key in found.listings)]
             yield test, listing.file, runs, max(lost, default=None)
 
@@ -293,9 +293,10 @@ def _weigh_store(gate: Gate, evidence: Evidence, suites: BranchSuites) -> None:
     for listing in suites.scratch:
         if listing.at.timestamp() >= evidence.now - RETIRED_AFTER_DAYS * DAY:
             gate.notes.append(Note(None, f"{listing.file} was not committed, so its runs do not count"))
+    future = evidence.now + CLOCK_SLACK
     for name, found in evidence.tests.items():
         for run in found.runs.get(gate.branch, []):
-            if run.time > evidence.now + CLOCK_SLACK:
+            if run.time > future:
                 gate.notes.append(
                     Note(name, f"has a run dated in the future, which proves nothing: {run.id}")
                 )

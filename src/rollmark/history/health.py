@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Literal, get_args
 
 from rollmark.history.record import FAILING, ListedTest, Quarantine, Status
@@ -82,7 +82,8 @@ def health_of(
     frequency = test.smoke_frequency if smoke_only else test.frequency
     fresh_for = FRESH_DAYS.get(frequency or "", LONGEST_FRESH_DAYS) * DAY
     # A wrong date must not make a pass fresh, nor hide a failure.
-    runs = [run for run in runs if run.time <= now + CLOCK_SLACK or run.status in FAILING]
+    future = now + CLOCK_SLACK
+    runs = [run for run in runs if run.time <= future or run.status in FAILING]
     groups = _by_run(runs)
     allowed = {"smoke"} if smoke_only else set()
     latest = next((group for group in reversed(groups) if _shortfalls(group[0]) <= allowed), [])
@@ -116,7 +117,7 @@ def health_of(
 
     state, text, run = decide()
     fresh_until = began + fresh_for if state == "passing" else None
-    flaky = any(_is_flaky([run for run in runs if run.smoke == smoke]) for smoke in (False, True))
+    flaky = any(_is_flaky(runs, smoke) for smoke in (False, True))
     return Health(
         test.name, suite, frequency, test.stable, state, text, run, flaky, smoke_only, fresh_until, quarantine
     )
@@ -191,9 +192,10 @@ def _with_reason(text: str, run: Run) -> str:
     return f"{text}: {run.reason}" if run.reason else text
 
 
-def _is_flaky(runs: list[Run]) -> bool:
+def _is_flaky(runs: list[Run], smoke: bool) -> bool:
     """It passed only on a retry, failed on code that it also passed on, or kept flipping."""
-    runs = [run for run in runs if run.status in ("passed", *FAILING)][-FLAKY_WINDOW:]
+    judged = (run for run in reversed(runs) if run.smoke == smoke and run.status in ("passed", *FAILING))
+    runs = list(islice(judged, FLAKY_WINDOW))
     flips = [(a, b) for a, b in pairwise(runs) if (a.status == "passed") != (b.status == "passed")]
     return any(run.flaky for run in runs) or len(flips) >= 3 or any(_same_code(*flip) for flip in flips)
 

@@ -5,6 +5,7 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
+import orjson
 from pydantic import AwareDatetime, BaseModel, ConfigDict, ValidationError
 
 from rollmark.metrics import Direction, json_safe
@@ -134,7 +135,7 @@ class ImportedRun(Stored):
 
 
 class Imported(Stored):
-    """What one file added to one test."""
+    """What one file added to one test, or a part of that."""
 
     format: int = FORMAT
     name: str
@@ -278,6 +279,11 @@ Document = TypeVar(
 
 def encode(document: Stored) -> bytes:
     return json.dumps(json_safe(document.model_dump()), default=datetime.isoformat).encode()
+
+
+def encode_import(name: str, file: str, runs: list[dict[str, Any]]) -> bytes:
+    """An `Imported`, from its runs' fields. Making a model of each would take most of an import's time."""
+    return orjson.dumps({"format": FORMAT, "name": name, "file": file, "runs": runs})
 
 
 def decode(kind: type[Document], data: bytes) -> Document:

@@ -8,7 +8,7 @@ from rollmark.errors import UsageError, did_you_mean
 from rollmark.history.detection.alarms import Assessment, Change, worst_first
 from rollmark.history.evidence import Evidence
 from rollmark.history.gate import Gate, Note, judge
-from rollmark.history.series import matches, read_histories
+from rollmark.history.series import matches
 from rollmark.history.store.store import Store
 
 
@@ -34,8 +34,7 @@ class Regressions:
 def find_regressions(store: Store, test: str | None, branch: str | None) -> Regressions:
     """`test` is a name or a glob. Raises UsageError if that leaves no runs."""
     evidence, assessed = Evidence(store), {}
-    for history in read_histories(store):
-        assessments = evidence.add(history)
+    for history, assessments in evidence.read():
         if branch is None or any(run.branch in (branch, None) for run in history.runs):
             assessed[history.test] = [(one.series, one.as_json()) for one in assessments]
     if not assessed:

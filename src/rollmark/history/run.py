@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import orjson
+
 from rollmark.history.record import Attempt, Imported, Record, Status
 
 
@@ -18,7 +20,7 @@ class SeriesKey(NamedTuple):
         return ", ".join(filter(None, ["smoke" if self.smoke else None, self.branch, self.hardware]))
 
 
-@dataclass
+@dataclass(slots=True)
 class Run:
     """Plain JSON types only, since the index holds these by the hundred thousand. Never change one."""
 
@@ -30,7 +32,8 @@ class Run:
     branch: str | None
     commit: str | None
     versions: dict[str, str]
-    metrics: dict[str, float | None]
+    metric_names: list[str]  # runs share this, where a dict for each would be most of the index
+    values: list[float | None]
     rules: dict[str, dict[str, Any]]  # MetricRule's fields; one that is unset may be missing
     status: Status | None = None  # None if imported
     run_id: str | None = None
@@ -43,16 +46,34 @@ class Run:
     frequency: str | None = None
     team: str | None = None
     seconds: float | None = None
-    attempts: list[dict[str, Any]] = field(default_factory=list)  # status, reason and phases
+    attempts_json: str = "[]"  # as text, since few readers need it and it is most of a run's objects
     repeat: int = 1
     repeats: int = 1
     listing: str | None = None
     scaled_down: bool = False
     skipped_parts: dict[str, str] = field(default_factory=dict)
+    _metrics: dict[str, float | None] | None = field(default=None, init=False, compare=False, repr=False)
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        if self._metrics is None:
+            self._metrics = dict(zip(self.metric_names, self.values, strict=True))
+        return self._metrics
 
     @property
     def key(self) -> SeriesKey:
         return SeriesKey(self.smoke, self.hardware, self.branch)
+
+    @property
+    def attempts(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "status": status,
+                "reason": reason,
+                "phases": [{"name": name, "seconds": took} for name, took in phases],
+            }
+            for status, reason, phases in orjson.loads(self.attempts_json)
+        ]
 
     @property
     def measured(self) -> bool:
@@ -76,8 +97,8 @@ def changed_versions(before: Run, after: Run) -> dict[str, tuple[str, str]]:
     }
 
 
-def _outline(attempt: Attempt) -> dict[str, Any]:
-    return {"status": attempt.status, "reason": attempt.reason, "phases": list(map(vars, attempt.phases))}
+def _outline(attempt: Attempt) -> tuple[Any, ...]:
+    return attempt.status, attempt.reason, [(phase.name, phase.seconds) for phase in attempt.phases]
 
 
 def run_of_record(record: Record) -> Run:
@@ -91,7 +112,8 @@ def run_of_record(record: Record) -> Run:
         branch=record.source.branch,
         commit=record.source.commit,
         versions=record.versions,
-        metrics=record.metrics,
+        metric_names=list(record.metrics),
+        values=list(record.metrics.values()),
         rules={name: vars(rule) for name, rule in record.metric_rules.items()},
         status=record.status,
         run_id=record.run_id,
@@ -104,7 +126,7 @@ def run_of_record(record: Record) -> Run:
         frequency=record.frequency,
         team=record.team,
         seconds=(record.finished_at - record.started_at).total_seconds(),
-        attempts=[_outline(attempt) for attempt in record.attempts],
+        attempts_json=orjson.dumps(list(map(_outline, record.attempts))).decode(),
         repeat=record.repeat,
         repeats=record.repeats,
         listing=record.listing,
@@ -116,13 +138,19 @@ def run_of_record(record: Record) -> Run:
 def runs_of_import(imported: Imported) -> list[Run]:
     return [
         Run(
+            id=run.id,
             test=imported.name,
-            time=row.pop("time").timestamp(),
-            rules=row.pop("metric_rules"),
-            **_ABSENT | row,
+            time=run.time.timestamp(),
+            smoke=run.smoke,
+            hardware=run.hardware,
+            branch=run.branch,
+            commit=run.commit,
+            versions=run.versions,
+            metric_names=list(run.metrics),
+            values=list(run.metrics.values()),
+            rules={name: vars(rule) for name, rule in run.metric_rules.items()},
+            run_id=run.run_id,
+            commit_time=run.commit_time,
         )
-        for row in imported.model_dump(exclude_none=True)["runs"]
+        for run in imported.runs
     ]
-
-
-_ABSENT: dict[str, Any] = dict.fromkeys(["hardware", "branch", "commit"])

@@ -1,11 +1,12 @@
 """Runs, sorted into series: one per test, metric, mode, kind of hardware and branch."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import attrgetter
 from statistics import median_high, median_low
 from typing import Any
 
@@ -61,9 +62,8 @@ class History:
     def ordered(self) -> dict[SeriesKey, list[Run]]:
         """The measured runs in the order of their series, with those that are excluded."""
         runs_by_key: dict[SeriesKey, list[Run]] = defaultdict(list)
-        for run in self.runs:
-            if run.measured:
-                runs_by_key[run.key].append(run)
+        for key, runs in groupby((run for run in self.runs if run.measured), attrgetter(*SeriesKey._fields)):
+            runs_by_key[SeriesKey(*key)] += runs
         return {key: in_commit_order(runs) for key, runs in runs_by_key.items()}
 
     @cached_property
@@ -71,16 +71,40 @@ class History:
         return [series for key in self.ordered for series in self._series_in(key)]
 
     def _series_in(self, key: SeriesKey) -> Iterator[Series]:
-        runs = [run for run in self.ordered[key] if run.id not in self.excluded]
+        excluded = self.excluded
+        runs = [run for run in self.ordered[key] if run.id not in excluded]
         has_repeats = len(set(map(_night, runs))) < len(runs)
-        runs_by_metric: dict[str, list[Run]] = defaultdict(list)
-        for run in runs:
-            for metric, value in run.metrics.items():
-                if value is not None:
-                    runs_by_metric[metric].append(run)
-        for metric, having in sorted(runs_by_metric.items()):
-            for series in _by_unit(self.test, metric, key, having):
+        for metric, column in sorted(_columns(runs).items()):
+            for series in _by_unit(self.test, metric, key, column):
                 yield _join_repeats(series) if has_repeats else series
+
+
+@dataclass
+class _Column:
+    """The runs that have a value for one metric."""
+
+    runs: list[Run] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    units: list[str | None] = field(default_factory=list)
+
+
+def _columns(runs: list[Run]) -> dict[str, _Column]:
+    """Most runs have the metrics and rules of the one before, so a whole stretch is taken at once."""
+    columns: dict[str, _Column] = defaultdict(_Column)
+    for (metrics, rules), alike in groupby(runs, attrgetter("metric_names", "rules")):
+        stretch = list(alike)
+        values: Sequence[Any]
+        for metric, values in zip(metrics, zip(*(run.values for run in stretch), strict=True), strict=True):
+            having = stretch
+            if not all(values):  # quicker than a search for None
+                having = [run for run, value in zip(stretch, values, strict=True) if value is not None]
+                values = [value for value in values if value is not None]
+            if having:
+                column = columns[metric]
+                column.runs += having
+                column.values += values
+                column.units += [rules.get(metric, {}).get("unit")] * len(having)
+    return columns
 
 
 def _night(run: Run) -> Hashable:
@@ -106,11 +130,10 @@ def _median(values: list[float]) -> float:
     return low if low == high else low / 2 + high / 2  # halved first, so that it cannot overflow
 
 
-def _by_unit(test: str, metric: str, key: SeriesKey, runs: list[Run]) -> list[Series]:
+def _by_unit(test: str, metric: str, key: SeriesKey, column: _Column) -> list[Series]:
     """One series in the last run's unit, after one for each unit that cannot be converted to it."""
-    units = [said.get("unit") if (said := run.rules.get(metric)) else None for run in runs]
-    values: list[Any] = [run.metrics[metric] for run in runs]
-    if len(set(units)) == 1:
+    runs, values, units = column.runs, column.values, column.units
+    if units.count(units[-1]) == len(units):
         return [Series(test, metric, key, MetricRule(**runs[-1].rules.get(metric, {})), runs, values)]
     # A run that names no unit is in that of the run before it.
     units = list(accumulate(units, lambda last, unit: unit or last, initial=next(filter(None, units), None)))
@@ -118,7 +141,7 @@ def _by_unit(test: str, metric: str, key: SeriesKey, runs: list[Run]) -> list[Se
     for run, value, unit in reversed(list(zip(runs, values, units[1:], strict=True))):
         home = next((one for one in found if convert(value, unit, one.rule.unit) is not None), None)
         if home is None:
-            rule = MetricRule(**run.rules.get(metric, {}) | {"unit": unit})
+            rule = MetricRule.model_validate(run.rules.get(metric, {}) | {"unit": unit})
             home = Series(test, metric, key, rule, [], [], superseded=bool(found))
             if found:
                 found[-1].former_unit = unit

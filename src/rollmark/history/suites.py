@@ -10,7 +10,6 @@ from rollmark.history.continuity import RETIRED_AFTER_DAYS
 from rollmark.history.evidence import Evidence
 from rollmark.history.health import CLOCK_SLACK, DAY
 from rollmark.history.record import SuiteListing
-from rollmark.history.run import Run
 from rollmark.history.store.store import ListingKey, safe_name
 
 RECENT_LISTINGS = 50  # of each file on a branch: so far back, a run that stored no record is noticed
@@ -38,12 +37,13 @@ class BranchSuites:
     removed: set[str] = field(default_factory=set)  # safe names
     scratch: list[SuiteListing] = field(default_factory=list)  # never committed, beside files that are
 
-    def counts(self, run: Run, file: SuiteFile) -> bool:
-        """Two files may each have a test of one name. A renamed file keeps the runs of its old name."""
-        key = run.listing and ListingKey.parse(run.listing)
-        if not key or key.file == file.key.file:
-            return True
-        return key.file in self.removed and key.id < file.first_id
+    def foreign_listings(self, keys: Iterable[ListingKey], file: SuiteFile) -> set[str]:
+        """Those whose runs do not count for a file.
+
+        Two files may each have a test of one name. A renamed file keeps the runs of its old name.
+        """
+        others = (key for key in keys if key.file != file.key.file)
+        return {str(key) for key in others if not (key.file in self.removed and key.id < file.first_id)}
 
 
 def suites_of(evidence: Evidence, branch: str | None) -> BranchSuites:
@@ -62,8 +62,9 @@ def runs_begun(file: SuiteFile, branch: str | None) -> dict[str, list[tuple[str,
     begun = defaultdict(list)
     for key, listing in file.listings.items():
         if listing.source.branch == branch and not listing.source.dirty:
+            run = str(key), listing.at.timestamp()
             for test in listing.started:
-                begun[test].append((str(key), listing.at.timestamp()))
+                begun[test].append(run)
     return begun
 
 

@@ -14,7 +14,7 @@ LOG_SECONDS = 10
 
 
 @contextmanager
-def progress_bar(total: int, done: int) -> Iterator[Callable[..., None]]:
+def progress_bar(total: int, done: int, noun: str = "episode") -> Iterator[Callable[..., None]]:
     console = Console(stderr=True)
     note_column = TextColumn("{task.description}", markup=False)
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note_column)
@@ -28,6 +28,6 @@ def progress_bar(total: int, done: int) -> Iterator[Callable[..., None]]:
             progress.update(task, completed=done, description=note)
             if not console.is_terminal and next_line.passed:
                 next_line = Deadline(LOG_SECONDS)
-                print(f"{done:,}/{phrasing.count(total, 'episode')}  {note}", file=sys.stderr, flush=True)
+                print(f"{done:,}/{phrasing.count(total, noun)}  {note}", file=sys.stderr, flush=True)
 
         yield advance

@@ -8,30 +8,13 @@ from hypothesis import strategies as st
 
 from rollmark.errors import UsageError
 from rollmark.files import csv_file
-from rollmark.history.export import POINT_COLUMNS, points, write_csv
+from rollmark.history.export import POINT_COLUMNS, write_csv
 from rollmark.history.importing.importer import Tally, import_files
 from rollmark.history.record import MetricRule, Source
 from rollmark.history.series import read_series
 from rollmark.history.store.store import open_store
+from tests.history.importing.support import HEADER, rows
 from tests.history.support import fill, record
-
-HEADER = "test,metric,time,value\n"
-
-
-def rows(store, *columns):
-    found = [point for series in read_series(store, None, None, None) for point in points(series)]
-    return [tuple(point[column] for column in columns) for point in found]
-
-
-@pytest.fixture
-def bring(store, tmp_path):
-    def bring(content, name="my history.csv", test=None, time=None):
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return import_files(store, [path], test, time)
-
-    return bring
-
 
 CLEAN = HEADER + "café,speed,2026-02-03,1204.5\ncafé,speed,2026-02-14,-0.25\n"
 SAVED_OTHERWISE = {
@@ -79,7 +62,7 @@ def test_csv_as_people_and_spreadsheets_save_it(store, bring, content):
             "test,metric,time,value,committed_at\na,m,2026-01-01,1,\na,m,2026-01-02,1,soon",
             "csv:3: committed_at",
         ),
-        (HEADER + 'a,m,2026-01-01,"1' + "x" * 200_000, "is a quote left open"),
+        (HEADER + 'a,m,2026-01-01,"1' + "x" * 200_000, "csv:2: a quote is left open"),
         (HEADER, "holds no values"),
         ("", "no header row"),
         (b"PK\x03\x04\x14\x00", "a workbook must be saved as CSV"),

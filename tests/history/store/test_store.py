@@ -13,6 +13,7 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.history.detection.alarms import assess
 from rollmark.history.record import encode
 from rollmark.history.series import read_histories
+from rollmark.history.store.index import encode_cache
 from rollmark.history.store.store import file_key, open_store, safe_name
 from tests.history.conftest import MINIO, MOTO
 from tests.history.support import fill, list_suite, record
@@ -144,7 +145,7 @@ def test_a_record_from_a_later_release_asks_for_an_upgrade(store):
     assert "upgrade Rollmark" in store.damaged[key_of(later)]
 
 
-@pytest.mark.parametrize("index", [b"\0", b'{"format": 0}', b'{"format": 2, "entries": [3]}'])
+@pytest.mark.parametrize("index", [b"\0", b"00000000[5, []]", encode_cache(4, [])], ids=["cut", "sum", "old"])
 def test_the_index_is_rebuilt_from_the_records(location, index):
     store = open_store(location)
     fill(store, [1, 2])

@@ -15,6 +15,7 @@ from rollmark.cli.options import (
     parse_seconds,
     print_json,
     store_at,
+    whole_store_at,
 )
 from rollmark.errors import UsageError, did_you_mean
 
@@ -36,15 +37,13 @@ def gate(
     """Say whether a branch can ship, and why not. Exit 0 only if it is ready."""
     from rollmark.history.evidence import read_evidence
     from rollmark.history.gate import judge
-    from rollmark.history.store.index import collect_garbage_rarely
     from rollmark.reports.markdown import gate_summary
     from rollmark.reports.text.gate import gate_json, print_gate
 
     at_most_one(json=as_json, markdown=markdown)
     if branch is not None and not branch.strip():  # an unset variable must not get the main branch's verdict
         raise UsageError("--branch is empty; name a branch, or leave it out for the main one")
-    collect_garbage_rarely()
-    opened = store_at(store)
+    opened = whole_store_at(store)
     evidence = read_evidence(opened)
     answer = judge(evidence, evidence.main_branch if branch is None else None if branch == "HEAD" else branch)
     if answer.branch not in evidence.last_run:

@@ -1,7 +1,8 @@
 """`history`, `regressions` and `dashboard`."""
 
 import sys
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ from rollmark.cli.options import (
     console,
     print_json,
     store_at,
+    whole_store_at,
 )
 from rollmark.errors import UsageError
 from rollmark.files.logs import printable
@@ -76,17 +78,25 @@ def import_files(
     folders = [path for path in files if path.is_dir()]
     if folders and (len(files) > 1 or test or time):
         raise UsageError(f"{folders[0]} is a folder: import a store by itself, with no --test or --time")
-    opened = store_at(store)
+    opened = whole_store_at(store)
     # Opening the folder stores the records that a killed runner still owed to it.
     tally = (
         import_store(opened, store_at(str(folders[0].absolute())).local_dir)
         if folders
-        else import_files(opened, files, test, time)
+        else import_files(opened, files, test, time, _progress)
     )
     if as_json:
         print_json(asdict(tally))
     else:
         print(printable(str(tally)))
+
+
+@contextmanager
+def _progress(total: int, noun: str, verb: str) -> Iterator[Callable[[int], None]]:
+    from rollmark.rollout.progress import progress_bar
+
+    with progress_bar(total, 0, noun) as advance:
+        yield lambda steps: advance(steps, f"{noun}s {verb}" if sys.stderr.isatty() else verb)
 
 
 @regressions_app.command("show", epilog="Example: rollmark regressions --branch main")
@@ -99,14 +109,12 @@ def regressions(
 ) -> None:
     """List open alarms, and exit 1 if there is one."""
     from rollmark.history.regressions import find_regressions
-    from rollmark.history.store.index import collect_garbage_rarely
     from rollmark.reports.markdown import alarm_table, gate_summary
     from rollmark.reports.text.gate import print_notes
     from rollmark.reports.text.history import print_alarms, print_totals
 
     at_most_one(json=as_json, markdown=markdown)
-    collect_garbage_rarely()
-    opened = store_at(store)
+    opened = whole_store_at(store)
     found = find_regressions(opened, test, branch)
     if as_json:
         print_json(found.series)
@@ -186,7 +194,7 @@ def dashboard(
 
     # Before a first run, the default store is missing too. Any other that is missing is a typo.
     exists = not store.lower().startswith("s3:") and Path(store).expanduser().is_dir()
-    page = write_site(store_at(store), out, may_be_empty=exists or store == DEFAULT_STORE)
+    page = write_site(whole_store_at(store), out, may_be_empty=exists or store == DEFAULT_STORE)
     if as_json:
         print_json({"page": str(page)})
     else:

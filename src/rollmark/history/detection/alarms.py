@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rollmark.history.detection.checkpoints import Checkpoints, Inputs
 from rollmark.history.detection.detector import MIN_CHANGE, detect
 from rollmark.history.detection.findings import Findings, Reruns, Shift, State
 from rollmark.history.detection.noise import MIN_RUNS
@@ -144,11 +145,11 @@ def worst_first(alarms: Iterable[Change]) -> list[Change]:
     return sorted(alarms, key=lambda alarm: alarm.severity, reverse=True)
 
 
-def assess(history: History) -> list[Assessment]:
-    return [assess_series(series, history) for series in history.series]
+def assess(history: History, checkpoints: Checkpoints | None = None) -> list[Assessment]:
+    return [assess_series(series, history, checkpoints) for series in history.series]
 
 
-def assess_series(series: Series, history: History) -> Assessment:
+def assess_series(series: Series, history: History, checkpoints: Checkpoints | None = None) -> Assessment:
     rule = series.rule
     if rule.direction is None:
         return Assessment(series, Findings("ok" if len(series.runs) >= MIN_RUNS else "insufficient"), [])
@@ -156,7 +157,9 @@ def assess_series(series: Series, history: History) -> Assessment:
     min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
     levels = {at: one.level and convert(one.level, one.unit, rule.unit) for at, one in accepted.items()}
     reruns = _reruns(series, history)
-    findings = detect(series.values, rule.direction, min_change, levels, _for_detector(reruns, series))
+    inputs = Inputs(series.values, rule.direction, min_change, levels, _for_detector(reruns, series))
+    name = ascii([series.test, series.metric, *series.key, rule.unit])
+    findings = checkpoints.detect(name, inputs) if checkpoints else detect(*inputs)
     changes = [
         Change(
             series,

@@ -2,17 +2,25 @@
 
 Runs are judged in order, each against the runs before it, so that no verdict uses a later run. An alarm
 freezes the level that it left, to close when the series is back there. Meanwhile the new level is watched
-like any other, so each further step has an alarm of its own. Inside this package higher is better: `detect`
+like any other, so each further step has an alarm of its own. Inside this package higher is better: `Detector`
 mirrors the others.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import neg
 from statistics import linear_regression, median
+from typing import Any
 
-from rollmark.history.detection.findings import Expected, Findings, Reruns, Shift
-from rollmark.history.detection.level import ALARM_RUNS, RECENT_RUNS, YOUNG_RUNS, Level
+from rollmark.history.detection.findings import Expected, Findings, Reruns, Shift, State
+from rollmark.history.detection.level import (
+    ALARM_RUNS,
+    RECENT_RUNS,
+    YOUNG_RUNS,
+    Level,
+    latest_baseline,
+)
 from rollmark.history.detection.modes import REACH, WorseMode, fit_modes
 from rollmark.history.detection.noise import MIN_RUNS, NOISE_FLOOR, Baseline, fit_baseline, scaled_noise
 from rollmark.metrics import Direction
@@ -36,21 +44,11 @@ def detect(
     """`accepted` has the level that someone took as normal after a position; None is the open alarm's."""
     if len(values) < MIN_RUNS:
         return Findings()
-    if max(values) > _HUGE or min(values) < -_HUGE:
-        values = [max(-_HUGE, min(_HUGE, value)) for value in values]
-    reruns, sign = reruns or Reruns(), 1 if direction == "higher" else -1
-    confirmed = {
-        at: (first, sign * max(-_HUGE, min(_HUGE, level))) for at, (first, level) in reruns.confirmed.items()
-    }
-    reruns = Reruns(confirmed, reruns.noise, reruns.shared)
-    if direction == "higher":
-        return _Detector(values, min_change, dict(accepted or {}), reruns).run()
-    mirrored = {at: level and -level for at, level in (accepted or {}).items()}
-    found = _Detector([-value for value in values], min_change, mirrored, reruns).run()
-    for shift in found.shifts:
-        shift.before, shift.after = -shift.before, -shift.after
-    found.baselines = {at: Baseline(-level, noise) for at, (level, noise) in found.baselines.items()}
-    return found
+    return Detector(values, direction, min_change, accepted or {}, reruns or Reruns()).run()
+
+
+def _bounded(value: float) -> float:
+    return max(-_HUGE, min(_HUGE, value))
 
 
 @dataclass
@@ -63,30 +61,48 @@ class _OpenAlarm:
     worst: float = math.inf  # of the levels that it has held
 
 
-class _Detector:
+class Detector:
     def __init__(
-        self, values: Sequence[float], min_change: float, accepted: dict[int, float | None], reruns: Reruns
+        self,
+        values: Sequence[float],
+        direction: Direction,
+        min_change: float,
+        accepted: Mapping[int, float | None],
+        reruns: Reruns,
+        state: list[Any] | None = None,
     ) -> None:
-        self.values = values
+        """With the `state` that the same inputs gave up to some run, it goes on from that run.
+
+        The findings are the same, but of the baselines before that run they may have only the latest.
+        """
+        self.sign = sign = 1 if direction == "higher" else -1
+        if math.hypot(*values) > _HUGE:
+            values = list(map(_bounded, values))
+        self.values = values if sign > 0 else list(map(neg, values))
         self.min_change = min_change
-        self.accepted = accepted  # those that have not yet closed an alarm
-        self.reruns = reruns  # less the confirmations that have opened their alarm
+        # Each is taken out once it has closed an alarm, or opened one.
+        self.accepted = {at: level and sign * level for at, level in accepted.items()}
+        confirmed = {at: (first, sign * _bounded(level)) for at, (first, level) in reruns.confirmed.items()}
+        self.reruns = Reruns(confirmed, reruns.noise, reruns.shared)
         self.shifts: list[Shift] = []
         self.alarms: list[_OpenAlarm] = []  # each left the level that the one before it reached
-        usual = list(values[:MIN_RUNS])
-        self.level = Level(values, min_change, 0, usual, fit_modes(usual, min_change, had_two=False))
-        self.normal_levels = [self.level]
+        self.former_baselines: dict[int, Baseline] = {}  # of the normal levels before the present one
         self.now = 0  # the latest run that has been judged; a new level reads the last few again
+        self.is_final = True  # whether no later run could change what is said of the closed alarms
+        if state:
+            self._restore(state)
+        else:
+            usual = list(self.values[:MIN_RUNS])
+            self.level = Level(self.values, min_change, 0, usual, fit_modes(usual, min_change, had_two=False))
+            self.level.search_from(MIN_RUNS)
+        self.normal = self.level
 
     def run(self) -> Findings:
-        position = MIN_RUNS
         while True:
             recovers_at = self.alarms[-1].recovers_at if self.alarms else None
             accepted_at = min((at for at in self.accepted if self.alarms and at >= self.now), default=None)
             end = min(at for at in (recovers_at, accepted_at, len(self.values) - 1) if at is not None)
-            if shift := self.level.next_shift(
-                position, end, () if self.alarms else self.accepted, self.reruns
-            ):
+            if shift := self.level.next_shift(end, () if self.alarms else self.accepted, self.reruns):
                 self.now = shift.raised = max(self.now, shift.raised)
                 position = self._improve(shift) if shift.kind == "improvement" else self._open(shift)
             elif end == accepted_at:
@@ -95,17 +111,44 @@ class _Detector:
                 position = self._recover(end)
             else:
                 return self._findings()
+            self.level.search_from(position)
+
+    def state(self) -> list[Any] | None:
+        """After `run`, in JSON's types. None if a longer series might not pass through it."""
+        if self.alarms or not self.is_final:
+            return None
+        return [
+            len(self.values),
+            self.now,
+            list(self.accepted),
+            list(self.reruns.confirmed),
+            [list(vars(shift).values()) for shift in self.shifts],
+            latest_baseline(self.former_baselines),
+            self.level.state(),
+        ]
+
+    def _restore(self, state: list[Any]) -> None:
+        end, self.now, accepted, confirmed, shifts, baselines, level = state
+        self.accepted = {at: one for at, one in self.accepted.items() if at >= end or at in accepted}
+        self.reruns.confirmed = {
+            at: drop for at, drop in self.reruns.confirmed.items() if at >= end or at in confirmed
+        }
+        self.shifts = [Shift(*shift) for shift in shifts]
+        self.former_baselines = {at: Baseline(*fit) for at, *fit in baselines}
+        self.level = Level.restored(self.values, level)
 
     def _findings(self) -> Findings:
         suspect_since = self.level.suspect_since
-        found = Findings("ok" if suspect_since is None else "warning", self.shifts, {}, suspect_since)
-        found.expected = Expected(self.level.baseline, self.level.worse, self.level.since)
+        state: State = "ok" if suspect_since is None else "warning"
         if self.alarms:
             self._measure(self.alarms[-1], len(self.values) - 1)
-            found.state = "regressed"
-        for level in self.normal_levels:
-            found.baselines |= level.baselines
-        return found
+            state = "regressed"
+        shifts, baselines = self.shifts, self.former_baselines | self.normal.baselines
+        if self.sign < 0:
+            shifts = [replace(shift, before=-shift.before, after=-shift.after) for shift in shifts]
+            baselines = {at: Baseline(-level, noise) for at, (level, noise) in baselines.items()}
+        expected = Expected(self.level.baseline, self.level.worse, self.level.since)
+        return Findings(state, shifts, baselines, suspect_since, expected)
 
     def _open(self, shift: Shift) -> int:
         """Returns the position from which to go on, as do the other steps."""
@@ -175,10 +218,11 @@ class _Detector:
         self.now, latest = position, self.alarms[-1]
         self._measure(latest, position)
         level = self.accepted.pop(position)
-        level = latest.shift.after if level is None else max(-_HUGE, min(_HUGE, level))
+        level = latest.shift.after if level is None else _bounded(level)
         learned = self.level if len(self.level.usual) >= MIN_RUNS else self.alarms[0].left
         for alarm in self.alarms:
             alarm.shift.closed, alarm.shift.outcome = position, "accepted"
+            self.is_final &= alarm.recovers_at is not None or alarm.last_bad >= position
         self.alarms = []
         noise = scaled_noise(learned.baseline, level)
         resume = self._move_to(level, noise, self.min_change, latest.shift.first, position)
@@ -247,4 +291,5 @@ class _Detector:
 
     def _take_as_normal(self, position: int) -> None:
         self.level.baselines = {position: self.level.baseline}
-        self.normal_levels.append(self.level)
+        self.former_baselines |= self.normal.baselines
+        self.normal = self.level

@@ -1,17 +1,23 @@
 """Reads metrics from CSV."""
 
-from datetime import datetime
+import math
+import sys
+from array import array
+from collections.abc import Callable
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeVar
 
 from rollmark.errors import did_you_mean
-from rollmark.files.csv_file import Table, read_table
-from rollmark.files.csv_values import number_column, time_column
-from rollmark.history.importing.rows import MAX_NAME_LENGTH, Origin, Row, commit_or_none
+from rollmark.files.csv_file import CsvFile, Table
+from rollmark.files.csv_values import NumberColumn, TimeColumn
+from rollmark.history.importing.rows import MAX_NAME_LENGTH, Origin, Quantity, Rows, commit_or_none
 from rollmark.history.run import SeriesKey
 
 Word = TypeVar("Word")
 
+_key = lru_cache(maxsize=1024)(SeriesKey)  # here and below, a cache lets equal rows share their memory
+_ORIGIN_COLUMNS = ("hardware", "branch", "commit", "versions", "repeat_group")
 _SYNONYMS = {
     **dict.fromkeys(["timestamp", "datetime", "date"], "time"),
     **dict.fromkeys(["test_name", "name"], "test"),
@@ -31,33 +37,58 @@ _BOOLEANS = {
 }
 
 
-def csv_rows(path: Path, test: str | None, time: datetime | None) -> list[Row]:
-    required = [*([] if test else ["test"]), "metric", *([] if time else ["time"]), "value"]
-    table = read_table(path, required, _SYNONYMS)
-    columns, count = table.columns, len(table.lines)
-    if "date" in columns:  # beside `time`, which is then the time of day
-        days_and_hours = zip(columns["date"], columns["time"], strict=True)
-        columns["time"] = [
-            f"{day} {hour}".strip() if len(hour) < 16 else hour for day, hour in days_and_hours
-        ]
-
-    def optional(name: str) -> list[str | None]:
-        return [cell or None for cell in columns.get(name, [""] * count)]
-
-    metrics = _names(table, "metric")  # first, so that a row of totals is refused for what it is
-    keys = map(SeriesKey, _words(table, "smoke", _BOOLEANS), optional("hardware"), optional("branch"))
-    origins = map(
-        Origin,
-        [test] * count if test else _names(table, "test"),
-        [time] * count if time else time_column(table, "time"),
-        keys,
-        map(commit_or_none, columns.get("commit", [""] * count)),
-        columns.get("versions", [""] * count),
-        _optional_times(table, "committed_at"),
-        optional("repeat_group"),
+def read_csv(
+    path: Path, rows: Rows, test: str | None, time: float | None, reach: Callable[[float], None]
+) -> list[str]:
+    """Adds to `rows`, and tells `reach` the share that is read. Returns what its author should know."""
+    required = [*([] if test else ["test"]), "metric", *(["time"] if time is None else []), "value"]
+    file, start = CsvFile(path, required, _SYNONYMS), len(rows)
+    times, commit_times, values = (
+        TimeColumn("time"),
+        TimeColumn("committed_at", optional=True),
+        NumberColumn("value"),
     )
-    values, directions = number_column(table, "value"), _words(table, "direction", _DIRECTIONS)
-    return list(map(Row, origins, metrics, values, optional("unit"), directions))
+    for table in file.tables():
+        columns, count = table.columns, len(table.lines)
+        metrics = _names(table, "metric")  # first, so that a row of totals is refused for what it is
+        rows.tests += [test] * count if test else map(sys.intern, _names(table, "test"))
+        if time is None:
+            if "date" in columns:  # beside `time`, which is then the time of day
+                columns["time"] = list(map(_day_and_hour, columns["date"], columns["time"]))
+            times.add(table)
+        if "committed_at" in columns:
+            commit_times.add(table)
+        values.add(table)
+        units, *texts = (columns.get(name, [""] * count) for name in ("unit", *_ORIGIN_COLUMNS))
+        rows.origins += map(cache(_origin), _words(table, "smoke", _BOOLEANS), *texts)
+        rows.quantities += map(cache(_quantity), metrics, units, _words(table, "direction", _DIRECTIONS))
+        reach(table.lines[-1] / file.line_count)
+
+    count = len(rows.tests) - start
+    series = ((rows.tests[row], rows.quantities[row]) for row in range(start, start + count))
+    rows.times += times.values() if time is None else array("d", [time]) * count
+    rows.commit_times += commit_times.values() or array("d", [math.nan]) * count
+    rows.values += values.values(series, is_continental=file.delimiter == ";" or times.is_dotted)
+    notes = times.notes + commit_times.notes
+    if lines := file.commented_out:
+        more = f", with {len(lines) - 1:,} more" * (len(lines) > 1)
+        cure = "To keep such a row, put its first cell in quotes."
+        notes.append(f"{path}:{lines[0]}: a row that starts with # was left out{more}. {cure}")
+    return notes
+
+
+def _day_and_hour(day: str, hour: str) -> str:
+    return f"{day} {hour}".strip() if len(hour) < 16 else hour
+
+
+def _origin(smoke: bool, hardware: str, branch: str, commit: str, versions: str, repeat_group: str) -> Origin:
+    return Origin(
+        _key(smoke, hardware or None, branch or None), commit_or_none(commit), versions, repeat_group or None
+    )
+
+
+def _quantity(metric: str, unit: str, direction: str | None) -> Quantity:
+    return Quantity(metric, unit or None, direction)
 
 
 def _names(table: Table, column: str) -> list[str]:
@@ -74,7 +105,9 @@ def _names(table: Table, column: str) -> list[str]:
 
 
 def _words(table: Table, column: str, words: dict[str, Word]) -> list[Word]:
-    cells = [cell.lower().replace("_", " ") for cell in table.columns.get(column, [""] * len(table.lines))]
+    if column not in table.columns:
+        return [words[""]] * len(table.lines)
+    cells = [cell.lower().replace("_", " ") for cell in table.columns[column]]
     if bad := [(row, cell) for row, cell in enumerate(cells) if cell not in words]:
         allowed = " or ".join(dict.fromkeys(str(word).lower() for word in words.values() if word is not None))
         raise table.refuse(
@@ -84,11 +117,3 @@ def _words(table: Table, column: str, words: dict[str, Word]) -> list[Word]:
             ]
         )
     return [words[cell] for cell in cells]
-
-
-def _optional_times(table: Table, column: str) -> list[datetime | None]:
-    cells = table.columns.get(column, [])
-    if not (filler := next(filter(None, cells), None)):
-        return [None] * len(table.lines)
-    table.columns[column] = [cell or filler for cell in cells]
-    return [time if cell else None for cell, time in zip(cells, time_column(table, column), strict=True)]

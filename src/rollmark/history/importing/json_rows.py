@@ -3,15 +3,15 @@
 import hashlib
 import json
 import re
-from datetime import UTC, datetime
 from pathlib import Path
+from time import time as now
 from typing import Any
 
 from rollmark.errors import UsageError
-from rollmark.files.csv_values import parse_time
 from rollmark.files.text import read_text
-from rollmark.history.importing.pytest_benchmark import benchmark_rows, is_pytest_benchmark
-from rollmark.history.importing.rows import Origin, Row
+from rollmark.files.times import parse_time
+from rollmark.history.importing.pytest_benchmark import is_pytest_benchmark, read_benchmarks
+from rollmark.history.importing.rows import Origin, Quantity, Rows
 from rollmark.history.run import SeriesKey
 from rollmark.metrics import OWN_KEY, read_metrics
 
@@ -25,13 +25,13 @@ _OTHER_TOOLS = {
 _CURE = "convert it to CSV with the columns test, metric, time and value"
 
 
-def json_rows(path: Path, test: str | None, time: datetime | None) -> list[Row]:
+def read_json(path: Path, rows: Rows, test: str | None, time: float | None) -> None:
     content = _read_object(path)
     if not _RESULT_MARKS & content.keys():
         if is_pytest_benchmark(content):
-            return benchmark_rows(content, path, test, time)
+            return read_benchmarks(content, path, rows, test, time)
         _refuse_other_tools(content, path)
-    return _result_rows(content, path, test, time)
+    _read_result(content, path, rows, test, time)
 
 
 def _refuse_other_tools(content: dict[str, Any], path: Path) -> None:
@@ -55,26 +55,27 @@ def _list_of_objects(content: dict[str, Any]) -> str | None:
     return None
 
 
-def _result_rows(result: dict[str, Any], path: Path, test: str | None, time: datetime | None) -> list[Row]:
+def _read_result(
+    result: dict[str, Any], path: Path, rows: Rows, test: str | None, time: float | None
+) -> None:
     # Ray keeps these as release_logs/2.6.0/stress_tests/NAME.json; copies are often NAME.2.6.0.json.
     name, version = re.fullmatch(r"(.+?)(?:[._-](\d+\.\d+\.\d+))?", path.stem, re.DOTALL).groups()  # type: ignore[union-attr]
     folders = [part for part in path.parts[-4:-1] if re.fullmatch(r"\d+\.\d+\.\d+\w*", part)]
     version = version or (folders[-1] if folders else None)
-    times = {key: when for key in _TIME_KEYS if (when := _time_or_none(result.get(key)))}
-    time = time or next(iter(times.values()), None)
+    times = {key: when for key in _TIME_KEYS if key in result and (when := _time_or_none(result[key]))}
+    time = next(iter(times.values()), None) if time is None else time
     content = json.dumps([version, result], sort_keys=True).encode()
     origin = Origin(
-        test or name,
-        time or datetime.now(UTC),
         SeriesKey(result.get("smoke_test") is True, None, None),
         versions=f"ray={version}" if version else "",
-        digest=None if time else hashlib.sha256(content).hexdigest(),
+        digest=None if time is not None else hashlib.sha256(content).hexdigest(),
     )
-    return [
-        Row(origin, name, metric.value, metric.unit, metric.direction or "none")
-        for name, metric in read_metrics(result).items()
-        if name not in times
-    ]
+    values = {
+        Quantity(metric, one.unit, one.direction or "none"): one.value
+        for metric, one in read_metrics(result).items()
+        if metric not in times
+    }
+    rows.add_run(test or name, round(now(), 6) if time is None else time, origin, values)
 
 
 def _read_object(path: Path) -> dict[str, Any]:
@@ -90,9 +91,8 @@ def _read_object(path: Path) -> dict[str, Any]:
     return content
 
 
-def _time_or_none(value: Any) -> datetime | None:
+def _time_or_none(value: Any) -> float | None:
     try:
-        time = parse_time(str(value))
-        return time if parse_time(str(value), day_first=True) == time else None
+        return parse_time(str(value))
     except ValueError:
         return None

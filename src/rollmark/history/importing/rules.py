@@ -1,11 +1,10 @@
 """How imported metrics are read: as the file says, else as the store says, else by a guess that is told."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rollmark.history.importing.rows import Row
-from rollmark.history.record import MetricRule
-from rollmark.history.run import Run
+from rollmark.history.importing.rows import Quantity
 from rollmark.history.units import convert, parse_unit
 from rollmark.metrics import Direction
 
@@ -16,24 +15,27 @@ _COST = re.compile(
 
 
 class ImportRules:
-    """For one test's rows of one file."""
+    """For one test's rows of one file. `stored` has each metric's latest rule, after its time."""
 
-    def __init__(self, test: str, rows: list[Row], stored: list[Run]) -> None:
+    def __init__(
+        self, test: str, quantities: Iterable[Quantity], stored: Mapping[str, tuple[float, dict[str, Any]]]
+    ) -> None:
         self.test = test
-        self.stored = {metric: run.rules.get(metric, {}) for run in stored for metric in run.metrics}
-        self.directions = {row.metric: row.direction for row in rows if row.direction}
-        self.units = {row.metric: row.unit for row in rows if row.unit}
+        said = dict.fromkeys(quantities)
+        self.stored = {one.metric: stored[one.metric][1] for one in said if one.metric in stored}
+        self.directions = {one.metric: one.direction for one in said if one.direction}
+        self.units = {one.metric: one.unit for one in said if one.unit}
         self.guesses: dict[str, tuple[Direction, str]] = {}
-        self._rules: dict[tuple[str, str | None, str | None], MetricRule] = {}
+        self._rules: dict[Quantity, dict[str, Any]] = {}
 
-    def of(self, row: Row) -> MetricRule:
-        """Each row keeps its own unit, and its series converts it."""
-        said = row.metric, row.unit, row.direction or self.directions.get(row.metric)
-        if said not in self._rules:
-            self._rules[said] = self._rule(*said)
-        return self._rules[said]
+    def of(self, quantity: Quantity) -> dict[str, Any]:
+        """The fields of a MetricRule that are set. Each row keeps its unit, and its series converts it."""
+        if quantity not in self._rules:
+            metric, unit, direction = quantity
+            self._rules[quantity] = self._rule(metric, unit, direction or self.directions.get(metric))
+        return self._rules[quantity]
 
-    def _rule(self, metric: str, unit: str | None, direction: str | None) -> MetricRule:
+    def _rule(self, metric: str, unit: str | None, direction: str | None) -> dict[str, Any]:
         fields: dict[str, Any] = dict(self.stored.get(metric, {}))
         for bound in ("min", "max"):
             fields[bound] = fields.get(bound) and convert(fields[bound], fields.get("unit"), unit)
@@ -42,16 +44,16 @@ class ImportRules:
         elif metric not in self.stored or not convert(1, fields.get("unit"), unit):
             self.guesses[metric] = guess_direction(metric, unit or self.units.get(metric))
             fields["direction"] = self.guesses[metric][0]
-        return MetricRule.model_validate(fields | {"unit": unit})
+        return {name: value for name, value in (fields | {"unit": unit}).items() if value is not None}
 
-    def notes(self, added: list[Row]) -> list[str]:
+    def notes(self, added: list[Quantity]) -> list[str]:
         """What whoever imports should know, once every added row has been given its rule."""
         notes = [
             f"{self.test}: {metric}: took {direction} as better ({grounds})."
             for metric, (direction, grounds) in self.guesses.items()
         ]
         units = {metric: rule.get("unit") for metric, rule in self.stored.items()}
-        for metric, unit in dict.fromkeys((row.metric, row.unit) for row in added if row.unit):
+        for metric, unit in dict.fromkeys((one.metric, one.unit) for one in added if one.unit):
             if (earlier := units.get(metric)) and earlier != unit:
                 fate = (
                     "are converted"
@@ -60,7 +62,7 @@ class ImportRules:
                 )
                 notes.append(f"{self.test}: {metric}: the units {earlier} and {unit} {fate}.")
             units[metric] = unit
-        changed = {row.metric for row in added}
+        changed = {one.metric for one in added}
         for metric, direction in self.directions.items():
             kept = self.stored.get(metric, {}).get("direction") or "none"
             if metric in self.stored and metric not in changed and kept != direction:

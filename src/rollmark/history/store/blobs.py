@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -88,29 +89,44 @@ class FolderBlobs:
                 yield None
 
     def stamps(self, folder: str) -> dict[str, str]:
-        return {key: f"{one.st_size}-{one.st_mtime_ns}" for key, one in self._statuses(folder).items()}
+        return {key: f"{one.st_size}-{one.st_mtime_ns}" for key, one in self._statuses(folder)}
 
     def sizes(self, folder: str) -> dict[str, int | None]:
         """What a link leads to is not the store's own."""
-        return {key: one.st_size for key, one in self._statuses(folder, follow_links=False).items()}
+        return {key: one.st_size for key, one in self._statuses(folder, follow_links=False)}
 
-    def _statuses(self, folder: str, follow_links: bool = True) -> dict[str, os.stat_result]:
-        found = {}
+    def names(self, folder: str) -> list[str]:
+        """Of what is directly in it."""
+        with suppress(FileNotFoundError), self._entries(folder) as entries:
+            return [entry.name for entry in entries if entry.name[0] != "."]
+        return []
+
+    def _statuses(self, folder: str, follow_links: bool = True) -> Iterator[tuple[str, os.stat_result]]:
+        folders = [folder]
+        for folder in folders:
+            with suppress(FileNotFoundError), self._entries(folder) as entries:
+                for entry in entries:
+                    if (name := entry.name)[0] == ".":  # a write that is under way, or was cut short
+                        continue
+                    try:
+                        status = entry.stat(follow_symlinks=follow_links)
+                    except FileNotFoundError:
+                        continue
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append(f"{folder}/{name}")
+                    else:
+                        yield f"{folder}/{name}", status
+
+    @contextmanager
+    def _entries(self, folder: str) -> Iterator[Iterable[os.DirEntry[str]]]:
+        """By a descriptor, so that the system need not walk the whole path for each file."""
         try:
-            entries = list(os.scandir(self.root / folder))
+            descriptor = os.open(self.root / folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                yield list(os.scandir(descriptor))
+            finally:
+                os.close(descriptor)
         except FileNotFoundError:
-            return {}
+            raise
         except OSError as error:
             raise InfraError(f"cannot read {self.root / folder}: {error.strerror}") from error
-        for entry in entries:
-            key = f"{folder}/{entry.name}"
-            if entry.name.startswith("."):  # a write that is under way, or was cut short
-                continue
-            if entry.is_dir(follow_symlinks=follow_links):
-                found.update(self._statuses(key, follow_links))
-                continue
-            try:
-                found[key] = entry.stat(follow_symlinks=follow_links)
-            except FileNotFoundError:
-                continue
-        return found

@@ -1,45 +1,84 @@
 """One test's runs in one file, so that a query need not read every record. It is only a cache."""
 
-import gc
-from contextlib import suppress
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import chain, compress, groupby, repeat
+from operator import attrgetter, eq
 from typing import Any
 
 import orjson
 
 from rollmark.history.run import Run
 
-FORMAT = 4  # raise it when Run changes: an index of another format is rebuilt
+FORMAT = 5  # raise it when a field of Run changes its meaning: an index of another format is rebuilt
+_FIELDS = [one.name for one in fields(Run) if one.init]
+SMALL_RUNS = 100  # up to here an index is cheap to write
+LAG_RUNS = 8  # past that, reading a few records again costs less than writing it each night
 
 
-def collect_garbage_rarely() -> None:
-    """For a process of our own that reads a whole store: runs are many small objects, and form no cycles."""
-    gc.set_threshold(100_000)
+def encode_cache(version: object, content: object) -> bytes:
+    """JSON after a checksum, since a changed digit would still be JSON."""
+    data = orjson.dumps([version, content])
+    return b"%08x%b" % (zlib.crc32(data), data)
 
 
-def encode_index(runs_by_key: dict[str, list[Run]], stamps: dict[str, str]) -> bytes:
-    """Each run holds only the fields in which it differs from the one before."""
-    entries = []
-    previous: dict[str, Any] = {}
-    for key, runs in runs_by_key.items():
-        changes = []
-        for fields in map(vars, runs):
-            changes.append(
-                {name: value for name, value in fields.items() if previous.get(name, ...) != value}
-            )
-            previous = fields
-        entries.append((key, stamps[key], changes))
-    return orjson.dumps({"format": FORMAT, "entries": entries})
+def decode_cache(version: object, data: bytes | None) -> Any:
+    """None if it is missing, damaged or of another version."""
+    body = memoryview(data or b"")[8:]
+    if not (data and body) or data[:8] != b"%08x" % zlib.crc32(body):
+        return None
+    written_by, content = orjson.loads(body)
+    return content if written_by == version else None
 
 
-def decode_index(data: bytes | None, stamps: dict[str, str]) -> dict[str, list[Run]]:
-    """The entries whose files are unchanged; none if the index is missing or damaged."""
-    with suppress(ValueError, TypeError, KeyError):
-        index = orjson.loads(data or b"")
-        runs_by_key = {}
-        fields: dict[str, Any] = {}
-        for key, stamp, changes in index["entries"] if index["format"] == FORMAT else []:
-            runs = [Run(**(fields := fields | change)) for change in changes]
-            if stamps.get(key) == stamp:
-                runs_by_key[key] = runs
-        return runs_by_key
-    return {}
+@dataclass
+class Index:
+    """Runs, each with the key of the file that it is from."""
+
+    keys: list[str] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+
+    @classmethod
+    def decode(cls, data: bytes | None, stamps: Mapping[str, str]) -> "Index":
+        """Only the runs whose files are unchanged."""
+        if not (columns := decode_cache([FORMAT, _FIELDS], data)):
+            return cls()
+        keys, stamped, *cells = map(_expanded, columns)
+        keys = list(keys)
+        unchanged = list(map(eq, map(stamps.get, keys), stamped))
+        return cls(list(compress(keys, unchanged)), list(compress(map(Run, *cells), unchanged)))
+
+    def encode(self, stamps: Mapping[str, str]) -> bytes:
+        cells = (map(attrgetter(name), self.runs) for name in _FIELDS)
+        columns = [self.keys, map(stamps.get, self.keys), *cells]
+        return encode_cache([FORMAT, _FIELDS], list(map(_shortened, columns)))
+
+    def add(self, files: Iterable[tuple[str, Sequence[Run]]]) -> None:
+        """Keeps the order of the keys, so that it does not matter which files were indexed first."""
+        known = len(self.keys)
+        for key, runs in files:
+            self.keys += [key] * len(runs)
+            self.runs += runs
+        if (latest := self.keys[max(known - 1, 0) :]) != sorted(latest):
+            order = sorted(range(len(self.keys)), key=self.keys.__getitem__)
+            self.keys, self.runs = [self.keys[at] for at in order], [self.runs[at] for at in order]
+
+
+def is_due(test: str, indexed: int, total: int) -> bool:
+    """Whether to write an index again. Tests take turns, so that no night pays for them all."""
+    turn = zlib.crc32(test.encode(errors="replace"))
+    step = LAG_RUNS if indexed > SMALL_RUNS else 1
+    return (indexed + turn) // step != (total + turn) // step
+
+
+def _shortened(column: Iterable[Any]) -> tuple[list[Any], list[int] | None]:
+    """The values, and how many times in a row each stands. Runs come to share them, which saves memory."""
+    stretches = [(value, len(list(same))) for value, same in groupby(column)]
+    counts = [count for _, count in stretches]
+    return [value for value, _ in stretches], counts if sum(counts) > len(counts) else None
+
+
+def _expanded(column: tuple[list[Any], list[int] | None]) -> Iterable[Any]:
+    values, counts = column
+    return chain.from_iterable(map(repeat, values, counts)) if counts else values

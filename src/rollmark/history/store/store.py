@@ -9,7 +9,8 @@
     quarantines/ID.json                             written once, by `quarantine`
     prunings/ID.json                                written once, by `prune`, which removes from files/
     receipts/HASH.json                              written once, by `history import FOLDER`
-    index/TEST.json          announced.json         rewritten; both may be deleted
+    index/TEST.runs          index/checkpoints      rewritten; caches
+    announced.json                                  rewritten; it may be deleted
 
 Writers never share a key that matters, so they need no lock.
 """
@@ -17,11 +18,14 @@ Writers never share a key that matters, so they need no lock.
 import hashlib
 import json
 import logging
+import os
 import re
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -43,10 +47,15 @@ from rollmark.history.record import (
 )
 from rollmark.history.run import Run, run_of_record, runs_of_import
 from rollmark.history.store.blobs import Blobs, FolderBlobs
-from rollmark.history.store.index import decode_index, encode_index
+from rollmark.history.store.index import Index, is_due
 from rollmark.history.store.outbox import OutboxBlobs
 from rollmark.history.store.owed import OwedBlobs
+from rollmark.system.forked import map_ahead
 from rollmark.system.git import without_credentials
+
+FORKED_TESTS = 16  # fewer are not worth other processes
+_RUN_FOLDERS = ("records", "imports")
+_CHECKPOINTS_KEY = "index/checkpoints"
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +130,7 @@ class Store:
         self.local_dir = local_dir  # on this machine for every store; the runner keeps `running/` in it
         self.damaged: dict[str, str] = {}  # key → what is wrong, for those met so far
         self.owed_records: list[Record] = []  # those that it could not take, and that a journal holds
+        self.may_fork = False  # a command that reads all of a folder store may use other cores
         self._owed: dict[str, bytes | Path] = {}
         self._folder = blobs if isinstance(blobs, FolderBlobs) else None
 
@@ -166,11 +176,14 @@ class Store:
         self.blobs.put(key := file_key("packages", f"{hashlib.sha256(data).hexdigest()[:20]}.json"), data)
         return key
 
-    def put_import(self, imported: Imported) -> None:
-        data = encode(imported)
-        self.blobs.put(
-            f"imports/{safe_name(imported.name)}/{hashlib.sha256(data).hexdigest()[:20]}.json", data
-        )
+    def put_imports(self, documents: Iterable[tuple[str, bytes]]) -> None:
+        """Takes each with its test. None is stored until all are made, and a git store gets them at once."""
+        with tempfile.TemporaryDirectory() as folder:
+            new: dict[str, Path] = {}
+            for number, (test, data) in enumerate(documents):
+                (path := Path(folder, str(number))).write_bytes(data)
+                new[f"imports/{safe_name(test)}/{hashlib.sha256(data).hexdigest()[:20]}.json"] = path
+            self.blobs.add(new)
 
     def put_decision(self, decision: Decision) -> None:
         self.blobs.put(f"decisions/{decision.id}.json", encode(decision), overwrite=False)
@@ -245,26 +258,78 @@ class Store:
 
     def runs_by_test(self, test: str | None = None) -> Iterator[list[Run]]:
         """Each test's runs, oldest first. One test is in memory at a time."""
-        folders: dict[str, dict[str, str]] = defaultdict(dict)
-        for key, stamp in (self._stamps("records", test) | self._stamps("imports", test)).items():
-            folders[key.split("/")[1]][key] = stamp
-        for folder, stamps in sorted(folders.items()):
+        for folder, stamps in self._stamps_by_test(test):
             if runs := self._indexed_runs(folder, stamps):
-                yield sorted(runs, key=lambda run: run.time)
+                yield sorted(runs, key=attrgetter("time"))
 
-    def _indexed_runs(self, folder: str, stamps: dict[str, str]) -> list[Run]:
-        """The index only saves reading: an entry counts while its file's stamp is unchanged."""
-        [index] = self.blobs.read([_index_key(folder)])
-        known = decode_index(index, stamps)
-        records = [key for key in stamps if key not in known and key.startswith("records/")]
-        imports = [key for key in stamps if key not in known and key.startswith("imports/")]
-        fresh = {key: [run_of_record(record)] for key, record in self._load(Record, records)}
-        fresh |= {key: runs_of_import(imported) for key, imported in self._load(Imported, imports)}
-        known = dict(sorted((known | fresh).items()))
-        if fresh:
-            with suppress(InfraError):  # a reader may lack the right to write
-                self.blobs.put(_index_key(folder), encode_index(known, stamps))
-        return list({run.id: run for runs in known.values() for run in runs}.values())  # a copy counts once
+    def _stamps_by_test(self, test: str | None) -> Iterable[tuple[str, dict[str, str]]]:
+        if self.may_fork and self._folder and self.blobs is self._folder and not test:
+            entries = [
+                self.local_dir / top / name for top in _RUN_FOLDERS for name in self._folder.names(top)
+            ]
+            if len(entries) >= FORKED_TESTS and all(map(Path.is_dir, entries)):
+                return self._stamps_from_workers(sorted({path.name for path in entries}))
+        folders: dict[str, dict[str, str]] = defaultdict(dict)
+        for top in _RUN_FOLDERS:
+            for key, stamp in self._stamps(top, test).items():
+                folders[key.split("/")[1]][key] = stamp
+        return sorted(folders.items())
+
+    def _stamps_from_workers(self, folders: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
+        """Other cores look at each record, and build the indexes that are missing."""
+
+        def prepare(folder: str) -> dict[str, str]:
+            log.disabled = True  # the reader meets the same damage, and tells of it
+            stamps = self._stamps_of_runs(folder)
+            if not (self.local_dir / _index_key(folder)).exists() and os.access(self.local_dir, os.W_OK):
+                self._indexed_runs(folder, stamps)
+            return stamps
+
+        for folder, stamps in zip(folders, map_ahead(prepare, folders), strict=True):
+            yield folder, stamps or self._stamps_of_runs(folder)
+
+    def _stamps_of_runs(self, folder: str) -> dict[str, str]:
+        return self._stamps(f"records/{folder}") | self._stamps(f"imports/{folder}")
+
+    def each_run(self, test: str) -> Iterator[Run]:
+        """In no order, with one file in memory at a time beside the index. A copied run comes twice."""
+        stamps = self._stamps_of_runs(safe_name(test))
+        index = self._index(safe_name(test), stamps)
+        yield from index.runs
+        for _, runs in self._runs_in(stamps.keys() - index.keys):
+            yield from runs
+
+    def _indexed_runs(self, folder: str, stamps: dict[str, str]) -> Iterable[Run]:
+        index = self._index(folder, stamps)
+        indexed = len(index.runs)
+        index.add(self._runs_in(stamps.keys() - index.keys))
+        if is_due(folder, indexed, len(index.runs)):
+            self._put_cache(_index_key(folder), index.encode(stamps))
+        return {run.id: run for run in index.runs}.values()  # a copy counts once
+
+    def _index(self, folder: str, stamps: dict[str, str]) -> Index:
+        """It only saves reading: an entry counts while its file's stamp is unchanged."""
+        [data] = self.blobs.read([_index_key(folder)])
+        return Index.decode(data, stamps)
+
+    def _runs_in(self, keys: set[str]) -> Iterator[tuple[str, list[Run]]]:
+        imports = {key for key in keys if key.startswith("imports/")}
+        for key, record in self._load(Record, sorted(keys - imports)):
+            yield key, [run_of_record(record)]
+        for key, imported in self._load(Imported, sorted(imports)):
+            yield key, runs_of_import(imported)
+
+    def checkpoints(self) -> bytes | None:
+        """The detector's."""
+        [data] = self.blobs.read([_CHECKPOINTS_KEY])
+        return data
+
+    def put_checkpoints(self, data: bytes) -> None:
+        self._put_cache(_CHECKPOINTS_KEY, data)
+
+    def _put_cache(self, key: str, data: bytes) -> None:
+        with suppress(InfraError):  # a reader may lack the right to write
+            self.blobs.put(key, data)
 
     def _stamps(self, folder: str, test: str | None = None) -> dict[str, str]:
         return _json_only(self.blobs.stamps(f"{folder}/{safe_name(test)}" if test else folder))
@@ -294,7 +359,9 @@ def _stored_form(record: Record) -> tuple[str, bytes]:
 
 
 def _json_only(stamps: dict[str, str]) -> dict[str, str]:
-    return {key: stamp for key, stamp in stamps.items() if key.endswith(".json")}
+    for key in [key for key in stamps if not key.endswith(".json")]:
+        del stamps[key]
+    return stamps
 
 
 def _record_key(test: str, record_id: str, folder: str = "records") -> str:
@@ -302,4 +369,5 @@ def _record_key(test: str, record_id: str, folder: str = "records") -> str:
 
 
 def _index_key(folder: str) -> str:
-    return f"index/{folder}.json"
+    """Not the first release's key, or machines that share a store would keep undoing each other's index."""
+    return f"index/{folder}.runs"

@@ -15,7 +15,6 @@ from rollmark.errors import UsageError
 from rollmark.history.detection.alarms import Assessment
 from rollmark.history.evidence import Evidence
 from rollmark.history.gate import judge
-from rollmark.history.series import read_histories
 from rollmark.history.store.store import Store, safe_name
 from rollmark.reports.dashboard.grid import grid_rows
 from rollmark.reports.dashboard.history_page import history_page
@@ -78,8 +77,7 @@ def _write_data(store: Store, folder: Path, recorded_tests: int) -> None:
     folder.mkdir()
     evidence, rows, metrics, files, whys = Evidence(store), [], [], [], {}
     detailed_per_test = max(MAX_DETAILED_RUNS // max(recorded_tests, 1), MIN_DETAILED_PER_TEST)
-    for history in read_histories(store):
-        assessments = evidence.add(history)
+    for history, assessments in evidence.read(every_baseline=True):
         retired = evidence.tests[history.test].continuity.retired
         additions: dict[str, dict[str, Any]] = {}
         samples = write_samples(store, detailed_runs(history, assessments, RUNS_OF_EACH_KIND), folder)
