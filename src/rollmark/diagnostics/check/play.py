@@ -18,6 +18,7 @@ from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
+from rollmark.files.logs import without_traceback
 from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Act, ConstantPolicy, Policy, RandomPolicy
 from rollmark.system.deadline import Deadline
@@ -52,8 +53,8 @@ class PlayCheck:
             detail = f"no step was taken: reset ended every episode, the first with {seen:.500}"
             return Finding("step", "failed", detail)
         if steps and (error := self._error_of_every_step()):
-            detail = f"every step was answered with an error, the first with: {error}"
-            return Finding("step", "failed", f"{detail}. {advice}" if advice else detail)
+            detail = f"every step was answered with an error, the first with: {without_traceback(error)}"
+            return Finding("step", "failed", f"{detail}\n{advice}".strip())
         if not faulty:
             detail = f"{count(steps, 'random step')} in {count(len(played), 'episode')}"
             return (

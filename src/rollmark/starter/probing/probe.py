@@ -8,6 +8,7 @@ from typing import Any
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault
 from rollmark.errors import RollmarkError
+from rollmark.files.logs import without_traceback
 from rollmark.phrasing import count
 from rollmark.starter.probing.actions import ActionSearch, unsent_text
 from rollmark.starter.probing.baselines import Scores
@@ -152,4 +153,5 @@ def _require_play(played: Sequence[Played]) -> None:
         raise DoesNotPlay("reset ended every episode, so no step was taken")
     complaints = [complaint for episode in played for complaint in episode.complaints]
     if len(complaints) == steps:
-        raise DoesNotPlay(f"every step was answered with an error, the first with: {complaints[0]}")
+        first = without_traceback(complaints[0])
+        raise DoesNotPlay(f"every step was answered with an error, the first with: {first}")
