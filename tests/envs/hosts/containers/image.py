@@ -10,6 +10,8 @@ import sysconfig
 import tarfile
 from pathlib import Path
 
+import uvicorn
+
 from tests.envs.support import QUIRKY
 
 TAG = "localhost/rollmark-test-quirky:1"
@@ -22,7 +24,7 @@ _IMPORTED = (
 
 def write_image(archive):
     """In the format of `docker save`. Its command listens on every address, as those of real envs do."""
-    stdlib, site = Path(sysconfig.get_path("stdlib")), Path(sysconfig.get_path("purelib"))
+    stdlib, site = Path(sysconfig.get_path("stdlib")), Path(uvicorn.__file__).parents[1]
     python = Path(sys.executable).resolve()
     used = subprocess.check_output([sys.executable, "-Bc", _IMPORTED], cwd=QUIRKY, text=True).split()
     names = {name.partition(".")[0] for name in used}

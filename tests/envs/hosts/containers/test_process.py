@@ -1,5 +1,6 @@
 """A real image under each engine that works on this machine."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -21,7 +22,7 @@ from rollmark.errors import UsageError
 from tests.clusters.programs import find_tool, write_program
 from tests.envs.hosts.containers.image import TAG, write_image
 from tests.envs.support import LEFT, RIGHT, play, quirky
-from tests.support import wait_until
+from tests.support import rollmark, wait_until
 
 pytestmark = pytest.mark.slow
 NOBODY = 65534
@@ -126,6 +127,37 @@ def test_a_specs_app_replaces_the_images_command(image):
     with open_host(load_spec({"image": image, "app": "absent:app"})) as host:  # noqa: SIM117
         with pytest.raises(UsageError, match=r"(?s)did not start.*absent"):
             host.schema()
+
+
+def test_a_suites_jobs_roll_an_image_out_and_learn_on_it(image, tmp_path):
+    """Random play scores 7.5 in the walk, and a policy that lingers up to 11."""
+    config = {"num_env_runners": 1, "num_envs_per_env_runner": 4, "train_batch_size": 512, "lr": 0.003}
+    experiment = {
+        "env": "env.yaml",
+        "run": "PPO",
+        "seeds": 1,
+        "pass_criteria": {"episode_return_mean": 9},
+        "stop": {"timesteps_total": 30_000},
+        "config": config | {"minibatch_size": 128, "num_epochs": 6, "model": {"fcnet_hiddens": [32]}},
+    }
+    scripts = {"rollout": "rollout env.yaml --episodes 40 --max-unscored 0", "learn": "learn learning.yaml"}
+    suite = [
+        {"name": name, "run": {"script": f"python -m rollmark {script}", "timeout": "20m"}}
+        for name, script in scripts.items()
+    ]
+    files = {
+        "env": {"image": image, "max_steps": 20},
+        "learning": {"ppo": experiment},
+        "release_tests": suite,
+    }
+    for name, content in files.items():
+        (tmp_path / f"{name}.yaml").write_text(json.dumps(content))
+
+    done = rollmark("run", cwd=tmp_path, timeout=2400)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "2 passed" in done.stdout
+    wait_until(lambda: not servers(), 30, "the containers to end")
 
 
 def test_apptainer_converts_an_archive_once_and_keeps_its_working_folder(archive, tmp_path, monkeypatch):
