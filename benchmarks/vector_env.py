@@ -14,11 +14,11 @@ from targets import Targets
 APP = Path(__file__).parent / "cartpole_env"
 SESSIONS = 64
 STEP_SECONDS = 0.05
-ROUNDS = 8
+ROUNDS = 7
 TURNS_A_ROUND = 25
-SIDES = ("embedded", "server", "async")
+SIDES = ("embedded", "server", "url", "async")
 
-envs = None  # of this process's side
+envs, opened = None, ExitStack()  # of this process's side
 
 
 class Slow(gymnasium.Wrapper):
@@ -32,18 +32,23 @@ def make(side, count):
     if side == "async":
         return gymnasium.make_vec("CartPole-v1", count, "async", wrappers=[Slow])
     from rollmark import make_vector_env
+    from rollmark.envs.hosts.server import ServerHost
+    from rollmark.envs.spec import load_spec
 
-    spec = {"path": str(APP), "env_vars": {"STEP_SECONDS": STEP_SECONDS}}
+    spec = load_spec({"path": str(APP), "env_vars": {"STEP_SECONDS": STEP_SECONDS}})
+    if side == "url":  # the app under a stock uvicorn, where `server` has a leaner one
+        return make_vector_env(opened.enter_context(ServerHost(spec)).first_server().url, count)
     return make_vector_env(spec, count, placement=side)
 
 
 def open_side(side, count):
     global envs
     envs = make(side, count)
+    opened.callback(envs.close)
 
 
 def close_side():
-    envs.close()
+    opened.close()
 
 
 def play_round():
@@ -86,9 +91,10 @@ def main():
             on(side, open_side, side, SESSIONS)
             cleanup.callback(on, side, close_side)
         rounds = [[on(side, play_round) for side in SIDES] for _ in range(ROUNDS)]
-        embedded, server, theirs = np.mean(rounds, axis=0) / (SESSIONS / STEP_SECONDS)
+        embedded, server, url, theirs = np.mean(rounds, axis=0) / (SESSIONS / STEP_SECONDS)
         targets.at_least("embedded/share_of_ideal", embedded, 0.95, "%")
         targets.at_least("server/share_of_ideal", server, 0.8, "%")
+        targets.show("url/share_of_ideal", url, "%")
         targets.show("async/share_of_ideal", theirs, "%")
         targets.at_least("embedded/speed_against_async", embedded / theirs, 1, "×")
         whole = {side: on(side, megabytes) for side in alone}

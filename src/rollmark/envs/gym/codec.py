@@ -75,9 +75,10 @@ class GymCodec(Codec):
             self.action_space = self._listed.space
 
     def observation(self, observation: Json) -> Any:
-        if self._is_box and type(value := observation["observation"]) is list:
-            return np.array(value, self.observation_space.dtype)  # the common case, kept short
-        return gym_values.from_json(self.observation_space, observation["observation"])
+        value = observation["observation"]
+        if self._is_box and type(value) is not dict:
+            return np.asarray(value, self.observation_space.dtype)  # the common case, kept short
+        return gym_values.from_json(self.observation_space, value)
 
     def action(self, value: Any) -> Json:
         return self._listed.to_json(value) if self._listed else {"action": gym_values.to_json(value)}

@@ -31,7 +31,7 @@ def connect_directly(host: EmbeddedHost) -> Connect:
     """Actions are validated, and faults named, as on the host's own connections."""
     spec = host.spec
     factory = partial(_Environment, str(spec.gym), spec.kwargs, spec.mask)
-    app = EmbeddedApp(replace(host._app.parts, factory=factory), AsyncExitStack())
+    app = EmbeddedApp(replace(host.app.parts, factory=factory), AsyncExitStack())
     app.replies = _Replies()
     return partial(EmbeddedConnection, app, spec)
 

@@ -3,7 +3,7 @@
 import copy
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 import gymnasium
@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.utils import seeding
 
 from rollmark import phrasing
+from rollmark.envs.actions import MAX_LISTED_ACTIONS
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.gym import extras
@@ -25,7 +26,7 @@ from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.hosts.wire import allow_sockets
-from rollmark.envs.session import Call, Connect, Fault, Reply, Session
+from rollmark.envs.session import Call, Connect, Fault, Reply, Session, encode
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import SessionGroup, skip
 from rollmark.errors import RollmarkError, UsageError
@@ -103,7 +104,8 @@ class SubEnv:
         self.observation = self._codec.observation(raw)
         if self._request:
             self._extras = extras.take(raw)
-            raw["observation"] = with_arrays(raw["observation"], self.observation)
+            if raw["observation"] is not self.observation:
+                raw["observation"] = with_arrays(raw["observation"], self.observation)
         info = {} if self._training else {**self._extras.info, RAW_OBSERVATION: raw}
         if self._codec.has_mask and (mask := self._codec.mask(raw)) is not None:
             self.mask = mask
@@ -132,9 +134,10 @@ class SubEnvs:
         if count < 1:
             raise UsageError(f"num_envs must be at least 1, not {count}")
         self._name, self._closed = spec.name, False
+        self._known_calls: dict[Any, Call] = {}
         variables = OwnVariables(spec)
         with nullcontext() if training else variables.learned(), ExitStack() as on_error:
-            host = open_host(spec, placement)
+            host = open_host(spec, placement, lean=True)
             self._close_host = on_error.callback(weakref.finalize(self, host.close))
             self.codec = codec or describe_on(host)
             if isinstance(host, UrlHost):
@@ -164,14 +167,13 @@ class SubEnvs:
 
     def step(self, actions: Sequence[Any]) -> list[Transition]:
         """A sub-env whose episode has ended starts the next one instead."""
-        encode = self.codec.action
         # Every action first, so that a bad one leaves all the sub-envs as they were.
-        steps = [
-            (skip if env.over_at_reset else Session.step, encode(action)) if env.playing else None
-            for env, action in zip(self.envs, actions, strict=True)
-        ]
-        calls: list[Call] = [
-            step or (Session.reset, env.next_arguments()) for env, step in zip(self.envs, steps, strict=True)
+        calls = list(map(self._step_call, self.envs, actions))
+        if _NO_CALL not in calls:
+            return list(map(SubEnv.advance, self.envs, self._call(calls)))
+        calls = [
+            call if env.playing else (Session.reset, env.next_arguments())
+            for env, call in zip(self.envs, calls, strict=True)
         ]
         return [
             self._begin(env, call, reply) if call[0] is Session.reset else env.advance(reply)
@@ -191,6 +193,18 @@ class SubEnvs:
             if self._variables:
                 cleanup.enter_context(self._variables.applied())
             self._group.close()
+
+    def _step_call(self, env: SubEnv, action: Any) -> Call:
+        """A numbered action is written as JSON only once."""
+        if not env.playing:
+            return _NO_CALL
+        is_number = type(action) is int or type(action) is np.int64
+        if not (is_number and (call := self._known_calls.get(action))):
+            call = Session.step, self.codec.action(action)
+            if is_number and len(self._known_calls) < MAX_LISTED_ACTIONS:
+                with suppress(Fault):  # the session will name it
+                    self._known_calls[action] = Session.step, encode(call[1])
+        return _NO_CALL if env.over_at_reset else call
 
     def _call(self, calls: Sequence[Call]) -> list[Any]:
         if self._closed:

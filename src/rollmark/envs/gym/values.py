@@ -70,7 +70,7 @@ def from_json(space: spaces.Space[Any], value: Any) -> Any:
 def with_arrays(sent: Any, value: Any) -> Any:
     """What was sent, with each array that travelled as bytes taken from `value`, its `from_json`."""
     if isinstance(value, np.ndarray):
-        return value if isinstance(sent, dict | np.ndarray) else sent
+        return value if isinstance(sent, (dict, np.ndarray)) else sent
     if isinstance(value, dict):
         return {key: with_arrays(item, value.get(key)) for key, item in sent.items()}
     if isinstance(value, tuple):

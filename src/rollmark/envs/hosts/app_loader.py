@@ -1,4 +1,4 @@
-"""Imports a folder's OpenEnv app. As a script, serves it: `app_loader.py FOLDER APP SOCKET_FD`.
+"""Imports a folder's OpenEnv app. As a script, serves it: `app_loader.py FOLDER APP SOCKET_FD [lean]`.
 
 The script runs on the env's own interpreter, so it uses only the standard library and uvicorn.
 """
@@ -129,7 +129,7 @@ def _keep_what_openenv_drops() -> None:
         EnvironmentFactoryError.__str__ = lambda error: f"{type(error.__cause__).__name__}: {error.__cause__}"
 
 
-def _serve(folder: str, target: str, descriptor: str) -> None:
+def _serve(folder: str, target: str, descriptor: str, lean: str = "") -> None:
     import uvicorn
 
     listener = socket.socket(fileno=int(descriptor))
@@ -137,9 +137,16 @@ def _serve(folder: str, target: str, descriptor: str) -> None:
     app = import_app(Path(folder), target) if folder else uvicorn.importer.import_from_string(target)()
     _keep_what_openenv_drops()
     interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
-    uvicorn.Server(uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)).run(
-        [listener]
-    )
+    options = {"interface": interface, "log_level": "warning", "backlog": 4096}
+    if lean and not importlib.util.find_spec("uvloop"):  # which uvicorn would choose
+        spec = importlib.util.spec_from_file_location(
+            "lean_server", Path(__file__).with_name("lean_server.py")
+        )
+        assert spec and spec.loader
+        spec.loader.exec_module(lean_server := importlib.util.module_from_spec(spec))
+        lean_server.serve(app, options, listener)
+    else:
+        uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
 
 
 if __name__ == "__main__":

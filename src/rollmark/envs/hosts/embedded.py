@@ -43,24 +43,24 @@ class EmbeddedHost(EnvHost):
 
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__(spec)
-        self._app = _embed(spec)
+        self.app = _embed(spec)
         self._overflow = ServerHost(spec)
 
     def schema(self) -> Json:
         return {
-            "action": self._app.parts.action_class.model_json_schema(),
-            "observation": self._app.parts.observation_class.model_json_schema(),
+            "action": self.app.parts.action_class.model_json_schema(),
+            "observation": self.app.parts.observation_class.model_json_schema(),
         }
 
     def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
         with _loading, chdir(self.spec.folder if self.spec.path else "."):  # its data may lie beside it
-            return ask_instance(self._app.parts.factory, method, split)
+            return ask_instance(self.app.parts.factory, method, split)
 
     def connect(self) -> Connection:
-        return EmbeddedConnection(self._app, self.spec) if self._app.admit() else self._overflow.connect()
+        return EmbeddedConnection(self.app, self.spec) if self.app.admit() else self._overflow.connect()
 
     def room(self, wanted: int) -> int:
-        return wanted if self._app.parts.concurrent and not self._app.needs_its_folder else 1
+        return wanted if self.app.parts.concurrent and not self.app.needs_its_folder else 1
 
     def close(self) -> None:
         self._overflow.close()

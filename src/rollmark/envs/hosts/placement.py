@@ -11,9 +11,9 @@ from rollmark.errors import UsageError
 from rollmark.system.notes import note
 
 
-def open_host(spec: EnvSpec, placement: Placement | None = None) -> EnvHost:
-    """By default the env is embedded, wherever that can work."""
-    host = choose_host(spec, placement)
+def open_host(spec: EnvSpec, placement: Placement | None = None, *, lean: bool = False) -> EnvHost:
+    """By default the env is embedded, wherever that can work. `lean` is as for a ServerHost."""
+    host = choose_host(spec, placement, lean=lean)
     try:
         spec.count_split(host)
     except BaseException:
@@ -22,7 +22,7 @@ def open_host(spec: EnvSpec, placement: Placement | None = None) -> EnvHost:
     return host
 
 
-def choose_host(spec: EnvSpec, placement: Placement | None) -> EnvHost:
+def choose_host(spec: EnvSpec, placement: Placement | None, *, lean: bool = False) -> EnvHost:
     """Starts no server."""
     check_placement(spec, placement)
     if spec.url:
@@ -36,7 +36,7 @@ def choose_host(spec: EnvSpec, placement: Placement | None) -> EnvHost:
             if not spec.requirements:
                 note(f"{spec.name} runs as a server, which is slower: {reason}")
     check_gym_id(spec)
-    return ServerHost(spec)
+    return ServerHost(spec, lean=lean)
 
 
 def check_before_ray(spec: EnvSpec) -> None:

@@ -37,8 +37,10 @@ class ServerHost(EnvHost):
 
     placement = "server"
 
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, *, lean: bool = False) -> None:
+        """`lean` is for a caller that wants speed, and does not judge the server. See `lean_server`."""
         super().__init__(spec)
+        self._start = ContainerProcess if spec.image else partial(PythonProcess, lean=lean)
         self._capacity = math.inf  # of one server; no route reports it, only a refusal
         self._servers: list[_Server] = []
         self._lock = threading.Lock()
@@ -115,8 +117,7 @@ class ServerHost(EnvHost):
                         f"{self.spec.name} takes {count(self._capacity, 'session')} a server, so this needs "
                         f"more than the limit of {MAX_SERVERS} servers; raise its max_concurrent_envs"
                     )
-                start = ContainerProcess if self.spec.image else PythonProcess
-                self._servers.append(chosen := _Server(start(self.spec)))
+                self._servers.append(chosen := _Server(self._start(self.spec)))
             chosen.sessions += 1
             return chosen
 

@@ -142,13 +142,17 @@ class PythonProcess(ServerProcess):
 
     _process: Tethered
 
+    def __init__(self, spec: EnvSpec, lean: bool = False) -> None:
+        self._lean = lean
+        super().__init__(spec)
+
     def _start(self) -> Tethered:
         spec, python = self._spec, interpreter_for(self._spec)
         folder, app = ("", "rollmark.envs.gym.app:served_app") if spec.gym else (str(spec.folder), spec.app)
         # We bind and the server inherits, so that no other process can take the port in between.
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            command = [python, app_loader.__file__, folder, app, str(listener.fileno())]
+            command = [python, app_loader.__file__, folder, app, str(listener.fileno()), "lean" * self._lean]
             process = Tethered(
                 command,
                 self._log,
