@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from rollmark.clusters.connect import ray_driver
+from rollmark.clusters.connect import connected, ray_driver
+from rollmark.clusters.local.backend import LocalBackend
 from rollmark.errors import UsageError
 
 if TYPE_CHECKING:
@@ -61,11 +64,13 @@ def run_rollout(
         >>> summary.scored
         10
     """
-    from rollmark.rollout.collect import collect
-    from rollmark.rollout.output import fresh_folder
-
     spec, loaded = _find_env(env, placement), _find_policy(policy)
-    with ray_driver():
+    with connected(
+        LocalBackend(actors_only=True, meanwhile=partial(import_module, "rollmark.rollout.collect"))
+    ):
+        from rollmark.rollout.collect import collect
+        from rollmark.rollout.output import fresh_folder
+
         return collect(
             spec,
             policy=loaded,

@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib import import_module
 
 from rollmark.clusters.backend import ClusterRequest
 from rollmark.clusters.local.backend import LOOPBACK_ONLY, LocalBackend
@@ -32,16 +34,18 @@ def ray_driver(*, nodes: int = 1) -> Iterator[None]:
         >>> with rollmark.ray_driver():
         ...     summaries = [rollmark.run_rollout("gym:CartPole-v1", seed=seed) for seed in (0, 1000)]
     """
-    import ray
+    with connected(LocalBackend(meanwhile=partial(import_module, "ray")), nodes):
+        yield
 
-    from rollmark.clusters.ray_private import driver_environment
 
-    if ray.is_initialized():
+@contextmanager
+def connected(backend: LocalBackend, nodes: int = 1) -> Iterator[None]:
+    """`ray_driver`, with the back end of its private cluster. That starts before Ray is imported."""
+    if "ray" in sys.modules and import_module("ray").is_initialized():
         yield
         return
     with ExitStack() as cleanup:
         if not os.environ.get(ATTACH_VARIABLE):
-            backend = LocalBackend()
             node = NodeGroup("worker", os.cpu_count() or 1, min_nodes=nodes - 1, max_nodes=nodes - 1)
             shape = ClusterShape(NodeGroup("head", max(2, node.cpus), gpus=64), (node,), nodes - 1)
             request = ClusterRequest(shape, Software(), DRIVER_LIFETIME)
@@ -55,9 +59,13 @@ def ray_driver(*, nodes: int = 1) -> Iterator[None]:
                 "RAY_AUTH_MODE": "token",
                 "RAY_AUTH_TOKEN": request.token,
             }
+            from rollmark.clusters.ray_private import driver_environment
+
             cleanup.enter_context(driver_environment(variables))
         if not (sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("NO_COLOR"):
             os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # Ray colours what it relays from actors
+        import ray
+
         ray.init(logging_level=logging.ERROR)
         cleanup.callback(ray.shutdown)
         yield

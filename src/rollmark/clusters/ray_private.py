@@ -21,14 +21,17 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeP
 from rollmark.system.overrides import overridden
 
 
-def start_head(private_home: Path, *, client_port: int, **parameters: Any) -> str:
+def start_head(private_home: Path, *, client_port: int | None = None, **parameters: Any) -> str:
     """Returns the address at which other nodes join.
 
-    Ray Client's server starts last, since it gives up on a head that takes over 30 s.
+    With `include_dashboard=False` there is no API server at all; Ray would keep one for usage statistics.
+    With `client_port`, Ray Client's server starts last: by itself it gives up on a head that takes over 30 s.
     """
 
     class QuietHead(Node):
         def start_api_server(self, *arguments: Any, **options: Any) -> None:
+            if parameters.get("include_dashboard") is False:
+                return
             # Ray's API server asks cloud metadata services where it runs, unless this file says.
             # Only that server gets this HOME, so jobs keep the user's.
             (private_home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
@@ -43,8 +46,9 @@ def start_head(private_home: Path, *, client_port: int, **parameters: Any) -> st
     head = QuietHead(
         RayParams(**parameters), head=True, shutdown_at_exit=False, spawn_reaper=False, ray_init_cluster=True
     )
-    head._ray_params.ray_client_server_port = client_port
-    head.start_ray_client_server()
+    if client_port:
+        head._ray_params.ray_client_server_port = client_port
+        head.start_ray_client_server()
     write_ray_address(head.gcs_address)  # where jobs look for their cluster
     return str(head.gcs_address)
 

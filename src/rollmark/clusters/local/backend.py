@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -68,7 +68,12 @@ class LocalBackend(Backend):
         death_notice_seconds=8,
     )
 
-    def __init__(self) -> None:
+    def __init__(self, *, actors_only: bool = False, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """A cluster for `actors_only` takes no jobs or clients, whose servers are most of Ray's start.
+
+        `up` calls `meanwhile` as it waits.
+        """
+        self._actors_only, self._meanwhile = actors_only, meanwhile
         self._supervisors: dict[str, Child] = {}
 
     def fit(self, shape: ClusterShape) -> ClusterShape:
@@ -110,7 +115,7 @@ class LocalBackend(Backend):
         return {"nodes": nodes, "autoscaler": autoscaler if node_types else None}
 
     def up(self, request: ClusterRequest) -> Cluster:
-        plan = self.render(request)
+        plan = {**self.render(request), "actors_only": self._actors_only}
         folder = Path(tempfile.mkdtemp(prefix="rm-", dir=short_temp_folder()))
         try:
             (folder / "plan.json").write_text(json.dumps(plan))
@@ -124,6 +129,7 @@ class LocalBackend(Backend):
             command = [sys.executable, "-m", SUPERVISOR, folder, request.name]
             supervisor = Child(command, log, cwd=folder, env=_environment(folder, request))
             self._supervisors[request.name] = supervisor
+            self._meanwhile()
             request.wait_for(lambda: ready.exists() or supervisor.poll() is not None, START_TIMEOUT)
             if not ready.exists():
                 said = without_traceback(end_of(log, 2**16))[-1500:]

@@ -65,15 +65,13 @@ def _start_nodes(folder: Path) -> dict[str, str]:
         os.environ.update(RAY_FAKE_CLUSTER="1", AUTOSCALER_UPDATE_INTERVAL_S="1")
         head["autoscaling_config"] = str(folder / "autoscaler.json")
         head["env_vars"]["RAY_OVERRIDE_NODE_ID_FOR_TESTING"] = HEAD_NODE_ID
-    address = start_head(
-        folder,
-        **head,
-        gcs_server_port=gcs_port,
-        include_dashboard=True,
-        dashboard_host=LOOPBACK,
-        dashboard_port=api_port,
-        client_port=client_port,
-    )
+    if plan["actors_only"]:
+        head.update(include_dashboard=False, no_monitor=True)
+    else:
+        head.update(
+            include_dashboard=True, dashboard_host=LOOPBACK, dashboard_port=api_port, client_port=client_port
+        )
+    address = start_head(folder, **head, gcs_server_port=gcs_port)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda worker: start_worker(address, include_log_monitor=False, **worker), workers))
     return {
