@@ -1,6 +1,6 @@
 import pyarrow.parquet as pq
 
-from rollmark.trajectories.writer import TIMINGS
+from rollmark.trajectories.tables import TIMINGS
 
 
 def rows(out, table="episodes", without=()):

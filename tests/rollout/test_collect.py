@@ -1,11 +1,16 @@
 import json
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from rollmark import run_rollout
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
+from rollmark.rollout import collect
+from rollmark.rollout.actors import pool
+from rollmark.rollout.shipping import Shipping
+from rollmark.trajectories import writer
 from tests.envs.support import QUIRKY, is_gone, quirky
 from tests.rollout.support import contents, rows
 from tests.support import ROLLMARK, rollmark, rollmark_json, wait_until
@@ -36,6 +41,23 @@ def test_episodes_are_the_same_in_every_placement_and_with_any_number_of_actors(
     assert (summary.scored, summary.steps) == (60, len(steps))
     assert summary.score_mean * 60 == pytest.approx(sum(step["reward"] for step in steps))
     assert not any('"position":-2' in step["observation"] and "left" in step["action"] for step in steps)
+
+
+def test_parts_that_actors_encode_resume_and_replay_like_any_other(tmp_path, monkeypatch):
+    spec, out = spec_file(tmp_path), tmp_path / "out"
+    run_rollout(spec, episodes=90, actors=1, out=tmp_path / "plain")
+    run_rollout(spec, episodes=30, actors=1, out=out)
+    monkeypatch.setattr(collect, "Shipping", lambda run, actors: Shipping(run, 10**9))
+    monkeypatch.delattr(writer, "step_tables")  # so the driver cannot encode
+    monkeypatch.setattr(pool, "FEW_ACTORS", 1)
+    summary = run_rollout(spec, episodes=90, out=out)
+    assert contents(out) == contents(tmp_path / "plain")
+    assert summary == replace(
+        run_rollout(spec, episodes=90, out=out),
+        steps_per_s=summary.steps_per_s,
+        score_mean=pytest.approx(summary.score_mean),
+    )
+    assert rollmark_json("replay", out)["changed"] == 0
 
 
 @pytest.mark.parametrize("placement", ["embedded", "server"])

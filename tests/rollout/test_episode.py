@@ -6,8 +6,9 @@ from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
 from rollmark.rollout import episode
 from rollmark.trajectories.batch import pack
+from rollmark.trajectories.tables import TIMINGS
 from rollmark.trajectories.trajectory import new_trajectory
-from rollmark.trajectories.writer import TIMINGS, TrajectoryWriter
+from rollmark.trajectories.writer import TrajectoryWriter
 from tests.rollout.support import rows
 
 SPEC = load_spec({"url": "http://env", "max_steps": 3})

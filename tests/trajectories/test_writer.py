@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from rollmark.errors import UsageError
 from rollmark.trajectories import batch
 from rollmark.trajectories.batch import compact, pack
+from rollmark.trajectories.encoding import encode_part
 from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.trajectory import Trajectory
 from rollmark.trajectories.writer import TrajectoryWriter
@@ -60,6 +61,26 @@ def test_the_envs_own_rewards_are_kept(tmp_path, sent):
     with TrajectoryWriter(tmp_path) as writer:
         writer.write(pack([replace(trajectory(3), env_rewards=sent)]))
     assert [json.loads(row["env_reward"]) for row in rows(tmp_path, "steps")] == sent
+
+
+def test_a_part_that_an_actor_encoded_is_the_one_that_the_driver_would_write(tmp_path):
+    played = [replace(trajectory(n), task={"é": n} if n % 2 else {}, reset_s=n or None) for n in range(TOTAL)]
+    played[1].final_observation = '"🚀"'
+    with claim_folder(tmp_path, {}), TrajectoryWriter(tmp_path) as writer:
+        assert writer.write(pack(played)) == TOTAL
+        once = writer.summary()
+        assert writer.write(encode_part(pack(played), writer.run)) == TOTAL
+        twice = writer.summary()
+    for table in ("steps", "episodes"):
+        by_driver, by_actor = (path.read_bytes() for path in sorted(tmp_path.glob(f"{table}/part-*")))
+        assert by_driver == by_actor
+    assert (twice.episodes, twice.scored, twice.steps, twice.score_mean) == (40, 30, 60, 1)
+    assert twice.errors == once.errors == {"invalid_action": "bad ?"}
+    fields = ["task", "score", "error", "final_observation", "reset_s"]
+    assert [[row[name] for name in fields] for row in rows(tmp_path)[:4:2]] == [
+        ["{}", None, "bad ?", None, None],
+        ['{"é":1}', 0.5, None, '"🚀"', 1],
+    ]
 
 
 def test_a_damaged_part_is_named_and_deleting_it_plays_its_episodes_again(tmp_path):
@@ -153,8 +174,10 @@ def test_a_copied_part_counts_once_and_another_runs_is_refused(tmp_path):
 
 
 @settings(max_examples=20)
-@given(st.lists(st.lists(st.booleans(), max_size=5), min_size=1, max_size=5), st.integers(0, 40))
-def test_steps_are_the_same_however_they_are_cut_into_pieces(cuts, piece_bytes):
+@given(
+    st.lists(st.lists(st.booleans(), max_size=5), min_size=1, max_size=5), st.integers(0, 40), st.booleans()
+)
+def test_steps_are_the_same_however_they_are_cut_into_pieces_and_whoever_encodes(cuts, piece_bytes, encoded):
     played, expected = [Trajectory(n, {}, n, end="done", score=0) for n in range(len(cuts))], []
     for one, after_steps in zip(played, cuts, strict=True):
         for step, cut in enumerate(after_steps):
@@ -171,7 +194,7 @@ def test_steps_are_the_same_however_they_are_cut_into_pieces(cuts, piece_bytes):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(batch, "PIECE_BYTES", piece_bytes)
         with TrajectoryWriter(out := Path(folder)) as writer:
-            writer.write(pack(played))
+            writer.write(encode_part(pack(played), None) if encoded else pack(played))
         assert [tuple(row.values()) for row in rows(out, "steps")] == expected
         assert [row["steps"] for row in rows(out)] == list(map(len, cuts))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from rollmark.envs.hosts.placement import check_placement
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
-from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR, check_counts, run_episodes, start_once
+from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR, actors_for, check_counts, run_episodes, start_once
 from rollmark.rollout.env_player import check_seed, fit_to_url
 from rollmark.rollout.policies import CodePolicy, FilePolicy, Policy, pickled
 from rollmark.rollout.progress import progress_bar
@@ -16,6 +16,7 @@ from rollmark.rollout.resume.files import Folders, texts_in
 from rollmark.rollout.resume.fingerprint import Fingerprint
 from rollmark.rollout.resume.player import Provenance, SourcedBatch, WatchedPlayer
 from rollmark.rollout.resume.sources import KEY, Sources
+from rollmark.rollout.shipping import Shipping
 from rollmark.system.notes import note
 from rollmark.trajectories.manifest import claim_folder, recorded
 from rollmark.trajectories.writer import Summary, TrajectoryWriter
@@ -34,7 +35,7 @@ def collect(
 ) -> Summary:
     """Needs a Ray driver. Plays those of the episodes that `out` does not hold yet."""
     check_placement(spec, placement)
-    check_counts(episodes=episodes)
+    check_counts(episodes=episodes, concurrency=concurrency, actors=actors)
     check_seed(seed)
     fingerprint, texts = _look_into(policy)
     folders = Folders(spec.path, str(policy.path.parent) if isinstance(policy, FilePolicy) else None)
@@ -44,7 +45,8 @@ def collect(
         if done and isinstance(policy, CodePolicy) and recorded(out, KEY) is None:
             _refuse_unless_named(policy, out)
         sources = Sources(writer, spec, folders, fingerprint)
-        player = WatchedPlayer(spec, policy, placement, seed, Provenance(folders, texts, sources.earlier))
+        provenance = Provenance(folders, texts, sources.earlier)
+        player = WatchedPlayer(spec, policy, placement, seed, provenance)
         if done == episodes:
             if sources.earlier and (sources.earlier.elsewhere or isinstance(policy, FilePolicy)):
                 start_once(player)  # only an actor can tell whether the episodes are this policy's
@@ -53,14 +55,16 @@ def collect(
             concurrency, actors = fit_to_url(
                 spec, min(concurrency or SLOTS_PER_ACTOR, episodes - done), actors
             )
+        actors = actors or actors_for(player, concurrency)
+        player.shipping = Shipping(writer.run, min(actors, concurrency or actors, episodes - done))
         with progress_bar(episodes, done) as advance:
 
             def sink(played: SourcedBatch) -> None:
                 sources.add(played.readings)
-                writer.write(played.batch)
+                count = writer.write(played.batch)
                 if writer.so_far().episodes == episodes:
                     writer.flush()  # now, and not after the envs have been closed
-                advance(len(played.batch.episodes), _progress_note(writer.so_far()))
+                advance(count, _progress_note(writer.so_far()))
 
             run_episodes(
                 player, missing, sink, concurrency=concurrency, actors=actors, on_start=writer.start_clock

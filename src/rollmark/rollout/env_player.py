@@ -101,10 +101,10 @@ class SessionPlayer(Player):
                 play_episode(session, self._spec, act, trajectory, compacting=True, shortcut=shortcut)
         finally:
             del self._playing[thread]
-        if trajectory.error:
+        if trajectory.error is not None:
             trajectory.error = self._redactor.text(trajectory.error)
-        if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement == "server":
-            self._servers_have_failed = True
+            if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement == "server":
+                self._servers_have_failed = True
 
     def _is_deciding(self) -> bool:
         """Whether the calling thread is in the policy."""
@@ -137,7 +137,7 @@ class EnvPlayer(SessionPlayer):
     def play(self, episode: int, attempt: int) -> AttemptResult:
         trajectory = new_trajectory(self._spec, episode, self._seed, attempt)
         self._play(trajectory, self._start, self._seed + episode)
-        return AttemptResult(trajectory, retry=trajectory.end in RETRIED)
+        return AttemptResult(trajectory, trajectory.score is None and trajectory.end in RETRIED)
 
     def hung(self) -> list[int]:
         for error in self._hung_policies().values():

@@ -23,6 +23,7 @@ Act = Callable[[Json], Json | bytes]  # bytes are an action already encoded
 Start = Callable[[int, Json], Act]  # from the episode's seed and task
 
 _OWN_STREAM = 0x9E3779B9 << 32  # or a random policy would mirror an env that draws from the same seed
+_ENTRIES = ("_call_users", "ask_users")  # the functions that call a policy
 
 
 class Policy(Protocol):
@@ -110,7 +111,16 @@ class CodePolicy:
                 known = {"seed": seed, "task": dict(task)}
                 decide = _call_users(code, **{name: known[name] for name in wanted})
                 decide = getattr(decide, "act", decide)
-            return lambda observation: complete(_call_users(decide, observation))
+
+            def ask_users(observation: Json) -> Json:
+                """As `_call_users`, in a third of the calls."""
+                try:
+                    action = decide(observation)
+                except (Exception, SystemExit) as error:
+                    raise _policys_bug(error) from None
+                return action if type(action) is dict else complete(action)
+
+            return ask_users
 
         return start
 
@@ -151,7 +161,7 @@ def pickled(policy: object) -> bytes:
 
 def place_in_policy(stack: list[traceback.FrameSummary]) -> str:
     """The start of a message: the last line of the policy's own file that the stack passes through."""
-    entry = next((n for n, frame in enumerate(stack) if frame.name == _call_users.__name__), len(stack))
+    entry = next((n for n, frame in enumerate(stack) if frame.name in _ENTRIES), len(stack))
     own = [frame for frame in stack[entry + 1 :] if frame.filename == stack[entry + 1].filename]
     return f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
 
@@ -165,9 +175,13 @@ def _wanted_by_class(code: Callable[..., Any]) -> set[str] | None:
 
 
 def _call_users(code: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """A policy's own bug ends the run: it says nothing about the env, and a retry would not cure it."""
     try:
         return code(*arguments, **keywords)
     except (Exception, SystemExit) as error:
-        place = place_in_policy(traceback.extract_tb(error.__traceback__))
-        raise UsageError(f"{place}the policy raised {type(error).__name__}: {error}") from None
+        raise _policys_bug(error) from None
+
+
+def _policys_bug(error: BaseException) -> UsageError:
+    """It ends the run: it says nothing about the env, and a retry would not cure it."""
+    place = place_in_policy(traceback.extract_tb(error.__traceback__))
+    return UsageError(f"{place}the policy raised {type(error).__name__}: {error}")

@@ -23,6 +23,7 @@ from rollmark.trajectories.batch import PIECE_BYTES
 from rollmark.trajectories.trajectory import STEP_BYTES, Trajectory
 
 SURELY_READABLE = 400  # characters; more could be nested too deeply to parse, which is a fault
+_DONE = End.DONE  # an enum is slow to look into
 _MIDWAY: Reply = {"observation": {}, "reward": None, "done": False}
 
 
@@ -85,7 +86,7 @@ class Shortcut:
                     score += earned
                     size += len(seen) + len(action) + STEP_BYTES
                     if done:
-                        trajectory.end, trajectory.score, trajectory.final_observation = End.DONE, score, text
+                        trajectory.end, trajectory.score, trajectory.final_observation = _DONE, score, text
                         return None
                 else:
                     trajectory.reset_s = perf_counter() - began

@@ -1,7 +1,9 @@
 """Trajectories as a few large values, which cross from actor to driver far more cheaply than many small."""
 
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from rollmark.envs.exact_json import dumps
 from rollmark.trajectories.trajectory import Steps, Trajectory
 
 PIECE_BYTES = 4 * 2**20  # steps are copied a piece at a time, so no large episode is ever held twice
+PART_BYTES = 8 * 2**20
 
 
 class EpisodeRow(NamedTuple):
@@ -26,12 +29,53 @@ class EpisodeRow(NamedTuple):
     policy_s: float | None
 
 
+@dataclass
+class Totals:
+    steps: int = 0
+    scored: int = 0
+    score_sum: float = 0.0
+    ends: Counter[str] = field(default_factory=Counter)
+    errors: dict[str, str] = field(default_factory=dict)  # the first cause of each kind of fault
+
+    def count(self, episodes: Iterable[tuple[int, float | None, str, str | None]]) -> None:
+        """Each is its steps, score, end and error."""
+        for steps, score, end, error in episodes:
+            self.steps += steps
+            self.ends[end] += 1
+            if score is None:
+                self.errors.setdefault(end, error or end)
+            else:
+                self.scored += 1
+                self.score_sum += score
+
+    def add(self, later: "Totals") -> None:
+        self.steps += later.steps
+        self.scored += later.scored
+        self.score_sum += later.score_sum
+        self.ends.update(later.ends)
+        for end, error in later.errors.items():
+            self.errors.setdefault(end, error)
+
+
 class Batch(NamedTuple):
     """Its episodes' steps are in `pieces` and then in `tail`. An episode may span several of them."""
 
     episodes: list[EpisodeRow]
     pieces: list[Steps]  # empty unless the batch is large
     tail: Steps
+
+    @property
+    def size(self) -> int:
+        in_rows = sum(len(row.task) + len(row.final_observation or "") for row in self.episodes)
+        return in_rows + sum(steps.size for steps in (*self.pieces, self.tail))
+
+    def totals(self) -> Totals:
+        totals = Totals()
+        totals.count(
+            (row.steps, row.score, row.end, row.error.decode() if row.error else None)
+            for row in self.episodes
+        )
+        return totals
 
 
 def pack(trajectories: Sequence[Trajectory]) -> Batch:
@@ -66,7 +110,7 @@ def _joined(trajectories: Sequence[Trajectory]) -> Steps:
 
 def _row(one: Trajectory) -> EpisodeRow:
     error = one.error.encode(errors="replace") if one.error else None
-    task, end, last = dumps(one.task).decode(), str(one.end), one.final_observation
+    task, end, last = dumps(one.task).decode() if one.task else "{}", str(one.end), one.final_observation
     steps = len(one.rewards) + (sum(len(piece.rewards) for piece in one.pieces) if one.pieces else 0)
     seconds = one.reset_s, one.step_s, one.policy_s
     return EpisodeRow(one.episode, task, one.seed, steps, one.score, end, one.attempts, error, last, *seconds)

@@ -1,7 +1,7 @@
-"""What an earlier run left in a folder: which of its episodes are whole, and how to drop the rest."""
+"""A part's files: how they are written, which of their episodes are whole, and how to drop the rest."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,15 @@ _REPEATING = ["task", "end", "action", "reward", "env_reward"]
 _RANGED = ["episode", "seed", "steps", "score", "end", "step", "reward"]
 
 
-def part_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(
-        path, schema, use_dictionary=_REPEATING, write_statistics=_RANGED, write_page_checksum=True
-    )
+def write_part(
+    where: Path | pa.NativeFile, schema: pa.Schema, row_groups: Iterable[pa.Table], run: str | None = None
+) -> None:
+    stamped = schema.with_metadata({RUN_KEY: run}) if run else schema
+    with pq.ParquetWriter(
+        where, stamped, use_dictionary=_REPEATING, write_statistics=_RANGED, write_page_checksum=True
+    ) as writer:
+        for table in row_groups:
+            writer.write_table(table)
 
 
 def read_episodes(path: Path, columns: list[str], run: str | None) -> pa.Table:
@@ -51,13 +56,9 @@ def count_steps(path: Path, run: str | None) -> Counter[int] | None:
 
 def keep_only(path: Path, episodes: Collection[int]) -> None:
     """Rewrites a part of either table without the rows of other episodes."""
-    with (
-        atomic_path(path) as draft,
-        pq.ParquetFile(path) as part,
-        part_writer(draft, part.schema_arrow) as writer,
-    ):
-        for group in _row_groups(part):
-            writer.write_table(group.filter(np.isin(group["episode"].to_numpy(), list(episodes))))
+    with atomic_path(path) as draft, pq.ParquetFile(path) as part:
+        kept = (one.filter(np.isin(one["episode"].to_numpy(), list(episodes))) for one in _row_groups(part))
+        write_part(draft, part.schema_arrow, kept)
 
 
 def _row_groups(part: pq.ParquetFile) -> Iterator[pa.Table]:

@@ -7,54 +7,24 @@ episodes that a resumed run plays again.
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
-import pyarrow as pa
-
-from rollmark.envs.ends import RETRIED, End
+from rollmark.envs.ends import RETRIED
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.atomic import atomic_path
 from rollmark.system.notes import note
-from rollmark.trajectories.batch import Batch
+from rollmark.trajectories.batch import PART_BYTES, Batch, Totals
+from rollmark.trajectories.encoding import EncodedPart
 from rollmark.trajectories.manifest import recorded
-from rollmark.trajectories.parts import RUN_KEY, count_steps, keep_only, part_writer, read_episodes
-from rollmark.trajectories.trajectory import Steps
+from rollmark.trajectories.parts import count_steps, keep_only, read_episodes, write_part
+from rollmark.trajectories.tables import EPISODES, STEPS, episode_tables, step_tables
 
-PART_BYTES = 8 * 2**20
 MIN_PART_SECONDS, MAX_PART_SECONDS = 1, 60  # in between, a part spans a tenth of the run so far
-
-TIMINGS = ("reset_s", "step_s", "policy_s")  # parts that release 0.1.0 wrote lack these columns
-EPISODES = pa.schema(
-    {
-        "episode": pa.int64(),
-        "task": pa.string(),
-        "seed": pa.int64(),
-        "steps": pa.int64(),
-        "score": pa.float64(),
-        "end": pa.string(),
-        "attempts": pa.int32(),
-        "error": pa.string(),
-        "final_observation": pa.string(),
-        **dict.fromkeys(TIMINGS, pa.float64()),
-    }
-)
-STEPS = pa.schema(
-    {
-        "episode": pa.int64(),
-        "step": pa.int32(),
-        "observation": pa.string(),
-        "action": pa.string(),
-        "reward": pa.float64(),
-        "env_reward": pa.string(),
-        "done": pa.bool_(),
-    }
-)
 
 
 @dataclass(frozen=True)
@@ -75,13 +45,11 @@ class TrajectoryWriter:
     """Takes over the whole episodes that `out` holds. It changes nothing there until it has more to write."""
 
     def __init__(self, out: Path) -> None:
-        self._out, self._run = out, recorded(out, "run")
+        self._out, self.run = out, recorded(out, "run")
         self.before_part: Callable[[], None] = lambda: None
         self._stored = bytearray()  # a flag for each episode number
-        self._ends: Counter[str] = Counter()
-        self._errors: dict[str, str] = {}
-        self._scored = self._steps = self._new_steps = self._next_part = 0
-        self._score_sum = 0.0
+        self._totals = Totals()
+        self._new_steps = self._next_part = 0
         self._unwritten: list[Batch] = []
         self._unwritten_bytes = 0
         self._played = False
@@ -89,8 +57,7 @@ class TrajectoryWriter:
         self._to_trim: dict[str, set[int]] = {}  # the episodes that each part keeps
         self._dropped: Counter[str] = Counter()  # by cause
         self._take_stock()
-        pa.array([0])  # its first call imports pandas, which must not count against the run's rate
-        self._opened_at = self._began_at = self._written_at = time.monotonic()
+        self._opened_at = self._began_at = self._flushed_at = self._written_at = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -99,6 +66,7 @@ class TrajectoryWriter:
         self.flush()
 
     def missing(self, total: int) -> Iterator[int]:
+        """What the folder lacked when it was opened."""
         if len(self._stored) > total:
             raise UsageError(f"{self._out} already reaches {len(self._stored)} episodes, more than {total}")
         stored = bytes(self._stored)
@@ -108,34 +76,37 @@ class TrajectoryWriter:
         """As the first episode is handed out. The rate is by this machine's clock alone."""
         self._began_at = time.monotonic()
 
-    def write(self, batch: Batch) -> None:
-        if batch.episodes:
-            self._played = True
-            self._unwritten.append(batch)
-            self._unwritten_bytes += sum(steps.size for steps in (*batch.pieces, batch.tail))
-            for row in batch.episodes:
-                self._count(row.episode, row.steps, row.score, row.end, row.error and row.error.decode())
-                self._new_steps += row.steps
-                self._unwritten_bytes += len(row.task) + len(row.final_observation or "")
+    def write(self, batch: Batch | EncodedPart) -> int:
+        """Returns how many episodes it has. A small batch waits for others, to share a part with."""
+        if isinstance(batch, EncodedPart):
+            self._commit(
+                lambda path: path.write_bytes(batch.steps.data),
+                lambda path: path.write_bytes(batch.episodes.data),
+            )
+            totals = batch.totals
+        else:
+            totals = batch.totals()
+            if batch.episodes:
+                self._unwritten.append(batch)
+                self._unwritten_bytes += batch.size
+        self._totals.add(totals)
+        self._played |= bool(totals.ends)
+        self._new_steps += totals.steps
         now = time.monotonic()
         span = min(max(MIN_PART_SECONDS, (now - self._opened_at) / 10), MAX_PART_SECONDS)
-        if self._unwritten_bytes > PART_BYTES or now - self._written_at > span:
+        if self._unwritten_bytes > PART_BYTES or now - self._flushed_at > span:
             self.flush()
+        return totals.ends.total()
 
     def flush(self) -> None:
         if not self._unwritten:
             return
-        batches, name = self._unwritten, f"part-{self._next_part:06}.parquet"
-        self._unwritten, self._unwritten_bytes, self._next_part = [], 0, self._next_part + 1
-        columns = zip(*(row for batch in batches for row in batch.episodes), strict=True)
-        episodes = pa.table(list(map(list, columns)), schema=EPISODES)
-        pieces = [steps for batch in batches for steps in (*batch.pieces, batch.tail) if steps.rewards]
-        self._repair()
-        with self._writing():
-            self.before_part()
-            self._write_part(self._out / "steps" / name, STEPS, _row_groups(episodes, pieces))
-            self._write_part(self._out / "episodes" / name, EPISODES, [episodes])
-        self._written_at = time.monotonic()
+        batches, self._unwritten, self._unwritten_bytes = self._unwritten, [], 0
+        self._commit(
+            lambda path: write_part(path, STEPS, step_tables(batches), self.run),
+            lambda path: write_part(path, EPISODES, episode_tables(batches), self.run),
+        )
+        self._flushed_at = self._written_at
 
     def summary(self) -> Summary:
         """Writes what is left first."""
@@ -144,15 +115,16 @@ class TrajectoryWriter:
         return self.so_far()
 
     def so_far(self) -> Summary:
+        totals = self._totals
         until = time.monotonic() if self._unwritten else self._written_at
         return Summary(
-            episodes=self._ends.total(),
-            scored=self._scored,
-            steps=self._steps,
+            episodes=totals.ends.total(),
+            scored=totals.scored,
+            steps=totals.steps,
             steps_per_s=self._new_steps / max(until - self._began_at, 1e-6) if self._played else None,
-            score_mean=self._score_sum / self._scored if self._scored else None,
-            ends=dict(self._ends.most_common()),
-            errors=dict(self._errors),
+            score_mean=totals.score_sum / totals.scored if totals.scored else None,
+            ends=dict(totals.ends.most_common()),
+            errors=dict(totals.errors),
             out=self._out,
         )
 
@@ -161,11 +133,17 @@ class TrajectoryWriter:
             causes = ", ".join(f"{count:,} × {cause}" for cause, count in self._dropped.most_common())
             note(f"some episodes in {self._out} are played again: {causes}")
 
-    def _write_part(self, path: Path, schema: pa.Schema, row_groups: Iterable[pa.Table]) -> None:
-        stamped = schema.with_metadata({RUN_KEY: self._run}) if self._run else schema
-        with atomic_path(path) as draft, part_writer(draft, stamped) as writer:
-            for table in row_groups:
-                writer.write_table(table)
+    def _commit(
+        self, write_steps: Callable[[Path], object], write_episodes: Callable[[Path], object]
+    ) -> None:
+        name, self._next_part = f"part-{self._next_part:06}.parquet", self._next_part + 1
+        self._repair()
+        with self._writing():
+            self.before_part()
+            for table, write in (("steps", write_steps), ("episodes", write_episodes)):
+                with atomic_path(self._out / table / name) as draft:
+                    write(draft)
+        self._written_at = time.monotonic()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -186,8 +164,8 @@ class TrajectoryWriter:
             self._take_over(name)
 
     def _take_over(self, name: str) -> None:
-        episodes = read_episodes(self._out / "episodes" / name, _COUNTED, self._run)
-        found = count_steps(self._out / "steps" / name, self._run)
+        episodes = read_episodes(self._out / "episodes" / name, _COUNTED, self.run)
+        found = count_steps(self._out / "steps" / name, self.run)
         kept: set[int] = set()
         for number, steps, score, end, error in zip(*episodes.to_pydict().values(), strict=True):
             self._stored.extend(bytes(max(0, number + 1 - len(self._stored))))
@@ -199,7 +177,8 @@ class TrajectoryWriter:
                 self._dropped["steps missing or damaged"] += 1
             else:
                 kept.add(number)
-                self._count(number, steps, score, end, error)
+                self._stored[number] = 1
+                self._totals.count([(steps, score, end, error)])
         if len(kept) < len(episodes) or (found or {}).keys() - kept:
             self._to_trim[name] = kept
 
@@ -216,45 +195,5 @@ class TrajectoryWriter:
                     else:
                         path.unlink(missing_ok=True)
 
-    def _count(self, number: int, steps: int, score: float | None, end: str, error: Any) -> None:
-        self._stored.extend(bytes(max(0, number + 1 - len(self._stored))))
-        self._stored[number] = 1
-        self._ends[end] += 1
-        self._steps += steps
-        if score is None:
-            self._errors.setdefault(end, error or end)
-        else:
-            self._scored += 1
-            self._score_sum += score
-
 
 _COUNTED = ["episode", "steps", "score", "end", "error"]
-
-
-def _row_groups(episodes: pa.Table, pieces: list[Steps]) -> Iterator[pa.Table]:
-    """The table of steps, made a few megabytes at a time."""
-    lengths = episodes["steps"].to_numpy()
-    ends = lengths.cumsum()
-    numbers, done = episodes["episode"].to_numpy(), episodes["end"].to_numpy() == End.DONE.value
-    tables: list[pa.Table] = []
-    first = size = 0
-    for piece in pieces:
-        rows = np.arange(first, first := first + len(piece.rewards))
-        owner = np.searchsorted(ends, rows, side="right")
-        columns = [
-            numbers[owner],
-            rows - (ends - lengths)[owner],
-            _lines(piece.observations),
-            _lines(piece.actions),
-            np.frombuffer(piece.rewards),
-            _lines(piece.env_rewards),
-            done[owner] & (rows == ends[owner] - 1),
-        ]
-        tables.append(pa.table(columns, schema=STEPS))
-        if (size := size + piece.size) > PART_BYTES or piece is pieces[-1]:
-            yield pa.concat_tables(tables)
-            tables, size = [], 0
-
-
-def _lines(text: bytes) -> pa.Array:
-    return pa.array(text.split(b"\n"), pa.binary()).view(pa.string())

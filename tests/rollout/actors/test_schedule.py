@@ -11,20 +11,20 @@ def test_each_episode_ends_once_and_only_those_that_kill_their_actor_are_given_u
     total, room, deadly, faulty
 ):
     schedule, ends, tries = Schedule(range(total), attempts=3), [], Counter()
-    while held := schedule.take(room, []):
-        tries.update(job.episode for job in held)
-        if any(job.episode in deadly for job in held):
-            ends += [(job.episode, "lost") for job in schedule.after_death(held)]
+    while held := schedule.take(room, {}):
+        tries.update(held.keys())
+        if held.keys() & deadly:
+            ends += [(episode, "lost") for episode in schedule.after_death(held)]
             continue
-        for job in held:
-            assert job.attempt == tries[job.episode]
-            if job.episode in faulty and job.retries_left:
-                schedule.retry(job)
+        for episode, attempt in held.items():
+            assert attempt.number == tries[episode]
+            if episode in faulty and attempt.retries_left:
+                schedule.retry(episode, attempt)
             else:
-                ends.append((job.episode, "played"))
+                ends.append((episode, "played"))
     assert sorted(ends) == [(number, "lost" if number in deadly else "played") for number in range(total)]
     assert max(tries.values(), default=0) <= 3 + SHARED_DEATHS
 
 
 def test_episodes_are_read_only_as_they_are_needed():
-    assert [job.episode for job in Schedule(range(10**15), 3).take(2, [])] == [0, 1]
+    assert list(Schedule(range(10**15), 3).take(2, {})) == [0, 1]

@@ -18,7 +18,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.session import HUNG
 from rollmark.errors import RollmarkError
 from rollmark.rollout.actors.player import AttemptResult, Player
-from rollmark.rollout.actors.schedule import Assignment
+from rollmark.rollout.actors.schedule import Assignments, Attempt
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import take_notes
 
@@ -48,8 +48,8 @@ class EnvActor:
         self._player = player
         self._fixed_slots = slots
         self._threads: list[threading.Thread] = []
-        self._queue: SimpleQueue[Assignment | None] = SimpleQueue()
-        self._held: dict[int, Assignment] = {}
+        self._queue: SimpleQueue[tuple[int, Attempt] | None] = SimpleQueue()
+        self._held: Assignments = {}
         self._finished: deque[tuple[int, AttemptResult]] = deque()
         self._pieces: deque[Any] = deque()
         self._wake = threading.Event()
@@ -72,16 +72,16 @@ class EnvActor:
         self._add_slots(self._fixed_slots or 1)
         return ActorUpdate(len(self._threads), failure=self._failure)
 
-    def exchange(self, assignments: list[Assignment], news: Any, seconds: float) -> ActorUpdate:
+    def exchange(self, assignments: Assignments, news: Any, seconds: float) -> ActorUpdate:
         """Returns when the queue runs low, or after `seconds`."""
         if news:
             self._player.receive(news)
-        self._held.update((assignment.episode, assignment) for assignment in assignments)
+        self._held.update(assignments)
         self._low_water = max(0, len(self._held) - len(self._finished) - len(self._threads)) // 2
         self._wake.clear()
         if self._finished and not self._low_water:
             self._wake.set()
-        for assignment in assignments:
+        for assignment in assignments.items():
             self._queue.put(assignment)
         began, cpu_before = time.monotonic(), time.process_time()
         self._wake.wait(min(seconds, WATCH_SECONDS) if self._may_grow() else seconds)
@@ -107,12 +107,12 @@ class EnvActor:
         update, results = ActorUpdate(len(self._threads), retiring=self._retiring, failure=self._failure), []
         finished = [self._finished.popleft() for _ in range(len(self._finished))]
         for episode, played in [*finished, *((episode, None) for episode in hung)]:
-            if (assignment := self._held.pop(episode, None)) is None:
+            if (attempt := self._held.pop(episode, None)) is None:
                 continue  # reported as hung before
             if played is None:
-                timed_out = self._player.give_up(episode, assignment.attempt, End.TIMEOUT, HUNG)
+                timed_out = self._player.give_up(episode, attempt.number, End.TIMEOUT, HUNG)
                 played = AttemptResult(timed_out, retry=True)
-            if played.retry and assignment.retries_left:
+            if played.retry and attempt.retries_left:
                 update.faulted.append(episode)
             else:
                 update.settled.append(episode)
@@ -129,7 +129,8 @@ class EnvActor:
         episodes = []
         with suppress(Empty):
             while assignment := self._queue.get_nowait():
-                episodes.append(self._held.pop(assignment.episode).episode)
+                episodes.append(episode := assignment[0])
+                del self._held[episode]
         return episodes
 
     def _may_grow(self) -> bool:
@@ -148,20 +149,23 @@ class EnvActor:
 
     def _add_slots(self, count: int) -> None:
         for _ in range(count):
-            self._threads.append(thread := threading.Thread(target=self._play_queue, daemon=True))
+            self._threads.append(thread := threading.Thread(target=self._run_slot, daemon=True))
             thread.start()
 
-    def _play_queue(self) -> None:
-        while assignment := self._next_assignment():
-            if (played := self._guarded(self._player.play, assignment.episode, assignment.attempt)) is None:
-                break
-            self._finished.append((assignment.episode, played))
-            del played  # it may be large
-            if self._queue.qsize() <= self._low_water:
-                self._wake.set()
+    def _run_slot(self) -> None:
+        self._guarded(self._play_until_closed)
         self._guarded(self._player.rest)
 
-    def _next_assignment(self) -> Assignment | None:
+    def _play_until_closed(self) -> None:
+        while assignment := self._next_assignment():
+            episode, attempt = assignment
+            played = self._player.play(episode, attempt.number)
+            self._finished.append((episode, played if type(played) is AttemptResult else run_on_loop(played)))
+            del played  # it may be large
+            if self._queue.qsize() <= self._low_water and not self._wake.is_set():
+                self._wake.set()
+
+    def _next_assignment(self) -> tuple[int, Attempt] | None:
         try:
             return self._queue.get(timeout=self._player.rest_after)
         except Empty:

@@ -20,14 +20,16 @@ from rollmark.files.logs import last_lines
 from rollmark.rollout.actors.actor import ActorUpdate, EnvActor
 from rollmark.rollout.actors.cluster_watch import ClusterWatch, reaching_the_cluster
 from rollmark.rollout.actors.player import ATTEMPTS, Player
-from rollmark.rollout.actors.schedule import Assignment, Schedule
+from rollmark.rollout.actors.schedule import Assignments, Schedule
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import note
 
 POLL_SECONDS = 0.5
-BACKLOG_SECONDS = 1  # of queued work, so that an actor never waits for the driver
+MAX_POLLS_PER_SECOND = 100  # of all actors together; each may bring a part, which costs two syncs
+BACKLOG_POLLS = 2  # of queued work, so that an actor never waits for the driver
 MIN_BACKLOG = 8  # slower episodes are handed out singly, to whichever slot frees first
 SLOTS_PER_ACTOR = 64  # that one core keeps up with, where episodes mostly wait for a server or a model
+FEW_ACTORS = 8
 RATE_SECONDS = 0.4
 MAX_FAILED_STARTS = 5
 NODE_TIMEOUT = 2400  # covers a node's launch, and installing requirements
@@ -46,13 +48,16 @@ def run_episodes(
 ) -> None:
     """`concurrency` caps the episodes in flight across the cluster.
 
-    `sink` gets each packed batch on the driver. Batches come several times a second, and may be empty.
+    `sink` gets each packed batch on the driver. Batches come at each poll, and may be empty.
     `on_start` is called as the first episode is handed out.
     """
     check_counts(concurrency=concurrency, actors=actors)
     schedule = Schedule(episodes, ATTEMPTS)
-    with closing(ActorPool(player, schedule, sink, on_start=on_start)) as pool:
-        pool.add_actors(schedule.count(up_to=actors or actors_for(player, concurrency)), concurrency)
+    count = schedule.count(up_to=actors or actors_for(player, concurrency))
+    poll = max(POLL_SECONDS, min(count, concurrency or count) / MAX_POLLS_PER_SECOND)
+    pace = {"poll_seconds": poll, "backlog_seconds": BACKLOG_POLLS * poll}
+    with closing(ActorPool(player, schedule, sink, on_start=on_start, **pace)) as pool:
+        pool.add_actors(count, concurrency)
         while pool.has_work():
             pool.advance(1)
 
@@ -85,16 +90,17 @@ class _ActorState:
     failed_starts: int
     stage: str = "arrive"  # the method of EnvActor that was called last
     slots: int = 0  # none until it has loaded
-    held: dict[int, Assignment] = field(default_factory=dict)
+    held: Assignments = field(default_factory=dict)
     known: set[int] = field(default_factory=set)  # for `Schedule.news`
     update: ActorUpdate = field(default_factory=lambda: ActorUpdate(notes=[]))  # its last
     asked_at: float = field(default_factory=time.monotonic)
+    supplied_at: float = 0  # when its last exchange began
     episodes_per_second: float = 0
     retiring: bool = False
 
     def note_progress(self, episodes: int) -> None:
         """A moving average over time, so that one quick answer counts for little."""
-        seconds = time.monotonic() - self.asked_at
+        seconds = time.monotonic() - self.supplied_at
         weight = 1 - math.exp(-seconds / RATE_SECONDS)
         self.episodes_per_second += weight * (episodes / seconds - self.episodes_per_second)
 
@@ -110,7 +116,7 @@ class ActorPool:
         *,
         on_start: Callable[[], None] = lambda: None,
         poll_seconds: float = POLL_SECONDS,
-        backlog_seconds: float = BACKLOG_SECONDS,
+        backlog_seconds: float = BACKLOG_POLLS * POLL_SECONDS,
     ) -> None:
         self._player, self._schedule, self._sink = player, schedule, sink
         self._on_start: Callable[[], None] | None = on_start
@@ -140,13 +146,15 @@ class ActorPool:
         return bool(self._schedule.count(up_to=1)) or any(actor.held for actor in self._actors)
 
     def advance(self, seconds: float) -> None:
-        """Hands out work, and takes in the first answer that comes within that time."""
+        """Hands out work, and takes in the first answers that come within that time."""
         with reaching_the_cluster():
             self._advance(seconds)
 
     def _advance(self, seconds: float) -> None:
         self._supply_the_idle()
         answered = ray.wait(list(self._calls), timeout=seconds)[0] if self._calls else []
+        if answered and len(self._calls) > FEW_ACTORS:  # a wait costs as much for one answer as for all
+            answered = ray.wait(list(self._calls), num_returns=len(self._calls), timeout=0)[0]
         for call in answered:
             actor = self._calls.pop(call)
             try:
@@ -187,8 +195,6 @@ class ActorPool:
             actor.update.batch.pieces.append(answer)
         else:
             actor.update = answer
-            if actor.slots:
-                actor.note_progress(len(answer.settled))
         update = actor.update
         if update.pieces and len(update.batch.pieces) < update.pieces:
             return self._call(actor, "next_piece")
@@ -197,6 +203,7 @@ class ActorPool:
                 self._notes.add(text)
                 note(text)
         if actor.slots:
+            actor.note_progress(len(update.settled))
             self._sink(update.batch)
             update.batch = None
         if update.failure:
@@ -206,9 +213,9 @@ class ActorPool:
         for episode in update.settled:
             del actor.held[episode]
         for episode in update.faulted:
-            self._schedule.retry(actor.held.pop(episode))
+            self._schedule.retry(episode, actor.held.pop(episode))
         for episode in update.unplayed:
-            self._schedule.put_back(actor.held.pop(episode))
+            self._schedule.put_back(episode, actor.held.pop(episode))
         actor.slots, actor.retiring = update.slots, update.retiring
         self._hand_out(actor)
 
@@ -223,16 +230,17 @@ class ActorPool:
     def _hand_out(self, actor: _ActorState, at_most: int = sys.maxsize) -> None:
         if actor.retiring and not actor.held:
             return self._replace(actor, End.TIMEOUT, "its env hung")
-        assignments = []
+        assignments: Assignments = {}
         if not actor.retiring:
-            assignments = self._schedule.take(min(at_most, self._room(actor)), actor.held.values())
-            actor.held.update((assignment.episode, assignment) for assignment in assignments)
+            assignments = self._schedule.take(min(at_most, self._room(actor)), actor.held)
+            actor.held.update(assignments)
         if not actor.held:
             return self._idle.append(actor)
         if self._on_start:
             self._on_start()
             self._on_start = None
         news = self._schedule.news(actor.known, assignments)
+        actor.supplied_at = time.monotonic()
         self._call(actor, "exchange", assignments, news, self._poll_seconds)
 
     def _room(self, actor: _ActorState) -> int:
@@ -247,7 +255,8 @@ class ActorPool:
 
     def _replace_the_silent(self) -> None:
         """An env that hangs while holding the interpreter's lock stops its whole actor."""
-        now, silence = time.monotonic(), self._player.max_silence
+        now = time.monotonic()
+        silence = self._player.max_silence and self._player.max_silence + int(self._poll_seconds)
         if not any(actor.slots or now - actor.asked_at < NODE_TIMEOUT for actor in self._actors):
             raise InfraError(f"no env actor was ready after {NODE_TIMEOUT} s; has the cluster a free CPU?")
         limits = {"open": self._player.open_limit, "load": self._player.load_limit}
@@ -266,6 +275,6 @@ class ActorPool:
         failed_starts = 0 if actor.slots else actor.failed_starts + 1
         if failed_starts == MAX_FAILED_STARTS:
             raise RollmarkError(f"the env could not be started, {failed_starts} times in a row: {cause}")
-        for last in self._schedule.after_death(actor.held.values()):
-            self._sink(self._player.pack([self._player.give_up(last.episode, last.attempt, end, cause)]))
+        for episode, last in self._schedule.after_death(actor.held).items():
+            self._sink(self._player.pack([self._player.give_up(episode, last.number, end, cause)]))
         self._add_actor(actor.fixed_slots, failed_starts)

@@ -1,18 +1,15 @@
 """Which episodes are still to be played, and how often each may yet be tried."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import filterfalse, islice, repeat, starmap
 from typing import Any, NamedTuple
 
 SHARED_DEATHS = 2  # after that many, an episode plays alone, which shows whether it is the cause
 
 
-class Assignment(NamedTuple):
-    """One attempt at an episode, as it is handed to an actor."""
-
-    episode: int
-    attempt: int
+class Attempt(NamedTuple):
+    number: int
     retries_left: int
     shared_deaths: int = 0  # actors that died holding it among others; they use up no retry
 
@@ -21,48 +18,64 @@ class Assignment(NamedTuple):
         return self.shared_deaths >= SHARED_DEATHS
 
 
+# By episode. All first attempts are one object, so that the driver builds nothing for each episode.
+Assignments = dict[int, Attempt]
+
+
 class Schedule:
     """Reads `episodes` lazily, so that its memory does not grow with the run."""
 
     def __init__(self, episodes: Iterable[int], attempts: int) -> None:
-        self._fresh = (Assignment(episode, 1, attempts - 1) for episode in episodes)
-        self._waiting: deque[Assignment] = deque()
-        self._suspects: deque[Assignment] = deque()
+        self._fresh, self._first = iter(episodes), Attempt(1, attempts - 1)
+        self._waiting: deque[int] = deque()
+        self._suspects: deque[int] = deque()
+        self._put_back: Assignments = {}
 
     def count(self, up_to: int) -> int:
         self._waiting.extend(self.draw(max(0, up_to - len(self._waiting))))
         return min(up_to, len(self._waiting) + len(self._suspects))
 
-    def draw(self, count: int) -> Iterable[Assignment]:
+    def draw(self, count: int) -> Iterable[int]:
         """At most that many episodes which no actor has had."""
         return islice(self._fresh, count)
 
-    def news(self, known: set[int], assignments: list[Assignment]) -> Any:
+    def news(self, known: set[int], assignments: Assignments) -> Any:
         """What a player must `receive` before it plays these. `known` is kept for each actor."""
 
-    def take(self, room: int, held: Collection[Assignment]) -> list[Assignment]:
+    def take(self, room: int, held: Assignments) -> Assignments:
         """For an actor that holds `held`, and could hold `room` more."""
-        if len(held) == 1 and next(iter(held)).plays_alone:
-            return []
-        if self._suspects and not held:
-            return [self._suspects.popleft()]
+        if len(held) == 1 and next(iter(held.values())).plays_alone:
+            return {}
+        source = self._suspects if self._suspects and not held else self._waiting
         self.count(room)
-        return [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
+        count = 1 if source is self._suspects else min(room, len(source))
+        taken = dict.fromkeys(starmap(source.popleft, repeat((), count)), self._first)
+        for episode in self._put_back.keys() & taken.keys():
+            taken[episode] = self._put_back.pop(episode)
+        return taken
 
-    def put_back(self, assignment: Assignment) -> None:
-        (self._suspects if assignment.plays_alone else self._waiting).appendleft(assignment)
+    def put_back(self, episode: int, attempt: Attempt) -> None:
+        (self._suspects if attempt.plays_alone else self._waiting).appendleft(episode)
+        self._put_back[episode] = attempt
 
-    def retry(self, failed: Assignment) -> None:
-        self.put_back(failed._replace(attempt=failed.attempt + 1, retries_left=failed.retries_left - 1))
+    def retry(self, episode: int, failed: Attempt) -> None:
+        self.put_back(
+            episode, failed._replace(number=failed.number + 1, retries_left=failed.retries_left - 1)
+        )
 
-    def after_death(self, held: Collection[Assignment]) -> list[Assignment]:
+    def drop(self, is_unwanted: Callable[[int], bool]) -> None:
+        self._waiting = deque(filterfalse(is_unwanted, self._waiting))
+        self._suspects = deque(filterfalse(is_unwanted, self._suspects))
+        self._put_back = {episode: one for episode, one in self._put_back.items() if not is_unwanted(episode)}
+
+    def after_death(self, held: Assignments) -> Assignments:
         """Queues what a dead actor held, and returns what is given up."""
         if len(held) == 1:
-            [assignment] = held
-            if not assignment.retries_left:
-                return [assignment]
-            self.retry(assignment)
+            [(episode, attempt)] = held.items()
+            if not attempt.retries_left:
+                return held
+            self.retry(episode, attempt)
         else:
-            for one in sorted(held, reverse=True):
-                self.put_back(one._replace(attempt=one.attempt + 1, shared_deaths=one.shared_deaths + 1))
-        return []
+            for episode, one in sorted(held.items(), reverse=True):
+                self.put_back(episode, Attempt(one.number + 1, one.retries_left, one.shared_deaths + 1))
+        return {}

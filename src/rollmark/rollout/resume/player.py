@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.rollout.env_player import EnvPlayer
@@ -10,8 +10,12 @@ from rollmark.rollout.policies import Policy
 from rollmark.rollout.resume.files import Folders, named_weights
 from rollmark.rollout.resume.sources import Earlier
 from rollmark.rollout.resume.watch import FileWatch, Reading
-from rollmark.trajectories.batch import Batch, pack
+from rollmark.rollout.shipping import Shipping
+from rollmark.trajectories.batch import Batch
 from rollmark.trajectories.trajectory import Steps, Trajectory
+
+if TYPE_CHECKING:
+    from rollmark.trajectories.encoding import EncodedPart
 
 
 class Provenance(NamedTuple):
@@ -21,12 +25,12 @@ class Provenance(NamedTuple):
 
 
 class SourcedBatch(NamedTuple):
-    batch: Batch
+    batch: "Batch | EncodedPart"
     readings: list[Reading]
 
     @property
     def pieces(self) -> list[Steps]:
-        return self.batch.pieces
+        return self.batch.pieces if isinstance(self.batch, Batch) else []
 
 
 class WatchedPlayer(EnvPlayer):
@@ -35,6 +39,7 @@ class WatchedPlayer(EnvPlayer):
     ) -> None:
         super().__init__(spec, policy, placement, seed)
         self._provenance = provenance
+        self.shipping = Shipping(run=None, actors=1)  # replaced once the actors are counted
         self._watch: FileWatch | None = None  # the driver packs too, and has none
 
     def open(self) -> None:
@@ -56,4 +61,6 @@ class WatchedPlayer(EnvPlayer):
             earlier.check(folders, [reading for reading in loaded if not reading[0].endswith(".py")])
 
     def pack(self, results: list[Trajectory]) -> Any:
-        return SourcedBatch(pack(results), self._watch.take() if results and self._watch else [])
+        return SourcedBatch(
+            self.shipping.pack(results), self._watch.take() if results and self._watch else []
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import UsageError
@@ -10,7 +10,9 @@ from rollmark.rollout.resume.files import Folders, digest_of, env_files, stamp_o
 from rollmark.rollout.resume.watch import Reading
 from rollmark.system.notes import note
 from rollmark.trajectories.manifest import MANIFEST, record, recorded
-from rollmark.trajectories.writer import TrajectoryWriter
+
+if TYPE_CHECKING:  # actors import this module, and most need no Arrow
+    from rollmark.trajectories.writer import TrajectoryWriter
 
 KEY = "sources"
 MAX_SHOWN = 5
@@ -41,7 +43,7 @@ class Sources:
     """
 
     def __init__(
-        self, writer: TrajectoryWriter, spec: EnvSpec, folders: Folders, policy: str | None = None
+        self, writer: "TrajectoryWriter", spec: EnvSpec, folders: Folders, policy: str | None = None
     ) -> None:
         stored = writer.so_far()
         self._out, self._folders, self._policy = stored.out, folders, policy

@@ -15,7 +15,7 @@ from rollmark.envs.spec import Json
 from rollmark.errors import InfraError, UsageError
 from rollmark.rollout.actors.player import ATTEMPTS
 from rollmark.rollout.actors.pool import ActorPool
-from rollmark.rollout.actors.schedule import Assignment, Schedule
+from rollmark.rollout.actors.schedule import Assignments, Schedule
 from rollmark.rollout.warm.episodes import Episode
 from rollmark.rollout.warm.player import MAX_EPISODES, News, PlayedBatch, Request, WarmPlayer
 
@@ -65,9 +65,9 @@ class CallSchedule(Schedule):
     def drop_ended(self) -> None:
         if ended := {number for number, call in self.calls.items() if call.is_over}:
             self.calls = {number: call for number, call in self.calls.items() if number not in ended}
-            self._waiting = deque(one for one in self._waiting if one.episode // MAX_EPISODES not in ended)
+            self.drop(lambda episode: episode // MAX_EPISODES in ended)
 
-    def draw(self, count: int) -> Iterator[Assignment]:
+    def draw(self, count: int) -> Iterator[int]:
         passed_over = 0
         while count and passed_over < len(self._turns):
             call = self._turns.popleft()
@@ -78,10 +78,10 @@ class CallSchedule(Schedule):
                 passed_over += 1
                 continue
             call.handed_out, count, passed_over = call.handed_out + 1, count - 1, 0
-            yield Assignment(call.request.call * MAX_EPISODES + call.handed_out - 1, 1, ATTEMPTS - 1)
+            yield call.request.call * MAX_EPISODES + call.handed_out - 1
 
-    def news(self, known: set[int], assignments: list[Assignment]) -> News | None:
-        begun = ({one.episode // MAX_EPISODES for one in assignments} - known) & self.calls.keys()
+    def news(self, known: set[int], assignments: Assignments) -> News | None:
+        begun = ({episode // MAX_EPISODES for episode in assignments} - known) & self.calls.keys()
         ended = known - self.calls.keys()
         known ^= begun | ended
         return News([self.calls[number].request for number in begun], list(ended)) if begun or ended else None
