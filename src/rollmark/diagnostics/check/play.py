@@ -17,8 +17,8 @@ from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
 from rollmark.errors import UsageError
-from rollmark.phrasing import count
 from rollmark.files.logs import without_traceback
+from rollmark.phrasing import count
 from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Act, ConstantPolicy, Policy, RandomPolicy
 from rollmark.system.deadline import Deadline

@@ -57,11 +57,11 @@ class Loop(asyncio.SelectorEventLoop):
         self._outcomes: deque[tuple[Any, Any, BaseException | None]] = deque()
         self._is_woken = False
 
-    def run_in_executor(self, executor: Any, function: Any, *arguments: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:
         if not (type(executor) is SessionThread and executor.is_open):
-            return super().run_in_executor(executor, function, *arguments)
+            return super().run_in_executor(executor, func, *args)
         future = self.create_future()
-        executor.work.put(partial(_run, future, partial(function, *arguments), self._deliver))
+        executor.work.put(partial(_run, future, partial(func, *args), self._deliver))
         return future
 
     def _deliver(self, future: Any, result: Any, error: BaseException | None) -> None:
