@@ -25,7 +25,7 @@ run: install
 
 smoke: install
 	tests/install_programs.sh smoke
-	$(BIN)/rollmark run --smoke --no-skips
+	$(BIN)/rollmark run '*_tests' --smoke --no-skips
 
 test: install
 	tests/install_programs.sh test

@@ -129,3 +129,35 @@
   smoke_test:
     run:
       timeout: 900
+
+# Rollmark's own speed. docs/benchmarks.md gives each script's method and targets.
+# A missed target is a note here. What fails is a drop: against the base in `compare`, or against the history.
+- name: "benchmark_{{script}}"
+  frequency: nightly
+  matrix:
+    setup:
+      script:
+        - rollouts
+        - driver_intake
+        - atari_frames
+        - vector_env
+        - ppo_sampling
+        - url_client
+        - sessions_held
+        - rollout_start
+        - rollout_pool
+        - large_inputs
+  cluster: &one_small_node
+    app_config: app_config.yaml
+    compute_template: 0gpus_4cpus.yaml
+  run:
+    timeout: 1800
+    script: python benchmarks/{{script}}.py --measure
+
+# A test's copy of the project has no git history, so the gate's own seconds are watched.
+- name: benchmark_history_scale
+  frequency: nightly
+  cluster: *one_small_node
+  run:
+    timeout: 1800
+    script: python benchmarks/history_scale.py --measure --alone

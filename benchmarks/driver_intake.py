@@ -134,7 +134,7 @@ def main():
         targets.at_least("short_episodes/per_busy_second", by_work, 8e6, "steps/s")
         take_in(made := Path(folder), STEPS // LONG, lambda run: Replayer(LONG, run))
         ours, disk = [], []
-        for _ in range(ROUNDS):
+        for _ in targets.rounds(ROUNDS):
             ours.append(in_scratch(lambda out: take_in(out, STEPS // LONG, lambda _: PartReplayer(made))[0]))
             disk.append(in_scratch(lambda out: disk_rate(made, out)))
         targets.at_least("long_episodes/by_the_clock", statistics.median(ours), 8e6, "steps/s")

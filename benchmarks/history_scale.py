@@ -1,5 +1,6 @@
 """The cost of `gate`, `regressions` and `dashboard` on a large store on disk, as whole commands."""
 
+import argparse
 import json
 import os
 import random
@@ -140,29 +141,31 @@ def first_page_megabytes(site: Path) -> float:
 
 
 def large_store(targets: Targets, folder: Path) -> None:
-    released = first_release(folder)
+    released = None if targets.options.alone else first_release(folder)
     nightly = Nightly(store := folder / "store", 200, 365 + NEW_NIGHTS)
     nightly.run(365)
     for name, seconds in seconds_of_commands(store).items():
         targets.at_most(name, seconds, 30 if name == "dashboard" else 10, "s")
     targets.at_most("first_page", first_page_megabytes(folder / "site"), 2, "MB")
 
-    run(store, "regressions", source=released)  # builds its own index
+    if released:
+        run(store, "regressions", source=released)  # builds its own index
     ours, theirs = [], []
     for night in range(NEW_NIGHTS):
         nightly.run(1)
         seconds, answer = run(store, "gate", "--json")
         ours.append(seconds)
-        if night % 2:  # its cost hardly depends on how many nights are new, so it runs on every other one
+        if released and night % 2:  # its cost hardly depends on how many nights are new
             seconds, said = run(store, "regressions", source=released)
             assert "in 2,000 watched series" in said, said
             theirs.append(seconds)
     alarmed = {one["test"] for one in json.loads(answer)["reasons"] if one["kind"] == "regressed"}
     assert alarmed >= {test for test, slowed in nightly.slowed.items() if slowed}, "the gate missed a drop"
-    targets.show("gate", statistics.mean(ours), "s")
+    targets.show("gate", statistics.mean(ours), "s", "lower")
     targets.show("gate_on_its_slowest_night", max(ours), "s")
-    targets.show("first_release_regressions", statistics.mean(theirs), "s")
-    targets.at_most("gate_against_first_release", statistics.mean(ours) / statistics.mean(theirs), 0.3, "×")
+    if released:
+        targets.show("first_release_regressions", before := statistics.mean(theirs), "s")
+        targets.at_most("gate_against_first_release", statistics.mean(ours) / before, 0.3, "×")
 
 
 def ten_times_the_history(targets: Targets, folder: Path) -> None:
@@ -175,6 +178,9 @@ def ten_times_the_history(targets: Targets, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    with Targets() as targets, tempfile.TemporaryDirectory() as folder:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--alone", action="store_true", help="leave out the first release, which needs git")
+    with Targets(parser) as targets, tempfile.TemporaryDirectory() as folder:
         large_store(targets, Path(folder))
-        ten_times_the_history(targets, Path(folder))
+        if not targets.options.smoke_test:
+            ten_times_the_history(targets, Path(folder))

@@ -109,7 +109,8 @@ if __name__ == "__main__":
             targets.show(f"{measure.__name__}/seconds", large, "s")
             targets.at_most(f"{measure.__name__}/ten_times", large / ((before + after) / 2), LINEAR, "×")
         for measure, size in ((log_as_json, 2 * 10**9), (csv_file, 238 * MIB)):
-            small, large = in_a_folder(measure, size // 10), in_a_folder(measure, size)
+            whole = size // 10 if targets.options.smoke_test else size
+            small, large = in_a_folder(measure, whole // 10), in_a_folder(measure, whole)
             targets.show(f"{measure.__name__}/seconds", large.seconds, "s")
             targets.at_most(f"{measure.__name__}/memory", large.megabytes, MEMORY_CAP / 1e6, "MB")
             targets.at_most(f"{measure.__name__}/ten_times", large.seconds / small.seconds, LINEAR, "×")

@@ -53,14 +53,14 @@ def rate(runner):
     return steps / (time.perf_counter() - began)
 
 
-def compare(configs):
+def compare(configs, rounds):
     """Steps a second of each. They take turns, so that a busy moment slows them alike."""
     with ExitStack() as cleanup:
         runners = [SingleAgentEnvRunner(config=config) for config in configs]
         for runner in runners:
             cleanup.callback(runner.stop)
-        rounds = [[rate(runner) for runner in runners] for _ in range(ROUNDS + 1)][1:]  # one to warm up
-    return map(statistics.mean, zip(*rounds, strict=True))
+        rates = [[rate(runner) for runner in runners] for _ in ("warm-up", *rounds)][1:]
+    return map(statistics.mean, zip(*rates, strict=True))
 
 
 def main():
@@ -74,7 +74,8 @@ def main():
                 configure, "PPO", {"num_env_runners": 0, "num_envs_per_env_runner": count, "seed": 0}
             )
             others = [ppo().environment(name) for name in ("CartPole-v1", "StockClientCartPole-v0")]
-            embedded, app, native, stock = compare([*(attach_env(ppo(), env) for env in ours), *others])
+            configs = [*(attach_env(ppo(), env) for env in ours), *others]
+            embedded, app, native, stock = compare(configs, targets.rounds(ROUNDS))
             targets.show(f"envs_{count}/native", native, "steps/s")
             targets.at_least(f"envs_{count}/share_of_native", embedded / native, target, "%")
             targets.show(f"envs_{count}/app_share_of_native", app / native, "%")

@@ -46,7 +46,7 @@ def seconds_of(arguments):
 
 def main():
     with Targets() as targets:
-        rounds = [list(map(seconds_of, COMMANDS.values())) for _ in range(ROUNDS)]
+        rounds = [list(map(seconds_of, COMMANDS.values())) for _ in targets.rounds(ROUNDS)]
         ours, bare, lean = medians = list(map(statistics.median, zip(*rounds, strict=True)))
         for name, seconds in zip(COMMANDS, medians, strict=True):
             targets.show(name, seconds, "s")

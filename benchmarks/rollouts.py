@@ -62,7 +62,8 @@ def main():
         bare()  # imports the app
         theirs, ours, shares = [bare()], [], []
         episodes = int(theirs[0] * 0.6 * ROLLOUT_SECONDS / 22)  # a random episode has 22 steps
-        for policy in [*["random"] * ROUNDS, reading_policy]:  # in turns, so that a busy spell slows both
+        policies = ["random" for _ in targets.rounds(ROUNDS)]
+        for policy in [*policies, reading_policy]:  # in turns, so that a busy spell slows both
             ours.append(rollout(episodes, policy))
             theirs.append(bare())
             shares.append(ours[-1] / statistics.mean(theirs[-2:]))

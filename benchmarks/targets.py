@@ -20,8 +20,13 @@ class Targets:
         parser = parser or argparse.ArgumentParser()
         # compare cannot judge a test that fails on both sides, so the suite leaves judging to the history.
         parser.add_argument("--measure", action="store_true", help="note a miss instead of failing on it")
+        parser.add_argument("--smoke-test", action="store_true", help="take a third of the rounds")
         self.options = parser.parse_args()
         self.missed: list[str] = []
+
+    def rounds(self, count: int) -> range:
+        """Fewer in a smoke run, which `compare` repeats for as long as it needs."""
+        return range(math.ceil(count / 3) if self.options.smoke_test else count)
 
     def __enter__(self) -> "Targets":
         return self
@@ -37,9 +42,9 @@ class Targets:
     def at_most(self, name: str, value: float, target: float, unit: str = "") -> None:
         self._judge(name, value, unit, "lower", value <= target, f"at most {_text(target, unit)}")
 
-    def show(self, name: str, value: float, unit: str = "") -> None:
-        """A figure with no target. It has a history, and raises no alarm."""
-        _record(name, value, unit, None)
+    def show(self, name: str, value: float, unit: str = "", direction: str | None = None) -> None:
+        """A figure with no target. It has a history, and raises no alarm unless it has a `direction`."""
+        _record(name, value, unit, direction)
         print(f"     {name}: {_text(value, unit)}", flush=True)
 
     def _judge(self, name: str, value: float, unit: str, direction: str, met: bool, target: str) -> None:

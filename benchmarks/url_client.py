@@ -74,7 +74,7 @@ def main():
     with Targets() as targets, ServerHost(load_spec(APP)) as host, ray_driver():
         url = host.first_server().url
         theirs, ours = [asyncio.run(stock_clients(url))], []
-        for _ in range(ROUNDS):  # in turns, so that a busy minute slows both
+        for _ in targets.rounds(ROUNDS):  # in turns, so that a busy minute slows both
             with tempfile.TemporaryDirectory() as folder:
                 ours.append(url_rollout(url, Path(folder)))
             theirs.append(asyncio.run(stock_clients(url)))

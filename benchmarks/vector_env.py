@@ -90,7 +90,7 @@ def main():
         for side in SIDES:
             on(side, open_side, side, SESSIONS)
             cleanup.callback(on, side, close_side)
-        rounds = [[on(side, play_round) for side in SIDES] for _ in range(ROUNDS)]
+        rounds = [[on(side, play_round) for side in SIDES] for _ in targets.rounds(ROUNDS)]
         embedded, server, url, theirs = np.mean(rounds, axis=0) / (SESSIONS / STEP_SECONDS)
         targets.at_least("embedded/share_of_ideal", embedded, 0.95, "%")
         targets.at_least("server/share_of_ideal", server, 0.8, "%")

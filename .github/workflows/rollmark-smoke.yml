@@ -37,9 +37,9 @@ jobs:
 
   compare:
     runs-on: ubuntu-latest
-    timeout-minutes: 180
+    timeout-minutes: 360
     env:
-      TESTS: performance_tests # each runs up to twice --max-pairs times
+      TESTS: performance_tests benchmark_* # names or globs; each test runs up to twice --max-pairs times
     steps:
       - uses: actions/checkout@v5
         with:
@@ -50,7 +50,8 @@ jobs:
         # HEAD is the pull request merged into its base branch, so the two differ by the pull request alone.
         run: |
           base=$(git merge-base HEAD "refs/remotes/origin/$GITHUB_BASE_REF")
-          exec rollmark compare --base "$base" --smoke --markdown --max-pairs 20 -- "$TESTS"
+          read -ra tests <<< "$TESTS"
+          exec rollmark compare --base "$base" --smoke --markdown --max-pairs 20 -- "${tests[@]}"
       - if: always()
         uses: actions/upload-artifact@v6
         with:

@@ -144,7 +144,7 @@ def test_our_own_workflows_are_the_starters(tmp_path):
 
     assert len(written) == 6
     for name in set(written) - {ACTION, SOURCE_FILE}:
-        ours = (REPOSITORY / name).read_text().replace("TESTS: performance_tests", 'TESTS: "*"')
+        ours = (REPOSITORY / name).read_text().replace("performance_tests benchmark_*", '"*"')
         assert ours == (tmp_path / name).read_text()
     assert steps_of_action(REPOSITORY)[-2:] == steps_of_action(tmp_path)[-2:]
 
