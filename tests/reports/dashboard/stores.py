@@ -75,16 +75,16 @@ def learned(folder, mean):
 def stressed(folder, breaks_at):
     levels = [
         Level(
-            count,
-            99,
-            100.0 * count**0.5,
-            count,
-            2 * count,
-            3 * count,
-            int(count == breaks_at),
-            None,
-            None,
-            None,
+            sessions=count,
+            steps=99,
+            steps_per_s=100.0 * count**0.5,
+            p50_ms=count,
+            p95_ms=2 * count,
+            p99_ms=3 * count,
+            errors=int(count == breaks_at),
+            resets=0,
+            **dict.fromkeys(["first_error", "memory_mb", "memory_growth_mb"]),
+            **dict.fromkeys(["reset_p50_ms", "reset_p95_ms", "reset_share"]),
         )
         for count in (1, 2, 4, 8, 16)
     ]

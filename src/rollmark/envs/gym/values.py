@@ -42,7 +42,7 @@ def to_json(value: Any) -> Any:
         if is_listed(value):
             return value.tolist()
         data = base64.b64encode(value.tobytes()).decode()
-        return {"dtype": value.dtype.str, "shape": value.shape, "base64": data}
+        return {"dtype": value.dtype.str, "shape": list(value.shape), "base64": data}
     if isinstance(value, dict):
         return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
