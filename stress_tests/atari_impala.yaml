@@ -22,7 +22,7 @@ impala:
   smoke_test:
     # Any speed will do here, as long as every game is sampled and trained on.
     pass_criteria: {env_steps_per_s: 1, learner_steps_per_s: 1}
-    stop: {training_iteration: 4}
+    stop: {training_iteration: 4, time_total_s: 4m}
     config:
       num_learners: 0
       num_gpus_per_learner: 0

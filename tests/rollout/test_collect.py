@@ -57,7 +57,7 @@ def test_parts_that_actors_encode_resume_and_replay_like_any_other(tmp_path, mon
         steps_per_s=summary.steps_per_s,
         score_mean=pytest.approx(summary.score_mean),
     )
-    assert rollmark_json("replay", out)["changed"] == 0
+    assert rollmark_json("replay", out, "--env", spec)["changed"] == 0
 
 
 @pytest.mark.parametrize("placement", ["embedded", "server"])

@@ -83,8 +83,9 @@ def test_the_limit_holds_for_a_message_in_parts_and_once_inflated(first, compres
 
 def test_a_last_message_and_the_reason_for_closing_are_both_heard():
     def hang_up(protocol, _):
-        protocol.send_text(b"full")
-        protocol.send_close(1013, "try later")
+        if not protocol.close_sent:
+            protocol.send_text(b"full")
+            protocol.send_close(1013, "try later")
 
     with served(on_text(hang_up)) as client:
         assert client.exchange(b"", 30) == b"full"

@@ -11,5 +11,5 @@ def sees_working_folder():
 
 
 ray.init()
-rollmark.report_metric("through_client", ray.util.client.ray.is_connected())
-rollmark.report_metric("sees_working_folder", ray.get(sees_working_folder.remote()))
+rollmark.report_metric("through_client", int(ray.util.client.ray.is_connected()))
+rollmark.report_metric("sees_working_folder", int(ray.get(sees_working_folder.remote())))
