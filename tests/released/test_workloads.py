@@ -1,5 +1,6 @@
 """A rollout and checkpoints that release 0.1.0 wrote: they open, resume and play."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from rollmark import run_rollout
 from rollmark.envs.spec import load_spec
 from rollmark.learning.checkpoint_policy import CheckpointPolicy
+from tests.support import rollmark
 
 pytestmark = pytest.mark.integration
 
@@ -48,8 +50,10 @@ def test_a_worker_that_has_not_imported_rollmark_reads_every_pickle(cluster, che
 
 
 def test_a_trained_checkpoint_plays_as_well_as_it_did(cluster, checkpoints, tmp_path):
-    played = run_rollout("gym:CartPole-v1", policy=checkpoints / "plain", episodes=4, out=tmp_path, actors=1)
-    assert played.score_mean > 100
+    arguments = "--policy", checkpoints / "plain", "--episodes=4", "--concurrency=1", "--out", tmp_path
+    done = rollmark("rollout", "gym:CartPole-v1", *arguments, "--json")
+    assert json.loads(done.stdout)["score_mean"] > 100
+    assert "Warning" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -53,11 +53,14 @@ def test_the_secrets_of_a_spec_are_masked_whatever_their_variables_are_called(mo
 @pytest.mark.slow
 def test_piped_output_is_plain_says_each_note_once_and_holds_no_secret(cluster, tmp_path):
     raises = "print('from the env', flush=True); time.sleep(1); raise KeyError(os.environ['OPENAI_API_KEY'])"
-    done = rollmark("rollout", write_env(tmp_path, at_step=raises), "--episodes=4", "--out", tmp_path / "out")
+    spec = write_env(tmp_path, at_step=raises)
+    done = rollmark("rollout", spec, "--episodes=24", "--concurrency=4", "--out", tmp_path / "out")
     printed = done.stdout + done.stderr
     assert ("from the env" in printed, printed.count("are guesses")) == (True, 1), printed
+    assert "[repeated" in printed  # which Ray adds, in a colour of its own
     assert [word for word in ("\x1b", "Warning", KEY) if word in printed] == [], printed
-    assert {row["error"] for row in rows(tmp_path / "out")} == {"KeyError: '[redacted]'"}
+    errors = {row["error"] for row in rows(tmp_path / "out")}
+    assert errors <= {"KeyError: '[redacted]'", "'[redacted]' (EXECUTION_ERROR)"}  # embedded, or on a server
 
 
 @pytest.mark.slow

@@ -63,7 +63,9 @@ def connected(backend: LocalBackend, nodes: int = 1) -> Iterator[None]:
 
             cleanup.enter_context(driver_environment(variables))
         if not (sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("NO_COLOR"):
-            os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # Ray colours what it relays from actors
+            from rollmark.clusters.ray_private import relay_without_colour
+
+            cleanup.enter_context(relay_without_colour())
         import ray
 
         ray.init(logging_level=logging.ERROR)

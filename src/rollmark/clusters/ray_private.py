@@ -106,6 +106,16 @@ def driver_environment(variables: dict[str, str]) -> Iterator[None]:
         reset_auth_token_state()
 
 
+@contextmanager
+def relay_without_colour() -> Iterator[None]:
+    """Ray colours what it relays from actors. Its variable covers the prefix, not the count of repeats."""
+    from ray._private import ray_logging
+
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+    with overridden(vars(ray_logging), {"_color": str}):
+        yield
+
+
 def remove_detached(marker: str | None) -> list[str]:
     """Ends the detached actors and placement groups of drivers whose runtime env holds `marker`.
 

@@ -13,6 +13,7 @@ from rollmark.envs.gym.codec import Codec, describe
 from rollmark.envs.masks import NO_MASK
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
+from rollmark.learning.routine_warnings import hide_routine_warnings
 from rollmark.rollout.policies import Act, Start
 from rollmark.system.notes import note
 
@@ -59,6 +60,7 @@ class CheckpointPolicy:
 
         from rollmark.learning.training.masking import infer_within_mask
 
+        hide_routine_warnings()
         with tempfile.TemporaryDirectory() as folder:
             unpack_checkpoint(self._packed, Path(folder))
             module = RLModule.from_checkpoint(Path(folder, MODULE))

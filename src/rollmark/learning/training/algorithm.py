@@ -1,8 +1,5 @@
 """Builds RLlib's config for a trial: its settings, its OpenEnv env and its preprocessing."""
 
-import logging
-import re
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,22 +19,11 @@ from rollmark.envs.spec import EnvSpec
 from rollmark.learning.config.settings import default_config
 from rollmark.learning.config.translate import Settings
 from rollmark.learning.measures import SCORED_EPISODES, UNSCORED_EPISODES
+from rollmark.learning.routine_warnings import hide_routine_warnings
 from rollmark.learning.training import masking
 from rollmark.learning.training.attention import ATTENTION_DEFAULTS, AttentionModule
 
-# RLlib gives these warnings in every process, whatever the config.
-_NOISE = re.compile(
-    r"You are running \w+ on the new API stack|RLModule\(config=|APPOTorchRLModule|Trainable.setup took"
-)
-_NOISY = (
-    "rllib.algorithms.algorithm_config",
-    "rllib.algorithms.sac.sac",
-    "tune.trainable.trainable",
-    "_common.deprecation",
-)
-for logger in _NOISY:
-    logging.getLogger(f"ray.{logger}").addFilter(lambda line: not _NOISE.search(line.getMessage()))
-warnings.filterwarnings("ignore", ".*Overriding environment rllib-single-agent-env")
+hide_routine_warnings()
 
 # With a time limit on sampling, a slow env gives empty batches. A hung one meets its own step_timeout.
 _OUR_DEFAULTS = {"sample_timeout_s": None, "log_sys_usage": False, "num_gpus": 0}

@@ -1,0 +1,25 @@
+"""The warnings that RLlib gives in every process, whatever the config."""
+
+import logging
+import re
+import warnings
+
+_ROUTINE = re.compile(
+    r"You are running \w+ on the new API stack|RLModule\(config=|APPOTorchRLModule|Trainable.setup took"
+)
+_LOGGERS = (
+    "rllib.algorithms.algorithm_config",
+    "rllib.algorithms.sac.sac",
+    "tune.trainable.trainable",
+    "_common.deprecation",
+)
+
+
+def hide_routine_warnings() -> None:
+    for logger in _LOGGERS:
+        logging.getLogger(f"ray.{logger}").addFilter(_is_news)
+    warnings.filterwarnings("ignore", ".*Overriding environment rllib-single-agent-env")
+
+
+def _is_news(line: logging.LogRecord) -> bool:
+    return not _ROUTINE.search(line.getMessage())
