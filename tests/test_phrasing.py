@@ -4,7 +4,7 @@ import subprocess
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rollmark.phrasing import command_line, count, one_line
+from rollmark.phrasing import amount, command_line, count, one_line
 from tests.support import rollmark
 
 
@@ -35,3 +35,8 @@ def test_no_command_prints_a_names_control_codes(toy, tmp_path):
     for text in [summary.read_text(), *(done.stdout + done.stderr for done in (ran, *others))]:
         assert "\\x1b" in text
         assert not {"\x1b", "\x07"} & set(text) and "\nFORGED" not in text
+
+
+def test_an_amount_is_written_out_and_its_unit_agrees_with_it():
+    shown = [amount(4_592_512.0, "steps"), amount(1.0, "sessions"), amount(1, "ms"), amount(0.416666)]
+    assert shown == ["4,592,512 steps", "1 session", "1 ms", "0.4167"]

@@ -14,6 +14,14 @@ def count(number: float, noun: str) -> str:
     return f"{digits} {plural(number, noun)}"
 
 
+def amount(value: float, unit: str | None = None) -> str:
+    """A measured value: `0.4167`, `4,592,512 steps`."""
+    digits = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0:.4g}"
+    if unit in ("sessions", "steps", "episodes"):
+        unit = plural(value, unit.removesuffix("s"))
+    return f"{digits} {unit}" if unit else digits
+
+
 def plural(number: float, noun: str) -> str:
     return noun if number == 1 or noun.endswith("series") else f"{noun}s"
 

@@ -20,7 +20,7 @@ from rollmark.metrics import (
     report_note,
     report_skip,
 )
-from rollmark.phrasing import one_line
+from rollmark.phrasing import amount, one_line
 
 
 def note(text: str) -> None:
@@ -63,7 +63,7 @@ def _describe(result: ExperimentResult) -> Iterator[str]:
         )
     judged = {check.measure for check in result.checks}
     others = {name: result.median(name) for name in (_return_of(result), STEPS, *RATES) if name not in judged}
-    if shown := [f"{name} {value:,.6g}" for name, value in others.items() if math.isfinite(value)]:
+    if shown := [f"{name} {amount(value)}" for name, value in others.items() if math.isfinite(value)]:
         yield f"  {', '.join(shown)}"
     yield from (f"  {reason}" for reason in result.reasons)
 

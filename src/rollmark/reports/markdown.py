@@ -9,7 +9,7 @@ from rollmark.history.detection.alarms import Change
 from rollmark.history.gate import Gate
 from rollmark.history.record import Record
 from rollmark.history.run import short_time
-from rollmark.phrasing import one_line
+from rollmark.phrasing import amount, one_line
 from rollmark.reports import wording
 
 # GitHub takes comments of up to 65,536 characters.
@@ -86,7 +86,7 @@ def alarm_table(heading: str, alarms: Sequence[Change]) -> str:
 
 def _headline_metrics(record: Record) -> str:
     watched = [
-        f"{name} {wording.amount(value, rule.unit)}"
+        f"{name} {amount(value, rule.unit)}"
         for name, rule in record.metric_rules.items()
         if rule.direction and (value := record.metrics.get(name)) is not None
     ]

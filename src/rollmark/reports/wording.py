@@ -10,7 +10,7 @@ from rollmark.history.gate import Gate, Note, ReasonKind, Verdict
 from rollmark.history.record import Confirmation, Settled
 from rollmark.history.run import short_time
 from rollmark.history.series import Series
-from rollmark.phrasing import command_line, count
+from rollmark.phrasing import amount, command_line, count
 
 DASHBOARD_VARIABLE = "ROLLMARK_DASHBOARD_URL"
 VERDICTS: dict[Verdict, str] = {
@@ -29,11 +29,6 @@ _REASON_NOUNS: dict[ReasonKind, str] = {
     "stale": "stale test",
     "restarted": "restarted series",
 }
-
-
-def amount(value: float, unit: str | None = None) -> str:
-    digits = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0:.4g}"
-    return f"{digits} {unit}" if unit else digits
 
 
 def share(value: float | None) -> str:

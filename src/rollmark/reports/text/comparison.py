@@ -11,10 +11,10 @@ from rich.text import Text
 from rollmark.comparison.pairs import Compared, Finding
 from rollmark.history.record import FAILING
 from rollmark.history.store.store import Store
-from rollmark.phrasing import count, one_line
+from rollmark.phrasing import amount, count, one_line
 from rollmark.reports.markdown import escape, table
 from rollmark.reports.text.record import log_tail
-from rollmark.reports.wording import amount, interval, share
+from rollmark.reports.wording import interval, share
 
 _COLUMNS = ["Test", "Metric", "Verdict", "Change", "Interval", "Base → head", "Pairs"]
 _STYLES = {"worse": "bold red", "undecided": "yellow", "better": "green", "same": ""}

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.text import Text
 
 from rollmark.history.record import Confirmation, ConfirmEnd, Settled
-from rollmark.phrasing import count, one_line
+from rollmark.phrasing import amount, count, one_line
 from rollmark.reports.markdown import escape
-from rollmark.reports.wording import amount, rerun_details
+from rollmark.reports.wording import rerun_details
 
 _STYLES: dict[ConfirmEnd, str] = {
     "confirmed": "bold red",

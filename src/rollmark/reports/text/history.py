@@ -12,7 +12,7 @@ from rollmark.history.detection.alarms import Assessment, Change
 from rollmark.history.detection.noise import MIN_RUNS
 from rollmark.history.run import SeriesKey, changed_versions, short_time
 from rollmark.history.series import Series
-from rollmark.phrasing import count, one_line
+from rollmark.phrasing import amount, count, one_line
 from rollmark.reports import wording
 
 RUNS_SHOWN = 20
@@ -54,7 +54,7 @@ def print_series(console: Console, found: Iterable[Series]) -> None:
     ):
         table = _table("metric", "latest", "runs", "trend", "last run (UTC)")
         for series in together:
-            latest, trend = wording.amount(series.values[-1], series.rule.unit), _sparkline(series.values)
+            latest, trend = amount(series.values[-1], series.rule.unit), _sparkline(series.values)
             cells = [series.metric, latest, str(len(series.runs)), trend, short_time(series.runs[-1].time)]
             table.add_row(*map(one_line, cells))
         console.print(_title(test, lane), table, "")
@@ -72,7 +72,7 @@ def print_runs(console: Console, found: Iterable[Series]) -> None:
         table = _table("time (UTC)", "value", "commit", "run", "what changed")
         for at in range(skipped, len(runs)):
             run, versions = runs[at], changed_versions(runs[max(at - 1, 0)], runs[at])
-            value = wording.amount(series.values[at], series.rule.unit)
+            value = amount(series.values[at], series.rule.unit)
             cells = [short_time(run.time), value, (run.commit or "")[:8], run.id, wording.upgrades(versions)]
             table.add_row(*map(one_line, cells))
         console.print(_title(wording.series_title(series), series.key))

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rollmark.files.logs import printable, shortened
-from rollmark.phrasing import count
-from rollmark.reports.wording import amount, interval, share
+from rollmark.phrasing import amount, count
+from rollmark.reports.wording import interval, share
 
 Json = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]

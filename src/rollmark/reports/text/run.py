@@ -10,9 +10,8 @@ from rich.text import Text
 from rollmark.files.logs import printable
 from rollmark.history.record import Record
 from rollmark.history.store.store import Store
-from rollmark.phrasing import one_line
+from rollmark.phrasing import amount, one_line
 from rollmark.reports.text.record import STYLES, label, log_tail, status_of, took
-from rollmark.reports.wording import amount
 from rollmark.suite.shape import Totals
 
 SHOWN_METRICS = 8
