@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rollmark.diagnostics.check.play import looks_like_running_score
+from rollmark.diagnostics.check.play import looks_like_running_score, may_be_running_score
 from rollmark.diagnostics.check.repeats import RepeatCheck
 from rollmark.diagnostics.check.run import check
 from rollmark.envs.actions import Actions
@@ -119,3 +119,17 @@ def test_a_server_that_cannot_start_fails_with_its_last_words(tmp_path):
 )
 def test_what_counts_as_a_running_score(rewards, running):
     assert looks_like_running_score([rewards] * 3) == running
+
+
+@pytest.mark.parametrize(
+    ("rewards", "running"),
+    [
+        ([0.73, 0.73, 0.83, 0.83, 0.58, 0.58, 0.68, 0.68, 0.58, 0.58], True),
+        ([0.1, 0.1, 0, 0, 0.3, 0.3, 0.2, 0.2, 0, 0], False),
+        ([0.53, 0.61, 0.58, 0.62, 0.55, 0.57], False),
+        ([1, 1, 0.5, 0.5, 1, 1, 1], False),
+        ([0.8], False),
+    ],
+)
+def test_a_grade_that_also_falls_may_be_a_running_score(rewards, running):
+    assert may_be_running_score([rewards] * 3) == running

@@ -39,13 +39,21 @@ def test_ways_to_name_the_app(spec_of, manifest):
     assert spec_of(manifest, {"web/serve.py": APP, "game.py": APP, "main.py": APP}).app == "web.serve:app"
 
 
+def test_the_app_that_the_image_serves_comes_before_the_usual_one(spec_of):
+    files = {"server/app.py": APP, "web/serve.py": APP, "Dockerfile": 'CMD ["uvicorn", "web.serve:app"]'}
+    assert spec_of("", files).app == "web.serve:app"
+    assert spec_of("app: server/app.py", files).app == "server.app:app"
+    assert spec_of("", files | {"Dockerfile": "CMD uvicorn envs.maze.server.app:app"}).app == "server.app:app"
+    assert spec_of("", files | {"Dockerfile": "CMD python web/serve.py"}).app == "server.app:app"
+
+
 def test_an_app_that_the_manifest_does_not_name(spec_of):
     with pytest.raises(UsageError, match="no OpenEnv app"):
         spec_of("entry_point: game:Game", {"game.py": "class Game: ...", "main.py": "print()"})
     assert spec_of("", {"main.py": APP, "server/app.py": "def main(): ..."}).app == "main:app"
     dockerfile = 'CMD ["uvicorn", "web.serve:api", "--port", "7860"]'
     assert spec_of("", {"web/serve.py": "api = FastAPI()", "Dockerfile": dockerfile}).app == "web.serve:api"
-    assert spec_of("", {"server/app.py": "from main import app"}).app == "server.app:app"
+    assert spec_of("", {"server/app.py": "from main import app", "Dockerfile": ""}).app == "server.app:app"
 
 
 @pytest.mark.parametrize(

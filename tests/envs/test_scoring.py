@@ -41,3 +41,12 @@ def test_a_misspelt_field_is_not_a_score_of_zero():
 
 def test_metadata_may_bring_the_score_only_on_success():
     assert paid([{"observation": {}}, {"metadata": {"turn": 1}}], **{"from": "metadata.won"})[1] == 0
+
+
+def test_one_part_of_a_reward_never_stands_in_for_the_whole():
+    replies = [{"reward": {"valid": 0.5, "success": 2, "is_final": True, "why": "text"}}]
+    with pytest.raises(UsageError, match=r"score: \{from: reward\.\*\}"):
+        paid(replies)
+    assert paid(replies * 2, **{"from": "reward.*"}) == ([2.5, 2.5], 5)
+    with pytest.raises(UsageError, match="has no field"):
+        paid([{"reward": 1.0}], **{"from": "reward.*"})

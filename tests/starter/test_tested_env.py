@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from rollmark.envs.hosts.interpreter import NotInstallable
 from rollmark.envs.spec import load_spec
 from rollmark.errors import InfraError, UsageError
 from rollmark.starter.project import LEARNING, SUITE, start_project
@@ -73,6 +74,27 @@ def test_an_env_that_needs_its_own_packages_gets_the_line(project, serve):
     start_project(project)
 
     assert read(project, SPEC)["requirements"] == "requirements.txt"
+
+
+@pytest.mark.parametrize("stale", [NotInstallable("a dead URL"), UsageError("No module named 'physics'")])
+def test_a_stale_file_of_packages_gives_way_to_the_next(project, serve, stale):
+    (project / "my_env/pyproject.toml").write_text("[project]\ndependencies = ['old']")
+    serve(lambda spec: Graded if spec.requirements == ["requirements.txt"] else raises(stale))
+
+    assert start_project(project).failure is None
+    assert read(project, SPEC)["requirements"] == "requirements.txt"
+
+
+@pytest.mark.parametrize(
+    ("cause", "is_written"), [("no API_KEY", False), ("No module named 'physics'", True)]
+)
+def test_packages_that_cannot_be_installed_hide_no_other_cause(project, serve, cause, is_written):
+    serve(lambda spec: raises(NotInstallable("a dead URL") if spec.requirements else UsageError(cause)))
+
+    started = start_project(project)
+
+    assert started.failure == f"On Rollmark's packages: {cause}\nOn those in its requirements.txt: a dead URL"
+    assert ("requirements" in read(project, SPEC)) == is_written
 
 
 def test_an_env_whose_manifest_is_not_yaml_plays_with_the_tasks_in_its_source(project, serve):

@@ -69,7 +69,9 @@ def _app(folder: Path, manifest: dict[Any, Any]) -> str:
     dockerfiles = [path for path in (folder / "Dockerfile", folder / "server/Dockerfile") if path.is_file()]
     commands = [line for path in dockerfiles for line in re.findall(r"(?m)^CMD.*", read_text(path))]
     own = _app_hints({"app": manifest.get("app")})
-    for hint in (*own, DEFAULT_APP, *_app_hints(manifest), *commands, *_USUAL_APPS):
+    # An image's app is what ships. A server/app.py beside it is often there only for `openenv validate`.
+    shipped = [command for command in commands if "uvicorn" in command]
+    for hint in (*own, *_targets_in(shipped), DEFAULT_APP, *_app_hints(manifest), *commands, *_USUAL_APPS):
         for place, name in _TARGET.findall(hint):
             module, name = place.removesuffix(".py").replace("/", "."), name or "app"
             if _binds(folder / f"{module.replace('.', '/')}.py", name):
@@ -80,6 +82,10 @@ def _app(folder: Path, manifest: dict[Any, Any]) -> str:
         f"{folder}: no OpenEnv app: it has no server/app.py, and neither {MANIFEST} nor a Dockerfile names "
         "an app; write a spec with the lines `path: FOLDER` and `app: MODULE:NAME`"
     )
+
+
+def _targets_in(commands: list[str]) -> list[str]:
+    return [f"{place}:{name}" for command in commands for place, name in _TARGET.findall(command) if name]
 
 
 def _app_hints(mapping: dict[Any, Any], depth: int = 0) -> Iterator[str]:

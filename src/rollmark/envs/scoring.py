@@ -9,6 +9,9 @@ from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import Score
 from rollmark.errors import UsageError, did_you_mean
 
+ALL_PARTS = "*"  # as the last name in `score.from`: the sum of a mapping's numbers
+_TOTALS = ("total", "total_reward", "total_score", "final_reward", "final_score", "score", "value", "reward")
+
 
 class Tally:
     """One episode. A null counts as nothing earned, and a number that is not finite is a Fault."""
@@ -30,8 +33,10 @@ class Tally:
             for key in self._keys:
                 value = value[key]
         except (KeyError, TypeError):
-            self._note_absence(value, key)
-            return 0.0
+            if key != ALL_PARTS or not isinstance(value, dict):
+                self._note_absence(value, key)
+                return 0.0
+            value = sum_of_parts(value)
         self._found = True
         if value is None:
             return 0.0
@@ -85,5 +90,12 @@ class Tally:
 
 
 def likely_total(parts: dict[str, Any]) -> str | None:
+    """Where no name says that it is the total, one part must not stand in for the whole."""
     numbers = [name for name, value in parts.items() if isinstance(value, float | int)]
-    return next((name for name in ("total", "score", "value", "reward", *numbers) if name in numbers), None)
+    if named := next((name for name in _TOTALS if name in numbers), None):
+        return named
+    return ALL_PARTS if len(numbers) > 1 else next(iter(numbers), None)
+
+
+def sum_of_parts(parts: dict[str, Any]) -> float:
+    return sum(value for value in parts.values() if type(value) in (int, float))

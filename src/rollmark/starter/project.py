@@ -64,7 +64,7 @@ def start_project(folder: Path, env: str | None = None, *, play: bool = True) ->
     package = _package_in(folder, tested, found)
     facts: dict[str, object] = {
         "spec": spec_text(tested.keys | found.keys, found.comments),
-        "unused_packages": "requirements" not in found.keys and tested.packages_file,
+        "unused_packages": "requirements" not in found.keys and next(iter(tested.packages_files), None),
         "found": found,
         "tests": found.tests,
         "package": package,

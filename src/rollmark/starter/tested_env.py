@@ -1,12 +1,13 @@
 """The env that a new suite tests: where it is, and what playing it shows."""
 
 import os
+import re
 import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from rollmark.envs.hosts.interpreter import own_packages_file
+from rollmark.envs.hosts.interpreter import NotInstallable, own_packages_files
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.manifest import BrokenManifest
 from rollmark.envs.session import Fault
@@ -20,6 +21,7 @@ from rollmark.starter.probing.probe import probe
 from rollmark.starter.spec_text import spec_text
 
 SPEC = "release_tests/env.yaml"
+_ADVICE = re.compile(r"\n.*`requirements\b.*$")  # on packages, which have been tried since
 _EXAMPLE = {
     "max_steps": 20,
     "actions": [{"message": message} for message in ("", "hi", "hello there")],
@@ -36,9 +38,9 @@ class TestedEnv:
     mistake: str = ""  # in that spec
 
     @property
-    def packages_file(self) -> str | None:
+    def packages_files(self) -> list[str]:
         """What its spec could name as `requirements`, and does not."""
-        return own_packages_file(self.folder) if self.folder and "requirements" not in self.keys else None
+        return own_packages_files(self.folder) if self.folder and "requirements" not in self.keys else []
 
 
 CARTPOLE = TestedEnv("gym:CartPole-v1", None, {"gym": "CartPole-v1"})
@@ -106,17 +108,38 @@ def examine(project: Path, env: TestedEnv) -> Findings:
         return Findings(failure=env.mistake)
     print(f"Playing {one_line(env.name)}, to see what its tests should be.", file=sys.stderr)
     found = _play(project, env, {})
-    if found.failure and (file := env.packages_file):
+    if found.failure:
+        found = _on_own_packages(project, env, found)
+    return _for_kept_spec(found) if env.is_kept and found.keys and not found.failure else found
+
+
+def _on_own_packages(project: Path, env: TestedEnv, first: Findings) -> Findings:
+    """Authors often keep only one of their files of packages up to date, so each gets its turn."""
+    tried: dict[str, Findings] = {}
+    for file in env.packages_files:
         print(f"That failed. Playing it with the packages in its {file}.", file=sys.stderr)
-        first, found = found, _play(project, env, {"requirements": file})
+        tried[file] = found = _play(project, env, {"requirements": file})
         found.add("requirements", file, "It did not play on Rollmark's own packages.")
         if not found.failure:
             found.seen.insert(0, f"packages: its own, from {file}")
-        elif _last_words(found.failure) == _last_words(first.failure):
-            found = first  # its packages are not the cause
-        else:
-            found.failure = f"On Rollmark's packages: {first.failure}\nOn its own: {found.failure}"
-    return _for_kept_spec(found) if env.is_kept and found.keys and not found.failure else found
+            return found
+        if found.was_installed and not _lacks_module(found):
+            break
+    if not tried:
+        return first
+    # The attempt that got furthest has the cause.
+    file, found = max(tried.items(), key=lambda pair: (pair[1].was_installed, not _lacks_module(pair[1])))
+    ours = _ADVICE.sub("", first.failure)
+    if _last_words(_ADVICE.sub("", found.failure)) == _last_words(ours):
+        return found if _lacks_module(found) else first  # either way, other packages do not mend it
+    # Packages that cannot be installed would hide from `check` what is wrong with the env itself.
+    kept = found if found.was_installed or _lacks_module(first) else first
+    kept.failure = f"On Rollmark's packages: {ours}\nOn those in its {file}: {found.failure}"
+    return kept
+
+
+def _lacks_module(found: Findings) -> bool:
+    return "No module named" in found.failure
 
 
 def _play(project: Path, env: TestedEnv, more: Json) -> Findings:
@@ -130,7 +153,7 @@ def _play(project: Path, env: TestedEnv, more: Json) -> Findings:
     except (RollmarkError, Fault) as error:
         if isinstance(error, InfraError) and not env.folder:
             raise  # an outage says nothing of the env
-        return Findings(failure=str(error))
+        return Findings(failure=str(error), was_installed=not isinstance(error, NotInstallable | InfraError))
     if unread:
         found.unknown.insert(0, f"The manifest was not read, so the tests may miss tasks. {unread}")
         if "tasks" not in found.keys:

@@ -1,3 +1,5 @@
+import importlib.metadata
+import subprocess
 import sys
 
 import pytest
@@ -11,6 +13,7 @@ PROJECT = '[tool.setuptools]\npackage-dir = { "maze" = ".", "maze.web" = "web" }
 def imported(tmp_path, monkeypatch):
     monkeypatch.setattr(app_loader, "import_openenv", lambda: None)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     folder, before = tmp_path / "worlds" / "my_repo", set(sys.modules)
 
     def load(target, source, files):
@@ -44,3 +47,21 @@ def test_an_app_imports_its_own_modules_as_if_it_were_installed(imported, target
 def test_a_module_that_is_nowhere_is_the_error(imported, module):
     with pytest.raises(ModuleNotFoundError, match=f"'{module}'"):
         imported("web.serve:app", f"import {module}", {"pyproject.toml": PROJECT})
+
+
+def test_an_app_may_ask_for_its_own_version(imported):
+    source = "from importlib.metadata import version\napp = version('my_maze')"
+    project = '[project]\nname = "My-Maze"\nversion = "1.2"\n[tool.other]\nversion = "9"'
+
+    assert imported("web.serve:app", source, {"pyproject.toml": project}) == "1.2"
+    with pytest.raises(importlib.metadata.PackageNotFoundError):
+        importlib.metadata.version("another-maze")
+
+
+def test_a_folders_own_copy_of_openenv_is_the_one_that_it_gets(tmp_path):
+    (tmp_path / "openenv").mkdir()
+    (tmp_path / "openenv/__init__.py").write_text("app = 'its own'")
+    (tmp_path / "serve.py").write_text("from openenv import app")
+    script = f"from {app_loader.__name__} import *; print(import_app(Path({str(tmp_path)!r}), 'serve:app'))"
+
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "its own\n"

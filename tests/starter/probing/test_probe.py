@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from rollmark.starter.probing.probe import DoesNotPlay
@@ -59,3 +61,16 @@ def test_only_an_env_that_never_ends_is_given_a_length(tmp_path, monkeypatch):
 
     assert "max_steps" not in probed(Env, tmp_path).keys
     assert probed(Endless, tmp_path).keys["max_steps"] == 100
+
+
+def test_a_slow_env_is_not_said_to_be_endless(tmp_path, monkeypatch):
+    monkeypatch.setattr("rollmark.starter.probing.probe.RANDOM_EPISODES", 1)
+    monkeypatch.setattr("rollmark.starter.probing.probe.FIRST_EPISODES", 1)
+    monkeypatch.setattr("rollmark.starter.probing.player.EPISODE_SECONDS", 0.5)
+
+    class Slow(Env):
+        def act(self, move):
+            time.sleep(0.1)
+            return {"done": self.steps == 50}
+
+    assert "never see how they end" in probed(Slow, tmp_path).unknown[0]

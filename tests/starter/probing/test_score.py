@@ -72,3 +72,27 @@ def test_a_running_total_in_a_mapping_is_not_summed(tmp_path):
             return {"reward": {"bonus": 5.0, "total": self.total}}
 
     assert probed(Running, tmp_path).keys["score"] == {"from": "reward.total", "reduce": "difference"}
+
+
+def test_a_reward_with_parts_and_no_total_is_their_sum(tmp_path):
+    class Parts(Env):
+        def act(self, move):
+            return {"reward": {"valid": 0.0, "success": float(move == "good")}}
+
+    found = probed(Parts, tmp_path)
+
+    assert found.keys["score"] == {"from": "reward.*", "reduce": "sum"}
+    assert found.rollout.bounds[0] < 1.5 < found.rollout.bounds[1]
+
+
+def test_a_grade_that_wanders_may_be_a_running_score_and_no_learner_is_judged_by_its_sum(tmp_path):
+    class Wanders(Env):
+        def act(self, move):
+            change = self.random.choice([0, 0.05]) * (1 if move == "good" else -1)
+            self.grade = round((self.grade if self.steps > 1 else 0.73) + change, 2)
+            return {"reward": self.grade, "done": self.steps == 8}
+
+    found = probed(Wanders, tmp_path)
+
+    assert "reduce: difference" in found.unknown[0]
+    assert found.learning is None

@@ -192,11 +192,13 @@ class PlayCheck:
         )
 
     def _running_score(self, played: Sequence[Trajectory]) -> Finding:
-        source = self._spec.score.source
-        if self._spec.score.reduce == "sum" and looks_like_running_score([each.rewards for each in played]):
+        source, series = self._spec.score.source, [each.rewards for each in played]
+        is_likely = looks_like_running_score(series)
+        if self._spec.score.reduce == "sum" and (is_likely or may_be_running_score(series)):
             line = f"score: {{from: {source}, reduce: difference}}"
             detail = (
-                f"{source} looks like a running score, and its sum would pay for idling; if so, add: {line}"
+                f"{source} {'looks like' if is_likely else 'may be'} a running score, and its sum would pay "
+                f"for idling; if so, add: {line}"
             )
             return Finding("running score", "warning", detail)
         return Finding("running score", "ok", "no running score is summed")
@@ -214,6 +216,16 @@ def looks_like_running_score(episodes: Sequence[Sequence[float]]) -> bool:
     # It never moves. A wage for surviving is a round number; a standing grade is not.
     levels = {before for before, _ in pairs}
     return any(level > 0.25 and round(level, 1) != level for level in levels)
+
+
+def may_be_running_score(episodes: Sequence[Sequence[float]]) -> bool:
+    """A grade that random play lowers as often as it raises: always high, and often standing still.
+
+    A wage that depends on the state looks the same, so this is only grounds for a warning.
+    """
+    pairs = [pair for rewards in episodes for pair in pairwise(rewards[:-1])]
+    standing = [before for before, after in pairs if before == after]
+    return len(set(standing)) > 3 and len(standing) >= len(pairs) / 4 and min(map(min, pairs)) > 0.25
 
 
 def _mean_score(played: Sequence[Trajectory]) -> float | None:

@@ -6,6 +6,7 @@ The script runs on the env's own interpreter, so it uses only the standard libra
 from __future__ import annotations
 
 import importlib
+import importlib.metadata
 import importlib.util
 import re
 import socket
@@ -19,6 +20,30 @@ _WEB_INTERFACE = "openenv.core.env_server.web_interface"
 
 class ModuleClash(ImportError):
     """This process already holds another folder's module of the same name, such as `server`."""
+
+
+class _OwnDistribution(importlib.metadata.Distribution):
+    """An env may ask `importlib.metadata` for its own version, though it is not installed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        table = _project_text(folder).partition("[project]")[2].partition("\n[")[0]
+        self._about = dict(re.findall(r"""(?m)^(name|version)\s*=\s*["'](.+?)["']""", table))
+
+    def find_spec(self, *arguments: Any) -> None:
+        """It finds no modules."""
+
+    def find_distributions(self, context: Any = None) -> list[_OwnDistribution]:
+        names = (getattr(context, "name", None) or "", self._about.get("name", ""))
+        asked, own = (re.sub(r"[-_.]+", "-", name).lower() for name in names)
+        return [self] if asked and asked == own else []
+
+    def read_text(self, filename: str) -> str | None:
+        text = f"Name: {self._about['name']}\nVersion: {self._about.get('version', '0')}\n"
+        return text if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return self._folder / path
 
 
 def import_openenv() -> None:
@@ -36,9 +61,11 @@ def import_openenv() -> None:
 def import_app(folder: Path, target: str) -> Any:
     """As uvicorn would from inside the folder; failing that, as if the env were installed."""
     module, _, name = target.partition(":")
-    import_openenv()
+    if not (folder / "openenv" / "__init__.py").is_file():  # the env's own copy comes first
+        import_openenv()
     _refuse_clashes(folder)
     sys.path.insert(0, str(folder))
+    sys.meta_path.append(_OwnDistribution(folder))
     packages = _package_names(folder)
     package = None
     while True:
@@ -60,10 +87,14 @@ def import_app(folder: Path, target: str) -> Any:
 
 def _package_names(folder: Path) -> list[str]:
     """A repository is seldom named as its package is, which `package-dir = {NAME = "."}` names."""
-    project = folder / "pyproject.toml"
-    text = project.read_text(errors="replace") if project.is_file() else ""
+    text = _project_text(folder)
     declared = re.findall(r"""(\w+)["']?\s*=\s*["']\.["']""", text.partition("package-dir")[2])
     return [*declared[:1], re.sub(r"\W", "_", folder.name)]
+
+
+def _project_text(folder: Path) -> str:
+    project = folder / "pyproject.toml"
+    return project.read_text(errors="replace") if project.is_file() else ""
 
 
 def _add_to_path(missing: str, folder: Path, module: str) -> bool:

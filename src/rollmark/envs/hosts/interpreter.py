@@ -36,12 +36,22 @@ _CHOOSES_EXTRAS = re.compile(r"--(extra|group)[\s=]|--all-extras")
 _UV = (sys.executable, "-m", "uv")
 
 
+class NotInstallable(UsageError):
+    """The installer refused the spec's `requirements`."""
+
+
+def own_packages_files(folder: Path) -> list[str]:
+    """The folder's files that list packages, the most exact first."""
+    return [
+        name
+        for name in _USUAL_FILES
+        if (folder / name).is_file() and (name.endswith(".txt") or _lists_packages(folder / PROJECT))
+    ]
+
+
 def own_packages_file(folder: Path) -> str | None:
-    """What to write after `requirements:`: the most exact of the folder's files that lists packages."""
-    for name in _USUAL_FILES:
-        if (folder / name).is_file() and (name.endswith(".txt") or _lists_packages(folder / PROJECT)):
-            return name
-    return None
+    """What to write after `requirements:`."""
+    return next(iter(own_packages_files(folder)), None)
 
 
 def advice_on_missing_module(spec: EnvSpec) -> str:
@@ -74,7 +84,7 @@ def interpreter_for(spec: EnvSpec) -> str:
             yield install(folder, f"openenv=={version('openenv')}")
         yield install(folder, "uvicorn", "websockets")
 
-    return str(build_once(folder, f"the requirements of {spec.name}", steps(), UsageError, spec.folder))
+    return str(build_once(folder, f"the requirements of {spec.name}", steps(), NotInstallable, spec.folder))
 
 
 def _is_file(spec: EnvSpec, line: str) -> bool:

@@ -144,9 +144,9 @@ class ActionSearch:
         if values := choices(field):
             return list(values[:: math.ceil(len(values) / MAX_VALUES)])
         if field.get("type") in ("integer", "number"):
-            is_bounded = all(map(math.isfinite, bounds(field)))
+            low, high = bounds(field)
             drawn = [draw(field, Random(seed)) for seed in range(3)]
-            return sorted(set(drawn if is_bounded else [round(value, 2) for value in drawn]))
+            return sorted({round(value, 2) if low < round(value, 2) < high else value for value in drawn})
         is_list = field.get("type") == "array" and field.get("items", {}).get("type") == "string"
         if not (is_list or field.get("type") == "string"):
             return []

@@ -33,6 +33,7 @@ class Findings:
     rollout: Rollout | None = None
     learning: Learning | None = None
     was_played: bool = False
+    was_installed: bool = True  # whether its packages could be
 
     @property
     def tests(self) -> list[str]:

@@ -16,7 +16,7 @@ from rollmark.starter.probing.clues import Clues
 from rollmark.starter.probing.findings import Findings
 from rollmark.starter.probing.planning import plan_learning, plan_rollout
 from rollmark.starter.probing.player import Played, Player
-from rollmark.starter.probing.score import likely_score, pays_on_the_way, score_each
+from rollmark.starter.probing.score import likely_score, may_pay_for_idling, pays_on_the_way, score_each
 from rollmark.starter.probing.tasks import declared_tasks, find_tasks, playable_splits
 
 FIRST_EPISODES = 3
@@ -123,6 +123,12 @@ class _Probe:
         if all(episode.replies and not (episode.error or episode.replies[-1]["done"]) for episode in played):
             longest = max(len(episode.actions) for episode in played)
             why = f"Random play did not end an episode in {count(longest, 'step')}."
+            if longest < ENDLESS_STEPS:
+                pace = played[0].seconds / len(played[0].actions)
+                why = (
+                    f"A step takes {pace:.2g} s, so only {count(longest, 'step')} of an episode could be "
+                    "played. The tests cut episodes short, and never see how they end."
+                )
             self._set("max_steps", max(1, min(ENDLESS_STEPS, longest // 2)), why)
             self._found.unknown.append(f"{why} Set `max_steps` to the length that you train with.")
 
@@ -136,6 +142,13 @@ class _Probe:
             self._set("score", likely.as_written, likely.why + others)
         rule = player.spec.score
         found.seen.append(f"score: the {'sum' if rule.reduce == 'sum' else 'last value'} of {rule.source}")
+        if may_pay_for_idling(rule, played):
+            found.unknown.append(
+                f"Every step pays, and often as much as the one before, so {rule.source} may be a running "
+                "score, whose sum would pay for idling. If so, give `init --env` a spec with "
+                f"`score: {{from: {rule.source}, reduce: difference}}`."
+            )
+            return True
         if rule.reduce != "sum" or not (self._clues.speaks_of_grader and pays_on_the_way(rule, played)):
             return False
         found.unknown.append(

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rollmark.diagnostics.check.play import looks_like_running_score
+from rollmark.diagnostics.check.play import looks_like_running_score, may_be_running_score
 from rollmark.envs.json_schema import resolved
-from rollmark.envs.scoring import Tally, likely_total
+from rollmark.envs.scoring import ALL_PARTS, Tally, likely_total, sum_of_parts
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
 from rollmark.starter.probing.player import Played
@@ -55,6 +55,14 @@ def pays_on_the_way(rule: Score, played: Sequence[Played]) -> bool:
     return any(_at(reply, rule.source) for episode in played for reply in episode.replies[:-1])
 
 
+def may_pay_for_idling(rule: Score, played: Sequence[Played]) -> bool:
+    return rule.reduce == "sum" and may_be_running_score(_series(rule.source, played))
+
+
+def _series(source: str, played: Sequence[Played]) -> list[list[float]]:
+    return [[_number(reply, source) for reply in episode.replies] for episode in played]
+
+
 def _score(rule: Score, episode: Played) -> float | None:
     tally = Tally(rule)
     try:
@@ -72,16 +80,14 @@ def _likely_reward(played: Sequence[Played]) -> LikelyScore | None:
     rewards = (reply.get("reward") for episode in played for reply in episode.replies)
     total = next((likely_total(reward) for reward in rewards if isinstance(reward, dict)), None)
     source = f"reward.{total}" if total else "reward"
-    series = [[_number(reply, source) for reply in episode.replies] for episode in played]
-    if looks_like_running_score(series):
+    if looks_like_running_score(_series(source, played)):
         return LikelyScore(
             source, "difference", "It looks like a running score, whose sum would pay for idling."
         )
-    return (
-        LikelyScore(source, "sum", "The reward is a mapping, and this looks like its total.")
-        if total
-        else None
-    )
+    if total == ALL_PARTS:
+        return LikelyScore(source, "sum", "The reward is a mapping with no total, so this adds up its parts.")
+    why = "The reward is a mapping, and this looks like its total."
+    return LikelyScore(source, "sum", why) if total else None
 
 
 def _grades(schema: Json, played: Sequence[Played]) -> list[str]:
@@ -141,5 +147,7 @@ def _number(reply: Any, source: str) -> float:
 
 def _at(value: Any, source: str) -> Any:
     for key in source.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = sum_of_parts(value) if key == ALL_PARTS else value.get(key)
     return value

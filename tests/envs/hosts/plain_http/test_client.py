@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import uvicorn
+from fastapi.responses import JSONResponse
 
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.wire import ServerFull
@@ -82,6 +83,16 @@ def test_a_refusal_names_its_cause_and_a_refused_action_keeps_the_env():
             session.step({"move": "up"})
         assert raised.value.end == "invalid_action"
         assert session.step(LEFT)["observation"] == {"position": -1}
+
+
+def test_an_env_that_limits_its_rate_is_quoted():
+    @(app := apps.flat_app()).middleware("http")
+    async def limit(request, answer):
+        is_limited = request.url.path == "/step"
+        return JSONResponse({"detail": "2 a minute"}, 429) if is_limited else await answer(request)
+
+    with served(app) as host, pytest.raises(Fault, match="HTTP 429: 2 a minute"):
+        play(host, [RIGHT])
 
 
 @pytest.mark.parametrize("answer", ["hello", "[]", '{"type": "reset", "observation": {}}'])

@@ -215,7 +215,8 @@ class PlainConnection:
         with suppress(ValueError, LookupError, TypeError):
             detail = self._server.parse(data)["detail"]
         if status in STARTING_STATUSES:
-            return Fault(End.LOST, f"{path} answered HTTP {status}")
+            said = f": {detail!s:.300}" if detail and data.startswith(b"{") else ""  # not a gateway's page
+            return Fault(End.LOST, f"{path} answered HTTP {status}{said}")
         if isinstance(detail, list) and all(isinstance(error, dict) for error in detail):  # FastAPI's
             places = (".".join(map(str, error.get("loc", ())[1:])) for error in detail)
             detail = "; ".join(
