@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rollmark.diagnostics.check.play import looks_like_running_score, may_be_running_score
+from rollmark.diagnostics.check.play import PlayCheck, looks_like_running_score, may_be_running_score
 from rollmark.diagnostics.check.repeats import RepeatCheck
 from rollmark.diagnostics.check.run import check
 from rollmark.envs.actions import Actions
@@ -10,6 +10,7 @@ from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
 from tests.envs.support import QUIRKY, quirky
+from tests.starter.probing.support import BrokenTools, Host
 from tests.support import rollmark, rollmark_json
 
 
@@ -133,3 +134,14 @@ def test_what_counts_as_a_running_score(rewards, running):
 )
 def test_a_grade_that_also_falls_may_be_a_running_score(rewards, running):
     assert may_be_running_score([rewards] * 3) == running
+
+
+def test_listing_tools_that_all_fail_is_not_a_step_that_works():
+    host = Host(quirky(), BrokenTools)
+    step = PlayCheck(host, Actions(host.spec, host.schema())).step()
+
+    assert (step.status, "no API_KEY" in step.detail, "tool_name: NAME" in step.detail) == (
+        "failed",
+        True,
+        True,
+    )

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
@@ -24,6 +25,7 @@ from rollmark.system.notes import note_once
 
 MAX_LISTED_ACTIONS = 4096
 LIST_TOOLS = {"type": "list_tools"}
+_LISTS_TOOLS = re.compile(r"list_?tools(_?action)?", re.IGNORECASE)
 
 
 class Actions:
@@ -133,6 +135,11 @@ class Actions:
         if self.takes_tools:
             example = "type: call_tool, tool_name: NAME, arguments: {…}"
         return "To list them, " + self._spec.how_to_add(f"actions: [{{{example or 'FIELD: VALUE'}}}, …]")
+
+
+def only_lists_tools(action: Json) -> bool:
+    """That works in an env whose every tool is broken, so it is no sign that the env works."""
+    return any(isinstance(value, str) and _LISTS_TOOLS.fullmatch(value) for value in action.values())
 
 
 def every_action(fields: dict[str, Json]) -> list[Json]:

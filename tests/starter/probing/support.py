@@ -51,6 +51,15 @@ class Env:
         return {"reward": float(move == "good")}
 
 
+class BrokenTools(Env):
+    """It lists its one tool, which never works."""
+
+    action = fields(tool_name={"type": "string"}, arguments={"type": "object"})
+
+    def act(self, type, **call):
+        return {"tools": [{"name": "search"}]} if type == "list_tools" else {"error": "no API_KEY"}
+
+
 class _Connection:
     deadline, retired = math.inf, False
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from rollmark.starter.probing.probe import DoesNotPlay
-from tests.starter.probing.support import Env, Refused, probed, reply
+from tests.starter.probing.support import BrokenTools, Env, Refused, probed, reply
 
 
 class NoKey(Env):
@@ -21,7 +21,7 @@ class Apologises(Env):
         return {"error": "no API_KEY"}
 
 
-@pytest.mark.parametrize("env", [NoKey, Crashes, Apologises])
+@pytest.mark.parametrize("env", [NoKey, Crashes, Apologises, BrokenTools])
 def test_an_env_that_cannot_work_does_not_play_and_its_error_is_quoted(tmp_path, env):
     with pytest.raises(DoesNotPlay, match="API_KEY"):
         probed(env, tmp_path)

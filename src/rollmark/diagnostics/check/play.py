@@ -8,7 +8,7 @@ from random import Random
 from statistics import fmean
 
 from rollmark.diagnostics.check.finding import Finding
-from rollmark.envs.actions import Actions
+from rollmark.envs.actions import Actions, only_lists_tools
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
@@ -54,6 +54,8 @@ class PlayCheck:
             return Finding("step", "failed", detail)
         if steps and (error := self._error_of_every_step()):
             detail = f"every step was answered with an error, the first with: {without_traceback(error)}"
+            if self._actions.takes_tools and not self._actions.listed:
+                advice = f"The tools' arguments are guesses. {self._actions.how_to_list()}"
             return Finding("step", "failed", f"{detail}\n{advice}".strip())
         if not faulty:
             detail = f"{count(steps, 'random step')} in {count(len(played), 'episode')}"
@@ -106,8 +108,8 @@ class PlayCheck:
                     start = session.reset(self._spec.reset_arguments(number, 0))
                     episode = Episode(self._spec, start, scored=False, at_most=FAILING_STEPS)
                     while not (episode.end or deadline.passed):
-                        episode.advance(reply := session.step(act(episode.observation)))
-                        if not (error := failed_step(reply)):
+                        episode.advance(reply := session.step(action := act(episode.observation)))
+                        if not ((error := failed_step(reply)) or only_lists_tools(action)):
                             return None
                         first = first or error
                 if deadline.passed:

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, TypeVar, cast
 
 from rollmark.diagnostics.check.repeats import steady_fields
-from rollmark.envs.actions import Actions
+from rollmark.envs.actions import Actions, only_lists_tools
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
@@ -34,6 +34,7 @@ class Played:
     actions: list[Json] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)  # with their single numbers alone
     complaints: list[str] = field(default_factory=list)  # errors that replies reported
+    has_worked: bool = False  # whether any step did something, and reported no error
     seconds: float = 0
 
 
@@ -105,7 +106,10 @@ class Player:
                 episode.advance(reply := self._session.step(action := act(episode.observation)))
                 played.actions.append(action)
                 played.replies.append(cast(Reply, _single_numbers(reply)))
-                played.complaints += filter(None, [failed_step(reply)])
+                if complaint := failed_step(reply):
+                    played.complaints.append(complaint)
+                elif not played.has_worked:
+                    played.has_worked = not only_lists_tools(action)
             played.end = episode.end
         except Fault as fault:
             played.end, played.error = fault.end, fault.cause

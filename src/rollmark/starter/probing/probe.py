@@ -161,10 +161,9 @@ class _Probe:
 def _require_play(played: Sequence[Played]) -> None:
     if all(episode.error for episode in played):
         raise DoesNotPlay(f"every episode ended in a fault: {played[0].error}")
-    steps = sum(len(episode.actions) for episode in played)
-    if not steps:
+    if not any(episode.actions for episode in played):
         raise DoesNotPlay("reset ended every episode, so no step was taken")
     complaints = [complaint for episode in played for complaint in episode.complaints]
-    if len(complaints) == steps:
+    if complaints and not any(episode.has_worked for episode in played):
         first = without_traceback(complaints[0])
         raise DoesNotPlay(f"every step was answered with an error, the first with: {first}")
