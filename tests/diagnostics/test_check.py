@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
 from tests.envs.support import QUIRKY, quirky
-from tests.starter.probing.support import BrokenTools, Host
+from tests.starter.probing.support import BrokenTools, Env, Host
 from tests.support import rollmark, rollmark_json
 
 
@@ -145,3 +146,22 @@ def test_listing_tools_that_all_fail_is_not_a_step_that_works():
         True,
         True,
     )
+
+
+@pytest.mark.parametrize(("error", "status"), [(None, "ok"), ("the service is down", "failed")])
+def test_an_env_that_is_slow_to_reset_is_judged_by_its_steps(monkeypatch, error, status):
+    monkeypatch.setattr("rollmark.diagnostics.check.play.EPISODE_SECONDS", 0.3)
+    monkeypatch.setattr("rollmark.diagnostics.check.play.RANDOM_EPISODES", 1)
+
+    class Slow(Env):
+        def start(self, **ignored):
+            time.sleep(0.4)
+            return {}
+
+        def act(self, move):
+            return {"error": error}
+
+    host = Host(quirky(), Slow)
+    step = PlayCheck(host, Actions(host.spec, host.schema())).step()
+
+    assert (step.status, (error or "random step") in step.detail) == (status, True)

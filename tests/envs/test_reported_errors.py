@@ -27,6 +27,8 @@ def test_where_envs_put_their_errors(observation, error):
         ({"result": {"success": False, "exception": "NameError"}}, "NameError"),
         ({"content": "[ERROR] no network"}, "[ERROR] no network"),
         ({"compilation_error": "no GPU"}, "no GPU"),
+        ({"success": False, "message": "The command failed", "error": ""}, "The command failed"),
+        ({"success": False, "message": "Keep going"}, None),
         ({"stderr": "a warning", "exit_code": 0}, None),
         ({"success": False, "last_action_error": "", "log": "12:00 error: disk full"}, None),
     ],

@@ -44,6 +44,9 @@ def failed_step(reply: Mapping[str, Any]) -> str | None:
         has_failed = fields.get("exit_code") or fields.get("success") is False
         if has_failed and (said := fields.get("stderr") or fields.get("exception")):
             return str(said)[-_MAX_QUOTED:]
+        # Without such a word, a lack of success may be only a goal that is not reached yet.
+        if has_failed and re.search(r"(?i)\bfail", message := str(fields.get("message"))):
+            return message[:_MAX_QUOTED]
         for name, text in fields.items():
             if isinstance(text, str) and text and (name.endswith("_error") or _ERROR_TEXT.match(text)):
                 return text[:_MAX_QUOTED]

@@ -123,3 +123,16 @@ def test_an_integer_is_listed_only_if_its_end_is_found(tmp_path, count, listed):
             return {"reward": float(range(count)[number])}
 
     assert len(probed(Numbered, tmp_path).keys.get("actions", [])) == listed
+
+
+def test_a_query_is_sql_where_the_env_speaks_of_sql(tmp_path):
+    class Database(Env):
+        action = fields(query=TEXT)
+
+        def start(self):
+            return {"task": "Mend this SQL."}
+
+        def act(self, query):
+            return {"error": None if query.startswith("SELECT") else "syntax error"}
+
+    assert probed(Database, tmp_path).keys["actions"] == [{"query": "SELECT 1"}]

@@ -16,12 +16,20 @@ class Crashes(Env):
         raise KeyError("API_KEY")
 
 
+class NeverStarted(Env):
+    def start(self, **ignored):
+        return {"error": "no API_KEY"}
+
+    def act(self, move):
+        return {"error": "call reset first"}
+
+
 class Apologises(Env):
     def act(self, move):
         return {"error": "no API_KEY"}
 
 
-@pytest.mark.parametrize("env", [NoKey, Crashes, Apologises, BrokenTools])
+@pytest.mark.parametrize("env", [NoKey, Crashes, Apologises, BrokenTools, NeverStarted])
 def test_an_env_that_cannot_work_does_not_play_and_its_error_is_quoted(tmp_path, env):
     with pytest.raises(DoesNotPlay, match="API_KEY"):
         probed(env, tmp_path)

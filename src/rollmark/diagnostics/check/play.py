@@ -100,19 +100,21 @@ class PlayCheck:
 
         It plays on until a step works, since a trajectory does not keep a reply's metadata.
         """
-        first, deadline = None, Deadline(EPISODE_SECONDS)
+        first: str | None = None
+        deadline: Deadline | None = None
         with closing(self._host.session()) as session:
             for number in range(RANDOM_EPISODES):
                 act = self._actions.random_player(Random(number))
                 with suppress(Fault):
                     start = session.reset(self._spec.reset_arguments(number, 0))
+                    deadline = deadline or Deadline(EPISODE_SECONDS)  # a slow start must not use it up
                     episode = Episode(self._spec, start, scored=False, at_most=FAILING_STEPS)
                     while not (episode.end or deadline.passed):
                         episode.advance(reply := session.step(action := act(episode.observation)))
                         if not ((error := failed_step(reply)) or only_lists_tools(action)):
                             return None
                         first = first or error
-                if deadline.passed:
+                if deadline and deadline.passed:
                     break
         return first
 
@@ -236,9 +238,12 @@ def _mean_score(played: Sequence[Trajectory]) -> float | None:
 
 
 def _within(seconds: float, act: Act) -> Act:
-    deadline = Deadline(seconds)
+    """Counted from the first step, so that an env that is slow to start still takes one."""
+    deadline: Deadline | None = None
 
     def timed(observation: Json) -> Json | bytes:
+        nonlocal deadline
+        deadline = deadline or Deadline(seconds)
         if deadline.passed:
             raise _OutOfTime
         return act(observation)

@@ -38,6 +38,7 @@ QUOTED_LINES = 6
 
 _KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL)  # the last, in a container
 _EXCEPTION = re.compile(r"(?m)^  .*\n([\w.]+(?:Error|Exception)\b.*)")  # a traceback's last line
+_INVALID_FIELD = re.compile(r"(?m)^(\S+)\n  (\S.*?) \[type=")  # in the lines after pydantic's
 _WRITTEN_FOR_0_1 = re.compile(r"No module named 'openenv_core|env must be a callable")
 
 
@@ -127,8 +128,7 @@ class ServerProcess(ABC):
 
         def logged() -> str:
             unread = os.fstat(self._log.fileno()).st_size - self._quoted_bytes
-            found = _EXCEPTION.findall(end_of(self._log, min(unread, 2**16)))
-            return found[-1] if found else ""
+            return last_exception_in(end_of(self._log, min(unread, 2**16)))
 
         with suppress(ValueError):  # it has been stopped
             exception = wait_for(logged, 1)
@@ -177,6 +177,14 @@ class PythonProcess(ServerProcess):
         if self._spec.path and re.search(r"No module named '[\w.]+'$", said):
             return advice_on_missing_module(self._spec)
         return ""
+
+
+def last_exception_in(log: str) -> str:
+    """On one line, with the fields that pydantic lists below it."""
+    if not (found := list(_EXCEPTION.finditer(log))):
+        return ""
+    fields = _INVALID_FIELD.findall(log[found[-1].end() :]) if "ValidationError" in found[-1][1] else []
+    return "; ".join([found[-1][1], *(f"{name}: {why}" for name, why in fields)])
 
 
 def _last_words(log: str) -> str:

@@ -82,12 +82,19 @@ class ActionSearch:
         field = self._fields.get(main, _TEXT)
         required = [name for name in self._actions.schema.get("required", ()) if name in self._fields]
         base = {name: (self._values(name) or [draw(self._fields[name], Random(0))])[0] for name in required}
-        if samples := next((SAMPLES[word] for word in SAMPLES if word in words_of(main)), None):
+        if samples := self._samples(main):
             return [action for value in samples if (action := self._accepted(base | {main: value}))]
         if values := choices(field):
             kinds = [self._accepted(base | {main: value}) for value in values[:MAX_KINDS]]
             return kinds if all(kinds) and len(values) <= MAX_KINDS else []  # none may be left out
         return self._guessed_kinds(main, base) if field.get("type") in _NONSENSE else []
+
+    def _samples(self, name: str) -> list[str]:
+        """A `query` is as often a search, so it is SQL only where the env speaks of that."""
+        words, said = words_of(name), f"{self._player.spec.name} {self._fields} {self._first}"
+        if "query" in words and "sql" in said.lower():
+            words.add("sql")
+        return next((samples for word, samples in SAMPLES.items() if word in words), [])
 
     def _guessed_kinds(self, main: str, base: Json) -> list[Json]:
         """Those that the env does not answer as it answers nonsense."""

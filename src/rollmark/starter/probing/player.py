@@ -12,7 +12,7 @@ from rollmark.envs.actions import Actions, only_lists_tools
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.reported_errors import failed_reset, failed_step
+from rollmark.envs.reported_errors import failed_reset, failed_step, reported_error
 from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json, Score
 from rollmark.system.deadline import Deadline
@@ -34,6 +34,7 @@ class Played:
     actions: list[Json] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)  # with their single numbers alone
     complaints: list[str] = field(default_factory=list)  # errors that replies reported
+    reset_complaint: str | None = None  # which may be the task itself, such as a bug to mend
     has_worked: bool = False  # whether any step did something, and reported no error
     seconds: float = 0
 
@@ -94,12 +95,13 @@ class Player:
 
     def _episode(self, act: Callable[[Json], Json], number: int) -> Played:
         played = Played(number % self.task_count)
-        deadline, began = Deadline(EPISODE_SECONDS), time.perf_counter()
+        began = time.perf_counter()
         try:
             first = self._session.reset(self.spec.reset_arguments(number, 0))
             if error := failed_reset(first):
                 raise Fault(End.ENV_ERROR, f"reset reports an error: {error}")
-            episode = Episode(self.spec, first, scored=False)
+            episode, played.reset_complaint = Episode(self.spec, first, scored=False), reported_error(first)
+            deadline = Deadline(EPISODE_SECONDS)  # a slow reset must not use it up
             while not (episode.end or deadline.passed):
                 if len(self.observations) < KEPT_OBSERVATIONS:
                     self.observations.append(episode.observation)

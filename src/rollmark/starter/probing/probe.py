@@ -166,4 +166,6 @@ def _require_play(played: Sequence[Played]) -> None:
     complaints = [complaint for episode in played for complaint in episode.complaints]
     if complaints and not any(episode.has_worked for episode in played):
         first = without_traceback(complaints[0])
+        if played[0].reset_complaint:
+            first += f"\nBefore that, reset had said: {played[0].reset_complaint}"
         raise DoesNotPlay(f"every step was answered with an error, the first with: {first}")
