@@ -82,3 +82,12 @@ def test_a_slow_env_is_not_said_to_be_endless(tmp_path, monkeypatch):
             return {"done": self.steps == 50}
 
     assert "never see how they end" in probed(Slow, tmp_path).unknown[0]
+
+
+def test_each_kind_of_error_is_quoted_when_no_step_works(tmp_path):
+    class NoService(Env):
+        def act(self, move):
+            return {"error": "the service is down" if self.steps > 1 else "no such move"}
+
+    with pytest.raises(DoesNotPlay, match=r"no such move\nAnother with: the service is down$"):
+        probed(NoService, tmp_path)

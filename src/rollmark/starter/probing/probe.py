@@ -24,6 +24,7 @@ FIRST_SECONDS = 3
 ENDLESS_STEPS = 100  # the length given to episodes that never end
 RANDOM_EPISODES = 300
 RANDOM_SECONDS = 10
+QUOTED_ERRORS = 3
 
 
 class DoesNotPlay(RollmarkError):
@@ -165,7 +166,9 @@ def _require_play(played: Sequence[Played]) -> None:
         raise DoesNotPlay("reset ended every episode, so no step was taken")
     complaints = [complaint for episode in played for complaint in episode.complaints]
     if complaints and not any(episode.has_worked for episode in played):
-        first = without_traceback(complaints[0])
+        first, *others = map(without_traceback, list(dict.fromkeys(complaints))[:QUOTED_ERRORS])
+        # The first may be only a bad guess of ours, and another the env's lack of its service.
+        first += "".join(f"\nAnother with: {other}" for other in dict.fromkeys(others) if other != first)
         if played[0].reset_complaint:
             first += f"\nBefore that, reset had said: {played[0].reset_complaint}"
         raise DoesNotPlay(f"every step was answered with an error, the first with: {first}")
