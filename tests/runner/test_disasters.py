@@ -117,7 +117,10 @@ def test_the_autoscaler_adds_nodes_that_share_no_job_folder(tmp_path):
 @pytest.mark.parametrize("victims", [["supervisor"], ["nodes"], ["supervisor", "nodes"]], ids="+".join)
 def test_killing_the_local_clusters_keepers_leaves_nothing_and_is_an_infrastructure_fault(tmp_path, victims):
     script = f"test -e {tmp_path}/tried || (touch {tmp_path}/tried; python hangs.py)"
+    # The kernel would hang up on a group with a stopped member, which two plain kills do not leave.
+    hang_up = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     run = Runner(project(tmp_path / "project", [entry("t", script)]))
+    signal.signal(signal.SIGHUP, hang_up)
     run.wait_for_log("hanging")
     modules = {f"rollmark.clusters.local.{name}" for name in victims}
     keepers = [one for one in list(run.seen) if is_running(one) and modules & set(one.cmdline())]

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -129,6 +130,7 @@ class LocalBackend(Backend):
             command = [sys.executable, "-m", SUPERVISOR, folder, request.name]
             supervisor = Child(command, log, cwd=folder, env=_environment(folder, request))
             self._supervisors[request.name] = supervisor
+            threading.Thread(target=_end_what_outlives, args=(supervisor, folder), daemon=True).start()
             self._meanwhile()
             request.wait_for(lambda: ready.exists() or supervisor.poll() is not None, START_TIMEOUT)
             if not ready.exists():
@@ -154,12 +156,7 @@ class LocalBackend(Backend):
                 wait_for(lambda: not is_running(process), 60)  # noqa: B023
         if supervisor := self._supervisors.pop(cluster.name, None):
             supervisor.communicate()
-            # If it was killed, `nodes` takes over. If both were, their process group is all that we know.
-            folder = Path(cluster.details["folder"])
-            if not wait_for(lambda: not folder.exists(), KILL_SECONDS):
-                with suppress(ProcessLookupError):
-                    os.killpg(supervisor.pid, signal.SIGKILL)
-                shutil.rmtree(folder, ignore_errors=True)
+            _end_what_outlives(supervisor, Path(cluster.details["folder"]))
 
     def diagnose(self, cluster: Cluster) -> list[str]:
         free = shutil.disk_usage(folder := short_temp_folder()).free
@@ -179,6 +176,15 @@ class LocalBackend(Backend):
         with suppress(FileNotFoundError):
             request.touch()
         wait_for(lambda: not request.exists(), 15, every=0.01)
+
+
+def _end_what_outlives(supervisor: Child, folder: Path) -> None:
+    """If it is killed, `nodes` takes over. If both are, their process group is all that we know."""
+    supervisor.wait()
+    if not wait_for(lambda: not folder.exists(), KILL_SECONDS):
+        with suppress(ProcessLookupError):
+            os.killpg(supervisor.pid, signal.SIGKILL)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _supervisors() -> Iterator[tuple[psutil.Process, Path, str]]:

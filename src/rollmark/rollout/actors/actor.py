@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
@@ -26,6 +26,7 @@ CLOSE_SECONDS = 3
 IN_BULK = 100  # queued episodes a slot
 MOSTLY_WAITING = 0.2  # share of one core
 WATCH_SECONDS = 0.15  # over which that share is judged
+MANY_PIECES = 16  # a slot waits until such an episode has been sent, so that it never holds two
 
 
 @dataclass
@@ -52,6 +53,7 @@ class EnvActor:
         self._held: Assignments = {}
         self._finished: deque[tuple[int, AttemptResult]] = deque()
         self._pieces: deque[Any] = deque()
+        self._sent: dict[int, threading.Event] = {}  # by episode, for the slots that wait
         self._wake = threading.Event()
         self._low_water = 0
         self._watched = self._cpu_used = 0.0
@@ -90,10 +92,13 @@ class EnvActor:
         return self._update()
 
     def next_piece(self) -> Any:
-        return self._pieces.popleft()
+        piece = self._pieces.popleft()
+        self._release_if_sent()
+        return piece
 
     def close(self) -> None:
         self._take_back_queue()
+        self._release(list(self._sent))
         for _ in self._threads:
             self._queue.put(None)
         deadline = Deadline(CLOSE_SECONDS)
@@ -121,9 +126,18 @@ class EnvActor:
         if pieces := getattr(update.batch, "pieces", None):
             self._pieces, update.pieces = deque(pieces), len(pieces)
             pieces.clear()
+        self._release_if_sent()
         if self._retiring:
             update.unplayed = self._take_back_queue()
         return update
+
+    def _release_if_sent(self) -> None:
+        if not self._pieces:
+            self._release(set(self._sent) - self._held.keys())
+
+    def _release(self, episodes: Iterable[int]) -> None:
+        for episode in episodes:
+            self._sent.pop(episode).set()
 
     def _take_back_queue(self) -> list[int]:
         episodes = []
@@ -160,9 +174,16 @@ class EnvActor:
         while assignment := self._next_assignment():
             episode, attempt = assignment
             played = self._player.play(episode, attempt.number)
-            self._finished.append((episode, played if type(played) is AttemptResult else run_on_loop(played)))
-            del played  # it may be large
-            if self._queue.qsize() <= self._low_water and not self._wake.is_set():
+            if type(played) is not AttemptResult:
+                played = run_on_loop(played)
+            if is_large := len(getattr(played.result, "pieces", ())) >= MANY_PIECES:
+                sent = self._sent[episode] = threading.Event()
+            self._finished.append((episode, played))
+            del played
+            if is_large:
+                self._wake.set()
+                sent.wait()
+            elif self._queue.qsize() <= self._low_water and not self._wake.is_set():
                 self._wake.set()
 
     def _next_assignment(self) -> tuple[int, Attempt] | None:
