@@ -39,8 +39,11 @@ def test_ways_to_name_the_app(spec_of, manifest):
     assert spec_of(manifest, {"web/serve.py": APP, "game.py": APP, "main.py": APP}).app == "web.serve:app"
 
 
-def test_the_app_that_the_image_serves_comes_before_the_usual_one(spec_of):
-    files = {"server/app.py": APP, "web/serve.py": APP, "Dockerfile": 'CMD ["uvicorn", "web.serve:app"]'}
+def test_the_app_that_the_image_serves_comes_before_a_usual_one_that_is_not_openenvs(spec_of):
+    files = {"web/serve.py": APP, "Dockerfile": 'CMD ["uvicorn", "web.serve:app"]'}
+    real = "from openenv.core.env_server import create_app\napp = create_app()"
+    assert spec_of("", files | {"server/app.py": real}).app == "server.app:app"
+    files["server/app.py"] = "app = FastAPI()"
     assert spec_of("", files).app == "web.serve:app"
     assert spec_of("app: server/app.py", files).app == "server.app:app"
     assert spec_of("", files | {"Dockerfile": "CMD uvicorn envs.maze.server.app:app"}).app == "server.app:app"

@@ -69,14 +69,16 @@ def _app(folder: Path, manifest: dict[Any, Any]) -> str:
     dockerfiles = [path for path in (folder / "Dockerfile", folder / "server/Dockerfile") if path.is_file()]
     commands = [line for path in dockerfiles for line in re.findall(r"(?m)^CMD.*", read_text(path))]
     own = _app_hints({"app": manifest.get("app")})
-    # An image's app is what ships. A server/app.py beside it is often there only for `openenv validate`.
-    shipped = [command for command in commands if "uvicorn" in command]
+    # A server/app.py that does not use OpenEnv is often there only for `openenv validate`.
+    usual = folder / "server" / "app.py"
+    is_real = usual.is_file() and _MAKES_OPENENV_APP.search(usual.read_bytes())
+    shipped = [] if is_real else [command for command in commands if "uvicorn" in command]
     for hint in (*own, *_targets_in(shipped), DEFAULT_APP, *_app_hints(manifest), *commands, *_USUAL_APPS):
         for place, name in _TARGET.findall(hint):
             module, name = place.removesuffix(".py").replace("/", "."), name or "app"
             if _binds(folder / f"{module.replace('.', '/')}.py", name):
                 return f"{module}:{name}"
-    if (folder / "server" / "app.py").exists():
+    if usual.exists():
         return DEFAULT_APP
     raise UsageError(
         f"{folder}: no OpenEnv app: it has no server/app.py, and neither {MANIFEST} nor a Dockerfile names "

@@ -52,6 +52,8 @@ _DEFAULTS = {
     **NO_PRESTART,
     # A dead node is noticed in 5 s rather than 15.
     "RAY_health_check_period_ms": "1000",
+    # Or a second's worth of a large episode's pieces stays in memory, after they have been read.
+    "RAY_free_objects_period_milliseconds": "100",
     # Nodes that share a few busy cores start slowly.
     "RAY_agent_register_timeout_ms": "180000",
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",

@@ -57,7 +57,7 @@ class Loop(asyncio.SelectorEventLoop):
         self._outcomes: deque[tuple[Any, Any, BaseException | None]] = deque()
         self._is_woken = False
 
-    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
         if not (type(executor) is SessionThread and executor.is_open):
             return super().run_in_executor(executor, func, *args)
         future = self.create_future()
