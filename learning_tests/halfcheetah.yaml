@@ -1,6 +1,6 @@
 # HalfCheetah, where a random policy gets about -280.
-# The thresholds are from a published result, not from our own run: they are about a third of what
-# RL Baselines3 Zoo's benchmark.md reports after a million steps, 5,819 (PPO) and 9,535 (SAC).
+# The thresholds are about a third of what RL Baselines3 Zoo's benchmark.md reports after a million steps,
+# 5,819 (PPO) and 9,535 (SAC). docs/topics/full-size.md has the curves of a run on CPUs.
 DEFAULTS:
   env: gym:HalfCheetah-v5
   config:

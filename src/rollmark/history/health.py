@@ -1,6 +1,5 @@
 """What one test's runs on one branch prove."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -8,7 +7,6 @@ from typing import Literal, get_args
 
 from rollmark.history.record import FAILING, ListedTest, Quarantine, Status
 from rollmark.history.run import Run, short_time
-from rollmark.history.series import History
 
 DAY = 86400
 FRESH_DAYS = {"nightly": 2, "multi": 2, "nightly-3x": 4, "weekly": 9, "any": 9}
@@ -131,13 +129,6 @@ def worst(runs: Iterable[Run]) -> Run:
         return -rank, run.flaky, run.time
 
     return max(runs, key=badness)
-
-
-def runs_by_mode_and_branch(history: History) -> list[list[Run]]:
-    groups = defaultdict(list)
-    for run in history.runs:
-        groups[run.smoke, run.branch].append(run)
-    return list(groups.values())
 
 
 def _by_run(runs: Sequence[Run]) -> list[list[Run]]:

@@ -59,7 +59,7 @@ def _describe(result: ExperimentResult) -> Iterator[str]:
         seeds = ", ".join(f"{one.measures.get(check.measure, math.nan):.5g}" for one in result.trials)
         yield (
             f"  {check.measure} {check.value:.5g}, needs {check.threshold:.5g}, "
-            f"margin {check.margin:+.3g} (median of seeds: {seeds})"
+            f"margin {check.margin:+.4g} (median of seeds: {seeds})"
         )
     judged = {check.measure for check in result.checks}
     others = {name: result.median(name) for name in (_return_of(result), STEPS, *RATES) if name not in judged}

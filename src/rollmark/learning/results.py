@@ -96,4 +96,4 @@ def _shortfall(check: Check, trials: Sequence[TrialResult]) -> str:
             return f"seed {trial.seed} never reported {check.measure}{hint}"
         if not math.isfinite(value := trial.measures[check.measure]):
             return f"{check.measure} of seed {trial.seed} is {value}"
-    return f"{check.measure} is {check.value:.6g}, {-check.margin:.3g} short of {check.threshold:g}"
+    return f"{check.measure} is {check.value:.6g}, {-check.margin:.4g} short of {check.threshold:g}"
