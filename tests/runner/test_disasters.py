@@ -33,6 +33,23 @@ def test_losing_the_scripts_own_node_every_time_exits_3_and_keeps_the_log(tmp_pa
     run.assert_nothing_is_left()
 
 
+@pytest.mark.slow
+def test_a_head_that_dies_before_the_job_starts_is_not_waited_for(tmp_path):
+    folder, mark = project(tmp_path / "project", [entry("t", "true")]), tmp_path / "pending"
+    # Ray's first process for the job imports this, so the job stays pending.
+    (folder / "sitecustomize.py").write_text(
+        f"import os, time\nif not os.path.exists({str(mark)!r}):\n"
+        f"    time.sleep(5); open({str(mark)!r}, 'w'); time.sleep(600)"
+    )
+    run = Runner(folder)
+    wait_until(mark.exists, 200, "the job to be pending")
+    next(process for process, name in list(run.seen.items()) if name == "raylet").kill()
+    attempts = run.finish().by_name["t"]["attempts"]
+    assert [one["status"] for one in attempts] == ["infra_error", "passed"], run.stderr
+    assert "the head node was lost" in attempts[0]["reason"]
+    run.assert_nothing_is_left()
+
+
 def test_ctrl_c_and_sigkill_of_two_runs_at_once(tmp_path):
     def start(name):
         tests = [entry("hangs", f"echo {name}; python hangs.py"), entry("never starts", "true")]

@@ -37,6 +37,7 @@ class Node:
     lost: bool  # dead, and not because the autoscaler found it idle
     cpus: float
     gpus: float
+    is_head: bool
 
     def __str__(self) -> str:
         return f"{self.address} ({self.id[:8]})"
@@ -73,6 +74,7 @@ class RayApi:
                 lost=node["state"] != "ALIVE" and not _SCALED_DOWN.search(node.get("state_message") or ""),
                 cpus=node["resources_total"].get("CPU", 0),
                 gpus=node["resources_total"].get("GPU", 0),
+                is_head=bool(node.get("is_head_node")),
             )
             for node in self._list("nodes")
         ]

@@ -38,6 +38,7 @@ OWN_WRAPPER = [
     f"from {WRAPPER[1]} import main; sys.exit(main(*sys.argv[1:]))",
 ]
 STOP_SECONDS = 10
+HEAD_CHECK_SECONDS = 10
 OVERDUE_SECONDS = 60  # past the wrapper's own deadlines, which only a frozen node misses
 LOG_END_BYTES = 2**15
 
@@ -58,6 +59,7 @@ class ClusterJob:
         self._lease = lease
         self._id = job_id
         self._node = ""
+        self._next_head_check = Deadline(HEAD_CHECK_SECONDS)
 
     def read(self, name: str) -> bytes | None:
         if not self._node:
@@ -88,9 +90,17 @@ class ClusterJob:
         self._node = job.get("driver_node_id") or ""
         if job.get("driver_exit_code") == NO_ROOM_EXIT_CODE:
             return DISK_IS_FULL
+        if job["status"] == "PENDING" and self._head_is_lost():  # Ray would leave it pending
+            return "the head node was lost"
         return (
             without_traceback(job.get("message") or job["status"])[-1500:] if job["status"] in ENDED else None
         )
+
+    def _head_is_lost(self) -> bool:
+        if not self._next_head_check.passed:
+            return False
+        self._next_head_check = Deadline(HEAD_CHECK_SECONDS)
+        return {node.alive for node in self._lease.nodes() if node.is_head} == {False}
 
 
 def _node_is_lost() -> bytes:
@@ -156,7 +166,8 @@ def follow(
         if fate or deadline.passed:
             if stopping:
                 raise Cancelled
-            job.stop()
+            if not fate:
+                job.stop()
             what = "ended without a report" if state else "could not start"
             raise InfraError(f"the job {what}: {fate}" if fate else overdue)
         # Eager while a short job may end, and light on a head that a long one is measuring.
