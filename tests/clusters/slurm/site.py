@@ -1,7 +1,7 @@
 """Real Slurm with two nodes, in a network namespace that has no route out.
 
 The thread that asks for it moves into that namespace, and so does whatever it starts. Slurm is told that each
-node has four CPUs, and that `n2` has two GPUs, which are empty files.
+node has four CPUs, and that `n2` has two GPUs, which are links to /dev/null and /dev/zero.
 """
 
 import ctypes
@@ -98,8 +98,8 @@ def slurm_site(folder, monkeypatch):
         os.chmod(run, 0o755)  # sockets need a short path, and munged wants one that all can search
         host = socket.gethostname().partition(".")[0]
         (folder / "slurm.conf").write_text(CONFIG.format(host=host, folder=folder, run=run, **ADDRESSES))
-        for name in ("gpu0", "gpu1"):
-            (folder / name).touch()
+        for name, device in {"gpu0": "/dev/null", "gpu1": "/dev/zero"}.items():
+            (folder / name).symlink_to(device)  # Slurm passes over a file that is no device
         (folder / "gres.conf").write_text(f"NodeName=n2 Name=gpu Type=toy File={folder}/gpu[0-1]\n")
         slurm("mungekey", "--create", f"--keyfile={run}/key")
         files = (f"--{kind}-file={run}/{kind}" for kind in ("key", "pid", "seed"))

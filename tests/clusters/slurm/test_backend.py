@@ -49,7 +49,7 @@ def look():
 
 ray.init()
 far = ray.remote(resources={"far": 1}, num_gpus=ray.cluster_resources().get("GPU", 0))(look)
-found = {"nodes": [look(), ray.get(far.remote())], "account": os.environ.get("SLURM_JOB_ACCOUNT")}
+found = {"nodes": [look(), ray.get(far.remote())]}
 pathlib.Path(os.environ["TEST_OUTPUT_JSON"]).write_text(json.dumps(found))
 """
 # The first time it hangs, with a child that hides, and takes a signal for a reason to report success.
@@ -153,7 +153,8 @@ def test_unlike_nodes_get_their_own_partitions_and_gpus(project):
 
     (record,) = rollmark_json("run", "--on", "slurm", cwd=project, timeout=500)
 
-    assert record["result"] == {"nodes": [["n1", "short", ""], ["n2", "main", "0"]], "account": "lab"}
+    assert record["result"] == {"nodes": [["n1", "short", ""], ["n2", "main", "0"]]}
+    assert slurm("squeue", "--noheader", "--states=all", "--partition=short", "--format=%a") == "lab"
     assert [record["cluster"][key] for key in ("nodes", "cpus", "gpus")] == [2, 5, 1]
 
 

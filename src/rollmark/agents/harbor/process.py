@@ -16,6 +16,7 @@ from rollmark.agents.model.endpoint import KEY_VARIABLE
 from rollmark.errors import InfraError
 from rollmark.files.logs import end_of
 from rollmark.system.children import Child
+from rollmark.system.proxies import unproxied
 
 # Our package becomes importable there, but not the packages installed beside it.
 _BOOTSTRAP = """
@@ -57,11 +58,8 @@ class HarborProcess:
         variables = dict(os.environ)
         if withhold_key:
             variables.pop(KEY_VARIABLE, None)
-        direct = ",".join(
-            filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
-        )
         self._requests: set[Request] = set()
-        variables |= {**_NO_CALLS_HOME, "NO_PROXY": direct, "no_proxy": direct}
+        variables |= _NO_CALLS_HOME | unproxied(variables, "127.0.0.1")
         command = [harbor_python(), "-I", "-c", _BOOTSTRAP, Path(rollmark.__file__).parents[1]]
         self._control, theirs = socket.socketpair()
         self._log = TemporaryFile()  # noqa: SIM115

@@ -36,6 +36,7 @@ from rollmark.suite.shape import ClusterShape, Software
 from rollmark.system.children import Child
 from rollmark.system.deadline import wait_for
 from rollmark.system.processes import KILL_SECONDS, is_running
+from rollmark.system.proxies import unproxied
 
 SUPERVISOR = "rollmark.clusters.local.supervisor"
 START_TIMEOUT = 300
@@ -217,8 +218,6 @@ def _ray_settings(software: Software) -> dict[str, str]:
 def _environment(folder: Path, request: ClusterRequest) -> dict[str, str]:
     given = with_absolute_python_path({**os.environ, **_ray_settings(request.software)})
     inherited = {name: value for name, value in given.items() if name not in NOT_INHERITED}
-    unproxied = inherited.get("no_proxy") or inherited.get("NO_PROXY")
-    no_proxy = ",".join(filter(None, [unproxied, "127.0.0.1", "localhost"]))
     return {
         **_DEFAULTS,
         **inherited,
@@ -227,6 +226,5 @@ def _environment(folder: Path, request: ClusterRequest) -> dict[str, str]:
         "RAY_TMPDIR": str(folder),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": request.token,
-        "no_proxy": no_proxy,
-        "NO_PROXY": no_proxy,
+        **unproxied(inherited, "127.0.0.1", "localhost"),
     }

@@ -19,6 +19,7 @@ from rollmark.clusters.tunnel import free_ports
 from rollmark.files.text import MIB
 from rollmark.phrasing import count
 from rollmark.system.deadline import wait_for
+from rollmark.system.proxies import unproxied
 
 OBJECT_STORE_SHARE = 0.3  # of the memory, as in Ray
 LEAST_OBJECT_STORE = 80 * MIB  # Ray takes no less
@@ -53,6 +54,8 @@ def main(node: dict[str, Any]) -> None:
 
 def _start(node: dict[str, Any], parameters: dict[str, Any], folder: Path) -> None:
     address = parameters["node_ip_address"]
+    # A login node's proxy is inherited, and Ray Client's server would ask its own node's agent through it.
+    os.environ.update(unproxied(os.environ, address, "127.0.0.1", "localhost"))
     if "head" in node:
         start_worker(node["head"], **parameters)
         report()
