@@ -22,6 +22,7 @@ _BLOCK = re.compile(r'^```(\w*)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILIN
 _STEP = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 # Ids and hashes, and then numbers and times. Which of `45s` and `1m 3s` is shown depends on the machine.
 _FIGURE = re.compile(r"\b(?=[\w-]*\d)[0-9a-fTZ-]{6,}\b|[-+]?\d[\d,.]*(?:m \d+s\b|[ms]\b| m?s\b)?")
+_PROCESSOR = re.compile(r" on \d+ cores?, .*\)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,10 @@ def blocks(page):
 
 
 def shows(shown, printed):
-    """Whether that is the output, but for its figures and the widths of its columns."""
+    """Whether that is the output, but for its figures, the processor and the widths of its columns."""
 
     def lines(text):
+        text = _PROCESSOR.sub(")", text)
         return [" ".join(_FIGURE.sub("0", line).split()) + "\n" for line in text.splitlines() if line.strip()]
 
     pattern = "".join(r"(?:.*\n)*?" if line == "…\n" else re.escape(line) for line in lines(shown))
