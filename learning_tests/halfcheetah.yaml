@@ -20,7 +20,8 @@ ppo-halfcheetah:
     minibatch_size: 512
     num_epochs: 10
     lr: 0.0003
-    lambda: 0.95
+    gamma: 0.97 # with 0.99, seeds level off below the threshold
+    lambda: 0.9
     clip_param: 0.2
     use_kl_loss: false
     vf_clip_param: 10000

@@ -19,6 +19,7 @@ def hide_routine_warnings() -> None:
     for logger in _LOGGERS:
         logging.getLogger(f"ray.{logger}").addFilter(_is_news)
     warnings.filterwarnings("ignore", ".*Overriding environment rllib-single-agent-env")
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"ray\.rllib\.")  # from a newer NumPy
 
 
 def _is_news(line: logging.LogRecord) -> bool:
