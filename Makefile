@@ -23,9 +23,10 @@ run: install
 	$(BIN)/rollmark run learning_tests --smoke; status=$$?; \
 	$(BIN)/rollmark dashboard --out dashboard && exit $$status
 
+# Two at once, since a test spends much of its time importing on one core.
 smoke: install
 	tests/install_programs.sh smoke
-	$(BIN)/rollmark run '*_tests' --smoke --no-skips
+	$(BIN)/rollmark run '*_tests' --smoke --no-skips --jobs 2
 
 test: install
 	tests/install_programs.sh test
