@@ -81,12 +81,6 @@ def main():
         def on(side, function, *arguments):
             return sides[side].submit(function, *arguments).result()
 
-        alone = {}
-        for side in ("embedded", "async"):
-            on(side, open_side, side, 1)
-            on(side, play_round)
-            alone[side] = on(side, megabytes)
-            on(side, close_side)
         for side in SIDES:
             on(side, open_side, side, SESSIONS)
             cleanup.callback(on, side, close_side)
@@ -97,15 +91,12 @@ def main():
         targets.show("url/share_of_ideal", url, "%")
         targets.show("async/share_of_ideal", theirs, "%")
         targets.at_least("embedded/speed_against_async", embedded / theirs, 1, "×")
-        whole = {side: on(side, megabytes) for side in alone}
-        added = {side: whole[side][0] - alone[side][0] for side in alone}
-        for side in alone:
+        whole = {side: on(side, megabytes) for side in ("embedded", "async")}
+        for side in whole:
             targets.show(f"{side}/memory_pss", whole[side][0], "MB")
             targets.show(f"{side}/memory_rss", whole[side][1], "MB")
-            targets.show(f"{side}/memory_of_further_sessions", added[side], "MB")
         targets.at_most("embedded/rss_against_async", whole["embedded"][1] / whole["async"][1], 0.1, "×")
-        targets.at_most("embedded/session_memory_against_async", added["embedded"] / added["async"], 0.1, "×")
-        targets.show("embedded/pss_against_async", whole["embedded"][0] / whole["async"][0], "×")
+        targets.at_most("embedded/pss_against_async", whole["embedded"][0] / whole["async"][0], 0.1, "×")
 
 
 def use_forks_again():
