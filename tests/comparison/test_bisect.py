@@ -90,6 +90,7 @@ def test_no_commit_is_named_for_a_drop_that_the_ends_do_not_show(toy, tmp_path, 
 
 
 @pytest.mark.integration
+@pytest.mark.slow
 def test_a_failure_is_told_from_a_commit_that_is_broken_in_another_way(toy, tmp_path):
     good = commit(tmp_path, project())
     commit(tmp_path, {"test.sh": "echo SyntaxError: oops; exit 1"})

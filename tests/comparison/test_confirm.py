@@ -139,6 +139,7 @@ def test_noise_is_noted_after_the_last_repeat_and_the_clusters_end(nightly, toy,
 
 
 @pytest.mark.parametrize("same_commit", [False, True])
+@pytest.mark.slow
 def test_a_drop_that_the_good_commit_shares_raises_its_alarm_on_the_third_night(nightly, same_commit):
     nightly.history(commit(nightly.folder, files(reports(speed=70))))
     if not same_commit:

@@ -14,6 +14,7 @@ from tests.support import REPOSITORY, rollmark_json
 
 
 @pytest.mark.integration
+@pytest.mark.slow
 def test_ppo_learns_cartpole_from_an_openenv_server(tmp_path):
     command = ["run", "learning_tests", "--smoke", "--no-skips", "--store", tmp_path]
     [run] = rollmark_json(*command, cwd=REPOSITORY, timeout=580)

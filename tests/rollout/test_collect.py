@@ -109,6 +109,7 @@ def test_an_env_that_always_hangs_ends_as_a_timeout(tmp_path, quirk):
     ]
 
 
+@pytest.mark.slow
 def test_a_killed_command_resumes_and_refuses_a_changed_spec(tmp_path):
     out, result = tmp_path / "out", tmp_path / "result.json"
     spec = spec_file(tmp_path, tasks=[{"pause": 0.02}])

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.integration
 ON_TWO_NODES = {"cluster": {"compute_template": "two_nodes.yaml"}}
 
 
+@pytest.mark.slow
 def test_a_lost_node_is_an_infrastructure_fault_and_is_retried_on_a_new_cluster(tmp_path):
     test = entry("t", f"python loses_a_node.py {tmp_path}/done", ON_TWO_NODES)
     run = Runner(project(tmp_path / "project", [test])).finish()

@@ -92,24 +92,29 @@ def run(cluster, tmp_path_factory):
     return run_as_pair(tmp_path_factory.mktemp("pair"), 5, experiments)
 
 
+@pytest.mark.slow
 def test_one_seed_is_trained_and_it_is_the_pairs(run):
     assert {tuple(trial.seed for trial in one.trials) for one in run.results.values()} == {(5,)}
 
 
+@pytest.mark.slow
 def test_only_learning_and_one_speed_are_judged(run):
     assert run.judged("base").keys() == {LEARNING, "env_steps_per_s"}
     assert "hasty/steps_to_pass" not in run.metrics
 
 
+@pytest.mark.slow
 def test_no_threshold_clock_or_smoothing_moves_the_number_by_a_bit(run):
     assert run.judged("hasty")[LEARNING] == run.judged("base")[LEARNING]
 
 
+@pytest.mark.slow
 def test_a_replay_buffer_draws_the_same_steps_again(run):
     first, again = (run.results[name].trials[0].measures for name in ("dqn", "dqn-again"))
     assert first["learners/default_policy/total_loss"] == again["learners/default_policy/total_loss"]
 
 
+@pytest.mark.slow
 def test_what_does_not_learn_stays_at_the_floor(run):
     floor = run.own["floors"][f"base/{LEARNING}"]
     assert 18 < floor < 27
@@ -118,10 +123,12 @@ def test_what_does_not_learn_stays_at_the_floor(run):
     assert any("from 100 episodes of random play" in note for note in run.own["notes"])
 
 
+@pytest.mark.slow
 def test_another_budget_is_another_metric_and_every_criterion_is_judged(run):
     assert run.judged("short").keys() >= {"return_over_1024_steps", "episode_len_mean_at_1024_steps"}
 
 
+@pytest.mark.slow
 def test_a_missed_threshold_fails_nothing_but_an_error_does(run):
     assert [run.results[name].status for name in ("frozen", "hasty")] == ["measured", "passed"]
     with pytest.raises(RollmarkError, match=r"2 of 10 experiments did not pass: unreported, raising$"):
@@ -129,6 +136,7 @@ def test_a_missed_threshold_fails_nothing_but_an_error_does(run):
     assert not run.judged("raising")
 
 
+@pytest.mark.slow
 def test_learning_against_the_clock_is_not_compared_and_leaves_the_test_undecided(run):
     assert {*run.judged("timed"), *run.judged("speed")} <= {"env_steps_per_s"}
     [part] = run.own["skipped_parts"]
