@@ -23,10 +23,9 @@ run: install
 	$(BIN)/rollmark run learning_tests --smoke; status=$$?; \
 	$(BIN)/rollmark dashboard --out dashboard && exit $$status
 
-# Two at once, since a test spends much of its time importing on one core.
 smoke: install
 	tests/install_programs.sh smoke
-	$(BIN)/rollmark run '*_tests' --smoke --no-skips --jobs 2
+	$(BIN)/rollmark run '*_tests' --smoke --no-skips
 
 test: install
 	tests/install_programs.sh test

@@ -6,6 +6,7 @@ The driver hands out episode numbers and takes in batches. It sees no single ste
 import math
 import sys
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -241,7 +242,8 @@ class ActorPool:
             self._on_start = None
         news = self._schedule.news(actor.known, assignments)
         actor.supplied_at = time.monotonic()
-        self._call(actor, "exchange", assignments, news, self._poll_seconds)
+        # Ray would walk a plain dict, and set each value aside for pickling by itself.
+        self._call(actor, "exchange", OrderedDict(assignments), news, self._poll_seconds)
 
     def _room(self, actor: _ActorState) -> int:
         return actor.slots + self._backlog(actor) - len(actor.held)
