@@ -12,6 +12,7 @@ import ray
 from rollmark.cli.forecasting import forecast_for
 from rollmark.clusters.aws.backend import AwsBackend
 from rollmark.clusters.backend import ClusterRequest
+from rollmark.clusters.inheriting import NO_PRESTART
 from rollmark.clusters.local import backend as local
 from rollmark.clusters.local.scaling import Machine
 from rollmark.clusters.placement import spare_nodes
@@ -28,9 +29,6 @@ from tests.learning.support import MINIMAL, written
 from tests.support import REPOSITORY, wait_until
 
 pytestmark = pytest.mark.integration
-
-# Or each node would start a process for every CPU that it claims.
-NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 @cache
@@ -52,9 +50,8 @@ def logical_cluster(shape, monkeypatch):
     monkeypatch.setattr(local.LocalBackend, "fit", lambda _, shape: shape)
     monkeypatch.setattr(local, "START_TIMEOUT", 500)
     backend = local.LocalBackend()
-    request = ClusterRequest(
-        ClusterShape(shape.head, workers, len(workers)), Software(None, NO_IDLE_WORKERS), 1800
-    )
+    software = Software(None, NO_PRESTART)  # or each node would start a process for every CPU that it claims
+    request = ClusterRequest(ClusterShape(shape.head, workers, len(workers)), software, 1800)
     cluster = backend.up(request)
     variables = {
         "RAY_TMPDIR": cluster.details["folder"],
