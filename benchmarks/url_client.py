@@ -51,11 +51,12 @@ class MeteredRandom:
         self.notes, self.steps = notes, 0
 
     def __call__(self, observation):
-        if self.steps % 1000 == 0:
+        steps = self.steps
+        self.steps += 1  # first, or every thread that comes during the writing would write too
+        if steps % 1000 == 0:
             cpu = time.process_time() + sum(self.driver_cpu()[:2])
             with self.notes.open("a") as file:
-                print(self.steps, cpu, file=file)
-        self.steps += 1
+                print(steps, cpu, file=file)
         return {"push": random.randrange(2)}
 
     def driver_cpu(self):
