@@ -69,3 +69,15 @@ def test_a_players_error_ends_the_run_with_its_own_message():
 
     with pytest.raises(UsageError, match=r"^no such dataset$"):
         results_of(Refusing(), range(3))
+
+
+def test_the_last_episodes_are_not_fetched_one_by_one():
+    class Staggered(Player):
+        def play(self, episode, attempt):
+            time.sleep(0.02 * episode)
+            return AttemptResult(episode)
+
+    batches = []
+    run_episodes(Staggered(), range(40), batches.append, concurrency=40, actors=1)
+    assert sorted(episode for batch in batches for episode in batch) == list(range(40))
+    assert sum(map(bool, batches)) < 10

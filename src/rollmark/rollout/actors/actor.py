@@ -57,7 +57,7 @@ class EnvActor:
         self._wake = threading.Event()
         self._low_water = 0
         self._watched = self._cpu_used = 0.0
-        self._retiring = False
+        self._retiring = self._has_the_last = False
         self._failure: Exception | None = None
 
     def arrive(self) -> ActorUpdate:
@@ -74,14 +74,15 @@ class EnvActor:
         self._add_slots(self._fixed_slots or 1)
         return ActorUpdate(len(self._threads), failure=self._failure)
 
-    def exchange(self, assignments: Assignments, news: Any, seconds: float) -> ActorUpdate:
-        """Returns when the queue runs low, or after `seconds`."""
+    def exchange(self, assignments: Assignments, news: Any, seconds: float, is_last: bool) -> ActorUpdate:
+        """Returns when the queue runs low, or after `seconds`. After the last episodes, low means none."""
         if news:
             self._player.receive(news)
         self._held.update(assignments)
         self._low_water = max(0, len(self._held) - len(self._finished) - len(self._threads)) // 2
+        self._has_the_last = is_last
         self._wake.clear()
-        if self._finished and not self._low_water:
+        if self._finished and not self._low_water and self._is_worth_waking():
             self._wake.set()
         for assignment in assignments.items():
             self._queue.put(assignment)
@@ -183,8 +184,11 @@ class EnvActor:
             if is_large:
                 self._wake.set()
                 sent.wait()
-            elif self._queue.qsize() <= self._low_water and not self._wake.is_set():
+            elif self._queue.qsize() <= self._low_water and self._is_worth_waking():
                 self._wake.set()
+
+    def _is_worth_waking(self) -> bool:
+        return not self._wake.is_set() and (not self._has_the_last or len(self._finished) >= len(self._held))
 
     def _next_assignment(self) -> tuple[int, Attempt] | None:
         try:

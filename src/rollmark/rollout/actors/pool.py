@@ -242,8 +242,9 @@ class ActorPool:
             self._on_start = None
         news = self._schedule.news(actor.known, assignments)
         actor.supplied_at = time.monotonic()
+        is_last = self._schedule.is_spent()
         # Ray would walk a plain dict, and set each value aside for pickling by itself.
-        self._call(actor, "exchange", OrderedDict(assignments), news, self._poll_seconds)
+        self._call(actor, "exchange", OrderedDict(assignments), news, self._poll_seconds, is_last)
 
     def _room(self, actor: _ActorState) -> int:
         return actor.slots + self._backlog(actor) - len(actor.held)

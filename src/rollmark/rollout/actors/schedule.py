@@ -35,6 +35,10 @@ class Schedule:
         self._waiting.extend(self.draw(max(0, up_to - len(self._waiting))))
         return min(up_to, len(self._waiting) + len(self._suspects))
 
+    def is_spent(self) -> bool:
+        """Whether only a fault could bring more work."""
+        return not self.count(up_to=1)
+
     def draw(self, count: int) -> Iterable[int]:
         """At most that many episodes which no actor has had."""
         return islice(self._fresh, count)

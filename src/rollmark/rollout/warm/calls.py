@@ -67,6 +67,9 @@ class CallSchedule(Schedule):
             self.calls = {number: call for number, call in self.calls.items() if number not in ended}
             self.drop(lambda episode: episode // MAX_EPISODES in ended)
 
+    def is_spent(self) -> bool:
+        return False  # a call may come at any time, and its episodes are read as they end
+
     def draw(self, count: int) -> Iterator[int]:
         passed_over = 0
         while count and passed_over < len(self._turns):
