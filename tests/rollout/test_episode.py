@@ -54,7 +54,8 @@ def test_an_episode_past_the_limit_is_refused_as_soon_as_it_gets_there(monkeypat
     monkeypatch.setattr(episode, "PIECE_BYTES", 3000)
     monkeypatch.setattr(episode, "MAX_EPISODE_BYTES", 10_000)
     env, spec = Clockwork(), load_spec({"url": "http://env"})
+    turns = episode.episode_turns(
+        spec, lambda seen: {"text": "x" * 1000}, new_trajectory(spec, 0, 0), compacting=compacting
+    )
     with pytest.raises(UsageError, match=r"limit of 1 GiB at step 10\..*`max_steps: 9`"):
-        episode.play_episode(
-            env, spec, lambda seen: {"text": "x" * 1000}, new_trajectory(spec, 0, 0), compacting=compacting
-        )
+        episode.play_turns(env, turns)

@@ -51,6 +51,7 @@ class Connection(Protocol):
 
 
 Connect = Callable[[], Connection]
+Request = bytes | Json  # an encoded action, or the arguments of a reset
 
 
 class Session:

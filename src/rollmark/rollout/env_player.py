@@ -23,8 +23,9 @@ from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
 from rollmark.rollout.actors.player import ATTEMPTS, AttemptResult, Player, TimeLimit
 from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR
-from rollmark.rollout.episode import play_episode
+from rollmark.rollout.episode import Turns, episode_turns, play_turns
 from rollmark.rollout.policies import Policy, Start, place_in_policy
+from rollmark.rollout.shared_thread import MIN_SHARERS, SharedThread
 from rollmark.rollout.shortcut import Shortcut
 from rollmark.system.notes import note
 from rollmark.system.secrets import Redactor
@@ -48,6 +49,7 @@ class SessionPlayer(Player):
         self._sessions: dict[int, tuple[Session, Shortcut]] = {}  # by thread
         self._playing: dict[int, Trajectory] = {}  # by thread
         self._last_episodes: dict[Session, int] = {}  # an env may also hang as it is closed
+        self._shared: SharedThread | None = None
 
     def open(self) -> None:
         if os.path.isdir(self._started_in) and not ray.get_runtime_context().runtime_env.get("working_dir"):
@@ -90,21 +92,27 @@ class SessionPlayer(Player):
         session, shortcut = self._sessions[thread]
         self._last_episodes[session], self._playing[thread] = trajectory.episode, trajectory
         try:
-            trajectory.deciding_since = began = perf_counter()
-            act = start(policy_seed, trajectory.task)
-            trajectory.deciding_since, trajectory.policy_s = None, perf_counter() - began
             if self._servers_have_failed and trajectory.attempts >= ATTEMPTS and len(self._sessions) > 1:
                 # A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down.
                 with self._quarantine_lock, closing(Session(self._quarantine.connect)) as alone:
-                    play_episode(alone, self._spec, act, trajectory, compacting=True)
+                    play_turns(alone, self._turns(trajectory, start, policy_seed, None))
+            elif self._shared and len(self._sessions) >= MIN_SHARERS:
+                self._shared.play(session, self._turns(trajectory, start, policy_seed, None), trajectory)
             else:
-                play_episode(session, self._spec, act, trajectory, compacting=True, shortcut=shortcut)
+                play_turns(session, self._turns(trajectory, start, policy_seed, shortcut))
         finally:
             del self._playing[thread]
         if trajectory.error is not None:
             trajectory.error = self._redactor.text(trajectory.error)
             if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement == "server":
                 self._servers_have_failed = True
+
+    def _turns(self, trajectory: Trajectory, start: Start, seed: int, shortcut: Shortcut | None) -> Turns:
+        """The policy starts in the first turn, and so on the thread that will ask it."""
+        trajectory.deciding_since = began = perf_counter()
+        act = start(seed, trajectory.task)
+        trajectory.deciding_since, trajectory.policy_s = None, perf_counter() - began
+        yield from episode_turns(self._spec, act, trajectory, compacting=True, shortcut=shortcut)
 
     def _is_deciding(self) -> bool:
         """Whether the calling thread is in the policy."""
@@ -132,6 +140,8 @@ class EnvPlayer(SessionPlayer):
 
     def load(self) -> None:
         self._start = self._load_policy(self._policy)
+        if self._host.placement != "embedded" and SharedThread.is_possible():
+            self._shared = SharedThread(self._playing)
         super().load()
 
     def play(self, episode: int, attempt: int) -> AttemptResult:

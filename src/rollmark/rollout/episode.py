@@ -1,10 +1,11 @@
 """One episode of a policy on a session."""
 
+from collections.abc import Generator
 from time import perf_counter
 
 from rollmark.envs.episode import Episode
 from rollmark.envs.exact_json import dumps
-from rollmark.envs.session import Fault, Session, encode
+from rollmark.envs.session import Fault, Reply, Request, Session, encode
 from rollmark.envs.spec import EnvSpec
 from rollmark.envs.threads import GuardedSession
 from rollmark.errors import UsageError
@@ -15,6 +16,9 @@ from rollmark.trajectories.trajectory import STEP_BYTES, Trajectory
 
 MAX_EPISODE_BYTES = 2**30
 
+Outcome = Reply | Fault
+Turns = Generator[Request, Outcome, None]
+
 
 def play_episode(
     session: Session | GuardedSession,
@@ -22,10 +26,38 @@ def play_episode(
     act: Act,
     trajectory: Trajectory,
     *,
-    compacting: bool = False,
     shortcut: Shortcut | None = None,
 ) -> None:
-    """Fills in the trajectory.
+    """Fills in the trajectory."""
+    play_turns(session, episode_turns(spec, act, trajectory, shortcut=shortcut))
+
+
+def play_turns(session: Session | GuardedSession, turns: Turns, outcome: Outcome | None = None) -> None:
+    """To their end, on the calling thread. Turns that have begun go on from an `outcome`."""
+    while True:
+        try:
+            request = turns.send(outcome)  # type: ignore[arg-type]
+        except StopIteration:
+            return
+        outcome = ask(session, request)
+
+
+def ask(session: Session | GuardedSession, request: Request) -> Outcome:
+    try:
+        return session.step(request) if isinstance(request, bytes) else session.reset(request)
+    except Fault as fault:
+        return fault
+
+
+def episode_turns(
+    spec: EnvSpec,
+    act: Act,
+    trajectory: Trajectory,
+    *,
+    compacting: bool = False,
+    shortcut: Shortcut | None = None,
+) -> Turns:
+    """An episode that yields each request for its env, so that one thread can play several.
 
     With `compacting`, the steps of a large episode move from its lists into its pieces. The session's
     `shortcut` gives the same trajectory in less time.
@@ -37,10 +69,12 @@ def play_episode(
         if shortcut and shortcut.is_open():
             handover = shortcut.play(act, trajectory)
         else:
-            handover = Handover(Episode(spec, session.reset(trajectory.reset_arguments())))
+            if isinstance(first := (yield trajectory.reset_arguments()), Fault):
+                raise first
+            handover = Handover(Episode(spec, first))
             trajectory.reset_s = perf_counter() - began
         if handover:
-            _play_on(session, spec, act, trajectory, handover, compacting)
+            yield from _play_on(spec, act, trajectory, handover, compacting)
     except Fault as fault:
         trajectory.end, trajectory.error = fault.end, fault.cause
     seconds = perf_counter() - began
@@ -50,14 +84,7 @@ def play_episode(
     trajectory.step_s = seconds - trajectory.reset_s - (trajectory.policy_s - starting_s)
 
 
-def _play_on(
-    session: Session | GuardedSession,
-    spec: EnvSpec,
-    act: Act,
-    trajectory: Trajectory,
-    handover: Handover,
-    compacting: bool,
-) -> None:
+def _play_on(spec: EnvSpec, act: Act, trajectory: Trajectory, handover: Handover, compacting: bool) -> Turns:
     episode, size, taken = handover
     next_check = PIECE_BYTES
     while (end := episode.end) is None:
@@ -70,7 +97,9 @@ def _play_on(
             trajectory.policy_s += perf_counter() - asked_at  # type: ignore[operator]
             trajectory.deciding_since = None
             action = decided if type(decided) is bytes else encode(decided)
-            reply = session.step(action)
+            if isinstance(outcome := (yield action), Fault):
+                raise outcome
+            reply = outcome
         trajectory.rewards.append(episode.advance(reply))  # first, since it may raise
         trajectory.observations.append(seen)
         trajectory.actions.append(action.decode())

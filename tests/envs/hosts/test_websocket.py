@@ -44,6 +44,12 @@ def served(respond, seed=0, **options):
             yield client
 
 
+def in_halves(client, message, timeout):
+    client.send_ahead(message, timeout)
+    whole = client.read_if_whole()
+    return client.exchange(message, timeout) if whole is None else whole
+
+
 def on_text(answer):
     return lambda protocol, frame: frame.opcode is Opcode.TEXT and answer(protocol, bytes(frame.data))
 
@@ -65,7 +71,7 @@ def test_a_message_comes_back_whole_however_it_is_cut_up(seed, compression):
     with served(on_text(echo), seed, compression=compression) as client:
         for size in random.choices([0, 1, 125, 126, 127, 2**14, 2**16 - 1, 2**16, LIMIT], k=30):
             message = random.randbytes(size).hex()[:size].encode()
-            assert client.exchange(message, 30) == message
+            assert random.choice([WebSocket.exchange, in_halves])(client, message, 30) == message
             if random.random() < 0.3:
                 client.answer_pings()
 

@@ -6,11 +6,9 @@ from time import monotonic
 from typing import Any
 
 from rollmark.envs.hosts.websocket import WebSocket
-from rollmark.envs.hosts.wire import WireConnection
+from rollmark.envs.hosts.wire import OBSERVATION, WireConnection
 from rollmark.envs.session import Call, Fault, Session, encode
 from rollmark.envs.threads import WATCH_SECONDS, Batch, SessionGroup, skip
-
-_OBSERVATION = b'{"type":"observation"'
 
 
 class PipelinedGroup(SessionGroup):
@@ -36,7 +34,7 @@ class PipelinedGroup(SessionGroup):
             if others:
                 self._batches.append(self._begin(others))
             for number in _as_settled(sockets):
-                if sockets[number].answer_starts_with(_OBSERVATION):
+                if sockets[number].answer_starts_with(OBSERVATION):
                     results[number] = _step(self._sessions[number], calls[number][1])
                 else:
                     self._batches.append(self._begin({number: calls[number]}))
@@ -54,7 +52,7 @@ def _send(session: Session, action: Any) -> WebSocket | None:
     if not isinstance(connection := session.connection, WireConnection):
         return None
     try:
-        return connection.send_step(action if isinstance(action, bytes) else encode(action))
+        return connection.send_ahead(action if isinstance(action, bytes) else encode(action))
     except Fault:
         return None  # the session's own `step` will say so
 

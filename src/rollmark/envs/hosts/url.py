@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from types import NoneType
 from typing import Any, TypeVar
 
 from rollmark.envs.hosts.host import EnvHost
@@ -145,13 +146,11 @@ class UrlHost(EnvHost):
 class _RemoteConnection(WireConnection):
     def __init__(self, server: RemoteServer, spec: EnvSpec, on_close: Callable[[bool], None]) -> None:
         self._server, self._parse = server, server.parse
-        self._were_null: set[bool] = set()  # of the rewards so far
         super().__init__(server.url, spec, on_close)
 
     def step(self, action: bytes) -> Reply:
         reply = super().step(action)
-        self._were_null.add(reply["reward"] is None)
-        if len(self._were_null) == 2 and self._spec.score.source == "reward":
+        if {NoneType} < self._reward_types and self._spec.score.source == "reward":
             _note_null_rewards(self._server.url)
         return reply
 

@@ -104,6 +104,30 @@ class WebSocket:
             self._wait_at_most(wait)
         self._send(_TEXT, request)
 
+    def read_if_whole(self) -> bytes | None:
+        """As `read`, but the answer is returned if it came alone and in one short frame, as most do."""
+        if self._buffer or self._messages or self._fragments or self._failure:
+            self.read()
+            return None
+        data = self._from_socket(_FIRST_CHUNK)
+        if len(data) > 4 and data[0] == _FINAL | _TEXT:
+            if (size := data[1]) < 126 and size == len(data) - 2:
+                self._deadline = None
+                return data[2:]
+            if size == 126 and (data[2] << 8 | data[3]) == len(data) - 4 <= self._max_bytes:
+                self._deadline = None
+                return data[4:]
+        self._buffer += data
+        self._take_frames()
+        if not self._messages:
+            self.watch_the_clock()
+        return None
+
+    def put_back(self, answer: bytes) -> None:
+        """For `exchange` to return."""
+        self._deadline = math.inf
+        self._messages.appendleft(answer)
+
     def read(self) -> None:
         """Takes in what has arrived, and waits a moment if nothing has."""
         self._receive()
@@ -211,17 +235,18 @@ class WebSocket:
                 return
 
     def _receive(self) -> None:
+        self._buffer += self._from_socket(_LATER_CHUNK if self._buffer else _FIRST_CHUNK)
+        self._take_frames()
+
+    def _from_socket(self, size: int) -> bytes:
         try:
-            data = self._socket.recv(_LATER_CHUNK if self._buffer else _FIRST_CHUNK)
+            if data := self._socket.recv(size):
+                return data
+            self._failure = ConnectionError("the server closed it")
         except OSError as error:
             if not isinstance(error, _WOULD_BLOCK):
                 self._failure = error
-            return
-        if not data:
-            self._failure = ConnectionError("the server closed it")
-            return
-        self._buffer += data
-        self._take_frames()
+        return b""
 
     def _take_frames(self) -> None:
         buffer = self._buffer

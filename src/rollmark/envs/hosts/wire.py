@@ -21,6 +21,7 @@ from rollmark.envs.session import (
     Connection,
     Fault,
     Reply,
+    Request,
     encode,
     oversized_reply,
     validation_fault,
@@ -35,7 +36,8 @@ KEEPALIVE_SECONDS = 3
 SURELY_BUFFERED = 4096  # bytes that a socket takes without blocking
 STARTING_STATUSES = (206, 429, 502, 503, 504)  # with 206, a gateway may send a page that says so
 
-_STEP = b'{"type":"step","data":%b}'
+_RESET, _STEP = b'{"type":"reset","data":%b}', b'{"type":"step","data":%b}'
+OBSERVATION = b'{"type":"observation"'  # how OpenEnv's server begins an ordinary answer
 _open_connections: weakref.WeakSet["WireConnection"] = weakref.WeakSet()
 _registering = threading.Lock()
 
@@ -115,6 +117,7 @@ class WireConnection:
         self._spec, self._on_close, self._is_retired = spec, on_close, is_retired
         self._in_use = threading.Lock()
         self._hung = self._closed = False
+        self._reward_types: set[type] = set()  # of the steps so far
         self._socket = self._open_socket(url)
         try:
             self._await_admission()
@@ -130,20 +133,44 @@ class WireConnection:
         return self._is_retired()
 
     def reset(self, arguments: Json) -> Reply:
-        return self._observe(
-            b'{"type":"reset","data":%b}' % encode(arguments), self._spec.reset_timeout, None
-        )
+        return self._observe(_RESET % encode(arguments), self._spec.reset_timeout, None)
 
     def step(self, action: bytes) -> Reply:
-        return self._observe(_STEP % action, self._spec.step_timeout, action)
+        reply = self._observe(_STEP % action, self._spec.step_timeout, action)
+        self._reward_types.add(type(reply["reward"]))
+        return reply
 
-    def send_step(self, action: bytes) -> WebSocket | None:
-        """The first half of `step`, and the socket to wait on. None where that could block, or is proxied."""
-        if not isinstance(self._socket, WebSocket) or len(action) > SURELY_BUFFERED:
+    def send_ahead(self, request: Request) -> WebSocket | None:
+        """The first half of a step or a reset, and the socket to wait on.
+
+        None, and nothing is sent, where the call could block before its answer is awaited.
+        """
+        if isinstance(request, bytes):
+            message, timeout = _STEP % request, self._spec.step_timeout
+        elif self.retired:
+            return None
+        else:
+            message, timeout = _RESET % encode(request), self._spec.reset_timeout
+        if not isinstance(self._socket, WebSocket) or len(message) > SURELY_BUFFERED:
             return None
         with self._in_use:
-            self._socket.send_ahead(_STEP % action, self._spec.step_timeout)
+            self._socket.send_ahead(message, timeout)
         return self._socket
+
+    def read_step(self) -> Reply | None:
+        """After `send_ahead`: the step's reply, if it is here and ordinary. Any other is left for `step`."""
+        socket: WebSocket = self._socket  # type: ignore[assignment]
+        if (message := socket.read_if_whole()) is None:
+            return None
+        try:
+            reply: Reply = (answer := self._parse(message))["data"]
+            is_whole = "done" in reply and type(reply["observation"]) is dict
+            if is_whole and answer["type"] == "observation" and type(reply["reward"]) in self._reward_types:
+                return reply
+        except (ValueError, TypeError, KeyError):
+            pass
+        socket.put_back(message)
+        return None
 
     def close(self) -> None:
         if self._closed:
