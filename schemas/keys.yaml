@@ -72,7 +72,7 @@ Template:
   max_workers: The most workers in the whole cluster.
   region: The AWS region.
   allowed_azs, zones: The availability zones that may be used.
-  idle_termination_minutes: When the autoscaler removes an idle node. A local cluster does so after 10 seconds.
+  idle_termination_minutes: When the autoscaler removes an idle node. A local cluster does so after 5 seconds.
 ProviderExtras:
   aws, advanced_instance_config, advanced_configurations_json, aws_advanced_configurations, aws_advanced_configurations_json: Arguments for EC2's `RunInstances`.
   backends: Maps a back end's name to the keys that only it reads, such as Slurm's partition.

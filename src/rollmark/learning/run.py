@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from rollmark.learning.report import report_results
 from rollmark.learning.results import ExperimentResult
 from rollmark.metrics import comparison_pair, report_note, report_skip
 from rollmark.phrasing import count
+from rollmark.system.imports import import_large
 
 
 def run_experiments(
@@ -70,18 +70,13 @@ def conclude(results: Sequence[ExperimentResult]) -> None:
 
 def _run_seeds(*arguments: Any) -> Any:
     """RLlib takes seconds to import, so only the process that does the work imports it."""
-    ray.remote(num_cpus=0)(_warm_up).remote()
+    import_large("rollmark.learning.training.seeds")
     from rollmark.learning.training.seeds import run_seeds
 
     try:
         return run_seeds(*arguments)
     except RollmarkError as error:
         return error  # Ray Client would wrap it in a traceback
-
-
-def _warm_up() -> None:
-    """Ray makes an idle worker the first trial's actor, and this one has imported RLlib meanwhile."""
-    import_module("rollmark.learning.training.tuning")
 
 
 def _checkpoint_folder(root: Path, name: str) -> Path:

@@ -40,7 +40,7 @@ from rollmark.system.proxies import unproxied
 
 SUPERVISOR = "rollmark.clusters.local.supervisor"
 START_TIMEOUT = 300
-IDLE_SECONDS = 10
+IDLE_SECONDS = 5
 MIN_FREE_BYTES = 32 * MIB  # in the temp folder; with less, it is the likely cause of a fault
 
 # For every process that joins the cluster, drivers included.

@@ -5,6 +5,7 @@ The script runs on the env's own interpreter, so it uses only the standard libra
 
 from __future__ import annotations
 
+import gc
 import importlib
 import importlib.metadata
 import importlib.util
@@ -161,11 +162,14 @@ def _keep_what_openenv_drops() -> None:
 
 
 def _serve(folder: str, target: str, descriptor: str, lean: str = "") -> None:
+    gc.disable()  # imports make many objects, and little garbage
     import uvicorn
 
     listener = socket.socket(fileno=int(descriptor))
     listener.set_inheritable(False)
     app = import_app(Path(folder), target) if folder else uvicorn.importer.import_from_string(target)()
+    gc.freeze()
+    gc.enable()
     _keep_what_openenv_drops()
     interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
     options = {"interface": interface, "log_level": "warning", "backlog": 4096}

@@ -25,7 +25,7 @@ from rollmark.metrics import comparison_pair, report_metric, report_node_kill
 from rollmark.system.deadline import Deadline, wait_for
 
 PATIENCE_SECONDS = 300
-PAUSE_SECONDS = 1.5  # between iterations, which leaves a small machine time to start what was killed
+PAUSE_SECONDS = 0.5  # between iterations, which leaves a small machine time to start what was killed
 SESSIONS_PER_ACTOR = 64
 MIN_WORKER_NODES = 3
 

@@ -1,5 +1,6 @@
 """Trains one seed of one experiment."""
 
+import gc
 import math
 import shutil
 import time
@@ -74,6 +75,8 @@ def open_trial(experiment: ResolvedExperiment, seed: int) -> Iterator[Trial]:
         algorithm = config.build_algo()
         cleanup.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # it is made in the user's home
         cleanup.callback(algorithm.stop)
+        if config.num_learners:  # each would take a second to exit, in search of garbage among its imports
+            algorithm.learner_group.foreach_learner(lambda _: gc.freeze())
         seed_replay_buffer(algorithm, config.seed)
         yield Trial(experiment, algorithm, seed)
 

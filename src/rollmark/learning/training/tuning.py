@@ -21,6 +21,7 @@ from rollmark.learning.results import TrialResult
 from rollmark.learning.training.trial import open_trial
 from rollmark.phrasing import count, one_line
 from rollmark.system.deadline import Deadline
+from rollmark.system.imports import import_large
 from rollmark.system.overrides import overridden
 
 Trials = Sequence[tuple[ResolvedExperiment, int]]  # each with its seed
@@ -42,11 +43,12 @@ def run_trials(trials: Trials, keep_checkpoints: bool) -> list[TrialResult]:
     for logger in ("ray.tune.tune", "ray.tune.analysis"):  # they speak of result files, which we do not use
         logging.getLogger(logger).setLevel(logging.ERROR)
     collector = _Collector(trials)
-    stored = ray.put(trials)
+    stored, this_module = ray.put(trials), __name__
 
     def learning(config: dict[str, int]) -> None:
+        run_one = import_large(this_module)._run_one  # to name it here would import RLlib the slow way
         experiment, seed = ray.get(stored)[config["trial"]]
-        _run_one(experiment, seed, keep_checkpoints)
+        run_one(experiment, seed, keep_checkpoints)
 
     requests = placement_groups([experiment.config for experiment, _ in trials])
     with tempfile.TemporaryDirectory() as storage, overridden(os.environ, _TUNE_VARIABLES):
