@@ -63,7 +63,8 @@ def test_the_envs_own_rewards_are_kept(tmp_path, sent):
     assert [json.loads(row["env_reward"]) for row in rows(tmp_path, "steps")] == sent
 
 
-def test_a_part_that_an_actor_encoded_is_the_one_that_the_driver_would_write(tmp_path):
+def test_a_part_that_an_actor_encoded_is_the_one_that_the_driver_would_write(tmp_path, monkeypatch):
+    monkeypatch.setattr("rollmark.trajectories.writer.WRITE_BYTES", 100)
     played = [replace(trajectory(n), task={"é": n} if n % 2 else {}, reset_s=n or None) for n in range(TOTAL)]
     played[1].final_observation = '"🚀"'
     with claim_folder(tmp_path, {}), TrajectoryWriter(tmp_path) as writer:

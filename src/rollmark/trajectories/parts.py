@@ -21,7 +21,12 @@ def write_part(
 ) -> None:
     stamped = schema.with_metadata({RUN_KEY: run}) if run else schema
     with pq.ParquetWriter(
-        where, stamped, use_dictionary=_REPEATING, write_statistics=_RANGED, write_page_checksum=True
+        where,
+        stamped,
+        compression="zstd",  # as quick as snappy on numbers in JSON, and 40% smaller
+        use_dictionary=_REPEATING,
+        write_statistics=_RANGED,
+        write_page_checksum=True,
     ) as writer:
         for table in row_groups:
             writer.write_table(table)

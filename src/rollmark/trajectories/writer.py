@@ -4,12 +4,15 @@
 episodes that a resumed run plays again.
 """
 
+import os
 import re
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -25,6 +28,7 @@ from rollmark.trajectories.parts import count_steps, keep_only, read_episodes, w
 from rollmark.trajectories.tables import EPISODES, STEPS, episode_tables, step_tables
 
 MIN_PART_SECONDS, MAX_PART_SECONDS = 1, 60  # in between, a part spans a tenth of the run so far
+WRITE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -79,10 +83,7 @@ class TrajectoryWriter:
     def write(self, batch: Batch | EncodedPart) -> int:
         """Returns how many episodes it has. A small batch waits for others, to share a part with."""
         if isinstance(batch, EncodedPart):
-            self._commit(
-                lambda path: path.write_bytes(batch.steps.data),
-                lambda path: path.write_bytes(batch.episodes.data),
-            )
+            self._commit(partial(_store, batch.steps.data), partial(_store, batch.episodes.data))
             totals = batch.totals
         else:
             totals = batch.totals()
@@ -194,6 +195,15 @@ class TrajectoryWriter:
                         keep_only(path, kept)
                     else:
                         path.unlink(missing_ok=True)
+
+
+def _store(data: memoryview, path: Path) -> None:
+    """The advice starts the disk early, and frees cache pages for reuse. Fresh ones are slow on a VM."""
+    with path.open("wb") as file:
+        for start in range(0, len(data), WRITE_BYTES):
+            file.write(data[start : start + WRITE_BYTES])
+            if sys.platform == "linux":
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 _COUNTED = ["episode", "steps", "score", "end", "error"]

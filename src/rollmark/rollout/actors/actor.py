@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollmark.envs.background import run_on_loop
 from rollmark.envs.ends import End
@@ -27,6 +27,15 @@ IN_BULK = 100  # queued episodes a slot
 MOSTLY_WAITING = 0.2  # share of one core
 WATCH_SECONDS = 0.15  # over which that share is judged
 MANY_PIECES = 16  # a slot waits until such an episode has been sent, so that it never holds two
+
+
+class Supply(NamedTuple):
+    """Ray pickles it whole. It would walk a plain dict, and set each value aside for pickling by itself."""
+
+    assignments: Assignments
+    news: Any
+    seconds: float
+    is_last: bool
 
 
 @dataclass
@@ -74,8 +83,9 @@ class EnvActor:
         self._add_slots(self._fixed_slots or 1)
         return ActorUpdate(len(self._threads), failure=self._failure)
 
-    def exchange(self, assignments: Assignments, news: Any, seconds: float, is_last: bool) -> ActorUpdate:
+    def exchange(self, supply: Supply) -> ActorUpdate:
         """Returns when the queue runs low, or after `seconds`. After the last episodes, low means none."""
+        assignments, news, seconds, is_last = supply
         if news:
             self._player.receive(news)
         self._held.update(assignments)

@@ -6,7 +6,6 @@ The driver hands out episode numbers and takes in batches. It sees no single ste
 import math
 import sys
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ import ray
 from rollmark.envs.ends import End
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import last_lines
-from rollmark.rollout.actors.actor import ActorUpdate, EnvActor
+from rollmark.rollout.actors.actor import ActorUpdate, EnvActor, Supply
 from rollmark.rollout.actors.cluster_watch import ClusterWatch, reaching_the_cluster
 from rollmark.rollout.actors.player import ATTEMPTS, Player
 from rollmark.rollout.actors.schedule import Assignments, Schedule
@@ -242,9 +241,9 @@ class ActorPool:
             self._on_start = None
         news = self._schedule.news(actor.known, assignments)
         actor.supplied_at = time.monotonic()
-        is_last = self._schedule.is_spent()
-        # Ray would walk a plain dict, and set each value aside for pickling by itself.
-        self._call(actor, "exchange", OrderedDict(assignments), news, self._poll_seconds, is_last)
+        self._call(
+            actor, "exchange", Supply(assignments, news, self._poll_seconds, self._schedule.is_spent())
+        )
 
     def _room(self, actor: _ActorState) -> int:
         return actor.slots + self._backlog(actor) - len(actor.held)
