@@ -128,13 +128,14 @@ def played(spec, codec, training):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("shape", range(40))
-def test_the_direct_way_gives_what_json_gives(shape, monkeypatch):
+def test_the_direct_way_gives_what_json_gives(shape, training, monkeypatch):
     kwargs = {"shape": shape, "render_mode": None if shape % 3 else "rgb_array"}
     spec = load_spec({"gym": "Unruly-v0", "kwargs": kwargs})
-    codec, training = describe(spec), shape % 4 == 3
+    codec = describe(spec)
     directly = played(spec, codec, training)
-    monkeypatch.setattr(direct, "connect_directly", lambda host: host.connect)
+    monkeypatch.setattr(direct, "connect_directly", lambda host, training: host.connect)
     assert directly == played(spec, codec, training)
 
 

@@ -4,13 +4,17 @@ They equal what the app's own would be once parsed, except that a frame stays an
 in JSON is not obvious takes the usual way.
 """
 
+import math
+import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
+from rollmark.envs.episode import is_plain_sum
 from rollmark.envs.gym import extras
 from rollmark.envs.gym.app import GymEnvironment
 from rollmark.envs.gym.values import is_listed
@@ -18,7 +22,7 @@ from rollmark.envs.hosts.embedded import EmbeddedApp, EmbeddedConnection, Embedd
 from rollmark.envs.hosts.replies import Replies
 from rollmark.envs.masks import FLAGS_FIELD
 from rollmark.envs.session import MAX_REPLY_BYTES, Connect, Reply
-from rollmark.envs.spec import Json
+from rollmark.envs.spec import EnvSpec, Json
 
 _LARGE = MAX_REPLY_BYTES // 16  # an array that is left to the usual way, which knows the limit
 
@@ -27,21 +31,56 @@ class _NotObvious(Exception):
     pass
 
 
-def connect_directly(host: EmbeddedHost) -> Connect:
+def connect_directly(host: EmbeddedHost, training: bool) -> Connect:
     """Actions are validated, and faults named, as on the host's own connections."""
     spec = host.spec
-    factory = partial(_Environment, str(spec.gym), spec.kwargs, spec.mask)
+    # Then only the codec reads the observation, and it would make an array of a list again.
+    keeps_arrays = training and is_plain_sum(spec)
+    factory = partial(_Environment, str(spec.gym), spec.kwargs, spec.mask, keeps_arrays)
     app = EmbeddedApp(replace(host.app.parts, factory=factory), AsyncExitStack())
     app.replies = _Replies()
-    return partial(EmbeddedConnection, app, spec)
+    return partial(_Connection, app, spec, {})
+
+
+class _Connection(EmbeddedConnection):
+    """A numbered action is validated once: the model is ours, and the env sees only the number."""
+
+    def __init__(self, app: EmbeddedApp, spec: EnvSpec, numbered: dict[bytes, Any]) -> None:
+        super().__init__(app, spec)
+        self._numbered = numbered
+
+    def step(self, action: bytes) -> Reply:
+        if (valid := self._numbered.get(action)) is None:
+            reply = super().step(action)
+            if sent := self.app.known_actions.get(action):
+                valid = self.validate(sent)
+                if type(valid.action) is int:  # an array could be changed by the env
+                    self._numbered[action] = valid
+            return reply
+        self.deadline = time.monotonic() + self.timeout
+        try:
+            seen = self.env_step(valid)
+            return seen if type(seen) is dict else self._reply_of(seen)  # type: ignore[return-value]
+        except (Exception, SystemExit) as error:
+            raise self.fault(error) from None
+        finally:
+            self.deadline = math.inf
 
 
 class _Environment(GymEnvironment):
+    def __init__(self, name: str, kwargs: Json, mask: str | None, keeps_arrays: bool) -> None:
+        super().__init__(name, kwargs, mask)
+        space = self._env.observation_space
+        self._kept_dtype = space.dtype if keeps_arrays and isinstance(space, Box) else None
+
     def _observe(
         self, observation: Any, reward: float | None, terminated: bool, truncated: bool, info: Json
     ) -> Any:
         try:
-            received = _as_received(observation)
+            is_kept = type(observation) is np.ndarray and observation.dtype is self._kept_dtype
+            received = (
+                observation.copy() if is_kept and observation.nbytes < _LARGE else _as_received(observation)
+            )
         except _NotObvious:
             return super()._observe(observation, reward, terminated, truncated, info)
         metadata = extras.hand_over(self._env, info, truncated) if self._sends_extras else {}

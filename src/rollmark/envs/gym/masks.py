@@ -24,6 +24,8 @@ class MaskReader:
 
     def find(self, observation: Any, info: Json) -> None:
         """At an episode's start. Steps are spared the search."""
+        if not (info or self._method or isinstance(observation, dict)):
+            return
         present = (field for field in self._fields if self._value(field, observation, info) is not ABSENT)
         self.found = self.found or next(present, None)
 

@@ -237,7 +237,7 @@ def _group_for(host: EnvHost, codec: Codec, count: int, training: bool) -> Sessi
     if host.spec.gym:
         from rollmark.envs.gym.direct import connect_directly  # imports OpenEnv
 
-        connect = connect_directly(host)
+        connect = connect_directly(host, training)
     sessions = [Session(connect) for _ in range(count)]
     is_quick = codec.quick and host.room(count) == count
     if (codec.only_computes or (is_quick and training)) and InlineGroup.is_possible():

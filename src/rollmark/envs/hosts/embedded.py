@@ -24,6 +24,7 @@ from rollmark.envs.session import Connection, Fault, Reply, encode, validation_f
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_instance
 
+_SAME_AFTER_JSON = (int, type(None))
 _MAX_KNOWN_BYTES = 256
 
 _loading = threading.Lock()
@@ -155,7 +156,7 @@ class EmbeddedConnection:
         self.deadline = time.monotonic() + self._reset_timeout
         if self._env is None:
             self._create()
-        if len(arguments) != 1 or type(arguments.get("seed")) is not int:  # else JSON would change nothing
+        if len(arguments) != 1 or type(arguments.get("seed", "")) not in _SAME_AFTER_JSON:
             arguments = loads(encode(arguments))
         if self._reset_takes is not None:
             arguments = {name: value for name, value in arguments.items() if name in self._reset_takes}
