@@ -1,5 +1,6 @@
 """PPO's sampling rate on CartPole: embedded OpenEnv, against native Gymnasium and OpenEnv's stock client."""
 
+import random
 import statistics
 import time
 from contextlib import ExitStack
@@ -21,7 +22,7 @@ from rollmark.learning.training.algorithm import TrainingEnv, attach_env, config
 
 APP = Path(__file__).parent / "cartpole_env"
 TARGETS = {1: 0.8, 16: 0.92}  # by the envs in the runner
-ROUNDS = 30
+ROUNDS = 90
 SECONDS_A_ROUND = 0.15
 
 
@@ -54,13 +55,19 @@ def rate(runner):
 
 
 def compare(configs, rounds):
-    """Steps a second of each. They take turns, so that a busy moment slows them alike."""
+    """Steps a second of each. They take turns, so that a busy moment slows them alike.
+
+    The order is shuffled, since whichever follows the stock client, and its idle core, is slower.
+    """
     with ExitStack() as cleanup:
         runners = [SingleAgentEnvRunner(config=config) for config in configs]
         for runner in runners:
             cleanup.callback(runner.stop)
-        rates = [[rate(runner) for runner in runners] for _ in ("warm-up", *rounds)][1:]
-    return map(statistics.mean, zip(*rates, strict=True))
+        rates, order = {runner: [] for runner in runners}, random.Random(0)
+        for _ in ("warm-up", *rounds):
+            for runner in order.sample(runners, len(runners)):
+                rates[runner].append(rate(runner))
+    return [statistics.mean(rates[runner][1:]) for runner in runners]
 
 
 def main():

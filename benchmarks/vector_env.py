@@ -1,10 +1,12 @@
 """64 sessions of a 50 ms step in our VectorEnv, against the ideal and against Gymnasium's AsyncVectorEnv."""
 
 import multiprocessing
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from queue import SimpleQueue
 
 import gymnasium
 import numpy as np
@@ -16,7 +18,7 @@ SESSIONS = 64
 STEP_SECONDS = 0.05
 ROUNDS = 7
 TURNS_A_ROUND = 25
-SIDES = ("embedded", "server", "url", "async")
+SIDES = ("embedded", "server", "url", "async", "threads")
 
 envs, opened = None, ExitStack()  # of this process's side
 
@@ -27,10 +29,44 @@ class Slow(gymnasium.Wrapper):
         return self.env.step(action)
 
 
+class BareThreads:
+    """The least that threads can do: each steps a plain CartPole, and nothing is checked or timed out."""
+
+    def __init__(self, count):
+        self.num_envs, self.answers, self.finished = count, {}, SimpleQueue()
+        self.envs = [Slow(gymnasium.make("CartPole-v1").unwrapped) for _ in range(count)]
+        self.actions = [SimpleQueue() for _ in range(count)]
+        for number in range(count):
+            threading.Thread(target=self.serve, args=[number], daemon=True).start()
+
+    def serve(self, number):
+        for action in iter(self.actions[number].get, None):
+            self.answers[number] = self.envs[number].step(action)
+            if len(self.answers) == self.num_envs:
+                self.finished.put(None)
+
+    def reset(self, seed):
+        return np.array([env.reset(seed=seed + number)[0] for number, env in enumerate(self.envs)]), {}
+
+    def step(self, actions):
+        self.answers.clear()
+        for queue, action in zip(self.actions, actions.tolist(), strict=True):
+            queue.put(action)
+        while len(self.answers) < self.num_envs:
+            self.finished.get()
+        return map(np.array, zip(*map(self.answers.get, range(self.num_envs)), strict=True))
+
+    def close(self):
+        for queue in self.actions:
+            queue.put(None)
+
+
 def make(side, count):
     """AsyncVectorEnv has its defaults and a plain CartPole: it pays for nothing of OpenEnv's."""
     if side == "async":
         return gymnasium.make_vec("CartPole-v1", count, "async", wrappers=[Slow])
+    if side == "threads":
+        return BareThreads(count)
     from rollmark import make_vector_env
     from rollmark.envs.hosts.server import ServerHost
     from rollmark.envs.spec import load_spec
@@ -85,11 +121,12 @@ def main():
             on(side, open_side, side, SESSIONS)
             cleanup.callback(on, side, close_side)
         rounds = [[on(side, play_round) for side in SIDES] for _ in targets.rounds(ROUNDS)]
-        embedded, server, url, theirs = np.mean(rounds, axis=0) / (SESSIONS / STEP_SECONDS)
+        embedded, server, url, theirs, threads = np.mean(rounds, axis=0) / (SESSIONS / STEP_SECONDS)
         targets.at_least("embedded/share_of_ideal", embedded, 0.95, "%")
         targets.at_least("server/share_of_ideal", server, 0.8, "%")
         targets.show("url/share_of_ideal", url, "%")
         targets.show("async/share_of_ideal", theirs, "%")
+        targets.show("bare_threads/share_of_ideal", threads, "%")
         targets.at_least("embedded/speed_against_async", embedded / theirs, 1, "×")
         whole = {side: on(side, megabytes) for side in ("embedded", "async")}
         for side in whole:
