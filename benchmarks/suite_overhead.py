@@ -12,7 +12,7 @@ from targets import Targets
 
 from rollmark.clusters import registry
 from rollmark.clusters.ray_api import RayApi
-from rollmark.clusters.targets import connect
+from rollmark.clusters.targets import backend_for
 from rollmark.history.store.store import open_store
 from rollmark.runner.lease import ENDED, new_job_id
 
@@ -60,7 +60,7 @@ def bare_jobs(folder: Path) -> list[float]:
     assert cluster
     seconds = []
     try:
-        with connect(cluster) as endpoint:
+        with backend_for(cluster).connect(cluster) as endpoint:
             dashboard = RayApi(endpoint)
             for _ in range(JOBS + 1):
                 began = time.perf_counter()
