@@ -1,8 +1,10 @@
 import json
+import sys
 from unittest.mock import Mock
 
 import pytest
 
+from rollmark.diagnostics import stress as stressing
 from rollmark.diagnostics.stress import stress
 from rollmark.envs.actions import Actions
 from rollmark.envs.spec import load_spec
@@ -31,6 +33,15 @@ def test_the_ramp_ends_at_the_servers_capacity(tmp_path):
     assert 10 <= metrics["p50_ms"] <= metrics["p95_ms"] <= metrics["p99_ms"]
     assert metrics["memory_mb"] > 10
     assert [curve["kind"] for curve in result["rollmark"]["curves"]] == ["stress", "stress"]
+
+
+@pytest.mark.parametrize(("placement", "longest"), [("server", 0.2), ("embedded", sys.getswitchinterval())])
+def test_many_clients_of_a_server_wait_quietly_for_the_gil(placement, longest, monkeypatch):
+    before, during = sys.getswitchinterval(), []
+    monkeypatch.setattr(stressing, "_SWITCH_SECONDS_A_THREAD", 0.1)
+    monkeypatch.setattr(stressing, "_megabytes", lambda process: during.append(sys.getswitchinterval()))
+    assert stress(quirky(), placement, max_sessions=2, seconds=0.1).highest_held.sessions == 2
+    assert (max(during), sys.getswitchinterval()) == pytest.approx((longest, before), abs=1e-5)
 
 
 @pytest.mark.parametrize("quirk", ["hangs", "spins"])

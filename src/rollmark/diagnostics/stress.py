@@ -1,8 +1,10 @@
 """`rollmark stress`: doubles the sessions on one server until it refuses them or fails."""
 
 import itertools
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from random import Random
 from typing import cast
@@ -28,6 +30,7 @@ from rollmark.system.deadline import Deadline
 
 MAX_SESSIONS = 4096
 _STRIDE = 4099  # a prime above MAX_SESSIONS
+_SWITCH_SECONDS_A_THREAD = 50e-6
 PERCENTILES = ("p50_ms", "p95_ms", "p99_ms")
 RESET_PERCENTILES = ("reset_p50_ms", "reset_p95_ms")
 
@@ -88,7 +91,9 @@ def stress(
                     break
             sessions = room
             clients = [_Client(connect, spec, actions, number) for number in range(sessions)]
-            report.levels.append(level := _run_level(clients, process, seconds))
+            # An embedded env may never let go of the GIL, and its neighbours would then time out.
+            with nullcontext() if host.placement == "embedded" else _patient_threads(sessions):
+                report.levels.append(level := _run_level(clients, process, seconds))
             on_level(level)
             if not level.held:
                 refused = f"no action was accepted. {actions.advice_on_guesses()}".strip()
@@ -180,6 +185,17 @@ class _Client(TimedSession):
         super().abandon()
         self._hung = True
         self.errors.append(f"{End.TIMEOUT}: {HUNG}")
+
+
+@contextmanager
+def _patient_threads(threads: int) -> Iterator[None]:
+    """A thread that waits for the GIL wakes once a switch interval. Thousands would starve the server."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(max(before, threads * _SWITCH_SECONDS_A_THREAD))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(before)
 
 
 def _run_level(clients: list[_Client], process: psutil.Process | None, seconds: float) -> Level:
