@@ -1,10 +1,9 @@
 """`rollmark stress`: doubles the sessions on one server until it refuses them or fails."""
 
 import itertools
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from random import Random
 from typing import cast
@@ -22,7 +21,7 @@ from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.hosts.wire import ServerFull, Unreachable, allow_sockets
 from rollmark.envs.session import HUNG, Connect, Connection, Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Placement
-from rollmark.envs.threads import SessionGroup
+from rollmark.envs.threads import SessionGroup, patient_threads
 from rollmark.errors import UsageError
 from rollmark.metrics import Curve, Line, Metric, report_curve, report_metrics, report_note
 from rollmark.phrasing import count
@@ -30,7 +29,6 @@ from rollmark.system.deadline import Deadline
 
 MAX_SESSIONS = 4096
 _STRIDE = 4099  # a prime above MAX_SESSIONS
-_SWITCH_SECONDS_A_THREAD = 50e-6
 PERCENTILES = ("p50_ms", "p95_ms", "p99_ms")
 RESET_PERCENTILES = ("reset_p50_ms", "reset_p95_ms")
 
@@ -91,8 +89,7 @@ def stress(
                     break
             sessions = room
             clients = [_Client(connect, spec, actions, number) for number in range(sessions)]
-            # An embedded env may never let go of the GIL, and its neighbours would then time out.
-            with nullcontext() if host.placement == "embedded" else _patient_threads(sessions):
+            with nullcontext() if host.placement == "embedded" else patient_threads(sessions):
                 report.levels.append(level := _run_level(clients, process, seconds))
             on_level(level)
             if not level.held:
@@ -185,17 +182,6 @@ class _Client(TimedSession):
         super().abandon()
         self._hung = True
         self.errors.append(f"{End.TIMEOUT}: {HUNG}")
-
-
-@contextmanager
-def _patient_threads(threads: int) -> Iterator[None]:
-    """A thread that waits for the GIL wakes once a switch interval. Thousands would starve the server."""
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(max(before, threads * _SWITCH_SECONDS_A_THREAD))
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(before)
 
 
 def _run_level(clients: list[_Client], process: psutil.Process | None, seconds: float) -> Level:

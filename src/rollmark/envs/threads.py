@@ -4,8 +4,10 @@ Each env stays on one thread, as on OpenEnv's server, because some (SQLite, brow
 """
 
 import ctypes
+import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice, repeat
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -15,6 +17,27 @@ from rollmark.envs.session import HUNG, Call, Fault, Reply, Session
 from rollmark.envs.spec import Json
 
 WATCH_SECONDS = 0.1
+_SWITCH_SECONDS_A_THREAD = 50e-6
+
+_changing_interval = threading.Lock()
+
+
+@contextmanager
+def patient_threads(count: int) -> Iterator[None]:
+    """A thread that waits for the GIL wakes once a switch interval, and thousands would do little else.
+
+    Only for sessions on servers: an embedded env may keep the GIL, and its neighbours would time out.
+    """
+    wanted, before = count * _SWITCH_SECONDS_A_THREAD, sys.getswitchinterval()
+    if wanted <= before or not _changing_interval.acquire(blocking=False):
+        yield
+        return
+    try:
+        sys.setswitchinterval(wanted)
+        yield
+    finally:
+        sys.setswitchinterval(before)
+        _changing_interval.release()
 
 
 def skip(session: Session, argument: None) -> None:

@@ -1,6 +1,7 @@
 """Sessions that are stepped from one thread, beside the same sessions on a thread each."""
 
 import select
+import sys
 from contextlib import closing
 from random import Random
 
@@ -35,6 +36,14 @@ def any_call(random):
     if (draw := random.random()) < 0.25:
         return Session.reset, {"seed": random.randrange(9), "quirk": random.choice(QUIRKS)}
     return (skip, None) if draw < 0.3 else (Session.step, random.choice(ACTIONS))
+
+
+def test_hundreds_of_sessions_wait_quietly_for_the_gil_during_a_call(lean):
+    before = sys.getswitchinterval()
+    calls = [(lambda session, _: sys.getswitchinterval(), None)] * 400
+    with closing(PipelinedGroup([Session(lean.connect) for _ in calls])) as group:
+        assert group.call(calls) == pytest.approx([0.02] * 400, abs=1e-5)
+    assert sys.getswitchinterval() == before
 
 
 def test_a_lean_server_and_one_thread_give_what_a_stock_server_and_many_give(lean, url):

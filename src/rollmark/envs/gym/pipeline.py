@@ -8,7 +8,7 @@ from typing import Any
 from rollmark.envs.hosts.websocket import WebSocket
 from rollmark.envs.hosts.wire import OBSERVATION, WireConnection
 from rollmark.envs.session import Call, Fault, Session, encode
-from rollmark.envs.threads import WATCH_SECONDS, Batch, SessionGroup, skip
+from rollmark.envs.threads import WATCH_SECONDS, Batch, SessionGroup, patient_threads, skip
 
 
 class PipelinedGroup(SessionGroup):
@@ -19,6 +19,10 @@ class PipelinedGroup(SessionGroup):
         self._batches: list[Batch] = []
 
     def call(self, calls: Sequence[Call]) -> list[Any]:
+        with patient_threads(len(calls)):
+            return self._call(calls)
+
+    def _call(self, calls: Sequence[Call]) -> list[Any]:
         while self._batches:  # that an interrupt left running
             self._batches[-1].wait_for_threads()
             self._batches.pop()
