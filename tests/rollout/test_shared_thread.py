@@ -1,6 +1,5 @@
 """Sharing a thread changes no trajectory and hides no fault, and a policy that needs its own keeps it."""
 
-import random
 import sqlite3
 import threading
 import time
@@ -74,20 +73,7 @@ def thread():
     return threading.current_thread().name
 
 
-def test_a_pause_gathers_several_answers_and_is_a_small_part_of_a_step():
-    draw, pauses = random.Random(0), set()
-    for _ in range(2000):
-        sessions, round_trip = int(2 ** draw.uniform(0, 12)), 10 ** draw.uniform(-4, 1)
-        pauses.add(pause := shared_thread.pause_for(sessions, sessions / round_trip))
-        assert pause <= 1.001 * min(0.001, round_trip / 16)
-        assert pause == 0 or pause * sessions / round_trip >= 1.999
-    assert min(pauses) == 0 < max(pauses)
-    assert shared_thread.pause_for(64, 0) == 0
-
-
-@pytest.mark.parametrize("pause", [0, 0.002])
-def test_every_kind_of_episode_is_recorded_as_on_its_own_thread(url, pause, monkeypatch):
-    monkeypatch.setattr(shared_thread, "pause_for", lambda sessions, answers_a_second: pause)
+def test_every_kind_of_episode_is_recorded_as_on_its_own_thread(url):
     quirks = ["", "null", "nan", "endless", "raises", "bad_observation", "broken_reset", "no_key"]
     tasks = [{"quirk": quirk} for quirk in quirks] + [{"start": 3}, {"quirk": "carries", "load": "x" * 5000}]
     odd = [{"move": "up"}, {**LEFT, "note": "rude"}, {**LEFT, "carry": "y" * 70_000}, {"move": object}]

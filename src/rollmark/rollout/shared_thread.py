@@ -13,7 +13,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from time import monotonic, sleep
+from time import monotonic
 
 from rollmark.envs.hosts.websocket import WebSocket
 from rollmark.envs.hosts.wire import OBSERVATION, WireConnection
@@ -26,7 +26,6 @@ MIN_SHARERS = 4  # fewer sessions would spend more on handing episodes over
 QUICK_SECONDS = 50e-6  # that a policy may take for a step on average
 ENOUGH_CREDIT, MAX_CREDIT = 0.02, 0.1  # seconds by which it has been quicker than that
 SLOW_TURN, MAX_DELAY = 0.001, 1.0  # once turns have overrun by so long, their episodes go back
-MAX_PAUSE, PAUSE_SHARE = 0.001, 1 / 16  # between reads: in seconds, and of a step's round trip
 
 
 @dataclass(slots=True, eq=False)
@@ -43,12 +42,6 @@ class _Guest:
     request: Request = field(init=False)
     connection: WireConnection = field(init=False)
     socket: WebSocket = field(init=False)
-
-
-def pause_for(sessions: int, answers_a_second: float) -> float:
-    """Seconds to let answers gather, since to wake for each costs more than to read it."""
-    answers = min(sessions * PAUSE_SHARE, MAX_PAUSE * answers_a_second)
-    return answers / answers_a_second if answers >= 2 else 0.0
 
 
 class SharedThread:
@@ -97,14 +90,11 @@ class SharedThread:
             guest.outcome = ask(guest.session, returned)
 
     def _serve(self) -> None:
-        self._id, waiting = threading.get_ident(), self._waiting
-        looked_at, answers, pause = 0.0, 0, 0.0
+        self._id, next_look, waiting = threading.get_ident(), 0.0, self._waiting
         while True:
             ready = self._poller.poll(WATCH_SECONDS if waiting else None, len(waiting) + 1)
-            answers += len(ready)
-            # Before any turn, so that no policy makes an answer late.
-            if (now := monotonic()) > looked_at + WATCH_SECONDS:
-                looked_at, answers, pause = now, 0, pause_for(len(waiting), answers / (now - looked_at))
+            if (now := monotonic()) > next_look:  # before any turn, so that no policy makes an answer late
+                next_look = now + WATCH_SECONDS
                 self._send_back_the_late(waiting.keys() - dict(ready))
             for descriptor, _ in ready:
                 if guest := waiting.get(descriptor):
@@ -113,8 +103,6 @@ class SharedThread:
                     os.eventfd_read(self._bell)
             while self._arrivals:
                 self._take_turn(self._arrivals.popleft())
-            if pause and (left := now + pause - monotonic()) > 0:
-                sleep(left)
 
     def _send_back_the_late(self, descriptors: set[int]) -> None:
         for guest in map(self._waiting.__getitem__, descriptors):
