@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from dataclasses import replace
 
@@ -21,6 +22,14 @@ pytestmark = pytest.mark.usefixtures("cluster")
 def spec_file(folder, **keys):
     (path := folder / "env.yaml").write_text(json.dumps({"path": str(QUIRKY), "app": "quirks:walk", **keys}))
     return path
+
+
+def test_a_short_rollout_shows_the_last_thing_that_its_policy_printed(tmp_path):
+    (tmp_path / "policy.py").write_text(
+        "def act(seen):\n    print('at', seen['position'])\n    return {'move': 'right'}"
+    )
+    done = rollmark("rollout", spec_file(tmp_path), "--policy=policy.py:act", "--episodes=1", cwd=tmp_path)
+    assert re.findall(r"\bat (\d)$", done.stderr, re.MULTILINE) == ["0", "1", "2"]
 
 
 def test_episodes_are_the_same_in_every_placement_and_with_any_number_of_actors(tmp_path):

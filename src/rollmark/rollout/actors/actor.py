@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import os
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ from rollmark.system.deadline import Deadline
 from rollmark.system.notes import take_notes
 
 CLOSE_SECONDS = 3
+RELAY_SECONDS = 1  # for Ray to bring a print from this process's log file to the driver
 IN_BULK = 100  # queued episodes a slot
 MOSTLY_WAITING = 0.2  # share of one core
 WATCH_SECONDS = 0.15  # over which that share is judged
@@ -54,6 +56,7 @@ class ActorUpdate:
 class EnvActor:
     def __init__(self, player: Player, slots: int | None) -> None:
         sys.stdout = sys.stderr  # Ray shows an env's prints on the driver, whose stdout may be JSON
+        self._log_bytes = os.fstat(2).st_size
         take_notes()
         self._player = player
         self._fixed_slots = slots
@@ -116,6 +119,8 @@ class EnvActor:
         for thread in self._threads:
             thread.join(deadline.left)
         self._guarded(self._player.close)
+        if (log := os.fstat(2)).st_size > self._log_bytes:  # a driver that ends now would lose the last lines
+            time.sleep(min(max(0, log.st_mtime + RELAY_SECONDS - time.time()), RELAY_SECONDS))
 
     def _update(self) -> ActorUpdate:
         hung = self._guarded(self._player.hung) or []
