@@ -4,8 +4,6 @@ They equal what the app's own would be once parsed, except that a frame stays an
 in JSON is not obvious takes the usual way.
 """
 
-import math
-import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
@@ -49,22 +47,13 @@ class _Connection(EmbeddedConnection):
         super().__init__(app, spec)
         self._numbered = numbered
 
-    def step(self, action: bytes) -> Reply:
+    def _validated(self, action: bytes) -> Any:
         if (valid := self._numbered.get(action)) is None:
-            reply = super().step(action)
-            if sent := self.app.known_actions.get(action):
-                valid = self.validate(sent)
-                if type(valid.action) is int:  # an array could be changed by the env
-                    self._numbered[action] = valid
-            return reply
-        self.deadline = time.monotonic() + self.timeout
-        try:
-            seen = self.env_step(valid)
-            return seen if type(seen) is dict else self._reply_of(seen)  # type: ignore[return-value]
-        except (Exception, SystemExit) as error:
-            raise self.fault(error) from None
-        finally:
-            self.deadline = math.inf
+            valid = super()._validated(action)
+            is_number = type(valid.action) is int  # an array could be changed by the env
+            if is_number and action in self.app.known_actions:
+                self._numbered[action] = valid
+        return valid
 
 
 class _Environment(GymEnvironment):

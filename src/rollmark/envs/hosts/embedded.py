@@ -165,11 +165,7 @@ class EmbeddedConnection:
     def step(self, action: bytes) -> Reply:
         self.deadline = time.monotonic() + self.timeout
         try:
-            sent = known.copy() if (known := self.app.known_actions.get(action)) else self.app.parse(action)
-            try:
-                valid = self.validate(sent)
-            except ValidationError as error:
-                raise refusal(error, sent) from None
+            valid = self._validated(action)
             return self._reply_of(self.env_step(valid))
         except (Exception, SystemExit) as error:
             raise self.fault(error) from None
@@ -187,6 +183,13 @@ class EmbeddedConnection:
             self._env.close()
         self.deadline = math.inf
         self.app.release()
+
+    def _validated(self, action: bytes) -> Any:
+        sent = known.copy() if (known := self.app.known_actions.get(action)) else self.app.parse(action)
+        try:
+            return self.validate(sent)
+        except ValidationError as error:
+            raise refusal(error, sent) from None
 
     def _create(self) -> None:
         self._env = env = self.app.parts.factory()
