@@ -8,6 +8,8 @@ from rollmark.errors import UsageError
 from rollmark.system.secrets import MIN_SECRET_LENGTH, NAMES_VARIABLE, Redactor
 
 SPACE_TOKEN = "HF_TOKEN"
+# The Spaces proxy strips this header. It would pass `Authorization` on to the app, which may be a stranger's.
+SPACE_HEADER = "X-HF-Authorization"
 
 _VARIABLE = re.compile(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", re.ASCII)
 _HEADER_NAME = re.compile(r"[\w!#%&'*+.^`|~-]+", re.ASCII)
@@ -34,9 +36,9 @@ class Headers:
 
     def __init__(self, written: Mapping[str, str], *, for_space: bool) -> None:
         self._written = dict(written)
-        has_own = "authorization" in map(str.lower, written)
+        has_own = SPACE_HEADER.lower() in map(str.lower, written)
         if for_space and not has_own and _value_of(SPACE_TOKEN):
-            self._written["Authorization"] = f"Bearer ${SPACE_TOKEN}"
+            self._written[SPACE_HEADER] = f"Bearer ${SPACE_TOKEN}"
         found = (match for value in self._written.values() for match in _VARIABLE.finditer(value))
         self.variables = sorted({match[1] or match[2] for match in found})
 

@@ -94,6 +94,8 @@ def test_a_space_gets_hf_token_through_a_proxy_and_nobody_else_does(gateway, pro
     assert host.schema() and play(host, [RIGHT])[1]["reward"] == 1
     assert [head.split()[:2] for head in proxy.heads] == [["CONNECT", "acme-my-env-v2.hf.space:443"]] * 2
     assert TOKEN not in "".join(proxy.heads)
+    carriers = {line.lower() for head in gateway.heads for line in head.splitlines() if TOKEN in line}
+    assert carriers == {f"x-hf-authorization: bearer {TOKEN}"}
     both_refuse(open_host(load_spec(host.url)), UsageError, "To send a token")
 
 
