@@ -11,6 +11,7 @@ from rollmark import load_history
 from rollmark.history.record import encode
 from rollmark.history.series import read_histories
 from rollmark.history.store.store import open_store
+from tests.released.support import holds
 from tests.support import rollmark_json
 
 HERE = Path(__file__).parent
@@ -19,15 +20,6 @@ HERE = Path(__file__).parent
 @pytest.fixture
 def folder(tmp_path):
     return shutil.copytree(HERE / "store", tmp_path / "store")
-
-
-def holds(now, then):
-    """Later releases may add keys."""
-    if isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
 
 
 def test_every_field_of_every_record_and_decision_is_read(folder):

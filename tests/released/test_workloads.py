@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import gymnasium
@@ -12,6 +11,7 @@ import pytest
 from rollmark import run_rollout
 from rollmark.envs.spec import load_spec
 from rollmark.learning.checkpoint_policy import CheckpointPolicy
+from tests.released.support import unpacked
 from tests.support import rollmark
 
 pytestmark = pytest.mark.integration
@@ -22,10 +22,7 @@ STATELESS = "rollmark.learning.gym_envs:StatelessCartPole-v0"
 
 @pytest.fixture(scope="module")
 def checkpoints(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("checkpoints")
-    with tarfile.open(HERE / "checkpoints.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpacked(HERE / "checkpoints.tar.xz", tmp_path_factory.mktemp("checkpoints"))
 
 
 def rows(folder, table):
