@@ -22,7 +22,8 @@ from rollmark.runner.judge import Judgement, judge
 from rollmark.runner.lease import Cancelled, Lease, new_job_id
 from rollmark.runner.node.protocol import RESULT_FILE, JobSpec, JobState, artifact_file
 from rollmark.runner.observer import Observer
-from rollmark.runner.upload.packages import with_job_spec, zip_folder
+from rollmark.runner.upload.files import all_files
+from rollmark.runner.upload.packages import with_job_spec, zip_files
 from rollmark.runner.upload.runtime_env import (
     client_environment,
     package_notes,
@@ -142,7 +143,7 @@ class AttemptRun:
             steps.insert(0, ("prepare", test.for_bash(line), test.prepare_timeout))
         began = self._enter("setup")
         for name, folder in test.uploads.items():
-            package = zip_folder(folder, prefix=f"{name}/", onto=package)
+            package = zip_files(folder, all_files(folder), prefix=f"{name}/", onto=package)
         lacking = packages_to_install(test, lease, package)
         if install := self._install_command(lacking):
             # After the prepare step, which may wait for the nodes.

@@ -9,7 +9,8 @@ from pathlib import Path
 from rollmark.errors import UsageError
 from rollmark.history.record import Source
 from rollmark.runner.source import source_of
-from rollmark.runner.upload.packages import zip_folder
+from rollmark.runner.upload.files import all_files, uploaded_files
+from rollmark.runner.upload.packages import zip_files
 from rollmark.system.git import UNSHALLOW, GitError, git, is_shallow
 
 
@@ -31,8 +32,9 @@ class Snapshot:
         if folder not in self._taken:
             if not folder.is_relative_to(self.copy):
                 raise UsageError(f"{folder} is outside the repository, so no commit holds it")
+            files = all_files(folder, leave_out) if self.commit else uploaded_files(folder, leave_out)
             source = Source(commit=self.commit) if self.commit else source_of(folder)
-            self._taken[folder] = zip_folder(folder, leave_out), source
+            self._taken[folder] = zip_files(folder, files), source
         return self._taken[folder]
 
 

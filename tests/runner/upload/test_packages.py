@@ -1,33 +1,19 @@
-import io
 import os
-import zipfile
 from importlib import metadata
 
 import pytest
 
 from rollmark.errors import UsageError
 from rollmark.runner.upload import packages
+from rollmark.runner.upload.files import all_files
 from rollmark.runner.upload.requirements import job_requirements, missing_requirements, own_requirements
-
-
-def test_secrets_environments_and_ignored_files_stay_home(tmp_path):
-    kept = ["run.py", "sub/keep.log", "sub/data é.txt"]
-    left = [".env", "sub/.env.local", "py/pyvenv.cfg", "a.log", "sub/b.log", "build/x", "store/records/r"]
-    for name in kept + left:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / ".gitignore").write_text("*.log\nbuild/\n.gitignore")
-    (tmp_path / "sub" / ".gitignore").write_text("!keep.log")
-    (tmp_path / "sub" / "loop").symlink_to(tmp_path)
-    package = packages.zip_folder(tmp_path, [tmp_path / "store"])
-    assert sorted(zipfile.ZipFile(io.BytesIO(package)).namelist()) == sorted(kept)
 
 
 def test_a_folder_past_the_limit_names_its_largest_part(tmp_path, monkeypatch):
     monkeypatch.setattr(packages, "MAX_ZIP_BYTES", 2**20)
     (tmp_path / "weights.pt").write_bytes(os.urandom(2**21))
     with pytest.raises(UsageError, match=r"weights.pt \(2 MiB\)"):
-        packages.zip_folder(tmp_path)
+        packages.zip_files(tmp_path, all_files(tmp_path))
 
 
 def test_only_what_a_cluster_lacks_is_installed():
@@ -40,7 +26,9 @@ def test_only_what_a_cluster_lacks_is_installed():
 
 def test_nodes_get_the_runners_versions_of_only_what_the_job_needs(tmp_path):
     def installed(command, *named):
-        return job_requirements(command, packages.zip_folder(tmp_path), named, {"ray": "2.61.0"})
+        return job_requirements(
+            command, packages.zip_files(tmp_path, all_files(tmp_path)), named, {"ray": "2.61.0"}
+        )
 
     torch, openenv = (f"{name}=={metadata.version(name).partition('+')[0]}" for name in ("torch", "openenv"))
     plain = installed("rollmark check my_env")

@@ -3,33 +3,27 @@
 import hashlib
 import io
 import json
-import os
 import stat
 import zipfile
-from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from functools import cache, lru_cache
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 import rollmark
 from rollmark.errors import UsageError
-from rollmark.files.text import MIB, read_text
+from rollmark.files.text import MIB
 from rollmark.runner.node.protocol import JOB_SPEC_FILE, JobSpec
+from rollmark.runner.upload.files import all_files
 
 MAX_ZIP_BYTES = 100 * MIB  # Ray's dashboard takes no more
 WAITER = "wait_cluster.py"  # supplied to a test that calls it and has none
-_NEVER = GitIgnoreSpec.from_lines([".env", ".env.*", ".git", ".rollmark/", "__pycache__/"])
 
 
-def zip_folder(folder: Path, leave_out: Collection[Path] = (), prefix: str = "", onto: bytes = b"") -> bytes:
-    """Without secrets in `.env`, virtual environments, and what `.gitignore` files name."""
+def zip_files(folder: Path, files: list[Path], prefix: str = "", onto: bytes = b"") -> bytes:
     buffer = io.BytesIO(onto)
     with zipfile.ZipFile(
         buffer, "a", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as archive:
-        files = list(_walk(folder, [], {path.resolve() for path in leave_out}))
         for file in files:
             try:
                 # No real file shrinks twentyfold from gigabytes, and reading it would take long.
@@ -68,23 +62,8 @@ def contents_of(package: bytes) -> str:
 
 @cache
 def own_package() -> bytes:
-    return zip_folder(Path(rollmark.__file__).parent, prefix="rollmark/")
-
-
-def _walk(folder: Path, rules: list[tuple[Path, GitIgnoreSpec]], skipped: set[Path]) -> Iterator[Path]:
-    if (folder / ".gitignore").is_file():
-        rules = [(folder, GitIgnoreSpec.from_lines(read_text(folder / ".gitignore").splitlines())), *rules]
-    skipped = skipped | {folder.resolve()}  # so that a link to a folder above ends here
-    for path in sorted(folder.glob("*")):
-        slash = "/" if path.is_dir() else ""
-        verdicts = (spec.check_file(f"{path.relative_to(base)}{slash}").include for base, spec in rules)
-        ignored = next((judgement for judgement in verdicts if judgement is not None), False)
-        if ignored or _NEVER.match_file(path.name + slash) or path.name == JOB_SPEC_FILE:
-            continue
-        if path.is_file():
-            yield path
-        elif slash and path.resolve() not in skipped and not os.path.exists(path / "pyvenv.cfg"):
-            yield from _walk(path, rules, skipped)
+    folder = Path(rollmark.__file__).parent
+    return zip_files(folder, all_files(folder), prefix="rollmark/")
 
 
 def _too_large(folder: Path, files: list[Path]) -> str:
@@ -97,5 +76,6 @@ def _too_large(folder: Path, files: list[Path]) -> str:
     )
     return (
         f"{folder}: the working folder is over the limit of {MAX_ZIP_BYTES // MIB} MiB zipped. "
-        f"Its largest parts are {largest}; add what tests do not need to .gitignore"
+        f"Its largest parts are {largest}; add what tests do not need to .gitignore and keep it out of git, "
+        "or set a narrower working_dir"
     )
