@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -31,6 +32,8 @@ def run_rollout(
     seed: int = 0,
     placement: "Placement | None" = None,
     out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    episode: int | None = None,
     concurrency: int | None = None,
     actors: int | None = None,
 ) -> "Summary":
@@ -45,7 +48,9 @@ def run_rollout(
             observation to action, or a class whose instances are such functions.
         seed: Episode i is reset with `seed + i`.
         placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
-        out: The folder to write. Give it again to resume. By default a new one in `.rollmark/rollouts`.
+        out: The folder to write. By default a new one in `.rollmark/rollouts`.
+        resume: Keeps the episodes that `out` holds, and plays the rest. Without it, such a folder is refused.
+        episode: Plays only the episode of this number, with the task and the seed that it has in a whole run.
         concurrency: Episodes in flight across the cluster. By default it follows how much the env waits.
         actors: Processes that play. By default one for each CPU.
 
@@ -55,8 +60,8 @@ def run_rollout(
         `scored` with `episodes`.
 
     Raises:
-        UsageError: If an argument is wrong, the policy raises, or `out` holds episodes of other settings,
-            code or weights.
+        UsageError: If an argument is wrong, the policy raises, or `out` holds episodes. With `resume`,
+            it may hold those of the same settings, variables and source files.
         InfraError: If the cluster or the disk fails.
 
     Example:
@@ -64,6 +69,14 @@ def run_rollout(
         >>> summary.scored
         10
     """
+    from rollmark.trajectories.manifest import check_unused
+
+    if out:
+        check_unused(Path(out), resume=resume)
+    elif resume:
+        raise UsageError("resume needs out, the folder to go on in")
+    if episode is not None and not (isinstance(episode, Integral) and episode >= 0):
+        raise UsageError(f"episode must be a whole number, at least 0, not {episode!r}")
     spec, loaded = _find_env(env, placement), _find_policy(policy)
     with connected(
         LocalBackend(actors_only=True, meanwhile=partial(import_module, "rollmark.rollout.collect"))
@@ -74,8 +87,10 @@ def run_rollout(
         return collect(
             spec,
             policy=loaded,
-            episodes=episodes,
+            episodes=episodes if episode is None else 1,
+            first_episode=episode or 0,
             out=Path(out) if out else fresh_folder(spec),
+            resume=resume,
             seed=seed,
             placement=placement,
             concurrency=concurrency,

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Control codes, line breaks, lone surrogates, and the marks that turn the rest of a line around.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,6 +24,14 @@ def amount(value: float, unit: str | None = None) -> str:
 
 def plural(number: float, noun: str) -> str:
     return noun if number == 1 or noun.endswith("series") else f"{noun}s"
+
+
+def some(names: Sequence[str], separator: str = ", ", most: int = 10) -> str:
+    """`a, b, and 12 more`."""
+    shown = list(names[:most])
+    if len(names) > most:
+        shown.append(f"and {len(names) - most:,} more")
+    return separator.join(shown)
 
 
 def one_line(text: str) -> str:

@@ -91,11 +91,11 @@ def test_rllib_trains_on_from_a_checkpoint(cluster, checkpoints):
 
 def test_the_rollout_resumes_and_keeps_every_episode_and_step(cluster, tmp_path):
     resumed, fresh = shutil.copytree(HERE / "rollout", tmp_path / "resumed"), tmp_path / "fresh"
-    summary = run_rollout("gym:CartPole-v1", episodes=5, seed=7, out=resumed)
+    summary = run_rollout("gym:CartPole-v1", episodes=5, seed=7, out=resumed, resume=True)
     assert (summary.scored, summary.steps, summary.score_mean, summary.steps_per_s) == (5, 105, 21, None)
 
     for out in (resumed, fresh):
-        assert run_rollout("gym:CartPole-v1", episodes=7, seed=7, out=out, actors=1).scored == 7
+        assert run_rollout("gym:CartPole-v1", episodes=7, seed=7, out=out, resume=True, actors=1).scored == 7
     for table in ("episodes", "steps"):
         then = rows(HERE / "rollout", table)
         assert rows(resumed, table)[: len(then)] == then

@@ -54,7 +54,7 @@ def test_killing_servers_actors_and_the_driver_changes_no_row(tmp_path):
             if plan[0] == "driver":
                 driver.kill()
                 driver.wait()
-                driver = subprocess.Popen(command)
+                driver = subprocess.Popen([*command, "--resume"])
             elif victims := servers() if plan[0] == "server" else own_processes("ray::EnvActor"):
                 random.choice(victims).kill()
             else:

@@ -59,10 +59,10 @@ def test_parts_that_actors_encode_resume_and_replay_like_any_other(tmp_path, mon
     monkeypatch.setattr(collect, "Shipping", lambda run, actors: Shipping(run, 10**9))
     monkeypatch.delattr(writer, "step_tables")  # so the driver cannot encode
     monkeypatch.setattr(pool, "FEW_ACTORS", 1)
-    summary = run_rollout(spec, episodes=90, out=out)
+    summary = run_rollout(spec, episodes=90, out=out, resume=True)
     assert contents(out) == contents(tmp_path / "plain")
     assert summary == replace(
-        run_rollout(spec, episodes=90, out=out),
+        run_rollout(spec, episodes=90, out=out, resume=True),
         steps_per_s=summary.steps_per_s,
         score_mean=pytest.approx(summary.score_mean),
     )
@@ -135,6 +135,7 @@ def test_a_killed_command_resumes_and_refuses_a_changed_spec(tmp_path):
         wait_until(lambda: list(out.glob("episodes/part-*")), 120, "the first part")
         first.kill()
     assert len(rows(out)) < 120
+    arguments.append("--resume")
     summary = rollmark_json(*arguments, env={"TEST_OUTPUT_JSON": str(result)})
     assert (summary["episodes"], summary["steps"], summary["ends"]) == (120, 360, {"done": 120})
     assert ([row["episode"] for row in rows(out)], len(rows(out, "steps"))) == (list(range(120)), 360)

@@ -27,7 +27,7 @@ def test_a_rollout_on_another_cluster_comes_back_and_resumes(tmp_path):
     try:
         for episodes in (4, 9):
             options = ["--on", name, "--policy", "policy.py:act", "--episodes", episodes, "--out", "my out"]
-            summary = rollmark_json("rollout", "env.yaml", *options, cwd=tmp_path)
+            summary = rollmark_json("rollout", "env.yaml", "--resume", *options, cwd=tmp_path)
             assert (summary["episodes"], summary["score_mean"]) == (episodes, 3)
             assert [row["episode"] for row in rows(tmp_path / "my out")] == list(range(episodes))
     finally:

@@ -38,7 +38,7 @@ def test_however_runs_are_killed_a_resume_holds_each_episode_once(kills, random)
         out = Path(folder)
         for kill in kills:
             writer, before = TrajectoryWriter(out), set(out.glob("episodes/*"))
-            missing = list(writer.missing(TOTAL))
+            missing = list(writer.missing(range(TOTAL)))
             writer.write(pack(list(map(trajectory, random.sample(missing, len(missing) // 3)))))
             if kill != "before writing":
                 writer.flush()
@@ -47,7 +47,7 @@ def test_however_runs_are_killed_a_resume_holds_each_episode_once(kills, random)
             ):
                 part.rename(part.with_name(".draft.tmp")) if kill == "in a file" else part.unlink()
         writer = TrajectoryWriter(out)
-        writer.write(pack(list(map(trajectory, writer.missing(TOTAL)))))
+        writer.write(pack(list(map(trajectory, writer.missing(range(TOTAL))))))
         summary = writer.summary()
         assert [row["episode"] for row in rows(out)] == list(range(TOTAL))
         expected = [(n, step, step == n % 4 - 1) for n in range(TOTAL) for step in range(n % 4)]
@@ -88,29 +88,26 @@ def test_a_damaged_part_is_named_and_deleting_it_plays_its_episodes_again(tmp_pa
     with TrajectoryWriter(tmp_path) as writer:
         writer.write(pack([trajectory(1)]))
     with pytest.raises(UsageError, match="already reaches 2 episodes"):
-        TrajectoryWriter(tmp_path).missing(1)
+        TrajectoryWriter(tmp_path).check_within(range(1))
     (part := tmp_path / "episodes" / "part-000000.parquet").write_text("torn")
     with pytest.raises(UsageError, match=r"part-000000\.parquet: damaged"):
         TrajectoryWriter(tmp_path)
     part.unlink()
-    assert list(TrajectoryWriter(tmp_path).missing(2)) == [0, 1]
+    assert list(TrajectoryWriter(tmp_path).missing(range(2))) == [0, 1]
 
 
-def test_a_folder_takes_one_run_at_a_time_and_one_set_of_settings(tmp_path):
-    def claim(max_steps):
-        with claim_folder(tmp_path, {"env": {"max_steps": max_steps}}):
-            pass
-
-    with claim_folder(tmp_path, {"env": {"max_steps": 5}}), pytest.raises(UsageError, match="another run"):
-        claim(5)
-    claim(5)
-    with pytest.raises(UsageError, match=r"env\.max_steps was 5, and is 6"):
-        claim(6)
+def test_a_folder_takes_one_run_at_a_time(tmp_path):
+    with (
+        claim_folder(tmp_path, {}),
+        pytest.raises(UsageError, match="another run"),
+        claim_folder(tmp_path, {}),
+    ):
+        pass
 
 
 def fill(out, total=TOTAL, parts=2):
-    with claim_folder(out, {}), TrajectoryWriter(out) as writer:
-        missing = list(writer.missing(total))
+    with claim_folder(out, {}, resume=True), TrajectoryWriter(out) as writer:
+        missing = list(writer.missing(range(total)))
         for first in range(parts):
             writer.write(pack(list(map(trajectory, missing[first::parts]))))
             writer.flush()

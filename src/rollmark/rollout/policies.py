@@ -94,7 +94,7 @@ class ConstantPolicy:
 class CodePolicy:
     """A function from observation to action, or a class whose instances are such functions.
 
-    Its identity is only its name. A resumed run compares its fingerprint too.
+    Its identity is only its name. A resumed run compares its source too.
     """
 
     def __init__(self, code: Callable[..., Any]) -> None:

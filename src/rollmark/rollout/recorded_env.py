@@ -31,11 +31,10 @@ def recorded_spec(rollout: Rollout, env: str | None) -> EnvSpec:
 
 def _find_folder(rollout: Rollout, name: str) -> Path:
     here, folder = Path.cwd(), rollout.folder.resolve()
+    places = [place for base in (here, folder, *folder.parents) for place in (base / name, base)]
+    places = [place for place in places if place.name == name and place != folder]
     if relative := rollout.manifest.get("env_folder"):
-        places = [(folder / relative).resolve()]
-    else:
-        places = [place for base in (here, folder, *folder.parents) for place in (base / name, base)]
-        places = [place for place in places if place.name == name and place != folder]
+        places.insert(0, (folder / relative).resolve())
     if os.environ.get(RESULT_VARIABLE):  # a suite tests its own copy of a commit, and no checkout elsewhere
         places = [place for place in places if place.is_relative_to(here)]
     if found := next(filter(Path.is_dir, places), None):

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollmark.envs.spec import Json
+from rollmark.trajectories.manifest import ROWS
 
-ROWS = "rollouts.jsonl"
 _ENDS = {"completed": "done", "max_turns": "max_steps"}
 
 

@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from rollmark.envs.spec import Json
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.phrasing import count
-from rollmark.trajectories.manifest import FORMAT, MANIFEST
-from rollmark.trajectories.model_rows import ROWS, ModelRow, read_rows, turns_at
+from rollmark.trajectories.manifest import FORMAT, MANIFEST, ROWS
+from rollmark.trajectories.model_rows import ModelRow, read_rows, turns_at
 
 PHASES = ("reset", "step", "policy")
 _COLUMNS = ["episode", "task", "seed", "steps", "score", "end", "attempts", "error"]

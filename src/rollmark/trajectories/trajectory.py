@@ -40,7 +40,9 @@ class Trajectory:
     rewards: list[float] = field(default_factory=list)  # add up to the score
     env_rewards: list[Any] = field(default_factory=list)  # as the env sent them
     pieces: list[Steps] = field(default_factory=list)  # of a large episode: the steps before the lists'
-    final_observation: str | None = None
+    final_observation: str | None = None  # after a fault, the one that `failed_action` was chosen for
+    failed_action: str | None = None  # it got no good reply, so it is not among the steps
+    score_found: bool = False  # whether `score.from` ever gave a number
     # Seconds of the last attempt. None where its actor could not say.
     reset_s: float | None = None
     step_s: float | None = None

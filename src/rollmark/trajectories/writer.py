@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -50,7 +49,6 @@ class TrajectoryWriter:
 
     def __init__(self, out: Path) -> None:
         self._out, self.run = out, recorded(out, "run")
-        self.before_part: Callable[[], None] = lambda: None
         self._stored = bytearray()  # a flag for each episode number
         self._totals = Totals()
         self._new_steps = self._next_part = 0
@@ -69,12 +67,15 @@ class TrajectoryWriter:
     def __exit__(self, *_: object) -> None:
         self.flush()
 
-    def missing(self, total: int) -> Iterator[int]:
-        """What the folder lacked when it was opened."""
-        if len(self._stored) > total:
-            raise UsageError(f"{self._out} already reaches {len(self._stored)} episodes, more than {total}")
-        stored = bytes(self._stored)
-        return chain((n for n, flag in enumerate(stored) if not flag), range(len(stored), total))
+    def check_within(self, episodes: range) -> None:
+        if len(self._stored) > episodes.stop:
+            held = len(self._stored)
+            raise UsageError(f"{self._out} already reaches {held} episodes, more than {episodes.stop}")
+
+    def missing(self, episodes: range) -> Iterator[int]:
+        """Those that the folder lacked when it was opened."""
+        stored = self._stored
+        return (number for number in episodes if number >= len(stored) or not stored[number])
 
     def start_clock(self) -> None:
         """As the first episode is handed out. The rate is by this machine's clock alone."""
@@ -140,7 +141,6 @@ class TrajectoryWriter:
         name, self._next_part = f"part-{self._next_part:06}.parquet", self._next_part + 1
         self._repair()
         with self._writing():
-            self.before_part()
             for table, write in (("steps", write_steps), ("episodes", write_episodes)):
                 with atomic_path(self._out / table / name) as draft:
                     write(draft)

@@ -89,7 +89,7 @@ def test_a_rollout_writes_parquet_and_tokens_and_resumes(cluster, engine, tmp_pa
 
     # As after a kill between an episode's row and its Parquet.
     max((tmp_path / "episodes").iterdir()).unlink()
-    assert rollout(episodes=8, concurrency=3).episodes == 8
+    assert rollout(episodes=8, resume=True, concurrency=3).episodes == 8
     assert sorted(row["episode"] for row in read_rows(tmp_path)) == list(range(8))
 
 

@@ -25,7 +25,7 @@ def run_plan(
     """The summary, and the results that have no reward. `cluster` is entered only if there is work for it."""
     jobs = plan.config.jobs_folder(plan.out)
     player = HarborPlayer(plan, endpoint, jobs)
-    with claim_folder(plan.out, _settings(plan, endpoint)):
+    with claim_folder(plan.out, _settings(plan, endpoint), resume=True):
         file = ResultsFile(plan.out, keep=lambda row: _still_stands(plan, row))
         earlier = set(file.results)
         to_play, refused = [], []

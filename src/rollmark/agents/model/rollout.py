@@ -32,14 +32,12 @@ from rollmark.phrasing import count
 from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.env_player import import_limit, redactor_of
+from rollmark.rollout.folder import open_folder
 from rollmark.rollout.progress import progress_bar
-from rollmark.rollout.resume.files import Folders
-from rollmark.rollout.resume.sources import Sources
 from rollmark.system.notes import note
 from rollmark.trajectories.batch import pack
-from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
-from rollmark.trajectories.writer import Summary, TrajectoryWriter
+from rollmark.trajectories.writer import Summary
 
 USEFUL_SLOTS = 32
 # Episodes that start together stay in step, and then each call waits for the proxy to get through them all.
@@ -53,27 +51,24 @@ def run_model_rollout(
     model_url: str,
     episodes: int,
     out: Path,
+    resume: bool = False,
+    first_episode: int = 0,
     evaluation: bool = False,
     seed: int = 0,
     placement: Placement | None = None,
     concurrency: int | None = None,
 ) -> Summary:
-    """Needs a Ray driver. Plays those of the episodes that `out` does not hold yet."""
+    """Needs a Ray driver. With `resume`, it plays those of the episodes that `out` does not hold yet."""
     check_placement(spec, placement)
     endpoint = probe_endpoint(model_url, model, evaluation=evaluation)
     require_tools(endpoint)
-    settings = {
-        "env": spec.identity(),
-        "policy": f"model:{endpoint.model}",
-        "seed": seed,
-        "evaluation": evaluation,
-    }
-    with claim_folder(out, settings), TrajectoryWriter(out) as writer:
+    settings = {"policy": f"model:{endpoint.model}", "seed": seed, "evaluation": evaluation}
+    numbers = range(first_episode, first_episode + episodes)
+    with open_folder(out, spec, settings, numbers, resume=resume) as writer:
         # A row is written before its Parquet, so the Parquet files say which episodes are whole.
-        missing = set(writer.missing(episodes))
-        Sources(writer, spec, Folders(spec.path, None))
+        missing = set(writer.missing(numbers))
         rows = ResultsFile(
-            out, keep=lambda row: row["_ng_task_index"] < episodes and row["_ng_task_index"] not in missing
+            out, keep=lambda row: row["_ng_task_index"] in numbers and row["_ng_task_index"] not in missing
         )
         with progress_bar(episodes, episodes - len(missing)) as advance:
 

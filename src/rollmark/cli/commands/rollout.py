@@ -24,6 +24,9 @@ app = typer.Typer()
 def rollout(
     env: EnvArgument,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many the folder should hold.")] = 100,
+    episode: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Play only this one of those episodes.")
+    ] = None,
     policy: Annotated[
         str,
         typer.Option(
@@ -40,11 +43,12 @@ def rollout(
     out: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR",
-            help="The folder to write. Give it again to resume.",
-            show_default="a new one in .rollmark/rollouts",
+            metavar="DIR", help="The folder to write.", show_default="a new one in .rollmark/rollouts"
         ),
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep the episodes that --out holds, and play the rest.")
+    ] = False,
     concurrency: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Episodes in flight.", show_default="what keeps the CPUs busy"),
@@ -66,17 +70,22 @@ def rollout(
     from rollmark.driver import ray_driver, run_rollout
     from rollmark.envs.spec import load_spec
     from rollmark.rollout.output import describe, fresh_folder, parse_share, report_summary, require_scores
+    from rollmark.trajectories.manifest import check_unused
     from rollmark.trajectories.sample import keep_in_record
 
     spec, model = load_spec(env), policy.removeprefix("model:") if policy.startswith("model:") else None
     if bool(model) != bool(model_url) or (evaluation and not model):
         raise UsageError("--policy model:NAME and --model-url URL go together, and --evaluation needs both")
     allowed = parse_share("--max-unscored", max_unscored)
+    if resume and not out:
+        raise UsageError("--resume needs --out, the folder to go on in")
     is_kept = bool(out) or not os.environ.get(RESULT_VARIABLE)
     out = out or fresh_folder(spec)
+    check_unused(out, resume=resume)
     seed += episodes * (comparison_pair() or 0)  # the same episodes again would pass for certainty
     settings: dict[str, Any] = {
         "episodes": episodes,
+        "resume": resume,
         "seed": seed,
         "placement": placement and placement.value,
         "concurrency": concurrency,
@@ -84,6 +93,7 @@ def rollout(
     if target != "local" or template:
         flags = {
             **settings,
+            "episode": episode,
             "policy": policy,
             "model-url": model_url,
             "evaluation": evaluation,
@@ -95,12 +105,14 @@ def rollout(
         if model and model_url:
             from rollmark.agents.model.rollout import run_model_rollout
 
+            if episode is not None:
+                settings.update(episodes=1, first_episode=episode)
             with ray_driver():
                 summary = run_model_rollout(
                     spec, model=model, model_url=model_url, evaluation=evaluation, out=out, **settings
                 )
         else:
-            summary = run_rollout(spec, policy=policy, out=out, **settings)
+            summary = run_rollout(spec, policy=policy, episode=episode, out=out, **settings)
     report_summary(summary)
     keep_in_record(out, "score_mean")
     if as_json:
@@ -117,6 +129,7 @@ def _rollout_on(
 ) -> int:
     from rollmark.cli.remote import run_on
     from rollmark.envs.headers import Headers
+    from rollmark.rollout.folder import record_env_folder
     from rollmark.trajectories.sample import keep_in_record
 
     policy = flags["policy"]
@@ -130,6 +143,7 @@ def _rollout_on(
         target, ["rollout", env, *options], inputs=inputs, out=out, secrets=secrets, template=template
     )
     if any(out.glob("episodes/*")):
+        record_env_folder(out, spec)
         keep_in_record(out)
         print(f"Brought back to {out}", file=sys.stderr)
     return code

@@ -62,14 +62,6 @@ def run_episodes(
             pool.advance(1)
 
 
-def start_once(player: Player) -> None:
-    """Opens and loads it in one actor, for the errors that this raises."""
-    with closing(ActorPool(player, Schedule((), ATTEMPTS), lambda _: None)) as pool:
-        pool.add_actors(1, 1)
-        while pool.is_starting():
-            pool.advance(1)
-
-
 def check_counts(**counts: int | None) -> None:
     for name, number in counts.items():
         if number is not None and (not isinstance(number, Integral) or number < 1):

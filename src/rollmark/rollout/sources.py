@@ -1,0 +1,87 @@
+"""Digests of the Python files of an env and of a policy, which a resumed run must find unchanged."""
+
+import ast
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rollmark.envs.spec import EnvSpec
+from rollmark.rollout.policies import CodePolicy, FilePolicy, Policy
+
+
+def env_files(spec: EnvSpec) -> dict[str, str]:
+    return _digests("env:", spec.folder, _modules_below(spec.folder)) if spec.path else {}
+
+
+def policy_files(policy: Policy) -> dict[str, str]:
+    """For a file, that and the modules beside it which it imports. For a callable, its own source."""
+    if isinstance(policy, FilePolicy):
+        return _digests("policy:", policy.path.parent, _with_imports(policy.path))
+    if isinstance(policy, CodePolicy):
+        return {f"of {policy.identity}": _digest(_source_of(policy.code).encode())}
+    return {}
+
+
+def _digests(prefix: str, folder: Path, paths: Iterable[Path]) -> dict[str, str]:
+    readable = (path for path in sorted(paths) if path.is_file() and os.access(path, os.R_OK))
+    return {f"{prefix}{path.relative_to(folder)}": _digest(path.read_bytes()) for path in readable}
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _modules_below(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not _holds_no_source(Path(parent, name))]
+        yield from (Path(parent, name) for name in names if name.endswith(".py"))
+
+
+def _holds_no_source(folder: Path) -> bool:
+    is_venv = os.path.exists(folder / "pyvenv.cfg")
+    return is_venv or folder.name.startswith(".") or folder.name == "node_modules"
+
+
+def _with_imports(file: Path) -> set[Path]:
+    """A policy often lies in a project's root, among scripts that have nothing to do with it."""
+    found, unread = {file}, [file]
+    while unread:
+        for name in _imported_names(unread.pop()):
+            modules = {file.parent / f"{name}.py", *_modules_below(file.parent / name)}
+            unread.extend(modules - found)
+            found |= modules
+    return found
+
+
+def _imported_names(file: Path) -> Iterator[str]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def _source_of(code: Callable[..., Any]) -> str:
+    """Not its whole file, which may be the script that gains `resume=True`. Empty if Python has none."""
+    while isinstance(code, partial):
+        code = code.func
+    if not (inspect.isroutine(code) or inspect.isclass(code)):
+        code = type(code)
+    try:
+        if code.__name__ != "<lambda>":
+            return inspect.getsource(code)
+        nodes = ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
+    except (OSError, TypeError, SyntaxError):
+        return ""
+    line = code.__code__.co_firstlineno
+    return "".join(
+        ast.unparse(node) for node in nodes if isinstance(node, ast.Lambda) and node.lineno == line
+    )
