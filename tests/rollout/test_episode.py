@@ -54,8 +54,13 @@ def test_an_episode_past_the_limit_is_refused_as_soon_as_it_gets_there(monkeypat
     monkeypatch.setattr(episode, "PIECE_BYTES", 3000)
     monkeypatch.setattr(episode, "MAX_EPISODE_BYTES", 10_000)
     env, spec = Clockwork(), load_spec({"url": "http://env"})
-    turns = episode.episode_turns(
-        spec, lambda seen: {"text": "x" * 1000}, new_trajectory(spec, 0, 0), compacting=compacting
-    )
+    trajectory = new_trajectory(spec, 0, 0)
     with pytest.raises(UsageError, match=r"limit of 1 GiB at step 10\..*`max_steps: 9`"):
-        episode.play_turns(env, turns)
+        episode.play_episode(env, spec, lambda seen: {"text": "x" * 1000}, trajectory, compacting=compacting)
+
+
+def test_a_fault_leaves_the_steps_before_it_and_the_action_that_caused_it():
+    env, trajectory = Clockwork(fails_at=122), new_trajectory(SPEC, 0, 0)
+    episode.play_episode(env, SPEC, lambda seen: env.act(seen) | {"at": env.now}, trajectory)
+    assert (trajectory.actions, trajectory.failed_action) == (['{"at":101}'], '{"at":112}')
+    assert (trajectory.final_observation, trajectory.score) == ("{}", None)

@@ -5,8 +5,6 @@ from rollmark.envs.scoring import Tally
 from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import EnvSpec
 
-SURELY_SUMMABLE = 1e200  # rewards below this cannot add up to infinity
-
 
 class Episode:
     """It is handed the env's replies and calls nothing, so that a caller may step many sessions at once.
@@ -19,7 +17,6 @@ class Episode:
         self, spec: EnvSpec, first: Reply, *, scored: bool = True, at_most: int | None = None
     ) -> None:
         self._tally, self._scored = Tally(spec.score), scored
-        self._is_plain_sum = scored and is_plain_sum(spec)
         self._max_steps = min(spec.max_steps, at_most) if at_most else spec.max_steps
         self.reply, self.observation = first, first["observation"]
         self.steps = 0
@@ -34,21 +31,19 @@ class Episode:
     def score(self) -> float:
         return self._tally.score
 
+    @property
+    def score_found(self) -> bool:
+        """Whether `score.from` has given a number."""
+        return self._tally.has_number
+
     def advance(self, reply: Reply) -> float:
         """Takes the reply to a step, and returns its reward. The rewards add up to the score."""
         self.reply, self.observation, self.end = reply, reply["observation"], None
         self.steps += 1
-        if self._is_plain_sum and type(reward := reply["reward"]) is float and abs(reward) < SURELY_SUMMABLE:
-            self._tally.score += reward  # the usual case, which is spared a call
-        else:
-            reward = self._tally.add(reply) if self._scored else 0.0
+        reward = self._tally.add(reply) if self._scored else 0.0
         if reply["done"] or self.steps >= self._max_steps:
             reward += self.finish()
         return reward
-
-    def skip_to(self, steps: int, score: float) -> None:
-        """For a caller that has itself added up a plain sum, over steps that did not end the episode."""
-        self.steps, self._tally.score = steps, score
 
     def finish(self) -> float:
         """Ends the episode where it stands, and returns what its last step is still owed."""

@@ -16,13 +16,13 @@ _TOTALS = ("total", "total_reward", "total_score", "final_reward", "final_score"
 class Tally:
     """One episode. A null counts as nothing earned, and a number that is not finite is a Fault."""
 
-    __slots__ = ("_found", "_has_number", "_keys", "_latest", "_reduce", "_typo", "score")
+    __slots__ = ("_found", "_keys", "_latest", "_reduce", "_typo", "has_number", "score")
 
     def __init__(self, rule: Score) -> None:
         self._keys = rule.source.split(".")
         self._reduce = rule.reduce
         self._latest = 0.0
-        self._found = self._has_number = False
+        self._found = self.has_number = False
         self._typo = ""
         self.score = 0.0
 
@@ -44,7 +44,7 @@ class Tally:
             raise self._not_a_number(value)
         if not abs(value) <= sys.float_info.max:
             raise self._not_finite(f"is {value!r:.60}")
-        self._has_number = True
+        self.has_number = True
         if self._reduce == "sum":
             self.score += value
             if math.isinf(self.score):
@@ -56,7 +56,7 @@ class Tally:
     def add_at_reset(self, reply: Reply) -> bool:
         """For an episode that is over before its first step. Returns whether the reply scores it."""
         self.add(reply)
-        return self._has_number
+        return self.has_number
 
     def finish(self) -> float:
         """What is still to be added to the last step's reward."""

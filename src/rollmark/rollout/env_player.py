@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from contextlib import closing
+from copy import deepcopy
 from numbers import Integral
 from time import perf_counter
 from typing import Any
@@ -23,10 +24,8 @@ from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
 from rollmark.rollout.actors.player import ATTEMPTS, AttemptResult, Player, TimeLimit
 from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR
-from rollmark.rollout.episode import Turns, episode_turns, play_turns
+from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Policy, Start, place_in_policy
-from rollmark.rollout.shared_thread import MIN_SHARERS, SharedThread
-from rollmark.rollout.shortcut import Shortcut
 from rollmark.system.notes import note
 from rollmark.system.secrets import Redactor
 from rollmark.trajectories.batch import pack
@@ -46,10 +45,9 @@ class SessionPlayer(Player):
         self._decision_timeout = max(spec.step_timeout, spec.reset_timeout)
         self.max_silence = self._decision_timeout + SILENCE_MARGIN
         self.open_limit = import_limit(spec, placement)
-        self._sessions: dict[int, tuple[Session, Shortcut]] = {}  # by thread
+        self._sessions: dict[int, Session] = {}  # by thread
         self._playing: dict[int, Trajectory] = {}  # by thread
         self._last_episodes: dict[Session, int] = {}  # an env may also hang as it is closed
-        self._shared: SharedThread | None = None
 
     def open(self) -> None:
         if os.path.isdir(self._started_in) and not ray.get_runtime_context().runtime_env.get("working_dir"):
@@ -69,8 +67,7 @@ class SessionPlayer(Player):
         return self._room
 
     def rest(self) -> None:
-        session, _ = self._sessions.pop(threading.get_ident(), (None, None))
-        if session:
+        if session := self._sessions.pop(threading.get_ident(), None):
             session.close()
             del self._last_episodes[session]
 
@@ -88,18 +85,18 @@ class SessionPlayer(Player):
 
     def _play(self, trajectory: Trajectory, start: Start, policy_seed: int) -> None:
         if (thread := threading.get_ident()) not in self._sessions:
-            self._sessions[thread] = (session := Session(self._host.connect)), Shortcut(session, self._spec)
-        session, shortcut = self._sessions[thread]
+            self._sessions[thread] = Session(self._host.connect)
+        session = self._sessions[thread]
         self._last_episodes[session], self._playing[thread] = trajectory.episode, trajectory
         try:
-            if self._servers_have_failed and trajectory.attempts >= ATTEMPTS and len(self._sessions) > 1:
-                # A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down.
+            trajectory.deciding_since = began = perf_counter()
+            act = start(policy_seed, trajectory.task)
+            trajectory.deciding_since, trajectory.policy_s = None, perf_counter() - began
+            if trajectory.attempts >= ATTEMPTS and self._needs_quarantine():
                 with self._quarantine_lock, closing(Session(self._quarantine.connect)) as alone:
-                    play_turns(alone, self._turns(trajectory, start, policy_seed, None))
-            elif self._shared and len(self._sessions) >= MIN_SHARERS:
-                self._shared.play(session, self._turns(trajectory, start, policy_seed, None), trajectory)
+                    play_episode(alone, self._spec, act, trajectory, compacting=True)
             else:
-                play_turns(session, self._turns(trajectory, start, policy_seed, shortcut))
+                play_episode(session, self._spec, act, trajectory, compacting=True)
         finally:
             del self._playing[thread]
         if trajectory.error is not None:
@@ -107,12 +104,13 @@ class SessionPlayer(Player):
             if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement == "server":
                 self._servers_have_failed = True
 
-    def _turns(self, trajectory: Trajectory, start: Start, seed: int, shortcut: Shortcut | None) -> Turns:
-        """The policy starts in the first turn, and so on the thread that will ask it."""
-        trajectory.deciding_since = began = perf_counter()
-        act = start(seed, trajectory.task)
-        trajectory.deciding_since, trajectory.policy_s = None, perf_counter() - began
-        yield from episode_turns(self._spec, act, trajectory, compacting=True, shortcut=shortcut)
+    def _needs_quarantine(self) -> bool:
+        """A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down."""
+        return self._servers_have_failed and len(self._sessions) > 1
+
+    def _so_far(self, episode: int) -> Trajectory | None:
+        """A copy of what a hung episode has played, if this process is playing it."""
+        return next((deepcopy(one) for one in list(self._playing.values()) if one.episode == episode), None)
 
     def _is_deciding(self) -> bool:
         """Whether the calling thread is in the policy."""
@@ -140,8 +138,6 @@ class EnvPlayer(SessionPlayer):
 
     def load(self) -> None:
         self._start = self._load_policy(self._policy)
-        if self._host.placement != "embedded" and SharedThread.is_possible():
-            self._shared = SharedThread(self._playing)
         super().load()
 
     def play(self, episode: int, attempt: int) -> AttemptResult:
@@ -158,7 +154,7 @@ class EnvPlayer(SessionPlayer):
         return pack(results)
 
     def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Trajectory:
-        trajectory = new_trajectory(self._spec, episode, self._seed, attempts)
+        trajectory = self._so_far(episode) or new_trajectory(self._spec, episode, self._seed, attempts)
         trajectory.end, trajectory.error = end, redactor_of(self._spec).text(cause)
         return trajectory
 

@@ -129,10 +129,7 @@ def _load_folder(spec: EnvSpec) -> EmbeddedApp:
 
 
 class EmbeddedConnection:
-    """Does what OpenEnv's `/ws` handler does. It cannot time out by itself, so it shows a deadline.
-
-    `rollout.shortcut` takes the parts of `reset` and `step` into its own loop.
-    """
+    """Does what OpenEnv's `/ws` handler does. It cannot time out by itself, so it shows a deadline."""
 
     def __init__(self, app: EmbeddedApp, spec: EnvSpec) -> None:
         self.deadline = math.inf

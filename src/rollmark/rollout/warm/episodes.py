@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from orjson import loads
-
+from rollmark.envs.exact_json import loads
 from rollmark.envs.spec import Json
 from rollmark.trajectories.trajectory import Steps
 

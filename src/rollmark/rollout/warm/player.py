@@ -120,8 +120,9 @@ class WarmPlayer(SessionPlayer):
         return batch
 
     def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Any:
-        """The driver knows the task and the seed."""
-        return Trajectory(episode, {}, 0, attempts, end, error=redactor_of(self._spec).text(cause)), {}
+        trajectory = self._so_far(episode) or Trajectory(episode, {}, 0, attempts)  # the driver has the task
+        trajectory.end, trajectory.error = end, redactor_of(self._spec).text(cause)
+        return trajectory, {}
 
     def close(self) -> None:
         for call in self._calls.values():

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import ray
-from orjson import loads
 
+from rollmark.envs.exact_json import loads
 from rollmark.envs.session import Fault, encode
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.errors import UsageError
