@@ -10,7 +10,6 @@
   run:
     timeout: 14400
     script: python learning_tests/run.py
-    strict: true
     experiments: [learning_tests, learning_tests/offline]
   smoke_test:
     frequency: nightly
@@ -29,7 +28,6 @@
   run:
     timeout: 7200
     script: python multi_gpu_learning_tests/run.py
-    strict: true
     experiments: [multi_gpu_learning_tests]
   smoke_test: &on_one_small_node
     frequency: nightly
@@ -47,7 +45,6 @@
   run:
     timeout: 7200
     script: python multi_gpu_with_lstm_learning_tests/run.py
-    strict: true
     experiments: [multi_gpu_with_lstm_learning_tests]
   smoke_test: *on_one_small_node
 
@@ -60,7 +57,6 @@
   run:
     timeout: 7200
     script: python multi_gpu_with_attention_learning_tests/run.py
-    strict: true
     experiments: [multi_gpu_with_attention_learning_tests]
   smoke_test: *on_one_small_node
 
@@ -74,7 +70,6 @@
     timeout: 5400
     prepare: python wait_cluster.py 6 600
     script: python stress_tests/run_stress_tests.py
-    strict: true
     experiments: [stress_tests/atari_impala.yaml, stress_tests/under_fire.yaml]
   smoke_test:
     frequency: nightly
@@ -93,7 +88,6 @@
     use_connect: true
     timeout: 3000
     script: python stress_tests/run_connect_tests.py
-    strict: true
     experiments: [stress_tests/connect.yaml]
   smoke_test:
     frequency: nightly
@@ -109,7 +103,6 @@
   run:
     timeout: 7200
     script: python performance_tests/run.py
-    strict: true
     experiments: [performance_tests]
   smoke_test: *on_one_small_node
   metrics:
@@ -125,7 +118,6 @@
   run:
     timeout: 3600
     script: python agent_rollout_tests/run.py
-    strict: true
   smoke_test:
     run:
       timeout: 900

@@ -34,7 +34,7 @@ Byod:
 RunBlock:
   script: The shell command to run.
   args: Arguments that are quoted and given to the script's last command, or put in place of `"$@"`.
-  strict: With `true`, the script and `prepare` fail as soon as any of their commands fails, also within a pipe. Otherwise only the last command counts, and `false` turns off the warning about that.
+  strict: The script and `prepare` fail as soon as any of their commands fails, also within a pipe. With `false`, only the last command counts.
   experiments: The experiment files that a script of your own trains, so that a dry run can show them.
   timeout: The time that the script may take.
   prepare: A shell command that runs first. Whatever it starts in the background lives until the script ends.

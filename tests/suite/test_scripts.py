@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollmark.errors import UsageError
-from rollmark.suite.scripts import STRICT, hidden_failure, pitfalls, with_arguments
+from rollmark.suite.scripts import pitfalls, with_arguments
 
 
 @pytest.fixture
@@ -93,7 +93,6 @@ def test_where_appending_was_right_the_command_is_the_same(script):
         ("train & wait", "a bare `wait` passes"),
         ("# train", "only comments"),
         ("train \\ --fast", "continues no line"),
-        ("build && train\nreport", "goes on if `build` fails"),
     ],
 )
 def test_what_may_not_be_meant_gets_a_warning(form_of, script, warning):
@@ -124,14 +123,10 @@ def test_arguments_that_have_no_place_are_refused(form_of):
         "if true; then false; fi\ntrue",
     ],
 )
-def test_a_hidden_failure_is_warned_of_and_fails_when_strict(plan_of, form_of, bash, key, line):
-    run = {"script": "true", key: line}
-    [warning] = form_of(**run).warnings()
-    assert "the test can pass although" in warning and "`strict: true`" in warning
-    for strict in (False, True):
-        assert list(form_of(**run, strict=strict).warnings()) == []
-        [test], _ = plan_of(json.dumps([{"name": "t", "run": {**run, "strict": strict}}]))
-        assert bash(test.for_bash(test.command if key == "script" else test.prepare)) == strict
+def test_any_failure_fails_the_step_unless_it_opts_out(plan_of, bash, key, line):
+    for keys, code in (({}, 1), ({"strict": False}, 0)):
+        [test], _ = plan_of(json.dumps([{"name": "t", "run": {"script": "true", key: line, **keys}}]))
+        assert bash(test.for_bash(test.command if key == "script" else test.prepare)) == code
 
 
 @pytest.mark.parametrize(
@@ -150,42 +145,15 @@ def test_a_hidden_failure_is_warned_of_and_fails_when_strict(plan_of, form_of, b
     ],
 )
 def test_a_sound_script_gets_no_warning(script):
-    assert hidden_failure(script) is None
     assert list(pitfalls(script)) == []
 
 
 def test_strict_holds_for_the_app_configs_commands(plan_of, write):
     write("app.yaml", "post_build_cmds: [fetch | sh]")
     suite = "- {name: t, cluster: {app_config: app.yaml}, run: {script: a, strict: %s}}"
-    assert "even if `fetch` fails" in plan_of(suite % "null")[1][0]
-    [test], notes = plan_of(suite % "true")
+    assert plan_of(suite % "false")[0][0].software.post_build_cmds == ("fetch | sh",)
+    [test], notes = plan_of(suite % "null")
     assert (test.software.post_build_cmds, notes) == (("set -eo pipefail; fetch | sh",), [])
-
-
-SCRIPTS = st.recursive(
-    st.sampled_from(["true", "false", "echo", "test -d /", "test -f /"]),
-    lambda inner: st.builds(
-        str.format,
-        st.sampled_from(
-            [
-                *("{}\n{}", "{}; {}", "{} | {}", "{} |\n{}", "{} && {}", "({}) | {}", "{{ {}; }}\n{}"),
-                *("if true; then {}; else true; fi\n{}", "if false; then :\nelse {}\n{}\nfi"),
-            ]
-        ),
-        inner,
-        inner,
-    ),
-    max_leaves=4,
-)
-
-
-@given(SCRIPTS)
-def test_a_script_that_passes_only_because_it_is_not_strict_is_warned_of(script):
-    def fails(line):  # `echo` would now and then meet a closed pipe
-        return subprocess.run(["bash", "-c", f"echo() {{ :; }}; {line}"]).returncode != 0
-
-    if hidden_failure(script) is None:
-        assert fails(script) == fails(f"{STRICT}; {script}")
 
 
 PIECES = [*" \n\t\xa0;&|()<>{}#$'\"`\\=a", "<<", "if ", "for ", "case ", "done", "esac", "function ", "tee"]
@@ -196,4 +164,4 @@ def test_any_text_is_only_added_to(script):
     placed = with_arguments(script, ["MARK"])
     assert placed.script.replace(" MARK", "") == script
     assert placed.is_left_out != ("MARK" in placed.script)
-    hidden_failure(script), list(pitfalls(script))
+    list(pitfalls(script))

@@ -135,7 +135,7 @@ class RunBlock(Block):
     script: Line = ""
     args: list[Line] = Field(default_factory=list)
     experiments: list[Text | list[Text]] = Field(default_factory=list)
-    strict: bool | None = None
+    strict: bool = True
     timeout: Timeout = 1800
     prepare: Line | None = None
     prepare_timeout: Timeout | None = None

@@ -11,16 +11,7 @@ from rollmark.files.models import parse_model, place_of
 from rollmark.files.yaml_file import PlacedDict, merge, read_yaml, without
 from rollmark.suite.entry import LONGEST_STEP, NO_LIMIT, Entry
 from rollmark.suite.expand import expand
-from rollmark.suite.scripts import (
-    STRICT,
-    Placed,
-    has_word,
-    hidden_failure,
-    is_one_command,
-    pitfalls,
-    tidied,
-    with_arguments,
-)
+from rollmark.suite.scripts import Placed, has_word, is_one_command, pitfalls, tidied, with_arguments
 
 SMOKE_FLAG = "--smoke-test"
 
@@ -61,13 +52,8 @@ class Form:
         if doubt := self.placed(self._arguments).doubt:
             yield f"{self.place('run', 'script')}: {'args' if run.args else SMOKE_FLAG}: {doubt}"
         for key, line in (("prepare", tidied(run.prepare or "")), ("script", script)):
-            if run.strict is False or is_one_command(line):
+            if not run.strict or is_one_command(line):
                 continue
-            if not run.strict and (hidden := hidden_failure(line)):
-                yield (
-                    f"{self.place('run', key)}: the test can pass although {hidden} fails; under `run`, add "
-                    f"`strict: true` for bash's `{STRICT}`, or `strict: false` if that is meant"
-                )
             for pitfall in pitfalls(line, is_prepare=key == "prepare"):
                 yield f"{self.place('run', key)}: {key}: {pitfall}"
         written = self.written.get("run") or {}

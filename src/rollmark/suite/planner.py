@@ -13,7 +13,7 @@ from rollmark.suite.app_config import load_software
 from rollmark.suite.learning_files import Stages, stages_in
 from rollmark.suite.loader import Form, Suite, inert_note
 from rollmark.suite.plan import WAIT_CLUSTER, Heartbeat, PlannedTest
-from rollmark.suite.scripts import STRICT, hidden_failure, tidied
+from rollmark.suite.scripts import STRICT, tidied
 from rollmark.suite.shape import ClusterShape, Software, single_node
 from rollmark.suite.templates import load_shape
 from rollmark.system.secrets import naming
@@ -51,10 +51,6 @@ def find_template(name: str, folders: Sequence[Path]) -> Path:
     raise UsageError(f"no file {name!r} in {' or '.join(f'{place}/' for place in places)}{hint}")
 
 
-def _hidden_in_setup(command: str) -> str | None:
-    return hidden_failure(command, errexit=True)
-
-
 class _Planner:
     def __init__(self, suite: Suite) -> None:
         self.folder = suite.path.parent
@@ -90,7 +86,7 @@ class _Planner:
             wait_nodes=max(1, run.wait_for_nodes.num_nodes) if run.wait_for_nodes else None,
             wait_timeout=run.wait_for_nodes.timeout if run.wait_for_nodes else PlannedTest.wait_timeout,
             prepare=tidied(run.prepare) if run.prepare else None,
-            strict=bool(run.strict),
+            strict=run.strict,
             prepare_timeout=(run.prepare_timeout or max(run.timeout, own_wait)) if run.prepare else 0,
             use_connect=run.use_connect or run.type == "client",
             heartbeat=Heartbeat(run.time_key, max_age) if run.long_running else None,
@@ -150,11 +146,6 @@ class _Planner:
             else:
                 self.notes.append(f"{name} is not set here, so tests that copy it will not have it")
         strict, commands = form.entry.run.strict, software.post_build_cmds
-        if strict is None and (hidden := next(filter(None, map(_hidden_in_setup, commands)), None)):
-            self.notes.append(
-                f"{getattr(cluster, key)}: a node is set up even if {hidden} fails, "
-                "unless the test has `strict: true` under `run`"
-            )
         return replace(
             software,
             post_build_cmds=tuple(f"{STRICT}; {one}" for one in commands) if strict else commands,

@@ -1,4 +1,4 @@
-"""Where a script's arguments go, and which of its failures bash would hide."""
+"""Where a script's arguments go, and the slips that make it pass without running."""
 
 import re
 import shlex
@@ -13,15 +13,13 @@ STRICT = "set -eo pipefail"
 
 _PIPES = ("|", "|&")
 _ALL_ARGUMENTS = ('"$@"', "$@", '"${@}"', "${@}")
-# Their failure is no news, or is how they answer a question.
-_HARMLESS = {"", ":", "true", "yes", "echo", "printf", "export", "unset", "set", "shopt", "trap", "local"}
-_HARMLESS |= {"umask", "date", "pwd", "sleep", "exit", "return", "break", "continue", "shift"}
-_PRINTERS = {"echo", "printf"}
-_QUESTIONS = {"[", "[[", "test"}
 _FILTERS = {"tee", "cat", "grep", "egrep", "rg", "head", "tail", "sed", "awk", "sort", "uniq", "tr", "cut"}
 _FILTERS |= {"wc", "ts", "jq", "gzip", "xz", "zstd", "column"}
-_CHORES = {"false", "cd", "cp", "mv", "rm", "ls", "mkdir", "touch", "chmod", "tar", "wait", "kill", "read"}
-_UTILITIES = _HARMLESS | _QUESTIONS | _FILTERS | _CHORES  # none is what a test is about
+# None of these is what a test is about.
+_UTILITIES = _FILTERS | {"", ":", "true", "false", "yes", "echo", "printf", "[", "[[", "test", "date", "pwd"}
+_UTILITIES |= {"export", "unset", "set", "shopt", "trap", "local", "umask", "sleep", "wait", "kill", "read"}
+_UTILITIES |= {"exit", "return", "break", "continue", "shift", "cd", "cp", "mv", "rm", "ls", "mkdir", "touch"}
+_UTILITIES |= {"chmod", "tar"}
 _SHELL = re.compile("(ba|da|z)?sh")
 _CURE = 'write "$@" where the arguments belong'
 
@@ -114,44 +112,13 @@ def _before_arguments(command: Command) -> str:
     reads_input = command.before in _PIPES or command.end > (command.words[-1].end if command.words else 0)
     if not reads_input or not all(re.fullmatch("-[ueExBIO]+", word) for word in command.arguments[1:]):
         return ""
-    return (
-        "- "
-        if re.fullmatch(r"python[\d.]*", command.program)
-        else "-s -- " * bool(_SHELL.fullmatch(command.program))
-    )
+    if re.fullmatch(r"python[\d.]*", command.program):
+        return "- "
+    return "-s -- " if _SHELL.fullmatch(command.program) else ""
 
 
 def _is_shell_line(command: Command) -> bool:
     return bool(_SHELL.fullmatch(command.program) and re.fullmatch(r"-\w*c", "".join(command.arguments[1:2])))
-
-
-def hidden_failure(script: str, *, errexit: bool = False, pipefail: bool = False) -> str | None:
-    """The first command whose failure `set -eo pipefail` would bring out, and the given options do not."""
-    commands = commands_in(script) or []
-    last_outside = max((one.start for one in commands if not one.within or one.before == "if"), default=-1)
-    for one, following in zip(commands, _after_each_pipe(commands), strict=True):
-        if one.program == "set":
-            options = " ".join(one.arguments)
-            errexit |= bool(re.search(r" -[a-z]*e| errexit", options))
-            pipefail |= "pipefail" in options
-        if not _matters(script, one, following):
-            continue
-        ends_last_branch = (
-            following and following.before in ("else", "elif", ";;") and one.start > last_outside
-        )
-        goes_on = one.after in (";", ";;", "\n") and following and not ends_last_branch
-        repeats = one.after in (";", "\n", "") and not {"for", "while", "until"}.isdisjoint(one.within)
-        if (one.after in _PIPES and not pipefail) or ((goes_on or repeats) and not errexit):
-            return _shown(script, one)
-    return None
-
-
-def _after_each_pipe(commands: list[Command]) -> list[Command | None]:
-    """For each command, the first that runs once its whole pipe has ended."""
-    found: list[Command | None] = [None] * len(commands)
-    for at in reversed(range(len(commands) - 1)):
-        found[at] = found[at + 1] if commands[at].after in _PIPES else commands[at + 1]
-    return found
 
 
 def pitfalls(script: str, *, is_prepare: bool = False) -> Iterator[str]:
@@ -167,34 +134,6 @@ def pitfalls(script: str, *, is_prepare: bool = False) -> Iterator[str]:
             yield f"a bare `wait` passes even if {_shown(script, one)} fails; write `wait $!`"
     if any(word.text.startswith("\\ ") for one in commands for word in one.words):
         yield "a backslash before a space continues no line; remove it, or start the script with `|` in YAML"
-    if unchecked := _before_and(script, commands):
-        yield f"bash goes on if {unchecked} fails, since `&&` follows it; put each command on its own line"
-
-
-def _before_and(script: str, commands: list[Command]) -> str | None:
-    first = None
-    for one, following in pairwise(commands):
-        if one.after == "&&":
-            first = first or (one if _matters(script, one, None) else None)
-        elif one.after not in _PIPES:
-            if first and one.after in (";", "\n") and _matters(script, first, following):
-                return _shown(script, first)
-            first = None
-    return None
-
-
-def _matters(script: str, command: Command, following: Command | None) -> bool:
-    """Whether it can fail, and the script does not look at its status itself."""
-    reader = (
-        script[following.start : following.end] if following and following.program not in _PRINTERS else ""
-    )
-    is_checked = "PIPESTATUS" in reader or ("$?" in reader and command.after not in _PIPES)
-    is_question = command.program in _QUESTIONS and command.after == "&&"
-    captured = (
-        None if command.program else re.search(r"(?:\$\(|`)([\w./-]+)", script[command.start : command.end])
-    )
-    is_harmless = (captured[1] if captured else command.program) in _HARMLESS
-    return not (is_harmless or is_question or is_checked or command.is_condition)
 
 
 def _shown(script: str, command: Command) -> str:

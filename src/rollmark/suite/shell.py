@@ -33,7 +33,6 @@ class Command:
     before: str = ""  # the operator or keyword that leads to it
     after: str = ""  # the operator that follows it, or the group that it ends
     within: tuple[str, ...] = ()  # the keywords that open what it is in
-    is_condition: bool = False
 
     @property
     def arguments(self) -> list[str]:
@@ -57,7 +56,7 @@ def commands_in(script: str) -> list[Command] | None:
     commands: list[Command] = []
     current: Command | None = None
     within: list[str] = []
-    before, is_condition = "", False
+    before = ""
     header_end = ""  # the words of `for x in …; do`, and a pattern of `case`, are no command
     stream = iter(tokens)
     for token in stream:
@@ -69,7 +68,7 @@ def commands_in(script: str) -> list[Command] | None:
                 commands[-1].after = text
             if current or text != "\n" or before not in ("&&", "||", "|", "|&", "else", "then", "do"):
                 before = text
-            current, header_end = None, ")" * text.startswith((";;", ";&"))
+            current, header_end = None, ")" if text.startswith((";;", ";&")) else ""
         elif (text == "(" and current) or (text == "function" and not current):
             if current:
                 commands.pop()  # the function's name
@@ -78,9 +77,6 @@ def commands_in(script: str) -> list[Command] | None:
         elif text == ")" or (text in _KEYWORDS and not current):
             current, header_end = None, {"for": "do", "case": ")"}.get(text, "")
             before = before if text in ("{", "(", "time") else text
-            is_condition = text in ("if", "elif", "while", "until") or (
-                is_condition and text not in ("then", "do")
-            )
             if text in _OPENING:
                 within.append(text)
             elif text in _OPENING.values() and within:
@@ -89,7 +85,7 @@ def commands_in(script: str) -> list[Command] | None:
             next(stream, None)  # it is the group's
         else:
             if not current:
-                current = Command([], token.start, 0, before, "", tuple(within), is_condition)
+                current = Command([], token.start, 0, before, "", tuple(within))
                 commands.append(current)
             if token.kind == "redirection":
                 token = next(stream, token)

@@ -94,7 +94,7 @@ def describe(form: "Form") -> dict[str, Any]:
         "timeout": whole(form.entry.run.timeout),
         "frequency": form.entry.frequency,
         "smoke": form.smoke,
-        "strict": bool(form.entry.run.strict),
+        "strict": form.entry.run.strict,
     }
 
 
