@@ -20,15 +20,15 @@ class Counting(Environment):
 
     SUPPORTS_CONCURRENT_SESSIONS = True
 
-    def reset(self, seed=None, episode_id=None, **_):
-        self.total, self.goal = 0, 2 + (seed or 0) % 2
+    def reset(self, seed=None, episode_id=None, goal=None, cost=0, **_):
+        self.total, self.goal, self.cost = 0, goal or 2 + (seed or 0) % 2, cost
         return Total(total=0, goal=self.goal)
 
     def step(self, action, **_):
         if action.amount == 13:
             raise RuntimeError("the beads fell off")
         self.total += action.amount
-        reward = float(self.total == self.goal)
+        reward = float(self.total == self.goal) - self.cost
         return Total(total=self.total, goal=self.goal, reward=reward, done=self.total >= self.goal)
 
     @property

@@ -46,9 +46,40 @@ def test_a_fault_is_no_reward_and_nothing_but_faults_stops_the_trainer(factory, 
     monkeypatch.setattr(trl_environment, "MAX_FAULTS_IN_A_ROW", 2)
     environment = factory()
     assert [play(environment, amount, seed=0)[2] for amount in (13, 2, 13)] == [None, 1.0, None]
-    assert "episodes had no score; the last: " in capsys.readouterr().err
+    assert "ended in a fault; the last: " in capsys.readouterr().err
     with pytest.raises(rollmark.RollmarkError, match="the beads fell off"):
         play(environment, 13, seed=0)
+
+
+def test_where_play_costs_a_crash_is_the_worst_of_its_group():
+    """TRL adds None up as 0 if another reward function scores the rollout."""
+    with rollmark.EnvironmentFactory({**COUNTING, "tasks": [{"cost": 5}]}) as factory:
+        group = [factory(), factory()]
+        for environment, amounts in zip(group, ([13], [0] * 5), strict=True):
+            environment.reset(seed=0)
+            for amount in amounts:
+                asyncio.run(environment.act(amount=amount))
+        crash, honest = (environment.get_reward() for environment in group)
+    assert crash < honest == -25
+
+
+def test_a_rows_columns_reach_the_reset_and_choose_among_the_specs_tasks(capsys):
+    tasks = [{"goal": 4, "cost": 1}, {"goal": 9, "cost": 2}]
+    with rollmark.EnvironmentFactory({**COUNTING, "tasks": tasks}) as factory:
+        assert [play(factory(), 9, seed=seed, goal=9)[2] for seed in range(2)] == [1 - 2, 1 - 2]
+        assert play(factory(), 7, seed=0, goal=7, cost=None, photo=object())[2] == 1 - 1
+        with pytest.raises(rollmark.UsageError, match="seed is 'x'"):
+            factory().reset(seed="x")
+    assert "photo" in capsys.readouterr().err
+
+
+def test_by_default_equal_rows_of_a_batch_share_an_episode():
+    with rollmark.EnvironmentFactory(COUNTING) as factory:
+        batch = [factory() for _ in range(4)]
+        shown = [one.reset(prompt=prompt) for one, prompt in zip(batch, "aabb", strict=True)]
+        assert shown[0] == shown[1] != shown[2] == shown[3]
+        batch[0].get_reward()
+        assert batch[0].reset(prompt="b") != shown[3]
 
 
 def test_a_url_with_too_few_sessions_stops_the_trainer():

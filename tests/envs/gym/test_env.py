@@ -76,7 +76,8 @@ def test_a_fault_truncates_one_episode_and_the_others_play_on(quirk, end, inline
         envs.reset(seed=100, options={"quirk": quirk, "only_seed": 101})
         envs.step([RIGHT] * 3)
         observations, rewards, terminated, truncated, infos = envs.step([RIGHT] * 3)
-        assert (rewards.tolist(), truncated.tolist()) == ([1, 0, 1], [False, True, False])
+        assert rewards[1] < 0
+        assert (rewards[::2].tolist(), truncated.tolist()) == ([1, 1], [False, True, False])
         assert (infos["end"][1], "score" in infos, terminated.any()) == (end, False, False)
         observations, _, terminated, *_ = envs.step([RIGHT] * 3)
         assert (observations[:, 0].tolist(), terminated.tolist()) == ([3, 0, 3], [True, False, True])

@@ -35,7 +35,7 @@ class EnvTools:
     ) -> None:
         self._spec, self._actions, self._session, self._trajectory = spec, actions, session, trajectory
         self.takes_tools = actions.takes_tools
-        self._fault: Fault | None = None
+        self.fault: Fault | None = None
         began = perf_counter()
         self.episode = Episode(spec, session.reset(trajectory.reset_arguments()))
         trajectory.reset_s, trajectory.step_s = perf_counter() - began, 0.0
@@ -45,6 +45,10 @@ class EnvTools:
     @property
     def done(self) -> bool:
         return bool(self.episode.reply["done"])
+
+    @property
+    def rewards(self) -> list[float]:
+        return self._trajectory.rewards
 
     def opening(self, prompt: list[Json] | None = None) -> list[Json]:
         """The first messages. A `prompt` that has a system message replaces ours."""
@@ -90,7 +94,7 @@ class EnvTools:
             trajectory.rewards.append(self.episode.advance(reply))
         except Fault as fault:
             if fault.end != End.INVALID_ACTION or fault.fatal:
-                self._fault = fault
+                self.fault = fault
                 raise
             return {"error": str(fault)}
         finally:
@@ -103,10 +107,10 @@ class EnvTools:
 
     def finish(self, end: End | None = None) -> Ending:
         """Scores the episode where it stands. Without `end`, it is done or else out of steps."""
-        if self._fault:
-            return Ending(self._fault.end, error=self._fault.cause)
-        if owed := self.episode.finish():
-            self._trajectory.rewards[-1] += owed
+        if self.fault:
+            return Ending(self.fault.end, error=self.fault.cause)
+        if last_reward := self.episode.finish():
+            self._trajectory.rewards[-1] += last_reward
         return Ending(end or (End.DONE if self.done else End.MAX_STEPS), self.episode.score)
 
     def as_functions(self) -> list[Json]:

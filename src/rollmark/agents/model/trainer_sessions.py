@@ -20,6 +20,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
+from rollmark.envs.trainer_faults import FaultCounter
 from rollmark.trajectories.trajectory import new_trajectory
 
 
@@ -57,6 +58,7 @@ class SessionFactory:
         endpoint = probe_endpoint(model_url, model)
         self.model = endpoint.model
         self._seeds = itertools.count()
+        self._faults = FaultCounter(self._spec.name)
         # Not yet, since a trainer that samples for itself sends the engine no tools.
         self._require_tools = cache(partial(require_tools, endpoint))
         self._host = open_host(self._spec, placement)
@@ -77,7 +79,8 @@ class SessionFactory:
             session.close()
             raise
         capture = self._proxy.session(self._spec.max_steps, self._sampling)
-        return TrainerSession(env, session, capture, self.model, env.opening(prompt), self._require_tools)
+        messages = env.opening(prompt)
+        return TrainerSession(env, session, capture, self.model, messages, self._require_tools, self._faults)
 
     def close(self) -> None:
         self._proxy.close()
@@ -93,8 +96,10 @@ class TrainerSession:
         model: str,
         messages: list[Json],
         check_engine: Callable[[], None],
+        faults: FaultCounter,
     ) -> None:
-        self._check_engine = check_engine
+        self._check_engine, self._faults = check_engine, faults
+        self._is_counted = False
         self._env, self._session, self._capture = env, session, capture
         self._model, self._messages = model, messages
         self._ending: Future[Ending] = Future()
@@ -106,7 +111,8 @@ class TrainerSession:
             self._check_engine()
             self._player = threading.Thread(target=self._play, daemon=True)
             self._player.start()
-        scored = self._ending.result(timeout_s).reward is not None
+        self._count(ending := self._ending.result(timeout_s))
+        scored = ending.reward is not None
         return 0 if scored and self._capture.transcript().untrainable_because is None else 1
 
     def fetch_training_trace(self) -> Any:
@@ -120,6 +126,7 @@ class TrainerSession:
             ending = self._env.finish()
         else:
             ending = Ending(End.AGENT_TIMEOUT)
+        self._count(ending)
         details = {"status": ending.status, "error": ending.error}
         return VerifyResult(ending.reward, self._env.done, {"steps": self._env.episode.steps}, details)
 
@@ -128,6 +135,8 @@ class TrainerSession:
         if self._player:
             self._player.join()
         self._session.close()
+        if self._env.fault:  # TRL does not verify a session whose tool call raised
+            self._count(self._env.finish())
 
     # With a `harness_adapter`, TRL samples each turn itself and uses the next three.
 
@@ -144,6 +153,15 @@ class TrainerSession:
     def call_tool(self, name: str, arguments: Json) -> ToolResult:
         answer = self._env.call(name, arguments)
         return ToolResult(answer, self._env.episode.end is not None, error=answer.get("error"))
+
+    def _count(self, ending: Ending) -> None:
+        if self._is_counted:
+            return
+        self._is_counted = True
+        if ending.reward is None:
+            self._faults.add_fault(ending.error or ending.status)
+        else:
+            self._faults.add_scored()
 
     def _play(self) -> None:
         try:

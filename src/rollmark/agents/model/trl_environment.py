@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import itertools
 import keyword
 import re
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, Literal, Self
 
+from rollmark.agents.model.dataset_rows import RowEpisodes
 from rollmark.agents.model.tools import EnvTools, as_text
 from rollmark.envs.actions import Actions
 from rollmark.envs.hosts.placement import open_host
@@ -17,9 +17,9 @@ from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.json_schema import resolved
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
-from rollmark.errors import RollmarkError, UsageError
-from rollmark.system.notes import note
-from rollmark.trajectories.trajectory import new_trajectory
+from rollmark.envs.trainer_faults import FaultCounter, FaultPenalty
+from rollmark.errors import RollmarkError
+from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 
 MAX_FAULTS_IN_A_ROW = 32
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
@@ -29,15 +29,18 @@ class EnvironmentFactory:
     """Makes the environments of TRL's `GRPOTrainer`, in the trainer's process. It needs no Ray.
 
     The model's tools are the env's MCP tools, or else `act`, whose arguments are an action. The reward is the
-    episode's score. After a fault it is None, and TRL leaves that rollout out of its group.
+    episode's score. After a fault it is None. TRL may count that as 0, so once the env has given a negative
+    reward, a step that faults gets a penalty instead.
 
-    A dataset's row chooses its episode with the column `seed`, which also picks among the spec's tasks, so
-    the rollouts of a group all play the same one. Use it as a context manager, or call `close`.
+    A dataset's row chooses its episode, so the rollouts of a group all play the same one. The column `seed`
+    seeds the env and picks among the spec's tasks. The other columns, but for `prompt`, are arguments of the
+    env's reset. Use it as a context manager, or call `close`.
 
     Args:
         env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
         placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
-        group_size: Where rows have no `seed`, this many resets in a row share one. Give `num_generations`.
+        group_size: Where rows have no `seed`, this many resets in a row share one. By default, equal rows
+            that follow each other in a batch do.
 
     Raises:
         RollmarkError: If the env cannot start. Also from the trainer, once 32 episodes in a row had faults,
@@ -49,20 +52,21 @@ class EnvironmentFactory:
         ...     GRPOTrainer(model, train_dataset=Dataset.from_list(rows), environment_factory=factory).train()
     """
 
-    def __init__(self, env: EnvSource, *, placement: Placement | None = None, group_size: int = 1) -> None:
-        if group_size < 1:
-            raise UsageError(f"group_size must be at least 1, not {group_size}")
+    def __init__(
+        self, env: EnvSource, *, placement: Placement | None = None, group_size: int | None = None
+    ) -> None:
         self._spec = load_spec(env)
+        self._rows = RowEpisodes(self._spec, group_size)
         self._host = open_host(self._spec, placement)
         if isinstance(self._host, UrlHost):
             self._host.queues = False  # TRL resets every rollout before it plays any, so none would leave
-        self._seeds = (number // group_size for number in itertools.count())
         self._made: list[_Environment] = []
-        self._episodes = self._faults = self._faults_in_a_row = 0
+        self._faults, self._penalty = FaultCounter(self._spec.name), FaultPenalty(self._spec.max_steps)
         try:
             self._actions = Actions(self._spec, self._host.schema())
             with closing(self._host.session()) as session:
-                tools = [tool["function"] for tool in self._open(session, 0).as_functions()]
+                first = self._open(session, new_trajectory(self._spec, 0, 0))
+                tools = [tool["function"] for tool in first.as_functions()]
         except BaseException:
             self._host.close()
             raise
@@ -85,18 +89,26 @@ class EnvironmentFactory:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self, session: Any, seed: int) -> EnvTools:
-        return EnvTools(self._spec, self._actions, session, new_trajectory(self._spec, seed, 0))
+    def _open(self, session: Any, trajectory: Trajectory) -> EnvTools:
+        return EnvTools(self._spec, self._actions, session, trajectory)
 
-    def _count(self, fault: str | None) -> None:
-        """A trainer would go on for ever without rewards, and call it training."""
-        self._episodes += 1
-        self._faults += bool(fault)
-        self._faults_in_a_row = self._faults_in_a_row + 1 if fault else 0
-        if fault and self._faults.bit_count() == 1:  # ever less often
-            note(f"{self._faults:,} of {self._episodes:,} episodes had no score; the last: {fault}")
-        if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
-            raise RollmarkError(f"{self._faults_in_a_row} episodes in a row had no score; the last: {fault}")
+    def _reward(self, env: EnvTools) -> float | None:
+        score = env.finish().reward
+        self._penalty.observe(env.rewards, finished=True)
+        self._faults.add_scored()
+        return score
+
+    def _reward_after_fault(self, env: EnvTools | None, cause: str) -> float | None:
+        """`env` is None if the reset failed, which the model had no part in."""
+        self._faults.add_fault(cause)
+        if self._faults.in_a_row >= MAX_FAULTS_IN_A_ROW:  # or the trainer would go on without rewards
+            raise RollmarkError(f"{self._faults.in_a_row} episodes in a row had no score; the last: {cause}")
+        for other in self._made:  # TRL may not have asked for their rewards yet
+            if other._env:
+                self._penalty.observe(other._env.rewards, finished=False)
+        if env is None or not self._penalty.largest_loss:
+            return None
+        return sum(env.rewards) + self._penalty.reward
 
 
 class _Environment:
@@ -109,15 +121,14 @@ class _Environment:
         self._fault: str | None = "it was never reset"
         self._thread = ThreadPoolExecutor(1)  # TRL awaits one reply's calls together; this keeps their order
 
-    def reset(self, seed: int | None = None, **_: Any) -> str:
+    def reset(self, /, **row: Any) -> str:
+        trajectory = self._factory._rows.new_trajectory(row)
         if self._session and self._fault:
             self._session.close()
             self._session = None
         try:
             self._session = self._session or self._factory._host.session()
-            self._env = self._factory._open(
-                self._session, next(self._factory._seeds) if seed is None else seed
-            )
+            self._env = self._factory._open(self._session, trajectory)
         except Fault as fault:
             self._env, self._fault = None, fault.cause
             return ""
@@ -125,10 +136,10 @@ class _Environment:
         return "\n\n" + self._env.introduction()
 
     def get_reward(self) -> float | None:
-        ending = self._env.finish() if self._env and not self._fault else None
-        self._fault = ending.error if ending else self._fault
-        self._factory._count(self._fault)
-        return ending.reward if ending else None
+        self._factory._rows.end_batch()
+        if self._env is None or self._fault:
+            return self._factory._reward_after_fault(self._env, str(self._fault))
+        return self._factory._reward(self._env)
 
     def _call(self, name: str, arguments: Json) -> str:
         if self._env and not self._fault and not self._env.episode.end:
@@ -175,7 +186,7 @@ def _as_method(tool: Json) -> Callable[..., Any]:
 def _identifier(name: str, taken: tuple[str, ...] = ("self", "cls")) -> str:
     plain = re.sub(r"\W", "_", name, flags=re.ASCII)
     plain = plain if plain[:1].isalpha() else f"x{plain}"
-    return plain + "_" * (keyword.iskeyword(plain) or plain in taken)
+    return f"{plain}_" if keyword.iskeyword(plain) or plain in taken else plain
 
 
 def _type_of(field: Json) -> Any:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from random import Random
 from typing import Any
 
@@ -18,10 +18,12 @@ from rollmark.envs.gym.observation_spaces import ObservationCode
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.masks import FLAGS_FIELD
-from rollmark.envs.session import Fault, TimedSession
+from rollmark.envs.scoring import Tally
+from rollmark.envs.session import Fault, Reply, TimedSession
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import GuardedSession
-from rollmark.errors import RollmarkError
+from rollmark.envs.trainer_faults import FaultPenalty
+from rollmark.errors import RollmarkError, UsageError
 from rollmark.phrasing import count
 from rollmark.system.notes import note
 
@@ -36,6 +38,7 @@ class Codec(ABC):
 
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
+    penalty: FaultPenalty  # as far as the probe's rewards tell it
     has_mask = False
     unused_mask = ""  # why a mask that the env sends cannot be applied to the action space
     metadata: Json = {"render_modes": []}
@@ -159,13 +162,15 @@ def describe(spec: EnvSpec, placement: Placement | None = None) -> Codec:
 
 def describe_on(host: EnvHost) -> Codec:
     spec, schema = host.spec, host.schema()
-    observations, step_seconds = _probe(host, Actions(spec, schema))
+    penalty = FaultPenalty(spec.max_steps)
+    observations, step_seconds = _probe(host, Actions(spec, schema), penalty)
     codec = GymCodec(spec, observations) if spec.gym else SchemaCodec(spec, schema, observations)
     codec.quick = bool(step_seconds and np.percentile(step_seconds, 75) < QUICK_STEP)
+    codec.penalty = penalty
     return codec
 
 
-def _probe(host: EnvHost, actions: Actions) -> tuple[list[Json], Sequence[float]]:
+def _probe(host: EnvHost, actions: Actions, penalty: FaultPenalty) -> tuple[list[Json], Sequence[float]]:
     """The observations of a few random steps, and the seconds that each step took."""
     spec, timed, last_fault = host.spec, TimedSession(host.connect), None
     observations = []
@@ -173,15 +178,21 @@ def _probe(host: EnvHost, actions: Actions) -> tuple[list[Json], Sequence[float]
     with closing(GuardedSession(timed)) as session:
         for number in range(episodes):
             act = actions.random_player(Random(number))
+            replies: list[Reply] = []
             try:
                 first = session.reset(spec.reset_arguments(number, 0))
                 episode = Episode(spec, first, scored=False, at_most=PROBED_STEPS)
                 observations.append(episode.observation)
                 while not episode.end:
-                    episode.advance(session.step(act(episode.observation)))
+                    replies.append(session.step(act(episode.observation)))
+                    episode.advance(replies[-1])
                     observations.append(episode.observation)
             except Fault as fault:
                 last_fault = fault
+            with suppress(Fault, UsageError):  # a bad score is reported by the step that needs it
+                tally = Tally(spec.score)
+                rewards = [tally.add(reply) for reply in replies]
+                penalty.observe([*rewards, tally.finish()], finished=False)
             if spec.gym and timed.step_seconds:
                 break  # its spaces are known; only its pace was wanted
     if not observations:

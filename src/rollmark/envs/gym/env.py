@@ -18,9 +18,9 @@ def make_env(
 ) -> gymnasium.Env[Any, Any]:
     """Makes a Gymnasium env of one OpenEnv session. It needs no Ray.
 
-    An episode's rewards add up to the spec's score. A fault truncates the episode and raises nothing:
-    `info["end"]` names it, and `info["error"]` has the cause. `info["raw_observation"]` is the observation as
-    the env sent it, with the text that the spaces leave out.
+    An episode's rewards add up to the spec's score. A fault truncates the episode, with a reward lower than
+    playing on would give and a note on stderr. `info["end"]` names it, and `info["error"]` has the cause.
+    `info["raw_observation"]` is the observation as the env sent it, with the text that the spaces leave out.
 
     Args:
         env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.

@@ -29,6 +29,7 @@ from rollmark.envs.hosts.wire import allow_sockets
 from rollmark.envs.session import Call, Connect, Fault, Reply, Session, encode
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import SessionGroup, skip
+from rollmark.envs.trainer_faults import FaultCounter, FaultPenalty
 from rollmark.errors import RollmarkError, UsageError
 
 RESET_ATTEMPTS = 3
@@ -42,8 +43,17 @@ class SubEnv:
     """One env's series of episodes, in the codec's spaces."""
 
     def __init__(
-        self, spec: EnvSpec, codec: Codec, number: int, mask_observations: bool, training: bool
+        self,
+        spec: EnvSpec,
+        codec: Codec,
+        number: int,
+        mask_observations: bool,
+        training: bool,
+        penalty: FaultPenalty,
+        faults: FaultCounter,
     ) -> None:
+        self._penalty, self._faults = penalty, faults  # shared by the envs of one vector env
+        self._rewards: list[float] = []
         self._spec, self._codec, self._mask_observations = spec, codec, mask_observations
         self._training = training
         self._request = {extras.KEY: True} if spec.gym and not training else {}
@@ -74,6 +84,7 @@ class SubEnv:
         info = self._see(reply)
         self._episode, self.playing = Episode(self._spec, reply), True
         self.over_at_reset = self._episode.end is not None
+        self._rewards = []
         return self.observation, 0.0, False, False, info
 
     def advance(self, reply: Reply | Fault) -> Transition:
@@ -86,9 +97,12 @@ class SubEnv:
                 info, reward = self._see(reply), self._episode.advance(reply)
         except Fault as fault:
             return self._cut_short(fault)
+        self._rewards.append(reward)
         if (end := self._episode.end) is None:
             return self.observation, reward, False, False, info
         self.playing = False
+        self._penalty.observe(self._rewards, finished=True)
+        self._faults.add_scored()
         info.update(end=str(end), score=self._episode.score)
         return self.observation, reward, end is End.DONE, end is not End.DONE or self._extras.truncated, info
 
@@ -96,8 +110,11 @@ class SubEnv:
         self.playing = False
         self._needs_seed = True  # the env that replaces this one has no generator to carry on
         self.observation = copy.deepcopy(self.observation)  # the caller may have kept the last one
-        info = {} if self.mask is None else {"action_mask": self.mask.copy()}
-        return self.observation, 0.0, False, True, {**info, "end": str(fault.end), "error": fault.cause}
+        info: Json = {} if self.mask is None else {"action_mask": self.mask.copy()}
+        info |= {"end": str(fault.end), "error": fault.cause}
+        self._faults.add_fault(fault.cause)
+        self._penalty.observe(self._rewards, finished=False)
+        return self.observation, self._penalty.reward, False, True, info
 
     def _see(self, reply: Reply) -> Json:
         raw = reply["observation"]
@@ -148,7 +165,11 @@ class SubEnvs:
                     )
             on_error.pop_all()
         self._variables = variables if variables.values and host.placement == "embedded" else None
-        self.envs = [SubEnv(spec, self.codec, number, mask_observations, training) for number in range(count)]
+        penalty, self._faults = copy.copy(self.codec.penalty), FaultCounter(spec.name)
+        self.envs = [
+            SubEnv(spec, self.codec, number, mask_observations, training, penalty, self._faults)
+            for number in range(count)
+        ]
         self._group = _group_for(host, self.codec, count, training)
         weakref.finalize(self, self._group.stop)
         self.action_space, self.observation_space = self.codec.action_space, self.codec.observation_space
@@ -224,6 +245,7 @@ class SubEnvs:
                     return env.begin(reply)
             except Fault as fault:
                 reply = fault
+            self._faults.add_fault(f"reset failed: {reply}")
         env.playing = False
         raise RollmarkError(f"{self._name}: reset failed {RESET_ATTEMPTS} times: {reply}")
 

@@ -29,7 +29,8 @@ def make_vector_env(
 ) -> VectorEnv[Any, Any, Any]:
     """Makes a Gymnasium vector env whose sessions step at the same time. It needs no Ray.
 
-    It seeds, resets and batches as `SyncVectorEnv` does. A fault truncates that session's episode alone.
+    It seeds, resets and batches as `SyncVectorEnv` does. A fault truncates that session's episode alone,
+    with the penalty and the note of `make_env`.
 
     Args:
         env: A spec file, an OpenEnv folder, a URL, `gym:ID`, or a spec as a mapping.
