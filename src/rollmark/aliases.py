@@ -1,4 +1,4 @@
-"""Keeps the module paths of release 0.1.0 importable: users' scripts and checkpoints name them.
+"""Keeps importable the modules that stored checkpoints name in their pickles, and that have since moved.
 
 Imported by `rollmark` itself, so an unpickler that asks for an old module has the table before it looks.
 """
@@ -8,46 +8,25 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-# Old module → its successor. `module:name` is for a name that was changed, or that went elsewhere.
-ALIASES = {
-    # Imported by scripts
-    "agents.harbor_run": "agents.harbor.run",
-    "agents.plan": "agents.harbor.plan",
-    "agents.report": "agents.harbor.report",
-    "agents.scripted_engine": "agents.model.scripted_engine",
-    "learning.autoscaling": "learning.chaos.autoscaling",
-    "learning.drill": "learning.chaos.run",
-    "learning.drill:run_drill": "learning.chaos.run:run_chaos",
-    "learning.experiment": "learning.config.experiment",
-    "learning.script": "script",
-    # Named in checkpoints
-    "envs.action_spaces": "envs.gym.action_spaces",
-    "envs.codec": "envs.gym.codec",
-    "envs.observation_spaces": "envs.gym.observation_spaces",
-    "learning.algorithm": "learning.training.algorithm",
-    "learning.attention": "learning.training.attention",
-    "learning.offline": "learning.training.offline",
+MOVED = {
+    "rollmark.envs.action_spaces": "rollmark.envs.gym.action_spaces",
+    "rollmark.envs.codec": "rollmark.envs.gym.codec",
+    "rollmark.envs.observation_spaces": "rollmark.envs.gym.observation_spaces",
+    "rollmark.learning.algorithm": "rollmark.learning.training.algorithm",
+    "rollmark.learning.attention": "rollmark.learning.training.attention",
+    "rollmark.learning.offline": "rollmark.learning.training.offline",
 }
 
 
-class _AliasImporter:
+class _MovedModules:
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        package, _, old = name.partition(".")
-        return ModuleSpec(name, self) if package == "rollmark" and old in ALIASES else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        old = module.__name__.removeprefix("rollmark.")
-
-        def forward(name: str) -> object:
-            if name.startswith("__"):  # tools that walk sys.modules ask for these
-                raise AttributeError(name)
-            new, _, new_name = ALIASES.get(f"{old}:{name}", f"{ALIASES[old]}:{name}").partition(":")
-            return getattr(import_module(f"rollmark.{new}"), new_name)
-
-        vars(module)["__getattr__"] = forward
+        sys.modules[module.__name__] = import_module(MOVED[module.__name__])
 
 
-sys.meta_path.append(_AliasImporter())
+sys.meta_path.append(_MovedModules())

@@ -236,7 +236,7 @@ def scripted_model(reply: Callable[[list[dict[str, Any]]], str]) -> Iterator[str
 
 
 def learn(files: Sequence[Path], *, smoke_test: bool, checkpoints: Path | None, cpu_fallback: bool) -> None:
-    """`rollmark learn` and `python -m rollmark.learning`."""
+    """`rollmark learn`."""
     with _exiting(SuiteScript(smoke_test=smoke_test)) as script:
         script._cpu_fallback |= cpu_fallback
         script.train(script.load_experiments(*files), checkpoints=checkpoints)

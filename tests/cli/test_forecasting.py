@@ -41,7 +41,7 @@ def test_trials_that_must_queue_past_the_timeout_are_warned_of(tmp_path, run):
 
 @pytest.mark.integration
 def test_a_cluster_without_gpus_trains_nothing_unless_cpus_may_stand_in(tmp_path):
-    run = {"script": "python -m rollmark.learning e.yaml", "timeout": "1h"}
+    run = {"script": "python -m rollmark learn e.yaml", "timeout": "1h"}
     assert "t would train nothing" in dry_run(tmp_path, run, instance="m7i.xlarge").stderr
     on_cpus = dry_run(tmp_path, run, "--cpu-fallback", instance="m7i.xlarge")
     assert ("ppo: trains on CPUs" in on_cpus.stdout, on_cpus.stderr) == (True, "")
@@ -68,7 +68,7 @@ def test_what_cannot_work_on_rented_nodes_is_said_first(tmp_path):
             [["a.yaml", "b c.yaml"]],
         ),
         (
-            "rollmark learn *.yaml && python -m rollmark.learning \\\n a.yaml",
+            "rollmark learn *.yaml && python -m rollmark learn \\\n a.yaml",
             [["a.yaml", "b c.yaml"], ["a.yaml"]],
         ),
         ("rollmark learn a.yaml $OTHER", []),

@@ -22,12 +22,11 @@ def test_ppo_learns_cartpole_from_an_openenv_server(tmp_path):
     assert run["metrics"]["ppo-cartpole/episode_return_mean"] >= 150
 
 
-@pytest.mark.parametrize("module", [["rollmark", "learn"], ["rollmark.learning"]], ids=" ".join)
 @pytest.mark.parametrize("text", [None, "a: {env: gym:CartPole-v1, run: PPO}"])
-def test_a_bad_file_ends_with_a_message(tmp_path, module, text):
+def test_a_bad_file_ends_with_a_message(tmp_path, text):
     if text:
         (tmp_path / "a.yaml").write_text(text)
-    command = [sys.executable, "-m", *module, "a.yaml"]
+    command = [sys.executable, "-m", "rollmark", "learn", "a.yaml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     message = "a.yaml:1: missing key 'stop'" if text else "a.yaml: no such file"
     assert (done.returncode, done.stderr) == (2, f"error: {message}\n")

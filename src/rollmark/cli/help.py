@@ -14,7 +14,7 @@ class _PlainHelp:
         formatter.write_usage(path, " ".join(["[OPTIONS]", *(["COMMAND"] if _commands(self) else words)]))
 
     def format_options(self: Any, ctx: Any, formatter: Any) -> None:
-        shown = [one for one in self.get_params(ctx) if not one.hidden]
+        shown = self.get_params(ctx)
         # `history` shows a query's help, and has subcommands too.
         commands = _commands(self if ctx.info_name else ctx.parent.command)
         sections = {

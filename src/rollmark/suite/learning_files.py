@@ -6,7 +6,7 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-_LEARN = re.compile(r"\brollmark(?:\s+learn|\.learning)\s+([^;&|<>#\n]+)")
+_LEARN = re.compile(r"\brollmark\s+learn\s+([^;&|<>#\n]+)")
 
 Stages = tuple[tuple[Path, ...], ...]
 

@@ -133,7 +133,7 @@ def test_a_suite_learns_over_both_nodes_of_one_job(project):
         "two.yaml",
         look="python look.py",
         client={"script": client, "use_connect": True},
-        learning="python -m rollmark.learning experiment.yaml",  # takes three CPUs, and a node has two
+        learning="python -m rollmark learn experiment.yaml",  # takes three CPUs, and a node has two
     )
     proxy = {"HTTP_PROXY": "http://127.0.0.1:9", "NO_PROXY": "", "no_proxy": ""}  # as on many a login node
     before = slurm("squeue", "--noheader", "--states=all", "--format=%A").split()

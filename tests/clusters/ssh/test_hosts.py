@@ -106,7 +106,7 @@ def project(tmp_path):
             "script": "python -c 'import ray; ray.init(); assert len(ray.nodes()) == 2'",
             "use_connect": True,
         },
-        "learning": {"script": "python -m rollmark.learning experiment.yaml"},
+        "learning": {"script": "python -m rollmark learn experiment.yaml"},
         "cut": {"script": "python needs_every_node.py"},
     }
     cluster = {"compute_template": "two.yaml", "app_config": "app.yaml"}

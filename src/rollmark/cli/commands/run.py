@@ -177,7 +177,6 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Which attempt's log. Default: the last")
     ] = None,
-    suite: Annotated[Path, typer.Option(hidden=True)] = DEFAULT_SUITE,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
