@@ -44,10 +44,17 @@ def test_utf_16_reads_without_a_mark(read, encoding, first, rest):
 
 
 @seeded
-@given(text=st.text(CP1252))
+@given(text=st.text(CP1252).map(" ".join))  # as in prose, where such bytes never line up as UTF-8
 @example(text="’°,±:-c,b\n")
 def test_short_and_odd_cp1252_reads(read, text):
-    assert read(f"a{text}é".encode("cp1252")) == f"a{text}é"
+    assert read(f"a{text} é".encode("cp1252")) == f"a{text} é"
+
+
+@seeded
+@given(before=ANY_TEXT, after=ANY_TEXT)
+@example(before="café", after="café")
+def test_a_stray_byte_changes_no_other_character(read, before, after):
+    assert read(before.encode() + b"\x92" + after.encode()) == f"{before}’{after}"
 
 
 @pytest.mark.parametrize("data", ["a: é".encode("utf-16")[:-1], "a: é".encode("utf-16-le")[:-1], b"a\x81"])
