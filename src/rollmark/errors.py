@@ -1,6 +1,8 @@
 """Errors that are shown as a message and an exit code. Any other exception is our bug."""
 
 import difflib
+import logging
+import sys
 from collections.abc import Iterable
 
 
@@ -8,6 +10,11 @@ class RollmarkError(Exception):
     """The work ran and did not succeed. The base of all of Rollmark's errors; its `exit_code` is 1."""
 
     exit_code = 1
+
+    def __init__(self, *problems: object) -> None:
+        super().__init__(*problems)
+        if cause := sys.exception():  # an error may end as a note or a result, which shows no cause
+            logging.getLogger(__name__).debug("%s, after %s: %s", self, type(cause).__name__, cause)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.args))

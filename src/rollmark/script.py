@@ -1,6 +1,7 @@
 """What a release test's script does around its work, and the workloads that it can ask for."""
 
 import argparse
+import logging
 import os
 import sys
 import tempfile
@@ -254,6 +255,7 @@ def _exiting(script: SuiteScript) -> Iterator[SuiteScript]:
             raise
         script._conclude()
     except RollmarkError as error:
+        logging.getLogger(__name__).debug("the script failed", exc_info=True)
         if isinstance(error, InfraError):
             report_infra_error(str(error))
         print(f"error: {printable(str(error))}", file=sys.stderr)

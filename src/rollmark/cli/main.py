@@ -1,7 +1,9 @@
 """The `rollmark` command. Command modules import their heavy parts inside each command."""
 
 import errno
+import logging
 import os
+import shlex
 import sys
 from contextlib import suppress
 from typing import Annotated, NoReturn
@@ -29,6 +31,8 @@ from rollmark.cli.streams import outlast_readers
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.files.logs import printable
 from rollmark.metrics import report_infra_error
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -67,27 +71,41 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Log what is done on stderr, and show each error's causes.")
+    ] = False,
 ) -> None:
     """Rollouts and release tests for OpenEnv environments, on Ray."""
+    if debug:
+        from rollmark.system.debug import log_everything
+
+        log_everything()
+        log.debug("rollmark %s, on %s: %s", __version__, sys.executable, shlex.join(sys.argv[1:]))
 
 
 def main() -> None:
     outlast_readers()
+    # A smoke run gives this flag to a suite's script, which may be any of our commands.
     if os.environ.get("IS_SMOKE_TEST") == "1" and "--smoke-test" in sys.argv:
-        sys.argv.remove(
-            "--smoke-test"
-        )  # a smoke run gives it to a suite's script, which may be one of our commands
+        sys.argv.remove("--smoke-test")
     try:
-        try:
-            app(prog_name="rollmark")
-        finally:
-            print(end="", flush=True)  # while a full disk can still be told as one
+        _run_command()
     except RollmarkError as error:
         _exit_with(error)
     except OSError as error:
         if error.filename is None and error.errno != errno.ENOSPC:
             raise
         _exit_with(InfraError(f"{error.filename or 'the disk'}: {error.strerror}"))
+
+
+def _run_command() -> None:
+    try:
+        app(prog_name="rollmark")
+    except Exception:
+        log.debug("the command failed", exc_info=True)
+        raise
+    finally:
+        print(end="", flush=True)  # at exit, a full disk could no longer be reported
 
 
 def _exit_with(error: RollmarkError) -> NoReturn:

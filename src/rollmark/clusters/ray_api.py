@@ -3,6 +3,7 @@
 Ray's own client sets no timeouts, lets variables override its address, and reads logs as text.
 """
 
+import logging
 import re
 import secrets
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from rollmark.clusters.backend import Endpoint
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import last_lines
 from rollmark.suite.shape import Totals
+
+log = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 15.0
 TRANSFER_SECONDS = 600
@@ -144,6 +147,7 @@ class RayApi:
     ) -> httpx.Response | None:
         with self._answering():
             response = self._http.request(method, path, **options)
+        log.debug("%s %s%s: %s", method, self.url, path, response.status_code)
         if response.is_success:
             return response
         if response.status_code in (401, 403):

@@ -1,6 +1,7 @@
 """Writes that a reader sees whole or not at all."""
 
 import errno
+import logging
 import os
 import re
 import secrets
@@ -9,6 +10,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+log = logging.getLogger(__name__)
 
 _DESCRIPTORS = re.compile(r"/dev/std(out|err)|/(dev|proc/[^/]+)/fd/\d+")  # links to whatever is open
 
@@ -50,7 +53,11 @@ def replacing(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
         yield draft
         with draft.open("rb") as file:
             os.fsync(file.fileno())
-        (os.replace if overwrite else os.link)(draft, path)
+        if overwrite:
+            os.replace(draft, path)
+        else:
+            os.link(draft, path)
+        log.debug("wrote %s", path)
     finally:
         if draft.exists():  # on a read-only disk, even removing nothing fails
             draft.unlink()
