@@ -17,7 +17,7 @@ def test_a_secret_is_masked_wherever_the_stream_is_cut(parts, cuts):
     data = b"".join(parts)
     chunks = [data[start:end] for start, end in pairwise([0, *sorted(cuts), None])]
     redactor = Redactor(VARIABLES)
-    streamed = b"".join(redactor.feed(chunk) for chunk in [*filter(None, chunks), b""])
+    streamed = b"".join(redactor.stream(chunks))
     assert streamed == data.replace(b"aab-secret", b"[redacted]")
 
 
@@ -43,7 +43,7 @@ def test_a_stream_is_masked_as_its_whole_is_when_secrets_overlap(secrets, data):
     text = "".join(data.draw(st.lists(st.sampled_from([*variables.values(), "a", "b", " "])))).encode()
     size, redactor = data.draw(st.integers(1, 12)), Redactor(variables)
     chunks = [text[at : at + size] for at in range(0, len(text), size)]
-    assert b"".join(map(redactor.feed, [*chunks, b""])) == redactor.whole(text)
+    assert b"".join(redactor.stream(chunks)) == redactor.whole(text)
     assert bool(redactor.find(chunks)) == (redactor.whole(text) != text)
 
 
@@ -130,3 +130,28 @@ def test_a_secret_is_found_in_wide_text(encoding):
 def test_a_secret_that_is_json_is_masked_once_parsed_too():
     redactor = Redactor({"LICENCE": '{"id": "abc"}', "ROLLMARK_SECRETS": "LICENCE"})
     assert redactor.parsed({"config": {"id": "abc"}}) == {"config": "[redacted]"}
+
+
+KEY = "madeup-" + "".join(f"Fake{number:02}Zq" for number in range(12))
+
+
+@given(st.integers(0, len(KEY)), st.integers(1, 200))
+def test_a_key_that_is_folded_or_cut_is_masked_in_printed_text(fold, size):
+    lines = [KEY[:fold], KEY[fold:]]
+    data = f"| {lines[0]} |\n| {lines[1]} |\n".encode()
+    left = ["[redacted]" if len(line) >= 16 else line for line in lines]
+    chunks = [data[at : at + size] for at in range(0, len(data), size)]
+    redactor = Redactor({"JUDGE_API_KEY": KEY})
+    assert b"".join(redactor.stream(chunks)).decode() == f"| {left[0]} |\n| {left[1]} |\n"
+
+
+def test_words_that_are_part_of_a_secret_stay():
+    redactor = Redactor({"SLACK_WEBHOOK": "https://hooks.example.invalid/services/T0/B0/abcdefgh"})
+    assert redactor.text("at hooks.example.invalid/services") == "at hooks.example.invalid/services"
+
+
+def test_masked_lines_of_json_keep_their_numbers_and_their_count():
+    redactor = Redactor({"PIN_PASSWORD": "12345678"})
+    lines = [b'{"n":12345678,"pin":"is 12345678","x":NaN}', b"12345678", b'{"a": 1.10}']
+    masked = [b'{"n":12345678,"pin":"is [redacted]","x":NaN}', *lines[1:]]
+    assert redactor.json_lines(b"\n".join(lines)).split(b"\n") == masked

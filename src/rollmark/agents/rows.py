@@ -3,11 +3,12 @@
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 from typing import Any
 
 from rollmark.envs.ends import End
+from rollmark.system.secrets import Redactor, redactor
 
 ROW_FORMAT = 1
 # A row's `status` is its end, of which the format spells three in its own way.
@@ -59,6 +60,11 @@ def make_row(
 ) -> Row:
     """`given` is the input row, whose keys are carried over."""
     transcript = transcript or Transcript()
+    secrets = redactor()
+    if not secrets.is_empty:
+        given, transcript = secrets.parsed(given), _without_secrets(transcript, secrets)
+        error = ending.error and secrets.text(ending.error)
+        ending = replace(ending, error=error, metadata=secrets.parsed(ending.metadata))
     problem = transcript.untrainable_because
     if ending.reward is None:
         problem = "it has no reward"
@@ -85,6 +91,16 @@ def make_row(
         "_ng_rollout_index": rollout_index,
         "_rollmark_format": ROW_FORMAT,
     }
+
+
+def _without_secrets(transcript: Transcript, secrets: Redactor) -> Transcript:
+    if not any(secrets.is_in(repr([turn.request, turn.reply]).encode()) for turn in transcript.turns):
+        return transcript
+    turns = [
+        replace(turn, request=secrets.parsed(turn.request), reply=secrets.parsed(turn.reply), tokens=None)
+        for turn in transcript.turns
+    ]
+    return replace(transcript, turns=turns, untrainable_because="its tokens would give away a secret")
 
 
 def _broken_prefix(turns: list[Turn]) -> str | None:

@@ -60,9 +60,13 @@ class Headers:
         """Of the variables that are set here."""
         return {name: value for name in self.variables if (value := _value_of(name))}
 
-    def redactor(self) -> Redactor:
+    def secrets(self) -> dict[str, str]:
+        """Its variables, declared as secrets whatever they are called."""
         secrets = {name: value for name, value in self.values().items() if len(value) >= MIN_SECRET_LENGTH}
-        return Redactor({**secrets, NAMES_VARIABLE: ",".join(secrets)})
+        return {**secrets, NAMES_VARIABLE: ",".join(secrets)}
+
+    def redactor(self) -> Redactor:
+        return Redactor(self.secrets())
 
 
 def _value_of(variable: str) -> str:

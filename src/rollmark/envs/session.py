@@ -10,6 +10,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps, dumps_any
 from rollmark.envs.reported_errors import reported_error
 from rollmark.envs.spec import Json
+from rollmark.system.secrets import mask
 
 MAX_ACTION_BYTES = 16 * 2**20  # what uvicorn accepts
 MAX_REPLY_BYTES = 64 * 2**20
@@ -29,6 +30,7 @@ class Fault(Exception):
     """The episode is over and has no score. Unless `fatal`, the env instance itself lives on."""
 
     def __init__(self, end: End, cause: str, fatal: bool = True) -> None:
+        cause = mask(cause)
         super().__init__(end, cause, fatal)
         self.end, self.cause, self.fatal = end, cause, fatal
 

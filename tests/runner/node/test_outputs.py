@@ -1,11 +1,15 @@
+import gzip
 import json
 import pickle
+import shutil
 import zipfile
+from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
-from rollmark.runner.node.outputs import Outputs
+from rollmark.runner.node.outputs import JobSecrets, Outputs
 from rollmark.runner.node.protocol import MAX_RESULT_BYTES, JobSpec, JobState
 
 QUOTED = 'a "quoted"\nsecret'
@@ -37,7 +41,7 @@ def collect(tmp_path, monkeypatch):
             (tmp_path / name).write_bytes(content)
         if result:
             outputs.result_path.write_bytes(result)
-        outputs.collect(state)
+        outputs.collect(state, JobSecrets(job).redactor())
         copies = {name: job / f"artifact.{number}" for number, name in enumerate(state.artifacts)}
         return state, copies | {"result": job / "result.json"}
 
@@ -87,3 +91,22 @@ def test_a_large_text_is_masked_across_its_chunks(collect, monkeypatch):
 def test_a_result_over_the_limit_stays_over_it(collect):
     _, copies = collect({}, b'{"a": "postgres"}'.ljust(MAX_RESULT_BYTES + 1))
     assert copies["result"].stat().st_size > MAX_RESULT_BYTES
+
+
+def test_a_secret_is_found_inside_archives_and_parquet(collect, tmp_path):
+    def packed(text):
+        (folder := tmp_path / f"of-{len(text)}").mkdir()
+        pyarrow.parquet.write_table(pyarrow.table({"text": [text * 40]}), folder / "t", compression="zstd")
+        parquet = (folder / "t").read_bytes()
+        archives = {
+            kind: shutil.make_archive(f"{folder}-a", kind, folder) for kind in ("zip", "gztar", "xztar")
+        }
+        files = {kind: Path(path).read_bytes() for kind, path in archives.items()}
+        return files | {"parquet": parquet, "gz": gzip.compress(text.encode() * 40)}
+
+    holding = packed("".join(f"line {number} of it\n" for number in range(50)) + " ".join(VARIABLES.values()))
+    harmless = {f"plain-{kind}": data for kind, data in packed("nothing").items()}
+    damaged = {f"cut-{kind}": data[:-9] + b"\0" for kind, data in harmless.items()}
+    state, _ = collect(holding | harmless | damaged)
+    assert set(state.not_kept) == set(holding)
+    assert set(state.artifacts) == {*harmless, *damaged}

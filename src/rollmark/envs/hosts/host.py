@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
+from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.session import Connection, Session
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.threads import GuardedSession
@@ -16,6 +17,7 @@ class EnvHost(ABC):
 
     def __init__(self, spec: EnvSpec) -> None:
         self.spec = spec
+        remember_secrets_of(spec)
 
     @abstractmethod
     def schema(self) -> Json:

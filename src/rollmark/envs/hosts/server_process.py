@@ -31,7 +31,7 @@ from rollmark.errors import UsageError
 from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.system.children import STOP_GRACE, Tethered
 from rollmark.system.deadline import wait_for
-from rollmark.system.secrets import Redactor, without_secrets
+from rollmark.system.secrets import mask, without_secrets
 
 GYM_VARIABLE = "ROLLMARK_GYM"
 QUOTED_LINES = 6
@@ -119,7 +119,7 @@ class ServerProcess(ABC):
             if code in _KILLED:
                 return Fault(End.LOST, "the server was killed as it started")
             what = f"did not start (exit code {code}):"
-        said = Redactor(self._spec.variables()).text(printable(_last_words(end_of(self._log, 2**14))))
+        said = mask(printable(_last_words(end_of(self._log, 2**14))))
         lines = (f"{self._spec.name}: its server {what}", said, self._advice(said))
         return UsageError("\n".join(filter(None, lines)))
 
@@ -133,7 +133,7 @@ class ServerProcess(ABC):
         with suppress(ValueError):  # it has been stopped
             exception = wait_for(logged, 1)
             self._quoted_bytes = os.fstat(self._log.fileno()).st_size
-            return Redactor(self._spec.variables()).text(printable(exception))
+            return mask(printable(exception))
         return ""
 
 

@@ -20,6 +20,7 @@ from rollmark.errors import UsageError
 from rollmark.files.atomic import write_atomically
 from rollmark.metrics import json_safe
 from rollmark.reports.text import rollout as text
+from rollmark.system.secrets import redactor
 
 Json = dict[str, Any]
 
@@ -139,7 +140,7 @@ def _shown(overview: Json) -> Json:
 
 def _script(key: str, data: object) -> str:
     """In Base64, so that no text of an env's can end the script."""
-    packed = gzip.compress(orjson.dumps(data), compresslevel=3, mtime=0)
+    packed = gzip.compress(redactor().json_lines(orjson.dumps(data)), compresslevel=3, mtime=0)
     return f'receive("{key}", "{base64.b64encode(packed).decode()}");\n'
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollmark.metrics import SAMPLE_FILES
-from rollmark.runner.node.masking import CHUNK_BYTES, HoldsSecret, masked_file, masked_json
+from rollmark.runner.node.masking import CHUNK_BYTES, HoldsSecret, masked_file
 from rollmark.runner.node.protocol import (
     LOG_PIECE_BYTES,
     MAX_RESULT_BYTES,
@@ -22,13 +22,31 @@ from rollmark.runner.node.protocol import (
 from rollmark.system.secrets import Redactor
 
 
+class JobSecrets:
+    """Those of the job's variables, and those that its processes report, as from an env's spec."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file = folder / "masks"
+        self.file.touch(0o600)
+        self._read_bytes = 0
+        self._redactor = Redactor(os.environ)
+
+    def redactor(self) -> Redactor:
+        with suppress(OSError, ValueError):
+            if self.file.stat().st_size > self._read_bytes:
+                data = self.file.read_bytes()
+                self._redactor = Redactor(os.environ, *map(json.loads, set(data.splitlines())))
+                self._read_bytes = len(data)
+        return self._redactor
+
+
 class LogWriter:
     """Writes what arrives at `pipe` into numbered pieces."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, secrets: JobSecrets) -> None:
         self.size = 0
         self.lost = 0  # bytes that the disk did not take
-        self._folder = folder
+        self._folder, self._secrets = folder, secrets
         source, self.pipe = os.pipe()
         self._pump = threading.Thread(target=self._copy, args=[source], daemon=True)
         self._pump.start()
@@ -38,10 +56,11 @@ class LogWriter:
         self._pump.join(5)  # a process that could not be killed may hold the pipe open
 
     def _copy(self, source: int) -> None:
-        redactor = Redactor(os.environ)
+        held = b""
         while chunk := os.read(source, CHUNK_BYTES):
-            self._write(redactor.feed(chunk))
-        self._write(redactor.feed(b""))
+            masked, held = self._secrets.redactor().split_stream(held + chunk)
+            self._write(masked)
+        self._write(self._secrets.redactor().printed(held))
 
     def _write(self, data: bytes) -> None:
         """A full disk must not stop the reading, or the script would hang on its next line."""
@@ -78,23 +97,29 @@ class Outputs:
                 return
             time.sleep(0.05)
 
-    def collect(self, state: JobState) -> None:
-        redactor, result = Redactor(os.environ), self._result or self._read_result()
+    def collect(self, state: JobState, redactor: Redactor) -> None:
+        result = self._result or self._read_result()
         if result is not None:
             try:
-                is_too_large = len(result) > MAX_RESULT_BYTES  # and must stay so, for the judge to say it
-                masked = masked_json(result, redactor)
-                (self._folder / RESULT_FILE).write_bytes(masked.ljust(len(result) * is_too_large))
+                masked = redactor.json(result)
+                if len(result) > MAX_RESULT_BYTES:
+                    masked = masked.ljust(len(result))  # it must stay too large, for the judge to say so
+                (self._folder / RESULT_FILE).write_bytes(masked)
                 state.has_result = True
             except OSError as error:
                 (self._folder / RESULT_FILE).unlink(missing_ok=True)
                 state.fault = f"the result could not be kept on the job's node: {error.strerror}"
+        if state.phase == "script":
+            self._collect_artifacts(state, redactor)
+
+    def _collect_artifacts(self, state: JobState, redactor: Redactor) -> None:
         samples = {path.name: path for path in sorted(self.result_path.parent.glob(SAMPLE_FILES))}
-        for name, path in (self._artifacts | samples).items() if state.phase == "script" else ():
+        for name, path in (self._artifacts | samples).items():
             if not self._is_new(path):
                 state.notes.append(redactor.text(f"the artifact {path} was not written"))
                 continue
-            name += ".zip" * path.is_dir()
+            if path.is_dir():
+                name += ".zip"
             copy = self._folder / artifact_file(len(state.artifacts))
             try:
                 if not path.is_dir():
@@ -154,6 +179,8 @@ def _zip_folder(source: Path, destination: Path, redactor: Redactor) -> str | No
                 member.writelines(content)
     if not withheld:
         return None
-    files = ", ".join(list(withheld)[:3]) + f" and {len(withheld) - 3} more" * (len(withheld) > 3)
+    files = ", ".join(list(withheld)[:3])
+    if len(withheld) > 3:
+        files += f" and {len(withheld) - 3} more"
     names = ", ".join(sorted({*withheld.values()}))
     return f"lacks binary files that were withheld, since they hold the value of {names}: {files}"

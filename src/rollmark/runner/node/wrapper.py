@@ -21,7 +21,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rollmark import __version__
-from rollmark.runner.node.outputs import LogWriter, Outputs
+from rollmark.runner.node.outputs import JobSecrets, LogWriter, Outputs
 from rollmark.runner.node.protocol import (
     JOB_SPEC_FILE,
     NO_ROOM_EXIT_CODE,
@@ -33,6 +33,7 @@ from rollmark.runner.node.protocol import (
 )
 from rollmark.system.deadline import Deadline
 from rollmark.system.processes import adopt_orphans, end_descendants, reap_children
+from rollmark.system.secrets import SHARED_FILE_VARIABLE
 from rollmark.system.versions import version_in_use
 
 GRACE_SECONDS = 2  # Ray kills a stopped job after three
@@ -48,7 +49,8 @@ class Wrapper:
         self.folder = folder
         self.state = JobState()
         self.stop = threading.Event()
-        self.log = LogWriter(folder)
+        self.secrets = JobSecrets(folder)
+        self.log = LogWriter(folder, self.secrets)
         self.outputs = Outputs(spec, folder)
         self.reserve = folder / "reserve"
         self.reserve.write_bytes(os.urandom(RESERVE_BYTES))
@@ -77,7 +79,8 @@ class Wrapper:
             self.state.notes.append(
                 f"{self.log.lost:,} bytes of the log are missing: the job's node had no room"
             )
-        self.outputs.collect(self.state)
+        self.outputs.collect(self.state, self.secrets.redactor())
+        self.secrets.file.unlink(missing_ok=True)
         self.state.packages, self.state.end = _packages(), end
         self._publish()
         return self.state
@@ -136,6 +139,7 @@ class Wrapper:
             "PATH": os.pathsep.join(path),
             "PYTHONUNBUFFERED": "1",
             "TEST_OUTPUT_JSON": str(self.outputs.result_path),
+            SHARED_FILE_VARIABLE: str(self.secrets.file),
         }
 
     def _publish(self) -> None:

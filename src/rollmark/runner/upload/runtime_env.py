@@ -13,6 +13,7 @@ from rollmark.runner.node.probe import installed_versions
 from rollmark.runner.upload.packages import contents_of
 from rollmark.runner.upload.requirements import job_requirements, missing_requirements
 from rollmark.suite.plan import PlannedTest
+from rollmark.system.secrets import Redactor, redactor
 from rollmark.system.versions import as_here
 
 JOB_VARIABLE = "ROLLMARK_JOB"  # marks every driver of a job, so that what they leave can be found
@@ -32,6 +33,7 @@ def runtime_env_for(
 ) -> tuple[str, dict[str, Any]]:
     """The Python with which to start the job, and Ray's runtime env for it."""
     variables = {**test.software.env_vars, ATTACH_VARIABLE: "1", JOB_VARIABLE: job_id}
+    variables |= _secrets_in(test)
     if maximum := lease.cluster.maximum:
         variables |= {"ROLLMARK_MAX_CPUS": str(maximum["cpus"]), "ROLLMARK_MAX_GPUS": str(maximum["gpus"])}
     python, _ = lease.interpreter()
@@ -47,6 +49,14 @@ def runtime_env_for(
         runtime_env["config"] = {"setup_timeout_seconds": max(1, int(test.setup_timeout))}
         python = "python"  # Ray puts the new environment first on the PATH
     return python, runtime_env
+
+
+def _secrets_in(test: PlannedTest) -> dict[str, str]:
+    """A template may copy a secret of the runner's to where the node would not know it for one."""
+    sent = [test.command, test.prepare or "", *test.software.env_vars.values(), *test.software.pip_packages]
+    on_node = Redactor(test.software.env_vars)
+    copied = [secret for secret in redactor().found_in("\n".join(sent)) if not on_node.found_in(secret)]
+    return {f"ROLLMARK_{number}_SECRET": secret for number, secret in enumerate(copied)}
 
 
 def package_notes(test: PlannedTest, lease: Lease) -> list[str]:
