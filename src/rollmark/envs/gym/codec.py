@@ -22,7 +22,7 @@ from rollmark.envs.scoring import Tally
 from rollmark.envs.session import Fault, Reply, TimedSession
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.envs.threads import GuardedSession
-from rollmark.envs.trainer_faults import FaultPenalty
+from rollmark.envs.trainer_faults import MAX_STEPS_CHARGED, FaultPenalty
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.phrasing import count
 from rollmark.system.notes import note
@@ -38,7 +38,7 @@ class Codec(ABC):
 
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
-    penalty: FaultPenalty  # as far as the probe's rewards tell it
+    penalty = FaultPenalty(MAX_STEPS_CHARGED)  # the probe replaces it; earlier checkpoints hold none
     has_mask = False
     unused_mask = ""  # why a mask that the env sends cannot be applied to the action space
     metadata: Json = {"render_modes": []}
