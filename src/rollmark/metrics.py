@@ -18,8 +18,8 @@ from rollmark.files.result_file import ResultFile
 RESULT_VARIABLE = "TEST_OUTPUT_JSON"
 PAIR_VARIABLE = "ROLLMARK_PAIR"
 CPU_FALLBACK_VARIABLE = "ROLLMARK_CPU_FALLBACK"
-# Under this key: curves, floors, notes, skipped, skipped_parts, infra_error and kills_nodes.
-# None is a metric.
+# Under this key: curves, floors, stand_ins, random_play, notes, skipped, skipped_parts, infra_error and
+# kills_nodes. None is a metric.
 OWN_KEY = "rollmark"
 # Files beside the result that become artifacts: each holds a few of a rollout's episodes.
 SAMPLE_FILES, SAMPLE_FORMAT, MAX_SAMPLES = "rollout-sample-*.json", 1, 8
@@ -99,6 +99,18 @@ def report_floor(metric: str, value: float) -> None:
     """The metric's value with no learning. A comparison gives changes as shares of the gain over it."""
     with editing_result() as result:
         result.setdefault(OWN_KEY, {}).setdefault("floors", {})[metric] = value
+
+
+def report_stand_in(metric: str, stand_in: str) -> None:
+    """A nightly run reports `metric`, and a comparison measures `stand_in` in its place."""
+    with editing_result() as result:
+        result.setdefault(OWN_KEY, {}).setdefault("stand_ins", {})[metric] = stand_in
+
+
+def report_random_play(metrics: Sequence[str]) -> None:
+    """These are scores of random play, so a comparison does not take a rise for good news."""
+    with editing_result() as result:
+        result.setdefault(OWN_KEY, {}).setdefault("random_play", []).extend(metrics)
 
 
 def report_curve(curve: Curve) -> None:

@@ -215,6 +215,7 @@ class Bisection(Stored):
     at: AwareDatetime
     test: str
     metric: str | None  # None for a failure
+    measured_as: str | None = None  # the metric that stood in for it, which the changes are of
     smoke: bool
     good: str
     bad: str

@@ -19,6 +19,7 @@ from rollmark.metrics import (
     report_metrics,
     report_note,
     report_skip,
+    report_stand_in,
 )
 from rollmark.phrasing import amount, one_line
 
@@ -97,6 +98,8 @@ def _report_for_comparison(result: ExperimentResult) -> None:
     report_metrics({f"{result.name}/{name}": metric for name, metric in metrics.items()})
     for name, floor in compared.floors.items():
         report_floor(f"{result.name}/{name}", floor)
+        for nightly in (_return_of(result), "steps_to_pass"):
+            report_stand_in(f"{result.name}/{nightly}", f"{result.name}/{name}")
     for text in compared.notes:
         note(f"{result.name}: {text}")
     if compared.skipped:  # or equal speeds alone would make the test "same"
