@@ -56,8 +56,9 @@ def run_rollout(
 
     Returns:
         A summary of the whole folder: `episodes`, `scored`, `steps`, `steps_per_s`, `score_mean`, `ends`,
-        `errors` and `out`. An episode that a fault ended has no score and raises nothing, so compare
-        `scored` with `episodes`.
+        `errors`, `faults` and `out`. An episode that a fault ended has no score and raises nothing, so
+        compare `scored` with `episodes`. `faults` counts the attempts that ended in each kind of fault, also
+        those whose episode was scored on a retry.
 
     Raises:
         UsageError: If an argument is wrong, the policy raises, or `out` holds episodes. With `resume`,

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from rollmark.envs.ends import End
 from rollmark.envs.hosts.placement import check_placement
 from rollmark.envs.spec import EnvSpec, Placement
+from rollmark.phrasing import count
 from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR, actors_for, check_counts, run_episodes
 from rollmark.rollout.env_player import check_seed, fit_to_url
 from rollmark.rollout.folder import open_folder
@@ -56,10 +58,10 @@ def collect(
         with progress_bar(episodes, done) as advance:
 
             def sink(batch: Batch | EncodedPart) -> None:
-                count = writer.write(batch)
+                written = writer.write(batch)
                 if writer.so_far().episodes == episodes:
                     writer.flush()  # now, and not after the envs have been closed
-                advance(count, _progress_note(writer.so_far()))
+                advance(written, _progress_note(writer.so_far()))
 
             run_episodes(
                 player,
@@ -68,10 +70,15 @@ def collect(
                 concurrency=concurrency,
                 actors=actors,
                 on_start=writer.start_clock,
+                on_faults=writer.write_faults,
             )
             return writer.summary()
 
 
 def _progress_note(summary: Summary) -> str:
-    faults = summary.episodes - summary.scored
-    return f"{summary.steps_per_s or 0:,.0f} steps/s" + (f", {faults:,} not scored" if faults else "")
+    parts = [f"{summary.steps_per_s or 0:,.0f} steps/s"]
+    if faults := sum(summary.faults.values()):
+        parts.append(count(faults, "fault"))
+    if refused := summary.ends.get(End.INVALID_ACTION):
+        parts.append(f"{refused:,} refused")
+    return ", ".join(parts)

@@ -29,6 +29,7 @@ from rollmark.rollout.policies import Policy, Start, place_in_policy
 from rollmark.system.notes import note
 from rollmark.system.secrets import Redactor
 from rollmark.trajectories.batch import pack
+from rollmark.trajectories.faults import FailedAttempt
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 
 USEFUL_SLOTS = 32
@@ -58,6 +59,7 @@ class SessionPlayer(Player):
         self._room = USEFUL_SLOTS if known_room else self._host.room(USEFUL_SLOTS)
         self._quarantine, self._quarantine_lock = ServerHost(self._spec), threading.Lock()
         self._servers_have_failed = False
+        self._isolated: set[int] = set()
         self._redactor = redactor_of(self._spec)
 
     def load(self) -> None:
@@ -65,6 +67,11 @@ class SessionPlayer(Player):
 
     def useful_slots(self) -> int:
         return self._room
+
+    def isolate(self, episode: int) -> None:
+        """On a server, its steps outlive the crash."""
+        if self._host.placement == "embedded":
+            self._isolated.add(episode)
 
     def rest(self) -> None:
         if session := self._sessions.pop(threading.get_ident(), None):
@@ -92,7 +99,7 @@ class SessionPlayer(Player):
             trajectory.deciding_since = began = perf_counter()
             act = start(policy_seed, trajectory.task)
             trajectory.deciding_since, trajectory.policy_s = None, perf_counter() - began
-            if trajectory.attempts >= ATTEMPTS and self._needs_quarantine():
+            if trajectory.attempts >= ATTEMPTS and self._needs_quarantine(trajectory.episode):
                 with self._quarantine_lock, closing(Session(self._quarantine.connect)) as alone:
                     play_episode(alone, self._spec, act, trajectory, compacting=True)
             else:
@@ -104,18 +111,13 @@ class SessionPlayer(Player):
             if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement == "server":
                 self._servers_have_failed = True
 
-    def _needs_quarantine(self) -> bool:
+    def _needs_quarantine(self, episode: int) -> bool:
         """A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down."""
-        return self._servers_have_failed and len(self._sessions) > 1
+        return episode in self._isolated or (self._servers_have_failed and len(self._sessions) > 1)
 
     def _so_far(self, episode: int) -> Trajectory | None:
         """A copy of what a hung episode has played, if this process is playing it."""
         return next((deepcopy(one) for one in list(self._playing.values()) if one.episode == episode), None)
-
-    def _is_deciding(self) -> bool:
-        """Whether the calling thread is in the policy."""
-        trajectory = self._playing.get(threading.get_ident())
-        return trajectory is not None and trajectory.deciding_since is not None
 
     def _hung_policies(self) -> dict[int, UsageError]:
         """By episode. Like a policy's exception, it is no fault of the env, and so is not tried again."""
@@ -149,6 +151,9 @@ class EnvPlayer(SessionPlayer):
         for error in self._hung_policies().values():
             raise error
         return super().hung()
+
+    def fault_of(self, result: Trajectory) -> FailedAttempt:
+        return FailedAttempt.of(result)
 
     def pack(self, results: list[Trajectory]) -> Any:
         return pack(results)

@@ -1,7 +1,6 @@
 """Plays an episode's recorded actions on an env again, and finds what differs. It needs no Ray."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -20,10 +19,11 @@ from rollmark.envs.volatile import steady
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.rollout.actors.player import ATTEMPTS
 from rollmark.rollout.progress import progress_bar
+from rollmark.rounding import is_close
 from rollmark.trajectories.reader import Rollout, Steps, StoredEpisode
+from rollmark.trajectories.trajectory import NO_NUMBER
 
 ABSENT = "(absent)"
-_TOLERANCE = 1e-9  # another processor may round a float's last digits otherwise
 
 
 class Difference(NamedTuple):
@@ -156,20 +156,21 @@ class _Replayer:
             yield from changed("reward", steps.env_rewards[step], reply["reward"], step)
             yield from changed("observation", seen[step + 1], episode.observation, step + 1)
         last = max(stored.steps - 1, 0)
-        if stored.score is None:
-            yield from [Difference(last, "end", "not yet", str(episode.end))] if episode.end else []
+        if stored.score is None and stored.error != NO_NUMBER:
+            if episode.end:
+                yield Difference(last, "end", "not yet", str(episode.end))
             return
         if not episode.end and self._is_model and (stored.end != End.DONE or self._takes_tools):
             episode.finish()  # the model stopped, and not the env
         elif episode.end != stored.end:
             yield Difference(last, "end", stored.end, str(episode.end or "not yet"))
             return
-        yield from differences(stored.score, episode.score, "score", last)
+        yield from differences(stored.score or 0.0, episode.score, "score", last)
 
 
 def _is_same(old: Any, new: Any) -> bool:
     if {type(old), type(new)} in ({float}, {int, float}):
-        return math.isclose(old, new, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE**2)
+        return is_close(old, new)
     return type(old) is type(new) and old == new
 
 

@@ -11,6 +11,7 @@ from rollmark.history.causes import with_cause
 from rollmark.history.record import FAILING, MetricRule, Status
 from rollmark.history.series import matches
 from rollmark.metrics import OWN_KEY, json_safe, non_numbers, read_metrics
+from rollmark.rounding import is_below
 from rollmark.runner.node.protocol import DISK_IS_FULL, MAX_RESULT_BYTES, JobState
 from rollmark.suite.plan import Heartbeat, PlannedTest
 
@@ -128,9 +129,9 @@ def _breaches(test: PlannedTest, read: Judgement) -> list[str]:
                 )
             elif value is None:
                 breaches.append(f"the metric {shown} is NaN or infinite")
-            elif value < float(rule.get("min", value)):
+            elif is_below(value, float(rule.get("min", value))):
                 breaches.append(f"{shown} is {value:.10g}, below its minimum of {rule['min']:.10g}")
-            elif value > float(rule.get("max", value)):
+            elif is_below(float(rule.get("max", value)), value):
                 breaches.append(f"{shown} is {value:.10g}, above its maximum of {rule['max']:.10g}")
     return list(dict.fromkeys(breaches))
 

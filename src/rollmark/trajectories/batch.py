@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
@@ -27,6 +27,8 @@ class EpisodeRow(NamedTuple):
     reset_s: float | None
     step_s: float | None
     policy_s: float | None
+    failed_action: str | None
+    score_found: bool
 
 
 @dataclass
@@ -34,27 +36,32 @@ class Totals:
     steps: int = 0
     scored: int = 0
     score_sum: float = 0.0
+    score_found: bool = False  # in any episode
     ends: Counter[str] = field(default_factory=Counter)
     errors: dict[str, str] = field(default_factory=dict)  # the first cause of each kind of fault
+    unscored: list[int] = field(default_factory=list)
 
-    def count(self, episodes: Iterable[tuple[int, float | None, str, str | None]]) -> None:
-        """Each is its steps, score, end and error."""
-        for steps, score, end, error in episodes:
-            self.steps += steps
-            self.ends[end] += 1
-            if score is None:
-                self.errors.setdefault(end, error or end)
-            else:
-                self.scored += 1
-                self.score_sum += score
+    def count(
+        self, episode: int, steps: int, score: float | None, end: str, error: str | None, score_found: bool
+    ) -> None:
+        self.steps += steps
+        self.ends[end] += 1
+        if score is None:
+            self.errors.setdefault(end, error or end)
+            self.unscored.append(episode)
+        else:
+            self.scored += 1
+            self.score_sum += score
+            self.score_found |= score_found
 
     def add(self, later: "Totals") -> None:
         self.steps += later.steps
         self.scored += later.scored
         self.score_sum += later.score_sum
+        self.score_found |= later.score_found
         self.ends.update(later.ends)
-        for end, error in later.errors.items():
-            self.errors.setdefault(end, error)
+        self.errors = later.errors | self.errors
+        self.unscored += later.unscored
 
 
 class Batch(NamedTuple):
@@ -71,10 +78,9 @@ class Batch(NamedTuple):
 
     def totals(self) -> Totals:
         totals = Totals()
-        totals.count(
-            (row.steps, row.score, row.end, row.error.decode() if row.error else None)
-            for row in self.episodes
-        )
+        for row in self.episodes:
+            error = row.error.decode() if row.error else None
+            totals.count(row.episode, row.steps, row.score, row.end, error, row.score_found)
         return totals
 
 
@@ -113,7 +119,9 @@ def _row(one: Trajectory) -> EpisodeRow:
     task, end, last = dumps(one.task).decode() if one.task else "{}", str(one.end), one.final_observation
     steps = len(one.rewards) + (sum(len(piece.rewards) for piece in one.pieces) if one.pieces else 0)
     seconds = one.reset_s, one.step_s, one.policy_s
-    return EpisodeRow(one.episode, task, one.seed, steps, one.score, end, one.attempts, error, last, *seconds)
+    ending = one.score, end, one.attempts, error, last
+    score_found = one.score_found or bool(one.score)
+    return EpisodeRow(one.episode, task, one.seed, steps, *ending, *seconds, one.failed_action, score_found)
 
 
 def _json_lines(values: list[Any]) -> str:

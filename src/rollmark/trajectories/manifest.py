@@ -18,6 +18,7 @@ from rollmark.system.notes import note
 
 MANIFEST = "run.json"
 ROWS = "rollouts.jsonl"
+FAULTS = "faults.jsonl"
 FORMAT = 1
 
 Json = dict[str, Any]
@@ -52,6 +53,7 @@ def claim_folder(
         if has_episodes(out):
             _check_unchanged(out, stored, settings, variables, files)
         else:
+            (out / FAULTS).unlink(missing_ok=True)
             run = secrets.token_hex(8)
             played_with = {"settings": settings, "variables": _digests(variables, run), "files": files}
             _write(out, {"format": FORMAT, "run": run, **played_with})

@@ -7,25 +7,26 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rollmark.envs.spec import Json
+from rollmark.rounding import is_below, is_close
 from rollmark.trajectories.reader import Rollout, Steps, StoredEpisode
 
 PASSING_SCORE = 1.0
-MAX_K = 64
+PASS_AT = (1, 2, 4, 8, 16, 32, 64)
 _Z = 1.959964  # of a 95% interval
 
 
 def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
     """Without a `pass_score`, only scores from 0 to 1 get a pass@k."""
     scores = _scores(rollout.episodes)
-    if pass_score is None and all(0 <= score <= 1 for score in scores):
+    if pass_score is None and not any(is_below(score, 0) or is_below(1, score) for score in set(scores)):
         pass_score = PASSING_SCORE
-    is_binary = set(scores) <= {0, 1}
+    is_binary = all(is_close(score, 0) or is_close(score, 1) for score in set(scores))
     tasks: list[Json] = [
         {"task": name, "arguments": json.loads(own[0].task), **_statistics(own, is_binary)}
         | {"pass_at_k": _pass_rates(_scores(own), pass_score), "no_signal": _is_constant(_scores(own))}
         for name, own in by_task(rollout).items()
     ]
-    ks = [k for k in (tasks[0]["pass_at_k"] if tasks else ()) if all(k in one["pass_at_k"] for one in tasks)]
+    ks = [k for k in map(str, PASS_AT) if tasks and all(k in one["pass_at_k"] for one in tasks)]
     faults = (one for one in reversed(rollout.episodes) if one.score is None)
     return {
         "folder": str(rollout.folder),
@@ -37,6 +38,7 @@ def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
         "pass_score": pass_score,
         "pass_at_k": {k: fmean(one["pass_at_k"][k] for one in tasks) for k in ks},
         "errors": {one.end: {"episode": one.episode, "error": one.error} for one in faults},
+        "retried": _retried(rollout),
         "seconds": dict(rollout.seconds) if rollout.timed else None,
         "timed": rollout.timed,
         "tasks": tasks,
@@ -65,12 +67,26 @@ def by_task(rollout: Rollout) -> dict[str, list[StoredEpisode]]:
 def episode_details(rollout: Rollout, episode: StoredEpisode, steps: Steps) -> Json:
     details = {**episode._asdict(), "task": rollout.task_names[episode.task], **vars(steps)}
     del details["part"]
+    details["retried"] = [fault._asdict() for fault in rollout.retried.get(episode.episode, [])]
     return details
 
 
 def pass_at_k(scores: Sequence[float], k: int, passing: float) -> float:
     """The chance that one of k episodes passes, drawn without replacement from these."""
-    return 1 - math.comb(sum(score < passing for score in scores), k) / math.comb(len(scores), k)
+    failing = sum(is_below(score, passing) for score in scores)
+    return 1 - math.comb(failing, k) / math.comb(len(scores), k)
+
+
+def _retried(rollout: Rollout) -> Json:
+    """For each kind of fault that was tried again: how many attempts it ended, and the first of them."""
+    kinds: Json = {}
+    for faults in rollout.retried.values():
+        for fault in faults:
+            kind = kinds.setdefault(
+                fault.end, {"attempts": 0, "episode": fault.episode, "error": fault.error}
+            )
+            kind["attempts"] += 1
+    return kinds
 
 
 def _scores(episodes: Sequence[StoredEpisode]) -> list[float]:
@@ -87,7 +103,7 @@ def _statistics(episodes: Sequence[StoredEpisode], is_binary: bool) -> Json:
         deviation = math.hypot(*(score - mean for score in scores)) / math.sqrt(size - 1)
         spread = 0.0 if _is_constant(scores) else deviation
         width = float(stdtrit(size - 1, 0.975)) * spread / math.sqrt(size)
-        low, high = _wilson(mean, size) if is_binary else (mean - width, mean + width)
+        low, high = _wilson(min(max(mean, 0), 1), size) if is_binary else (mean - width, mean + width)
     return {
         "episodes": len(episodes),
         "scored": size,
@@ -110,10 +126,9 @@ def _wilson(rate: float, size: int) -> tuple[float, float]:
 
 
 def _pass_rates(scores: Sequence[float], passing: float | None) -> dict[str, float]:
-    ks = (2**power for power in range(min(len(scores), MAX_K).bit_length()))
+    ks = [k for k in PASS_AT if k <= len(scores)]
     return {} if passing is None else {str(k): pass_at_k(scores, k, passing) for k in ks}
 
 
 def _is_constant(scores: Sequence[float]) -> bool:
-    """The same rewards in another order add up to a float that differs in its last digit."""
-    return len(scores) > 1 and math.isclose(min(scores), max(scores), rel_tol=1e-9, abs_tol=1e-12)
+    return len(scores) > 1 and is_close(min(scores), max(scores))

@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 
 from rollmark.errors import UsageError
 from rollmark.files.atomic import atomic_path
+from rollmark.trajectories.tables import EPISODES
 
 RUN_KEY = b"rollmark.run"  # in a part's metadata: the `run` of the manifest that it was written under
+_LATER_COLUMNS = ["reset_s", "step_s", "policy_s", "failed_action", "score_found"]
 _REPEATING = ["task", "end", "action", "reward", "env_reward"]
 _RANGED = ["episode", "seed", "steps", "score", "end", "step", "reward"]
 
@@ -37,9 +39,18 @@ def read_episodes(path: Path, columns: list[str], run: str | None) -> pa.Table:
         with pq.ParquetFile(path, page_checksum_verification=True) as part:
             if _is_foreign(part, run):
                 raise UsageError(f"{path}: another run wrote it; move it away, or choose another --out")
-            return part.read().select(columns)
+            return with_later_columns(part.read()).select(columns)
     except (OSError, ValueError, KeyError) as error:
         raise UsageError(f"{path}: damaged ({error}); delete it to play its episodes again") from None
+
+
+def with_later_columns(episodes: pa.Table) -> pa.Table:
+    """The columns that an older part lacks are null."""
+    for name in _LATER_COLUMNS:
+        if name not in episodes.column_names:
+            column = EPISODES.field(name)
+            episodes = episodes.append_column(column, pa.nulls(len(episodes), column.type))
+    return episodes
 
 
 def count_steps(path: Path, run: str | None) -> Counter[int] | None:

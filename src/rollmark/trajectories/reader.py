@@ -13,11 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rollmark.envs.ends import RETRIED
 from rollmark.envs.spec import Json
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.phrasing import count
+from rollmark.trajectories.faults import FailedAttempt, read_faults
 from rollmark.trajectories.manifest import FORMAT, MANIFEST, ROWS
 from rollmark.trajectories.model_rows import ModelRow, read_rows, turns_at
+from rollmark.trajectories.parts import with_later_columns
+from rollmark.trajectories.trajectory import NO_NUMBER
 
 PHASES = ("reset", "step", "policy")
 _COLUMNS = ["episode", "task", "seed", "steps", "score", "end", "attempts", "error"]
@@ -46,6 +50,7 @@ class Steps:
     rewards: list[float] = field(default_factory=list)
     env_rewards: list[str] = field(default_factory=list)
     final_observation: str | None = None
+    failed_action: str | None = None  # the one that a fault answered
     turns: list[tuple[str, str]] = field(default_factory=list)  # a model's chat: the role, and the text
 
 
@@ -58,6 +63,7 @@ class Rollout:
         self.seconds: dict[str, float] = defaultdict(float)  # by phase, over the `timed` episodes
         self.timed = 0
         self._row_offsets: dict[int, int] = {}
+        self._score_found = False
         parts = sorted(path.name for path in folder.glob("episodes/part-*.parquet"))
         self.manifest = self._read_manifest(has_episodes=bool(parts) or (folder / ROWS).exists())
         self.settings: Json = self.manifest.get("settings", {})
@@ -70,6 +76,9 @@ class Rollout:
         if repeated := len(episodes) - len(by_number):
             self.damage.append(f"{repeated:,} of its rows repeat an episode; the last of each is used")
         self.episodes = sorted(by_number.values())
+        if parts and not self._score_found:
+            self.episodes = [_without_score(one) for one in self.episodes]
+        self.retried = self._without_last_attempts(read_faults(folder, self.damage))
         self.gaps = self._find_gaps(parts)
 
     @cached_property
@@ -121,15 +130,15 @@ class Rollout:
 
     def _read_part(self, part: str) -> list[StoredEpisode]:
         try:
-            table = pq.ParquetFile(self.folder / "episodes" / part).read()
+            table = with_later_columns(pq.ParquetFile(self.folder / "episodes" / part).read())
             table.validate(full=True)
             numbers, tasks, seeds, steps, scores, *rest = (table[name].to_pylist() for name in _COLUMNS)
             spellings = {task: _in_one_spelling(json.loads(task)) for task in set(tasks)}
         except _UNREADABLE:
             self.damage.append(f"episodes/{part} is unreadable, so its episodes are left out")
             return []
-        if f"{PHASES[0]}_s" in table.column_names:
-            timed = table.select([f"{phase}_s" for phase in PHASES]).drop_null()
+        self._score_found |= any(found is not False for found in table["score_found"].to_pylist())
+        if timed := table.select([f"{phase}_s" for phase in PHASES]).drop_null():
             self.timed += len(timed)
             for phase in PHASES:
                 self.seconds[phase] += pc.sum(timed[f"{phase}_s"]).as_py() or 0
@@ -152,15 +161,19 @@ class Rollout:
         return not problem
 
     def _read_steps(self, part: str, numbers: list[int]) -> dict[int, Steps]:
-        def rows(table: str, columns: list[str]) -> Iterator[tuple[Any, ...]]:
-            file = pq.ParquetFile(self.folder / table / part)
-            for batch in file.iter_batches(4096, columns=["episode", *columns]):
-                kept = batch.filter(pc.is_in(batch["episode"], wanted))
-                yield from zip(*(column.to_pylist() for column in kept.columns), strict=True)
+        def rows_wanted(rows: pa.Table | pa.RecordBatch) -> Any:
+            return rows.filter(pc.is_in(rows["episode"], wanted))
+
+        def step_rows() -> Iterator[tuple[Any, ...]]:
+            file = pq.ParquetFile(self.folder / "steps" / part)
+            for batch in file.iter_batches(4096, columns=["episode", *_STEP_COLUMNS]):
+                yield from zip(*(column.to_pylist() for column in rows_wanted(batch).columns), strict=True)
 
         wanted = pa.array(numbers, pa.int64())
-        found = {n: Steps(final_observation=last) for n, last in rows("episodes", ["final_observation"])}
-        for number, observation, action, reward, env_reward in rows("steps", _STEP_COLUMNS):
+        episodes = with_later_columns(pq.ParquetFile(self.folder / "episodes" / part).read())
+        endings = episodes.select(["episode", "final_observation", "failed_action"])
+        found = {row.pop("episode"): Steps(**row) for row in rows_wanted(endings).to_pylist()}
+        for number, observation, action, reward, env_reward in step_rows():
             steps = found[number]
             steps.observations.append(observation)
             steps.actions.append(action)
@@ -188,6 +201,18 @@ class Rollout:
         ends = {row.task: row.end for row in rows if row.end not in ("done", "max_steps")}
         return [one._replace(end=ends[one.episode]) if one.episode in ends else one for one in episodes]
 
+    def _without_last_attempts(
+        self, faults: Iterable[FailedAttempt]
+    ) -> dict[int | None, list[FailedAttempt]]:
+        """By episode. The last attempt of one that ended in a fault is the stored episode itself."""
+        by_episode = defaultdict(list)
+        for fault in faults:
+            by_episode[fault.episode].append(fault)
+        for one in self.episodes:
+            if one.end in RETRIED and by_episode.get(one.episode):
+                by_episode[one.episode].pop()
+        return dict(by_episode)
+
     def _find_gaps(self, parts: list[str]) -> list[str]:
         if not self.episodes:
             return ["it holds no episode"]
@@ -198,6 +223,10 @@ class Rollout:
             return [f"it holds {held:,} of {known} {count(wanted, 'episode')} asked for"]
         strays = sorted({path.name for path in self.folder.glob("steps/part-*.parquet")} - set(parts))
         return [f"steps/{part} has no episodes/{part}" for part in strays]
+
+
+def _without_score(episode: StoredEpisode) -> StoredEpisode:
+    return episode if episode.score is None else episode._replace(score=None, error=NO_NUMBER)
 
 
 def _finite(score: float | None) -> float | None:

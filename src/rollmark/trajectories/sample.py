@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from statistics import fmean
@@ -27,6 +27,7 @@ from rollmark.trajectories.reader import Rollout, StoredEpisode
 EPISODES_OF_EACH_KIND = 8
 MAX_EPISODE_CHARACTERS = 32_000
 MAX_TEXT_CHARACTERS = 4000
+MAX_RETRIED = 2  # attempts of one episode
 MAX_SHOWN_TASKS = 100
 MAX_TASK_METRICS = 20
 MAX_NAME_CHARACTERS = 60
@@ -45,7 +46,7 @@ def keep_in_record(folder: Path, metric: str | None = None) -> None:
 
 
 def sample_of(rollout: Rollout) -> Json:
-    reasons, summary = choose(rollout.episodes), overview(rollout)
+    reasons, summary = choose(rollout.episodes, rollout.retried), overview(rollout)
     # Secrets are masked before texts are cut, since half of one would not be recognised.
     mask = Redactor(os.environ).text
 
@@ -62,15 +63,20 @@ def sample_of(rollout: Rollout) -> Json:
     summary["tasks"] = [
         {**task, "task": cut(task["task"]), "arguments": None} for task in summary["tasks"][:MAX_SHOWN_TASKS]
     ]
-    summary["errors"] = {end: {**one, "error": cut(one["error"])} for end, one in summary["errors"].items()}
+    for key in ("errors", "retried"):
+        summary[key] = {end: {**one, "error": cut(one["error"])} for end, one in summary[key].items()}
     return {"format": SAMPLE_FORMAT, "overview": summary, "episodes": episodes}
 
 
-def choose(episodes: Sequence[StoredEpisode]) -> dict[StoredEpisode, str]:
+def choose(
+    episodes: Sequence[StoredEpisode], retried: Mapping[int | None, Sequence[object]] = {}
+) -> dict[StoredEpisode, str]:
     """Faults of every kind, the worst of each task in turn, and scores at even steps through the rest."""
     scored = sorted((one for one in episodes if one.score is not None), key=lambda one: one.score or 0)
-    faults = _in_turn([one for one in episodes if one.score is None], lambda one: one.end)
-    chosen = dict.fromkeys(faults, "fault") | dict.fromkeys(_in_turn(scored, lambda one: one.task), "worst")
+    faults = _in_turn(
+        [one for one in episodes if one.score is None or retried.get(one.episode)], lambda one: one.end
+    )
+    chosen = dict.fromkeys(_in_turn(scored, lambda one: one.task), "worst") | dict.fromkeys(faults, "fault")
     rest = [one for one in scored if one not in chosen]
     count = min(len(rest), EPISODES_OF_EACH_KIND)
     return chosen | {rest[(2 * n + 1) * len(rest) // (2 * count)]: "typical" for n in range(count)}
@@ -97,12 +103,24 @@ def _shortened(details: Json, cut: Callable[[str | None], str | None]) -> Json:
                 break
         return rows
 
+    def shortened_attempt(fault: Json) -> Json:
+        """Its last actions that fit."""
+        texts = {name: cut(fault[name]) for name in ("task", "error", "observation", "failed_action")}
+        actions = [action for [action] in reversed(fitting(fault["actions"][::-1]))]
+        return {
+            **fault,
+            **texts,
+            "actions": actions,
+            "actions_left_out": len(fault["actions"]) - len(actions),
+        }
+
     names = ("observations", "actions", "env_rewards")
     steps, turns = fitting(*map(details.__getitem__, names)), fitting(*zip(*details["turns"], strict=True))
     return {
         **details,
         **{name: [row[at] for row in steps] for at, name in enumerate(names)},
-        **{name: cut(details[name]) for name in ("task", "error", "final_observation")},
+        **{name: cut(details[name]) for name in ("task", "error", "final_observation", "failed_action")},
+        "retried": list(map(shortened_attempt, details["retried"][:MAX_RETRIED])),
         "rewards": details["rewards"][: len(steps)],
         "turns": turns,
         "turns_left_out": len(details["turns"]) - len(turns),

@@ -12,7 +12,6 @@ import pyarrow as pa
 from rollmark.envs.ends import End
 from rollmark.trajectories.batch import PART_BYTES, Batch
 
-TIMINGS = ("reset_s", "step_s", "policy_s")  # parts that release 0.1.0 wrote lack these columns
 EPISODES = pa.schema(
     {
         "episode": pa.int64(),
@@ -24,7 +23,12 @@ EPISODES = pa.schema(
         "attempts": pa.int32(),
         "error": pa.string(),
         "final_observation": pa.string(),
-        **dict.fromkeys(TIMINGS, pa.float64()),
+        # Older parts lack some of these.
+        "reset_s": pa.float64(),
+        "step_s": pa.float64(),
+        "policy_s": pa.float64(),
+        "failed_action": pa.string(),
+        "score_found": pa.bool_(),
     }
 )
 STEPS = pa.schema(
@@ -56,7 +60,8 @@ def step_tables(batches: Sequence[Batch]) -> Iterator[pa.Table]:
     tables: list[pa.Table] = []
     first = size = 0
     for piece in pieces:
-        rows = np.arange(first, first := first + len(piece.rewards))
+        rows = first + np.arange(len(piece.rewards))
+        first += len(rows)
         owner = np.searchsorted(ends, rows, side="right")
         is_done = done[owner] & (rows == ends[owner] - 1)
         columns = [
@@ -76,6 +81,8 @@ def step_tables(batches: Sequence[Batch]) -> Iterator[pa.Table]:
 
 def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     present = np.packbits([value is not None for value in values], bitorder="little")
+    if kind == pa.bool_():
+        return _array(kind, len(values), present, np.packbits(values, bitorder="little"))
     if kind != pa.string():
         return _array(kind, len(values), present, np.array(values, _DTYPES[kind]))
     texts = [value.encode() if isinstance(value, str) else value or b"" for value in values]

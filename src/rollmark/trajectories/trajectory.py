@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rollmark.envs.ends import End
 from rollmark.envs.spec import EnvSpec, Json
 
+NO_NUMBER = "the score never came as a number"
 STEP_BYTES = 16  # beside its JSON: about what its two rewards take
 
 

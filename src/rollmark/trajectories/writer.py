@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -22,6 +22,13 @@ from rollmark.files.atomic import atomic_path
 from rollmark.system.notes import note
 from rollmark.trajectories.batch import PART_BYTES, Batch, Totals
 from rollmark.trajectories.encoding import EncodedPart
+from rollmark.trajectories.faults import (
+    CRASHES,
+    FailedAttempt,
+    append_faults,
+    drop_unfinished_fault,
+    read_faults,
+)
 from rollmark.trajectories.manifest import recorded
 from rollmark.trajectories.parts import count_steps, keep_only, read_episodes, write_part
 from rollmark.trajectories.tables import EPISODES, STEPS, episode_tables, step_tables
@@ -32,16 +39,19 @@ WRITE_BYTES = 2**20
 
 @dataclass(frozen=True)
 class Summary:
-    """Of the whole folder. `steps_per_s` is of this run alone, and None if it had nothing to play."""
+    """Of the whole folder. `steps_per_s` and `recovered` are of this run alone."""
 
     episodes: int
     scored: int
     steps: int
-    steps_per_s: float | None
+    steps_per_s: float | None  # None if it had nothing to play
     score_mean: float | None
     ends: dict[str, int]
     errors: dict[str, str]  # the first cause of each kind of fault
     out: Path
+    faults: dict[str, int] = field(default_factory=dict)  # the attempts that ended in each kind
+    recovered: int = 0  # episodes that were scored only after the env had crashed in them
+    score_missing: bool = False  # episodes ended, but the score never came as a number in any
 
 
 class TrajectoryWriter:
@@ -54,10 +64,14 @@ class TrajectoryWriter:
         self._new_steps = self._next_part = 0
         self._unwritten: list[Batch] = []
         self._unwritten_bytes = 0
-        self._played = False
+        self._played = self._has_logged = False
         self._leftovers: list[Path] = []
         self._to_trim: dict[str, set[int]] = {}  # the episodes that each part keeps
         self._dropped: Counter[str] = Counter()  # by cause
+        self._faults: Counter[str] = Counter()  # by end
+        self._first_causes: dict[str, str] = {}  # by end
+        self._crashed: set[int] = set()  # episodes, in this run
+        self._unplaced_crashes = 0  # in actors that held several episodes
         self._take_stock()
         self._opened_at = self._began_at = self._flushed_at = self._written_at = time.monotonic()
 
@@ -100,6 +114,21 @@ class TrajectoryWriter:
             self.flush()
         return totals.ends.total()
 
+    def write_faults(self, faults: list[FailedAttempt]) -> None:
+        with self._writing():
+            if not self._has_logged:
+                drop_unfinished_fault(self._out)
+                self._has_logged = True
+            append_faults(self._out, faults)
+        for fault in faults:
+            self._count_fault(fault)
+            if fault.end not in CRASHES:
+                continue
+            if fault.episode is None:
+                self._unplaced_crashes += 1
+            else:
+                self._crashed.add(fault.episode)
+
     def flush(self) -> None:
         if not self._unwritten:
             return
@@ -114,7 +143,11 @@ class TrajectoryWriter:
         """Writes what is left first."""
         self.flush()
         self._repair()
-        return self.so_far()
+        summary = self.so_far()
+        if summary.scored and not self._totals.score_found:
+            summary = replace(summary, scored=0, score_mean=None, score_missing=True)
+        recovered = len(self._crashed.difference(self._totals.unscored)) + self._unplaced_crashes
+        return replace(summary, recovered=min(recovered, summary.scored))
 
     def so_far(self) -> Summary:
         totals = self._totals
@@ -126,14 +159,19 @@ class TrajectoryWriter:
             steps_per_s=self._new_steps / max(until - self._began_at, 1e-6) if self._played else None,
             score_mean=totals.score_sum / totals.scored if totals.scored else None,
             ends=dict(totals.ends.most_common()),
-            errors=dict(totals.errors),
+            errors=self._first_causes | totals.errors,
             out=self._out,
+            faults=dict(self._faults.most_common()),
         )
 
     def note_replays(self) -> None:
         if self._dropped:
             causes = ", ".join(f"{count:,} × {cause}" for cause, count in self._dropped.most_common())
             note(f"some episodes in {self._out} are played again: {causes}")
+
+    def _count_fault(self, fault: FailedAttempt) -> None:
+        self._faults[fault.end] += 1
+        self._first_causes.setdefault(fault.end, fault.error)
 
     def _commit(
         self, write_steps: Callable[[Path], object], write_episodes: Callable[[Path], object]
@@ -163,12 +201,14 @@ class TrajectoryWriter:
                 raise UsageError(f"{self._out / 'episodes' / name}: no rollout wrote it; move it away")
             self._next_part = max(self._next_part, int(number[1]) + 1)
             self._take_over(name)
+        for fault in read_faults(self._out, damage=[]):
+            self._count_fault(fault)
 
     def _take_over(self, name: str) -> None:
         episodes = read_episodes(self._out / "episodes" / name, _COUNTED, self.run)
         found = count_steps(self._out / "steps" / name, self.run)
         kept: set[int] = set()
-        for number, steps, score, end, error in zip(*episodes.to_pydict().values(), strict=True):
+        for number, steps, score, end, error, score_found in zip(*episodes.to_pydict().values(), strict=True):
             self._stored.extend(bytes(max(0, number + 1 - len(self._stored))))
             if self._stored[number]:
                 continue  # the part is a copy
@@ -179,7 +219,7 @@ class TrajectoryWriter:
             else:
                 kept.add(number)
                 self._stored[number] = 1
-                self._totals.count([(steps, score, end, error)])
+                self._totals.count(number, steps, score, end, error, score_found is not False)
         if len(kept) < len(episodes) or (found or {}).keys() - kept:
             self._to_trim[name] = kept
 
@@ -206,4 +246,4 @@ def _store(data: memoryview, path: Path) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-_COUNTED = ["episode", "steps", "score", "end", "error"]
+_COUNTED = ["episode", "steps", "score", "end", "error", "score_found"]

@@ -36,6 +36,7 @@ from rollmark.rollout.folder import open_folder
 from rollmark.rollout.progress import progress_bar
 from rollmark.system.notes import note
 from rollmark.trajectories.batch import pack
+from rollmark.trajectories.faults import FailedAttempt
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 from rollmark.trajectories.writer import Summary
 
@@ -78,7 +79,14 @@ def run_model_rollout(
                 advance(len(played))
 
             player = ModelPlayer(spec, endpoint, placement, seed)
-            run_episodes(player, sorted(missing), sink, concurrency=concurrency, on_start=writer.start_clock)
+            run_episodes(
+                player,
+                sorted(missing),
+                sink,
+                concurrency=concurrency,
+                on_start=writer.start_clock,
+                on_faults=writer.write_faults,
+            )
         if speed := rows.tokens_per_s():
             report_metrics({"tokens_per_s": Metric(speed, "tokens/s", "higher")})
         summary = writer.summary()
@@ -142,6 +150,10 @@ class ModelPlayer(Player):
         if ending.end is End.ENGINE_ERROR:
             self._wait_for_engine()
         return AttemptResult(result, retry=ending.end in RETRIED)
+
+    def fault_of(self, result: tuple[Trajectory, Row]) -> FailedAttempt:
+        trajectory, row = result
+        return FailedAttempt.of(trajectory)._replace(end=row["status"])
 
     def close(self) -> None:
         self._host.close()

@@ -111,6 +111,7 @@ class EnvTools:
             return Ending(self.fault.end, error=self.fault.cause)
         if last_reward := self.episode.finish():
             self._trajectory.rewards[-1] += last_reward
+        self._trajectory.score_found = self.episode.score_found
         return Ending(end or (End.DONE if self.done else End.MAX_STEPS), self.episode.score)
 
     def as_functions(self) -> list[Json]:

@@ -60,7 +60,8 @@ def rollout(
         bool, typer.Option("--evaluation", help="For model:NAME, accept an endpoint without token ids.")
     ] = False,
     max_unscored: Annotated[
-        str, typer.Option(metavar="SHARE", help="Fail if more of the episodes than this end with no score.")
+        str,
+        typer.Option(metavar="SHARE", help="Fail if more of the episodes than this crash or get no score."),
     ] = "50%",
     target: TargetOption = "local",
     template: TemplateOption = None,

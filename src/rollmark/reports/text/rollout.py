@@ -1,11 +1,12 @@
 """The sentences and tables of `inspect` and `replay`, from plain data. The viewer shares them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from os.path import commonprefix
 from typing import Any
 
 from rollmark.files.logs import printable, shortened
-from rollmark.phrasing import amount, count
+from rollmark.phrasing import amount, count, some
 from rollmark.reports.wording import interval, share
 
 Json = dict[str, Any]
@@ -27,7 +28,7 @@ def headline(overview: Json) -> str:
 
 def warnings(overview: Json, subject: str = "The folder") -> list[str]:
     return [
-        f"{subject} is {state}: {_some(overview[state], '; ')}."
+        f"{subject} is {state}: {some(overview[state], '; ')}."
         for state in ("damaged", "incomplete")
         if overview[state]
     ]
@@ -52,17 +53,24 @@ def task_table(overview: Json) -> Table:
         ]
 
     headings = ["Task", "Scored", "Mean", "95% interval", "SD", "Range", *(f"pass@{k}" for k in ks), "Ends"]
-    return headings, [row(one["task"], one) for one in tasks] + [row("all", overview)] * (len(tasks) > 1)
+    rows = [row(one["task"], one) for one in tasks]
+    if len(tasks) > 1:
+        rows.append(row("all", overview))
+    return headings, rows
 
 
 def remarks(overview: Json) -> Iterator[str]:
     if flat := [one for one in overview["tasks"] if one["no_signal"]]:
         names = [f"{_cut(one['task'])} (always {amount(one['score_mean'])})" for one in flat]
-        yield f"No learning signal, since every attempt scores the same: {_some(names)}."
+        yield f"No learning signal, since every attempt scores the same: {some(names)}."
     if unscored := overview["episodes"] - overview["scored"]:
         yield f"The means leave out {count(unscored, 'episode')} with no score."
     for end, first in overview["errors"].items():
         yield f"The first {end} is episode {first['episode']}: {_cut(first['error'] or end, 300)}"
+    for end, first in overview.get("retried", {}).items():  # an older record's sample lacks it
+        place = "" if first["episode"] is None else f", first in episode {first['episode']}"
+        attempts = count(first["attempts"], "earlier attempt")
+        yield f"{attempts} ended as {end}{place}: {_cut(first['error'], 300)}"
     if any(one["pass_at_k"] for one in overview["tasks"]):
         yield f"A pass is a score of {overview['pass_score']:g} or more (--pass-score)."
     yield _time(overview)
@@ -83,8 +91,9 @@ def verdict_table(overview: Json) -> Table:
 
     tasks = overview["tasks"]
     rows = [row(one["task"], one["against"]) for one in tasks]
-    total = [row("all", overview["against"])] * (len(tasks) > 1)
-    return ["Task", "Verdict", "Change", "Interval", "Other → this", "Pairs", "Unscored"], rows + total
+    if len(tasks) > 1:
+        rows.append(row("all", overview["against"]))
+    return ["Task", "Verdict", "Change", "Interval", "Other → this", "Pairs", "Unscored"], rows
 
 
 def verdict_remarks(overview: Json) -> Iterator[str]:
@@ -94,7 +103,9 @@ def verdict_remarks(overview: Json) -> Iterator[str]:
         for one in tasks
         if (note := one["against"]["note"]) not in (None, against["note"])
     ]
-    yield from notes[:MAX_NAMED] + ["--json has the other tasks' notes."] * (len(notes) > MAX_NAMED)
+    yield from notes[:MAX_NAMED]
+    if len(notes) > MAX_NAMED:
+        yield "--json has the other tasks' notes."
     yield from against["notes"]
 
 
@@ -108,39 +119,69 @@ def verdict_sentence(overview: Json) -> str:
     for verdict in ("worse", "better"):
         names = [_cut(one["task"]) for one in overview["tasks"] if one["against"]["verdict"] == verdict]
         if names and verdict != against["verdict"]:
-            sentence += f". It is {verdict} on {_some(names)}"
+            sentence += f". It is {verdict} on {some(names)}"
     return f"{sentence}."
 
 
 def episode_lines(episode: Json, kind: str) -> Iterator[str]:
-    """After the first observation, only the fields that changed."""
     seed = f"{'repeat' if kind == 'harbor' else 'seed'} {episode['seed']}"
     length = count(episode["steps"], "turn" if kind == "harbor" else "step")
     score = "no score" if episode["score"] is None else f"score {amount(episode['score'])}"
-    tries = f", on attempt {episode['attempts']}" * (episode["attempts"] > 1)
-    ending = f"{episode['end']} after {length}{tries}"
+    ending = f"{episode['end']} after {length}"
+    if episode["attempts"] > 1:
+        ending += f", on attempt {episode['attempts']}"
     yield f"Episode {episode['episode']}: {episode['task']}, {seed}, {score}, {ending}"
+    yield from _step_lines(episode)
+    for role, text in episode["turns"]:
+        if text:
+            yield f"\n[{role}]\n{text}"
+    if episode["failed_action"]:
+        yield f"\nstep {episode['steps']}: {_cut(episode['failed_action'], MAX_VALUE)}"
+        yield f"  → {episode['end']}: {episode['error']}"
+    elif episode["error"]:
+        yield f"\n{episode['end']}: {episode['error']}"
+    for attempt in episode["retried"]:
+        yield from _failed_attempt_lines(attempt)
+
+
+def _step_lines(episode: Json) -> Iterator[str]:
+    """After the first observation, only the fields that changed."""
     before: dict[str, str] = {}
     for step, observation in enumerate([*episode["observations"], episode["final_observation"]]):
         if step:
-            reward, sent = episode["rewards"][step - 1], episode["env_rewards"][step - 1]
-            shown = amount(value) if type(value := json.loads(sent)) is float else _cut(sent, 200)
-            own = "" if value == reward else f" (the env sent {shown})"
             yield f"\nstep {step - 1}: {_cut(episode['actions'][step - 1], MAX_VALUE)}"
-            yield f"  → reward {amount(reward)}{own}"
+            yield _reward_line(episode["rewards"][step - 1], episode["env_rewards"][step - 1])
         elif observation is not None:
             yield "\nreset"
         if observation is not None:
             fields = dict(_fields(json.loads(observation)))
-            yield from (_entry(name, text) for name, text in fields.items() if before.get(name) != text)
-            holders = {name.rsplit(".", depth)[0] for name in fields for depth in range(name.count(".") + 1)}
-            gone = [name for name in before if name not in holders and name.split(".")[0] not in fields]
-            yield from [f"  gone: {_cut(', '.join(gone), 100)}"] * bool(gone)
+            yield from _changed_fields(before, fields)
             before = fields
-    for role, text in episode["turns"]:
-        yield from [f"\n[{role}]\n{text}"] * bool(text)
-    if episode["error"]:
-        yield f"\n{episode['end']}: {episode['error']}"
+
+
+def _reward_line(reward: float, sent: str) -> str:
+    line, value = f"  → reward {amount(reward)}", json.loads(sent)
+    if value == reward:
+        return line
+    return f"{line} (the env sent {amount(value) if isinstance(value, float) else _cut(sent, 200)})"
+
+
+def _changed_fields(before: dict[str, str], fields: dict[str, str]) -> Iterator[str]:
+    yield from (_entry(name, text) for name, text in fields.items() if before.get(name) != text)
+    with_parents = {name.rsplit(".", depth)[0] for name in fields for depth in range(name.count(".") + 1)}
+    if gone := [name for name in before if name not in with_parents and name.split(".")[0] not in fields]:
+        yield f"  gone: {_cut(', '.join(gone), 100)}"
+
+
+def _failed_attempt_lines(attempt: Json) -> Iterator[str]:
+    actions = attempt["actions"]
+    yield f"\nAttempt {attempt['attempt']} ended as {attempt['end']} after {count(len(actions), 'step')}"
+    first_shown = max(0, len(actions) - MAX_NAMED)
+    for step, action in enumerate(actions[first_shown:], first_shown):
+        yield f"  step {step}: {_cut(action, MAX_VALUE)}"
+    if attempt["failed_action"]:
+        yield f"  step {len(actions)}: {_cut(attempt['failed_action'], MAX_VALUE)}"
+    yield f"  → {attempt['error']}"
 
 
 def replay_lines(replay: Json) -> Iterator[str]:
@@ -151,23 +192,25 @@ def replay_lines(replay: Json) -> Iterator[str]:
     if (more := replay["changed"] - MAX_NAMED) > 0:
         yield f"and {count(more, 'more episode')}; --json has them all"
     yield from replay["notes"]
+    episodes = count(replay["episodes"], "episode")
     if replay["changed"]:
-        rewards = f", and {replay['rewards_changed']:,} of {count(replay['steps'], 'step reward')}"
-        episodes = f"{replay['changed']:,} of {count(replay['episodes'], 'episode')} changed"
-        yield f"{episodes}{rewards * bool(replay['steps'])}."
+        sentence = f"{replay['changed']:,} of {episodes} changed"
+        if replay["steps"]:
+            sentence += f", and {replay['rewards_changed']:,} of {count(replay['steps'], 'step reward')}"
+        yield f"{sentence}."
+    elif replay["steps"]:
+        yield f"Nothing differs in {episodes} and {count(replay['steps'], 'step')}."
     elif replay["episodes"]:
-        steps = f" and {count(replay['steps'], 'step')}" * bool(replay["steps"])
-        yield f"Nothing differs in {count(replay['episodes'], 'episode')}{steps}."
+        yield f"Nothing differs in {episodes}."
 
 
 def _where_they_part(*values: object) -> list[str]:
     """Two long values may begin alike."""
-    one, other = texts = [json.dumps(value, ensure_ascii=False) for value in values]
-    alike = next(
-        (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(map(len, texts))
-    )
-    start = alike - 20 if alike > 40 else 0
-    return ["…" * bool(start) + _cut(text[start:]) for text in texts]
+    texts = [json.dumps(value, ensure_ascii=False) for value in values]
+    alike = len(commonprefix(texts))  # noqa: RUF071  (they are no paths)
+    if alike <= 40:
+        return [_cut(text) for text in texts]
+    return [f"…{_cut(text[alike - 20 :])}" for text in texts]
 
 
 def _time(overview: Json) -> str:
@@ -178,8 +221,9 @@ def _time(overview: Json) -> str:
     if overview["kind"] == "harbor":
         return f"Where the time went: {each}; its parts are not recorded."
     parts = ", ".join(f"{phase} {spent / (total or 1):.0%}" for phase, spent in seconds.items())
-    untimed = overview["episodes"] - overview["timed"]
-    return f"Where the time went: {parts}, of {each}{f'; not recorded for {untimed:,}' * bool(untimed)}."
+    if untimed := overview["episodes"] - overview["timed"]:
+        each += f"; not recorded for {untimed:,}"
+    return f"Where the time went: {parts}, of {each}."
 
 
 def _seconds(seconds: float) -> str:
@@ -200,7 +244,9 @@ def _entry(name: str, text: str) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}" if 0.001 <= abs(value) < 10 else amount(value)
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if 0.001 <= abs(value) < 10 else amount(value)
 
 
 def _span(low: float | None, high: float | None) -> str:
@@ -209,8 +255,3 @@ def _span(low: float | None, high: float | None) -> str:
 
 def _cut(text: str, width: int = MAX_CELL) -> str:
     return shortened(printable(text).replace("\n", " "), width)
-
-
-def _some(names: Sequence[str], separator: str = ", ") -> str:
-    more = f"{separator}and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
-    return separator.join(names[:MAX_NAMED]) + more

@@ -22,6 +22,7 @@ from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.schedule import Assignments, Attempt
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import take_notes
+from rollmark.trajectories.faults import FailedAttempt
 
 CLOSE_SECONDS = 3
 RELAY_SECONDS = 1  # for Ray to bring a print from this process's log file to the driver
@@ -46,7 +47,8 @@ class ActorUpdate:
     batch: Any = None
     pieces: int = 0  # of the batch, which `next_piece` gives
     settled: list[int] = field(default_factory=list)  # the episodes in `batch`
-    faulted: list[int] = field(default_factory=list)  # to be tried again
+    to_retry: list[int] = field(default_factory=list)
+    faults: list[FailedAttempt] = field(default_factory=list)  # last attempts included
     unplayed: list[int] = field(default_factory=list)
     retiring: bool = False
     failure: Exception | None = None
@@ -133,8 +135,10 @@ class EnvActor:
             if played is None:
                 timed_out = self._player.give_up(episode, attempt.number, End.TIMEOUT, HUNG)
                 played = AttemptResult(timed_out, retry=True)
+            if played.retry and (fault := self._player.fault_of(played.result)):
+                update.faults.append(fault)
             if played.retry and attempt.retries_left:
-                update.faulted.append(episode)
+                update.to_retry.append(episode)
             else:
                 update.settled.append(episode)
                 results.append(played.result)
@@ -189,6 +193,8 @@ class EnvActor:
     def _play_until_closed(self) -> None:
         while assignment := self._next_assignment():
             episode, attempt = assignment
+            if attempt.ended_actor and not attempt.retries_left:
+                self._player.isolate(episode)
             played = self._player.play(episode, attempt.number)
             if type(played) is not AttemptResult:
                 played = run_on_loop(played)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from rollmark.envs.ends import End
+from rollmark.trajectories.faults import FailedAttempt
 
 ATTEMPTS = 3
 
@@ -46,6 +47,13 @@ class Player:
     def play(self, episode: int, attempt: int) -> Any:
         """Returns an AttemptResult. Each slot calls it from a thread of its own. Attempts count from 1."""
         raise NotImplementedError
+
+    def isolate(self, episode: int) -> None:
+        """Before the last attempt of an episode that has brought an actor down."""
+
+    def fault_of(self, result: Any) -> FailedAttempt | None:
+        """What `on_faults` is told of a result that is a fault, whether or not it is tried again."""
+        return None
 
     def rest(self) -> None:
         """The calling slot is out of work, and should let go of what others may be waiting for."""

@@ -23,6 +23,7 @@ from rollmark.rollout.actors.player import ATTEMPTS, Player
 from rollmark.rollout.actors.schedule import Assignments, Schedule
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import note
+from rollmark.trajectories.faults import FailedAttempt
 
 POLL_SECONDS = 0.5
 MAX_POLLS_PER_SECOND = 100  # of all actors together; each may bring a part, which costs two syncs
@@ -36,6 +37,8 @@ NODE_TIMEOUT = 2400  # covers a node's launch, and installing requirements
 CLOSE_TIMEOUT = 60
 _NEXT_STAGE = {"arrive": "open", "open": "load"}
 
+OnFaults = Callable[[list[FailedAttempt]], None]
+
 
 def run_episodes(
     player: Player,
@@ -45,18 +48,19 @@ def run_episodes(
     concurrency: int | None = None,
     actors: int | None = None,
     on_start: Callable[[], None] = lambda: None,
+    on_faults: OnFaults = lambda faults: None,
 ) -> None:
     """`concurrency` caps the episodes in flight across the cluster.
 
     `sink` gets each packed batch on the driver. Batches come at each poll, and may be empty.
-    `on_start` is called as the first episode is handed out.
+    `on_start` is called as the first episode is handed out, and `on_faults` with the attempts that failed.
     """
     check_counts(concurrency=concurrency, actors=actors)
     schedule = Schedule(episodes, ATTEMPTS)
     count = schedule.count(up_to=actors or actors_for(player, concurrency))
     poll = max(POLL_SECONDS, min(count, concurrency or count) / MAX_POLLS_PER_SECOND)
     pace = {"poll_seconds": poll, "backlog_seconds": BACKLOG_POLLS * poll}
-    with closing(ActorPool(player, schedule, sink, on_start=on_start, **pace)) as pool:
+    with closing(ActorPool(player, schedule, sink, on_start=on_start, on_faults=on_faults, **pace)) as pool:
         pool.add_actors(count, concurrency)
         while pool.has_work():
             pool.advance(1)
@@ -107,11 +111,13 @@ class ActorPool:
         sink: Callable[[Any], None],
         *,
         on_start: Callable[[], None] = lambda: None,
+        on_faults: OnFaults = lambda faults: None,
         poll_seconds: float = POLL_SECONDS,
         backlog_seconds: float = BACKLOG_POLLS * POLL_SECONDS,
     ) -> None:
         self._player, self._schedule, self._sink = player, schedule, sink
         self._on_start: Callable[[], None] | None = on_start
+        self._on_faults = on_faults
         self._poll_seconds, self._backlog_seconds = poll_seconds, backlog_seconds
         held_cpus = {"num_cpus": player.cpus} if player.holds_cpus else {}
         self._actor_class = ray.remote(scheduling_strategy="SPREAD", **held_cpus)(EnvActor)
@@ -128,7 +134,8 @@ class ActorPool:
     def add_actors(self, count: int, concurrency: int | None) -> None:
         count = min(count, concurrency or count)
         for number in range(count):
-            self._add_actor(concurrency and len(range(number, concurrency, count)))
+            share = math.ceil((concurrency - number) / count) if concurrency else None
+            self._add_actor(share)
 
     def is_starting(self) -> bool:
         """Once one actor plays, those that still wait for a node are not waited for."""
@@ -194,6 +201,8 @@ class ActorPool:
             if text not in self._notes:
                 self._notes.add(text)
                 note(text)
+        if update.faults:
+            self._on_faults(update.faults)
         if actor.slots:
             actor.note_progress(len(update.settled))
             self._sink(update.batch)
@@ -204,7 +213,7 @@ class ActorPool:
             return self._call(actor, _NEXT_STAGE[actor.stage])
         for episode in update.settled:
             del actor.held[episode]
-        for episode in update.faulted:
+        for episode in update.to_retry:
             self._schedule.retry(episode, actor.held.pop(episode))
         for episode in update.unplayed:
             self._schedule.put_back(episode, actor.held.pop(episode))
@@ -269,6 +278,15 @@ class ActorPool:
         failed_starts = 0 if actor.slots else actor.failed_starts + 1
         if failed_starts == MAX_FAILED_STARTS:
             raise RollmarkError(f"the env could not be started, {failed_starts} times in a row: {cause}")
+        self._report_loss(actor.held, end, cause)
         for episode, last in self._schedule.after_death(actor.held).items():
             self._sink(self._player.pack([self._player.give_up(episode, last.number, end, cause)]))
         self._add_actor(actor.fixed_slots, failed_starts)
+
+    def _report_loss(self, held: Assignments, end: End, cause: str) -> None:
+        """An actor's end is one fault, however many episodes it held."""
+        if not held:
+            return
+        episode, attempt = next(iter(held.items()))
+        if fault := self._player.fault_of(self._player.give_up(episode, attempt.number, end, cause)):
+            self._on_faults([fault if len(held) == 1 else FailedAttempt(fault.end, fault.error)])

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import filterfalse, islice, repeat, starmap
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 SHARED_DEATHS = 2  # after that many, an episode plays alone, which shows whether it is the cause
@@ -12,6 +12,7 @@ class Attempt(NamedTuple):
     number: int
     retries_left: int
     shared_deaths: int = 0  # actors that died holding it among others; they use up no retry
+    ended_actor: bool = False  # one died holding it alone
 
     @property
     def plays_alone(self) -> bool:
@@ -53,7 +54,7 @@ class Schedule:
         source = self._suspects if self._suspects and not held else self._waiting
         self.count(room)
         count = 1 if source is self._suspects else min(room, len(source))
-        taken = dict.fromkeys(starmap(source.popleft, repeat((), count)), self._first)
+        taken = {source.popleft(): self._first for _ in range(count)}
         for episode in self._put_back.keys() & taken.keys():
             taken[episode] = self._put_back.pop(episode)
         return taken
@@ -78,7 +79,7 @@ class Schedule:
             [(episode, attempt)] = held.items()
             if not attempt.retries_left:
                 return held
-            self.retry(episode, attempt)
+            self.retry(episode, attempt._replace(ended_actor=True))
         else:
             for episode, one in sorted(held.items(), reverse=True):
                 self.put_back(episode, Attempt(one.number + 1, one.retries_left, one.shared_deaths + 1))

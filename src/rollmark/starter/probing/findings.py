@@ -12,6 +12,7 @@ class Rollout:
     minutes: int  # for its timeout
     max_unscored: float
     bounds: tuple[float, float] | None  # of random play's mean score
+    runs_here: bool = True  # and not at a URL, where a lost session may be the network's fault
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from rollmark.phrasing import count
 from rollmark.starter.probing.baselines import JUDGED_EPISODES, MIN_EPISODES, Scores, find_threshold
 from rollmark.starter.probing.findings import Findings, Learning, Rollout
 from rollmark.starter.probing.player import Played, Player
+from rollmark.starter.probing.score import is_ever_a_number
 
 ROLLOUT_SECONDS = 30
 MAX_ROLLOUT_SECONDS = 3600  # if it takes that to play every task
@@ -46,7 +47,14 @@ def plan_rollout(found: Findings, player: Player, played: Sequence[Played], rand
         )
         return
     minutes = math.ceil(5 * episodes * fmean(episode.seconds for episode in played) / 60)
-    found.rollout = Rollout(episodes, max(10, minutes), allowed, random.bounds(episodes) if random else None)
+    if any(episode.replies for episode in played) and not is_ever_a_number(player.spec.score, played):
+        allowed = 1
+        found.unknown.append(
+            f"{player.spec.score.source} never came as a number, so `rollout` allows episodes with no score. "
+            "If random play should earn one, mend `score` in the spec or the env's reward."
+        )
+    bounds = random.bounds(episodes) if random else None
+    found.rollout = Rollout(episodes, max(10, minutes), allowed, bounds, runs_here=not player.spec.url)
     if not found.rollout.bounds:
         why = f"random play always scores {random.mean:.4g}" if random else "too few episodes were scored"
         found.unknown.append(

@@ -51,6 +51,11 @@ def score_each(rule: Score, played: Sequence[Played]) -> list[float | None]:
     return [_score(rule, episode) if episode.end and not episode.error else None for episode in played]
 
 
+def is_ever_a_number(rule: Score, played: Sequence[Played]) -> bool:
+    values = (_at(reply, rule.source) for episode in played for reply in episode.replies)
+    return any(isinstance(value, int | float) for value in values)
+
+
 def pays_on_the_way(rule: Score, played: Sequence[Played]) -> bool:
     return any(_at(reply, rule.source) for episode in played for reply in episode.replies[:-1])
 

@@ -77,7 +77,17 @@ function sideTitle({ overview }, header, isBeside) {
     ),
     el("p.muted", [source, ...facts].filter(Boolean).join(" · ")),
     header.error && el("p.notice.failed", clipped(header.error)),
+    header.failed_action && el("p.notice.failed", "The action that failed: ", el("code", clipped(header.failed_action))),
+    (header.retried ?? []).map(failedAttempt),
   ];
+}
+
+function failedAttempt({ attempt, end, error, actions, actions_left_out: left = 0, failed_action: action }) {
+  return el(
+    "p.notice.failed",
+    `Attempt ${attempt} ended as ${end} after ${plural(actions.length + left, "step")}: ${clipped(error)}`,
+    action && [" The action that failed: ", el("code", clipped(action))],
+  );
 }
 
 /** A bar for each step's reward, on one scale for both sides. In a long episode, a bar sums several steps. */
