@@ -1,3 +1,4 @@
+import itertools
 import json
 import time
 
@@ -11,7 +12,7 @@ from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
 from tests.envs.support import QUIRKY, quirky
-from tests.starter.probing.support import BrokenTools, Env, Host
+from tests.starter.probing.support import BrokenTools, Env, Host, Refused, fields
 from tests.support import rollmark, rollmark_json
 
 
@@ -52,7 +53,7 @@ def test_a_sound_env_passes_and_its_metrics_are_written(tmp_path):
         ("ignores_seed", "seed", "warning", "observation.wind"),
         ("replays", "replay", "warning", "replays the same"),
         ("shares", "isolation", "failed", "observation.extra"),
-        ("null", "rewards", "warning", "null or not finite"),
+        ("null", "rewards", "failed", "null or not finite"),
         ("nan", "step", "failed", "reward is nan"),
         ("no_key", "reset", "failed", "API_KEY is not set"),
         ("no_service", "step", "failed", "the service is down"),
@@ -165,3 +166,88 @@ def test_an_env_that_is_slow_to_reset_is_judged_by_its_steps(monkeypatch, error,
     step = PlayCheck(host, Actions(host.spec, host.schema())).step()
 
     assert (step.status, (error or "random step") in step.detail) == (status, True)
+
+
+def results(env, **keys):
+    host = Host(quirky(**keys), env)
+    actions = Actions(host.spec, host.schema())
+    play = PlayCheck(host, actions)
+    found = [play.step()]
+    if found[0].status != "failed":
+        found += [*play.scores({}), *RepeatCheck(host, actions).findings(2)]
+    return {one.name: (one.status, one.detail) for one in found if one.status != "ok"}
+
+
+def test_a_task_whose_steps_raise_is_found_far_down_a_list():
+    class Late(Env):
+        def start(self, task):
+            self.graders = {} if task == 47 else {"good": 1, "bad": 0}
+            return {}
+
+        def act(self, move):
+            return {"reward": self.graders[move]}
+
+    status, detail = results(Late, tasks=[{"task": number} for number in range(48)])["step"]
+    assert (status, "KeyError" in detail, "'task': 47" in detail) == ("failed", True, True)
+
+
+class Spammed(Env):
+    """Thirty steps, and a crash if they are all `bad`."""
+
+    def start(self):
+        self.bad = 0
+        return {}
+
+    def act(self, move):
+        self.bad += move == "bad"
+        return {"reward": 1 / (30 - self.bad), "done": self.steps == 30}
+
+
+def test_a_crash_in_the_baselines_fails():
+    status, detail = results(Spammed)["baselines"]
+    assert (status, "ZeroDivisionError" in detail) == ("failed", True)
+    assert 'step 29, {"move":"bad"}' in detail
+
+
+def test_a_crash_at_a_constant_action_that_the_mask_forbids_only_warns():
+    class Masked(Spammed):
+        observation = fields(legal_actions={"type": "array"})
+
+        def act(self, move):
+            return {**super().act(move), "legal_actions": ["good"]}
+
+    assert results(Masked)["baselines"][0] == "warning"
+
+
+def test_a_crash_while_episodes_are_repeated_fails():
+    class Unlucky(Env):
+        def reset(self, seed=None):
+            self.seed = seed
+            return super().reset(seed)
+
+        def act(self, move):
+            return {"reward": 1 / (self.seed != 44)}
+
+    status, detail = results(Unlucky)["repeats"]
+    assert (status, "{'seed': 44}" in detail) == ("failed", True)
+
+
+@pytest.mark.parametrize(("length", "status"), [(2, "warning"), (3, "failed")])
+def test_refusals_fail_once_no_episode_gets_through(length, status):
+    class Strict(Env):
+        def act(self, move):
+            if self.steps == 3 or (self.steps == 2 and move == "bad"):
+                raise Refused("not now")
+            return {"reward": 1, "done": self.steps == length}
+
+    assert results(Strict)["step"][0] == status
+
+
+def test_the_last_digit_of_a_sum_is_no_sign_of_an_ignored_seed():
+    orders = itertools.cycle([0.1 + 0.2 + 0.3, 0.3 + 0.2 + 0.1, 0.6, 0.6, 0.6])
+
+    class Summing(Env):
+        def act(self, move):
+            return {"reward": next(orders)}
+
+    assert "seed" not in results(Summing)

@@ -12,6 +12,7 @@ from rollmark.rollout import collect
 from rollmark.rollout.actors import pool
 from rollmark.rollout.shipping import Shipping
 from rollmark.trajectories import writer
+from rollmark.trajectories.reader import Rollout
 from tests.envs.support import QUIRKY, is_gone, quirky
 from tests.rollout.support import contents, rows
 from tests.support import ROLLMARK, rollmark, rollmark_json, wait_until
@@ -151,3 +152,32 @@ def test_a_run_with_no_score_fails_with_the_cause(tmp_path):
     )
     assert done.returncode == 1
     assert "no episode was scored: 1 × env_error: AttributeError: no scenario was loaded" in done.stderr
+
+
+def test_a_crash_that_a_retry_gets_past_fails_the_command(tmp_path):
+    spec = spec_file(tmp_path, tasks=[{}, {"quirk": "raises", "once": str(tmp_path / "once")}])
+    out, result = tmp_path / "out", tmp_path / "result.json"
+    options = [
+        "--episodes=4",
+        "--max-unscored=0",
+        "--concurrency=1",
+        '--policy=constant:"right"',
+        "--out",
+        out,
+    ]
+    done = rollmark("rollout", spec, *options, env={"TEST_OUTPUT_JSON": str(result)})
+    metrics = read_metrics(json.loads(result.read_text()))
+    assert (done.returncode, metrics["crashes"].value, metrics["error_rate"].value) == (1, 1, 0.25)
+    assert [row["end"] for row in rows(out)] == ["done"] * 4
+    [[crash]] = Rollout(out).retried.values()
+    assert (crash.episode, crash.failed_action) == (1, '{"move":"right"}')
+    assert "the floor gave way" in crash.error
+
+
+@pytest.mark.slow
+def test_an_episode_that_kills_its_actor_keeps_its_steps(tmp_path):
+    summary = run_rollout(
+        quirky(task={"quirk": "exits"}), episodes=1, policy='constant:"right"', out=tmp_path
+    )
+    [row] = rows(tmp_path)
+    assert (row["end"], row["failed_action"], summary.faults) == ("lost", '{"move":"right"}', {"lost": 3})

@@ -54,7 +54,12 @@ def episode(number, score, task="a", steps=2, text="", seed=None, **fields):
         actions=[json.dumps({"move": step}) for step in range(steps)],
         rewards=rewards,
         env_rewards=list(rewards),
-        **(ending if is_fault else {"end": "done", "score": score, "final_observation": seen[-1]}) | fields,
+        **(
+            ending
+            if is_fault
+            else {"end": "done", "score": score, "score_found": True, "final_observation": seen[-1]}
+        )
+        | fields,
     )
 
 

@@ -19,7 +19,7 @@ from rollmark.envs.volatile import steady
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.rollout.actors.player import ATTEMPTS
 from rollmark.rollout.progress import progress_bar
-from rollmark.rounding import is_close
+from rollmark.rounding import is_alike
 from rollmark.trajectories.reader import Rollout, Steps, StoredEpisode
 from rollmark.trajectories.trajectory import NO_NUMBER
 
@@ -80,7 +80,7 @@ def replay(
         for episode, steps in rollout.read(usable):
             try:
                 found = player.play(episode, steps)
-                if found and not result.differences and not _is_alike(found, player.play(episode, steps)):
+                if found and not result.differences and not _agree(found, player.play(episode, steps)):
                     result.notes.append(
                         f"Two replays of episode {episode.episode} differ from each other, so the env does "
                         "not repeat itself for a seed; see `rollmark check`."
@@ -104,7 +104,7 @@ def differences(recorded: Any, replayed: Any, name: str, step: int) -> Iterator[
     elif isinstance(recorded, list) and isinstance(replayed, list) and len(recorded) == len(replayed):
         for at, (old, new) in enumerate(zip(recorded, replayed, strict=True)):
             yield from differences(old, new, f"{name}[{at}]", step)
-    elif not _is_same(recorded, replayed):
+    elif not is_alike(recorded, replayed):
         yield Difference(step, name, recorded, replayed)
 
 
@@ -168,11 +168,5 @@ class _Replayer:
         yield from differences(stored.score or 0.0, episode.score, "score", last)
 
 
-def _is_same(old: Any, new: Any) -> bool:
-    if {type(old), type(new)} in ({float}, {int, float}):
-        return is_close(old, new)
-    return type(old) is type(new) and old == new
-
-
-def _is_alike(some: Sequence[Difference], others: Sequence[Difference]) -> bool:
+def _agree(some: Sequence[Difference], others: Sequence[Difference]) -> bool:
     return [one for one in some if one.field != "end"] == [one for one in others if one.field != "end"]

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from rollmark.errors import UsageError
 from rollmark.files.atomic import atomic_path
-from rollmark.trajectories.tables import EPISODES
+from rollmark.trajectories.tables import EPISODES, TIMINGS
 
 RUN_KEY = b"rollmark.run"  # in a part's metadata: the `run` of the manifest that it was written under
-_LATER_COLUMNS = ["reset_s", "step_s", "policy_s", "failed_action", "score_found"]
+_LATER_COLUMNS = [*TIMINGS, "failed_action", "score_found"]
 _REPEATING = ["task", "end", "action", "reward", "env_reward"]
 _RANGED = ["episode", "seed", "steps", "score", "end", "step", "reward"]
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from rollmark.envs.ends import End
 from rollmark.trajectories.batch import PART_BYTES, Batch
 
+TIMINGS = ("reset_s", "step_s", "policy_s")
 EPISODES = pa.schema(
     {
         "episode": pa.int64(),
@@ -24,9 +25,7 @@ EPISODES = pa.schema(
         "error": pa.string(),
         "final_observation": pa.string(),
         # Older parts lack some of these.
-        "reset_s": pa.float64(),
-        "step_s": pa.float64(),
-        "policy_s": pa.float64(),
+        **dict.fromkeys(TIMINGS, pa.float64()),
         "failed_action": pa.string(),
         "score_found": pa.bool_(),
     }

@@ -94,7 +94,7 @@ class EnvTools:
             trajectory.rewards.append(self.episode.advance(reply))
         except Fault as fault:
             if fault.end != End.INVALID_ACTION or fault.fatal:
-                self.fault = fault
+                self.fault, trajectory.failed_action = fault, encode(action).decode()
                 raise
             return {"error": str(fault)}
         finally:

@@ -71,9 +71,13 @@ def stress(
 
     spec, table = load_spec(env), sys.stderr if as_json else sys.stdout
 
+    def print_row(cells: tuple[str, ...]) -> None:
+        print("".join(f"{cell:>10}" for cell in cells), file=table, flush=True)
+
     def print_level(level: "Level") -> None:
-        rows = [_LEVEL_HEADINGS] * (level.sessions == 1) + [_level_cells(level)]
-        print("\n".join("".join(f"{cell:>10}" for cell in row) for row in rows), file=table, flush=True)
+        if level.sessions == 1:
+            print_row(_LEVEL_HEADINGS)
+        print_row(_level_cells(level))
 
     with redirect_stdout(sys.stderr):
         report = stressing.stress(
@@ -89,7 +93,7 @@ def stress(
 
 
 def _placement(where: Where | None) -> Any:
-    return where and where.value
+    return where.value if where else None
 
 
 def _print_findings(report: "CheckReport") -> None:

@@ -3,29 +3,35 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import pairwise
+from dataclasses import replace
+from itertools import chain, pairwise
 from random import Random
 from statistics import fmean
 
-from rollmark.diagnostics.check.finding import Finding
+from rollmark.diagnostics.check.faults import judge_faults
+from rollmark.diagnostics.check.result import CheckResult
+from rollmark.diagnostics.check.unscored import UnscoredPlay
 from rollmark.envs.actions import Actions, only_lists_tools
 from rollmark.envs.ends import End
-from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.reported_errors import failed_step
 from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
+from rollmark.envs.threads import GuardedSession
 from rollmark.errors import UsageError
 from rollmark.files.logs import without_traceback
 from rollmark.phrasing import count
 from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Act, ConstantPolicy, Policy, RandomPolicy
 from rollmark.system.deadline import Deadline
+from rollmark.trajectories.faults import FailedAttempt
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 
 RANDOM_EPISODES = 24
 RANDOM_SECONDS = 4  # no further episode starts after that
+TASK_SECONDS = 15  # the same, while some task has not been played
+MAX_TASKS = 500
 CONSTANT_ACTIONS = 12
 CONSTANT_SECONDS = 8
 EPISODE_SECONDS = 20
@@ -40,45 +46,53 @@ class PlayCheck:
     def __init__(self, host: EnvHost, actions: Actions) -> None:
         self._host, self._actions, self._spec = host, actions, host.spec
         self._bad_score = ""
+        self._unscored = UnscoredPlay(host.spec, actions)
         self._random: list[Trajectory] = []
+        self._task_count = len(self._spec.all_tasks)
 
-    def step(self) -> Finding:
+    def step(self) -> CheckResult:
         self._random = played = self._play_random()
         steps, advice = sum(len(each.actions) for each in played), self._actions.advice_on_guesses()
-        faulty = sorted(
-            (each for each in played if each.error), key=lambda each: each.end == End.INVALID_ACTION
-        )
-        if not (faulty or steps):
+        faults = _faults_in(played)
+        if len(faults) == len(played) or (faults and not steps):
+            return replace(judge_faults("step", faults, len(played), self._actions), status="failed")
+        if not steps:
             seen = f"{played[0].final_observation}"
             detail = f"no step was taken: reset ended every episode, the first with {seen:.500}"
-            return Finding("step", "failed", detail)
-        if steps and (error := self._error_of_every_step()):
+            return CheckResult("step", "failed", detail)
+        try:
+            with closing(self._host.session()) as session:
+                error = self._error_of_every_step(session)
+        except Fault as fault:
+            error, faults = None, [*faults, FailedAttempt(fault.end, fault.cause)]
+        if error:
             detail = f"every step was answered with an error, the first with: {without_traceback(error)}"
             if self._actions.takes_tools and not self._actions.listed:
                 advice = f"The tools' arguments are guesses. {self._actions.how_to_list()}"
-            return Finding("step", "failed", f"{detail}\n{advice}".strip())
-        if not faulty:
-            detail = f"{count(steps, 'random step')} in {count(len(played), 'episode')}"
-            return (
-                Finding("step", "warning", f"{detail}. {advice}") if advice else Finding("step", "ok", detail)
-            )
-        worst = faulty[0]
-        # An env may fairly choke on some of our guesses.
-        our_guess = bool(advice) and worst.end == End.ENV_ERROR and len(faulty) < len(played)
-        excused = steps and (worst.end == End.INVALID_ACTION or our_guess)
-        detail = (
-            f"{len(faulty)} of {count(len(played), 'episode')} ended in a fault; {worst.end}: {worst.error}"
-        )
-        return Finding(
-            "step", "warning" if excused else "failed", f"{detail}. {advice}" if advice else detail
-        )
+            return CheckResult("step", "failed", f"{detail}\n{advice}".strip())
+        if faults := faults or self._unscored.crashes:
+            return judge_faults("step", faults, len(played), self._actions)
+        detail = f"{count(steps, 'random step')} in {count(len(played), 'episode')}"
+        if len(played) < self._task_count:
+            detail += f", on the first {len(played)} of {self._task_count:,} tasks"
+        if advice:
+            return CheckResult("step", "warning", f"{detail}. {advice}")
+        return CheckResult("step", "ok", detail)
 
-    def scores(self, metrics: dict[str, float]) -> Iterator[Finding]:
-        yield self._rewards()
-        yield self._ending()
+    def scores(self, metrics: dict[str, float]) -> Iterator[CheckResult]:
         constants = self._play_constants()
+        played = [*self._random, *chain.from_iterable(constants.values())]
+        yield self._rewards(played)
+        yield self._ending()
+        yield self._baselines(constants, metrics)
+        yield self._running_score(played)
+
+    def _baselines(self, constants: dict[str, list[Trajectory]], metrics: dict[str, float]) -> CheckResult:
+        """An action that meets a fault has no mean, since that would leave out its worst episodes."""
         means = {
-            action: mean for action, played in constants.items() if (mean := _mean_score(played)) is not None
+            action: mean
+            for action, played in constants.items()
+            if not _faults_in(played) and (mean := _mean_score(played)) is not None
         }
         parts = []
         if (mean := _mean_score(self._random)) is not None:
@@ -90,44 +104,52 @@ class PlayCheck:
             parts.append(
                 f"the best of {count(len(means), 'constant action')}, {best}, scores {means[best]:.4g}"
             )
-        yield Finding("baselines", "ok" if parts else "skipped", "; ".join(parts) or "no episode was scored")
-        yield self._running_score(
-            [*self._random, *(each for played in constants.values() for each in played)]
-        )
+        detail = "; ".join(parts) or "no episode was scored"
+        played = list(chain.from_iterable(constants.values()))
+        # To refuse an action that is sent again and again is fair.
+        if crashes := [fault for fault in _faults_in(played) if fault.end != End.INVALID_ACTION]:
+            result = judge_faults("baselines", crashes, len(played), self._actions)
+            return replace(result, detail=f"{detail}. With constant actions, {result.detail}")
+        return CheckResult("baselines", "ok" if parts else "skipped", detail)
 
-    def _error_of_every_step(self) -> str | None:
+    def _error_of_every_step(self, session: GuardedSession) -> str | None:
         """An env that lacks its key, its program or its service often says so in each reply.
 
         It plays on until a step works, since a trajectory does not keep a reply's metadata.
         """
         first: str | None = None
         deadline: Deadline | None = None
-        with closing(self._host.session()) as session:
-            for number in range(RANDOM_EPISODES):
-                act = self._actions.random_player(Random(number))
-                with suppress(Fault):
-                    start = session.reset(self._spec.reset_arguments(number, 0))
-                    deadline = deadline or Deadline(EPISODE_SECONDS)  # a slow start must not use it up
-                    episode = Episode(self._spec, start, scored=False, at_most=FAILING_STEPS)
-                    while not (episode.end or deadline.passed):
-                        episode.advance(reply := session.step(action := act(episode.observation)))
-                        if not ((error := failed_step(reply)) or only_lists_tools(action)):
-                            return None
-                        first = first or error
-                if deadline and deadline.passed:
-                    break
+        for number in range(RANDOM_EPISODES):
+            arguments = self._spec.reset_arguments(number, 0)
+            replies = self._unscored.play(session, arguments, Random(number), FAILING_STEPS)
+            next(replies)
+            deadline = deadline or Deadline(EPISODE_SECONDS)  # a slow start must not use it up
+            for action, reply in replies:
+                error = failed_step(reply)
+                if not (error or only_lists_tools(action)):
+                    return None
+                first = first or error
+                if deadline.passed:
+                    return first
         return first
 
     def _play_random(self) -> list[Trajectory]:
         try:
-            return self._play(RandomPolicy(), RANDOM_EPISODES, RANDOM_SECONDS)
+            return self._play_every_task()
         except UsageError as error:
             self._bad_score = str(error)
         # Go on with the score that the message suggests, or with none.
         self._spec = self._spec.model_copy(
             update={"score": Score.model_validate({"from": self._likely_source()})}
         )
-        return self._play(RandomPolicy(), RANDOM_EPISODES, RANDOM_SECONDS)
+        return self._play_every_task()
+
+    def _play_every_task(self) -> list[Trajectory]:
+        deadline = Deadline(RANDOM_SECONDS)
+        played = self._play(RandomPolicy(), range(max(1, min(self._task_count, MAX_TASKS))), TASK_SECONDS)
+        if not deadline.passed:
+            played += self._play(RandomPolicy(), range(len(played), RANDOM_EPISODES), deadline.left)
+        return played
 
     def _likely_source(self) -> str:
         with closing(self._host.session()) as session, suppress(Fault):
@@ -142,60 +164,72 @@ class PlayCheck:
         seen = [json.loads(action) for each in self._random for action in each.actions[:CONSTANT_ACTIONS]]
         candidates = listed or list({json.dumps(action): action for action in seen}.values())
         chosen = random.sample(candidates, min(len(candidates), CONSTANT_ACTIONS))
-        episodes, deadline = max(3, len(self._spec.all_tasks)), Deadline(CONSTANT_SECONDS)
+        episodes, deadline = max(3, min(self._task_count, MAX_TASKS)), Deadline(CONSTANT_SECONDS)
         return {
             json.dumps(action): self._play(
-                ConstantPolicy(action), episodes, CONSTANT_SECONDS / 2 / len(chosen)
+                ConstantPolicy(action), range(episodes), CONSTANT_SECONDS / 2 / len(chosen)
             )
             for action in chosen
             if not deadline.passed
         }
 
-    def _play(self, policy: Policy, episodes: int, seconds: float) -> list[Trajectory]:
+    def _play(self, policy: Policy, episodes: range, seconds: float) -> list[Trajectory]:
         """An episode that outlasts our patience has neither a score nor an error."""
         start, deadline = policy.load(self._spec, self._host.schema()), Deadline(seconds)
         played: list[Trajectory] = []
         with closing(self._host.session()) as session:
-            while len(played) < episodes and not (played and deadline.passed):
-                act = _within(EPISODE_SECONDS, start(len(played), {}))
-                played.append(trajectory := new_trajectory(self._spec, len(played), 0))
+            for number in episodes:
+                trajectory = new_trajectory(self._spec, number, 0)
                 with suppress(_OutOfTime):
-                    play_episode(session, self._spec, act, trajectory)
+                    play_episode(session, self._spec, _within(EPISODE_SECONDS, start(number, {})), trajectory)
+                played.append(trajectory)
+                if deadline.passed:
+                    break
         return played
 
-    def _rewards(self) -> Finding:
+    def _rewards(self, played: Sequence[Trajectory]) -> CheckResult:
         if self._bad_score:
-            return Finding("rewards", "failed", self._bad_score)
+            return CheckResult("rewards", "failed", self._bad_score)
         source = self._spec.score.source
         paid = [reward for each in self._random for reward in each.rewards]
         sent = [reward for each in self._random for reward in each.env_rewards]
+        ended = [each for each in played if each.end == End.DONE]
+        if ended and not any(each.score_found or any(each.rewards) for each in played):
+            return self._no_number(len(ended))
         if source == "reward" and (nulls := sent.count(None)):
             hidden = "" if self._spec.path else " or not finite (this server sends both as null)"
             detail = f"{nulls:,} of {len(sent):,} are null{hidden}, and count as 0"
-            return Finding("rewards", "warning", detail)
+            return CheckResult("rewards", "warning", detail)
         if not any(paid):
-            return Finding("rewards", "warning", f"random play never earned anything by {source}")
-        return Finding("rewards", "ok", f"{source} pays from {min(paid):.4g} to {max(paid):.4g} a step")
+            return CheckResult("rewards", "warning", f"random play never earned anything by {source}")
+        return CheckResult("rewards", "ok", f"{source} pays from {min(paid):.4g} to {max(paid):.4g} a step")
 
-    def _ending(self) -> Finding:
+    def _no_number(self, episodes: int) -> CheckResult:
+        detail = f"{self._spec.score.source} never came as a number in {count(episodes, 'whole episode')}"
+        if self._spec.score.source == "reward" and (self._spec.url or self._spec.image):
+            detail += ". It is null or not finite, since this server sends both as null. Send 0 for no reward"
+            return CheckResult("rewards", "failed", detail)
+        return CheckResult("rewards", "warning", f"{detail}, so a rollout of random play has no score")
+
+    def _ending(self) -> CheckResult:
         longest = max(len(each.actions) for each in self._random)
         limit = self._spec.max_steps
-        ended = [each for each in self._random if each.end == "done"]
+        ended = [each for each in self._random if each.end == End.DONE]
         ended += [each for each in self._random if each.end == End.MAX_STEPS and len(each.actions) < limit]
         if ended:
-            return Finding(
+            return CheckResult(
                 "ending",
                 "ok",
                 f"{len(ended)} of {count(len(self._random), 'random episode')} ended by themselves",
             )
         detail = f"it never ended an episode itself, in up to {count(longest, 'step')}"
         if "max_steps" in self._spec.model_fields_set and longest == limit:
-            return Finding("ending", "warning", f"{detail}; each is cut off at max_steps")
-        return Finding(
+            return CheckResult("ending", "warning", f"{detail}; each is cut off at max_steps")
+        return CheckResult(
             "ending", "warning", f"{detail}; to set a length, {self._spec.how_to_add('max_steps: N')}"
         )
 
-    def _running_score(self, played: Sequence[Trajectory]) -> Finding:
+    def _running_score(self, played: Sequence[Trajectory]) -> CheckResult:
         source, series = self._spec.score.source, [each.rewards for each in played]
         is_likely = looks_like_running_score(series)
         if self._spec.score.reduce == "sum" and (is_likely or may_be_running_score(series)):
@@ -204,8 +238,8 @@ class PlayCheck:
                 f"{source} {'looks like' if is_likely else 'may be'} a running score, and its sum would pay "
                 f"for idling; if so, add: {line}"
             )
-            return Finding("running score", "warning", detail)
-        return Finding("running score", "ok", "no running score is summed")
+            return CheckResult("running score", "warning", detail)
+        return CheckResult("running score", "ok", "no running score is summed")
 
 
 def looks_like_running_score(episodes: Sequence[Sequence[float]]) -> bool:
@@ -230,6 +264,10 @@ def may_be_running_score(episodes: Sequence[Sequence[float]]) -> bool:
     pairs = [pair for rewards in episodes for pair in pairwise(rewards[:-1])]
     standing = [before for before, after in pairs if before == after]
     return len(set(standing)) > 3 and len(standing) >= len(pairs) / 4 and min(map(min, pairs)) > 0.25
+
+
+def _faults_in(played: Sequence[Trajectory]) -> list[FailedAttempt]:
+    return [FailedAttempt.of(each) for each in played if each.error]
 
 
 def _mean_score(played: Sequence[Trajectory]) -> float | None:

@@ -2,21 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import pairwise
 from random import Random
 from typing import Any
 
-from rollmark.diagnostics.check.finding import Finding
+from rollmark.diagnostics.check.faults import judge_faults
+from rollmark.diagnostics.check.result import CheckResult
+from rollmark.diagnostics.check.unscored import UnscoredPlay
 from rollmark.envs.actions import Actions
-from rollmark.envs.ends import End
-from rollmark.envs.episode import Episode
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json
 from rollmark.envs.threads import GuardedSession
 from rollmark.envs.volatile import steady
+from rollmark.rounding import is_alike
 
 STEPS = 10
 SEEDS = (11, 22, 33, 44)
@@ -29,8 +29,9 @@ Trace = dict[str, list[Any]]  # each field's values over an episode
 class RepeatCheck:
     def __init__(self, host: EnvHost, actions: Actions) -> None:
         self._host, self._actions = host, actions
+        self._unscored = UnscoredPlay(host.spec, actions)
 
-    def findings(self, capacity: int) -> Iterator[Finding]:
+    def findings(self, capacity: int) -> Iterator[CheckResult]:
         tasks = {dumps(task): task for task in self._host.spec.all_tasks[:COMPARED_TASKS]}
         if len(tasks) > 1:
             yield self._tasks(list(tasks.values()))
@@ -41,9 +42,11 @@ class RepeatCheck:
         if capacity > 1:
             yield self._isolation(first, again)
         else:
-            yield Finding("isolation", "skipped", "it takes one session at a time")
+            yield CheckResult("isolation", "skipped", "it takes one session at a time")
+        if crashes := self._unscored.crashes:
+            yield judge_faults("repeats", crashes, self._unscored.episodes, self._actions)
 
-    def _tasks(self, tasks: Sequence[Json]) -> Finding:
+    def _tasks(self, tasks: Sequence[Json]) -> CheckResult:
         """OpenEnv drops an argument that reset does not name, so only the episodes show that it arrived.
 
         A task is played several times in a row, which exposes an env that takes its own tasks in turn.
@@ -59,45 +62,46 @@ class RepeatCheck:
         for task, (trace, *_) in zip(tasks, played, strict=True):
             alike[dumps([(name, trace[name]) for name in sorted(trace.keys() - unsteady)])].append(task)
         if len(alike) == len(tasks):
-            return Finding("tasks", "ok", f"the {len(tasks)} tasks compared give different episodes")
+            return CheckResult("tasks", "ok", f"the {len(tasks)} tasks compared give different episodes")
         if len(alike) > 1:
             one, other, *_ = max(alike.values(), key=len)
             detail = f"{one} and {other} cannot be told apart; reset may not know one of them"
-            return Finding("tasks", "warning", detail)
-        names = " and ".join({name: 0 for task in tasks for name in task})
+            return CheckResult("tasks", "warning", detail)
+        names = " and ".join(dict.fromkeys(name for task in tasks for name in task))
+        compared = "what repeats in an episode" if unsteady else "an episode"
         detail = (
-            f"the {len(tasks)} tasks compared make no difference to {'what repeats in ' * bool(unsteady)}an "
-            f"episode; reset may ignore {names}, while each episode is recorded under its task"
+            f"the {len(tasks)} tasks compared make no difference to {compared}; "
+            f"reset may ignore {names}, while each episode is recorded under its task"
         )
-        return Finding("tasks", "warning", detail)
+        return CheckResult("tasks", "warning", detail)
 
-    def _seed(self, first: Sequence[Trace], again: Sequence[Trace]) -> Finding:
+    def _seed(self, first: Sequence[Trace], again: Sequence[Trace]) -> CheckResult:
         if unsteady := _differing(first, again):
-            return Finding(
+            return CheckResult(
                 "seed", "warning", f"not honoured: with equal seed and actions, {unsteady[0]} differs"
             )
-        if all(trace == first[0] for trace in first):
-            return Finding("seed", "ok", "episodes repeat exactly, and the seed changes nothing")
-        return Finding("seed", "ok", "honoured: equal seeds give equal episodes, and others differ")
+        if all(is_alike(trace, first[0]) for trace in first):
+            return CheckResult("seed", "ok", "episodes repeat exactly, and the seed changes nothing")
+        return CheckResult("seed", "ok", "honoured: equal seeds give equal episodes, and others differ")
 
-    def _replay(self) -> Finding:
+    def _replay(self) -> CheckResult:
         def unseeded() -> list[Trace]:
             with closing(self._host.session()) as session:
                 return [self._trace(session, None) for _ in range(2 * len(SEEDS))]
 
         one, other = unseeded(), unseeded()
-        if one == other and _vary_by_chance(one):
-            return Finding(
+        if is_alike(one, other) and _vary_by_chance(one):
+            return CheckResult(
                 "replay", "warning", "without a seed, every session replays the same series of episodes"
             )
-        return Finding("replay", "ok", "sessions do not replay one another")
+        return CheckResult("replay", "ok", "sessions do not replay one another")
 
-    def _isolation(self, first: Sequence[Trace], again: Sequence[Trace]) -> Finding:
+    def _isolation(self, first: Sequence[Trace], again: Sequence[Trace]) -> CheckResult:
         """A field that repeats when played alone must not change when another session plays too."""
         first, again = (list(map(_with_changes, traces)) for traces in (first, again))
         shared = {name for trace in first for name in trace} - set(_differing(first, again))
         if not shared:
-            return Finding("isolation", "skipped", "no field repeats, so there is nothing to compare")
+            return CheckResult("isolation", "skipped", "no field repeats, so there is nothing to compare")
         for _ in range(3):  # chance must not convict
             with closing(self._host.session()) as session, closing(self._host.session()) as neighbour:
                 crowded = [_with_changes(self._trace(session, seed, neighbour)) for seed in SEEDS]
@@ -105,9 +109,11 @@ class RepeatCheck:
                 alone = [_with_changes(self._trace(session, seed)) for seed in SEEDS]
             shared = shared.intersection(_differing(first, crowded)).difference(_differing(first, alone))
             if not shared:
-                return Finding("isolation", "ok", "a second session does not disturb the first")
+                return CheckResult("isolation", "ok", "a second session does not disturb the first")
         name = min(shared, key=lambda name: (not name.startswith("observation"), name))
-        return Finding("isolation", "failed", f"sessions share state: {name} differs when another one plays")
+        return CheckResult(
+            "isolation", "failed", f"sessions share state: {name} differs when another one plays"
+        )
 
     def _trace(
         self,
@@ -117,39 +123,26 @@ class RepeatCheck:
         task: Json | None = None,
     ) -> Trace:
         """The same actions each time, as far as masks allow."""
-        spec, trace = self._host.spec, defaultdict(list)
-        act = self._actions.random_player(Random(0))
-        task = spec.task(0) if task is None else task
+        trace = defaultdict(list)
+        task = self._host.spec.task(0) if task is None else task
         task = {name: value for name, value in task.items() if name != "seed"}
-        first = session.reset(task if seed is None else {**task, "seed": seed})
-        episode = Episode(spec, first, scored=False, at_most=STEPS)
-        disturbances = self._play_on(neighbour) if neighbour else iter(())
-        while True:
-            compared = {key: episode.reply.get(key) for key in ("observation", "reward", "done")}
+        arguments = task if seed is None else {**task, "seed": seed}
+        disturbances = self._disturb(neighbour) if neighbour else iter(())
+        for _, reply in self._unscored.play(session, arguments, Random(0), STEPS):
+            compared = {key: reply.get(key) for key in ("observation", "reward", "done")}
             for name, value in steady_fields(compared):
                 trace[name].append(value)
-            if episode.end:
-                break
             next(disturbances, None)
-            try:
-                episode.advance(session.step(act(episode.observation)))
-            except Fault as fault:
-                if fault.end not in (End.INVALID_ACTION, End.ENV_ERROR):  # the step check has judged those
-                    raise
-                break
         return dict(trace)
 
-    def _play_on(self, session: GuardedSession) -> Iterator[None]:
-        """One step each time it is advanced."""
-        spec, act = self._host.spec, self._actions.random_player(Random(1))
+    def _disturb(self, session: GuardedSession) -> Iterator[object]:
+        """One step each time it is advanced, after a reset where that is due."""
+        arguments, random = self._host.spec.reset_arguments(1, 1000), Random(1)
         while True:
-            episode = Episode(spec, session.reset(spec.reset_arguments(1, 1000)), scored=False)
-            with suppress(Fault):
-                while not episode.end:
-                    episode.advance(session.step(act(episode.observation)))
-                    if not episode.end:
-                        yield
-            yield
+            replies = self._unscored.play(session, arguments, random)
+            next(replies)
+            yield next(replies, None)
+            yield from replies
 
 
 def steady_fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -176,7 +169,8 @@ def _with_changes(trace: Trace) -> Trace:
 
 def _differing(some: Sequence[Trace], others: Sequence[Trace]) -> list[str]:
     pairs = zip(some, others, strict=True)
-    return list({name: 0 for a, b in pairs for name in a | b if a.get(name) != b.get(name)})
+    names = (name for a, b in pairs for name in a | b if not is_alike(a.get(name), b.get(name)))
+    return list(dict.fromkeys(names))
 
 
 def _vary_by_chance(traces: Sequence[Json]) -> bool:

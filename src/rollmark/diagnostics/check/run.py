@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from rollmark import phrasing
-from rollmark.diagnostics.check.finding import Finding
 from rollmark.diagnostics.check.play import PlayCheck
 from rollmark.diagnostics.check.repeats import RepeatCheck
+from rollmark.diagnostics.check.result import CheckResult
 from rollmark.envs.actions import Actions
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import choose_host
@@ -29,10 +29,10 @@ RESET_SECONDS = 10  # for those above the least
 class CheckReport:
     name: str
     placement: str
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[CheckResult] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
 
-    def having(self, status: str) -> list[Finding]:
+    def having(self, status: str) -> list[CheckResult]:
         return [finding for finding in self.findings if finding.status == status]
 
 
@@ -51,14 +51,14 @@ def report_check(report: CheckReport) -> None:
         report_note(f"{finding.name}: {finding.detail}")
 
 
-def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[Finding]:
+def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[CheckResult]:
     """Stops at a failure that would make the later checks meaningless."""
     try:
         actions = Actions(host.spec, host.schema())
     except Denied:
         raise  # says nothing about the env
     except UsageError as error:
-        yield Finding("start", "failed", str(error))
+        yield CheckResult("start", "failed", str(error))
         return
     host.spec.count_split(host)
     yield (reset := _check_reset(host))
@@ -74,10 +74,10 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[Finding]:
     try:
         yield from RepeatCheck(host, actions).findings(capacity)
     except Fault as fault:
-        yield Finding("repeats", "failed", f"{fault.end} while episodes were repeated: {fault}")
+        yield CheckResult("repeats", "failed", f"{fault.end} while episodes were repeated: {fault}")
 
 
-def _check_reset(host: EnvHost) -> Finding:
+def _check_reset(host: EnvHost) -> CheckResult:
     spec = host.spec
     count, warning, deadline = 0, None, Deadline(RESET_SECONDS)
     wanted = min(len(spec.all_tasks), MAX_RESET_TASKS) or 1
@@ -86,27 +86,25 @@ def _check_reset(host: EnvHost) -> Finding:
             try:
                 first = session.reset(arguments := spec.reset_arguments(count, 0))
             except Fault as fault:
-                return Finding("reset", "failed", f"with {arguments}: {fault}")
+                return CheckResult("reset", "failed", f"with {arguments}: {fault}")
             count += 1
             if error := failed_reset(first):
-                return Finding("reset", "failed", f"with {arguments}, reset reports an error: {error}")
+                return CheckResult("reset", "failed", f"with {arguments}, reset reports an error: {error}")
             if error := reported_error(first):  # it may be the task itself, such as a bug to mend
                 warning = warning or f"with {arguments}, the first observation holds an error: {error}"
     if warning:
-        return Finding("reset", "warning", warning)
-    untried = f" for the first {count} of {len(spec.all_tasks):,} tasks" * (count < len(spec.all_tasks))
-    return Finding("reset", "ok", f"works{untried}")
+        return CheckResult("reset", "warning", warning)
+    if count < len(spec.all_tasks):
+        return CheckResult("reset", "ok", f"works for the first {count} of {len(spec.all_tasks):,} tasks")
+    return CheckResult("reset", "ok", "works")
 
 
-def _check_capacity(host: EnvHost, capacity: int) -> Finding:
+def _check_capacity(host: EnvHost, capacity: int) -> CheckResult:
     if (again := host.room(COUNTED_SESSIONS)) < max(capacity, 1):
-        return Finding(
+        return CheckResult(
             "capacity", "failed", f"closed sessions keep their slots: {capacity} fitted, then {again}"
         )
     if capacity == 1:
-        return Finding("capacity", "ok", "1 session; more takes max_concurrent_envs in create_app")
-    return Finding(
-        "capacity",
-        "ok",
-        f"{'at least ' * (capacity == COUNTED_SESSIONS)}{phrasing.count(capacity, 'session')}",
-    )
+        return CheckResult("capacity", "ok", "1 session; more takes max_concurrent_envs in create_app")
+    sessions = phrasing.count(capacity, "session")
+    return CheckResult("capacity", "ok", f"at least {sessions}" if capacity == COUNTED_SESSIONS else sessions)

@@ -7,7 +7,7 @@ from rollmark.system.secrets import mask
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     name: str
     status: Literal["ok", "warning", "failed", "skipped"]
     detail: str
