@@ -40,7 +40,8 @@ def test_a_grade_that_random_play_never_earns_is_scored_but_bounds_nothing(tmp_p
 
     assert found.keys["score"]["from"] == "observation.final_score"
     assert (found.rollout.bounds, found.learning) == (None, None)
-    assert "random play always scores 0" in found.unknown[0]
+    assert "observation.final_score never came as a number" in found.unknown[0]
+    assert found.rollout.max_unscored == 1
 
 
 def test_shaping_is_not_learned_where_the_grade_is_out_of_sight(tmp_path):

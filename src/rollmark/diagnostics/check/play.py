@@ -89,13 +89,15 @@ class PlayCheck:
 
     def _baselines(self, constants: dict[str, list[Trajectory]], metrics: dict[str, float]) -> CheckResult:
         """An action that meets a fault has no mean, since that would leave out its worst episodes."""
+        played = list(chain.from_iterable(constants.values()))
+        has_scores = _has_scores(self._random + played)
         means = {
             action: mean
-            for action, played in constants.items()
-            if not _faults_in(played) and (mean := _mean_score(played)) is not None
+            for action, own in constants.items()
+            if has_scores and not _faults_in(own) and (mean := _mean_score(own)) is not None
         }
         parts = []
-        if (mean := _mean_score(self._random)) is not None:
+        if has_scores and (mean := _mean_score(self._random)) is not None:
             metrics["random_score"] = mean
             parts.append(f"random scores {mean:.4g}")
         if means:
@@ -105,7 +107,6 @@ class PlayCheck:
                 f"the best of {count(len(means), 'constant action')}, {best}, scores {means[best]:.4g}"
             )
         detail = "; ".join(parts) or "no episode was scored"
-        played = list(chain.from_iterable(constants.values()))
         # To refuse an action that is sent again and again is fair.
         if crashes := [fault for fault in _faults_in(played) if fault.end != End.INVALID_ACTION]:
             result = judge_faults("baselines", crashes, len(played), self._actions)
@@ -194,7 +195,7 @@ class PlayCheck:
         paid = [reward for each in self._random for reward in each.rewards]
         sent = [reward for each in self._random for reward in each.env_rewards]
         ended = [each for each in played if each.end == End.DONE]
-        if ended and not any(each.score_found or any(each.rewards) for each in played):
+        if ended and not _has_scores(played):
             return self._no_number(len(ended))
         if source == "reward" and (nulls := sent.count(None)):
             hidden = "" if self._spec.path else " or not finite (this server sends both as null)"
@@ -268,6 +269,10 @@ def may_be_running_score(episodes: Sequence[Sequence[float]]) -> bool:
 
 def _faults_in(played: Sequence[Trajectory]) -> list[FailedAttempt]:
     return [FailedAttempt.of(each) for each in played if each.error]
+
+
+def _has_scores(played: Sequence[Trajectory]) -> bool:
+    return any(each.score_found or any(each.rewards) for each in played)
 
 
 def _mean_score(played: Sequence[Trajectory]) -> float | None:

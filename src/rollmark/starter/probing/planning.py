@@ -47,16 +47,12 @@ def plan_rollout(found: Findings, player: Player, played: Sequence[Played], rand
         )
         return
     minutes = math.ceil(5 * episodes * fmean(episode.seconds for episode in played) / 60)
-    if any(episode.replies for episode in played) and not is_ever_a_number(player.spec.score, played):
-        allowed = 1
-        found.unknown.append(
-            f"{player.spec.score.source} never came as a number, so `rollout` allows episodes with no score. "
-            "If random play should earn one, mend `score` in the spec or the env's reward."
-        )
     bounds = random.bounds(episodes) if random else None
+    why = f"random play always scores {random.mean:.4g}" if random else "too few episodes were scored"
+    if any(episode.replies for episode in played) and not is_ever_a_number(player.spec.score, played):
+        allowed, why = 1, f"in random play, {player.spec.score.source} never came as a number"
     found.rollout = Rollout(episodes, max(10, minutes), allowed, bounds, runs_here=not player.spec.url)
-    if not found.rollout.bounds:
-        why = f"random play always scores {random.mean:.4g}" if random else "too few episodes were scored"
+    if not bounds:
         found.unknown.append(
             f"No bounds on the score: {why}. `rollout` tests only that episodes run, and how fast. "
             "To test the scoring, add one with a --policy of your own and a least `score_mean`."
