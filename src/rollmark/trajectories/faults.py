@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
+from rollmark.system.secrets import redactor
 from rollmark.trajectories.manifest import FAULTS
 from rollmark.trajectories.trajectory import Trajectory
 
@@ -43,8 +44,9 @@ class FailedAttempt(NamedTuple):
 
 
 def append_faults(folder: Path, faults: Sequence[FailedAttempt]) -> None:
+    masked = redactor().parsed
     with (folder / FAULTS).open("a", encoding="ascii") as file:
-        file.writelines(f"{json.dumps(fault._asdict())}\n" for fault in faults)
+        file.writelines(f"{json.dumps(masked(fault._asdict()))}\n" for fault in faults)
 
 
 def read_faults(folder: Path, damage: list[str]) -> Iterator[FailedAttempt]:
