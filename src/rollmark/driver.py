@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from rollmark.clusters.connect import connected, ray_driver
 from rollmark.clusters.local.backend import LocalBackend
 from rollmark.errors import UsageError
+from rollmark.system.supported import require_learn
 
 if TYPE_CHECKING:
     from rollmark.envs.spec import EnvSource, EnvSpec, Placement
@@ -206,6 +207,7 @@ def _find_policy(policy: PolicySource) -> "Policy":
     if not isinstance(policy, str | os.PathLike):
         raise UsageError(f"a policy is a function, a class or a name such as 'random', not {policy!r:.60}")
     if policy != "random" and os.path.isdir(policy):
+        require_learn(f"playing the checkpoint {policy}")
         from rollmark.learning.checkpoint_policy import CheckpointPolicy
 
         return CheckpointPolicy(Path(policy))

@@ -17,6 +17,7 @@ from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import printable
 from rollmark.metrics import CPU_FALLBACK_VARIABLE, editing_result, report_infra_error, report_metrics
 from rollmark.phrasing import count
+from rollmark.system.supported import require_learn
 
 if TYPE_CHECKING:
     from rollmark.agents.harbor.summary import AgentSummary
@@ -53,8 +54,10 @@ class SuiteScript(argparse.Namespace):
             The experiments, to pass to the other methods. Of each, only `name` is public.
 
         Raises:
-            UsageError: With every mistake found, each with its file and line.
+            UsageError: With every mistake found, each with its file and line, or if the extra `[learn]` is
+                not installed.
         """
+        require_learn("training")
         from rollmark.learning.config.experiment import load_experiments
 
         return load_experiments(map(Path, files), smoke=self.smoke_test)

@@ -19,7 +19,7 @@ def test_nodes_get_the_ray_of_this_machine_with_each_package_as_one_argument():
 
     install, after = setup_commands(Software(pip_packages=packages, post_build_cmds=("make data",)))
 
-    pinned = f"ray[client,default,rllib,tune]=={importlib.metadata.version('ray')}"
+    pinned = f"ray[client,default]=={importlib.metadata.version('ray')}"
     torch = f"torch=={importlib.metadata.version('torch').partition('+')[0]}"
     assert shlex.split(install)[-5:] == [pinned, torch, packages[1], "--find-links", "/wheels"]
     assert after == "make data"

@@ -6,6 +6,7 @@ import socketserver
 import subprocess
 import threading
 import zipfile
+from importlib.util import find_spec
 from xml.etree import ElementTree
 
 import pytest
@@ -149,7 +150,8 @@ def test_a_script_gets_its_contract(run):
 def test_a_record_says_what_ran(run):
     record = stored(run.folder).latest_record("describes itself")
     assert (record.cluster.nodes, record.cluster.target) == (1, "local")
-    assert {"python", "ray", "openenv", "torch"} <= set(record.versions)
+    assert {"python", "ray", "openenv"} <= set(record.versions)
+    assert ("torch" in record.versions) == bool(find_spec("torch"))
     assert [phase.name for phase in record.attempts[0].phases] == ["cluster", "setup", "script"]
     assert record.metric_rules["stats/ppo/steps_per_s"].min_change == 0.05
     assert record.metric_rules["p99"].direction == "lower"

@@ -60,6 +60,24 @@ def test_an_env_whose_needs_clash_with_rollmarks_is_refused(tmp_path):
     assert job.failed and "conflict" in job.log
 
 
+@pytest.mark.integration
+def test_a_suite_that_trains_gets_the_extra_and_no_other_rollmark(tmp_path):
+    project, wheels = tmp_path / "project", tmp_path / "wheels"
+    ours = write_wheel(tmp_path, "rollmark", "1", {"rollmark.py": ""}, ['torch; extra == "learn"'], ["learn"])
+    for name in ("torch", "rollmark"):
+        write_wheel(wheels, name, "2", {})
+    start_project(project)
+    (project / SOURCE_FILE).write_text(str(ours))
+    job = Job(project, tmp_path / "temp", {})
+    job.variables["PATH"] = f"{empty_venv(tmp_path / 'venv', wheels)}:{job.variables['PATH']}"
+
+    job.set_up("Install")
+
+    assert not job.failed, job.log
+    listed = (tmp_path / "venv").glob("lib/*/site-packages/*.dist-info")
+    assert sorted(path.stem for path in listed) == ["rollmark-1", "torch-2"]
+
+
 def test_with_no_source_it_names_the_file_to_fill_in(tmp_path):
     start_project(tmp_path)
     (tmp_path / SOURCE_FILE).write_text("# nothing\r\n\r\n")

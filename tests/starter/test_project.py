@@ -33,6 +33,27 @@ def test_the_starter_validates(tmp_path):
         assert rollmark_json("list", "--frequency", frequency, cwd=tmp_path / "new project")
 
 
+@pytest.mark.parametrize(
+    ("script", "needs_learn"),
+    [
+        ("rollmark check my_env", False),
+        ("rollmark rollout my_env --policy random && python plain.py", False),
+        ("python -m rollmark learn $FILE", True),
+        ("rollmark rollout my_env --policy best", True),
+        ("python network.py", True),
+    ],
+)
+def test_the_workflows_install_what_the_suite_needs(tmp_path, script, needs_learn):
+    (tmp_path / "plain.py").write_text("import json")
+    (tmp_path / "network.py").write_text("import torch")
+    suite = [{"name": "a", "run": {"script": script, "timeout": 60}}]
+    (tmp_path / "release_tests.yaml").write_text(yaml.safe_dump(suite))
+
+    start_project(tmp_path)
+
+    assert ("rollmark[learn]" in (tmp_path / ACTION).read_text()) == needs_learn
+
+
 @pytest.mark.parametrize("place", [".", "my_env", "envs/it's «mine»: #1"])
 def test_the_env_in_the_folder_is_the_one_tested(tmp_path, place):
     add_env(tmp_path / place)
@@ -72,7 +93,7 @@ def test_a_file_in_the_way_is_named(tmp_path):
 
 def test_workflows_install_rollmark_from_where_it_came_and_never_by_name(tmp_path, monkeypatch):
     def start_as_installed_from(**origin):
-        installed = SimpleNamespace(read_text=lambda _: json.dumps(origin))
+        installed = SimpleNamespace(read_text=lambda _: json.dumps(origin), version="2.61.0")
         monkeypatch.setattr(importlib.metadata, "distribution", lambda _: installed)
         shutil.rmtree(tmp_path / "project", ignore_errors=True)
         notes = start_project(tmp_path / "project").notes

@@ -10,9 +10,10 @@ import zipfile
 from tests.clusters.programs import write_program
 
 
-def write_wheel(folder, name, version, files, requires=()):
+def write_wheel(folder, name, version, files, requires=(), extras=()):
     info = f"{name.replace('-', '_')}-{version}"
     about = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {one}" for one in requires)]
+    about += [f"Provides-Extra: {one}" for one in extras]
     files = files | {
         f"{info}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *about]),
         f"{info}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",

@@ -23,7 +23,7 @@ runs:
         tests/install_programs.sh smoke
         sudo sysctl --ignore kernel.apparmor_restrict_unprivileged_userns=0
     - shell: bash
-      run: pip install --constraint constraints.txt ".[suite]"
+      run: pip install --constraint constraints.txt ".[learn,suite]"
     - name: Assume the AWS role, for as long as the job lasts
       if: inputs.aws-role
       shell: bash

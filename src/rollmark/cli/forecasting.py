@@ -10,6 +10,8 @@ from rollmark.metrics import CPU_FALLBACK_VARIABLE
 from rollmark.phrasing import one_line
 from rollmark.reports.durations import duration
 from rollmark.suite.plan import PlannedTest
+from rollmark.system.notes import note_once
+from rollmark.system.supported import missing_for_learning
 
 if TYPE_CHECKING:
     from rollmark.learning.forecast import Forecast
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
 def forecast_for(test: PlannedTest, backend: Backend) -> "Forecast | None":
     if not test.experiments:
+        return None
+    if missing_for_learning():
+        note_once("the trials of learning tests are not shown, since this Python lacks the extra [learn]")
         return None
     from rollmark.learning.config.packing import Node
     from rollmark.learning.config.sizing import capacity_of

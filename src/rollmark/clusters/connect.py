@@ -11,6 +11,7 @@ from importlib import import_module
 from rollmark.clusters.backend import ClusterRequest
 from rollmark.clusters.local.backend import LOOPBACK_ONLY, LocalBackend
 from rollmark.suite.shape import ClusterShape, NodeGroup, Software
+from rollmark.system.supported import RAY_AS_NEWEST
 
 # Set for a suite's scripts and for a driver's children, which then use the cluster at RAY_ADDRESS.
 ATTACH_VARIABLE = "ROLLMARK_ATTACH"
@@ -53,6 +54,7 @@ def connected(backend: LocalBackend, nodes: int = 1) -> Iterator[None]:
             cleanup.callback(backend.down, cluster)
             variables = {
                 **LOOPBACK_ONLY,
+                **RAY_AS_NEWEST,
                 ATTACH_VARIABLE: "1",
                 "RAY_ADDRESS": cluster.details["address"],
                 "RAY_TMPDIR": cluster.details["folder"],

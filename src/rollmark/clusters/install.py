@@ -13,7 +13,8 @@ from rollmark.errors import UsageError
 from rollmark.suite.shape import ClusterShape, Software
 from rollmark.system.versions import as_here
 
-RAY = "ray[client,default,rllib,tune]"
+RAY = "ray[client,default]"  # a job that needs RLlib or Tune brings their dependencies
+_VERSION = r"\d+\.\d+\.\d+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?(?:\.dev\d+)?(?:\+[a-z\d]+(?:[._][a-z\d]+)*)?"
 _PIP_INSTALL = ["python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
 _APT_INSTALL = """\
 if [ "$(dpkg -s {names} 2>/dev/null | grep -c 'ok installed$')" != {count} ]; then
@@ -33,10 +34,10 @@ class RayBuild:
 def ray_build(software: Software) -> RayBuild:
     """The Ray under test; by default the one on this machine, since Ray Client needs the two to match."""
     wanted = software.ray_version or importlib.metadata.version("ray")
-    if re.fullmatch(r"\d+\.\d+\.\d+[\w.]*", wanted):
+    if re.fullmatch(_VERSION, wanted):
         return RayBuild(wanted)
     address = urlsplit(wanted)
-    wheel = re.fullmatch(r"ray-([^-]+)-.+\.whl", unquote(Path(address.path).name))
+    wheel = re.fullmatch(rf"ray-({_VERSION})-.+\.whl", unquote(Path(address.path).name))
     if not wheel:
         raise UsageError(f"ray_version must be a version such as 2.61.0, or a Ray wheel, not {wanted!r}")
     if address.scheme in ("http", "https"):

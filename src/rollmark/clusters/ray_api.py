@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
+from packaging.version import VERSION_PATTERN
 
 from rollmark.clusters.backend import Endpoint
 from rollmark.errors import InfraError, UsageError
@@ -67,6 +68,12 @@ class RayApi:
 
     def close(self) -> None:
         self._http.close()
+
+    def ray_version(self) -> str:
+        match self._json("/api/version"):
+            case {"ray_version": str(version)} if re.fullmatch(VERSION_PATTERN, version, re.VERBOSE):
+                return version
+        raise self._not_ray()
 
     def nodes(self) -> list[Node]:
         return [

@@ -10,6 +10,7 @@ from rollmark.clusters.ray_api import RayApi, live_totals
 from rollmark.clusters.targets import Target
 from rollmark.errors import UsageError
 from rollmark.phrasing import one_line
+from rollmark.runner.compatibility import check_install, check_launch, check_ray
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
@@ -51,11 +52,13 @@ def check_offline(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
             if needed > limit:
                 name = one_line(test.name)
                 problems.append(f"{name} can never fit --max-{flag} {limit:g}: it needs up to {size}")
-        if target.cluster is None:
-            try:
+        try:
+            check_install(test, target.backend.capabilities)
+            if target.cluster is None:
                 target.backend.render(request_for(test))
-            except UsageError as error:
-                problems += error.args
+                check_launch(test, target.backend.capabilities)
+        except UsageError as error:
+            problems += error.args
     if problems:
         raise UsageError(*dict.fromkeys(problems))
 
@@ -67,6 +70,9 @@ def check_cluster(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
             raise UsageError(*problems)
         return limits
     with target.backend.connect(target.cluster) as endpoint, closing(RayApi(endpoint)) as api:
+        ray = api.ray_version()
+        for test in tests:
+            check_ray(test, ray, f"{target.cluster.name} has")
         has = live_totals(api.nodes())
     if not target.backend.capabilities.scales_down:
         problems = [

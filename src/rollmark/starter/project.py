@@ -29,11 +29,16 @@ from rollmark.starter.tested_env import (
     kept_env,
     named_env,
 )
+from rollmark.suite.learning_files import SIGN_OF_TORCH, scripts_in
+from rollmark.suite.loader import load_suite
+from rollmark.suite.planner import make_plan
 from rollmark.system.git import GitError, git, without_credentials
+from rollmark.system.supported import missing_for_learning
 
 FILES = Path(__file__).with_name("files")
 SUITE = "release_tests.yaml"
 LEARNING = "release_tests/learning.yaml"
+ACTION = ".github/actions/rollmark/action.yml"
 SOURCE_FILE = ".github/actions/rollmark/requirements.txt"
 
 
@@ -60,6 +65,13 @@ def start_project(folder: Path, env: str | None = None, *, play: bool = True) ->
         found = Findings(
             unknown=[] if has_suite else ["The env was not played, so the suite holds `check` alone."]
         )
+    if found.learning and not has_suite and missing_for_learning():
+        found.learning = None
+        found.unknown.append(
+            "No `learning` test: it needs the extra [learn]. To get one, install that, "
+            f"delete {SUITE} and {ACTION}, and run `init` again."
+        )
+    needs_learn = _may_use_torch(folder / SUITE) if has_suite else bool(found.learning)
     source = _own_source()
     package = _package_in(folder, tested, found)
     facts: dict[str, object] = {
@@ -68,6 +80,7 @@ def start_project(folder: Path, env: str | None = None, *, play: bool = True) ->
         "found": found,
         "tests": found.tests,
         "package": package,
+        "needs_learn": needs_learn,
         "source": source,
     }
     wanted = [
@@ -80,6 +93,8 @@ def start_project(folder: Path, env: str | None = None, *, play: bool = True) ->
     notes = [*found.unknown, *_notes(folder, [] if has_suite or env or tested.is_kept else envs[1:])]
     if not has_suite and os.path.isabs(tested.keys.get("path", "")):
         notes.append(f"{tested.folder} is outside the project, so neither CI nor a cluster will have it.")
+    if needs_learn and ACTION in kept and not _installs_learn(folder):
+        notes.append(f"The suite needs the extra [learn]: delete {ACTION}, and run `init` again.")
     if SOURCE_FILE in written and not source:
         notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
     if outdated := [name for name in kept if _is_outdated(folder / name)]:
@@ -105,6 +120,25 @@ def _tested_env(folder: Path, env: str | None, envs: list[Path], has_suite: bool
     if has_spec and not has_suite:
         return kept_env(folder)
     return env_in_folder(folder, folder / envs[0]) if envs else CARTPOLE
+
+
+def _may_use_torch(file: Path) -> bool:
+    """Whether a suite that the user wrote shows any sign of it. So does one that cannot be read."""
+    try:
+        suite = load_suite(file)
+        tests, _ = make_plan(suite, [form for test in suite.tests for form in (test.full, test.smoke)])
+    except UsageError:
+        return True
+    for test in tests:
+        code = [test.command.encode(errors="replace"), *scripts_in(test.command, test.working_dir)]
+        if test.needs_learn or any(map(SIGN_OF_TORCH.search, code)):
+            return True
+    return False
+
+
+def _installs_learn(folder: Path) -> bool:
+    files = [folder / ACTION, folder / SOURCE_FILE]
+    return any("[learn]" in read_text(file) for file in files if file.is_file())
 
 
 def _package_in(folder: Path, tested: TestedEnv, found: Findings) -> str:

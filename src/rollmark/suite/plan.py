@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rollmark.suite.learning_files import Stages
+from rollmark.suite.learning_files import Stages, uses_rllib
 from rollmark.suite.scripts import STRICT
 from rollmark.suite.shape import ClusterShape, Software, single_node
 
@@ -63,6 +63,11 @@ class PlannedTest:
     def for_bash(self, line: str) -> str:
         """On the same line, so that bash's messages count lines as the author does."""
         return f"{STRICT}; {line}" if self.strict else line
+
+    @property
+    def needs_learn(self) -> bool:
+        """Whether it surely needs the extra `[learn]`."""
+        return bool(self.experiments) or uses_rllib(self.command, self.working_dir)
 
     @property
     def prepare_nodes(self) -> int:

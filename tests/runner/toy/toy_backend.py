@@ -13,6 +13,7 @@ import threading
 import zipfile
 from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import metadata
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -68,6 +69,7 @@ class Head(ThreadingHTTPServer):
         }
         self.folder = Path(tempfile.mkdtemp(prefix="toy-"))
         self.jobs = {}
+        self.ray_version = metadata.version("ray")
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def unpacked(self, package):
@@ -114,7 +116,9 @@ class Api(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         what = url.path.rpartition("/")[2]
-        if what == "logs":
+        if what == "version":
+            self.answer({"ray_version": self.server.ray_version})
+        elif what == "logs":
             self.answer({"logs": (self.server.folder / url.path.split("/")[-2]).read_text()})
         elif url.path.startswith("/api/jobs/"):
             status = {None: "RUNNING", 0: "SUCCEEDED"}.get(code := self.server.jobs[what].poll(), "FAILED")

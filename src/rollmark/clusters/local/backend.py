@@ -37,6 +37,7 @@ from rollmark.system.children import Child
 from rollmark.system.deadline import wait_for
 from rollmark.system.processes import KILL_SECONDS, is_running
 from rollmark.system.proxies import unproxied
+from rollmark.system.supported import RAY_AS_NEWEST
 
 SUPERVISOR = "rollmark.clusters.local.supervisor"
 START_TIMEOUT = 300
@@ -51,6 +52,7 @@ _DEFAULTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
     **NO_PRESTART,
+    **RAY_AS_NEWEST,
     # A dead node is noticed in 5 s rather than 15.
     "RAY_health_check_period_ms": "1000",
     # Or a second's worth of a large episode's pieces stays in memory, after they have been read.

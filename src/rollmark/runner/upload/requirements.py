@@ -5,46 +5,48 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import metadata
-from itertools import chain
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from rollmark.suite.learning_files import SIGN_OF_TORCH
+from rollmark.suite.plan import PlannedTest
 from rollmark.system.versions import as_here
 
 _FOR_THE_RUNNER = ("boto3", "plotly")  # they launch clusters and draw the dashboard
-_SIGN_OF_TORCH = re.compile(rb"torch|rllib|learn|experiments|policy|transformers", re.IGNORECASE)
 
 
 def job_requirements(
-    command: str, package: bytes, named: Sequence[str], installed: Mapping[str, str]
+    test: PlannedTest, package: bytes, named: Sequence[str], installed: Mapping[str, str]
 ) -> list[str]:
     """What the job needs and the cluster lacks, at the runner's versions. A package that it names wins."""
     unneeded = {*_FOR_THE_RUNNER, *map(_name_of, named)}
-    if "torch" not in installed and not _may_use_torch(" ".join([command, *named]), package):
-        unneeded.add("torch")
-    own = [line for line in own_requirements() if _name_of(line) not in unneeded]
+    may_learn = test.needs_learn or _may_use_torch(" ".join([test.command, *named]), package)
+    own = [line for line in own_requirements("learn" if may_learn else "") if _name_of(line) not in unneeded]
     return list(dict.fromkeys(map(as_here, missing_requirements([*own, *named], installed))))
 
 
 def _may_use_torch(command: str, package: bytes) -> bool:
-    """It is gigabytes, so a job goes without if neither its command nor its code gives any sign of it."""
+    if SIGN_OF_TORCH.search(command.encode(errors="replace")):
+        return True
     with zipfile.ZipFile(io.BytesIO(package)) as folder:
-        code = (folder.read(name) for name in folder.namelist() if name.endswith((".py", ".sh", "Makefile")))
-        return any(map(_SIGN_OF_TORCH.search, chain([command.encode(errors="replace")], code)))
+        code = [name for name in folder.namelist() if name.endswith((".py", ".sh", "Makefile"))]
+        return any(SIGN_OF_TORCH.search(folder.read(name)) for name in code)
 
 
 def _name_of(line: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
 
 
-def own_requirements() -> list[str]:
+def own_requirements(extra: str = "") -> list[str]:
     """Rollmark's, with what Ray's extras bring. Ray itself is the cluster's to choose."""
     wanted = []
-    for requirement in _requirements_of("rollmark", ""):
-        extras = sorted(requirement.extras)
-        rays = [one for extra in extras for one in _requirements_of("ray", extra)]
-        wanted += rays if requirement.name == "ray" else [requirement]
+    for requirement in _requirements_of("rollmark", extra):
+        if requirement.name != "ray":
+            wanted.append(requirement)
+            continue
+        for rays_extra in sorted(requirement.extras):
+            wanted += _requirements_of("ray", rays_extra)
     return list(dict.fromkeys(map(str, wanted)))
 
 

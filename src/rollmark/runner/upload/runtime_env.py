@@ -14,6 +14,7 @@ from rollmark.runner.upload.packages import contents_of
 from rollmark.runner.upload.requirements import job_requirements, missing_requirements
 from rollmark.suite.plan import PlannedTest
 from rollmark.system.secrets import Redactor, redactor
+from rollmark.system.supported import RAY_AS_NEWEST
 from rollmark.system.versions import as_here
 
 JOB_VARIABLE = "ROLLMARK_JOB"  # marks every driver of a job, so that what they leave can be found
@@ -25,14 +26,14 @@ def packages_to_install(test: PlannedTest, lease: Lease, package: bytes) -> list
         return []
     launch_installed = lease.owned and lease.capabilities.installs_software
     named = [line for line in test.software.pip_packages if not launch_installed or comes_with_job(line)]
-    return job_requirements(test.command, package, [*named, *test.job_packages], lease.interpreter()[1])
+    return job_requirements(test, package, [*named, *test.job_packages], lease.interpreter()[1])
 
 
 def runtime_env_for(
     test: PlannedTest, lease: Lease, package: bytes, job_id: str, lacking: list[str]
 ) -> tuple[str, dict[str, Any]]:
     """The Python with which to start the job, and Ray's runtime env for it."""
-    variables = {**test.software.env_vars, ATTACH_VARIABLE: "1", JOB_VARIABLE: job_id}
+    variables = {**RAY_AS_NEWEST, **test.software.env_vars, ATTACH_VARIABLE: "1", JOB_VARIABLE: job_id}
     variables |= _secrets_in(test)
     if maximum := lease.cluster.maximum:
         variables |= {"ROLLMARK_MAX_CPUS": str(maximum["cpus"]), "ROLLMARK_MAX_GPUS": str(maximum["gpus"])}
@@ -63,10 +64,9 @@ def package_notes(test: PlannedTest, lease: Lease) -> list[str]:
     if not lease.capabilities.on_this_machine:
         there = lease.interpreter()[1]
         pins = [as_here(name) for name in ("openenv", "torch") if name in there]
-        differing = missing_requirements(pins, there)
-        return [f"the cluster has its own versions, and not the runner's {', '.join(differing)}"] * bool(
-            differing
-        )
+        if differing := missing_requirements(pins, there):
+            return [f"the cluster has its own versions, and not the runner's {', '.join(differing)}"]
+        return []
     packages = test.software.pip_packages
     lacking = missing_requirements(packages, installed_versions()) if packages else []
     return [f"a local run installs nothing; this Python lacks {', '.join(lacking)}"] if lacking else []
