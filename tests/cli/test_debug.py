@@ -24,7 +24,6 @@ def test_programs_and_writes_are_logged_and_stdout_is_unchanged(tmp_path):
 def test_secrets_stay_out_of_the_log(tmp_path):
     store = "git:https://me:my-password@127.0.0.1:9/value-of-a-token.git"
     log = _debug("history", "--store", store, cwd=tmp_path, env={"A_TOKEN": "value-of-a-token"}).stderr
-    log = log.rpartition("\nerror: ")[0]
     assert "git:https://127.0.0.1:9/[redacted]" in log
     assert "my-password" not in log and "value-of-a-token" not in log
 

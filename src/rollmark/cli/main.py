@@ -31,6 +31,7 @@ from rollmark.cli.streams import outlast_readers
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.files.logs import printable
 from rollmark.metrics import report_infra_error
+from rollmark.system.secrets import mask
 
 log = logging.getLogger(__name__)
 
@@ -110,8 +111,8 @@ def _run_command() -> None:
 
 def _exit_with(error: RollmarkError) -> NoReturn:
     for problem in error.args:
-        print(f"error: {printable(str(problem))}", file=sys.stderr)
+        print(f"error: {printable(mask(str(problem)))}", file=sys.stderr)
     if isinstance(error, InfraError):
         with suppress(OSError):
-            report_infra_error(str(error))  # the command may itself be a suite's script
+            report_infra_error(mask(str(error)))  # the command may itself be a suite's script
     sys.exit(error.exit_code)

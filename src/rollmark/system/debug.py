@@ -9,7 +9,7 @@ from typing import Any
 
 from rollmark.files.logs import printable
 from rollmark.system.git import without_credentials
-from rollmark.system.secrets import Redactor
+from rollmark.system.secrets import mask
 
 log = logging.getLogger("rollmark")
 
@@ -37,7 +37,7 @@ def whole_chain(error: BaseException) -> str:
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         # A cause is often hidden because it quotes a URL or a key, and people paste this log into reports.
-        return printable(without_credentials(Redactor(os.environ).text(super().format(record))))
+        return printable(without_credentials(mask(super().format(record))))
 
     def formatException(self, exc_info: Any) -> str:
         return whole_chain(exc_info[1])
