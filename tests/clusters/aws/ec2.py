@@ -61,16 +61,18 @@ def moto_server(folder):
     with subprocess.Popen(command, env=variables, stderr=subprocess.DEVNULL) as server:
         try:
             wait_until(answers, 120, "moto")
-            # Where this profile is missing, the launcher makes it and sleeps for 30 s.
-            iam = boto3.client("iam", REGION, endpoint_url=url)
-            iam.create_instance_profile(InstanceProfileName="ray-autoscaler-v1")
-            iam.create_role(RoleName="ray-autoscaler-v1", AssumeRolePolicyDocument="{}")
-            iam.add_role_to_instance_profile(
-                InstanceProfileName="ray-autoscaler-v1", RoleName="ray-autoscaler-v1"
-            )
+            # Where this profile is missing, a launch makes it and sleeps for 15 s.
+            add_profile(boto3.client("iam", REGION, endpoint_url=url), "rollmark-head")
             yield url
         finally:
             server.kill()
+
+
+def add_profile(iam, name):
+    iam.create_instance_profile(InstanceProfileName=name)
+    role = iam.create_role(RoleName=name, AssumeRolePolicyDocument="{}")["Role"]
+    iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=name)
+    return role["Arn"]
 
 
 def use_stand_ins(moto, folder, monkeypatch):
@@ -79,5 +81,6 @@ def use_stand_ins(moto, folder, monkeypatch):
     for program in ("cp", "sleep"):
         (folder / "bin" / program).symlink_to(shutil.which(program))
     variables = {"PATH": folder / "bin", "SEEN": folder, "AWS_ENDPOINT_URL": moto, "AWS_REGION": REGION}
+    variables["ROLLMARK_AWS_SSH_FROM"] = "203.0.113.7"  # or a launch would ask a real service
     for name, value in {**variables, "HOME": folder, "ROLLMARK_HOME": folder / "state"}.items():
         monkeypatch.setenv(name, str(value))

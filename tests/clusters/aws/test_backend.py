@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import boto3
@@ -21,7 +22,7 @@ from rollmark.clusters.aws.config import tags_of
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.home import state_dir
 from rollmark.suite.shape import NodeGroup
-from tests.clusters.aws.ec2 import REGION, moto_server, use_stand_ins
+from tests.clusters.aws.ec2 import REGION, add_profile, moto_server, use_stand_ins
 from tests.clusters.builders import request
 from tests.support import rollmark, rollmark_json, wait_until
 
@@ -63,6 +64,32 @@ def aws(moto, tmp_path, monkeypatch):
     assert not [path for path in state_dir().rglob("*") if path.is_file()]
 
 
+@pytest.fixture
+def address_service(aws, monkeypatch):
+    """On loopback. It gives its `answer` to whoever asks."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, text = server.answer
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, ThreadPoolExecutor() as pool:
+        server.answer = 200, "198.51.100.9\n"
+        monkeypatch.setattr(access, "ADDRESS_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.delenv("ROLLMARK_AWS_SSH_FROM")
+        pool.submit(server.serve_forever, 0.01)
+        yield server
+        server.shutdown()
+
+
+def let_in(group):
+    return {
+        (rule.get("ToPort"), one["CidrIp"]) for rule in group["IpPermissions"] for one in rule["IpRanges"]
+    }
+
+
 def instances(ec2):
     reservations = ec2.describe_instances()["Reservations"]
     return [one for made in reservations for one in made["Instances"] if one["State"]["Name"] != "terminated"]
@@ -81,7 +108,7 @@ def tags(resource):
     return {tag["Key"]: tag["Value"] for tag in resource["Tags"]}
 
 
-def test_launch_tags_extension_and_teardown(aws):
+def test_launch_tags_extension_and_teardown(aws, address_service):
     team = {"TagSpecifications": [{"ResourceType": "instance", "Tags": [{"Key": "team", "Value": 7}]}]}
     gpu, notes = NodeGroup("gpu", 4, 1, 2, 2, "g4dn.xlarge", spot=True, aws=team), []
     wanted = request(gpu, name="trial", note=notes.append)
@@ -100,10 +127,9 @@ def test_launch_tags_extension_and_teardown(aws):
         assert tags(instance)["rollmark-expires-at"] == str(cluster.expires_at)
         assert [disk["Ebs"]["DeleteOnTermination"] for disk in instance["BlockDeviceMappings"]] == [True]
     (group,) = aws.ec2.describe_security_groups(GroupNames=["rollmark-trial"])["SecurityGroups"]
-    assert [(rule["FromPort"], rule["ToPort"]) for rule in group["IpPermissions"] if rule["IpRanges"]] == [
-        (22, 22)
-    ]
-    assert ["port 22 is open to everyone" in notes[0], "all of EC2 and S3" in notes[1]] == [True, True]
+    assert let_in(group) == {(22, "198.51.100.9/32")}
+    assert notes == ["on trial, port 22 is open only to this machine, 198.51.100.9"]
+    assert head["IamInstanceProfile"]["Arn"].endswith("/rollmark-head")
     with pytest.raises(UsageError, match="already has a cluster named trial"):
         backend.up(wanted)
 
@@ -120,14 +146,33 @@ def test_launch_tags_extension_and_teardown(aws):
     backend.down(kept)
 
 
+@pytest.mark.parametrize("answer", [(503, "198.51.100.9"), (200, "<h1>Sign in</h1>"), (200, "0.0.0.0/0")])
+def test_without_this_machines_address_nothing_is_made(address_service, answer):
+    address_service.answer = answer
+
+    with pytest.raises(UsageError, match="Set ROLLMARK_AWS_SSH_FROM"):
+        AwsBackend().up(request())
+
+
+def test_the_public_address_is_not_taken_for_the_one_in_a_private_subnet(aws, address_service):
+    vpc = aws.ec2.describe_vpcs()["Vpcs"][0]["VpcId"]
+    subnet = aws.ec2.create_subnet(VpcId=vpc, CidrBlock="172.31.250.0/24")["Subnet"]["SubnetId"]
+    head = NodeGroup("head", 2, instance_type="m5.large", aws={"SubnetIds": [subnet]})
+
+    with pytest.raises(UsageError, match=r"the subnets are private.*ROLLMARK_AWS_SSH_FROM"):
+        AwsBackend().up(request(head=head))
+
+
 @pytest.mark.slow
-def test_port_22_and_the_heads_role_can_be_narrowed(aws, monkeypatch):
+def test_port_22_and_the_heads_role_allow_only_what_is_needed(aws, monkeypatch):
     monkeypatch.setenv("ROLLMARK_AWS_SSH_FROM", "203.0.113.7, 198.51.100.0/24")
-    monkeypatch.setenv("ROLLMARK_AWS_HEAD_ROLE", "minimal")
     monkeypatch.setattr(access, "IAM_DELAY", 0)
     backend, notes, iam = AwsBackend(), [], boto3.client("iam", REGION)
 
-    cluster = backend.up(request(NodeGroup("gpu", 4, 1, 2, 2, "g4dn.xlarge"), note=notes.append))
+    reader = add_profile(iam, "reader")
+    gpu = NodeGroup("gpu", 4, 1, 2, 2, "g4dn.xlarge", aws={"IamInstanceProfile": {"Name": "reader"}})
+
+    cluster = backend.up(request(gpu, note=notes.append))
     autoscaler = [sys.executable, "-c", ADD_WORKERS, aws.seen / "head.json", "and all the rest"]
     output = subprocess.run(autoscaler, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -136,17 +181,16 @@ def test_port_22_and_the_heads_role_can_be_narrowed(aws, monkeypatch):
     assert [[g["GroupId"] for g in one["SecurityGroups"]] for one in (head, worker)] == [
         [group["GroupId"]]
     ] * 2
-    let_in = {
-        (rule.get("ToPort"), one["CidrIp"]) for rule in group["IpPermissions"] for one in rule["IpRanges"]
-    }
-    assert let_in == {(22, "203.0.113.7/32"), (22, "198.51.100.0/24")}
+    assert let_in(group) == {(22, "203.0.113.7/32"), (22, "198.51.100.0/24")}
     assert [pair["GroupId"] for rule in group["IpPermissions"] for pair in rule["UserIdGroupPairs"]] == [
         group["GroupId"]
     ]
-    assert head["IamInstanceProfile"]["Arn"].endswith("/rollmark-head")
-    assert "IamInstanceProfile" not in worker
-    assert not iam.list_attached_role_policies(RoleName="rollmark-head")["AttachedPolicies"]
-    policy = iam.get_role_policy(RoleName="rollmark-head", PolicyName="autoscaler")["PolicyDocument"]
+    role = head["IamInstanceProfile"]["Arn"].rpartition("/")[2]
+    assert role.startswith("rollmark-head-")
+    assert worker["IamInstanceProfile"]["Arn"].endswith("/reader")
+    assert not iam.list_attached_role_policies(RoleName=role)["AttachedPolicies"]
+    policy = iam.get_role_policy(RoleName=role, PolicyName="autoscaler")["PolicyDocument"]
+    assert [one["Resource"] for one in policy["Statement"] if "iam:PassRole" in one["Action"]] == [[reader]]
     allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
     called = {f"ec2:{line.split()[1]}" for line in output.splitlines() if line.startswith("CALL")}
     assert "ec2:TerminateInstances" in called <= allowed
@@ -216,6 +260,10 @@ def test_ctrl_c_during_a_launch_leaves_nothing(aws, monkeypatch):
 @pytest.mark.parametrize(
     ("worker", "problem"),
     [
+        (
+            {"instance_type": "m5.large", "aws": {"IamInstanceProfile": {"Name": "gone"}}},
+            "no instance profile",
+        ),
         ({"instance_type": "m5.huge"}, "us-west-2 has no instance type 'm5.huge'"),
         ({"instance_type": "m5.large", "aws": {"ImageId": "ami-0badbad0"}}, "ami-0badbad0"),
         ({"instance_type": "m5.large", "aws": {"EbsOptimised": True}}, 'Unknown parameter.*"EbsOptimised"'),

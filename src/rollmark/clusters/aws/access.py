@@ -3,12 +3,14 @@
 Left to itself, Ray's launcher opens port 22 to everyone and gives the head all of EC2 and S3.
 """
 
+import hashlib
 import ipaddress
 import json
 import time
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
+import httpx
 from pydantic import BeforeValidator, Field
 
 from rollmark.clusters.options import options_of
@@ -17,6 +19,7 @@ from rollmark.files.models import FileModel
 from rollmark.suite.shape import ClusterShape
 
 MINIMAL_ROLE = "rollmark-head"  # and its instance profile
+ADDRESS_URL = "https://checkip.amazonaws.com"  # answers with the caller's IPv4 address
 IAM_DELAY = 15  # seconds until EC2 knows a new profile, as in Ray's launcher
 
 
@@ -31,7 +34,7 @@ def _networks(written: object) -> list[str]:
 
 class AwsOptions(FileModel):
     ssh_from: Annotated[list[str], Field(min_length=1), BeforeValidator(_networks)] | None = None
-    head_role: Literal["full", "minimal"] | None = None
+    head_role: Literal["full", "minimal"] = "minimal"
 
 
 def aws_options(shape: ClusterShape) -> AwsOptions:
@@ -45,21 +48,28 @@ def ssh_rule(networks: list[str]) -> dict[str, Any]:
     return {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": ranges}
 
 
-def wide_access(config: dict[str, Any], options: AwsOptions) -> list[str]:
-    """What a launch leaves wide open without having been told to, and how to narrow it."""
-    notes = []
-    if not options.ssh_from and _without_groups(config):
-        notes.append("port 22 is open to everyone; ROLLMARK_AWS_SSH_FROM=YOUR_ADDRESS narrows that")
-    head = config["available_node_types"][config["head_node_type"]]["node_config"]
-    if not options.head_role and "IamInstanceProfile" not in head:
-        notes.append("the head may use all of EC2 and S3; ROLLMARK_AWS_HEAD_ROLE=minimal narrows that")
-    return notes
+def admit_this_machine(config: dict[str, Any]) -> str | None:
+    """Opens port 22 to this machine alone, unless the user has said who may log in. Returns its address."""
+    group = config["provider"]["security_group"]
+    if "IpPermissions" in group or not _without_groups(config):
+        return None
+    advice = "Set ROLLMARK_AWS_SSH_FROM to the addresses or networks that may reach port 22"
+    if config["provider"].get("use_internal_ips"):
+        raise UsageError(f"the subnets are private, so this machine's address in them is not known. {advice}")
+    try:
+        # Past any HTTP proxy, as ssh goes.
+        answer = httpx.get(ADDRESS_URL, trust_env=False, timeout=10).raise_for_status()
+        address = str(ipaddress.IPv4Address(answer.text.strip()))
+    except (httpx.HTTPError, ValueError) as error:
+        raise UsageError(f"{ADDRESS_URL} did not tell this machine's address. {advice}") from error
+    group["IpPermissions"] = [ssh_rule([f"{address}/32"])]
+    return address
 
 
 def make_security_group(config: dict[str, Any], ec2: Any) -> None:
     """In place of the launcher's, and named and tagged alike, so that teardown finds it."""
     wanted, nodes = config["provider"]["security_group"], _without_groups(config)
-    if "IpPermissions" not in wanted or not nodes:
+    if not nodes:
         return
     theirs = sorted({group for node in _nodes(config) for group in node.get("SecurityGroupIds", [])})
     tags = [{"Key": "ray-cluster-name", "Value": config["cluster_name"]}]
@@ -76,7 +86,7 @@ def make_security_group(config: dict[str, Any], ec2: Any) -> None:
         node["SecurityGroupIds"] = [group]
 
 
-def minimal_policy(partition: str, tag: str) -> dict[str, Any]:
+def minimal_policy(partition: str, tag: str, worker_roles: list[str]) -> dict[str, Any]:
     """What the head's autoscaler calls: it launches instances with our tag, and changes no others."""
     instances = f"arn:{partition}:ec2:*:*:instance/*"
     looks = [f"ec2:Describe{what}" for what in ("Images", "Instances", "InstanceTypes")]
@@ -104,25 +114,53 @@ def minimal_policy(partition: str, tag: str) -> dict[str, Any]:
             "Condition": {"StringEquals": {"iam:AWSServiceName": "spot.amazonaws.com"}},
         },
     ]
+    if worker_roles:
+        only_to_instances = {"StringLike": {"iam:PassedToService": "ec2.amazonaws.com*"}}  # China adds .cn
+        statements.append(
+            {"Action": ["iam:PassRole"], "Resource": worker_roles, "Condition": only_to_instances}
+        )
     return {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **one} for one in statements]}
 
 
-def make_minimal_role(iam: Any, tag: str) -> None:
+def give_head_its_role(config: dict[str, Any], iam: Any, tag: str) -> None:
+    """A head whose workers have roles gets a role apart, so that no other head can pass theirs on."""
+    head = config["available_node_types"][config["head_node_type"]]["node_config"]
+    if head.get("IamInstanceProfile") != {"Name": MINIMAL_ROLE}:
+        return
+    worker_roles = sorted({role for node in _nodes(config) if node is not head for role in _roles(node, iam)})
+    name = MINIMAL_ROLE
+    if worker_roles:
+        name += "-" + hashlib.sha256(" ".join(worker_roles).encode()).hexdigest()[:12]
+    _make_role(iam, name, minimal_policy(iam.meta.partition, tag, worker_roles))
+    head["IamInstanceProfile"] = {"Name": name}
+
+
+def _roles(node: dict[str, Any], iam: Any) -> list[str]:
+    if not (profile := node.get("IamInstanceProfile")):
+        return []
+    name = profile.get("Name") or profile["Arn"].rpartition("/")[2]
+    try:
+        roles = iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]
+    except iam.exceptions.NoSuchEntityException as error:
+        raise UsageError(f"the account has no instance profile {name!r}, which a worker names") from error
+    return [role["Arn"] for role in roles]
+
+
+def _make_role(iam: Any, name: str, policy: dict[str, Any]) -> None:
     """Once in an account. One that is there is used as it is, so an administrator may make or widen it."""
     with suppress(iam.exceptions.NoSuchEntityException):
-        if iam.get_instance_profile(InstanceProfileName=MINIMAL_ROLE)["InstanceProfile"]["Roles"]:
+        if iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]:
             return
     by_ec2 = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
     trust = json.dumps({"Version": "2012-10-17", "Statement": [by_ec2]})
-    policy = json.dumps(minimal_policy(iam.meta.partition, tag))
     # Another launch may be taking the same steps.
     with suppress(iam.exceptions.EntityAlreadyExistsException):
-        iam.create_role(RoleName=MINIMAL_ROLE, AssumeRolePolicyDocument=trust)
-    iam.put_role_policy(RoleName=MINIMAL_ROLE, PolicyName="autoscaler", PolicyDocument=policy)
+        iam.create_role(RoleName=name, AssumeRolePolicyDocument=trust)
+    iam.put_role_policy(RoleName=name, PolicyName="autoscaler", PolicyDocument=json.dumps(policy))
     with suppress(iam.exceptions.EntityAlreadyExistsException):
-        iam.create_instance_profile(InstanceProfileName=MINIMAL_ROLE)
+        iam.create_instance_profile(InstanceProfileName=name)
     with suppress(iam.exceptions.LimitExceededException):  # a profile holds one role
-        iam.add_role_to_instance_profile(InstanceProfileName=MINIMAL_ROLE, RoleName=MINIMAL_ROLE)
+        iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=name)
     time.sleep(IAM_DELAY)
 
 

@@ -39,20 +39,19 @@ class AwsBackend(Backend):
     def up(self, request: ClusterRequest) -> Cluster:
         cluster = self._planned(request)
         config = aws_config(request, cluster)
-        options = access.aws_options(request.shape)
         with ec2_in(cluster.details["region"]) as ec2:
             fit_to_account(config, ec2)
             require_programs("aws", "ssh", "rsync")
-            if options.head_role == "minimal":
-                access.make_minimal_role(iam_client(cluster.details["region"]), NAME_TAG)
+            own_address = access.admit_this_machine(config)
+            access.give_head_its_role(config, iam_client(cluster.details["region"]), NAME_TAG)
             private_key = _create_key_pair(cluster, ec2)
         with self.down_on_failure(cluster):
             key = key_file(cluster)
             key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             key.touch(mode=0o600)
             key.write_text(private_key.rstrip() + "\n")
-            for note in access.wide_access(config, options):
-                request.note(f"on {request.name}, {note}")
+            if own_address:
+                request.note(f"on {request.name}, port 22 is open only to this machine, {own_address}")
             with aws_errors():
                 access.make_security_group(config, ec2)
             launch(config, request)

@@ -72,8 +72,10 @@ def aws_config(request: ClusterRequest, cluster: Cluster) -> dict[str, Any]:
         config["docker"] = {
             "image": container_image(shape, request.software),
             "container_name": "rollmark",
-            "run_options": ["--ulimit nofile=65536:65536", *["--privileged"] * request.software.privileged],
+            "run_options": ["--ulimit nofile=65536:65536"],
         }
+        if request.software.privileged:
+            config["docker"]["run_options"].append("--privileged")
     return config
 
 
