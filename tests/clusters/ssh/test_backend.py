@@ -67,6 +67,14 @@ def test_the_head_takes_only_the_host_keys_that_it_was_given():
     assert {"StrictHostKeyChecking=yes", "UserKnownHostsFile=/var/tmp/rollmark-node/known_hosts"} <= options
 
 
+def test_the_launcher_is_given_no_key_to_copy_to_the_head():
+    config = SshBackend().render(request(NodeGroup("worker", 2)))
+
+    on_head = HostsProvider(config["provider"], "trial").prepare_for_head_node(config)
+
+    assert Fleet.from_environment().key not in str(on_head)
+
+
 @pytest.fixture
 def answers(monkeypatch):
     """What each host says of itself. One that is not in here does not answer."""
@@ -76,7 +84,7 @@ def answers(monkeypatch):
         if name not in known:
             raise InfraError(f"{name}: no route")
         described = {"python_version": "3.11", "address": "192.0.2.1", **known[name]}
-        return {"describe": described, "host_keys": [name, []], "trust": []}.get(action, True)
+        return {"describe": described, "host_keys": [], "trust": []}.get(action, True)
 
     monkeypatch.setattr(Fleet, "ask", ask)
     monkeypatch.setattr(

@@ -1,9 +1,11 @@
 """Ray's launcher for real, against sshd on two hosts that share no folder with us or with each other."""
 
 import json
+import shutil
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -216,12 +218,38 @@ def test_a_worker_that_fails_its_set_up_is_named(hosts):
     assert reasons == [f"{hosts[1].name}: this command failed: {only_on_the_head}"]
 
 
+def test_the_head_has_a_key_of_its_own_which_ends_with_the_cluster(hosts, network, tmp_path):
+    head, worker = hosts
+    authorized, backend = worker.home / ".ssh/authorized_keys", SshBackend()
+    as_head = replace(Fleet.from_environment().login(worker.name), key=str(tmp_path / "key"))
+    cluster = backend.up(request(NodeGroup("worker", 1)))
+    try:
+        shutil.copy(head.folder / "var-tmp/rollmark-node/key", as_head.key)
+        assert as_head.run("echo 'let in'") == "let in\n"
+        meanwhile = authorized.read_bytes()
+        files = [path for host in hosts for path in host.folder.rglob("*") if path.is_file()]
+        own_key = network.key.read_bytes()
+        assert not [path for path in files if "key" in path.name and own_key in path.read_bytes()]
+    finally:
+        backend.down(cluster)
+
+    with pytest.raises(UsageError, match="Permission denied"):
+        as_head.run("true")
+    afterwards = authorized.read_bytes()
+    authorized.write_bytes(meanwhile)  # as a crash would leave it
+    try:
+        with pytest.raises(InfraError, match="exit code 1"):
+            as_head.run("true")
+    finally:
+        authorized.write_bytes(afterwards)
+
+
 def test_a_worker_that_shows_the_head_another_key_is_refused(hosts, tmp_path, monkeypatch):
     ask, other_key = Fleet.ask, new_key(tmp_path / "other").with_suffix(".pub").read_text().strip()
 
     def with_another_key(fleet, name, action, *arguments):
         answer = ask(fleet, name, action, *arguments)
-        return [answer[0], [f"{answer[1][0].split()[0]} {other_key}"]] if action == "host_keys" else answer
+        return [f"{answer[0].split()[0]} {other_key}"] if action == "host_keys" else answer
 
     monkeypatch.setattr(Fleet, "ask", with_another_key)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import fcntl
 import getpass
+import hashlib
 import importlib.util
 import json
 import os
@@ -26,12 +27,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from rollmark.clusters.launcher.authorized_keys import add_authorized_key, remove_authorized_key
 from rollmark.system.processes import adopt_orphans, end_descendants
 
 UPLOADS = ".rollmark-uploads"  # in the node's HOME
 STATE = ".rollmark-node"  # likewise
 CLAIM = Path("/var/tmp/rollmark-node")  # on an SSH host, holds all of the one cluster that uses it
 KNOWN_HOSTS = CLAIM / "known_hosts"  # on the head, the keys of its workers
+CLUSTER_KEY = CLAIM / "key"  # on the head, which logs in to its workers with it
+AUTHORIZED_LINE = CLAIM / "authorized"  # on a worker, what it added to authorized_keys
 FAILURE_BEGINS, FAILURE_ENDS = "--- rollmark: failed ---", "--- rollmark: end ---"
 
 _NOT_MIRRORED = {".ray", "ray_bootstrap_config.yaml", "ray_bootstrap_key.pem", "ray_results", UPLOADS, STATE}
@@ -108,26 +112,63 @@ def claim(name: str, seconds: str) -> bool:
     return True
 
 
-def host_keys(place: str) -> tuple[str, list[str]]:
+def host_keys(place: str) -> list[str]:
     """The lines for a known_hosts file that are offered at `ADDRESS:PORT`."""
     address, _, port = place.rpartition(":")
     scan = subprocess.run(["ssh-keyscan", "-T", "20", "-p", port, address], capture_output=True, text=True)
-    return place, [line for line in scan.stdout.splitlines() if not line.startswith("#")]
+    return [line for line in scan.stdout.splitlines() if not line.startswith("#")]
 
 
-def trust(name: str, keys_by_place: str) -> list[str]:
-    """Gives the head its workers' keys. Returns what would else show only as a worker that never joins."""
+def make_key() -> str:
+    """On the head, which its private half never leaves. Returns the public half."""
+    command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "rollmark", "-f", str(CLUSTER_KEY)]
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
+    return CLUSTER_KEY.with_suffix(".pub").read_text().strip()
+
+
+def admit(public_key: str) -> None:
+    """On a worker. The key opens nothing once the claim is gone, even if a crash leaves its line behind."""
+    # Named after the key, so that workers which share a home folder all add the same line.
+    ticket = CLAIM / f"ticket-{hashlib.sha256(public_key.encode()).hexdigest()[:16]}"
+    while_claimed = rf"""sh -c 'test -O {ticket} && exec sh -c \"$SSH_ORIGINAL_COMMAND\"'"""
+    line = f'restrict,pty,command="{while_claimed}" {public_key}'
+    ticket.touch()
+    AUTHORIZED_LINE.write_text(line)
+    try:
+        add_authorized_key(line)
+    except OSError as error:
+        sys.exit(f"the cluster's key cannot be added to ~/.ssh/authorized_keys: {error.strerror}")
+
+
+def trust(name: str, workers_as_json: str) -> list[str]:
+    """Gives the head its workers' host keys. Returns what would else show only as a worker that never joins.
+
+    Each worker is its user, its `ADDRESS:PORT` and the keys that it offered to the runner.
+    """
     if _lease()[0] != name:
         return [f"no longer runs {name}"]
-    keys = json.loads(keys_by_place)
-    KNOWN_HOSTS.write_text("".join(f"{line}\n" for lines in keys.values() for line in lines))
+    workers = json.loads(workers_as_json)
+    KNOWN_HOSTS.write_text("".join(f"{line}\n" for _, _, lines in workers for line in lines))
     with ThreadPoolExecutor(32) as pool:
-        offered = dict(pool.map(host_keys, keys))
-    return [
-        f"finds other host keys at {place} than that worker's own" if lines else f"cannot reach {place}"
-        for place, lines in offered.items()
-        if set(lines).isdisjoint(keys[place])
-    ]
+        return list(filter(None, pool.map(lambda worker: _login_problem(*worker), workers)))
+
+
+def _login_problem(user: str, place: str, expected_keys: list[str]) -> str | None:
+    if not (offered := host_keys(place)):
+        return f"cannot reach {place}"
+    if set(offered).isdisjoint(expected_keys):
+        return f"finds other host keys at {place} than that worker's own"
+    address, _, port = place.rpartition(":")
+    options = ["BatchMode=yes", "IdentitiesOnly=yes", "ConnectTimeout=20", "StrictHostKeyChecking=yes"]
+    options += [f"UserKnownHostsFile={KNOWN_HOSTS}", f"User={user}", f"Port={port}", "ControlPath=none"]
+    command = ["ssh", "-i", str(CLUSTER_KEY), *(f"-o{option}" for option in options), address, "true"]
+    login = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if login.returncode:
+        return (
+            f"cannot log in to {place} with the cluster's key, for which that host's sshd must read "
+            f"~/.ssh/authorized_keys: {login.stderr.strip()[-300:]}"
+        )
+    return None
 
 
 def renew(name: str, seconds: str) -> bool:
@@ -141,6 +182,8 @@ def renew(name: str, seconds: str) -> bool:
 def release(name: str | None) -> None:
     if _lease()[0] != name:
         return
+    with suppress(OSError):  # the head has no such line
+        remove_authorized_key(AUTHORIZED_LINE.read_text())
     for marker in (CLAIM / "home" / STATE).glob("*.running"):
         _end(marker)
     with tempfile.TemporaryDirectory(prefix=f"{CLAIM.name}-", dir=CLAIM.parent) as rubbish:
@@ -223,7 +266,9 @@ def _environment(folder: Path) -> dict[str, str]:
     links = folder / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages" / "rollmark.pth"
     if not links.exists():
         venv.create(folder, with_pip=True, symlinks=True)
-        seen = [*site.getsitepackages(), *([site.getusersitepackages()] * bool(site.ENABLE_USER_SITE))]
+        seen = site.getsitepackages()
+        if site.ENABLE_USER_SITE:
+            seen.append(site.getusersitepackages())
         lines = [f"import site; site.addsitedir({path!r})" for path in seen]
         links.write_text("\n".join([*lines, str(Path.home() / UPLOADS)]))
     foreign = ("RAY_ADDRESS", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")  # of a Ray that the host already runs
@@ -244,8 +289,11 @@ if __name__ == "__main__":
         describe,
         claim,
         host_keys,
+        make_key,
+        admit,
         trust,
         renew,
         release,
     ]
-    print(json.dumps({action.__name__: action for action in actions}[sys.argv[1]](*sys.argv[2:])))
+    chosen = next(action for action in actions if action.__name__ == sys.argv[1])
+    print(json.dumps(chosen(*sys.argv[2:])))

@@ -12,7 +12,7 @@ from typing import Any
 
 from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterRequest, Endpoint, PartlySearched
 from rollmark.clusters.launcher.launch import ON_NODE, connect_to_head, launch, launcher_config
-from rollmark.clusters.launcher.node import CLAIM, KNOWN_HOSTS, UPLOADS
+from rollmark.clusters.launcher.node import CLAIM, CLUSTER_KEY, KNOWN_HOSTS, UPLOADS
 from rollmark.clusters.placement import limited_to, misfit, place
 from rollmark.clusters.ssh.hosts import Fleet, SshHost, on_each
 from rollmark.errors import InfraError, UsageError
@@ -60,7 +60,7 @@ class SshBackend(Backend):
                 self._launched.add(cluster.name)
                 launching.enter_context(self.down_on_failure(cluster))
                 _claim(claimed, request)
-            _share_host_keys(claimed, [host for group in placed for host in group], request)
+            _let_head_in(claimed, [host for group in placed for host in group], request)
             launch(_config(request, fleet, placed), request)
         return cluster.sized(limited_to(request.shape, map(len, placed)))
 
@@ -137,6 +137,7 @@ def _config(request: ClusterRequest, fleet: Fleet, placed: list[list[SshHost]]) 
         "module": "rollmark.clusters.ssh.ssh_provider.HostsProvider",
         "hosts": hosts,
         "key": fleet.key,
+        "cluster_key": str(CLUSTER_KEY),
         "folder": str(CLAIM),
         "known_hosts": str(KNOWN_HOSTS),
         "stop_command": f"{ON_NODE} stop",
@@ -144,7 +145,7 @@ def _config(request: ClusterRequest, fleet: Fleet, placed: list[list[SshHost]]) 
     config = launcher_config(
         replace(request, shape=limited_to(request.shape, map(len, placed))),
         provider=provider,
-        auth={"ssh_user": placed[0][0].user, "ssh_private_key": fleet.key},
+        auth={"ssh_user": placed[0][0].user},  # the launcher would copy a key that is named here to the head
         nodes=[{"hosts": [host.name for host in group]} for group in placed],
     )
     config["file_mounts"][f"~/{UPLOADS}/{_PROVIDER_FILE.name}"] = str(_PROVIDER_FILE)
@@ -182,14 +183,23 @@ def _claim(fleet: Fleet, request: ClusterRequest) -> None:
         raise InfraError("; ".join(map(str, errors)))
 
 
-def _share_host_keys(fleet: Fleet, hosts: list[SshHost], request: ClusterRequest) -> None:
-    """Each worker tells its keys over the connection that we have checked, and the head takes no others."""
-    head, *workers = hosts
-    places = {host.name: f"{host.address}:{host.port}" for host in workers}
-    keys, errors = on_each(places, lambda name: fleet.ask(name, "host_keys", places[name]))
+def _let_head_in(fleet: Fleet, hosts: list[SshHost], request: ClusterRequest) -> None:
+    """The head and its workers learn each other's keys over the connections that we have checked."""
+    head, *others = hosts
+    if not others:
+        return
+    public_key = fleet.ask(head.name, "make_key")
+    workers = {host.name: host for host in others}
+
+    def admit(name: str) -> tuple[str, str, list[str]]:
+        fleet.ask(name, "admit", public_key)
+        place = f"{workers[name].address}:{workers[name].port}"
+        return workers[name].user, place, fleet.ask(name, "host_keys", place)
+
+    admitted, errors = on_each(workers, admit)
     if errors:
         raise InfraError("; ".join(map(str, errors)))
-    if workers and (problems := fleet.ask(head.name, "trust", request.name, json.dumps(dict(keys)))):
+    if problems := fleet.ask(head.name, "trust", request.name, json.dumps(admitted)):
         raise InfraError(*(f"the head, {head.name}, {problem}" for problem in problems))
 
 

@@ -28,7 +28,7 @@ class HostsProvider(NodeProvider):
         provider = cluster_config["provider"]
         provider["module"] = "ssh_provider.HostsProvider"
         provider["running"] = {name: {**tags, **up_to_date} for name, tags in self._running.items()}
-        provider["key"] = f"{provider['folder']}/home/ray_bootstrap_key.pem"
+        provider["key"] = provider["cluster_key"]
         checked = {"StrictHostKeyChecking": "yes", "UserKnownHostsFile": provider["known_hosts"]}
         for host in provider["hosts"].values():  # the head knows neither our aliases nor our jump hosts
             host.update(ssh_name=host["address"], ssh_options={"Port": host["port"], **checked})
