@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -115,6 +116,7 @@ def test_what_became_of_a_job_during_an_attempt(scontrol, job, fate):
             UsageError,
         ),
         ("QOSMaxGRESPerJob", UsageError),
+        ("QOSMinGRES", UsageError),
         ("QOSMaxSubmitJobPerUserLimit", InfraError),
         ("Batch job submission failed: Unable to contact slurm controller (connect failure)", InfraError),
     ],
@@ -138,6 +140,47 @@ def test_a_controller_that_restarts_does_not_cost_the_place_in_the_queue(tmp_pat
     wait_in_queue("7", request(name="trial", note=notes.append), 60)
 
     assert notes == ["trial waits in Slurm's queue as job 7 (scontrol: no controller)"]
+
+
+@pytest.mark.parametrize(("command", "calls"), [("scontrol", 3), ("sbatch --test-only", 3), ("sbatch", 1)])
+def test_a_busy_controller_is_asked_again_but_never_given_a_job_twice(tmp_path, monkeypatch, command, calls):
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(commands, "RETRY_SECONDS", (0,) * 5)
+    busy = "echo 'Socket timed out on send/recv operation' >&2; exit 1"
+    script = f"echo >>{tmp_path}/calls; [ $(wc -l <{tmp_path}/calls) = 3 ] || {{ {busy}; }}"
+    write_program(tmp_path / command.split()[0], script)
+
+    with pytest.raises(InfraError) if calls == 1 else nullcontext():
+        commands.slurm(*command.split())
+
+    assert (tmp_path / "calls").read_text() == "\n" * calls
+
+
+@pytest.mark.parametrize(
+    ("reason", "error"),
+    [
+        *((reason, UsageError) for reason in ("QOSMinGRES", "QOSMinCpuNotSatisfied", "MaxMemPerLimit")),
+        *((reason, InfraError) for reason in ("QOSMaxJobsPerUserLimit", "QOSGrpMemLimit", "Priority")),
+    ],
+)
+def test_only_a_reason_that_can_clear_is_waited_for(tmp_path, monkeypatch, reason, error):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    write_program(tmp_path / "scontrol", f"printf 'JobId=7\\n JobState=PENDING Reason={reason}'")
+
+    with pytest.raises(error, match=reason):
+        wait_in_queue("7", request(), 0)
+
+
+@pytest.mark.parametrize("variable", ["SLURM_CLUSTERS", "SBATCH_CLUSTERS"])
+def test_a_job_for_another_cluster_is_not_sent_to_this_one(tmp_path, monkeypatch, variable):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    write_program(tmp_path / "scontrol", "echo 'ClusterName             = smp'")
+    monkeypatch.setenv(variable, "smp")
+    commands.check_chosen_cluster()
+    monkeypatch.setenv(variable, "gpu")
+
+    with pytest.raises(UsageError, match=rf"{variable} asks for gpu.*\(smp\)"):
+        SlurmBackend().up(request())
 
 
 def test_the_users_filters_and_the_job_that_we_are_in_do_not_reach_slurm(monkeypatch):

@@ -20,7 +20,14 @@ from rollmark.clusters.backend import Backend, Capabilities, Cluster, ClusterReq
 from rollmark.clusters.placement import misfit, place
 from rollmark.clusters.programs import require_programs
 from rollmark.clusters.slurm import folder as files
-from rollmark.clusters.slurm.commands import SlurmHost, environment, own_jobs, show_job, slurm
+from rollmark.clusters.slurm.commands import (
+    SlurmHost,
+    check_chosen_cluster,
+    environment,
+    own_jobs,
+    show_job,
+    slurm,
+)
 from rollmark.clusters.slurm.plan import (
     at_full_size,
     check_software,
@@ -29,7 +36,7 @@ from rollmark.clusters.slurm.plan import (
     sbatch_arguments,
     slurm_options,
 )
-from rollmark.clusters.slurm.waits import fate_of, settled_job, wait_in_queue, with_hint
+from rollmark.clusters.slurm.waits import fate_of, job_if_known, settled_job, wait_in_queue, with_hint
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.suite.shape import ClusterShape
@@ -55,13 +62,14 @@ class SlurmBackend(Backend):
     def render(self, request: ClusterRequest) -> dict[str, Any]:
         check_software(request.software)
         parts = components(request)
-        if borrowed := _borrowed():  # `up` finds a node of it for each of ours
+        if borrowed := _allocation_we_are_in():  # `up` finds a node of it for each of ours
             return {"allocation": borrowed, "nodes": [one for part in parts for one in part["nodes"]]}
         return {"components": parts, "command": shlex.join(_JOB)}
 
     def misfits(self, requests: Sequence[ClusterRequest]) -> list[str]:
         require_programs("slurm", "sbatch", "scancel", "scontrol", "squeue", "srun")
-        if borrowed := _borrowed():
+        check_chosen_cluster()
+        if borrowed := _allocation_we_are_in():
             hosts = _hosts_of(borrowed)
             too_large = (request.shape for request in requests if not place(request.shape, hosts))
             return list(dict.fromkeys(_too_large(shape, borrowed, hosts) for shape in too_large))
@@ -76,6 +84,7 @@ class SlurmBackend(Backend):
 
     def up(self, request: ClusterRequest) -> Cluster:
         plan = self.render(request)
+        check_chosen_cluster()
         if request.name in {cluster.name for cluster in self.find()}:
             raise UsageError(f"the cluster {request.name} is already up")
         patience = slurm_options(request.shape, request.shape.head).queue_timeout or DEFAULT_QUEUE_TIMEOUT
@@ -87,7 +96,7 @@ class SlurmBackend(Backend):
             _write_plan(folder, request, [])
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             watcher = self._watchers[str(folder)] = Child([*_WATCHER, folder], None, **quiet)
-            if job_id := _borrowed():
+            if job_id := _allocation_we_are_in():
                 shape = self._start_inside(job_id, folder, request, patience)
             else:
                 shape, job_id = at_full_size(request.shape), _submit(plan, folder, request, watcher)
@@ -96,8 +105,7 @@ class SlurmBackend(Backend):
                     request.note(f"a Slurm job cannot grow, so {request.name} asks for {most}")
                 wait_in_queue(job_id, request, patience)
             details = {**cluster.details, "job": job_id, **_wait_for_ray(job_id, folder, request)}
-            ends = (job.ends_at for job in show_job(job_id) if job.ends_at)
-            cluster = replace(cluster, details={**details, "time_limit": min(ends, default=None)})
+            cluster = replace(cluster, details=details)
             return _renewed(cluster.sized(shape), request.lifetime, outlives_owner=False)
 
     def connect(self, cluster: Cluster) -> AbstractContextManager[Endpoint]:
@@ -157,7 +165,8 @@ class SlurmBackend(Backend):
             if deadline.passed:
                 raise InfraError(f"after {patience:g} s, {waits}")
             if waits != said:
-                request.note(f"{request.name} waits: {(said := waits)}")
+                request.note(f"{request.name} waits: {waits}")
+                said = waits
             request.wait_for(lambda: deadline.passed, 2)
         with (folder / files.LOG).open("ab") as log:
             # Through a shell that leaves at once, since a kept cluster outlives us.
@@ -170,7 +179,7 @@ class SlurmBackend(Backend):
             watcher.communicate()
 
 
-def _borrowed() -> str | None:
+def _allocation_we_are_in() -> str | None:
     return os.environ.get("SLURM_JOB_ID") or None
 
 
@@ -204,7 +213,7 @@ def _steps_on(shape: ClusterShape, placed: list[list[SlurmHost]]) -> list[dict[s
 
 def _write_plan(folder: Path, request: ClusterRequest, steps: list[dict[str, Any]]) -> None:
     """The first node of the first step is the head."""
-    plan = {"name": request.name, "token": request.token, "steps": steps, "borrowed": _borrowed()}
+    plan = {"name": request.name, "token": request.token, "steps": steps, "borrowed": _allocation_we_are_in()}
     files.write(folder, files.PLAN, plan)
 
 
@@ -223,18 +232,23 @@ def _submit(plan: dict[str, Any], folder: Path, request: ClusterRequest, watcher
     return last_lines(answer).partition(";")[0]
 
 
-def _wait_for_ray(job_id: str, folder: Path, request: ClusterRequest) -> dict[str, str]:
+def _wait_for_ray(job_id: str, folder: Path, request: ClusterRequest) -> dict[str, Any]:
+    """Returns Ray's addresses, and the job's time limit."""
     deadline = Deadline(request.start_timeout)
     while True:
         request.wait_for(lambda: files.read(folder, files.READY) or files.read(folder, files.ENDED), 3)
-        fate = fate_of(job_id, show_job(job_id), math.inf)
+        parts = job_if_known(job_id)
+        fate = None if parts is None else fate_of(job_id, parts, math.inf)
         has_ended = fate or not _is_live(folder)
-        if not has_ended and (ready := files.read(folder, files.READY)):
-            return dict(ready)
+        if parts and not has_ended and (ready := files.read(folder, files.READY)):
+            return {**ready, "time_limit": min((job.ends_at for job in parts if job.ends_at), default=None)}
         if has_ended or deadline.passed:
             in_time = "" if has_ended else f" in {request.start_timeout:g} s"
-            causes = filter(None, [fate, _end_of_log(folder)])
+            silence = "Slurm's controller does not answer" if parts is None else None
+            causes = filter(None, [fate, silence, _end_of_log(folder)])
             raise InfraError(f"Ray did not start on the nodes of {request.name}{in_time}", *causes)
+        if parts is None:
+            request.wait_for(lambda: deadline.passed, 3)
 
 
 def _end_of_log(folder: Path) -> str:
@@ -256,7 +270,9 @@ def _lease(folder: Path, expires_at: float, *, outlives_owner: bool) -> None:
 
 def _renewed(cluster: Cluster, seconds: float, *, outlives_owner: bool) -> Cluster:
     folder, job_id = Path(cluster.details["folder"]), cluster.details["job"]
-    if (fate := fate_of(job_id, show_job(job_id), math.inf)) or not _is_live(folder):
+    parts = job_if_known(job_id)
+    fate = None if parts is None else fate_of(job_id, parts, math.inf)
+    if fate or not _is_live(folder):
         raise InfraError(fate or f"{cluster.name} has ended")
     expires_at = min(time.time() + seconds, cluster.details["time_limit"] or math.inf)
     _lease(folder, expires_at, outlives_owner=outlives_owner)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,14 @@ from rollmark.clusters.programs import ask, require_programs
 from rollmark.errors import InfraError, UsageError
 
 SLURM_TIMEOUT = 120
+RETRY_SECONDS = (1, 2, 4, 8, 15)  # between the tries of a call that a busy controller did not answer
 JOB_PREFIX = "rollmark:"  # of the name of every job and step of ours
 _OURS_TO_FIX = re.compile(
     "[Ii]nvalid|unrecognized option|not available|not be satisfied|not permitted|than permitted|[Dd]enied"
-    "|configuration (file|source)|No partition specified|PerJob|PerNode|MaxWall"
+    "|configuration (file|source)|No partition specified|PerJob|PerNode|MaxWall|MaxMemPer|QOSMin"
+)
+_BUSY = re.compile(
+    "timed out|did not answer|unable to contact|connection (refused|reset)|zero bytes|try again", re.I
 )
 # These change what Slurm's programs do, or describe the job that we are in and not the one that we start.
 _NOT_INHERITED = re.compile(
@@ -69,6 +74,32 @@ def environment() -> dict[str, str]:
 
 
 def slurm(program: str, *arguments: str, stdin: str = "", **options: Any) -> str:
+    """Asks a busy controller again. A submission is not repeated, since it may have arrived."""
+    submits = program == "sbatch" and "--test-only" not in arguments
+    for pause in () if submits else RETRY_SECONDS:
+        try:
+            return _call(program, *arguments, stdin=stdin, **options)
+        except InfraError as error:
+            if not _BUSY.search(str(error)):
+                raise
+            time.sleep(pause)
+    return _call(program, *arguments, stdin=stdin, **options)
+
+
+def check_chosen_cluster() -> None:
+    """A job's nodes must share our disk and network, and every later command must find the job again."""
+    for variable in ("SLURM_CLUSTERS", "SBATCH_CLUSTERS"):
+        if chosen := os.environ.get(variable, "").strip():
+            named = re.search(r"^ClusterName\s*=\s*(\S+)", slurm("scontrol", "show", "config"), re.MULTILINE)
+            own = named[1] if named else "its own cluster"
+            if chosen.lower() != own.lower():
+                raise UsageError(
+                    f"{variable} asks for {chosen}, and Rollmark submits only to the cluster that it runs on "
+                    f"({own}). Run it on a login node of that cluster, or unset {variable}"
+                )
+
+
+def _call(program: str, *arguments: str, stdin: str, **options: Any) -> str:
     require_programs("slurm", program)
     epoch_times = {} if program == "sbatch" else {"SLURM_TIME_FORMAT": "%s"}
     command = [program, *arguments]
@@ -115,10 +146,14 @@ def _job(text: str) -> Job:
         found = re.search(rf"\s{key}=(\S*)", text.partition("\n")[2])  # the first line holds the job's name
         return found[1] if found else ""
 
-    ends_at, preempted_at, suspended_at = (
-        _time(value(f"{key}Time")) for key in ("End", "Preempt", "Suspend")
+    return Job(
+        state=value("JobState"),
+        reason=value("Reason"),
+        ends_at=_time(value("EndTime")),
+        preempted=bool(_time(value("PreemptTime"))),
+        suspended_at=_time(value("SuspendTime")),
+        text=text,
     )
-    return Job(value("JobState"), value("Reason"), ends_at, bool(preempted_at), suspended_at, text)
 
 
 def _time(text: str) -> float | None:

@@ -91,7 +91,8 @@ def _start(plan: dict[str, Any], reports: "queue.Queue[Report]", running: ExitSt
                 f"Slurm's job {job_id} has {len(hosts)} of the {count} nodes that were asked for"
             )
         flags = [f"--jobid={job_id}", f"--job-name={JOB_PREFIX}{plan['name']}"]
-        flags += [f"--het-group={wanted['component']}"] * (hosts[0].component is not None)
+        if hosts[0].component is not None:
+            flags.append(f"--het-group={wanted['component']}")
         flags += [f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"]
         flags += [f"--nodelist={','.join(host.name for host in hosts)}"]
         # Each task gets all that the job has on its node, even if the runner's own step holds that.
@@ -124,7 +125,8 @@ def _hold(folder: Path, plan: dict[str, Any], steps: list[Step], reports: "queue
             head = report
             for step in steps:
                 step.tell(head["address"])
-        if not (missing := missing - 1):
+        missing -= 1
+        if not missing:
             write(folder, READY, head)
 
 

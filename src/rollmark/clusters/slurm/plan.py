@@ -106,7 +106,12 @@ def components(request: ClusterRequest) -> list[dict[str, Any]]:
 
 
 def sbatch_arguments(parts: list[dict[str, Any]], *more: str) -> list[str]:
-    return [word for part in parts for word in (":", *part["sbatch"], *more)][1:]
+    arguments: list[str] = []
+    for part in parts:
+        if arguments:
+            arguments.append(":")
+        arguments += [*part["sbatch"], *more]
+    return arguments
 
 
 def check_software(software: Software) -> None:
@@ -121,12 +126,14 @@ def check_software(software: Software) -> None:
 
 
 def _node_flags(group: NodeGroup, options: SlurmOptions) -> tuple[str, ...]:
-    gpus = ":".join(filter(None, ["gpu", options.gpu_type, str(math.ceil(group.gpus))]))
     # sbatch keeps only its last --gres.
-    others = [flag.removeprefix("--gres=") for flag in options.sbatch if flag.startswith("--gres=")]
+    gres = [flag.removeprefix("--gres=") for flag in options.sbatch if flag.startswith("--gres=")]
+    if group.gpus:
+        kind = f"gpu:{options.gpu_type}" if options.gpu_type else "gpu"
+        gres.insert(0, f"{kind}:{math.ceil(group.gpus)}")
     values = {
         "cpus-per-task": math.ceil(group.cpus) or CPUS_OF_AN_IDLE_NODE,
-        "gres": ",".join([gpus] * bool(group.gpus) + others),
+        "gres": ",".join(gres),
         "mem": options.memory,
         "partition": options.partition,
         "account": options.account,

@@ -12,6 +12,7 @@ TIME_HINT = "ask for less with ROLLMARK_SLURM_TIME, or `time` under `backends: {
 # Not PartitionConfig, which Slurm says at first also of a partition that is only down for now.
 _NEVER_STARTS = re.compile(
     "PartitionTimeLimit|BadConstraints|Invalid(Account|QOS)|NotAllowed|Max.*Per(Job|Node)"
+    "|MaxMemPerLimit|QOSMin|DependencyNeverSatisfied"
 )
 _FATES = {
     "CANCELLED": "was cancelled",
@@ -35,11 +36,20 @@ def wait_in_queue(job_id: str, request: ClusterRequest, timeout: float) -> None:
         if deadline.passed:
             raise InfraError(f"Slurm's job {job_id} was still in the queue after {timeout:g} s ({reason})")
         if reason and reason != said:
-            request.note(f"{request.name} waits in Slurm's queue as job {job_id} ({(said := reason)})")
+            request.note(f"{request.name} waits in Slurm's queue as job {job_id} ({reason})")
+            said = reason
         # Ever less often, since one controller answers all the site's users.
         request.wait_for(lambda: deadline.passed, min(30, 0.5 + (time.monotonic() - began) / 10))
-    if any(job.state == "CANCELLED" for job in show_job(job_id)):
+    if any(job.state == "CANCELLED" for job in job_if_known(job_id) or []):
         raise InfraError(f"Slurm's job {job_id} was cancelled before it started")
+
+
+def job_if_known(job_id: str) -> list[Job] | None:
+    """None while the controller is down, which does a job no harm."""
+    try:
+        return show_job(job_id)
+    except InfraError:
+        return None
 
 
 def settled_job(job_id: str) -> list[Job]:
@@ -66,8 +76,9 @@ def fate_of(job_id: str, components: list[Job], since: float) -> str | None:
             fates.append(_FATES.get(job.state, f"is in the state {job.state}"))
         elif job.suspended_at and job.suspended_at > since - 1:
             fates.append(_FATES["SUSPENDED"])
-    telling = min(fates, key=_FATES["PREEMPTED"].__ne__, default=None)  # the other components are cancelled
-    return telling and f"Slurm's job {job_id} {telling}"
+    if _FATES["PREEMPTED"] in fates:  # which is why its other components are cancelled
+        fates = [_FATES["PREEMPTED"]]
+    return f"Slurm's job {job_id} {fates[0]}" if fates else None
 
 
 def _reason_to_wait(job_id: str) -> str | None:
