@@ -82,7 +82,7 @@ def test_an_env_that_ignores_its_seed_is_said_to(tmp_path):
 
 def test_nothing_replayed_is_no_pass(tmp_path):
     assert (
-        "only 0 of 2 could be replayed"
+        "only 0 of 2 had a step to replay"
         in replay(play_folder(tmp_path / "a", quirky(task={"quirk": "broken_reset"}), 2)).error
     )
     assert "holds no episode" in replay(play_folder(tmp_path / "b", quirky(), 0)).error
@@ -91,6 +91,19 @@ def test_nothing_replayed_is_no_pass(tmp_path):
         1,
         f"{tmp_path / 'c'} is damaged: steps/part-000000.parquet is missing",
     )
+
+
+def test_the_action_that_crashed_the_env_is_sent_again(tmp_path, monkeypatch):
+    play_folder(tmp_path / "imported", quirky(), 1)
+    with monkeypatch.context() as broken:
+        change_steps(broken, lambda seen: 1 / 0)
+        out = play_folder(tmp_path / "out", quirky(), 2)
+        again = replay(out)
+    assert (again.code, "episode 0: env_error: ZeroDivisionError" in again.json["notes"][0]) == (0, True)
+    mended = replay(out).json["differences"]
+    assert [(one["step"], one["recorded"], one["replayed"]) for one in mended] == [
+        (1, "env_error", "not yet")
+    ] * 2
 
 
 def test_a_lost_env_is_no_difference(tmp_path, monkeypatch):

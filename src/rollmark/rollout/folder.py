@@ -11,7 +11,7 @@ from rollmark.errors import UsageError
 from rollmark.metrics import RESULT_VARIABLE
 from rollmark.rollout.sources import env_files
 from rollmark.system.notes import note
-from rollmark.system.secrets import Redactor
+from rollmark.system.secrets import mask
 from rollmark.trajectories.manifest import claim_folder, record
 from rollmark.trajectories.writer import TrajectoryWriter
 
@@ -55,7 +55,7 @@ def record_env_folder(out: Path, spec: EnvSpec) -> None:
 
 def _without_secrets(identity: Json) -> Json:
     """A secret that the spec spells out becomes `$NAME`, which a replay reads from its own variables."""
-    written = identity["env_vars"]
-    redactor = Redactor({name: value for name, value in written.items() if not value.startswith("$")})
-    stored = {name: value if redactor.text(value) == value else f"${name}" for name, value in written.items()}
-    return {**identity, "env_vars": stored}
+    variables = {
+        name: value if mask(value) == value else f"${name}" for name, value in identity["env_vars"].items()
+    }
+    return {**identity, "env_vars": variables}

@@ -20,10 +20,11 @@ from rollmark.errors import InfraError, RollmarkError
 from rollmark.rollout.actors.player import ATTEMPTS
 from rollmark.rollout.progress import progress_bar
 from rollmark.rounding import is_alike
-from rollmark.trajectories.reader import Rollout, Steps, StoredEpisode
+from rollmark.trajectories.reader import EpisodeSteps, Rollout, StoredEpisode
 from rollmark.trajectories.trajectory import NO_NUMBER
 
 ABSENT = "(absent)"
+_REPEATABLE = (End.ENV_ERROR, End.INVALID_ACTION)  # the faults that the same actions should bring again
 
 
 class Difference(NamedTuple):
@@ -37,6 +38,7 @@ class Difference(NamedTuple):
 class Replay:
     asked: int
     episodes: int = 0
+    empty: int = 0  # of those, the ones with neither a step nor a score
     steps: int = 0
     rewards_changed: int = 0
     differences: dict[StoredEpisode, Difference] = field(default_factory=dict)  # the first of each
@@ -53,10 +55,9 @@ class Replay:
             raise RollmarkError(f"the replay differs from {folder}")
         if self.lost:
             raise InfraError(f"{len(self.lost):,} of the episodes could not be replayed: {self.lost[0]}")
-        if not self.episodes or 2 * self.episodes < self.asked:
-            raise RollmarkError(
-                f"only {self.episodes:,} of {self.asked:,} could be replayed, which is no pass"
-            )
+        played = self.episodes - self.empty
+        if not played or 2 * played < self.asked:
+            raise RollmarkError(f"only {played:,} of {self.asked:,} had a step to replay, which is no pass")
 
 
 def replay(
@@ -64,11 +65,12 @@ def replay(
 ) -> Replay:
     """One session plays them in turn, so that no episode disturbs another."""
     result = Replay(len(episodes))
-    usable = [one for one in episodes if one.part and (one.steps or one.score is not None)]
+    usable = [one for one in episodes if one.part and (not _is_empty(one) or one.end in _REPEATABLE)]
     if left_out := len(episodes) - len(usable):
         result.notes.append(f"{left_out:,} of the episodes had no recorded step, and were left out.")
     if not usable:
         return result
+    repeated_faults = []
     with (
         open_host(spec, placement or "server") as host,
         closing(host.session()) as session,
@@ -89,10 +91,20 @@ def replay(
                 result.lost.append(fault.cause)
                 break  # the rest would each wait for the same server
             result.add(episode, found)
+            result.empty += _is_empty(episode)
+            if player.repeated_fault:
+                repeated_faults.append(f"episode {episode.episode}: {player.repeated_fault}")
             result.steps += player.steps
             result.rewards_changed += len({one.step for one in found if one.field.startswith("reward")})
             advance(1)
+    if repeated_faults:
+        again = f"{len(repeated_faults):,} of the episodes ended in their fault again"
+        result.notes.append(f"{again}, such as {repeated_faults[0]}")
     return result
+
+
+def _is_empty(episode: StoredEpisode) -> bool:
+    return not episode.steps and episode.score is None
 
 
 def differences(recorded: Any, replayed: Any, name: str, step: int) -> Iterator[Difference]:
@@ -112,8 +124,9 @@ class _Replayer:
     def __init__(self, spec: EnvSpec, session: GuardedSession, is_model: bool, takes_tools: bool) -> None:
         self._spec, self._session, self._is_model, self._takes_tools = spec, session, is_model, takes_tools
         self.steps = 0  # of the latest episode
+        self.repeated_fault: str | None = None  # with which that ended, as it had in the rollout
 
-    def play(self, stored: StoredEpisode, steps: Steps) -> list[Difference]:
+    def play(self, stored: StoredEpisode, steps: EpisodeSteps) -> list[Difference]:
         """Raises the Fault of a session that is lost at every attempt."""
         attempts = 0
         while True:
@@ -122,6 +135,9 @@ class _Replayer:
                 for difference in self._compare(stored, steps):
                     found.append(difference)
             except Fault as fault:
+                if fault.end == stored.end and fault.end in _REPEATABLE and self.steps == stored.steps:
+                    self.repeated_fault = f"{fault.end}: {fault.cause}"
+                    return found
                 attempts += 1
                 if fault.end in (End.LOST, End.TIMEOUT) and attempts < ATTEMPTS:
                     continue
@@ -130,7 +146,7 @@ class _Replayer:
                 found.append(Difference(self.steps, "end", stored.end, f"{fault.end}: {fault.cause}"))
             return found
 
-    def _compare(self, stored: StoredEpisode, steps: Steps) -> Iterator[Difference]:
+    def _compare(self, stored: StoredEpisode, steps: EpisodeSteps) -> Iterator[Difference]:
         def changed(name: str, recorded: str | None, replayed: Any, step: int) -> list[Difference]:
             if recorded is None:  # a fault ended the episode before it was seen
                 return []
@@ -141,7 +157,7 @@ class _Replayer:
             first = next(differences(steady(then), steady(replayed), name, step), None)
             return [first] if first else []
 
-        self.steps = 0
+        self.steps, self.repeated_fault = 0, None
         seen = [*steps.observations, steps.final_observation]
         episode = Episode(self._spec, self._session.reset({"seed": stored.seed, **json.loads(stored.task)}))
         yield from changed("observation", seen[0], episode.observation, 0)
@@ -159,6 +175,9 @@ class _Replayer:
         if stored.score is None and stored.error != NO_NUMBER:
             if episode.end:
                 yield Difference(last, "end", "not yet", str(episode.end))
+            elif steps.failed_action and stored.end in _REPEATABLE:
+                episode.advance(self._session.step(steps.failed_action.encode()))
+                yield Difference(stored.steps, "end", stored.end, str(episode.end or "not yet"))
             return
         if not episode.end and self._is_model and (stored.end != End.DONE or self._takes_tools):
             episode.finish()  # the model stopped, and not the env

@@ -16,7 +16,7 @@ from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
 from rollmark.phrasing import one_line
-from rollmark.starter.probing.findings import Findings, Learning, Rollout
+from rollmark.starter.probing.findings import Findings, Learning, RolloutTest
 from rollmark.starter.probing.probe import probe
 from rollmark.starter.spec_text import spec_text
 
@@ -52,7 +52,7 @@ def cartpole_findings() -> Findings:
     return Findings(
         was_played=True,
         comments=comments,
-        rollout=Rollout(10_000, 10, 0, (20, 25)),
+        rollout=RolloutTest(10_000, 10, 0, (20, 25)),
         learning=Learning(150, 22, None),
     )
 

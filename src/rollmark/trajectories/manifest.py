@@ -15,6 +15,7 @@ from rollmark.errors import UsageError
 from rollmark.files.atomic import write_atomically
 from rollmark.phrasing import some
 from rollmark.system.notes import note
+from rollmark.system.secrets import redactor
 
 MANIFEST = "run.json"
 ROWS = "rollouts.jsonl"
@@ -47,7 +48,8 @@ def claim_folder(
         raise UsageError(f"{out}: cannot be used as the output folder: {error.strerror}") from None
     try:
         check_unused(out, resume=resume)
-        stored, settings = _read(out), json.loads(json.dumps(settings, default=str))
+        stored = _read(out)
+        settings = redactor().parsed(json.loads(json.dumps(settings, default=str)))
         if not stored and (has_episodes(out) or any(out.glob("*/part-*.parquet"))):
             raise UsageError(f"{out}: holds results but no {MANIFEST}; choose another --out")
         if has_episodes(out):
@@ -109,7 +111,7 @@ def _check_unchanged(
 ) -> None:
     digests = _digests(variables, stored.get("run", ""))
     changes = [
-        *_changed_settings(stored["settings"], settings),
+        *_changed_settings(redactor().parsed(stored["settings"]), settings),
         *_changed_digests(stored.get("variables", digests), digests, "the variable "),
         *_changed_digests(_stored_files(stored, files), files, "the file "),
     ]

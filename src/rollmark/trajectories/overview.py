@@ -8,7 +8,7 @@ from statistics import fmean
 
 from rollmark.envs.spec import Json
 from rollmark.rounding import is_below, is_close
-from rollmark.trajectories.reader import Rollout, Steps, StoredEpisode
+from rollmark.trajectories.reader import EpisodeSteps, Rollout, StoredEpisode
 
 PASSING_SCORE = 1.0
 PASS_AT = (1, 2, 4, 8, 16, 32, 64)
@@ -64,7 +64,7 @@ def by_task(rollout: Rollout) -> dict[str, list[StoredEpisode]]:
     return dict(groups)
 
 
-def episode_details(rollout: Rollout, episode: StoredEpisode, steps: Steps) -> Json:
+def episode_details(rollout: Rollout, episode: StoredEpisode, steps: EpisodeSteps) -> Json:
     details = {**episode._asdict(), "task": rollout.task_names[episode.task], **vars(steps)}
     del details["part"]
     details["retried"] = [fault._asdict() for fault in rollout.retried.get(episode.episode, [])]

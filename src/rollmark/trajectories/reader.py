@@ -42,7 +42,7 @@ class StoredEpisode(NamedTuple):
 
 
 @dataclass
-class Steps:
+class EpisodeSteps:
     """What happened in an episode. Observations, actions and the env's rewards are JSON text."""
 
     observations: list[str] = field(default_factory=list)
@@ -96,7 +96,7 @@ class Rollout:
         problem = f"{self.folder} has no episode {number}; it holds {held}"
         raise UsageError("; ".join([problem, *self.damage, *self.gaps]))
 
-    def read(self, episodes: Iterable[StoredEpisode]) -> Iterator[tuple[StoredEpisode, Steps]]:
+    def read(self, episodes: Iterable[StoredEpisode]) -> Iterator[tuple[StoredEpisode, EpisodeSteps]]:
         """In the order in which they are stored, with one part in memory at a time."""
         by_part = defaultdict(list)
         for one in episodes:
@@ -104,7 +104,7 @@ class Rollout:
         for part, wanted in by_part.items():
             found = self._read_steps(part, [one.episode for one in wanted]) if part else {}
             for one in wanted:
-                steps = found.pop(one.episode, None) or Steps()
+                steps = found.pop(one.episode, None) or EpisodeSteps()
                 if one.episode in self._row_offsets:
                     steps.turns = turns_at(self.folder / ROWS, self._row_offsets[one.episode])
                 yield one, steps
@@ -160,7 +160,7 @@ class Rollout:
             self.damage.append(f"steps/{part} {problem}")
         return not problem
 
-    def _read_steps(self, part: str, numbers: list[int]) -> dict[int, Steps]:
+    def _read_steps(self, part: str, numbers: list[int]) -> dict[int, EpisodeSteps]:
         def rows_wanted(rows: pa.Table | pa.RecordBatch) -> Any:
             return rows.filter(pc.is_in(rows["episode"], wanted))
 
@@ -172,7 +172,7 @@ class Rollout:
         wanted = pa.array(numbers, pa.int64())
         episodes = with_later_columns(pq.ParquetFile(self.folder / "episodes" / part).read())
         endings = episodes.select(["episode", "final_observation", "failed_action"])
-        found = {row.pop("episode"): Steps(**row) for row in rows_wanted(endings).to_pylist()}
+        found = {row.pop("episode"): EpisodeSteps(**row) for row in rows_wanted(endings).to_pylist()}
         for number, observation, action, reward, env_reward in step_rows():
             steps = found[number]
             steps.observations.append(observation)

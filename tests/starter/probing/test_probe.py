@@ -74,7 +74,7 @@ def test_only_an_env_that_never_ends_is_given_a_length(tmp_path, monkeypatch):
 def test_a_slow_env_is_not_said_to_be_endless(tmp_path, monkeypatch):
     monkeypatch.setattr("rollmark.starter.probing.probe.RANDOM_EPISODES", 1)
     monkeypatch.setattr("rollmark.starter.probing.probe.FIRST_EPISODES", 1)
-    monkeypatch.setattr("rollmark.starter.probing.player.EPISODE_SECONDS", 0.5)
+    monkeypatch.setattr("rollmark.starter.probing.prober.EPISODE_SECONDS", 0.5)
 
     class Slow(Env):
         def act(self, move):

@@ -14,7 +14,7 @@ from rollmark.envs.reported_errors import reported_error
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json
 from rollmark.starter.probing.clues import Clues, is_name, quoted_names, words_of
-from rollmark.starter.probing.player import Player, Seen, differences, echoing, seen_in
+from rollmark.starter.probing.prober import Prober, Seen, differences, echoing, seen_in
 from rollmark.system.deadline import Deadline
 
 SEARCH_SECONDS = 60
@@ -43,12 +43,12 @@ class ActionSearch:
     Each trial is the first step of an episode.
     """
 
-    def __init__(self, player: Player, clues: Clues) -> None:
-        self._player, self._clues, self._actions = player, clues, player.actions
+    def __init__(self, prober: Prober, clues: Clues) -> None:
+        self._player, self._clues, self._actions = prober, clues, prober.actions
         self._fields: dict[str, Json] = dict(self._actions.schema.get("properties", {}))
         self._fields.pop("metadata", None)
         self._deadline = Deadline(SEARCH_SECONDS)
-        self._first = player.reset(player.spec.task(0))["observation"]
+        self._first = prober.reset(prober.spec.task(0))["observation"]
         self._unsteady: set[str] = set()
 
     def find(self) -> list[Json]:

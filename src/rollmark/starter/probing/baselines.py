@@ -10,7 +10,7 @@ from typing import Self
 
 from rollmark.envs.spec import Json
 from rollmark.starter.probing.findings import Learning
-from rollmark.starter.probing.player import Choose, Played, Player
+from rollmark.starter.probing.prober import Choose, ProbedEpisode, Prober
 from rollmark.starter.probing.score import score_each
 from rollmark.system.deadline import Deadline
 
@@ -52,7 +52,7 @@ class Scores:
         return round(low / scale, digits), round(high / scale, digits)
 
 
-def find_threshold(player: Player, listed: Sequence[Json], random: Scores) -> Learning | None:
+def find_threshold(prober: Prober, listed: Sequence[Json], random: Scores) -> Learning | None:
     """A score that random play misses, and that a policy was seen to reach which any learner can express.
 
     That policy only prefers some actions to others. It is found by the cross-entropy method, and then
@@ -61,14 +61,14 @@ def find_threshold(player: Player, listed: Sequence[Json], random: Scores) -> Le
     if random.deviation < _NO_DEVIATION:
         return None  # there is no better episode to start from
     weights, deadline = [1.0] * len(listed), Deadline(SEARCH_SECONDS)
-    size = max(GENERATION_EPISODES, 2 * player.task_count)
+    size = max(GENERATION_EPISODES, 2 * prober.task_count)
     for _ in range(GENERATIONS):
-        played = player.play(_weighted(player, listed, weights), size, deadline.left, fresh=True)
+        played = prober.play(_weighted(prober, listed, weights), size, deadline.left, fresh=True)
         if deadline.passed:
             break
-        weights = _improved(weights, listed, played, score_each(player.spec.score, played))
-    trial = player.play(_weighted(player, listed, weights), TRIAL_EPISODES, TRIAL_SECONDS, fresh=True)
-    scores = player.whole_rounds(score_each(player.spec.score, trial))
+        weights = _improved(weights, listed, played, score_each(prober.spec.score, played))
+    trial = prober.play(_weighted(prober, listed, weights), TRIAL_EPISODES, TRIAL_SECONDS, fresh=True)
+    scores = prober.whole_rounds(score_each(prober.spec.score, trial))
     best = Scores.of(scores)
     if best is None or None in scores:
         return None
@@ -79,8 +79,8 @@ def find_threshold(player: Player, listed: Sequence[Json], random: Scores) -> Le
     return Learning(round(threshold, 2 - math.floor(math.log10(gain))), random.mean, best.mean)
 
 
-def _weighted(player: Player, listed: Sequence[Json], weights: Sequence[float]) -> Choose:
-    actions = player.actions
+def _weighted(prober: Prober, listed: Sequence[Json], weights: Sequence[float]) -> Choose:
+    actions = prober.actions
 
     def start(random: Random) -> Callable[[Json], Json]:
         def act(observation: Json) -> Json:
@@ -95,7 +95,10 @@ def _weighted(player: Player, listed: Sequence[Json], weights: Sequence[float]) 
 
 
 def _improved(
-    weights: Sequence[float], listed: Sequence[Json], played: Sequence[Played], scores: Sequence[float | None]
+    weights: Sequence[float],
+    listed: Sequence[Json],
+    played: Sequence[ProbedEpisode],
+    scores: Sequence[float | None],
 ) -> list[float]:
     """Favours the actions that the best episodes took more often than the rest did."""
     scored = [(score, episode) for score, episode in zip(scores, played, strict=True) if score is not None]
@@ -114,7 +117,7 @@ def _improved(
     return [max(weight / max(raised), 1e-4) for weight in raised]
 
 
-def _shares(listed: Sequence[Json], played: Sequence[Played]) -> list[float]:
+def _shares(listed: Sequence[Json], played: Sequence[ProbedEpisode]) -> list[float]:
     """Each action's share of the steps. The policy played the list's own objects."""
     counts = Counter(id(action) for episode in played for action in episode.actions)
     return [counts[id(action)] / (counts.total() or 1) for action in listed]

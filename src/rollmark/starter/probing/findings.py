@@ -7,7 +7,7 @@ from rollmark.envs.spec import Json
 
 
 @dataclass(frozen=True)
-class Rollout:
+class RolloutTest:
     episodes: int
     minutes: int  # for its timeout
     max_unscored: float
@@ -31,7 +31,7 @@ class Findings:
     seen: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # what it could not tell, and what the user can do
     failure: str = ""  # why the env does not play
-    rollout: Rollout | None = None
+    rollout: RolloutTest | None = None
     learning: Learning | None = None
     was_played: bool = False
     was_installed: bool = True  # whether its packages could be

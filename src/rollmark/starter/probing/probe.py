@@ -15,7 +15,7 @@ from rollmark.starter.probing.baselines import Scores
 from rollmark.starter.probing.clues import Clues
 from rollmark.starter.probing.findings import Findings
 from rollmark.starter.probing.planning import plan_learning, plan_rollout
-from rollmark.starter.probing.player import Played, Player
+from rollmark.starter.probing.prober import ProbedEpisode, Prober
 from rollmark.starter.probing.score import likely_score, may_pay_for_idling, pays_on_the_way, score_each
 from rollmark.starter.probing.tasks import declared_tasks, find_tasks, playable_splits
 
@@ -33,36 +33,36 @@ class DoesNotPlay(RollmarkError):
 
 def probe(host: EnvHost, given: Collection[str]) -> Findings:
     """The `given` keys of the host's spec are the user's, and stay."""
-    with closing(Player(host)) as player:
+    with closing(Prober(host)) as prober:
         try:
-            return _Probe(player, given).run()
+            return _Probe(prober, given).run()
         except Fault as fault:
             raise DoesNotPlay(fault.cause) from None
 
 
 class _Probe:
-    def __init__(self, player: Player, given: Collection[str]) -> None:
-        self._player, self._given = player, given
-        self._clues = Clues(player.spec.folder if player.spec.path else None)
+    def __init__(self, prober: Prober, given: Collection[str]) -> None:
+        self._player, self._given = prober, given
+        self._clues = Clues(prober.spec.folder if prober.spec.path else None)
         self._found = Findings(was_played=True)
 
     def run(self) -> Findings:
-        player, found = self._player, self._found
+        prober, found = self._player, self._found
         self._find_tasks()
         self._find_actions()
         self._find_length()
-        played = player.play(player.actions.random_player, RANDOM_EPISODES, RANDOM_SECONDS)
+        played = prober.play(prober.actions.random_player, RANDOM_EPISODES, RANDOM_SECONDS)
         may_be_shaping = self._find_score(played)
-        scores = score_each(player.spec.score, played)
+        scores = score_each(prober.spec.score, played)
         _require_play(played)
         if known := [score for score in scores if score is not None]:
             found.seen.append(
                 f"random play: {fmean(known):.4g} on average, in {count(len(known), 'episode')}"
             )
         # A mean without the episodes that outlasted us would be one of short episodes.
-        random = Scores.of(player.whole_rounds(scores)) if all(episode.end for episode in played) else None
-        plan_rollout(found, player, played, random)
-        learning = "the rewards may be shaping" if may_be_shaping else plan_learning(player, played, random)
+        random = Scores.of(prober.whole_rounds(scores)) if all(episode.end for episode in played) else None
+        plan_rollout(found, prober, played, random)
+        learning = "the rewards may be shaping" if may_be_shaping else plan_learning(prober, played, random)
         if isinstance(learning, str):
             found.unknown.append(f"No `learning` test: {learning}.")
         else:
@@ -75,16 +75,16 @@ class _Probe:
         self._player.adopt(key, value)
 
     def _find_tasks(self) -> None:
-        player, found = self._player, self._found
-        if "tasks" in self._given or "split" in self._given or player.spec.gym:
+        prober, found = self._player, self._found
+        if "tasks" in self._given or "split" in self._given or prober.spec.gym:
             return
-        if splits := playable_splits(player):
+        if splits := playable_splits(prober):
             sizes = ", ".join(f"{split.name} ({split.size:,})" for split in splits)
             self._set("split", splits[0].name, f"The env lists its tasks in these splits: {sizes}.")
             found.seen.append(f"tasks: {splits[0].size:,}, in the split {splits[0].name}")
             return
-        declared = max(map(len, declared_tasks(player, self._clues)), default=0)
-        if listed := find_tasks(player, self._clues):
+        declared = max(map(len, declared_tasks(prober, self._clues)), default=0)
+        if listed := find_tasks(prober, self._clues):
             where = "The manifest lists them" if listed.is_declared else "They were found in the env itself"
             (argument,) = listed.tasks[0]
             self._set("tasks", listed.tasks, f"{where}, and reset takes `{argument}`. Add new ones here.")
@@ -99,7 +99,7 @@ class _Probe:
                 f"The manifest lists {count(declared, 'task')}, but no argument of reset was seen to pick "
                 "one. The tests play only what a plain reset gives; write `tasks` in the spec."
             )
-        elif not player.spec.tasks:
+        elif not prober.spec.tasks:
             found.seen.append("tasks: none found, so the tests play what a plain reset gives")
 
     def _find_actions(self) -> None:
@@ -117,10 +117,10 @@ class _Probe:
             )
 
     def _find_length(self) -> None:
-        player = self._player
-        if "max_steps" in self._given or player.spec.max_steps <= ENDLESS_STEPS:
+        prober = self._player
+        if "max_steps" in self._given or prober.spec.max_steps <= ENDLESS_STEPS:
             return
-        played = player.play(player.actions.random_player, FIRST_EPISODES, FIRST_SECONDS)
+        played = prober.play(prober.actions.random_player, FIRST_EPISODES, FIRST_SECONDS)
         if all(episode.replies and not (episode.error or episode.replies[-1]["done"]) for episode in played):
             longest = max(len(episode.actions) for episode in played)
             why = f"Random play did not end an episode in {count(longest, 'step')}."
@@ -133,15 +133,15 @@ class _Probe:
             self._set("max_steps", max(1, min(ENDLESS_STEPS, longest // 2)), why)
             self._found.unknown.append(f"{why} Set `max_steps` to the length that you train with.")
 
-    def _find_score(self, played: Sequence[Played]) -> bool:
+    def _find_score(self, played: Sequence[ProbedEpisode]) -> bool:
         """Returns whether the score may be shaping, with the env's grade out of sight."""
-        player, found = self._player, self._found
+        prober, found = self._player, self._found
         if "score" in self._given:
             return False
-        if likely := likely_score(player.schema, played):
+        if likely := likely_score(prober.schema, played):
             others = f" Also seen: {', '.join(likely.others[:4])}." if likely.others else ""
             self._set("score", likely.as_written, likely.why + others)
-        rule = player.spec.score
+        rule = prober.spec.score
         found.seen.append(f"score: the {'sum' if rule.reduce == 'sum' else 'last value'} of {rule.source}")
         if may_pay_for_idling(rule, played):
             found.unknown.append(
@@ -159,7 +159,7 @@ class _Probe:
         return True
 
 
-def _require_play(played: Sequence[Played]) -> None:
+def _require_play(played: Sequence[ProbedEpisode]) -> None:
     if all(episode.error for episode in played):
         raise DoesNotPlay(f"every episode ended in a fault: {played[0].error}")
     if not any(episode.actions for episode in played):

@@ -10,7 +10,7 @@ from rollmark.envs.json_schema import resolved
 from rollmark.envs.scoring import ALL_PARTS, Tally, likely_total, sum_of_parts
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
-from rollmark.starter.probing.player import Played
+from rollmark.starter.probing.prober import ProbedEpisode
 
 # The likeliest first.
 GRADES = (
@@ -31,7 +31,7 @@ class LikelyScore:
         return {"from": self.source, "reduce": self.reduce}
 
 
-def likely_score(schema: Json, played: Sequence[Played]) -> LikelyScore | None:
+def likely_score(schema: Json, played: Sequence[ProbedEpisode]) -> LikelyScore | None:
     """None where the plain sum of the rewards is all there is."""
     reward = _likely_reward(played)
     paid = score_each(Score.model_validate(reward.as_written if reward else {}), played)
@@ -47,28 +47,28 @@ def likely_score(schema: Json, played: Sequence[Played]) -> LikelyScore | None:
     return reward
 
 
-def score_each(rule: Score, played: Sequence[Played]) -> list[float | None]:
+def score_each(rule: Score, played: Sequence[ProbedEpisode]) -> list[float | None]:
     return [_score(rule, episode) if episode.end and not episode.error else None for episode in played]
 
 
-def is_ever_a_number(rule: Score, played: Sequence[Played]) -> bool:
+def is_ever_a_number(rule: Score, played: Sequence[ProbedEpisode]) -> bool:
     values = (_at(reply, rule.source) for episode in played for reply in episode.replies)
     return any(isinstance(value, int | float) for value in values)
 
 
-def pays_on_the_way(rule: Score, played: Sequence[Played]) -> bool:
+def pays_on_the_way(rule: Score, played: Sequence[ProbedEpisode]) -> bool:
     return any(_at(reply, rule.source) for episode in played for reply in episode.replies[:-1])
 
 
-def may_pay_for_idling(rule: Score, played: Sequence[Played]) -> bool:
+def may_pay_for_idling(rule: Score, played: Sequence[ProbedEpisode]) -> bool:
     return rule.reduce == "sum" and may_be_running_score(_series(rule.source, played))
 
 
-def _series(source: str, played: Sequence[Played]) -> list[list[float]]:
+def _series(source: str, played: Sequence[ProbedEpisode]) -> list[list[float]]:
     return [[_number(reply, source) for reply in episode.replies] for episode in played]
 
 
-def _score(rule: Score, episode: Played) -> float | None:
+def _score(rule: Score, episode: ProbedEpisode) -> float | None:
     tally = Tally(rule)
     try:
         for reply in episode.replies:
@@ -81,7 +81,7 @@ def _score(rule: Score, episode: Played) -> float | None:
     return tally.score
 
 
-def _likely_reward(played: Sequence[Played]) -> LikelyScore | None:
+def _likely_reward(played: Sequence[ProbedEpisode]) -> LikelyScore | None:
     rewards = (reply.get("reward") for episode in played for reply in episode.replies)
     total = next((likely_total(reward) for reward in rewards if isinstance(reward, dict)), None)
     source = f"reward.{total}" if total else "reward"
@@ -95,7 +95,7 @@ def _likely_reward(played: Sequence[Played]) -> LikelyScore | None:
     return LikelyScore(source, "sum", why) if total else None
 
 
-def _grades(schema: Json, played: Sequence[Played]) -> list[str]:
+def _grades(schema: Json, played: Sequence[ProbedEpisode]) -> list[str]:
     """A field of the schema counts even if random play never earned a grade."""
     declared = resolved(schema.get("observation")).get("properties", {})
     paths = [
@@ -115,7 +115,7 @@ def _grades(schema: Json, played: Sequence[Played]) -> list[str]:
     return sorted(found, key=lambda path: (GRADES.index(path.rpartition(".")[2]), path.count(".")))
 
 
-def _is_each_steps_reward(source: str, reward: LikelyScore | None, played: Sequence[Played]) -> bool:
+def _is_each_steps_reward(source: str, reward: LikelyScore | None, played: Sequence[ProbedEpisode]) -> bool:
     replies = [reply for episode in played for reply in episode.replies]
     paid = reward.source if reward else "reward"
     return any(_at(reply, source) for reply in replies) and all(

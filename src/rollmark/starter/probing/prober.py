@@ -27,7 +27,7 @@ Seen = dict[str, str]  # each field of a reply that is no clock or id, as text
 
 
 @dataclass
-class Played:
+class ProbedEpisode:
     task: int
     end: End | None = None  # none if it outlasted our patience
     error: str = ""  # of a fault
@@ -39,7 +39,7 @@ class Played:
     seconds: float = 0
 
 
-class Player:
+class Prober:
     """`spec` grows as the probes find its keys."""
 
     def __init__(self, host: EnvHost) -> None:
@@ -81,20 +81,22 @@ class Player:
     def whole_rounds(self, results: Sequence[T]) -> Sequence[T]:
         return results[: len(results) - len(results) % self.task_count]
 
-    def play(self, choose: Choose, episodes: int, seconds: float, *, fresh: bool = False) -> list[Played]:
+    def play(
+        self, choose: Choose, episodes: int, seconds: float, *, fresh: bool = False
+    ) -> list[ProbedEpisode]:
         """Whole rounds of the tasks, as far as `seconds` allows. Unless `fresh`, a rollout's first seeds."""
         first = self._unplayed if fresh else 0
         numbers, deadline = range(first, first + self.rounds(episodes)), Deadline(seconds)
         self._unplayed = max(self._unplayed, numbers.stop)
-        played: list[Played] = []
+        played: list[ProbedEpisode] = []
         for number in numbers:
             played.append(self._episode(choose(Random(f"init {number}")), number))
             if deadline.passed:
                 break
         return played
 
-    def _episode(self, act: Callable[[Json], Json], number: int) -> Played:
-        played = Played(number % self.task_count)
+    def _episode(self, act: Callable[[Json], Json], number: int) -> ProbedEpisode:
+        played = ProbedEpisode(number % self.task_count)
         began = time.perf_counter()
         try:
             first = self._session.reset(self.spec.reset_arguments(number, 0))
