@@ -39,6 +39,8 @@ def test_a_cluster_whose_ray_we_cannot_use_gets_no_job(toy, tmp_path, ray, run, 
 
     assert (done.returncode, head.jobs) == (2, {})
     assert f"{url} has Ray {ray}, but " in done.stderr and problem in done.stderr
+    if minor_release(ray) < minor_release(OLDEST_RAY):
+        assert RANGE in rollmark("prune", "--older-than=1d", "--on", url).stderr
 
 
 @pytest.mark.parametrize(("ray", "exit_code"), [("2.54.0", 2), ("2.55.0", 0), ("3.0.0.dev0", 0)])

@@ -28,19 +28,19 @@ def check_launch(test: PlannedTest, capabilities: Capabilities) -> None:
 
 
 def check_ray(test: PlannedTest, ray: str, cluster_has: str) -> None:
-    """A Ray that is newer than we know may be the one under test, so a test that names it gets it."""
-    release, name = minor_release(ray), one_line(test.name)
-    is_named = test.software.ray_version and ray_build(test.software).version == ray
-    if release < minor_release(OLDEST_RAY):
-        problem = f"Rollmark needs Ray {OLDEST_RAY} to {NEWEST_RAY}"
-    elif release > minor_release(NEWEST_RAY) and not is_named:
-        problem = (
-            f"Rollmark needs Ray {OLDEST_RAY} to {NEWEST_RAY}; to try it, name it in cluster.ray_version"
-        )
-    elif test.needs_learn and release < minor_release(OLDEST_RAY_TO_LEARN):
-        problem = f"the test {name} uses RLlib, for which Rollmark needs Ray {OLDEST_RAY_TO_LEARN}"
-    elif test.use_connect and ray != metadata.version("ray"):
-        problem = f"the test {name} uses Ray Client, which needs this machine's {metadata.version('ray')}"
-    else:
-        return
-    raise UsageError(f"{cluster_has} Ray {ray}, but {problem}")
+    is_named = test.software.ray_version is not None and ray_build(test.software).version == ray
+    check_supported(ray, cluster_has, is_under_test=is_named)
+    refusal = f"{cluster_has} Ray {ray}, but the test {one_line(test.name)}"
+    if test.needs_learn and minor_release(ray) < minor_release(OLDEST_RAY_TO_LEARN):
+        raise UsageError(f"{refusal} uses RLlib, for which Rollmark needs Ray {OLDEST_RAY_TO_LEARN}")
+    if test.use_connect and ray != metadata.version("ray"):
+        raise UsageError(f"{refusal} uses Ray Client, which needs this machine's {metadata.version('ray')}")
+
+
+def check_supported(ray: str, cluster_has: str, *, is_under_test: bool = False) -> None:
+    """A Ray that is newer than we know may be the one under test, such as a nightly wheel."""
+    refusal = f"{cluster_has} Ray {ray}, but Rollmark needs Ray {OLDEST_RAY} to {NEWEST_RAY}"
+    if minor_release(ray) < minor_release(OLDEST_RAY):
+        raise UsageError(refusal)
+    if minor_release(ray) > minor_release(NEWEST_RAY) and not is_under_test:
+        raise UsageError(f"{refusal}; a test can try a newer one by naming it in cluster.ray_version")

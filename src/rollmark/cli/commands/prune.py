@@ -68,10 +68,14 @@ def _prune_store(
 
 
 def _prune_cluster(on: str, seconds: float, dry_run: bool) -> tuple[str, Mapping[str, Sequence[int | None]]]:
+    from rollmark.clusters.ray_api import RayApi
     from rollmark.clusters.targets import resolve_target
+    from rollmark.runner.compatibility import check_supported
     from rollmark.runner.lease import Lease
 
     if not (cluster := resolve_target(on).cluster):
         raise UsageError(f"--on {on}: give a cluster that is up, by its name in `cluster list` or by its URL")
     with closing(Lease(cluster, owned=False, cancel=threading.Event())) as lease:
+        # A newer Ray is let through, since tests that named it may have left files there.
+        check_supported(lease.ask(RayApi.ray_version), f"{cluster.name} has", is_under_test=True)
         return cluster.name, lease.prune_jobs(seconds, dry_run=dry_run)
