@@ -1,6 +1,6 @@
 """Children that end with us, even after SIGKILL: we hold their stdin open, and only our end closes it.
 
-As a script, this is the tether: `children.py MARK COMMAND…`.
+A tethered program is started through `become`, which leaves a watcher beside it.
 """
 
 import os
@@ -13,8 +13,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from rollmark.system.processes import end_marked
+
 STOP_GRACE = 2
-_MARK = "ROLLMARK_TETHER"
+# Without site-packages or the program's PYTHONPATH, so that it starts at once and imports nothing of theirs.
+_TETHER = [
+    sys.executable,
+    "-ISc",
+    f"import sys; sys.path.append({str(Path(__file__).parents[2])!a}); "
+    f"from {__name__} import become; become(sys.argv[1], sys.argv[2:])",
+]
 
 
 class Child(subprocess.Popen[bytes]):
@@ -33,8 +41,9 @@ class Tethered(Child):
         self, command: Sequence[Any], log: IO[bytes], *, sweep: bool = False, **options: Any
     ) -> None:
         """With `sweep`, so does what it started outside the group. That takes Linux."""
-        self._mark = uuid.uuid4().hex if sweep else ""
-        super().__init__([sys.executable, "-IS", __file__, self._mark, *command], log, **options)
+        # A variable's name, not its value, so that tethers within tethers keep theirs.
+        self._mark = f"ROLLMARK_TETHER_{uuid.uuid4().hex}" if sweep else ""
+        super().__init__([*_TETHER, self._mark, *command], log, **options)
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         assert self.stdin is not None
@@ -44,7 +53,8 @@ class Tethered(Child):
             self.terminate()
             with suppress(subprocess.TimeoutExpired):
                 self.wait(grace)
-            _end_marked(self._mark)
+            if self._mark:
+                end_marked(self._mark)
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)  # its watcher keeps the group's id from being reused
         self.wait()
@@ -53,40 +63,18 @@ class Tethered(Child):
         self.stop()
 
 
-def _end_marked(mark: str) -> None:
-    """Kills the processes that inherited the mark, and their descendants, who may have dropped it."""
-    if not mark:
-        return
-    parents, generation = {}, set()
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):
-            parents[int(folder.name)] = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            if f"{_MARK}_{mark}=".encode() in (folder / "environ").read_bytes():
-                generation.add(int(folder.name))
-    found: set[int] = set()
-    while generation:
-        found |= generation
-        generation = {pid for pid, parent in parents.items() if parent in generation} - found
-    for pid in found - {os.getpid()}:
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGKILL)
-
-
-def _become(mark: str, command: list[str]) -> None:
+def become(mark: str, command: list[str]) -> None:
     """Leaves a watcher in the process group. It is a process, since a hung program stalls its threads."""
     if os.fork() == 0:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         os.closerange(1, max(map(int, os.listdir("/dev/fd"))) + 1)  # or a dead server's port would stay open
         os.read(0, 1)
-        _end_marked(mark)
+        if mark:
+            end_marked(mark)
         os.killpg(0, signal.SIGKILL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     if mark:
-        os.environ[f"{_MARK}_{mark}"] = "1"  # in the name, so that tethers within tethers keep theirs
+        os.environ[mark] = "1"
     os.execvp(command[0], command)
-
-
-if __name__ == "__main__":
-    _become(sys.argv[1], sys.argv[2:])

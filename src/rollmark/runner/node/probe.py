@@ -7,9 +7,9 @@ import json
 import os
 import re
 import sys
-from contextlib import suppress
 from importlib import metadata
-from pathlib import Path
+
+from rollmark.system.processes import parents, read_proc
 
 MARKER = "rollmark-probe: "
 
@@ -20,12 +20,13 @@ def installed_versions() -> dict[str, str]:
 
 def _rays_interpreter() -> str:
     """The raylet, an ancestor of every job, has it on its command line."""
-    pid = os.getppid()
-    with suppress(OSError):
-        while pid > 1:
-            if found := re.search(r"--python_worker_command=(\S+)", Path(f"/proc/{pid}/cmdline").read_text()):
-                return found[1]
-            pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    if sys.platform != "linux":
+        return sys.executable
+    parent_of, pid = parents(), os.getppid()
+    while pid > 1:
+        if found := re.search(rb"--python_worker_command=(\S+)", read_proc(pid, "cmdline")):
+            return os.fsdecode(found[1])
+        pid = parent_of.get(pid, 0)
     return sys.executable
 
 
