@@ -6,10 +6,17 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
 
 _CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)*")
+_TRACEBACK = "Traceback (most recent call last):\n"
+_EXCEPTION = re.compile(r"(?m)^([\w.]*(?:Error|Exception))(?:(?:\(\w+\))?:.*)?\r?$")
+
+
+class LoggedException(NamedTuple):
+    kind: str
+    line: str  # the kind and its message
+    after: str  # the rest of the log
 
 
 def end_of(log: IO[bytes], size: int | None = None) -> str:
@@ -37,8 +44,17 @@ def shortened(text: str, limit: int) -> str:
 
 def without_traceback(text: str) -> str:
     """What leads up to the first traceback, and the error that ends the last. The frames are for a log."""
-    first, *others = _TRACEBACK.split(text)
-    return " ".join(filter(None, [first.strip(), *others[-1].strip().splitlines()[:1]])) if others else text
+    if _TRACEBACK not in text:
+        return text
+    lead, frames = text.partition(_TRACEBACK)[0], text.rpartition(_TRACEBACK)[2]
+    error = next((line for line in frames.splitlines() if line[:1].strip()), "")
+    return f"{lead.strip()} {error}".strip()
+
+
+def last_exception(log: str) -> LoggedException | None:
+    if not (found := list(_EXCEPTION.finditer(log))):
+        return None
+    return LoggedException(found[-1][1], found[-1][0].strip(), log[found[-1].end() :])
 
 
 def printable(text: str | None) -> str:
