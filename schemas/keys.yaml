@@ -76,7 +76,7 @@ Template:
 ProviderExtras:
   aws, advanced_instance_config, advanced_configurations_json, aws_advanced_configurations, aws_advanced_configurations_json: Arguments for EC2's `RunInstances`.
   backends: Maps a back end's name to the keys that only it reads, such as Slurm's partition.
-Node:
+NodeType:
   name: The group's name.
   instance_type: A machine type of EC2 or GCE, or one of Azure's without GPUs. The node's CPUs and GPUs follow from it.
   resources: The `CPU`, `GPU` and custom resources that Ray is told of. They win over the instance type's. For a pod, it also takes `limits` and `requests`.

@@ -58,10 +58,9 @@ def print_forecast(test: PlannedTest, found: "Forecast") -> None:
             str(one.trials),
             f"{one.cpus:g}",
             f"{one.gpus:g}",
-            duration(limit) if limit else "none",
+            duration(one.limit_seconds) if one.limit_seconds else "none",
         )
         for one in found.experiments
-        for limit in [one.limit_seconds]
     ]
     if rows:
         print_table(("Experiment", "Trials", "CPUs each", "GPUs each", "Time limit"), rows)

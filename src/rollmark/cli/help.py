@@ -32,7 +32,7 @@ class _PlainHelp:
             formatter.write(f"\n{inspect.cleandoc(self.epilog)}\n")
 
 
-class Command(_PlainHelp, TyperCommand):
+class PlainCommand(_PlainHelp, TyperCommand):
     pass
 
 
@@ -55,7 +55,7 @@ class QueryOrSubcommand(Group):
 def use_plain_help(app: typer.Typer) -> None:
     app.info.cls = app.info.cls or Group
     for command in app.registered_commands:
-        command.cls = Command
+        command.cls = PlainCommand
     for group in app.registered_groups:
         assert group.typer_instance
         use_plain_help(group.typer_instance)
@@ -66,7 +66,7 @@ def _commands(command: Any) -> dict[str, Any]:
 
 
 def _argument(argument: Any) -> str:
-    word = argument.metavar + "..." * (argument.nargs != 1)
+    word = argument.metavar if argument.nargs == 1 else f"{argument.metavar}..."
     return word if argument.required else f"[{word}]"
 
 

@@ -27,7 +27,7 @@ from rollmark.cli.commands import (
     suite,
 )
 from rollmark.cli.help import use_plain_help
-from rollmark.cli.streams import outlast_readers
+from rollmark.cli.streams import survive_closed_pipes
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.files.logs import printable
 from rollmark.metrics import report_infra_error
@@ -85,7 +85,7 @@ def _root(
 
 
 def main() -> None:
-    outlast_readers()
+    survive_closed_pipes()
     # A smoke run gives this flag to a suite's script, which may be any of our commands.
     if os.environ.get("IS_SMOKE_TEST") == "1" and "--smoke-test" in sys.argv:
         sys.argv.remove("--smoke-test")

@@ -84,4 +84,6 @@ def run_on(
         raise InfraError(record.reason)
     if attempt.not_kept:
         raise InfraError(*(f"what the command wrote {why}" for why in attempt.not_kept.values()))
-    return INTERRUPTED if cancel.is_set() else 1 if attempt.exit_code is None else attempt.exit_code
+    if cancel.is_set():
+        return INTERRUPTED
+    return 1 if attempt.exit_code is None else attempt.exit_code

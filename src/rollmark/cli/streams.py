@@ -6,7 +6,7 @@ import sys
 from typing import Any, TextIO
 
 
-class _Outlasting(io.FileIO):
+class _FileIgnoringErrors(io.FileIO):
     ignored: type[OSError]
 
     def write(self, data: Any) -> int:
@@ -19,7 +19,7 @@ class _Outlasting(io.FileIO):
             raise
 
 
-def outlast_readers() -> None:
+def survive_closed_pipes() -> None:
     """A full disk under stdout is still an error, since a result was lost. On stderr only remarks are."""
     if sys.stdout and sys.stdout is sys.__stdout__:
         sys.stdout = _reopened(sys.stdout, OSError if os.isatty(1) else BrokenPipeError)
@@ -28,7 +28,7 @@ def outlast_readers() -> None:
 
 
 def _reopened(stream: Any, ignored: type[OSError]) -> TextIO:
-    raw = _Outlasting(stream.fileno(), "w", closefd=False)
+    raw = _FileIgnoringErrors(stream.fileno(), "w", closefd=False)
     raw.ignored = ignored
     return io.TextIOWrapper(
         io.BufferedWriter(raw),

@@ -58,54 +58,51 @@ class CsvFile:
             problem = f"more cells than columns; quote any that holds {self.delimiter!r}"
             if long := [row for row, (_, cells) in enumerate(part) if any(cells[len(names) :])]:
                 raise table.refuse([(row, problem) for row in long])
-            for name, cells in zip(
-                names, zip_longest(names, *(cells for _, cells in part), fillvalue=""), strict=False
-            ):
+            for name, *cells in zip_longest(names, *(cells for _, cells in part), fillvalue=""):
                 if name:
-                    table.columns[name] = list(
-                        map(_unguard, cells[1:]) if "'" in "".join(cells) else cells[1:]
-                    )
+                    table.columns[name] = list(map(_unguard, cells)) if "'" in "".join(cells) else cells
             yield table
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that holds something, with its line."""
-        taken: list[str] = []  # the lines of the row that is being read
+        row_lines: list[str] = []  # the lines of the row that is being read
         first = 0
 
         def without_comments() -> Iterator[str]:
             nonlocal first
-            has_comments = not self._is_numbered()
+            has_comments = not self._starts_with_hash_ids()
             for number, line in islice(enumerate(_lines(self._text), 1), self._header_line, None):
-                if not taken:
+                if not row_lines:
                     if "#" in line and has_comments and line.lstrip(" \ufeff").startswith("#"):
-                        self.commented_out += [number] * self._looks_like_a_row(line)
+                        if self._looks_like_a_row(line):
+                            self.commented_out.append(number)
                         continue
                     first = number
-                taken.append(line)
+                row_lines.append(line)
                 yield line
 
         reader = csv.reader(without_comments(), delimiter=self.delimiter, skipinitialspace=True, strict=True)
         while True:
-            taken.clear()
+            row_lines.clear()
             try:
                 raw = next(reader)
             except StopIteration:
                 return
             except csv.Error as error:
-                if len(taken) > 1 or taken[0].count('"') % 2:
+                if len(row_lines) > 1 or row_lines[0].count('"') % 2:
                     raise UsageError(f"{self.path}:{first}: {_OPEN_QUOTE}") from None
-                if len(taken[0]) > csv.field_size_limit():
+                if len(row_lines[0]) > csv.field_size_limit():
                     raise UsageError(f"{self.path}:{first}: {error}") from None
-                raw = _cells(taken[0], self.delimiter)  # a space after a closing quote does no harm
+                raw = _cells(row_lines[0], self.delimiter)  # a space after a closing quote does no harm
             # Two stray quotes make valid CSV of the rows between them.
-            if len(taken) > 1 and sum(map(self._looks_like_a_row, taken)) > 1:
+            if len(row_lines) > 1 and sum(map(self._looks_like_a_row, row_lines)) > 1:
                 raise UsageError(f"{self.path}:{first}: {_OPEN_QUOTE}")
             cells = list(map(str.strip, raw))
             is_remark = cells and cells[0][:1] == "#" and not any(cells[1:])
-            if any(cells) and not is_remark and not _repeats(cells, self.names):
+            if any(cells) and not is_remark and not _is_header_again(cells, self.names):
                 yield first, cells
 
-    def _is_numbered(self) -> bool:
+    def _starts_with_hash_ids(self) -> bool:
         """Whether the first column holds such as #12 in every row, where # cannot mark a comment."""
         lines = islice(_lines(self._text), self._header_line, self._header_line + TABLE_ROWS)
         rows = filter(self._looks_like_a_row, lines)
@@ -145,10 +142,10 @@ def _find_header(
     if score < 1:
         raise UsageError(f"{path}: no header row with the columns {', '.join(required)}")
     missing = [name for name in required if name not in names]
-    raise UsageError(*(f"{path}:{number}: no column {name!r}{_close(name, names)}" for name in missing))
+    raise UsageError(*(f"{path}:{number}: no column {name!r}{_suggestion(name, names)}" for name in missing))
 
 
-def _close(name: str, names: list[str]) -> str:
+def _suggestion(name: str, names: list[str]) -> str:
     return did_you_mean(name, names).replace("did you mean", "is it") or f" among {', '.join(names)}"
 
 
@@ -156,7 +153,7 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.strip("\ufeff#*: \t\n\xa0").lower())
 
 
-def _repeats(cells: list[str], names: list[str]) -> bool:
+def _is_header_again(cells: list[str], names: list[str]) -> bool:
     """Files that were joined end to end repeat their header."""
     return cells[0].lstrip("\ufeff").lower() == names[0] and [_column_name(cell) for cell in cells] == names
 

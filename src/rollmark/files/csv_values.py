@@ -11,12 +11,11 @@ from itertools import combinations, filterfalse
 
 from rollmark.errors import UsageError
 from rollmark.files.csv_file import Table
-from rollmark.files.times import ORDERS, has_year_last, read_plain_time, read_time
+from rollmark.files.times import ORDERS, PLAIN_MARKS, has_year_last, read_plain_time, read_time
 
 Reader = Callable[[str], float]  # raises ValueError
 
 _MISSING = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "infinity"}
-_SPELLINGS = str.maketrans({"−": "-", "’": " ", "'": " ", "\xa0": " ", "\u202f": " ", "\u2009": " "})
 # By decimal mark. Digits are grouped by the other mark or by spaces, in threes or the Indian way.
 _NUMBERS = {
     mark: re.compile(
@@ -27,7 +26,7 @@ _NUMBERS = {
 _DOTTED_DATE = re.compile(r"\b\d+\. ?\d{1,2}\. ?\d")
 
 
-class _Column:
+class _SpeltColumn:
     """Takes a file's tables in turn, and keeps the column in each spelling that has read all of it."""
 
     kind: str
@@ -51,10 +50,11 @@ class _Column:
             bad = others - max(read.values(), key=len).keys()
             raise table.refuse([(row, self._problem(cell)) for row, cell in enumerate(cells) if cell in bad])
         for spelling, values in self.readings.items():
-            values.extend(map((plain | read[spelling]).__getitem__, cells))
+            value_of = plain | read[spelling]
+            values.extend([value_of[cell] for cell in cells])
         for one, other in combinations(self.readings, 2):
             if (one, other) not in self.doubts and read[one] != read[other]:
-                differing = {cell for cell in others if read[one][cell] not in [read[other][cell]]}
+                differing = {cell for cell in others if _differ(read[one][cell], read[other][cell])}
                 row, cell = next((row, cell) for row, cell in enumerate(cells) if cell in differing)
                 place = f"{table.path}:{table.lines[row]}: {self.name} {cell!r}"
                 self.doubts[one, other] = place, read[one][cell], read[other][cell]
@@ -73,7 +73,7 @@ class _Column:
         return next(iter(self.readings.values()))
 
 
-class NumberColumn(_Column):
+class NumberColumn(_SpeltColumn):
     """NaN stands for an empty or N/A cell. `12%` is 0.12, as in a spreadsheet."""
 
     kind = "number"
@@ -109,7 +109,7 @@ def _fit_better_as_thousands(
     return any(most_whole.get(one, 0) > least * math.sqrt(1000) for one, least in least_dotted.items())
 
 
-class TimeColumn(_Column):
+class TimeColumn(_SpeltColumn):
     """In Unix seconds. If it is optional, NaN stands for an empty cell."""
 
     kind = "date"
@@ -136,6 +136,10 @@ class TimeColumn(_Column):
         return self._only_reading(_shown)
 
 
+def _differ(one: float, other: float) -> bool:
+    return one != other and not (math.isnan(one) and math.isnan(other))
+
+
 def _bounds(times: "array[float]") -> tuple[float, float]:
     return min(filterfalse(math.isnan, times)), max(filterfalse(math.isnan, times))
 
@@ -160,7 +164,7 @@ def _number(mark: str, cell: str) -> float:
             return number if math.isfinite(number := float(cell)) else math.nan
         except ValueError:
             pass
-    text = unicodedata.normalize("NFKC", cell).lower().translate(_SPELLINGS).strip()
+    text = unicodedata.normalize("NFKC", cell).lower().translate(PLAIN_MARKS).strip()
     if text in _MISSING:
         return math.nan
     if text.startswith("(") and text.endswith(")"):
@@ -169,4 +173,6 @@ def _number(mark: str, cell: str) -> float:
     if not _NUMBERS[mark].fullmatch(digits):
         raise ValueError(cell)
     number = float(re.sub(f"[^0-9e+{mark}-]", "", digits).replace(",", "."))
-    return (number / 100 if text.endswith("%") else number) if math.isfinite(number) else math.nan
+    if not math.isfinite(number):
+        return math.nan
+    return number / 100 if text.endswith("%") else number

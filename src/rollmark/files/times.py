@@ -11,7 +11,7 @@ from dateutil import parser
 
 ORDERS = ("mdy", "dmy", "ymd")
 
-_SPACES = str.maketrans({"−": "-", "’": " ", "'": " ", "\xa0": " ", "\u202f": " ", "\u2009": " "})
+PLAIN_MARKS = str.maketrans({"−": "-", "’": " ", "'": " ", "\xa0": " ", "\u202f": " ", "\u2009": " "})
 _UNIX_EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 _NUMBER = re.compile(r"(?P<days>\d{5}([.,]\d+)?)|(\d{9,10}|\d{13})(\.\d+)?")
@@ -40,10 +40,14 @@ def has_year_last(year_last: tuple[float, float], year_first: tuple[float, float
     other, and no more scattered.
     """
     today = now()
-    (span, age), (other_span, other_age) = (
-        (last - first, max(abs(today - first), abs(today - last))) for first, last in (year_last, year_first)
-    )
-    return span <= other_span and age < other_age
+
+    def span(bounds: tuple[float, float]) -> float:
+        return bounds[1] - bounds[0]
+
+    def distance(bounds: tuple[float, float]) -> float:
+        return max(abs(today - time) for time in bounds)
+
+    return span(year_last) <= span(year_first) and distance(year_last) < distance(year_first)
 
 
 def read_plain_time(text: str) -> float:
@@ -57,13 +61,15 @@ def read_plain_time(text: str) -> float:
 
 def read_time(text: str, order: str) -> float:
     """`order` is one of ORDERS. Raises ValueError if the text does not fit it."""
-    text = text.translate(_SPACES)
+    text = text.translate(PLAIN_MARKS)
     with suppress(ValueError):
         return read_plain_time(text)
     # Parsing is slow, and a file has far fewer days than times.
     clock = _WITH_CLOCK.fullmatch(text)
     if clock and (day := _parsed(clock[1], order)) and not (day.tzinfo or day.hour):
-        hour = int(clock[2]) % 12 + 12 * (clock[5] in "Pp") if clock[5] else int(clock[2])
+        hour, half = int(clock[2]), clock[5]
+        if half:
+            hour = hour % 12 + (12 if half in "Pp" else 0)
         return _checked(day.replace(hour=hour, minute=int(clock[3]), second=int(clock[4] or 0)))
     if (clock and not day and _NUMERIC_DATE.fullmatch(clock[1])) or not (parsed := _parsed(text, order)):
         raise ValueError(text)
@@ -79,7 +85,8 @@ def _checked(parsed: datetime) -> float:
 
 @lru_cache(maxsize=2**15)
 def _parsed(text: str, order: str) -> datetime | None:
-    if numeric := _NUMERIC_DATE.search(text) if not re.match(r"\d{4}", text) else None:
+    numeric = None if re.match(r"\d{4}", text) else _NUMERIC_DATE.search(text)
+    if numeric:
         if order == "mdy" and numeric[2] == ".":  # no one writes the month first with dots
             order = "dmy"
         # dateutil would try another order, and so read each cell of a column in its own.

@@ -63,7 +63,9 @@ def find_envs(project: Path) -> list[Path]:
     found = [
         file.parent.relative_to(project) for pattern in patterns for file in sorted(project.glob(pattern))
     ]
-    return found or [Path()] * (project / "server" / "app.py").is_file()
+    if not found and (project / "server" / "app.py").is_file():
+        return [Path()]
+    return found
 
 
 def env_in_folder(project: Path, folder: Path) -> TestedEnv:
@@ -83,7 +85,7 @@ def named_env(project: Path, env: str) -> TestedEnv:
     else:
         keys = next({key: loaded[key]} for key in ("gym", "image", "space", "url") if loaded[key])
     for key, place in (("path", folder), ("image", spec.image_file)):
-        if place and "$" not in str(keys.get(key, "$")):
+        if place and key in keys and "$" not in str(keys[key]):
             keys[key] = _from_spec(project, place)
     return TestedEnv(str(folder or env), folder, keys, path.resolve() == (project / SPEC).resolve())
 
@@ -130,7 +132,7 @@ def _on_own_packages(project: Path, env: TestedEnv, first: Findings) -> Findings
     # The attempt that got furthest has the cause.
     file, found = max(tried.items(), key=lambda pair: (pair[1].was_installed, not _lacks_module(pair[1])))
     ours = _ADVICE.sub("", first.failure)
-    if _last_words(_ADVICE.sub("", found.failure)) == _last_words(ours):
+    if _innermost_cause(_ADVICE.sub("", found.failure)) == _innermost_cause(ours):
         return found if _lacks_module(found) else first  # either way, other packages do not mend it
     # Packages that cannot be installed would hide from `check` what is wrong with the env itself.
     kept = found if found.was_installed or _lacks_module(first) else first
@@ -180,7 +182,7 @@ def _for_kept_spec(found: Findings) -> Findings:
     return Findings(seen=found.seen, unknown=[note])
 
 
-def _last_words(failure: str) -> str:
+def _innermost_cause(failure: str) -> str:
     return failure.rpartition(": ")[2]
 
 

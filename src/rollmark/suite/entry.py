@@ -43,7 +43,7 @@ def _timeout(written: object) -> float:
     return LONGEST_STEP if str(written) in NO_LIMIT else parse_duration(written)
 
 
-def _passable(text: str) -> str:
+def _fit_for_exec(text: str) -> str:
     if found := re.search("[\0\ud800-\udfff]", text):
         raise ValueError(
             f"no command, path or variable can hold the character {found[0]!r}; "
@@ -74,7 +74,7 @@ def _share(written: object) -> float:
     return share
 
 
-Line = Annotated[Text, AfterValidator(_passable)]  # what is handed to the operating system
+Line = Annotated[Text, AfterValidator(_fit_for_exec)]  # what is handed to the operating system
 Secrets = Annotated[
     dict[Annotated[Text, AfterValidator(_variable_name)], bool],
     BeforeValidator(_secrets, json_schema_input_type=dict[str, bool] | list[str] | str),

@@ -37,7 +37,7 @@ _REFUSED = 2
 def read_template(path: Path) -> Any:
     text = read_text(path)
     if re.search("{[{%#]", text):
-        text = _render(text, path) if _is_simple(text) else _render_apart(text, path)
+        text = _render(text, path) if _is_simple(text) else _render_in_subprocess(text, path)
     return parse_yaml(text, str(path))
 
 
@@ -55,7 +55,7 @@ def _is_simple(text: str) -> bool:
         return len(text) <= _MAX_SIMPLE_LENGTH and all(
             map(is_cheap, ImmutableSandboxedEnvironment().parse(text).find_all(nodes.Node))
         )
-    return True  # and fails at once
+    return True  # it does not parse, so rendering it fails at once
 
 
 def _render(text: str, path: Path) -> str:
@@ -79,8 +79,8 @@ def _template_line(error: Exception) -> int:
     return next((frame.lineno or 1 for frame in frames if frame.filename == "<template>"), 1)
 
 
-def _render_apart(text: str, path: Path) -> str:
-    start = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as jinja; jinja._serve(sys.argv[1])"
+def _render_in_subprocess(text: str, path: Path) -> str:
+    start = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import _main; _main(sys.argv[1])"
     command = [sys.executable, "-c", start, str(path), *sys.path]
     done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     answer = done.stdout.decode(errors="surrogatepass")
@@ -94,7 +94,7 @@ def _render_apart(text: str, path: Path) -> str:
     return answer
 
 
-def _serve(path: str) -> None:
+def _main(path: str) -> None:
     # Its signal ends the process, also within a call that Python could not interrupt.
     signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
     with suppress(ValueError):  # a lower one holds already

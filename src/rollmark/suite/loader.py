@@ -41,7 +41,7 @@ class Form:
     def _arguments(self) -> list[str]:
         run = self.entry.run
         has_flag = SMOKE_FLAG in run.args or has_word(tidied(run.script), SMOKE_FLAG)
-        return run.args + [SMOKE_FLAG] * (self.smoke and not has_flag)
+        return [*run.args, SMOKE_FLAG] if self.smoke and not has_flag else run.args
 
     def placed(self, arguments: list[str]) -> Placed:
         return with_arguments(tidied(self.entry.run.script), arguments)
@@ -62,11 +62,12 @@ class Form:
             "wait_for_nodes": waiting,
             **{key: written.get(key) for key in ("timeout", "prepare_timeout")},
         }
-        for key in (key for key, limit in limits.items() if str(limit) in NO_LIMIT):
-            yield (
-                f"{self.place('run', key)}: {key}: {limits[key]} means no limit to Ray; "
-                f"every step has one here, so it gets {LONGEST_STEP // 3600} hours"
-            )
+        for key, limit in limits.items():
+            if str(limit) in NO_LIMIT:
+                yield (
+                    f"{self.place('run', key)}: {key}: {limit} means no limit to Ray; "
+                    f"every step has one here, so it gets {LONGEST_STEP // 3600} hours"
+                )
 
     def place(self, *path: str) -> str:
         return place_of(self.written, path, self.written.place)
@@ -162,7 +163,9 @@ def _parse_entry(written: PlacedDict, problems: list[str]) -> Entry:
 def _duplicate_names(tests: list[PlacedDict]) -> list[str]:
     problems = []
     first: dict[str, PlacedDict] = {}
-    for test in (test for test in tests if "name" in test):
+    for test in tests:
+        if "name" not in test:
+            continue
         name = str(test["name"])
         if (earlier := first.setdefault(name, test)) is not test:
             line = earlier.places["name"].line

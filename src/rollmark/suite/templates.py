@@ -49,7 +49,7 @@ def _for_ec2(written: Any, key: str) -> Any:
     return as_text(written) if key in ("Key", "Value") else plain(written)
 
 
-class Node(ProviderExtras):
+class NodeType(ProviderExtras):
     name: Text | None = None
     instance_type: Text | None = None
     resources: dict[Text, NonNegativeFloat | dict[Text, Text] | None] = {}
@@ -64,10 +64,10 @@ class Node(ProviderExtras):
 
 
 class Template(ProviderExtras):
-    head_node_type: Node | None = None
-    head_node: Node | None = None
-    worker_node_types: list[Node] = Field([], max_length=MAX_GROUPS)
-    worker_nodes: list[Node] = Field([], max_length=MAX_GROUPS)
+    head_node_type: NodeType | None = None
+    head_node: NodeType | None = None
+    worker_node_types: list[NodeType] = Field([], max_length=MAX_GROUPS)
+    worker_nodes: list[NodeType] = Field([], max_length=MAX_GROUPS)
     max_workers: Count | None = None
     region: Text | None = None
     allowed_azs: list[Text] = []
@@ -90,7 +90,7 @@ def load_shape(path: Path, inert_keys: set[str] | None = None) -> ClusterShape:
     workers_key = "worker_nodes" if template.worker_nodes else "worker_node_types"
     if getattr(template, head_key) is None:
         raise UsageError(f"{path}:1: missing key 'head_node_type' (or 'head_node')")
-    nodes: dict[tuple[str | int, ...], Node] = {(head_key,): getattr(template, head_key)}
+    nodes: dict[tuple[str | int, ...], NodeType] = {(head_key,): getattr(template, head_key)}
     nodes |= {(workers_key, number): node for number, node in enumerate(getattr(template, workers_key))}
     groups: list[NodeGroup] = []
     problems = []
@@ -116,7 +116,7 @@ class _BadKey(Exception):
     """Holds the key and the problem."""
 
 
-def _node_group(node: Node, number: int, template: Template, taken: set[str]) -> NodeGroup:
+def _node_group(node: NodeType, number: int, template: Template, taken: set[str]) -> NodeGroup:
     least = node.min_nodes or node.min_workers or 0
     limits = (node.max_nodes, node.max_workers, max(least, template.max_workers or DEFAULT_MAX_NODES))
     most = next(limit for limit in limits if limit is not None)
@@ -130,14 +130,18 @@ def _node_group(node: Node, number: int, template: Template, taken: set[str]) ->
     if unknown := tables.keys() - {"limits", "requests"}:
         raise _BadKey("resources", f"resources.{min(unknown)} must be a number")
     pod = {**tables.get("requests", {}), **tables.get("limits", {})}
-    cpus, gpus = _take(numbers, "CPU", pod.get("cpu")), _take(numbers, "GPU", pod.get("nvidia.com/gpu"))
+    cpus = _pop_amount(numbers, "CPU", pod.get("cpu"))
+    gpus = _pop_amount(numbers, "GPU", pod.get("nvidia.com/gpu"))
     hardware = hardware_of(node.instance_type) if node.instance_type else None
-    if cpus is None and hardware is None:
+    if hardware:
+        cpus = hardware.cpus if cpus is None else cpus
+        gpus = hardware.gpus if gpus is None else gpus
+    if cpus is None:
         raise _BadKey("instance_type", _unsized(node.instance_type))
     return NodeGroup(
         name=f"{name}-{number}" if name in taken else name,
-        cpus=hardware.cpus if cpus is None and hardware else cpus or 0,
-        gpus=hardware.gpus if gpus is None and hardware else gpus or 0,
+        cpus=cpus,
+        gpus=gpus or 0,
         min_nodes=least if number else 1,
         max_nodes=most if number else 1,
         instance_type=node.instance_type,
@@ -156,9 +160,11 @@ def _node_group(node: Node, number: int, template: Template, taken: set[str]) ->
 _MEMORY_KEYS = ("memory", "object_store_memory")  # Ray measures these itself
 
 
-def _take(numbers: dict[str, float], key: str, pod_value: str | None) -> float | None:
+def _pop_amount(numbers: dict[str, float], key: str, pod_value: str | None) -> float | None:
     given = [numbers.pop(spelling) for spelling in (key, key.lower()) if spelling in numbers]
-    return given[0] if given else None if pod_value is None else _amount(pod_value)
+    if given:
+        return given[0]
+    return None if pod_value is None else _amount(pod_value)
 
 
 def _amount(text: str) -> float:

@@ -66,17 +66,17 @@ def up(
     if request.name in {cluster.name for cluster in _clusters(None)[0]}:
         raise UsageError(f"the cluster {request.name} is already up")
     _note(f"starting {request.name} on {on}")
-    with interruption() as cancel, ExitStack() as unless_ready:
+    with interruption() as cancel, ExitStack() as teardown:
         try:
             cluster = targets.launch(on, replace(request, cancel=cancel, note=_note))
-            unless_ready.callback(targets.end_cluster, cluster)
+            teardown.callback(targets.end_cluster, cluster)
             registry.remember(cluster)
             with closing(Lease(cluster, owned=True, cancel=cancel)) as lease:
                 lease.wait_for_nodes(cluster.nodes or 1, request.start_timeout)
         except Cancelled:
             raise typer.Exit(INTERRUPTED) from None
         registry.remember(cluster := backend.keep(cluster, request.lifetime))
-        unless_ready.pop_all()
+        teardown.pop_all()  # it is ready, so it stays
     if cluster.expires_at and (left := cluster.expires_at - time.time()) < request.lifetime - 60:
         lifetime = f"{duration(left)}, until its time limit"
     if as_json:

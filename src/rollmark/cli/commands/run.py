@@ -35,7 +35,7 @@ from rollmark.cli.options import (
     print_table,
     store_at,
 )
-from rollmark.errors import RollmarkError, UsageError, did_you_mean
+from rollmark.errors import InfraError, RollmarkError, UsageError, did_you_mean
 from rollmark.files.logs import json_with_log
 from rollmark.metrics import CPU_FALLBACK_VARIABLE
 from rollmark.phrasing import command_line, one_line
@@ -148,16 +148,11 @@ def run(
         }
         defaults = {"--on": "local", "--suite": str(DEFAULT_SUITE), "--store": DEFAULT_STORE}
         flags = [word for flag, value in given.items() if value != defaults[flag] for word in (flag, value)]
-        return command_line(
-            [
-                "rollmark",
-                "run",
-                record.name,
-                *["--smoke"] * record.smoke,
-                *["--cpu-fallback"] * cpu_fallback,
-                *flags,
-            ]
-        )
+        if cpu_fallback:
+            flags.insert(0, "--cpu-fallback")
+        if record.smoke:
+            flags.insert(0, "--smoke")
+        return command_line(["rollmark", "run", record.name, *flags])
 
     print_summary(console(stderr=as_json), records, opened, rerun_command)
     rows = [_as_json(record) for record in records] if as_json else []
@@ -166,9 +161,9 @@ def run(
     if as_json:
         print_json(rows)
     after_run(opened, records)
-    raise typer.Exit(
-        INTERRUPTED if cancel.is_set() else _exit_code(records, no_skips) or (0 if is_all_kept else 3)
-    )
+    if cancel.is_set():
+        raise typer.Exit(INTERRUPTED)
+    raise typer.Exit(_exit_code(records, no_skips) or (0 if is_all_kept else InfraError.exit_code))
 
 
 @app.command(epilog="Example: rollmark logs learning_tests --attempt 1")
@@ -189,7 +184,7 @@ def logs(
         raise UsageError(
             f"the latest run of {test!r} has no attempt {attempt}; it has {len(record.attempts)}"
         )
-    chosen = record.attempts[(attempt or 0) - 1] if record.attempts else None
+    chosen = record.attempts[attempt - 1 if attempt else -1] if record.attempts else None
     if not (key := chosen and chosen.log):
         print_notes([f"the latest run of {test!r} has no log: {(chosen or record).reason}"])
     try:
@@ -224,9 +219,10 @@ def _choose(
 
 def _latest_failure(store: "Store", test: str) -> "Record | None":
     """Of a repeated test, any repeat of the latest run counts."""
-    latest = store.latest_record(test)
-    repeats = store.records(test) if latest and latest.repeat > 1 else [latest] if latest else []
-    same_run = (record for record in repeats if latest and record.run_id == latest.run_id)
+    if not (latest := store.latest_record(test)):
+        return None
+    repeats = store.records(test) if latest.repeat > 1 else [latest]
+    same_run = (record for record in repeats if record.run_id == latest.run_id)
     return next((record for record in same_run if record.status not in ("passed", "skipped")), None)
 
 

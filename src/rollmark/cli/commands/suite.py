@@ -50,7 +50,7 @@ def list_tests(
     from rollmark.suite.loader import inert_note, load_suite
     from rollmark.suite.selection import select
 
-    _settle_if_needed(store)
+    _record_killed_runs(store)
     gc.disable()  # a large suite is many small objects, and this command is over at once
     loaded = load_suite(suite).check()
     forms = select(loaded, names or (), smoke=smoke, frequency=frequency)
@@ -74,7 +74,7 @@ def validate(
     from rollmark.suite.loader import load_suite
     from rollmark.suite.planner import make_plan
 
-    _settle_if_needed(store)
+    _record_killed_runs(store)
     loaded = load_suite(suite)
     forms = [form for test in loaded.tests for form in (test.full, test.smoke)]
     _, notes = make_plan(loaded, forms)
@@ -120,7 +120,7 @@ def print_warnings(forms: Iterable["Form"]) -> list[str]:
     return warnings
 
 
-def _settle_if_needed(store: str) -> None:
+def _record_killed_runs(store: str) -> None:
     """These commands read no store, and open one only to record what a killed runner left in it."""
     if any(Path(store).glob("running/[0-9]*")):
         store_at(store)
