@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
 from rollmark.metrics import RESULT_VARIABLE
 from rollmark.rollout.sources import env_files
 from rollmark.system.notes import note
-from rollmark.system.secrets import mask
+from rollmark.system.secrets import mask, redactor
 from rollmark.trajectories.manifest import claim_folder, record
 from rollmark.trajectories.writer import TrajectoryWriter
 
@@ -27,6 +28,7 @@ def open_folder(
     policy_files: Mapping[str, str] = {},
 ) -> Iterator[TrajectoryWriter]:
     """`settings` are those beside the env's own, and `episodes` the numbers that the folder should hold."""
+    remember_secrets_of(spec)
     settings = {"env": _without_secrets(spec.identity()), **settings}
     if episodes.start:
         settings["episode"] = episodes.start
@@ -58,4 +60,5 @@ def _without_secrets(identity: Json) -> Json:
     variables = {
         name: value if mask(value) == value else f"${name}" for name, value in identity["env_vars"].items()
     }
-    return {**identity, "env_vars": variables}
+    arguments = {key: redactor().parsed(identity[key]) for key in ("kwargs", "tasks")}
+    return {**identity, **arguments, "env_vars": variables}

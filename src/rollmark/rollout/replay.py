@@ -20,6 +20,7 @@ from rollmark.errors import InfraError, RollmarkError
 from rollmark.rollout.actors.player import ATTEMPTS
 from rollmark.rollout.progress import progress_bar
 from rollmark.rounding import is_alike
+from rollmark.system.secrets import redactor
 from rollmark.trajectories.reader import EpisodeSteps, Rollout, StoredEpisode
 from rollmark.trajectories.trajectory import NO_NUMBER
 
@@ -155,6 +156,9 @@ class _Replayer:
                 replayed = {**replayed}
                 replayed.pop(FLAGS_FIELD, None)  # release 0.1.0 recorded no masks of such envs
             first = next(differences(steady(then), steady(replayed), name, step), None)
+            if first:  # a secret is masked in what was recorded
+                then, replayed = redactor().parsed([then, replayed])
+                first = next(differences(steady(then), steady(replayed), name, step), None)
             return [first] if first else []
 
         self.steps, self.repeated_fault = 0, None

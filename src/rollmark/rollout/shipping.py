@@ -20,7 +20,7 @@ class Shipping(NamedTuple):
     actors: int
 
     def pack(self, trajectories: Sequence[Trajectory]) -> "Batch | EncodedPart":
-        batch = pack(trajectories)
+        batch = pack(trajectories).masked()
         # A large episode crosses in pieces instead, so that it is never held twice.
         if any(one.pieces for one in trajectories) or self._suits_the_driver(batch):
             return batch

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from rollmark.envs.exact_json import dumps
+from rollmark.system.secrets import Redactor, redactor
 from rollmark.trajectories.trajectory import Steps, Trajectory
 
 PIECE_BYTES = 4 * 2**20  # steps are copied a piece at a time, so no large episode is ever held twice
@@ -76,6 +77,18 @@ class Batch(NamedTuple):
         in_rows = sum(len(row.task) + len(row.final_observation or "") for row in self.episodes)
         return in_rows + sum(steps.size for steps in (*self.pieces, self.tail))
 
+    def masked(self) -> "Batch":
+        """As it may be stored. Searching a batch costs far less than searching each of its steps."""
+        secrets = redactor()
+        if secrets.is_empty:
+            return self
+        rows = self.episodes
+        texts = "".join(f"{row.task}{row.final_observation}{row.failed_action}{row.error!r}" for row in rows)
+        if secrets.is_in(texts.encode(errors="replace")):
+            rows = [_masked_row(row, secrets) for row in rows]
+        *pieces, tail = (_masked_steps(steps, secrets) for steps in (*self.pieces, self.tail))
+        return self._replace(episodes=rows, pieces=pieces, tail=tail)
+
     def totals(self) -> Totals:
         totals = Totals()
         for row in self.episodes:
@@ -122,6 +135,26 @@ def _row(one: Trajectory) -> EpisodeRow:
     ending = one.score, end, one.attempts, error, last
     score_found = one.score_found or bool(one.score)
     return EpisodeRow(one.episode, task, one.seed, steps, *ending, *seconds, one.failed_action, score_found)
+
+
+def _masked_row(row: EpisodeRow, secrets: Redactor) -> EpisodeRow:
+    def masked(text: str) -> str:
+        return secrets.json_lines(text.encode(errors="replace")).decode()
+
+    return row._replace(
+        task=masked(row.task),
+        error=row.error and secrets.printed(row.error),
+        final_observation=row.final_observation and masked(row.final_observation),
+        failed_action=row.failed_action and masked(row.failed_action),
+    )
+
+
+def _masked_steps(steps: Steps, secrets: Redactor) -> Steps:
+    return steps._replace(
+        observations=secrets.json_lines(steps.observations),
+        actions=secrets.json_lines(steps.actions),
+        env_rewards=secrets.json_lines(steps.env_rewards),
+    )
 
 
 def _json_lines(values: list[Any]) -> str:

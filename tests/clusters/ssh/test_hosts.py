@@ -225,7 +225,7 @@ def test_the_head_has_a_key_of_its_own_which_ends_with_the_cluster(hosts, networ
     cluster = backend.up(request(NodeGroup("worker", 1)))
     try:
         shutil.copy(head.folder / "var-tmp/rollmark-node/key", as_head.key)
-        assert as_head.run("echo 'let in'") == "let in\n"
+        assert as_head.run("echo 'let in'") == "let in"
         meanwhile = authorized.read_bytes()
         files = [path for host in hosts for path in host.folder.rglob("*") if path.is_file()]
         own_key = network.key.read_bytes()
