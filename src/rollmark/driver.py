@@ -85,8 +85,9 @@ def run_rollout(
     ):
         from rollmark.rollout.collect import collect
         from rollmark.rollout.output import fresh_folder
+        from rollmark.trajectories.sample import keep_in_record
 
-        return collect(
+        summary = collect(
             spec,
             policy=loaded,
             episodes=episodes if episode is None else 1,
@@ -98,6 +99,8 @@ def run_rollout(
             concurrency=concurrency,
             actors=actors,
         )
+    keep_in_record(summary.out)
+    return summary
 
 
 class RolloutPool:

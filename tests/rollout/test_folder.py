@@ -8,6 +8,7 @@ import pytest
 
 from rollmark import UsageError, run_rollout
 from rollmark.envs.spec import load_spec
+from rollmark.metrics import SAMPLE_FILES
 from rollmark.rollout.folder import open_folder
 from rollmark.rollout.policies import load_policy
 from rollmark.rollout.recorded_env import recorded_spec
@@ -155,3 +156,10 @@ def test_one_episode_plays_as_it_does_in_the_whole_run(cluster, tmp_path):
     play(episode=3, out=tmp_path / "one")
     assert contents(tmp_path / "one")[0] == contents(tmp_path / "all")[0][3:]
     assert command("inspect", tmp_path / "one", "--json").json["whole"]
+
+
+def test_a_suites_script_keeps_a_sample_of_its_rollout(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_OUTPUT_JSON", str(tmp_path / "result.json"))
+    run_rollout("gym:CartPole-v1", episodes=2, actors=1, out=tmp_path / "out")
+    [sample] = tmp_path.glob(SAMPLE_FILES)
+    assert len(json.loads(sample.read_text())["episodes"]) == 2
