@@ -219,7 +219,7 @@ def test_a_bad_result_file_is_refused(bring, content, message):
 def test_a_result_file_is_dated_by_its_own_date_or_says_that_it_has_none(store, bring):
     assert bring('{"speed": 1, "timestamp": 1770076800}', "a.json").notes == []
     assert rows(store, "metric", "time") == [("speed", "2026-02-03T00:00:00+00:00")]
-    assert "b.json has no time, so it is dated now" in str(bring('{"speed": 1}', "b.json"))
+    assert "b.json has no clear time, so it is dated now" in str(bring('{"speed": 1}', "b.json"))
 
 
 def benchmark(name, median):

@@ -180,7 +180,7 @@ class _Importer:
                 self.changed[test] = None
                 if rows.origins[new[0]].digest:
                     self.tally.notes.append(
-                        f"{self.files[file]} has no time, so it is dated now; --time gives it one."
+                        f"{self.files[file]} has no clear time, so it is dated now; --time gives it one."
                     )
 
     def _runs(self, test: str, new: Sequence[int], rules: ImportRules) -> Iterator[tuple[int, list[Any]]]:
