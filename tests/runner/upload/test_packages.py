@@ -23,6 +23,8 @@ def test_only_what_a_cluster_lacks_is_installed():
     assert missing_requirements(wanted, installed) == ["numpy<2", "six", wanted[-1]]
     for_a_bare_ray = missing_requirements(own_requirements("learn"), {"ray": "2.61.0"})
     assert {"torch", "lz4"} <= set(for_a_bare_ray)
+    [gymnasium] = [line for line in for_a_bare_ray if line.startswith("gymnasium")]
+    assert "==" in gymnasium
 
 
 def test_nodes_get_the_runners_versions_of_only_what_the_job_needs(tmp_path):

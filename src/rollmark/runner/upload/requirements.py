@@ -47,7 +47,13 @@ def own_requirements(extra: str = "") -> list[str]:
             continue
         for rays_extra in sorted(requirement.extras):
             wanted += _requirements_of("ray", rays_extra)
-    return list(dict.fromkeys(map(str, wanted)))
+    # One line a package, or the runner's Gymnasium would be asked for beside the one that RLlib pins.
+    merged: dict[str, Requirement] = {}
+    for requirement in wanted:
+        first = merged.setdefault(canonicalize_name(requirement.name), requirement)
+        first.specifier &= requirement.specifier
+        first.extras |= requirement.extras
+    return list(map(str, merged.values()))
 
 
 def missing_requirements(wanted: Iterable[str], installed: Mapping[str, str]) -> list[str]:
