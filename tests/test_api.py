@@ -13,9 +13,9 @@ from tests.support import REPOSITORY
 
 # Each is promised for ever. Add to the list, and never take from it.
 PROMISED = """
-    EnvironmentFactory InfraError RollmarkError RolloutPool SessionFactory UsageError load_history make_env
-    make_vector_env ray_driver record_extras report_metric report_note report_skip run_rollout scripted_model
-    suite_script wait_for_nodes
+    EnvError EnvironmentFactory InfraError RollmarkError RolloutPool SessionFactory UsageError load_history
+    make_env make_vector_env open_env ray_driver record_extras report_metric report_note report_skip
+    run_rollout scripted_model suite_script wait_for_nodes
 """.split()  # noqa: SIM905
 SCRIPTS = sorted([*REPOSITORY.glob("*_tests/*.py"), REPOSITORY / "wait_cluster.py"])
 

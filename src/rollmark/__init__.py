@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `import rollmark` costs nothing. Type checkers read `__init__.pyi`.
 _EXPORTS = {
+    "EnvError": "envs.open_env",
     "EnvironmentFactory": "agents.model.trl_environment",
     "InfraError": "errors",
     "RollmarkError": "errors",
@@ -20,6 +21,7 @@ _EXPORTS = {
     "load_history": "history.frame",
     "make_env": "envs.gym.env",
     "make_vector_env": "envs.gym.vector_env",
+    "open_env": "envs.open_env",
     "ray_driver": "clusters.connect",
     "record_extras": "rollout.extras",
     "report_metric": "metrics",

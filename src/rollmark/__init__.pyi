@@ -6,6 +6,8 @@ from rollmark.driver import RolloutPool as RolloutPool
 from rollmark.driver import run_rollout as run_rollout
 from rollmark.envs.gym.env import make_env as make_env
 from rollmark.envs.gym.vector_env import make_vector_env as make_vector_env
+from rollmark.envs.open_env import EnvError as EnvError
+from rollmark.envs.open_env import open_env as open_env
 from rollmark.errors import InfraError as InfraError
 from rollmark.errors import RollmarkError as RollmarkError
 from rollmark.errors import UsageError as UsageError

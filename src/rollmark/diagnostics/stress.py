@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from random import Random
 from typing import cast
@@ -16,12 +15,13 @@ from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.remote import Unreachable
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.hosts.url import UrlHost
-from rollmark.envs.hosts.wire import ServerFull, Unreachable, allow_sockets
-from rollmark.envs.session import HUNG, Connect, Connection, Fault, TimedSession
+from rollmark.envs.hosts.wire import ServerFull, allow_sockets
+from rollmark.envs.session import Connect, Connection, Fault, TimedSession
 from rollmark.envs.spec import EnvSpec, Placement
-from rollmark.envs.threads import SessionGroup, patient_threads
+from rollmark.envs.threads import SessionGroup
 from rollmark.errors import UsageError
 from rollmark.metrics import Curve, Line, Metric, report_curve, report_metrics, report_note
 from rollmark.phrasing import count
@@ -89,8 +89,8 @@ def stress(
                     break
             sessions = room
             clients = [_Client(connect, spec, actions, number) for number in range(sessions)]
-            with nullcontext() if host.placement == "embedded" else patient_threads(sessions):
-                report.levels.append(level := _run_level(clients, process, seconds))
+            group = SessionGroup(clients, embedded=host.placement == "embedded")
+            report.levels.append(level := _run_level(clients, group, process, seconds))
             on_level(level)
             if not level.held:
                 refused = f"no action was accepted. {actions.advice_on_guesses()}".strip()
@@ -178,14 +178,17 @@ class _Client(TimedSession):
             if deadline.passed:
                 return
 
-    def abandon(self) -> None:
-        super().abandon()
-        self._hung = True
-        self.errors.append(f"{End.TIMEOUT}: {HUNG}")
+    def abandon_if_hung(self) -> Fault | None:
+        if fault := super().abandon_if_hung():
+            self._hung = True
+            self.errors.append(f"{fault.end}: {fault}")
+        return fault
 
 
-def _run_level(clients: list[_Client], process: psutil.Process | None, seconds: float) -> Level:
-    sessions, group = len(clients), SessionGroup(clients, share_thread=False)
+def _run_level(
+    clients: list[_Client], group: SessionGroup, process: psutil.Process | None, seconds: float
+) -> Level:
+    sessions = len(clients)
     try:
         group.call([(_Client.play, Deadline(0))] * sessions)  # opens each session
         opening = sum(sum(client.reset_seconds) for client in clients)

@@ -18,7 +18,8 @@ from rollmark.envs.json_schema import (
     resolved,
     types_of,
 )
-from rollmark.envs.masks import ABSENT, FLAGS_FIELD, NO_MASK, find_mask, legal_values, missing_mask, value_at
+from rollmark.envs.masks import FLAGS_FIELD, NO_MASK, find_mask, legal_values, missing_mask
+from rollmark.envs.paths import ABSENT, names_in, value_at
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.files.scalars import Steps, doubt
 from rollmark.system.notes import note_once
@@ -38,6 +39,9 @@ class Actions:
         written = self._as_meant(spec.actions, {"items": self.schema}, ("actions",))
         self.listed: list[Json] = written or every_action(self.fields)
         self.mask_field = find_mask(spec, schema)
+        # A `gym:` env's schema cannot say whether it has a mask, so each observation does.
+        self._sent_as = FLAGS_FIELD if spec.gym and spec.mask != NO_MASK else self.mask_field
+        self._mask_names = names_in(self._sent_as or "")
         # The field that a mask speaks of, and that a bare value stands for.
         self.main_field: Any = next(
             itertools.chain(self.schema.get("required", ()), self.fields, *self.listed[:1]), None
@@ -56,9 +60,10 @@ class Actions:
 
     def allowed_values(self, observation: Json) -> Sequence[Any]:
         """Values of the main field, or mappings of several fields. Empty if the env does not say."""
-        if not (field := self._sent_as()):
+        if not self._sent_as:
             return ()
-        return legal_values(field, value_at(observation, field), self.main_field, self.fields)
+        mask = value_at(observation, self._mask_names, None)
+        return legal_values(self._sent_as, mask, self.main_field, self.fields)
 
     def mask(self, listed: Sequence[Json], observation: Json) -> list[bool]:
         """A mask that allows nothing, as at an episode's end, restricts nothing."""
@@ -76,7 +81,7 @@ class Actions:
 
     def check_mask(self, first: Json) -> None:
         """Raises if an episode's first observation lacks the mask that the spec names."""
-        if self._spec.mask and (field := self._sent_as()) and value_at(first, field) is ABSENT:
+        if self._spec.mask and self._sent_as and value_at(first, self._mask_names) is ABSENT:
             raise missing_mask(self._spec)
 
     def complete(self, action: Any) -> Json:
@@ -125,10 +130,6 @@ class Actions:
         if ("string" in types) == takes_value and (found := doubt(path, text, value)):
             note_once(f"the actions of {self._spec.name}: {found}")
         return text if "string" in types and not takes_value else value
-
-    def _sent_as(self) -> str | None:
-        """A `gym:` env's schema cannot say whether it has a mask, so each observation does."""
-        return FLAGS_FIELD if self._spec.gym and self._spec.mask != NO_MASK else self.mask_field
 
     def how_to_list(self) -> str:
         example = ", ".join(f"{name}: VALUE" for name in self.schema.get("required") or self.fields)

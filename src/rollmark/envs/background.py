@@ -1,23 +1,73 @@
-"""One event loop per process, for coroutines that are called from plain threads."""
+"""Event loops on threads of their own, for coroutines that are called from plain threads."""
 
 import asyncio
+import os
 import threading
-from collections.abc import Coroutine
-from functools import cache
+from collections.abc import Awaitable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-_starting = threading.Lock()
 
 
-def run_on_loop(coroutine: Coroutine[Any, Any, Result]) -> Result:
-    with _starting:
-        loop = _loop()
-    return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+class LoopThread:
+    """It starts on first use, and lasts as long as the process."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._forget_loop()
+        os.register_at_fork(after_in_child=self._forget_loop)  # no thread survives a fork
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._run_forever, name=self._name, daemon=True).start()
+            return self._loop
+
+    def run(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
+
+    def start(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """Does not wait for it."""
+        running = asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+        self._running.add(running)  # a loop holds its tasks only weakly
+        running.add_done_callback(self._running.discard)
+
+    def _run_forever(self) -> None:
+        assert self._loop
+        self._loop.run_forever()
+
+    def _forget_loop(self) -> None:
+        self._starting = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._running: set[Future[None]] = set()
 
 
-@cache
-def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="rollmark-loop", daemon=True).start()
-    return loop
+class LoopTask:
+    """Awaits one thing after another in the same task, so that they share its context and cancel scopes."""
+
+    def __init__(self, thread: LoopThread) -> None:
+        self._loop = thread.loop
+        self._requests: asyncio.Queue[tuple[Awaitable[Any], Future[Any]] | None] = asyncio.Queue()
+        thread.start(self._serve())
+
+    def run(self, awaitable: Awaitable[Result], timeout: float | None = None) -> Result:
+        answer: Future[Result] = Future()
+        self._loop.call_soon_threadsafe(self._requests.put_nowait, (awaitable, answer))
+        return answer.result(timeout)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._requests.put_nowait, None)
+
+    async def _serve(self) -> None:
+        while request := await self._requests.get():
+            awaitable, answer = request
+            try:
+                answer.set_result(await awaitable)
+            except BaseException as error:  # even SystemExit, which would stop the loop
+                answer.set_exception(error)
+
+
+run_on_loop = LoopThread("rollmark-loop").run

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from rollmark.envs.json_schema import choices, resolved
+from rollmark.envs.paths import names_in
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError, did_you_mean
 
 FLAGS_FIELD = "action_mask"  # also where the `gym:` app puts a mask, whatever the env calls it
 MASK_FIELDS = ("legal_actions", "allowed_actions", "valid_actions", FLAGS_FIELD, "legal_moves")
 NO_MASK = "false"  # the spec's `mask: false`, which is read as text
-ABSENT = object()
 
 
 def find_mask(spec: EnvSpec, schema: Json) -> str | None:
@@ -25,7 +25,7 @@ def find_mask(spec: EnvSpec, schema: Json) -> str | None:
     if spec.gym:
         return spec.mask
     field = spec.mask if "observation" in observed else spec.mask.removeprefix("observation.")
-    for name in field.split("."):
+    for name in names_in(field):
         if not (known := node.get("properties")):
             break  # a free-form mapping, which only play can tell about
         if name not in known and node.get("additionalProperties"):
@@ -41,13 +41,6 @@ def find_mask(spec: EnvSpec, schema: Json) -> str | None:
 def missing_mask(spec: EnvSpec, hint: str = "") -> UsageError:
     place = "is in neither its info nor its observation" if spec.gym else "it does not send"
     return UsageError(f"{spec.name}: mask names {spec.mask!r}, which {place}{hint}")
-
-
-def value_at(value: Any, field: str) -> Any:
-    """ABSENT if there is none."""
-    for name in field.split("."):
-        value = value.get(name, ABSENT) if isinstance(value, dict) else ABSENT
-    return value
 
 
 def is_flags(field: str, mask: list[Any], count: int) -> bool:

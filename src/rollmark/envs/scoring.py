@@ -2,9 +2,11 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from rollmark.envs.ends import End
+from rollmark.envs.paths import ABSENT, names_in, value_at
 from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import Score
 from rollmark.errors import UsageError, did_you_mean
@@ -19,7 +21,7 @@ class Tally:
     __slots__ = ("_found", "_keys", "_latest", "_reduce", "_typo", "has_number", "score")
 
     def __init__(self, rule: Score) -> None:
-        self._keys = rule.source.split(".")
+        self._keys = names_in(rule.source)
         self._reduce = rule.reduce
         self._latest = 0.0
         self._found = self.has_number = False
@@ -28,15 +30,10 @@ class Tally:
 
     def add(self, reply: Reply) -> float:
         """The reward for this step."""
-        value: Any = reply
-        try:
-            for key in self._keys:
-                value = value[key]
-        except (KeyError, TypeError):
-            if key != ALL_PARTS or not isinstance(value, dict):
-                self._note_absence(value, key)
-                return 0.0
-            value = sum_of_parts(value)
+        value = score_at(reply, self._keys)
+        if value is ABSENT:
+            self._note_absence(reply)
+            return 0.0
         self._found = True
         if value is None:
             return 0.0
@@ -68,8 +65,10 @@ class Tally:
         owed, self.score = self._latest - self.score, self._latest
         return owed
 
-    def _note_absence(self, parent: Any, key: str) -> None:
+    def _note_absence(self, reply: Reply) -> None:
         """A model's fields are always sent. A key of a free-form mapping may come only on success."""
+        depth = max(n for n in range(len(self._keys)) if value_at(reply, self._keys[:n]) is not ABSENT)
+        parent, key = value_at(reply, self._keys[:depth]), self._keys[depth]
         if parent is None or self._typo:
             return
         if not isinstance(parent, dict):
@@ -87,6 +86,14 @@ class Tally:
                 f"{source} is a mapping, not a number; add to the spec: score: {{from: {source}.{field}}}"
             )
         return UsageError(f"{source} is {value!r:.60}, not a number; name one in the spec's score.from")
+
+
+def score_at(reply: Reply, names: Sequence[str]) -> Any:
+    """What `score.from` names in a reply, or ABSENT."""
+    if names[-1] != ALL_PARTS:
+        return value_at(reply, names)
+    parts = value_at(reply, names[:-1])
+    return sum_of_parts(parts) if isinstance(parts, dict) else ABSENT
 
 
 def likely_total(parts: dict[str, Any]) -> str | None:

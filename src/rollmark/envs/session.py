@@ -1,13 +1,14 @@
 """The one interface to an env, wherever it runs."""
 
-import math
 import time
+from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable
-from typing import Any, NotRequired, Protocol, TypedDict
+from collections.abc import Callable, Sequence
+from typing import Any, NotRequired, TypedDict
 
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps, dumps_any
+from rollmark.envs.replies import describe_fields
 from rollmark.envs.reported_errors import reported_error
 from rollmark.envs.spec import Json
 from rollmark.system.secrets import mask
@@ -26,6 +27,12 @@ class Reply(TypedDict):
     metadata: NotRequired[Json]
 
 
+class EmbeddedReply(dict[str, Any]):
+    """A Reply that was made in this process, and may still have its observation's JSON."""
+
+    observation_json = b""
+
+
 class Fault(Exception):
     """The episode is over and has no score. Unless `fatal`, the env instance itself lives on."""
 
@@ -38,22 +45,36 @@ class Fault(Exception):
         return self.cause
 
 
-class Connection(Protocol):
+class Moved(Exception):
+    """An embedded env turned out to need a server. The host's next connection is to one."""
+
+    def __init__(self, arguments: Json, actions: Sequence[bytes], last_observation: bytes) -> None:
+        self.arguments, self.actions, self.last_observation = arguments, actions, last_observation
+
+
+class Connection(ABC):
     """One env instance. It never reconnects."""
 
-    deadline: float  # of the call in progress, where the connection cannot time out by itself
-
     @property
+    @abstractmethod
     def retired(self) -> bool:
         """Its process is due to be replaced, so no new episode should start here."""
 
+    @abstractmethod
     def reset(self, arguments: Json) -> Reply: ...
+
+    @abstractmethod
     def step(self, action: bytes) -> Reply: ...
+
+    @abstractmethod
     def close(self) -> None: ...
+
+    def abandon_if_hung(self) -> Fault | None:
+        """For another thread to call, where a connection cannot time out by itself as a socket does."""
+        return None
 
 
 Connect = Callable[[], Connection]
-Request = bytes | Json  # an encoded action, or the arguments of a reset
 
 
 class Session:
@@ -84,20 +105,17 @@ class Session:
             if fault.fatal:
                 self._drop(connection)
             raise
+        except Moved as moved:
+            self._catch_up(moved)
+            return self.step(action)
 
-    @property
-    def connection(self) -> Connection | None:
-        """For a caller that steps the env itself. After a fatal Fault it must call `close`."""
-        return self._connection
-
-    def is_hung(self) -> bool:
-        """For a watchdog on another thread."""
-        deadline = connection.deadline if (connection := self._connection) else math.inf
-        return time.monotonic() > deadline
-
-    def abandon(self) -> None:
-        """Forget a hung env, which cannot be asked to close."""
-        self._connection = None
+    def abandon_if_hung(self) -> Fault | None:
+        """For a thread that waits for this session's. The next reset then starts a new env."""
+        connection = self._connection
+        fault = connection.abandon_if_hung() if connection else None
+        if fault and self._connection is connection:
+            self._connection = None
+        return fault
 
     def close(self) -> None:
         if self._connection is not None:
@@ -105,11 +123,24 @@ class Session:
 
     def _call_reset(self, connection: Connection, arguments: Json) -> Reply:
         try:
-            check_first(reply := connection.reset(arguments))
+            reply = connection.reset(arguments)
+            if reply["done"] and (error := reported_error(reply)):
+                raise Fault(End.ENV_ERROR, f"reset ended the episode with an error: {error}")
         except Fault:
             self._drop(connection)
             raise
+        except Moved:
+            return self.reset(arguments)
         return reply
+
+    def _catch_up(self, moved: Moved) -> None:
+        """Plays the episode so far on the server. It goes on only if it has come to the same place."""
+        reply = self.reset(moved.arguments)
+        for action in moved.actions:
+            reply = self.step(action)
+        if dumps(reply["observation"]) != moved.last_observation:
+            self.close()
+            raise Fault(End.LOST, "the env moved to a server in mid-episode, and played otherwise there")
 
     def _drop(self, connection: Connection) -> None:
         connection.close()
@@ -137,12 +168,8 @@ class TimedSession(Session):
         return reply
 
 
-Call = tuple[Callable[[Any, Any], Any], Any]  # such as (Session.step, action)
-
-
-def check_first(reply: Reply) -> None:
-    if reply["done"] and (error := reported_error(reply)):
-        raise Fault(End.ENV_ERROR, f"reset ended the episode with an error: {error}")
+def observation_json(reply: Reply) -> bytes:
+    return getattr(reply, "observation_json", b"") or dumps(reply["observation"])
 
 
 def encode(value: object) -> bytes:
@@ -160,14 +187,36 @@ def oversized_reply() -> Fault:
     return Fault(End.ENV_ERROR, f"a reply is larger than the limit of {MAX_REPLY_BYTES // 2**20} MiB")
 
 
-def validation_fault(errors: list[Any], action: Any) -> Fault:
-    """OpenEnv reports a bad action and an env's own bad observation alike; the fields tell them apart."""
-    cause = "; ".join(f"{'.'.join(map(str, error.get('loc', ())))}: {error.get('msg')}" for error in errors)
+def timeout_fault(seconds: float, place: str = "") -> Fault:
+    return Fault(End.TIMEOUT, f"the env did not answer within {seconds:g} s{place}")
+
+
+def constructor_fault(message: str) -> Fault:
+    return Fault(End.ENV_ERROR, f"the env's constructor raised: {message}")
+
+
+def env_fault(message: str) -> Fault:
+    if "'coroutine' object has no attribute" in message:
+        message += ". OpenEnv's server awaits only methods named `reset_async` and `step_async`"
+    return Fault(End.ENV_ERROR, message)
+
+
+def refusal_fault(errors: Sequence[Any], action: Any) -> Fault:
+    cause = f"the env refused {dumps(action).decode():.200}: {describe_fields(errors)}"
+    return Fault(End.INVALID_ACTION, cause, fatal=False)
+
+
+def validator_fault(action: bytes, errors: Sequence[Any] = ()) -> Fault:
+    """OpenEnv's server fails to describe a validator's own exception, and ends the session."""
+    details = f": {describe_fields(errors)}" if errors else ""
+    return Fault(End.INVALID_ACTION, f"a validator of the env refused {action.decode():.200}{details}")
+
+
+def validation_fault(errors: Sequence[Any], action: Any) -> Fault:
+    """A stock server reports a bad action and an env's own bad value alike; the fields tell them apart."""
     if action is not None and all(_is_about(action, error) for error in errors):
-        return Fault(
-            End.INVALID_ACTION, f"the env refused {dumps(action).decode():.200}: {cause}", fatal=False
-        )
-    return Fault(End.ENV_ERROR, f"the env built an invalid value: {cause}")
+        return refusal_fault(errors, action)
+    return env_fault(f"the env built an invalid value: {describe_fields(errors)}")
 
 
 def _is_about(action: Any, error: Json) -> bool:

@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from contextlib import closing
-from copy import deepcopy
+from dataclasses import replace
 from numbers import Integral
 from time import perf_counter
 from typing import Any
@@ -25,7 +25,7 @@ from rollmark.errors import UsageError
 from rollmark.rollout.actors.player import ATTEMPTS, AttemptResult, Player, TimeLimit
 from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR
 from rollmark.rollout.episode import play_episode
-from rollmark.rollout.policies import Policy, Start, place_in_policy
+from rollmark.rollout.policies import ConstantPolicy, Policy, RandomPolicy, Start, place_in_policy
 from rollmark.system.notes import note
 from rollmark.system.secrets import Redactor
 from rollmark.trajectories.batch import pack
@@ -40,6 +40,8 @@ MAX_SEED = 2**62
 class SessionPlayer(Player):
     """Keeps a session for each slot, and plays any policy on it."""
 
+    _policy_draws = True  # whether a policy may use the global random generators
+
     def __init__(self, spec: EnvSpec, placement: Placement | None) -> None:
         self._spec, self._placement = spec, placement
         self._started_in = os.getcwd()
@@ -49,11 +51,12 @@ class SessionPlayer(Player):
         self._sessions: dict[int, Session] = {}  # by thread
         self._playing: dict[int, Trajectory] = {}  # by thread
         self._last_episodes: dict[Session, int] = {}  # an env may also hang as it is closed
+        self._timed_out: dict[int, Trajectory] = {}  # by episode, as far as each had come
 
     def open(self) -> None:
         if os.path.isdir(self._started_in) and not ray.get_runtime_context().runtime_env.get("working_dir"):
             os.chdir(self._started_in)  # where a policy's relative paths start, as they do in a job
-        self._host = open_host(self._spec, self._placement)
+        self._host = open_host(self._spec, self._placement, policy_draws=self._policy_draws)
         self._schema = self._host.schema()
         known_room = self._spec.gym or self._spec.url  # ours has room, and the driver counts a URL's
         self._room = USEFUL_SLOTS if known_room else self._host.room(USEFUL_SLOTS)
@@ -79,7 +82,14 @@ class SessionPlayer(Player):
             del self._last_episodes[session]
 
     def hung(self) -> list[int]:
-        return [episode for session, episode in list(self._last_episodes.items()) if session.is_hung()]
+        hung = []
+        for session, episode in list(self._last_episodes.items()):
+            playing = [one for one in list(self._playing.values()) if one.episode == episode]
+            if fault := session.abandon_if_hung():
+                hung.append(episode)
+                for trajectory in playing:
+                    self._timed_out[episode] = replace(trajectory, end=fault.end, error=fault.cause)
+        return hung
 
     def close(self) -> None:
         self._host.close()
@@ -108,16 +118,12 @@ class SessionPlayer(Player):
             del self._playing[thread]
         if trajectory.error is not None:
             trajectory.error = self._redactor.text(trajectory.error)
-            if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement == "server":
+            if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement != "url":
                 self._servers_have_failed = True
 
     def _needs_quarantine(self, episode: int) -> bool:
         """A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down."""
         return episode in self._isolated or (self._servers_have_failed and len(self._sessions) > 1)
-
-    def _so_far(self, episode: int) -> Trajectory | None:
-        """A copy of what a hung episode has played, if this process is playing it."""
-        return next((deepcopy(one) for one in list(self._playing.values()) if one.episode == episode), None)
 
     def _hung_policies(self) -> dict[int, UsageError]:
         """By episode. Like a policy's exception, it is no fault of the env, and so is not tried again."""
@@ -136,6 +142,7 @@ class EnvPlayer(SessionPlayer):
     def __init__(self, spec: EnvSpec, policy: Policy, placement: Placement | None, seed: int) -> None:
         super().__init__(spec, placement)
         self._policy, self._seed = policy, seed
+        self._policy_draws = not isinstance(policy, RandomPolicy | ConstantPolicy)
         self.load_limit = start_limit(spec, "the policy did not load")
 
     def load(self) -> None:
@@ -159,7 +166,9 @@ class EnvPlayer(SessionPlayer):
         return pack(results)
 
     def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Trajectory:
-        trajectory = self._so_far(episode) or new_trajectory(self._spec, episode, self._seed, attempts)
+        if episode in self._timed_out:
+            return self._timed_out.pop(episode)
+        trajectory = new_trajectory(self._spec, episode, self._seed, attempts)
         trajectory.end, trajectory.error = end, redactor_of(self._spec).text(cause)
         return trajectory
 

@@ -3,8 +3,7 @@
 from time import perf_counter
 
 from rollmark.envs.episode import Episode
-from rollmark.envs.exact_json import dumps
-from rollmark.envs.session import Fault, Session, encode
+from rollmark.envs.session import Fault, Session, encode, observation_json
 from rollmark.envs.spec import EnvSpec
 from rollmark.envs.threads import GuardedSession
 from rollmark.errors import UsageError
@@ -51,7 +50,7 @@ def _play_steps(
     size, next_check = 0, PIECE_BYTES
     while True:
         # Before the policy sees the observation, since it may change it.
-        trajectory.final_observation = seen = dumps(episode.observation).decode()
+        trajectory.final_observation = seen = observation_json(episode.reply).decode()
         if episode.end is not None:
             break
         trajectory.deciding_since = asked_at = perf_counter()

@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from rollmark import make_env
 from rollmark.envs.gym import direct
+from rollmark.envs.gym.app import gym_parts
 from rollmark.envs.gym.codec import describe
-from rollmark.envs.gym.inline import InlineGroup
 from rollmark.envs.gym.sub_envs import SubEnvs
 from rollmark.envs.spec import load_spec
 
@@ -135,13 +135,12 @@ def test_the_direct_way_gives_what_json_gives(shape, training, monkeypatch):
     spec = load_spec({"gym": "Unruly-v0", "kwargs": kwargs})
     codec = describe(spec)
     directly = played(spec, codec, training)
-    monkeypatch.setattr(direct, "connect_directly", lambda host, training: host.connect)
+    monkeypatch.setattr(direct, "direct_factory", lambda spec, _: gym_parts(spec.gym, spec.kwargs).factory)
     assert directly == played(spec, codec, training)
 
 
 def test_atari_frames_are_gymnasiums_own_and_are_never_written_as_text(monkeypatch):
     with make_env("gym:ALE/Pong-v5") as ours, gymnasium.make("ALE/Pong-v5") as native:
-        assert isinstance(ours._sub_envs._group, InlineGroup)
         monkeypatch.delattr("base64.b64encode")
         ours.reset(seed=1), native.reset(seed=1)
         for action in range(30):

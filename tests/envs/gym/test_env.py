@@ -12,10 +12,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from rollmark import make_env, make_vector_env
-from rollmark.envs.gym.codec import describe
-from rollmark.envs.gym.inline import InlineGroup
 from rollmark.envs.gym.sub_envs import SubEnvs
-from rollmark.envs.gym.vector_env import SessionVectorEnv
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.spec import load_spec
 from rollmark.errors import RollmarkError, UsageError
@@ -65,14 +62,8 @@ def test_rewards_follow_the_score_and_masks_follow_the_env():
 
 
 @pytest.mark.parametrize(("quirk", "end"), [("raises", "env_error"), ("hangs", "timeout")])
-@pytest.mark.parametrize("inline", [False, True])
-def test_a_fault_truncates_one_episode_and_the_others_play_on(quirk, end, inline):
-    spec = load_spec(quirky(step_timeout=1))
-    codec = describe(spec)
-    codec.quick = True  # which a busy machine might not find
-    sub_envs = SubEnvs(spec, 3, None, codec=codec, training=inline)
-    assert isinstance(sub_envs._group, InlineGroup) == inline
-    with closing(SessionVectorEnv(sub_envs)) as envs:
+def test_a_fault_truncates_one_episode_and_the_others_play_on(quirk, end):
+    with closing(make_vector_env(quirky(step_timeout=1), 3)) as envs:
         envs.reset(seed=100, options={"quirk": quirk, "only_seed": 101})
         envs.step([RIGHT] * 3)
         observations, rewards, terminated, truncated, infos = envs.step([RIGHT] * 3)

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, field_serializer
 
 from rollmark.envs.hosts.app_loader import import_openenv
 from rollmark.envs.hosts.openenv_private import take_apart
-from rollmark.envs.hosts.replies import Replies
+from rollmark.envs.replies import write_reply
 
 import_openenv()
 from openenv.core import env_server as openenv  # noqa: E402
@@ -43,7 +43,7 @@ def test_an_app_gives_up_its_parts():
     factory = partial(Safe)
     parts = take_apart(openenv.create_app(factory, openenv.Action, Loose))
     assert (parts.factory, parts.action_class, parts.observation_class) == (factory, openenv.Action, Loose)
-    assert parts.concurrent
+    assert parts.concurrent and not parts.single_threaded
     assert not take_apart(openenv.create_app(dict, openenv.Action, Loose)).concurrent
 
 
@@ -60,11 +60,10 @@ values = st.recursive(
     st.sampled_from([Loose, Configured, Customised]), values, st.sampled_from([None, 1, True, 0.5, math.inf])
 )
 def test_replies_equal_what_the_server_sends(kind, value, reward):
-    replies = Replies()
-    replies.of(kind())  # the first of a class always takes the long way
     observation = kind(value=value, reward=reward, metadata={"m": value} if value else {})
     sent = openenv.WSObservationResponse(data=openenv.serialize_observation(observation)).model_dump_json()
     with_nulls = partial(json.loads, parse_constant=lambda _: None)
-    reply = replies.of(observation)
+    written, rest = map(json.loads, write_reply(openenv.serialize_observation(observation)))
+    reply = {"observation": written, **rest}
     assert with_nulls(json.dumps(reply)) == with_nulls(sent)["data"]
     assert reply["reward"] == reward

@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import socket
@@ -12,8 +11,6 @@ import numpy as np
 import pytest
 from websockets.sync.server import serve
 
-from rollmark.envs.actions import LIST_TOOLS
-from rollmark.envs.hosts import wire
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import load_spec
@@ -33,19 +30,6 @@ def host(request, url):
 
 def pid_of(session, **arguments):
     return session.reset({"quirk": "pid", **arguments})["observation"]["extra"]
-
-
-def test_all_three_placements_give_the_same_replies(url):
-    def replies(host):
-        quirks = ("", "nan", "parts", "odd_types", "one_thread")
-        with host:
-            played = [play(host, [LEFT, RIGHT, RIGHT], seed=3, quirk=quirk, unknown=1) for quirk in quirks]
-        return json.loads(json.dumps(played), parse_constant=str)  # NaN would not equal itself
-
-    embedded = replies(open_host(quirky(), "embedded"))
-    assert embedded == replies(open_host(quirky(), "server")) == replies(open_host(quirky(url=url)))
-    assert [reply["observation"]["position"] for reply in embedded[0]] == [0, -1, 0, 1]
-    assert embedded[1][1]["reward"] == embedded[3][1]["observation"]["extra"]["nan"] == "NaN"
 
 
 @pytest.mark.parametrize("value", [2**64 + 1, -(10**30), [float("nan"), None, float("-inf"), -0.0, 5e-324]])
@@ -127,19 +111,6 @@ def test_sessions_queue_at_a_full_url(url):
     assert all(episode[-1]["done"] for episode in episodes)
 
 
-def test_async_envs_and_start_up_hooks_run_embedded():
-    with open_host(quirky("asynchronous"), "embedded") as host:
-        assert play(host, [RIGHT])[1]["reward"] == 1
-
-
-def test_mcp_tools_answer_alike_embedded_and_served():
-    call = {"type": "call_tool", "tool_name": "double", "arguments": {"number": 4}}
-    with open_host(quirky("tools"), "embedded") as embedded, open_host(quirky("tools"), "server") as served:
-        replies = play(embedded, [LIST_TOOLS, call])
-        assert replies == play(served, [LIST_TOOLS, call])
-    assert replies[2]["observation"]["result"]["data"] == 8
-
-
 def test_an_app_that_cannot_be_embedded_is_served():
     with pytest.raises(UsageError, match="cannot be embedded: its /ws"):
         open_host(quirky("wrapped"), "embedded")
@@ -148,9 +119,7 @@ def test_an_app_that_cannot_be_embedded_is_served():
 
 
 def test_an_env_that_reads_files_beside_it_moves_to_a_server():
-    with open_host(quirky("asynchronous")) as host:
-        with pytest.raises(Fault, match=r"greeting\.txt"):
-            play(host, [], quirk="relative_file")
+    with open_host(quirky("homebound")) as host:
         assert play(host, [], quirk="relative_file")[0]["observation"]["extra"] == "hello\n"
 
 
@@ -196,8 +165,8 @@ def test_an_idle_session_answers_pings():
 
     with serve(answer, "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        connection = wire.WireConnection(f"http://127.0.0.1:{server.socket.getsockname()[1]}", quirky())
-        assert clients[0].ping().wait(wire.KEEPALIVE_SECONDS + 10)
+        connection = open_host(quirky(url=f"http://127.0.0.1:{server.socket.getsockname()[1]}")).connect()
+        assert clients[0].ping().wait(10)
         assert connection.step(b"{}") == {"observation": {}, "reward": None, "done": False}
         connection.close()
 

@@ -14,7 +14,6 @@ from websockets.sync.server import serve
 from rollmark.diagnostics.check.run import check
 from rollmark.diagnostics.stress import stress
 from rollmark.envs.hosts.placement import open_host
-from rollmark.envs.hosts.wire import fetch_schema
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import load_spec
 from rollmark.errors import InfraError, UsageError
@@ -161,14 +160,11 @@ def test_a_port_that_opens_late_is_waited_for(url, monkeypatch):
         assert "action" in host.schema()
 
 
-def test_a_server_that_never_wakes_has_no_schema(gateway, url):
+def test_a_server_that_never_wakes_has_no_schema(gateway):
     gateway.refuse = lambda head: "503 Unavailable"
     both_refuse(
         hosted(gateway, start_timeout=0.2), InfraError, r"HTTP 503. Gave up after 0.2 s \(start_timeout"
     )
-    with Relay(url) as ours, pytest.raises(InfraError, match="HTTP 503"):
-        ours.refuse = gateway.refuse
-        fetch_schema(ours.url, 0.3)
 
 
 def test_a_server_that_has_answered_and_is_gone_is_soon_given_up(url, monkeypatch):

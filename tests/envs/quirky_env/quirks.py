@@ -1,13 +1,11 @@
 """Small OpenEnv apps with the quirks of real ones. Reset arguments switch most of them on."""
 
-import asyncio
 import ctypes
 import os
 import random
 import sqlite3
 import subprocess
 import time
-from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -185,24 +183,6 @@ class Unbuildable(Walk):
         raise KeyError("DATA")
 
 
-class AsyncWalk(Walk):
-    started = False
-
-    async def step_async(self, action):
-        assert AsyncWalk.started
-        await asyncio.sleep(0)
-        return Walk.step(self, action)
-
-    def step(self, action):
-        raise AssertionError("the server would call step_async")
-
-
-@asynccontextmanager
-async def start_up(app):
-    AsyncWalk.started = True
-    yield
-
-
 class Tools(MCPEnvironment):
     SUPPORTS_CONCURRENT_SESSIONS = True
 
@@ -227,11 +207,10 @@ class Tools(MCPEnvironment):
 
 
 walk = create_app(Walk, WalkAction, WalkObservation, max_concurrent_envs=6)
+homebound = create_app(Walk, WalkAction, WalkObservation)  # for a test that moves it to a server
 lone = create_app(LoneWalk, WalkAction, WalkObservation)
 catalogue = create_app(Catalogue, WalkAction, WalkObservation, max_concurrent_envs=2)
 unbuildable = create_app(Unbuildable, WalkAction, WalkObservation)
-asynchronous = create_app(AsyncWalk, WalkAction, WalkObservation)
-asynchronous.router.lifespan_context = start_up
 tools = create_app(Tools, CallToolAction, CallToolObservation, max_concurrent_envs=2)
 wrapped = FastAPI()
 wrapped.mount("/", walk)

@@ -19,9 +19,8 @@ from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.masks import FLAGS_FIELD
 from rollmark.envs.scoring import Tally
-from rollmark.envs.session import Fault, Reply, TimedSession
+from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json, Placement
-from rollmark.envs.threads import GuardedSession
 from rollmark.envs.trainer_faults import MAX_STEPS_CHARGED, FaultPenalty
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.phrasing import count
@@ -29,7 +28,6 @@ from rollmark.system.notes import note
 
 PROBED_TASKS = 8
 PROBED_STEPS = 12
-QUICK_STEP = 0.001
 _SIMULATORS = ("ale_py.", "gymnasium.envs.classic_control.", "gymnasium.envs.toy_text.")
 
 
@@ -44,7 +42,6 @@ class Codec(ABC):
     metadata: Json = {"render_modes": []}
     render_mode: str | None = None
     only_computes = False  # whether it is known to be a library's env that waits for nothing
-    quick = False  # whether most steps of the probe took under QUICK_STEP
 
     @abstractmethod
     def observation(self, observation: Json) -> Any: ...
@@ -163,19 +160,18 @@ def describe(spec: EnvSpec, placement: Placement | None = None) -> Codec:
 def describe_on(host: EnvHost) -> Codec:
     spec, schema = host.spec, host.schema()
     penalty = FaultPenalty(spec.max_steps)
-    observations, step_seconds = _probe(host, Actions(spec, schema), penalty)
+    observations = _probe(host, Actions(spec, schema), penalty)
     codec = GymCodec(spec, observations) if spec.gym else SchemaCodec(spec, schema, observations)
-    codec.quick = bool(step_seconds and np.percentile(step_seconds, 75) < QUICK_STEP)
     codec.penalty = penalty
     return codec
 
 
-def _probe(host: EnvHost, actions: Actions, penalty: FaultPenalty) -> tuple[list[Json], Sequence[float]]:
-    """The observations of a few random steps, and the seconds that each step took."""
-    spec, timed, last_fault = host.spec, TimedSession(host.connect), None
+def _probe(host: EnvHost, actions: Actions, penalty: FaultPenalty) -> list[Json]:
+    """The observations of a few random steps."""
+    spec, last_fault = host.spec, None
     observations = []
     episodes = max(3, min(len(spec.all_tasks), PROBED_TASKS))
-    with closing(GuardedSession(timed)) as session:
+    with closing(host.session()) as session:
         for number in range(episodes):
             act = actions.random_player(Random(number))
             replies: list[Reply] = []
@@ -193,8 +189,8 @@ def _probe(host: EnvHost, actions: Actions, penalty: FaultPenalty) -> tuple[list
                 tally = Tally(spec.score)
                 rewards = [tally.add(reply) for reply in replies]
                 penalty.observe([*rewards, tally.finish()], finished=False)
-            if spec.gym and timed.step_seconds:
-                break  # its spaces are known; only its pace was wanted
+            if spec.gym and replies:
+                break  # its spaces are known
     if not observations:
         raise RollmarkError(f"{spec.name}: every reset fails: {last_fault}")
-    return observations, timed.step_seconds
+    return observations

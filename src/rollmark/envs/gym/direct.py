@@ -4,8 +4,7 @@ They equal what the app's own would be once parsed, except that a frame stays an
 in JSON is not obvious takes the usual way.
 """
 
-from contextlib import AsyncExitStack
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,10 +15,8 @@ from rollmark.envs.episode import is_plain_sum
 from rollmark.envs.gym import extras
 from rollmark.envs.gym.app import GymEnvironment
 from rollmark.envs.gym.values import is_listed
-from rollmark.envs.hosts.embedded import EmbeddedApp, EmbeddedConnection, EmbeddedHost
-from rollmark.envs.hosts.replies import Replies
 from rollmark.envs.masks import FLAGS_FIELD
-from rollmark.envs.session import MAX_REPLY_BYTES, Connect, Reply
+from rollmark.envs.session import MAX_REPLY_BYTES, EmbeddedReply
 from rollmark.envs.spec import EnvSpec, Json
 
 _LARGE = MAX_REPLY_BYTES // 16  # an array that is left to the usual way, which knows the limit
@@ -29,31 +26,10 @@ class _NotObvious(Exception):
     pass
 
 
-def connect_directly(host: EmbeddedHost, training: bool) -> Connect:
-    """Actions are validated, and faults named, as on the host's own connections."""
-    spec = host.spec
+def direct_factory(spec: EnvSpec, training: bool) -> Callable[[], GymEnvironment]:
     # Then only the codec reads the observation, and it would make an array of a list again.
     keeps_arrays = training and is_plain_sum(spec)
-    factory = partial(_Environment, str(spec.gym), spec.kwargs, spec.mask, keeps_arrays)
-    app = EmbeddedApp(replace(host.app.parts, factory=factory), AsyncExitStack())
-    app.replies = _Replies()
-    return partial(_Connection, app, spec, {})
-
-
-class _Connection(EmbeddedConnection):
-    """A numbered action is validated once: the model is ours, and the env sees only the number."""
-
-    def __init__(self, app: EmbeddedApp, spec: EnvSpec, numbered: dict[bytes, Any]) -> None:
-        super().__init__(app, spec)
-        self._numbered = numbered
-
-    def _validated(self, action: bytes) -> Any:
-        if (valid := self._numbered.get(action)) is None:
-            valid = super()._validated(action)
-            is_number = type(valid.action) is int  # an array could be changed by the env
-            if is_number and action in self.app.known_actions:
-                self._numbered[action] = valid
-        return valid
+    return partial(_Environment, str(spec.gym), spec.kwargs, spec.mask, keeps_arrays)
 
 
 class _Environment(GymEnvironment):
@@ -80,15 +56,10 @@ class _Environment(GymEnvironment):
         }
         if self._masks.found:
             fields[FLAGS_FIELD] = self._masks.read(observation, info)
-        reply = {"observation": fields, "reward": reward, "done": bool(terminated or truncated)}
+        reply = EmbeddedReply(observation=fields, reward=reward, done=bool(terminated or truncated))
         if metadata:
             reply["metadata"] = metadata
         return reply
-
-
-class _Replies(Replies):
-    def of(self, observation: Any) -> Reply:
-        return observation if type(observation) is dict else super().of(observation)  # type: ignore[return-value]
 
 
 def _as_received(value: Any) -> Any:

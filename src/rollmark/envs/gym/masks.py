@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollmark.envs.masks import ABSENT, MASK_FIELDS, NO_MASK, is_flags, value_at
+from rollmark.envs.masks import MASK_FIELDS, NO_MASK, is_flags
+from rollmark.envs.paths import ABSENT, names_in, value_at
 from rollmark.envs.spec import Json
 
 _METHOD = "action_masks"  # the convention of Stable-Baselines3
@@ -52,6 +53,6 @@ class MaskReader:
 
     def _value(self, field: str, observation: Any, info: Json) -> Any:
         for holder in (info, observation):
-            if (value := value_at(holder, field)) is not ABSENT:
+            if (value := value_at(holder, names_in(field))) is not ABSENT:
                 return value
         return self._method() if field == _METHOD and callable(self._method) else ABSENT

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from rollmark.envs.ends import End
 from rollmark.envs.json_schema import resolved
 from rollmark.envs.masks import MASK_FIELDS, NO_MASK, find_mask
+from rollmark.envs.paths import names_in, value_at
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError, did_you_mean
@@ -81,7 +82,7 @@ class ObservationCode:
         """The usual case, in one call to NumPy: every field is a finite number, or a flat list of them."""
         numbers: list[float] = []
         for feature in self.features:
-            value = _value_at(observation, feature.path)
+            value = value_at(observation, feature.path, None)
             values = value if type(value) is list else [value]
             if feature.kind != "numbers" or len(values) != feature.width:
                 return None
@@ -95,7 +96,9 @@ class ObservationCode:
         vector, start = np.zeros(self._width), 0
         for feature in self.features:
             try:
-                feature.write(_value_at(observation, feature.path), vector[start : start + feature.width])
+                feature.write(
+                    value_at(observation, feature.path, None), vector[start : start + feature.width]
+                )
             except (TypeError, ValueError, OverflowError) as error:
                 raise Fault(End.ENV_ERROR, f"{'.'.join(feature.path)} changed its form: {error}") from None
             start += feature.width
@@ -106,7 +109,7 @@ class ObservationCode:
 def _features(path: tuple[str, ...], root: Json, samples: Sequence[Json], wanted: bool) -> Iterator[Feature]:
     """Text and lists of varying length are hashed if `wanted` by name, and otherwise left out."""
     schema = _schema_at(root, path)
-    values = [value for sample in samples if (value := _value_at(sample, path)) not in (None, [])]
+    values = [value for sample in samples if (value := value_at(sample, path, None)) not in (None, [])]
     sizes = {_count_numbers(value) for value in values}
     if "enum" in schema:
         yield Feature(path, "choice", len(schema["enum"]), schema["enum"])
@@ -141,8 +144,8 @@ def _field_names(schema: Json, samples: Sequence[Json]) -> list[str]:
 
 
 def _checked_path(spec: EnvSpec, name: str, root: Json, samples: Sequence[Json]) -> tuple[str, ...]:
-    *parents, last = path = tuple(name.split("."))
-    seen = [value for sample in samples if isinstance(value := _value_at(sample, parents), dict)]
+    *parents, last = path = names_in(name)
+    seen = [value for sample in samples if isinstance(value := value_at(sample, parents), dict)]
     known = {*_schema_at(root, parents).get("properties", ()), *(key for value in seen for key in value)}
     if last not in known:
         raise UsageError(
@@ -155,9 +158,3 @@ def _schema_at(schema: Json, path: Sequence[str]) -> Json:
     for name in path:
         schema = schema.get("properties", {}).get(name, {})
     return schema
-
-
-def _value_at(value: Any, path: Sequence[str]) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value

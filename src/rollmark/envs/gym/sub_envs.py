@@ -17,26 +17,23 @@ from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.gym import extras
 from rollmark.envs.gym.codec import Codec, describe_on
-from rollmark.envs.gym.inline import InlineGroup
-from rollmark.envs.gym.pipeline import PipelinedGroup
 from rollmark.envs.gym.values import with_arrays
-from rollmark.envs.gym.variables import OwnVariables
 from rollmark.envs.hosts.embedded import EmbeddedHost
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.hosts.wire import allow_sockets
-from rollmark.envs.session import Call, Connect, Fault, Reply, Session, encode
+from rollmark.envs.session import Fault, Reply, Session, encode
 from rollmark.envs.spec import EnvSpec, Json, Placement
-from rollmark.envs.threads import SessionGroup, skip
+from rollmark.envs.threads import Call, SessionGroup, UnguardedGroup
 from rollmark.envs.trainer_faults import FaultCounter, FaultPenalty
+from rollmark.envs.variables import OwnVariables
 from rollmark.errors import RollmarkError, UsageError
 
 RESET_ATTEMPTS = 3
 RAW_OBSERVATION = "raw_observation"  # its key in `info`
 
 Transition = tuple[Any, float, bool, bool, Json]
-_NO_CALL: Call = (skip, None)
 
 
 class SubEnv:
@@ -146,7 +143,7 @@ class SubEnvs:
     ) -> None:
         """With `training`, `info` holds only what a learner reads, and the process is taken to be ours.
 
-        Quick embedded envs then run on the calling thread (see InlineGroup), and keep their variables set.
+        Embedded envs then keep their variables set.
         """
         if count < 1:
             raise UsageError(f"num_envs must be at least 1, not {count}")
@@ -154,7 +151,7 @@ class SubEnvs:
         self._known_calls: dict[Any, Call] = {}
         variables = OwnVariables(spec)
         with nullcontext() if training else variables.learned(), ExitStack() as on_error:
-            host = open_host(spec, placement, lean=True)
+            host = open_host(spec, placement)
             self._close_host = on_error.callback(weakref.finalize(self, host.close))
             self.codec = codec or describe_on(host)
             if isinstance(host, UrlHost):
@@ -180,7 +177,7 @@ class SubEnvs:
     def reset(self, seeds: Mapping[int, int | None], options: Json | None) -> dict[int, Transition]:
         """Resets the sub-envs whose numbers are in `seeds`."""
         calls = [
-            (Session.reset, env.next_arguments(seeds[number], options)) if number in seeds else _NO_CALL
+            (Session.reset, env.next_arguments(seeds[number], options)) if number in seeds else None
             for number, env in enumerate(self.envs)
         ]
         replies = self._call(calls)
@@ -190,14 +187,14 @@ class SubEnvs:
         """A sub-env whose episode has ended starts the next one instead."""
         # Every action first, so that a bad one leaves all the sub-envs as they were.
         calls = list(map(self._step_call, self.envs, actions))
-        if _NO_CALL not in calls:
+        if None not in calls:
             return list(map(SubEnv.advance, self.envs, self._call(calls)))
         calls = [
             call if env.playing else (Session.reset, env.next_arguments())
             for env, call in zip(self.envs, calls, strict=True)
         ]
         return [
-            self._begin(env, call, reply) if call[0] is Session.reset else env.advance(reply)
+            self._begin(env, call, reply) if call and call[0] is Session.reset else env.advance(reply)
             for env, call, reply in zip(self.envs, calls, self._call(calls), strict=True)
         ]
 
@@ -210,24 +207,24 @@ class SubEnvs:
     def close(self) -> None:
         self._closed = True
         with ExitStack() as cleanup:
-            cleanup.callback(self._close_host)
             if self._variables:
                 cleanup.enter_context(self._variables.applied())
+            cleanup.callback(self._close_host)
             self._group.close()
 
-    def _step_call(self, env: SubEnv, action: Any) -> Call:
+    def _step_call(self, env: SubEnv, action: Any) -> Call | None:
         """A numbered action is written as JSON only once."""
         if not env.playing:
-            return _NO_CALL
+            return None
         is_number = type(action) is int or type(action) is np.int64
         if not (is_number and (call := self._known_calls.get(action))):
             call = Session.step, self.codec.action(action)
             if is_number and len(self._known_calls) < MAX_LISTED_ACTIONS:
                 with suppress(Fault):  # the session will name it
                     self._known_calls[action] = Session.step, encode(call[1])
-        return _NO_CALL if env.over_at_reset else call
+        return None if env.over_at_reset else call
 
-    def _call(self, calls: Sequence[Call]) -> list[Any]:
+    def _call(self, calls: Sequence[Call | None]) -> list[Any]:
         if self._closed:
             raise gymnasium.error.ClosedEnvironmentError(f"{self._name} was closed")
         if self._variables is None:
@@ -235,10 +232,10 @@ class SubEnvs:
         with self._variables.applied():
             return self._group.call(calls)
 
-    def _begin(self, env: SubEnv, call: Call, reply: Reply | Fault) -> Transition:
+    def _begin(self, env: SubEnv, call: Call | None, reply: Reply | Fault) -> Transition:
         for attempt in range(RESET_ATTEMPTS):
             if attempt:
-                calls = [call if other is env else _NO_CALL for other in self.envs]
+                calls = [call if other is env else None for other in self.envs]
                 reply = self._call(calls)[self.envs.index(env)]
             try:
                 if not isinstance(reply, Fault):
@@ -250,18 +247,13 @@ class SubEnvs:
         raise RollmarkError(f"{self._name}: reset failed {RESET_ATTEMPTS} times: {reply}")
 
 
-def _group_for(host: EnvHost, codec: Codec, count: int, training: bool) -> SessionGroup:
-    """The quickest way to call these sessions together that still notices one that hangs."""
+def _group_for(host: EnvHost, codec: Codec, count: int, training: bool) -> SessionGroup | UnguardedGroup:
+    allow_sockets(count)
+    sessions = [Session(host.connect) for _ in range(count)]
     if not isinstance(host, EmbeddedHost):
-        allow_sockets(count)
-        return PipelinedGroup([Session(host.connect) for _ in range(count)])
-    connect: Connect = host.connect
+        return SessionGroup(sessions, embedded=False)
     if host.spec.gym:
-        from rollmark.envs.gym.direct import connect_directly  # imports OpenEnv
+        from rollmark.envs.gym.direct import direct_factory  # imports OpenEnv
 
-        connect = connect_directly(host, training)
-    sessions = [Session(connect) for _ in range(count)]
-    is_quick = codec.quick and host.room(count) == count
-    if (codec.only_computes or (is_quick and training)) and InlineGroup.is_possible():
-        return InlineGroup(sessions)
-    return SessionGroup(sessions, share_thread=is_quick or codec.only_computes)
+        host.factory = direct_factory(host.spec, training)
+    return UnguardedGroup(sessions) if codec.only_computes else SessionGroup(sessions, embedded=True)

@@ -1,6 +1,7 @@
-"""Imports a folder's OpenEnv app. As a script, serves it: `app_loader.py FOLDER APP SOCKET_FD [lean]`.
+"""Imports a folder's OpenEnv app. As a script, serves it: `app_loader.py FOLDER APP SOCKET_FD`.
 
-The script runs on the env's own interpreter, so it uses only the standard library and uvicorn.
+The script runs on the env's own interpreter, so it uses only the standard library, uvicorn and, before
+Python 3.11, tomli.
 """
 
 from __future__ import annotations
@@ -16,6 +17,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+if sys.version_info >= (3, 11):  # noqa: UP036 (an env's own interpreter may be older)
+    import tomllib
+else:
+    import tomli as tomllib
+
 _WEB_INTERFACE = "openenv.core.env_server.web_interface"
 
 
@@ -28,8 +34,7 @@ class _OwnDistribution(importlib.metadata.Distribution):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        table = _project_text(folder).partition("[project]")[2].partition("\n[")[0]
-        self._about = dict(re.findall(r"""(?m)^(name|version)\s*=\s*["'](.+?)["']""", table))
+        self._about = _pyproject(folder).get("project", {})
 
     def find_spec(self, *arguments: Any) -> None:
         """It finds no modules."""
@@ -88,14 +93,17 @@ def import_app(folder: Path, target: str) -> Any:
 
 def _package_names(folder: Path) -> list[str]:
     """A repository is seldom named as its package is, which `package-dir = {NAME = "."}` names."""
-    text = _project_text(folder)
-    declared = re.findall(r"""(\w+)["']?\s*=\s*["']\.["']""", text.partition("package-dir")[2])
+    setuptools = _pyproject(folder).get("tool", {}).get("setuptools", {})
+    declared = [name for name, place in setuptools.get("package-dir", {}).items() if name and place == "."]
     return [*declared[:1], re.sub(r"\W", "_", folder.name)]
 
 
-def _project_text(folder: Path) -> str:
-    project = folder / "pyproject.toml"
-    return project.read_text(errors="replace") if project.is_file() else ""
+def _pyproject(folder: Path) -> dict[str, Any]:
+    """Empty if it is missing or broken, since uvicorn would serve the env all the same."""
+    try:
+        return tomllib.loads((folder / "pyproject.toml").read_text("utf-8-sig", errors="replace"))
+    except (OSError, tomllib.TOMLDecodeError):
+        return {}
 
 
 def _add_to_path(missing: str, folder: Path, module: str) -> bool:
@@ -144,24 +152,17 @@ def _is_from(folder: Path, name: str) -> bool:
     )
 
 
-def _keep_what_openenv_drops() -> None:
-    """Its server sends NaN and the infinities as null, and leaves out what a constructor raised."""
-    with suppress(ImportError):  # a release without /ws
-        from openenv.core.env_server.exceptions import EnvironmentFactoryError
-        from openenv.core.env_server.types import WSObservationResponse
-        from pydantic_core import to_json
-
-        with_nulls = WSObservationResponse.model_dump_json
-
-        def exactly(response: Any, **options: Any) -> str:
-            text = with_nulls(response, **options)
-            return to_json(response.model_dump()).decode() if not options and "null" in text else text
-
-        WSObservationResponse.model_dump_json = exactly
-        EnvironmentFactoryError.__str__ = lambda error: f"{type(error.__cause__).__name__}: {error.__cause__}"
+def _mend_server(folder: str) -> None:
+    spec = importlib.util.spec_from_file_location(
+        "rollmark_replies", Path(__file__).parents[1] / "replies.py"
+    )
+    assert spec and spec.loader
+    with suppress(ImportError):  # an app without OpenEnv's /ws
+        spec.loader.exec_module(replies := importlib.util.module_from_spec(spec))
+        replies.mend_server(folder)
 
 
-def _serve(folder: str, target: str, descriptor: str, lean: str = "") -> None:
+def _serve(folder: str, target: str, descriptor: str) -> None:
     gc.disable()  # imports make many objects, and little garbage
     import uvicorn
 
@@ -170,18 +171,11 @@ def _serve(folder: str, target: str, descriptor: str, lean: str = "") -> None:
     app = import_app(Path(folder), target) if folder else uvicorn.importer.import_from_string(target)()
     gc.freeze()
     gc.enable()
-    _keep_what_openenv_drops()
+    _mend_server(folder)
     interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
-    options = {"interface": interface, "log_level": "warning", "backlog": 4096}
-    if lean and not importlib.util.find_spec("uvloop"):  # which uvicorn would choose
-        spec = importlib.util.spec_from_file_location(
-            "lean_server", Path(__file__).with_name("lean_server.py")
-        )
-        assert spec and spec.loader
-        spec.loader.exec_module(lean_server := importlib.util.module_from_spec(spec))
-        lean_server.serve(app, options, listener)
-    else:
-        uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
+    uvicorn.Server(uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)).run(
+        [listener]
+    )
 
 
 if __name__ == "__main__":

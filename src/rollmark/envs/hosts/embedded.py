@@ -1,40 +1,46 @@
-"""The app's own env class in this process: OpenEnv's validation and serialisation, and no socket."""
+"""The app's own env class in this process: OpenEnv's validation and serialisation, and no socket.
 
+Wherever that would play otherwise than the app's server does, the session moves to a server.
+"""
+
+import ctypes
 import inspect
 import math
 import os
+import sys
 import threading
-import time
+import traceback
 from collections.abc import Callable
 from contextlib import AsyncExitStack, chdir, suppress
+from time import monotonic
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from rollmark.envs.actions import MAX_LISTED_ACTIONS
-from rollmark.envs.background import run_on_loop
-from rollmark.envs.ends import End
+from rollmark.envs.background import LoopTask
 from rollmark.envs.exact_json import loads
-from rollmark.envs.hosts.app_loader import ModuleClash, import_app
+from rollmark.envs.hosts import generators
+from rollmark.envs.hosts.embedded_app import embed, loading, say_it_is_served
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.hosts.openenv_private import AppParts, take_apart
-from rollmark.envs.hosts.replies import Replies
 from rollmark.envs.hosts.server import ServerHost
-from rollmark.envs.session import Connection, Fault, Reply, encode, validation_fault
+from rollmark.envs.replies import describe_exception, place_in_env, write_reply
+from rollmark.envs.session import (
+    MAX_REPLY_BYTES,
+    Connection,
+    EmbeddedReply,
+    Fault,
+    Moved,
+    Reply,
+    constructor_fault,
+    encode,
+    env_fault,
+    oversized_reply,
+    refusal_fault,
+    timeout_fault,
+    validator_fault,
+)
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_instance
-
-_SAME_AFTER_JSON = (int, type(None))
-_MAX_KNOWN_BYTES = 256
-
-_loading = threading.Lock()
-_loaded: dict[str, "EmbeddedApp"] = {}
-_imported_with: dict[str, dict[str, str]] = {}  # a module reads its variables once
-_variables: dict[str, dict[str, str]] = {}
-
-
-class NotEmbeddable(Exception):
-    """The app may still run as a server."""
 
 
 class EmbeddedHost(EnvHost):
@@ -42,10 +48,19 @@ class EmbeddedHost(EnvHost):
 
     placement = "embedded"
 
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, shares_generators: bool) -> None:
+        """`shares_generators` is whether other code in this process may draw from the global generators."""
         super().__init__(spec)
-        self.app = _embed(spec)
-        self._overflow = ServerHost(spec)
+        self.app, self.shares_generators = embed(spec, shares_generators), shares_generators
+        self.factory = self.app.parts.factory
+        self.folder = str(spec.folder) if spec.path else ""
+        self._servers = ServerHost(spec)
+        self._closed = False
+
+    @property
+    def needs_server(self) -> str:
+        """Why no further session may start in this process, or else nothing."""
+        return self.app.needs_server or (self.app.seeds_generator if self.shares_generators else "")
 
     def schema(self) -> Json:
         return {
@@ -54,189 +69,185 @@ class EmbeddedHost(EnvHost):
         }
 
     def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
-        with _loading, chdir(self.spec.folder if self.spec.path else "."):  # its data may lie beside it
-            return ask_instance(self.app.parts.factory, method, split)
+        with loading, chdir(self.folder or "."):  # its data may lie beside it
+            return ask_instance(self.factory, method, split)
 
     def connect(self) -> Connection:
-        return EmbeddedConnection(self.app, self.spec) if self.app.admit() else self._overflow.connect()
+        if reason := self.needs_server:
+            say_it_is_served(self.spec, reason)
+        elif self.app.admit():
+            return EmbeddedConnection(self)
+        return self._servers.connect()
 
     def room(self, wanted: int) -> int:
-        return wanted if self.app.parts.concurrent and not self.app.needs_its_folder else 1
+        return wanted if self.app.parts.concurrent else 1
 
     def close(self) -> None:
-        self._overflow.close()
+        self._servers.close()
+        if not self._closed:
+            self._closed = True
+            self.app.remove_host(self.folder or ".")
 
 
-class EmbeddedApp:
-    def __init__(self, parts: AppParts, lifespan: AsyncExitStack) -> None:
-        self.parts = parts
-        self.replies = Replies()
-        self.known_actions: dict[bytes, Json] = {}  # flat ones, so that a shallow copy shares nothing
-        self.needs_its_folder = False  # it opened a file by a relative path
-        self._lifespan = lifespan  # held for as long as the process, like the app's modules
-        self._sole_instance = threading.Lock()
+class EmbeddedConnection(Connection):
+    """Does what OpenEnv's `/ws` handler does. It cannot time out by itself, so its caller must watch it."""
 
-    def parse(self, action: bytes) -> Any:
-        """Only parsing is remembered: validators must run each time, and the env may change its action."""
-        sent = loads(action)
-        has_room = len(self.known_actions) < MAX_LISTED_ACTIONS and len(action) <= _MAX_KNOWN_BYTES
-        if has_room and isinstance(sent, dict) and {list, dict}.isdisjoint(map(type, sent.values())):
-            self.known_actions[action] = sent.copy()
-        return sent
+    def __init__(self, host: EmbeddedHost) -> None:
+        from openenv.core.env_server import deserialize_action, serialize_observation
 
-    def admit(self) -> bool:
-        return not self.needs_its_folder and (self.parts.concurrent or self._sole_instance.acquire(False))
-
-    def release(self) -> None:
-        if not self.parts.concurrent:
-            self._sole_instance.release()
-
-
-def _embed(spec: EnvSpec) -> EmbeddedApp:
-    if spec.requirements:
-        raise NotEmbeddable("its spec has requirements, so it needs an interpreter of its own")
-    key = repr((spec.path, spec.app, spec.gym, spec.kwargs, spec.gym and spec.mask))
-    with _loading:
-        if _imported_with.setdefault(spec.path or key, spec.env_vars) != spec.env_vars:
-            raise NotEmbeddable("this process already holds it with other env_vars")
-        if key not in _variables:
-            _variables[key] = spec.variables()  # once, since `PATH: $PATH:more` would grow
-        os.environ.update(_variables[key])  # each time, since `make_env` takes them out again
-        if key not in _loaded:
-            _loaded[key] = _load_gym(spec) if spec.gym else _load_folder(spec)
-        return _loaded[key]
-
-
-def _load_gym(spec: EnvSpec) -> EmbeddedApp:
-    from rollmark.envs.gym.app import gym_parts
-
-    return EmbeddedApp(gym_parts(str(spec.gym), spec.kwargs, spec.mask), AsyncExitStack())
-
-
-def _load_folder(spec: EnvSpec) -> EmbeddedApp:
-    lifespan = AsyncExitStack()
-    try:
-        with chdir(folder := spec.folder):
-            app = import_app(folder, spec.app)
-            if (parts := take_apart(app)) is None:
-                raise NotEmbeddable("its /ws is not the one that OpenEnv's create_app makes")
-            run_on_loop(lifespan.enter_async_context(app.router.lifespan_context(app)))
-    except (NotEmbeddable, ModuleClash) as reason:
-        raise NotEmbeddable(str(reason)) from None
-    except (Exception, SystemExit) as error:
-        raise NotEmbeddable(f"importing {spec.app} raised {type(error).__name__}: {error}") from None
-    return EmbeddedApp(parts, lifespan)
-
-
-class EmbeddedConnection:
-    """Does what OpenEnv's `/ws` handler does. It cannot time out by itself, so it shows a deadline."""
-
-    def __init__(self, app: EmbeddedApp, spec: EnvSpec) -> None:
-        self.deadline = math.inf
-        self.retired = False
-        self.app, self._spec = app, spec
-        self.validate, self._reply_of = _validator(app.parts.action_class), app.replies.of
-        self.timeout, self._reset_timeout = spec.step_timeout, spec.reset_timeout
+        self._deserialize, self._serialize = deserialize_action, serialize_observation
+        self._host, self._app, self._spec = host, host.app, host.spec
+        self._thread = threading.get_ident()
+        self._timeout, self._deadline = 0.0, math.inf  # of the call in progress
+        self._hang: Fault | None = None
+        self._closed = False
         self._env: Any = None
+        self._task: LoopTask | None = None
         self._contexts = AsyncExitStack()
+        self._seedings: generators.Seedings | None = {} if host.shares_generators else None
+        # The episode so far, for a server to take it over.
+        self._arguments, self._actions, self._last_observation = b"{}", list[bytes](), b""
+
+    @property
+    def retired(self) -> bool:
+        return self._closed or bool(self._host.needs_server)
 
     def reset(self, arguments: Json) -> Reply:
-        try:
-            return self._reply_of(self.env_reset(arguments))
-        except (Exception, SystemExit) as error:
-            raise self.fault(error) from None
-        finally:
-            self.deadline = math.inf
-
-    def env_reset(self, arguments: Json) -> Any:
-        """The env's own observation, or its own error. The deadline stays set."""
-        self.deadline = time.monotonic() + self._reset_timeout
-        if self._env is None:
-            self._create()
-        if len(arguments) != 1 or type(arguments.get("seed", "")) not in _SAME_AFTER_JSON:
-            arguments = loads(encode(arguments))
-        if self._reset_takes is not None:
-            arguments = {name: value for name, value in arguments.items() if name in self._reset_takes}
-        return self._reset(**arguments)
+        self._arguments, self._actions = encode(arguments), []
+        return self._call(self._reset, self._arguments, self._spec.reset_timeout)
 
     def step(self, action: bytes) -> Reply:
-        self.deadline = time.monotonic() + self.timeout
-        try:
-            valid = self._validated(action)
-            return self._reply_of(self.env_step(valid))
-        except (Exception, SystemExit) as error:
-            raise self.fault(error) from None
-        finally:
-            self.deadline = math.inf
+        reply = self._call(self._step, action, self._spec.step_timeout)
+        self._actions.append(action)
+        return reply
 
     def close(self) -> None:
-        if self.retired:
+        if self._closed:
             return
-        self.retired = True
-        self.deadline = time.monotonic() + self.timeout
-        with suppress(Exception):  # the server ignores a failed close too
-            if hasattr(self._env, "mcp_session"):
-                run_on_loop(self._contexts.aclose())
+        self._closed = True
+        self._timeout, self._deadline = self._spec.step_timeout, monotonic() + self._spec.step_timeout
+        with suppress(Exception, SystemExit):  # the server ignores a failed close too
+            if self._task and not self._hang:
+                self._task.run(self._contexts.aclose())
+                self._task.close()
+        with suppress(Exception, SystemExit):
             self._env.close()
-        self.deadline = math.inf
-        self.app.release()
+        self._deadline = math.inf
+        self._app.release()
 
-    def _validated(self, action: bytes) -> Any:
-        sent = known.copy() if (known := self.app.known_actions.get(action)) else self.app.parse(action)
+    def abandon_if_hung(self) -> Fault | None:
+        if monotonic() <= self._deadline:
+            return None
+        stack = traceback.extract_stack(sys._current_frames().get(self._thread))
+        if self._task:  # the thread only waits for the app's loop, which may be blocked for good
+            self._app.needs_server, stack = "one of its async calls hung", []
+        if monotonic() <= self._deadline:  # it has just returned
+            return None
+        self._hang = timeout_fault(self._timeout, place_in_env(stack, self._host.folder))
+        # This ends a loop in Python at once, and a blocking call as soon as it returns.
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(SystemExit))
+        return self._hang
+
+    def _call(self, method: Callable[[bytes], Any], request: bytes, timeout: float) -> Reply:
+        deadline = monotonic() + timeout
+        self._timeout, self._deadline = timeout, deadline
+        watching = generators.seedings.set(self._seedings)
         try:
-            return self.validate(sent)
+            reply = self._reply(method(request))
+        except (Exception, SystemExit) as error:
+            raise self._fault_for(error)  # noqa: B904 (it sets the cause)
+        finally:
+            self._deadline = math.inf
+            generators.seedings.reset(watching)
+        if self._seedings:
+            raise self._move_for_seeding()
+        if monotonic() > deadline:
+            raise self._hang or timeout_fault(timeout)
+        self._last_observation = reply.observation_json
+        return reply
+
+    def _reset(self, request: bytes) -> Any:
+        if self._env is None:
+            self._create()
+        arguments = loads(request)
+        if self._reset_takes is not None:
+            arguments = {name: value for name, value in arguments.items() if name in self._reset_takes}
+        return self._env_reset(**arguments)
+
+    def _step(self, request: bytes) -> Any:
+        sent = loads(request)
+        if not isinstance(sent, dict):
+            raise refusal_fault([{"loc": ["data"], "msg": "Input should be a valid dictionary"}], sent)
+        try:
+            action = self._deserialize(sent, self._app.parts.action_class)
         except ValidationError as error:
-            raise refusal(error, sent) from None
+            errors = error.errors()
+            if any(isinstance(one.get("ctx", {}).get("error"), Exception) for one in errors):
+                raise validator_fault(request, errors) from None
+            raise refusal_fault(errors, sent) from None
+        return self._env_step(action)
+
+    def _reply(self, observation: Any) -> Any:
+        if type(observation) is EmbeddedReply:  # from `envs.gym.direct`
+            return observation
+        observation_json, rest = write_reply(self._serialize(observation))
+        if len(observation_json) + len(rest) > MAX_REPLY_BYTES:
+            raise oversized_reply()
+        reply = EmbeddedReply(observation=loads(observation_json), **loads(rest))
+        reply.observation_json = observation_json
+        return reply
 
     def _create(self) -> None:
-        self._env = env = self.app.parts.factory()
+        generators.watch_generators()
+        try:
+            self._env = env = self._host.factory()
+        except Exception as error:
+            if self._needs_its_folder(error):
+                raise
+            raise constructor_fault(describe_exception(error, self._host.folder)) from error
         if callable(getattr(env, "mcp_session", None)):
-            run_on_loop(self._contexts.enter_async_context(env.mcp_session()))
-        reset = _preferred(env, "reset")
-        self._reset, self.env_step = _blocking(reset), _blocking(_preferred(env, "step"))
+            self._await(self._contexts.enter_async_context(env.mcp_session()))
+        (reset, self._env_reset), (_, self._env_step) = self._method("reset"), self._method("step")
         parameters = inspect.signature(reset).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self._reset_takes = None if takes_any else set(parameters)
 
-    def fault(self, error: BaseException) -> Fault:
+    def _method(self, name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """The env's method, and how to call it. The server awaits only an overridden `NAME_async`."""
+        from openenv.core.env_server import Environment
+
+        method = getattr(self._env, f"{name}_async")
+        if getattr(method, "__func__", method) is getattr(Environment, f"{name}_async"):
+            return getattr(self._env, name), getattr(self._env, name)
+        return method, lambda *arguments, **keywords: self._await(method(*arguments, **keywords))
+
+    def _await(self, awaitable: Any) -> Any:
+        self._task = self._task or LoopTask(self._app.loop)
+        return self._task.run(awaitable)
+
+    def _fault_for(self, error: BaseException) -> Fault | Moved:
+        if self._hang:
+            return self._hang
+        if self._seedings:
+            return self._move_for_seeding()
+        if self._needs_its_folder(error):
+            self._app.needs_server = "it opens a file by a path that starts in its own folder"
+            return self._move()
         if isinstance(error, Fault):
             return error
-        if isinstance(error, ValidationError):
-            return validation_fault(error.errors(), None)
-        if isinstance(error, FileNotFoundError) and self._spec.path and os.getcwd() != str(self._spec.folder):
-            self.app.needs_its_folder = not os.path.isabs(str(error.filename or "/"))
-        return Fault(End.ENV_ERROR, f"{type(error).__name__}: {error}")
+        fault = env_fault(describe_exception(error, self._host.folder))
+        fault.__cause__ = error  # so that a test's report shows the env's own traceback
+        return fault
 
+    def _move_for_seeding(self) -> Moved:
+        assert self._seedings
+        self._app.seeds_generator = generators.describe(self._seedings)
+        generators.undo(self._seedings)
+        return self._move()
 
-def refusal(error: ValidationError, action: Any) -> Fault:
-    return Fault(End.INVALID_ACTION, validation_fault(error.errors(), action).cause, fatal=False)
+    def _move(self) -> Moved:
+        return Moved(loads(self._arguments), self._actions, self._last_observation)
 
-
-def _validator(action_class: Any) -> Callable[[Any], Any]:
-    """OpenEnv's own, or for an ordinary class the one call that it comes down to."""
-    from openenv.core.env_server import Action, CallToolAction, ListToolsAction, deserialize_action
-
-    takes_tools = action_class in (Action, CallToolAction, ListToolsAction)
-    overridden = (
-        inspect.getattr_static(action_class, "model_validate") is not vars(BaseModel)["model_validate"]
-    )
-    if not (takes_tools or overridden) and action_class.__pydantic_complete__:
-        return action_class.__pydantic_validator__.validate_python
-    return lambda sent: (
-        deserialize_action(sent, action_class) if isinstance(sent, dict) else Action.model_validate(sent)
-    )
-
-
-def _preferred(env: Any, name: str) -> Callable[..., Any]:
-    """Like the server: the async method if the class overrides it."""
-    from openenv.core.env_server import Environment
-
-    method = getattr(type(env), f"{name}_async", None)
-    overridden = method not in (None, getattr(Environment, f"{name}_async"))
-    return getattr(env, f"{name}_async" if overridden else name)
-
-
-def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
-    if not inspect.iscoroutinefunction(method):
-        return method
-    return lambda *arguments, **keywords: run_on_loop(method(*arguments, **keywords))
+    def _needs_its_folder(self, error: BaseException) -> bool:
+        is_relative = isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename or "/"))
+        return is_relative and self._host.folder not in ("", os.getcwd())

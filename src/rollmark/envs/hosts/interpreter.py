@@ -33,6 +33,7 @@ _LOCAL_PACKAGE = re.compile(
 )
 _IMPORTS_OPENENV = re.compile(rb"^\s*(from|import)\s+openenv(_core)?\b", re.M)
 _CHOOSES_EXTRAS = re.compile(r"--(extra|group)[\s=]|--all-extras")
+_TOOLS = ("uvicorn", "websockets", "tomli; python_version < '3.11'")  # what `app_loader` needs
 _UV = (sys.executable, "-m", "uv")
 
 
@@ -82,7 +83,7 @@ def interpreter_for(spec: EnvSpec) -> str:
         # Many envs leave OpenEnv to their base image. Its old name, openenv-core, must never meet the new.
         if wants_openenv and not _has_openenv(folder):
             yield install(folder, f"openenv=={version('openenv')}")
-        yield install(folder, "uvicorn", "websockets")
+        yield install(folder, *_TOOLS)
 
     return str(build_once(folder, f"the requirements of {spec.name}", steps(), NotInstallable, spec.folder))
 
@@ -119,7 +120,14 @@ def _key(spec: EnvSpec, files: list[Path], lines: list[str], wants_openenv: bool
                 text = read_text(path)
                 is_local = is_local or bool(_LOCAL_PACKAGE.search(text))
                 queue += [path.parent / name for name in _INCLUDED.findall(text)]
-    parts = (sys.version, spec.requirements, list(contents.values()), is_local and spec.path, wants_openenv)
+    parts = (
+        sys.version,
+        _TOOLS,
+        spec.requirements,
+        list(contents.values()),
+        is_local and spec.path,
+        wants_openenv,
+    )
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 

@@ -1,4 +1,4 @@
-"""The only module that uses OpenEnv's private names. An app has no public handle on its env class."""
+"""The only module that uses OpenEnv's and FastAPI's private names: an app has no public handle on its env."""
 
 import inspect
 from collections.abc import Callable
@@ -13,6 +13,7 @@ class AppParts:
     action_class: Any
     observation_class: Any
     concurrent: bool
+    single_threaded: bool = False  # whether all its sessions must share one thread
 
 
 def take_apart(app: Any) -> AppParts | None:
@@ -28,5 +29,19 @@ def take_apart(app: Any) -> AppParts | None:
                 concurrent = server.max_concurrent_envs > 1 or (
                     inspect.isclass(declared) and getattr(declared, "SUPPORTS_CONCURRENT_SESSIONS", False)
                 )
-                return AppParts(factory, server.action_cls, server.observation_cls, concurrent)
+                single_threaded = server._requires_single_thread_executor
+                return AppParts(
+                    factory, server.action_cls, server.observation_cls, concurrent, single_threaded
+                )
     return None
+
+
+def has_own_shutdown(app: Any) -> bool:
+    """Whether the app's author gave it a shutdown hook or a lifespan."""
+    return any(map(_is_authors, [*getattr(app.router, "on_shutdown", ()), app.router.lifespan_context]))
+
+
+def _is_authors(hook: Any) -> bool:
+    if getattr(hook, "__name__", "") == "merged_lifespan":  # FastAPI makes one for each included router
+        return any(map(_is_authors, inspect.getclosurevars(inspect.unwrap(hook)).nonlocals.values()))
+    return not getattr(hook, "__module__", "").startswith(("openenv.", "fastapi.", "starlette."))

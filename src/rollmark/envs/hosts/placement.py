@@ -2,18 +2,22 @@
 
 from typing import get_args
 
-from rollmark.envs.hosts.embedded import EmbeddedHost, NotEmbeddable
+from rollmark.envs.hosts.embedded import EmbeddedHost
+from rollmark.envs.hosts.embedded_app import Inexact, NotEmbeddable, say_it_is_served
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
-from rollmark.system.notes import note
 
 
-def open_host(spec: EnvSpec, placement: Placement | None = None, *, lean: bool = False) -> EnvHost:
-    """By default the env is embedded, wherever that can work. `lean` is as for a ServerHost."""
-    host = choose_host(spec, placement, lean=lean)
+def open_host(spec: EnvSpec, placement: Placement | None = None, *, policy_draws: bool = True) -> EnvHost:
+    """By default the env is embedded, wherever that plays as its server would.
+
+    Pass `policy_draws=False` if nothing else in this process uses the global random generators. An env that
+    seeds them can then stay embedded.
+    """
+    host = choose_host(spec, placement, policy_draws=policy_draws)
     try:
         spec.count_split(host)
     except BaseException:
@@ -22,21 +26,22 @@ def open_host(spec: EnvSpec, placement: Placement | None = None, *, lean: bool =
     return host
 
 
-def choose_host(spec: EnvSpec, placement: Placement | None, *, lean: bool = False) -> EnvHost:
+def choose_host(spec: EnvSpec, placement: Placement | None, *, policy_draws: bool = True) -> EnvHost:
     """Starts no server."""
     check_placement(spec, placement)
     if spec.url:
         return UrlHost(spec)
     if placement != "server" and not spec.image:
+        has_no_module = bool(spec.gym) and ":" not in str(spec.gym)  # so only this process may know it
         try:
-            return EmbeddedHost(spec)
+            return EmbeddedHost(spec, shares_generators=policy_draws and not has_no_module)
         except NotEmbeddable as reason:
-            if placement == "embedded":
+            if placement == "embedded" and not isinstance(reason, Inexact):
                 raise UsageError(f"{spec.name} cannot be embedded: {reason}") from None
             if not spec.requirements:
-                note(f"{spec.name} runs as a server, which is slower: {reason}")
+                say_it_is_served(spec, reason)
     check_gym_id(spec)
-    return ServerHost(spec, lean=lean)
+    return ServerHost(spec)
 
 
 def check_before_ray(spec: EnvSpec) -> None:

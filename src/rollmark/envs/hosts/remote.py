@@ -1,4 +1,4 @@
-"""Requests and WebSockets to somebody else's server: TLS, proxies, credentials, and what a refusal means.
+"""Requests and WebSockets to an env's server: TLS, proxies, credentials, and what a refusal means.
 
 No redirect is followed, since both libraries would carry a header such as X-API-Key to another host.
 """
@@ -6,36 +6,32 @@ No redirect is followed, since both libraries would carry a header such as X-API
 import ipaddress
 import socket
 import ssl
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 import httpx
-from websockets.exceptions import ConnectionClosed, InvalidProxy, InvalidStatus, WebSocketException
-from websockets.frames import CloseCode
+from websockets.exceptions import InvalidProxy, InvalidStatus, WebSocketException
 from websockets.proxy import get_proxy, parse_proxy
-from websockets.sync.client import ClientConnection, connect
 from websockets.uri import parse_uri
 
 from rollmark.envs.exact_json import loads
 from rollmark.envs.headers import SPACE_TOKEN, Headers
-from rollmark.envs.hosts.plain_http.client import KEEP_ALIVE
-from rollmark.envs.hosts.websocket import QUIET, MessageTooBig, NotUpgraded, WebSocket
-from rollmark.envs.hosts.wire import (
-    CLOSE_TIMEOUT,
-    CONNECT_TIMEOUT,
-    STARTING_STATUSES,
-    SURELY_BUFFERED,
-    Socket,
-    Unreachable,
-)
+from rollmark.envs.hosts.websocket import WebSocket
 from rollmark.envs.session import MAX_REPLY_BYTES
 from rollmark.envs.spec import EnvSpec, Json
-from rollmark.errors import UsageError
+from rollmark.errors import InfraError, UsageError
 
+CONNECT_TIMEOUT = 30
+STARTING_STATUSES = (206, 429, 502, 503, 504)  # with 206, a gateway may send a page that says so
+
+_KEEP_ALIVE = httpx.Limits(keepalive_expiry=1)  # well before the server hangs up, so that no step is lost
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+
+
+class Unreachable(InfraError):
+    """No session could be asked for."""
 
 
 class Starting(Unreachable):
@@ -57,8 +53,10 @@ class NoWebSocket(Denied):
 class RemoteServer:
     """Each method tries once. It raises Denied, or Unreachable where another try might succeed."""
 
-    def __init__(self, spec: EnvSpec) -> None:
-        self.url, self._is_space = str(spec.url), bool(spec.space)
+    def __init__(self, spec: EnvSpec, url: str | None = None) -> None:
+        """`url` is that of a server which we started for the spec."""
+        self.url, self._is_space = url or str(spec.url), bool(spec.space)
+        self.known_schema: Json | None = None
         self._socket_url = f"ws{self.url.removeprefix('http')}/ws"
         address, headers = parse_uri(self._socket_url), Headers(spec.headers, for_space=self._is_space)
         self._variables, self._headers = headers.variables, headers.filled_in()
@@ -71,7 +69,8 @@ class RemoteServer:
         self._proxy = None if stays_here else _checked_proxy(get_proxy(address))
 
     def client(self) -> httpx.Client:
-        options: Json = {"verify": self._tls or True, "proxy": self._proxy, "limits": KEEP_ALIVE}
+        """For a plain `http://` address it loads no certificates, which would take longer than a request."""
+        options: Json = {"verify": self._tls or False, "proxy": self._proxy, "limits": _KEEP_ALIVE}
         return httpx.Client(base_url=self.url, headers=self._headers, trust_env=False, **options)
 
     def request(
@@ -95,12 +94,26 @@ class RemoteServer:
         except ValueError:
             return response.status_code, None
 
-    def open_socket(self) -> Socket:
+    def schema(self, timeout: float = CONNECT_TIMEOUT) -> Json:
+        """What `/schema` says. Empty if the server is up and has none."""
+        status, schema = self.request("/schema", timeout=timeout)
+        self.known_schema = schema if status == httpx.codes.OK and isinstance(schema, dict) else {}
+        return self.known_schema
+
+    def open_socket(self) -> WebSocket:
         with self._explained():
             try:
-                return self._open_through_proxy() if self._proxy else self._open_directly()
-            except NotUpgraded as answer:
-                raise self._socket_refusal(answer.status, answer.location) from None
+                return WebSocket(
+                    self._socket_url,
+                    ssl=self._tls,
+                    proxy=self._proxy,
+                    additional_headers=self._headers,
+                    compression=None if self._is_local else "deflate",
+                    open_timeout=CONNECT_TIMEOUT,
+                )
+            except InvalidStatus as error:
+                location = next(iter(error.response.headers.get_all("Location")), None)
+                raise self._socket_refusal(error.response.status_code, location) from None
 
     def parse(self, data: bytes) -> Any:
         """JSON, without any token that the server repeats."""
@@ -110,26 +123,6 @@ class RemoteServer:
 
     def mask(self, text: str) -> str:
         return self._redactor.text(text)
-
-    def _open_directly(self) -> Socket:
-        options: Json = {"tls": self._tls, "headers": self._headers, "compression": not self._is_local}
-        return WebSocket(self._socket_url, CONNECT_TIMEOUT, MAX_REPLY_BYTES, **options)
-
-    def _open_through_proxy(self) -> Socket:
-        opening = ExitStack()
-        connection = connect(
-            self._socket_url,
-            ssl=self._tls,
-            proxy=self._proxy,
-            additional_headers=self._headers,
-            open_timeout=CONNECT_TIMEOUT,
-            ping_timeout=None,  # a step may block the server's loop, and has its own timeout
-            close_timeout=CLOSE_TIMEOUT,
-            max_size=MAX_REPLY_BYTES,
-            logger=QUIET,
-            create_connection=_WithoutRedirects,
-        )
-        return _ProxiedSocket(opening.enter_context(connection), opening)
 
     def _socket_refusal(self, status: int, location: str | None) -> Exception:
         if status == 403:
@@ -187,7 +180,7 @@ class RemoteServer:
             return self._proxy_refusal(int(status))
         if isinstance(error, WebSocketException) and (response := getattr(error, "response", None)):
             return self._proxy_refusal(response.status_code)
-        way = f"{self.url} cannot be reached{' through the proxy' * bool(self._proxy)}"
+        way = f"{self.url} cannot be reached{' through the proxy' if self._proxy else ''}"
         cause: BaseException | None = error
         while cause is not None:
             if isinstance(cause, ssl.SSLCertVerificationError):
@@ -201,59 +194,6 @@ class RemoteServer:
                 return NoSuchHost(f"{way}: {cause.strerror}")
             cause = cause.__cause__ or cause.__context__
         return Unreachable(self.mask(f"{way}: {str(error) or type(error).__name__}"))
-
-
-class _ProxiedSocket:
-    """Like our WebSocket, on the library's client, which knows proxies."""
-
-    def __init__(self, connection: ClientConnection, opened: ExitStack) -> None:
-        self._connection, self._opened = connection, opened
-
-    def exchange(self, request: bytes, timeout: float) -> bytes:
-        try:
-            if len(request) <= SURELY_BUFFERED:
-                self._connection.send(request, text=True)
-            else:
-                self._send_within(request, timeout)
-            return self._connection.recv(timeout, decode=False)
-        except ConnectionClosed as closed:
-            if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG and not closed.rcvd_then_sent:
-                raise MessageTooBig from None
-            with suppress(ConnectionClosed, TimeoutError):  # a full server says so, and hangs up at once
-                return self._connection.recv(0, decode=False)
-            raise ConnectionError(str(closed.rcvd or "the server closed it")) from None
-
-    def answer_pings(self) -> None:
-        """The library's own thread does."""
-
-    def close(self) -> None:
-        self._opened.close()
-
-    def _send_within(self, request: bytes, timeout: float) -> None:
-        """The library's `send` has no timeout, and blocks while the server does not read."""
-        late = threading.Event()
-
-        def hang_up() -> None:
-            late.set()
-            with suppress(OSError):
-                self._connection.socket.shutdown(socket.SHUT_RDWR)
-
-        (timer := threading.Timer(timeout, hang_up)).start()
-        try:
-            self._connection.send(request, text=True)
-        finally:
-            timer.cancel()
-            if late.is_set():
-                raise TimeoutError
-
-
-class _WithoutRedirects(ClientConnection):
-    def handshake(self, *arguments: Any, **keywords: Any) -> None:
-        try:
-            super().handshake(*arguments, **keywords)
-        except InvalidStatus as error:  # which `connect` would follow
-            location = next(iter(error.response.headers.get_all("Location")), None)
-            raise NotUpgraded(error.response.status_code, location) from None
 
 
 def _checked_proxy(proxy: str | None) -> str | None:

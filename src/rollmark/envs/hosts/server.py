@@ -11,9 +11,9 @@ from typing import Any
 from rollmark.envs.ends import End
 from rollmark.envs.hosts.containers.process import ContainerProcess
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.hosts.remote import RemoteServer
+from rollmark.envs.hosts.remote import Unreachable
 from rollmark.envs.hosts.server_process import PythonProcess, ServerProcess
-from rollmark.envs.hosts.wire import ServerFull, Unreachable
+from rollmark.envs.hosts.wire import ServerFull
 from rollmark.envs.session import Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_routes
@@ -37,10 +37,9 @@ class ServerHost(EnvHost):
 
     placement = "server"
 
-    def __init__(self, spec: EnvSpec, *, lean: bool = False) -> None:
-        """`lean` is for a caller that wants speed, and does not judge the server. See `lean_server`."""
+    def __init__(self, spec: EnvSpec) -> None:
         super().__init__(spec)
-        self._start = ContainerProcess if spec.image else partial(PythonProcess, lean=lean)
+        self._start = ContainerProcess if spec.image else PythonProcess
         self._capacity = math.inf  # of one server; no route reports it, only a refusal
         self._servers: list[_Server] = []
         self._lock = threading.Lock()
@@ -50,7 +49,7 @@ class ServerHost(EnvHost):
         return self.first_server().await_schema()
 
     def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
-        server = RemoteServer(self.spec.model_copy(update={"url": self.first_server().url}))
+        server = self.first_server().server
         return ask_routes(partial(server.request, timeout=self.spec.start_timeout), method, split)
 
     def first_server(self) -> ServerProcess:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,21 +17,15 @@ from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts import app_loader
 from rollmark.envs.hosts.interpreter import advice_on_missing_module, interpreter_for
-from rollmark.envs.hosts.plain_http.client import PlainServer, find_plain_server, loopback_client
-from rollmark.envs.hosts.websocket import WebSocket
-from rollmark.envs.hosts.wire import (
-    CONNECT_TIMEOUT,
-    Unreachable,
-    WireConnection,
-    count_admitted,
-    fetch_schema,
-)
-from rollmark.envs.session import MAX_REPLY_BYTES, Connection, Fault
+from rollmark.envs.hosts.plain_http.client import PlainServer, find_plain_server
+from rollmark.envs.hosts.remote import Denied, RemoteServer, Starting, Unreachable
+from rollmark.envs.hosts.wire import WireConnection, count_admitted
+from rollmark.envs.session import Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
 from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.system.children import STOP_GRACE, Tethered
-from rollmark.system.deadline import wait_for
+from rollmark.system.deadline import Deadline, wait_for
 from rollmark.system.secrets import mask, without_secrets
 
 GYM_VARIABLE = "ROLLMARK_GYM"
@@ -44,6 +39,7 @@ _WRITTEN_FOR_0_1 = re.compile(r"No module named 'openenv_core|env must be a call
 
 class ServerProcess(ABC):
     url = ""  # known once it answers
+    server: RemoteServer  # likewise
     pid: int | None = None  # of the process that holds the env
 
     def __init__(self, spec: EnvSpec) -> None:
@@ -63,10 +59,10 @@ class ServerProcess(ABC):
         with self._starting:
             if self._schema is None:
                 try:
-                    schema = self._await_answer()
-                    self._plain = find_plain_server(
-                        loopback_client(self.url), self._spec, self._open_socket, self._last_exception
-                    )
+                    self._await_port()
+                    self.server = RemoteServer(self._spec, self.url)
+                    schema = self._schema_once_up()
+                    self._plain = find_plain_server(self.server, self._spec, self._last_exception)
                 except Unreachable:
                     raise self._failure_to_start() from None
                 self._schema = self._plain.schema if self._plain else schema
@@ -81,10 +77,10 @@ class ServerProcess(ABC):
         self.await_schema()
         if self._plain:
             return self._plain.connect(on_close, is_retired)
-        return WireConnection(self.url, self._spec, on_close, is_retired)
+        return WireConnection(self.server, self._spec, on_close, is_retired)
 
     def room(self, wanted: int) -> int:
-        return 1 if self._plain else count_admitted(self.url, self._spec, wanted)
+        return 1 if self._plain else count_admitted(self.connect, wanted)
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         self._end(grace)
@@ -96,8 +92,8 @@ class ServerProcess(ABC):
     def _start(self) -> subprocess.Popen[bytes]: ...
 
     @abstractmethod
-    def _await_answer(self) -> Json:
-        """What `/schema` says. Raises Unreachable."""
+    def _await_port(self) -> None:
+        """Returns once `url` takes connections. Raises Unreachable."""
 
     @abstractmethod
     def _end(self, grace: float) -> None: ...
@@ -106,8 +102,18 @@ class ServerProcess(ABC):
     def _advice(self, said: str) -> str:
         """For a server that did not start, given the end of its log."""
 
-    def _open_socket(self) -> WebSocket:
-        return WebSocket(f"ws{self.url.removeprefix('http')}/ws", CONNECT_TIMEOUT, MAX_REPLY_BYTES)
+    def _schema_once_up(self) -> Json:
+        deadline = Deadline(self._spec.start_timeout)
+        while True:
+            try:
+                return self.server.schema(self._spec.start_timeout)
+            except Denied:  # the app guards or redirects that route, and may still play
+                self.server.known_schema = {}
+                return {}
+            except Starting:
+                if deadline.passed:
+                    raise
+                time.sleep(0.2)
 
     def _failure_to_start(self) -> Exception:
         try:
@@ -142,17 +148,13 @@ class PythonProcess(ServerProcess):
 
     _process: Tethered
 
-    def __init__(self, spec: EnvSpec, lean: bool = False) -> None:
-        self._lean = lean
-        super().__init__(spec)
-
     def _start(self) -> Tethered:
         spec, python = self._spec, interpreter_for(self._spec)
         folder, app = ("", "rollmark.envs.gym.app:served_app") if spec.gym else (str(spec.folder), spec.app)
         # We bind and the server inherits, so that no other process can take the port in between.
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            command = [python, app_loader.__file__, folder, app, str(listener.fileno()), "lean" * self._lean]
+            command = [python, app_loader.__file__, folder, app, str(listener.fileno())]
             process = Tethered(
                 command,
                 self._log,
@@ -164,8 +166,8 @@ class PythonProcess(ServerProcess):
         self.pid = process.pid
         return process
 
-    def _await_answer(self) -> Json:
-        return fetch_schema(self.url, self._spec.start_timeout)
+    def _await_port(self) -> None:
+        """We bound it ourselves, so a request waits there until the app is up."""
 
     def _end(self, grace: float) -> None:
         self._process.stop(grace)

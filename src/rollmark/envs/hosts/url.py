@@ -5,28 +5,26 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
-from types import NoneType
+from functools import partial
 from typing import Any, TypeVar
 
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.plain_http.client import PlainServer, find_plain_server
-from rollmark.envs.hosts.remote import NoSuchHost, NoWebSocket, RemoteServer, Starting
-from rollmark.envs.hosts.wire import (
+from rollmark.envs.hosts.remote import (
     CONNECT_TIMEOUT,
-    ServerFull,
-    Socket,
+    NoSuchHost,
+    NoWebSocket,
+    RemoteServer,
+    Starting,
     Unreachable,
-    WireConnection,
-    count_admitted,
 )
-from rollmark.envs.session import Connection, Fault, Reply
+from rollmark.envs.hosts.wire import ServerFull, WireConnection, count_admitted
+from rollmark.envs.session import Connection
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_routes
 from rollmark.errors import InfraError
 from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline
-from rollmark.system.notes import note
 
 OUTAGE_SECONDS = 20  # how long a URL that has answered may be silent
 NOTE_SECONDS = 30
@@ -55,14 +53,13 @@ class UrlHost(EnvHost):
             self._server.request("/schema", timeout=5)
 
     def schema(self) -> Json:
-        status, schema = self._request("/schema")
-        schema = schema if status == 200 and isinstance(schema, dict) else {}
+        schema = self._once_up(partial(self._server.schema, min(CONNECT_TIMEOUT, self.spec.start_timeout)))
         is_newer_openenv = "state" in schema
         plain = None if is_newer_openenv else self._once_up(self._plain_server)
         return plain.schema if plain else schema
 
     def ask_about_tasks(self, method: str, split: str | None = None) -> Any:
-        return ask_routes(partial(self._request, timeout=self.spec.start_timeout), method, split)
+        return ask_routes(self._request, method, split)
 
     def connect(self) -> Connection:
         queueing, pause, session = Deadline(self.spec.reset_timeout), 0.02, object()
@@ -89,14 +86,14 @@ class UrlHost(EnvHost):
             self._server.request("/schema")  # raises while it is down
             return self._plain.connect(on_close)
         try:
-            return _RemoteConnection(self._server, self.spec, on_close)
+            return WireConnection(self._server, self.spec, on_close)
         except NoWebSocket:
             if plain := self._plain_server():
                 return plain.connect(on_close)
             raise
 
     def room(self, wanted: int) -> int:
-        return self._once_up(partial(count_admitted, self.url, self.spec, wanted, self.connect_once))
+        return self._once_up(partial(count_admitted, self.connect_once, wanted))
 
     def close(self) -> None:
         """The server is not ours to stop."""
@@ -105,15 +102,11 @@ class UrlHost(EnvHost):
 
     def _plain_server(self) -> PlainServer | None:
         if self._plain is None:
-            server = self._server
-            self._plain = find_plain_server(
-                server.client(), self.spec, server.open_socket, parse=server.parse
-            )
+            self._plain = find_plain_server(self._server, self.spec)
         return self._plain
 
-    def _request(self, path: str, body: Json | None = None, timeout: float | None = None) -> tuple[int, Any]:
-        seconds = timeout or min(CONNECT_TIMEOUT, self.spec.start_timeout)
-        return self._once_up(partial(self._server.request, path, body, seconds))
+    def _request(self, path: str, body: Json | None) -> tuple[int, Any]:
+        return self._once_up(partial(self._server.request, path, body, self.spec.start_timeout))
 
     def _once_up(self, call: Callable[[], Result]) -> Result:
         began, pause = time.monotonic(), 0.05
@@ -124,7 +117,7 @@ class UrlHost(EnvHost):
                 if not (patience := self._patience_with(error)):
                     raise
                 if (left := began + patience - time.monotonic()) <= 0:
-                    limit = " (start_timeout)" * (patience == self.spec.start_timeout)
+                    limit = " (start_timeout)" if patience == self.spec.start_timeout else ""
                     raise Unreachable(f"{error}. Gave up after {patience:g} s{limit}") from None
                 if self._next_note.passed:
                     self._next_note = Deadline(NOTE_SECONDS)
@@ -141,32 +134,3 @@ class UrlHost(EnvHost):
             is_written = "start_timeout" in self.spec.model_fields_set
             return self.spec.start_timeout if is_written else OUTAGE_SECONDS
         return 0 if isinstance(error, NoSuchHost) else self.spec.start_timeout
-
-
-class _RemoteConnection(WireConnection):
-    def __init__(self, server: RemoteServer, spec: EnvSpec, on_close: Callable[[bool], None]) -> None:
-        self._server, self._parse = server, server.parse
-        super().__init__(server.url, spec, on_close)
-
-    def step(self, action: bytes) -> Reply:
-        reply = super().step(action)
-        if {NoneType} < self._reward_types and self._spec.score.source == "reward":
-            _note_null_rewards(self._server.url)
-        return reply
-
-    def _open_socket(self, url: str) -> Socket:
-        return self._server.open_socket()
-
-    def _ask(self, request: bytes, timeout: float) -> Json:
-        try:
-            return super()._ask(request, timeout)
-        except Fault as fault:  # it may quote the reason that the server gave for closing
-            raise Fault(fault.end, self._server.mask(fault.cause), fault.fatal) from None
-
-
-@cache
-def _note_null_rewards(url: str) -> None:
-    note(
-        f"some rewards from {url} are null, and count as 0. OpenEnv's server also sends NaN and the "
-        "infinities as null; to tell them apart, give the env's folder"
-    )

@@ -120,7 +120,9 @@ class WarmPlayer(SessionPlayer):
         return batch
 
     def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Any:
-        trajectory = self._so_far(episode) or Trajectory(episode, {}, 0, attempts)  # the driver has the task
+        if episode in self._timed_out:
+            return self._timed_out.pop(episode), {}
+        trajectory = Trajectory(episode, {}, 0, attempts)  # the driver has the task
         trajectory.end, trajectory.error = end, redactor_of(self._spec).text(cause)
         return trajectory, {}
 

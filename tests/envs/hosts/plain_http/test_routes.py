@@ -2,6 +2,7 @@ import pytest
 from fastapi import FastAPI
 from pydantic import create_model
 
+from rollmark.envs.episode import was_truncated
 from rollmark.envs.hosts.plain_http.routes import Routes, as_reply
 from rollmark.envs.session import Fault
 
@@ -25,11 +26,28 @@ def test_a_field_named_action_is_not_taken_for_the_whole_action():
         ({"observation": {"done": True}, "reward": 1, "done": False}, {"done": True}, 1, False),
         ({"state": {"x": 1}, "fuel": 3, "reward": 0}, {"state": {"x": 1}, "fuel": 3}, 0, False),
         ({"observation": "a room", "reward": {"value": 1}}, {"observation": "a room"}, {"value": 1}, False),
-        ([{"x": 1}, 0.5, False, True, {}], {"x": 1}, 0.5, True),
+        ([{"x": 1}, 0.5, True, False, {}], {"x": 1}, 0.5, True),
     ],
 )
 def test_shapes_of_a_reply(answer, observation, reward, done):
     assert as_reply(answer, is_step=True) == {"observation": observation, "reward": reward, "done": done}
+
+
+@pytest.mark.parametrize(
+    ("answer", "truncated"),
+    [
+        ([{"x": 1}, 0.5, False, True, {}], True),
+        ([{"x": 1}, 0.5, True, True, {}], False),
+        ([{"x": 1}, 0.5, True, {"TimeLimit.truncated": True}], True),
+        ({"observation": {"x": 1}, "reward": 0, "done": True, "truncated": True}, True),
+        ({"observation": {"x": 1}, "reward": 0, "done": True, "info": {"truncated": True}}, True),
+        ({"x": 1, "reward": 0, "terminated": False, "truncated": 1}, True),
+        ({"x": 1, "reward": 0, "done": True, "truncated": False}, False),
+    ],
+)
+def test_an_episode_that_was_cut_off_is_told_from_one_that_ended(answer, truncated):
+    reply = as_reply(answer, is_step=True)
+    assert (reply["done"], was_truncated(reply)) == (True, truncated)
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,9 @@ import httpx
 from rollmark.envs.hosts.containers.apptainer import ApptainerContainer
 from rollmark.envs.hosts.containers.docker import DockerContainer
 from rollmark.envs.hosts.containers.engine import ask
-from rollmark.envs.hosts.plain_http.client import loopback_client
+from rollmark.envs.hosts.remote import RemoteServer, Unreachable
 from rollmark.envs.hosts.server_process import ServerProcess
-from rollmark.envs.hosts.wire import Unreachable, fetch_schema
-from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, UsageError, did_you_mean
 from rollmark.system.deadline import wait_for
 
@@ -30,18 +29,17 @@ class ContainerProcess(ServerProcess):
         self._container = kind(engine, self._spec, self._log)
         return self._container.process  # its pid is the engine's client's, and so stays unknown
 
-    def _await_answer(self) -> Json:
+    def _await_port(self) -> None:
         urls: list[str] = []
 
         def has_settled() -> bool:
             urls[:] = urls or self._container.urls()
-            self.url = next(filter(_is_an_env, urls), "")
+            self.url = next((url for url in urls if _is_an_env(RemoteServer(self._spec, url))), "")
             return bool(self.url) or not self.is_alive()
 
         wait_for(has_settled, self._spec.start_timeout, every=0.25)
         if not self.url:
             raise Unreachable("none of its ports answers")
-        return fetch_schema(self.url)
 
     def _end(self, grace: float) -> None:
         self._container.stop()
@@ -83,10 +81,10 @@ def _first_that_works(*engines: str) -> str:
     raise InfraError(f"this machine cannot run the image: {'; '.join(reasons)}")
 
 
-def _is_an_env(url: str) -> bool:
+def _is_an_env(server: RemoteServer) -> bool:
     """A published port accepts before anything listens behind it, and an image may serve other things."""
     try:
-        with loopback_client(url) as client:
+        with server.client() as client:
             return any(client.get(path).status_code in (200, 405) for path in _SIGNS_OF_AN_ENV)
     except httpx.HTTPError:
         return False

@@ -1,7 +1,6 @@
 """Plays a server that holds one env, whoever asks. It therefore has room for one session."""
 
 import hashlib
-import math
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -14,9 +13,18 @@ from filelock import FileLock, Timeout
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.hosts.plain_http.routes import Route, Routes, as_reply
-from rollmark.envs.hosts.websocket import MessageTooBig
-from rollmark.envs.hosts.wire import CONNECT_TIMEOUT, STARTING_STATUSES, ServerFull, Socket, Unreachable
-from rollmark.envs.session import MAX_REPLY_BYTES, Fault, Reply, encode, oversized_reply
+from rollmark.envs.hosts.remote import CONNECT_TIMEOUT, STARTING_STATUSES, RemoteServer, Unreachable
+from rollmark.envs.hosts.websocket import WebSocket
+from rollmark.envs.hosts.wire import ServerFull
+from rollmark.envs.session import (
+    MAX_REPLY_BYTES,
+    Connection,
+    Fault,
+    Reply,
+    encode,
+    oversized_reply,
+    timeout_fault,
+)
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.files.home import state_dir
 from rollmark.system.deadline import Deadline
@@ -27,31 +35,23 @@ _UPGRADE = {
     "Sec-WebSocket-Version": "13",
     "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
 }
-KEEP_ALIVE = httpx.Limits(keepalive_expiry=1)  # well before the server hangs up, so that no step is lost
-
-
-def loopback_client(url: str) -> httpx.Client:
-    return httpx.Client(base_url=url, trust_env=False, verify=False, limits=KEEP_ALIVE)  # there is no TLS
 
 
 def find_plain_server(
-    client: httpx.Client,
-    spec: EnvSpec,
-    open_socket: Callable[[], Socket],
-    last_exception: Callable[[], str] = str,
-    parse: Callable[[bytes], Any] = loads,
+    server: RemoteServer, spec: EnvSpec, last_exception: Callable[[], str] = str
 ) -> "PlainServer | None":
-    """None for a server that is played through `/ws`, or cannot be played. It takes over `client`."""
+    """None for a server that is played through `/ws`, or cannot be played."""
+    client = server.client()
     try:
         found = _plain_routes(client)
-        if found and _has_socket(client) and _speaks_openenv(open_socket()):
+        if found and _has_socket(client) and _speaks_openenv(server.open_socket()):
             found = None
     except (httpx.HTTPError, OSError) as error:
         raise Unreachable(f"{client.base_url} cannot be reached: {error}") from None
     if found is None:
         client.close()
         return None
-    return PlainServer(client, spec, *found, last_exception, parse)
+    return PlainServer(client, spec, *found, last_exception, server.parse)
 
 
 def _plain_routes(client: httpx.Client) -> tuple[Routes, Json] | None:
@@ -72,12 +72,12 @@ def _has_socket(client: httpx.Client) -> bool:
     return _status_of(client, "/ws", _UPGRADE) == httpx.codes.SWITCHING_PROTOCOLS
 
 
-def _speaks_openenv(socket: Socket) -> bool:
+def _speaks_openenv(socket: WebSocket) -> bool:
     """A hand-written app may have a `/ws` with messages of its own, such as a feed for its web page."""
     with closing(socket):
         try:
             answer = loads(socket.exchange(b'{"type":"state"}', CONNECT_TIMEOUT))  # it disturbs no episode
-        except (OSError, ValueError, MessageTooBig):
+        except (OSError, ValueError, Fault):
             return False
     kind, data = (answer.get("type"), answer.get("data")) if isinstance(answer, dict) else (None, None)
     return kind == "error" or (kind == "state" and isinstance(data, dict))
@@ -160,9 +160,7 @@ class PlainServer:
         return PlainConnection(self, release, is_retired)
 
 
-class PlainConnection:
-    deadline = math.inf
-
+class PlainConnection(Connection):
     def __init__(
         self, server: PlainServer, on_close: Callable[[bool], None], is_retired: Callable[[], bool]
     ) -> None:
@@ -200,7 +198,7 @@ class PlainConnection:
             status, data = _fetch(self._server.client, route.method, path, timeout, **parts)
         except (httpx.ReadTimeout, httpx.WriteTimeout):
             self._hung = True
-            raise Fault(End.TIMEOUT, f"the env did not answer within {timeout:g} s") from None
+            raise timeout_fault(timeout) from None
         except httpx.HTTPError as error:
             raise Fault(End.LOST, f"the connection was lost: {error}") from None
         if not httpx.codes.is_success(status):

@@ -10,6 +10,11 @@ from rollmark.envs.spec import Json
 
 _EPISODE_IDS = ("session_id", "episode_id", "env_id")
 _ENDS = ("done", "terminated", "truncated")
+_TUPLES = {
+    2: ("observation", "info"),
+    4: ("observation", "reward", "done", "info"),
+    5: ("observation", "reward", "terminated", "truncated", "info"),
+}
 _NOTES = ("info", "metadata")
 _ENVELOPE = {"reward", *_ENDS, *_NOTES, *_EPISODE_IDS, "task_id", "task", "status", "message"}
 _OPENENV_0_1_STEP = "Step endpoint - executes action"
@@ -90,10 +95,9 @@ class Routes:
 
 def as_reply(answer: Any, *, is_step: bool) -> Reply:
     """From OpenEnv's envelope, one like it, a bare observation, or Gymnasium's tuple."""
-    if isinstance(answer, list) and len(answer) in ((4, 5) if is_step else (2,)):
-        ends = ("reward", *_ENDS[: len(answer) - 3]) if is_step else ()
-        if isinstance(answer[-1], dict):
-            answer = dict(zip(("observation", *ends, "info"), answer, strict=True))
+    is_tuple = isinstance(answer, list) and len(answer) in ((4, 5) if is_step else (2,))
+    if is_tuple and isinstance(answer[-1], dict):
+        answer = dict(zip(_TUPLES[len(answer)], answer, strict=True))
     if not isinstance(answer, dict):
         answer = {"observation": answer}
     key = _observation_key(answer)
@@ -111,6 +115,9 @@ def as_reply(answer: Any, *, is_step: bool) -> Reply:
     for name in _NOTES:
         if notes := answer.get(name):
             metadata |= notes if isinstance(notes, dict) else {name: notes}
+    was_cut_off = outcome.get("truncated") or metadata.get("TimeLimit.truncated")  # the latter is old Gym's
+    if reply["done"] and was_cut_off and not outcome.get("terminated"):
+        metadata["truncated"] = True  # where `was_truncated` looks
     return {**reply, "metadata": metadata} if metadata else reply
 
 

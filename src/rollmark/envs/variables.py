@@ -1,4 +1,4 @@
-"""Keeps an embedded env's environment variables from the program that called `make_env`."""
+"""Keeps an embedded env's environment variables from the program that plays it."""
 
 import os
 from collections.abc import Iterator
