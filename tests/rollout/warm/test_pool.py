@@ -103,10 +103,8 @@ def test_a_fault_is_never_a_reward_and_one_that_passes_is_retried(pool, tmp_path
     tasks = [{"quirk": "raises"}, {"quirk": "raises", "once": str(tmp_path / "once")}]
     broken, retried = sorted(pool.play(right, episodes=2, tasks=tasks), key=lambda one: one.number)
     assert (broken.score, broken.end, broken.attempts) == (None, "env_error", 3)
-    assert ([step.reward for step in broken.steps], broken.error) == (
-        [None],
-        "RuntimeError: the floor gave way",
-    )
+    assert [step.reward for step in broken.steps] == [None]
+    assert broken.error.startswith("RuntimeError: the floor gave way (quirks.py:")
     assert (retried.score, retried.attempts, len(retried.steps)) == (3, 2, 3)
 
 
