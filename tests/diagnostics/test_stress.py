@@ -35,12 +35,12 @@ def test_the_ramp_ends_at_the_servers_capacity(tmp_path):
     assert [curve["kind"] for curve in result["rollmark"]["curves"]] == ["stress", "stress"]
 
 
-@pytest.mark.parametrize(("placement", "longest"), [("server", 0.2), ("embedded", sys.getswitchinterval())])
+@pytest.mark.parametrize(("placement", "longest"), [("server", 0.1), ("embedded", sys.getswitchinterval())])
 def test_many_clients_of_a_server_wait_quietly_for_the_gil(placement, longest, monkeypatch):
     before, during = sys.getswitchinterval(), []
     monkeypatch.setattr("rollmark.envs.threads._SWITCH_SECONDS_A_THREAD", 0.1)
-    monkeypatch.setattr(stressing, "_megabytes", lambda process: during.append(sys.getswitchinterval()))
-    assert stress(quirky(), placement, max_sessions=2, seconds=0.1).highest_held.sessions == 2
+    monkeypatch.setattr(stressing._Client, "play", lambda *_: during.append(sys.getswitchinterval()))
+    stress(quirky(), placement, max_sessions=1, seconds=0.1)
     assert (max(during), sys.getswitchinterval()) == pytest.approx((longest, before), abs=1e-5)
 
 

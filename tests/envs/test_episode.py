@@ -15,6 +15,7 @@ from rollmark.envs.gym.env import make_env
 from rollmark.envs.gym.sub_envs import SubEnv
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import load_spec
+from rollmark.envs.trainer_faults import FaultCounter, FaultPenalty
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.rollout.episode import play_episode
 from rollmark.trajectories.trajectory import new_trajectory
@@ -33,6 +34,11 @@ def reply(step, reward=None, done=False, truncated=False):
 
 def spec_of(**keys):
     return load_spec({"url": "http://env", **keys})
+
+
+def sub_env(spec):
+    codec = SchemaCodec(spec, SCHEMA, [{"step": 0}])
+    return SubEnv(spec, codec, 0, False, True, FaultPenalty(spec.max_steps), FaultCounter(spec.name))
 
 
 @dataclass
@@ -76,7 +82,7 @@ def test_every_way_to_play_gives_the_same_rewards_score_and_end(sent, truncated,
     for name in ("observations", "actions", "rewards", "env_rewards", "final_observation"):
         assert getattr(called, name) == getattr(played, name)
 
-    env, steps = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False, training=True), []
+    env, steps = sub_env(spec), []
     env.begin(session.reset({}))
     while env.playing:
         steps.append(env.advance(session.step(GO)))
@@ -129,10 +135,10 @@ def test_no_way_to_play_scores_a_reward_that_is_not_finite(bad, reduce):
         tools.call("act", GO)
     assert (tools.finish().end, tools.finish().reward) == ("env_error", None)
 
-    env = SubEnv(spec, SchemaCodec(spec, SCHEMA, [{"step": 0}]), 0, False, training=True)
+    env = sub_env(spec)
     env.begin(session.reset({}))
     *_, reward, _, truncated, info = [env.advance(session.step(GO)) for _ in range(2)][-1]
-    assert (reward, truncated, info["end"], "score" in info) == (0, True, "env_error", False)
+    assert (reward < 0, truncated, info["end"], "score" in info) == (True, True, "env_error", False)
 
 
 def test_a_sum_that_overflows_has_no_score():

@@ -15,7 +15,7 @@ def test_a_long_error_at_the_start_is_quoted_from_its_first_line(tmp_path):
     (tmp_path / "app.py").write_text(f"app = None\nraise LookupError({message!r})")
     with open_host(load_spec(tmp_path), "server") as host, pytest.raises(UsageError) as raised:
         host.schema()
-    assert "LookupError: \n  Resource words not found." in str(raised.value)
+    assert "LookupError:\n  Resource words not found." in str(raised.value)
     assert len(str(raised.value).splitlines()) <= 8
 
 

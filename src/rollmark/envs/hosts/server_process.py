@@ -23,7 +23,7 @@ from rollmark.envs.hosts.wire import WireConnection, count_admitted
 from rollmark.envs.session import Connection, Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import UsageError
-from rollmark.files.logs import end_of, last_lines, printable
+from rollmark.files.logs import end_of, last_exception, last_lines, printable
 from rollmark.system.children import STOP_GRACE, Tethered
 from rollmark.system.deadline import Deadline, wait_for
 from rollmark.system.secrets import mask, without_secrets
@@ -32,7 +32,6 @@ GYM_VARIABLE = "ROLLMARK_GYM"
 QUOTED_LINES = 6
 
 _KILLED = (-signal.SIGKILL, -signal.SIGTERM, 128 + signal.SIGKILL)  # the last, in a container
-_EXCEPTION = re.compile(r"(?m)^  .*\n([\w.]+(?:Error|Exception)\b.*)")  # a traceback's last line
 _INVALID_FIELD = re.compile(r"(?m)^(\S+)\n  (\S.*?) \[type=")  # in the lines after pydantic's
 _WRITTEN_FOR_0_1 = re.compile(r"No module named 'openenv_core|env must be a callable")
 
@@ -183,17 +182,18 @@ class PythonProcess(ServerProcess):
 
 def last_exception_in(log: str) -> str:
     """On one line, with the fields that pydantic lists below it."""
-    if not (found := list(_EXCEPTION.finditer(log))):
+    if not (found := last_exception(log)):
         return ""
-    fields = _INVALID_FIELD.findall(log[found[-1].end() :]) if "ValidationError" in found[-1][1] else []
-    return "; ".join([found[-1][1], *(f"{name}: {why}" for name, why in fields)])
+    fields = _INVALID_FIELD.findall(found.after) if found.kind.endswith("ValidationError") else []
+    return "; ".join([found.line, *(f"{name}: {why}" for name, why in fields)])
 
 
 def _last_words(log: str) -> str:
     """The end of a log, or the start of its last error if that is too long to show whole."""
-    errors = [log[found.start(1) :].splitlines() for found in _EXCEPTION.finditer(log)]
-    if errors and len(errors[-1]) > QUOTED_LINES:
-        worded = [line for line in errors[-1] if re.search(r"\w", line)]
+    found = last_exception(log)
+    lines = (found.line + found.after).splitlines() if found else []
+    if len(lines) > QUOTED_LINES:
+        worded = [line for line in lines if re.search(r"\w", line)]
         return "\n".join([*worded[:QUOTED_LINES], *worded[QUOTED_LINES:][-1:]])
     return last_lines(log, QUOTED_LINES)
 
