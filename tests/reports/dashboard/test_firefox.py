@@ -46,10 +46,11 @@ def test_a_zoom_and_the_scroll_outlast_back_and_reload_and_a_double_click_zooms_
     drag = {"type": "pointerMove", "x": 1000, "y": 330, "duration": 200}
     tab.act("pointer", {"type": "pointerDown", "button": 0}, drag, {"type": "pointerUp", "button": 0})
     tab.texts(".unzoom:not([hidden])")
-    tab.move_to("td:first-child a", 80)
-    top = tab.evaluate("scrollY")
+    # Read at the click, since Firefox may move a pixel by itself just after it scrolls a link into view.
+    tab.evaluate("addEventListener('click', () => (window.leftAt = scrollY), true)")
     tab.click("td:first-child a", 80)
     tab.texts(".facts")
+    top = tab.evaluate("leftAt")
     for move in (lambda: tab.evaluate("history.back()"), tab.reload):
         move()
         assert len(tab.texts("td:first-child a.nowrap")) == 120
