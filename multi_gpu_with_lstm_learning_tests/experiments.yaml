@@ -40,8 +40,7 @@ ppo-lstm:
     stop: {timesteps_total: 50000}
     config:
       num_gpus_per_learner: 0
-      num_env_runners: 0
-      num_envs_per_env_runner: 16
+      num_cpus_per_env_runner: 0.25  # it keeps its remote runners, whose filters must be merged
       num_cpus_for_main_process: 0.5
       num_cpus_per_learner: 0.5
 

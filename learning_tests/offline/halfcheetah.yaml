@@ -26,7 +26,7 @@ cql-halfcheetah:
   run: CQL
   pass_criteria:
     evaluation/episode_return_mean: 1000
-    training_iteration: 10 # or it could pass while it only clones, in the first four
+    training_iteration: 10 # well past the first four, in which it only clones
   config:
     train_batch_size: 128
     bc_iters: 2000

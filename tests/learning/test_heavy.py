@@ -88,6 +88,18 @@ def test_cql_stops_cloning_after_bc_iters_however_they_fall_into_iterations(clus
     assert cloning == [True] * 3 + [False] * 3
 
 
+def test_cql_does_not_pass_while_it_only_clones(cluster, tmp_path):
+    run_rollout("gym:Pendulum-v1", episodes=1, out=tmp_path / "rollouts")
+    config = {"input": "rollouts", "dataset_num_iters_per_learner": 2, "train_batch_size": 32}
+    config |= {"evaluation_interval": 1, "evaluation_duration": 1}
+    cql = {"env": "gym:Pendulum-v1", "run": "CQL", "seeds": 1, "stop": {"training_iteration": 4}}
+    cql["pass_criteria"] = {"evaluation/episode_return_mean": -10_000}
+    both = {f"bc-{n}": {**cql, "config": {**config, "bc_iters": n}} for n in (4, 100)}
+    brief, long = run_experiments(written(tmp_path, both))
+    assert (brief.status, brief.median("training_iteration")) == ("passed", 3)
+    assert (long.status, "only cloned its input" in long.reasons[0]) == ("failed", True)
+
+
 def test_bc_learns_from_recorded_rollouts(cluster, tmp_path):
     def balance(seen):
         _, _, angle, spin = seen["observation"]

@@ -5,10 +5,15 @@ import pytest
 from rollmark.learning.measures import Measures, measure_name
 
 
-def result(returns=math.nan, sampled=0, trained=0, **sampling):
-    scored = [(value, 10) for value in returns] if isinstance(returns, list) else returns
+def episode(score):
+    """A text is the end of a fault."""
+    return (None, 1, score, "it is gone") if isinstance(score, str) else (score, 10, "done", None)
+
+
+def result(returns=math.nan, sampled=0, trained=0):
+    ended = list(map(episode, returns)) if isinstance(returns, list) else returns
     return {
-        "env_runners": {"scored_episodes": scored, "num_env_steps_sampled_lifetime": sampled, **sampling},
+        "env_runners": {"ended_episodes": ended, "num_env_steps_sampled_lifetime": sampled},
         "learners": {"__all_modules__": {"num_module_steps_trained_lifetime": trained}},
     }
 
@@ -25,12 +30,33 @@ def test_a_mean_is_over_the_latest_episodes_and_waits_for_enough_of_them():
     measures = Measures(window=3)
     measures.add(result(), 1)
     assert "episode_return_mean" not in measures.latest
-    measures.add(result((500, 10)), 2)  # how RLlib gives a single episode
+    measures.add(result(episode(500)), 2)  # how RLlib gives a single episode
     assert measures.latest["episode_return_mean"] == 500
-    assert not measures.is_settled("episode_return_mean")
-    measures.add(result([1, 2, 3], unscored_episodes=[("lost", "it is gone")]), 3)
-    assert measures.is_settled("episode_return_mean")
+    assert "only 1 of the 3 episodes" in measures.unsettled()["episode_return_mean"]
+    measures.add(result(["lost", 1, 2, 3]), 3)
+    assert not measures.unsettled()
     assert (measures.latest["episode_return_mean"], measures.unscored) == (2, {"lost": 1})
+
+
+def test_a_fault_counts_as_the_lowest_score_so_that_crashing_hard_episodes_gains_nothing():
+    measures = Measures(window=10)
+    measures.add(result([-10] + [-1] * 9), 1)
+    honest = measures.latest["episode_return_mean"]
+    measures.add(result(["env_error"] + [-1] * 9), 2)
+    assert measures.latest["episode_return_mean"] == honest == -1.9
+    assert (measures.too_many_faults(), measures.latest["fault_rate"]) == (None, 0.05)
+
+
+@pytest.mark.parametrize(("end", "all_lost"), [("env_error", False), ("lost", True)])
+def test_a_mean_with_over_a_tenth_of_faults_is_refused_until_they_have_left_it(end, all_lost):
+    measures = Measures(window=10)
+    measures.add(result([end, end] + [-1] * 8), 1)
+    reason = f"2 of the last 10 episodes had no score (2 × {end}: it is gone)"
+    assert measures.too_many_faults() == (reason, all_lost)
+    measures.add(result([-1] * 10), 2)
+    assert measures.too_many_faults() is None
+    measures.add(result([-1]) | {"evaluation": result([-1, end])}, 3)
+    assert "1 of the last evaluation's 2 episodes" in measures.too_many_faults().reason
 
 
 def test_rates_leave_out_the_warm_up():

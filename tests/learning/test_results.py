@@ -34,6 +34,19 @@ def test_the_margin_is_shown():
     assert result.reasons == ["episode_return_mean is 140, 10 short of 150"]
 
 
+def test_a_mean_of_too_few_episodes_passes_nothing():
+    trials = seeds(500, 500, 9)
+    trials[1].unsettled = {"episode_return_mean": "ended only 1 of the 100 episodes"}
+    assert judge("a", CRITERIA, trials).reasons == [
+        "episode_return_mean: seed 1 ended only 1 of the 100 episodes"
+    ]
+    assert not is_decided(CRITERIA, trials[:2], 3)
+
+
+def test_a_mean_that_misses_only_by_rounding_passes():
+    assert judge("a", {"episode_return_mean": 0.8}, seeds(0.1 + 0.7)).status == "passed"
+
+
 def test_a_missing_measure_fails():
     result = judge("a", {"episode_return_means": 0}, seeds(1))
     assert result.status == "failed"

@@ -57,7 +57,9 @@ class CheckpointPolicy:
         from ray.rllib.core.columns import Columns
         from ray.rllib.core.rl_module import RLModule
         from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+        from ray.rllib.utils.spaces.space_utils import unbatch
 
+        from rollmark.learning.training import actions
         from rollmark.learning.training.masking import infer_within_mask
 
         hide_routine_warnings()
@@ -66,8 +68,11 @@ class CheckpointPolicy:
             module = RLModule.from_checkpoint(Path(folder, MODULE))
             to_module = EnvToModulePipeline.from_checkpoint(Path(folder, self._connectors, _TO_MODULE))
             to_env = ModuleToEnvPipeline.from_checkpoint(Path(folder, self._connectors, _TO_ENV))
+        _freeze_filter(to_module)
         codec = describe(spec)
-        if codec.action_space != module.action_space:
+        # Earlier releases gave RLlib the env's own space, and sent its actions on as they came.
+        converts = actions.learner_space(codec.action_space) == module.action_space
+        if not converts and codec.action_space != module.action_space:
             raise UsageError(
                 f"the checkpoint acts in {module.action_space}, {spec.name} in {codec.action_space}"
             )
@@ -90,12 +95,31 @@ class CheckpointPolicy:
                 outputs = to_env(
                     batch=infer_within_mask(module, to_module(batch={}, **shared), mask), **shared
                 )
-                last.update({key: values[0] for key, values in outputs.items()})
-                return codec.action(last.pop(Columns.ACTIONS_FOR_ENV, last[Columns.ACTIONS]))
+                for key, values in outputs.items():  # actions come batched, also within a Dict or a Tuple
+                    last[key] = values[0] if isinstance(values, list) else unbatch(values)[0]
+                action = last.pop(Columns.ACTIONS_FOR_ENV, last[Columns.ACTIONS])
+                return codec.action(actions.to_env(codec.action_space, action) if converts else action)
 
             return act
 
         return start
+
+
+def _freeze_filter(to_module: Any) -> None:
+    """A checkpoint is a fixed policy: what it plays must not change how it sees the next episode."""
+    from ray.rllib.connectors.env_to_module import MeanStdFilter
+
+    from rollmark.learning.ray_private import freeze_rllibs_filter
+    from rollmark.learning.training.observations import Normalize
+
+    for connector in to_module.connectors:
+        if isinstance(connector, Normalize):
+            connector.frozen = True
+        elif isinstance(connector, MeanStdFilter) and not freeze_rllibs_filter(connector):
+            note(
+                "the checkpoint's observation filter was saved empty, so it learns as it plays, and an "
+                "episode's score depends on those before it; train it again"
+            )
 
 
 def _observer(spec: EnvSpec, codec: Codec, trained_on: Any) -> Callable[[Json], Any]:

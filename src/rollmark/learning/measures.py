@@ -1,12 +1,14 @@
 """What is measured of a trial, and the names that `stop` and `pass_criteria` may use for it."""
 
 import math
-from collections import deque
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Collection, Mapping
 from numbers import Real
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from rollmark import phrasing
+from rollmark.envs.ends import End
 from rollmark.errors import did_you_mean
 
 RETURN = "episode_return_mean"
@@ -23,9 +25,9 @@ BUDGETS = (SECONDS, STEPS, ITERATION)  # these only grow, so a limit on one ends
 RATES = (ENV_RATE, LEARNER_RATE)
 OWN_NAMES = (*OF_EPISODES, *(EVALUATION + name for name in OF_EPISODES), *BUDGETS, *RATES)
 
-# Where env runners log (return, length) of each episode that has a score, and (end, cause) of the others.
-SCORED_EPISODES = "scored_episodes"
-UNSCORED_EPISODES = "unscored_episodes"
+FAULT_RATE = "fault_rate"  # over the whole trial
+ENDED_EPISODES = "ended_episodes"  # where env runners log the fields of each EndedEpisode
+MAX_FAULT_SHARE = 0.1  # of the episodes in a mean
 WARM_UP_SHARE = 0.2
 
 _OLDER_NAMES = {
@@ -54,33 +56,43 @@ def mean_return(measures: Mapping[str, float]) -> float | None:
     return measures.get(EVALUATION + RETURN, measures.get(RETURN))
 
 
+class EndedEpisode(NamedTuple):
+    score: float | None  # None after a fault
+    length: int
+    end: str
+    error: str | None
+
+
+class TooManyFaults(NamedTuple):
+    reason: str
+    all_lost: bool
+
+
 class Measures:
     """Follows one trial through RLlib's results. `latest` holds the newest value of every measure."""
 
     def __init__(self, window: int, *, offline: bool = False) -> None:
         self.latest: dict[str, float] = {}
-        self.unscored: dict[str, int] = {}  # episodes by how they ended
-        self._causes: dict[str, str] = {}
-        self._scored = 0
+        self.unscored = Counter[str]()  # episodes by how they ended
+        self.causes: dict[str, str] = {}  # the first of each such end
+        self._episodes = 0
+        self._lowest_score = math.inf
         self._advanced_at = 0.0
         self.curves: dict[str, list[tuple[float, float]]] = {RETURN: [], EVALUATION + RETURN: []}
         # Like the curves, but of each iteration's own episodes, so no window smooths or delays them.
         self.returns: dict[str, list[tuple[float, float]]] = {name: [] for name in self.curves}
         self._offline = offline
-        self._recent: deque[list[float]] = deque(maxlen=window)
+        self._recent: deque[EndedEpisode] = deque(maxlen=window)
+        self._evaluated: list[EndedEpisode] = []  # in the latest evaluation
         self._progress: list[tuple[float, float, float]] = []  # seconds, steps sampled, steps trained
 
     def add(self, result: Mapping[str, Any], seconds: float) -> None:
         self.latest |= _numbers(result)
-        sampling = result.get("env_runners", {})
-        evaluation = result.get("evaluation", {}).get("env_runners", {})
-        scored, evaluated = _items(sampling, SCORED_EPISODES), _items(evaluation, SCORED_EPISODES)
-        self._recent.extend(scored)
-        self.latest |= _means(self._recent, "") | _means(evaluated, EVALUATION)
-        self._scored += len(scored) + len(evaluated)
-        for end, cause in _items(sampling, UNSCORED_EPISODES) + _items(evaluation, UNSCORED_EPISODES):
-            self.unscored[end] = self.unscored.get(end, 0) + 1
-            self._causes.setdefault(end, cause)
+        played, evaluated = _episodes(result), _episodes(result.get("evaluation", {}))
+        self._count(played + evaluated)
+        self._recent.extend(played)
+        self._evaluated = evaluated or self._evaluated
+        self.latest |= self._means(self._recent, "") | self._means(self._evaluated, EVALUATION)
 
         sampled = self.latest.get("env_runners/num_env_steps_sampled_lifetime", 0)
         trained = self.latest.get("learners/__all_modules__/num_module_steps_trained_lifetime", 0)
@@ -91,23 +103,55 @@ class Measures:
         self.latest |= {SECONDS: seconds, STEPS: steps, **self._rates()}
         for name in self.curves.keys() & self.latest.keys():
             self.curves[name].append((self.latest[STEPS], self.latest[name]))
-        fresh = _means(scored, "") | _means(evaluated, EVALUATION)
+        fresh = self._means(played, "") | self._means(evaluated, EVALUATION)
         for name in self.returns.keys() & fresh.keys():
             self.returns[name].append((steps, fresh[name]))
 
-    def is_settled(self, name: str) -> bool:
-        """False while a mean rests on so few episodes that a lucky one could carry it."""
-        return name not in OF_EPISODES or len(self._recent) == self._recent.maxlen
+    def unsettled(self) -> dict[str, str]:
+        """The means that rest on so few episodes that a lucky one could carry them, each with the reason."""
+        if len(self._recent) == self._recent.maxlen:
+            return {}
+        reason = (
+            f"ended only {len(self._recent)} of the {self._recent.maxlen} episodes that its mean needs; "
+            "let it run longer, or lower config.metrics_num_episodes_for_smoothing"
+        )
+        return dict.fromkeys(OF_EPISODES, reason)
 
     def stalled_seconds(self) -> float:
         return self.latest[SECONDS] - self._advanced_at
 
-    def mostly_faults(self) -> str | None:
-        """Why the means say little, if most episodes had no score."""
-        if (faults := sum(self.unscored.values())) <= self._scored:
-            return None
-        causes = "; ".join(f"{count} × {end}: {self._causes[end]}" for end, count in self.unscored.items())
-        return f"{faults} of {phrasing.count(faults + self._scored, 'episode')} had no score ({causes})"
+    def too_many_faults(self) -> TooManyFaults | None:
+        for label, episodes in (("the last", self._recent), ("the last evaluation's", self._evaluated)):
+            faults = Counter(episode.end for episode in episodes if episode.score is None)
+            if faults.total() > MAX_FAULT_SHARE * len(episodes):
+                return self._describe(faults, f"{label} {phrasing.count(len(episodes), 'episode')}")
+        if self.unscored.total() > self._episodes / 2:
+            return self._describe(self.unscored, phrasing.count(self._episodes, "episode"))
+        return None
+
+    def _describe(self, faults: Counter[str], among: str) -> TooManyFaults:
+        causes = "; ".join(f"{count} × {end}: {self.causes[end]}" for end, count in faults.items())
+        return TooManyFaults(
+            f"{faults.total()} of {among} had no score ({causes})", set(faults) == {End.LOST}
+        )
+
+    def _count(self, episodes: list[EndedEpisode]) -> None:
+        self._episodes += len(episodes)
+        for episode in episodes:
+            if episode.score is None:
+                self.unscored[episode.end] += 1
+                self.causes.setdefault(episode.end, str(episode.error))
+            else:
+                self._lowest_score = min(self._lowest_score, episode.score)
+        if self._episodes:
+            self.latest[FAULT_RATE] = self.unscored.total() / self._episodes
+
+    def _means(self, episodes: Collection[EndedEpisode], prefix: str) -> dict[str, float]:
+        """A fault counts as the lowest score yet, or crashing the hard episodes would raise the mean."""
+        if not episodes or self._lowest_score == math.inf:
+            return {}
+        mean = fmean(self._lowest_score if one.score is None else one.score for one in episodes)
+        return {prefix + RETURN: mean, prefix + LENGTH: fmean(one.length for one in episodes)}
 
     def _rates(self) -> dict[str, float]:
         """Warm-up lasts until the learner has trained, and for the first fifth of the time."""
@@ -122,16 +166,13 @@ class Measures:
         return rates if self._offline else rates | {ENV_RATE: (sampled - start[1]) / (now - start[0])}
 
 
-def _items(results: Mapping[str, Any], key: str) -> list[Any]:
-    items = results.get(key)
-    # RLlib unwraps a list of one item, and may give NaN for none.
-    return items if isinstance(items, list) else [items] if isinstance(items, tuple) else []
-
-
-def _means(episodes: deque[list[float]] | list[list[float]], prefix: str) -> dict[str, float]:
-    """Rounded, so that rewards which add up to 0.3 on paper meet a threshold of 0.3."""
-    means = (float(f"{sum(column) / len(column):.12g}") for column in zip(*episodes, strict=True))
-    return dict(zip((prefix + name for name in OF_EPISODES), means, strict=False))
+def _episodes(result: Mapping[str, Any]) -> list[EndedEpisode]:
+    logged = result.get("env_runners", {}).get(ENDED_EPISODES)
+    if isinstance(logged, tuple):  # RLlib unwraps a list of one item
+        logged = [logged]
+    if not isinstance(logged, list):  # and may give NaN for none
+        return []
+    return [EndedEpisode(*fields) for fields in logged]
 
 
 def _numbers(results: Mapping[str, Any], prefix: str = "") -> dict[str, float]:

@@ -40,6 +40,14 @@ def learners_on_loopback() -> Iterator[None]:
         yield
 
 
+def freeze_rllibs_filter(connector: Any) -> bool:
+    """For the MeanStdFilter of an earlier checkpoint. False if it was saved empty, and must learn."""
+    states = connector.get_state().values()
+    has_statistics = any(stats["num_pushes"] > 1 for state in states for stats in state["running_stats"])
+    connector._update_stats = not has_statistics
+    return has_statistics
+
+
 def seed_replay_buffer(algorithm: Any, seed: int) -> None:
     """`config.seed` does not reach the buffer's generator, so DQN and SAC would differ from run to run."""
     if algorithm.local_replay_buffer is not None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rollmark.files.logs import printable
-from rollmark.learning.measures import EVALUATION, RATES, RETURN, STEPS
+from rollmark.learning.measures import EVALUATION, FAULT_RATE, RATES, RETURN, STEPS
 from rollmark.learning.results import ExperimentResult
 from rollmark.metrics import (
     Curve,
@@ -37,14 +37,14 @@ def report_results(results: Sequence[ExperimentResult]) -> None:
             continue
         if result.on_cpus:  # a pass on CPUs must not stand for the GPU path
             report_skip(f"it {result.on_cpus}, so it trained on CPUs", part=f"{result.name} on GPUs")
+        if result.unenforced:
+            report_skip(result.unenforced, part=f"the speed of {result.name}")
         if comparison_pair() is None:
             report_metrics({f"{result.name}/{name}": metric for name, metric in _metrics(result)})
         else:
             _report_for_comparison(result)
         _report_curve(result)
-        if unscored := sum((Counter(trial.unscored) for trial in result.trials), Counter[str]()):
-            ends = ", ".join(f"{count} {end}" for end, count in unscored.items())
-            note(f"{result.name}: episodes with no score are left out of the means: {ends}")
+        _note_faults(result)
     failures = {
         one.name: "; ".join(one.reasons) for one in results if one.status in ("failed", "infra_error")
     }
@@ -52,6 +52,16 @@ def report_results(results: Sequence[ExperimentResult]) -> None:
         written.setdefault("passed", []).extend(one.name for one in results if one.status == "passed")
         written.setdefault("not_passed", []).extend(failures)
         written.setdefault("failures", {}).update(failures)
+
+
+def _note_faults(result: ExperimentResult) -> None:
+    unscored, causes = Counter[str](), dict[str, str]()
+    for trial in result.trials:
+        unscored.update(trial.unscored)
+        causes |= trial.causes
+    if unscored:
+        ends = "; ".join(f"{count:,} × {end}: {causes[end]}" for end, count in unscored.items())
+        note(f"{result.name}: episodes that a fault ended count as their seed's lowest score ({ends})")
 
 
 def _describe(result: ExperimentResult) -> Iterator[str]:
@@ -83,6 +93,8 @@ def _metrics(result: ExperimentResult) -> Iterator[tuple[str, Metric]]:
     for name in RATES:
         if math.isfinite(rate := result.median(name)):
             yield name, Metric(rate, "steps/s", "higher")
+    if any(trial.unscored for trial in result.trials):
+        yield FAULT_RATE, Metric(max(trial.measures.get(FAULT_RATE, 0.0) for trial in result.trials))
     for check in result.checks:
         if check.measure not in (_return_of(result), *RATES):
             yield check.measure, Metric(check.value)

@@ -8,6 +8,11 @@ from typing import Literal
 
 from rollmark.errors import did_you_mean
 from rollmark.metrics import Metric
+from rollmark.rounding import is_below, is_close
+
+
+def reaches(value: float, threshold: float) -> bool:
+    return math.isfinite(value) and not is_below(value, threshold)
 
 
 @dataclass
@@ -22,10 +27,13 @@ class TrialResult:
     infra_fault: bool = False
     checkpoint: bytes = field(default=b"", repr=False)
     returns: dict[str, list[tuple[float, float]]] = field(default_factory=dict, repr=False)  # see Measures
+    causes: dict[str, str] = field(default_factory=dict)  # an example for each end in `unscored`
+    unsettled: dict[str, str] = field(default_factory=dict)  # why a measure cannot pass, whatever its value
 
     def meets(self, criteria: Mapping[str, float]) -> bool:
-        values = {name: self.measures.get(name, math.nan) for name in criteria}
-        return not self.error and all(criteria[name] <= value < math.inf for name, value in values.items())
+        if self.error or self.unsettled.keys() & criteria.keys():
+            return False
+        return all(reaches(self.measures.get(name, math.nan), least) for name, least in criteria.items())
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Check:
 
     @property
     def margin(self) -> float:
-        return self.value - self.threshold
+        return 0.0 if is_close(self.value, self.threshold) else self.value - self.threshold
 
 
 @dataclass
@@ -60,6 +68,7 @@ class ExperimentResult:
     trials: Sequence[TrialResult] = ()
     compared: ForComparison = field(default_factory=ForComparison)
     on_cpus: str | None = None  # why it did not get the GPUs that it asks for
+    unenforced: str | None = None  # why its criterion on speed was left out
 
     def median(self, measure: str) -> float:
         return median(self.trials, measure)
@@ -77,10 +86,9 @@ def judge(name: str, criteria: Mapping[str, float], trials: Sequence[TrialResult
         is_infra = all(trial.infra_fault for trial in broken)
         return ExperimentResult(name, "infra_error" if is_infra else "failed", reasons, trials=trials)
     checks = [Check(measure, threshold, median(trials, measure)) for measure, threshold in criteria.items()]
-    reasons = [_shortfall(check, trials) for check in checks if not check.margin >= 0]
-    return ExperimentResult(
-        name, "failed" if reasons else "passed" if checks else "measured", reasons, checks, trials
-    )
+    if reasons := [reason for check in checks if (reason := _shortfall(check, trials))]:
+        return ExperimentResult(name, "failed", reasons, checks, trials)
+    return ExperimentResult(name, "passed" if checks else "measured", [], checks, trials)
 
 
 def is_decided(criteria: Mapping[str, float], trials: Sequence[TrialResult], seeds: int) -> bool:
@@ -89,11 +97,16 @@ def is_decided(criteria: Mapping[str, float], trials: Sequence[TrialResult], see
     return meeting > seeds / 2 or any(trial.error for trial in trials)
 
 
-def _shortfall(check: Check, trials: Sequence[TrialResult]) -> str:
+def _shortfall(check: Check, trials: Sequence[TrialResult]) -> str | None:
     for trial in trials:
         if check.measure not in trial.measures:
             hint = did_you_mean(check.measure, trial.measures)
             return f"seed {trial.seed} never reported {check.measure}{hint}"
         if not math.isfinite(value := trial.measures[check.measure]):
             return f"{check.measure} of seed {trial.seed} is {value}"
-    return f"{check.measure} is {check.value:.6g}, {-check.margin:.4g} short of {check.threshold:g}"
+    if not check.margin >= 0:  # NaN if there is no seed
+        return f"{check.measure} is {check.value:.6g}, {-check.margin:.4g} short of {check.threshold:g}"
+    if sum(trial.meets({check.measure: check.threshold}) for trial in trials) > len(trials) / 2:
+        return None
+    unsettled = next(trial for trial in trials if check.measure in trial.unsettled)
+    return f"{check.measure}: seed {unsettled.seed} {unsettled.unsettled[check.measure]}"

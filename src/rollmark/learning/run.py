@@ -1,5 +1,6 @@
 """Runs experiments on the Ray cluster that this process is attached to, and reports them."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from rollmark.learning.config.sizing import cluster_capacity
 from rollmark.learning.measures import mean_return
 from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import report_results
-from rollmark.learning.results import ExperimentResult
+from rollmark.learning.results import ExperimentResult, TrialResult
 from rollmark.metrics import comparison_pair, report_note, report_skip
 from rollmark.phrasing import count
 from rollmark.system.imports import import_large
@@ -45,7 +46,7 @@ def run_experiments(
     report_results(results)
     for result in results:
         if kept := [trial for trial in result.trials if trial.checkpoint]:
-            best = max(kept, key=lambda trial: mean_return(trial.measures) or 0.0)
+            best = max(kept, key=_rank)
             shutil.rmtree(folders[result.name], ignore_errors=True)
             unpack_checkpoint(best.checkpoint, folders[result.name])
     return results
@@ -77,6 +78,11 @@ def _run_seeds(*arguments: Any) -> Any:
         return run_seeds(*arguments)
     except RollmarkError as error:
         return error  # Ray Client would wrap it in a traceback
+
+
+def _rank(trial: TrialResult) -> tuple[bool, float]:
+    mean = mean_return(trial.measures)
+    return not trial.error, -math.inf if mean is None else mean
 
 
 def _checkpoint_folder(root: Path, name: str) -> Path:

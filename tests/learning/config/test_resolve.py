@@ -63,7 +63,7 @@ def test_steps_within_a_time_are_a_speed_that_holds_at_full_size(tmp_path):
     assert resolved(tmp_path, LARGE, **fields).runnable[0].criteria["env_steps_per_s"] == 100
     scaled = resolved(tmp_path, **fields)
     assert scaled.runnable[0].criteria == {"episode_return_mean": 150}
-    assert "timesteps_total (100 a second) is not enforced" in scaled.notes[-1]
+    assert "timesteps_total (100 a second) is not enforced" in scaled.unenforced["a"]
     del criteria["episode_reward_mean"]
     assert resolved(tmp_path, **fields).runnable[0].criteria == {"env_steps_per_s": 100}
 

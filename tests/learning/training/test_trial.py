@@ -3,6 +3,7 @@ import pytest
 from rollmark.envs.gym.sub_envs import SubEnv
 from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
+from rollmark.learning.results import judge
 from rollmark.learning.training.algorithm import Sessions
 from rollmark.learning.training.trial import open_trial, rllib_seed
 from tests.envs.support import QUIRKY
@@ -48,6 +49,13 @@ def test_no_episode_is_played_twice_in_a_trial_or_its_neighbour_and_a_seed_repea
     assert runs[1] == runs[2]
     played = runs[0][0] + runs[1][0]
     assert len(set(played)) == len(played) > 60
+
+
+def test_a_trial_that_ends_before_its_window_is_full_does_not_pass(cluster, tmp_path):
+    with open_trial(experiment(tmp_path), 0) as trial:
+        result = judge("walk", {"episode_return_mean": -100}, [trial.finish()])
+    assert (result.status, result.checks[0].margin > 0) == ("failed", True)
+    assert "of the 100 episodes that its mean needs" in result.reasons[0]
 
 
 def test_no_two_env_runners_of_an_experiment_share_an_episode(tmp_path, seeds):

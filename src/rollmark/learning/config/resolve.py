@@ -16,7 +16,9 @@ from rollmark.learning.config.settings import check_settings
 from rollmark.learning.config.sizing import Capacity, bundles_of, drop_gpus, fit, needs
 from rollmark.learning.config.translate import OFFLINE_ALGORITHMS, Translation, translate
 from rollmark.learning.measures import ENV_RATE, EVALUATION, LEARNER_RATE, OF_EPISODES, SECONDS, STEPS
+from rollmark.learning.training.actions import learner_space
 from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
+from rollmark.learning.training.observations import can_encode
 from rollmark.learning.training.offline import attach_rollouts
 from rollmark.phrasing import count
 
@@ -47,6 +49,7 @@ class Resolution:
     runnable: list[ResolvedExperiment] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     on_cpus: dict[str, str] = field(default_factory=dict)  # with why its GPUs were given up
+    unenforced: dict[str, str] = field(default_factory=dict)  # with why its criterion on speed was left out
     notes: list[str] = field(default_factory=list)
 
 
@@ -108,9 +111,8 @@ class _Resolver:
         if changes := fit(config, self.cluster):
             changed = ", ".join(f"{key}={value}" for key, value in changes.items())
             self._note(name, f"scaled down to {count(self.cluster.cpus, 'CPU')}: {changed}")
-        if self.cluster.nodes and not fits(
-            bundles_of(config), self.cluster.nodes
-        ):  # Tune would wait for ever
+        nodes = self.cluster.nodes
+        if nodes and not fits(bundles_of(config), nodes):  # Tune would wait for ever
             self.resolution.skipped[name] = (
                 "the cluster has enough in all, but its nodes cannot hold its processes"
             )
@@ -120,7 +122,8 @@ class _Resolver:
     def add(self, experiment: Experiment) -> None:
         if not (sized := self.size(experiment)):
             return
-        name, fields, (translation, config, scaled_down) = experiment.name, experiment.fields, sized
+        name, fields = experiment.name, experiment.fields
+        translation, config, scaled_down = sized
         env = self._env(experiment, translation)
         if env.codec.unused_mask:
             self._note(name, f"trains without the env's action mask: {env.codec.unused_mask}")
@@ -137,10 +140,13 @@ class _Resolver:
             spec = _spec(translation, experiment)
             if repr(spec) not in self._codecs:
                 self._codecs[repr(spec)] = describe(spec, experiment.fields.placement)
+            codec, algorithm = self._codecs[repr(spec)], experiment.fields.run
+            actions = learner_space(codec.action_space)
+            if not can_encode(codec.observation_space):
+                raise UsageError(f"a learner cannot observe {codec.observation_space}")
         except UsageError as error:
             raise UsageError(*(f"{experiment.place('env')}: {problem}" for problem in error.args)) from None
-        codec, algorithm = self._codecs[repr(spec)], experiment.fields.run
-        if not isinstance(codec.action_space, kinds := _ACTION_SPACES.get(algorithm, (spaces.Space,))):
+        if not isinstance(actions, kinds := _ACTION_SPACES.get(algorithm, (spaces.Space,))):
             wanted = " or ".join(kind.__name__ for kind in kinds)
             problem = f"{algorithm} needs {wanted} actions, and {spec.name} has {codec.action_space}"
             raise UsageError(f"{experiment.place('run')}: {problem}")
@@ -153,7 +159,9 @@ class _Resolver:
         if STEPS in criteria and SECONDS in fields.stop:
             rate = criteria.pop(STEPS) / fields.stop[SECONDS]
             if scaled_down and criteria:
-                self._note(experiment.name, f"{STEPS} ({rate:.4g} a second) is not enforced when scaled down")
+                reason = f"{STEPS} ({rate:.4g} a second) is not enforced when scaled down"
+                self.resolution.unenforced[experiment.name] = reason
+                self._note(experiment.name, reason)
             else:
                 measure = LEARNER_RATE if fields.run in OFFLINE_ALGORITHMS else ENV_RATE
                 criteria[measure] = max(rate, criteria.get(measure, 0))

@@ -10,6 +10,7 @@ from ray.rllib.algorithms import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 from ray.rllib.connectors.env_to_module.observation_preprocessor import SingleAgentObservationPreprocessor
+from ray.rllib.core import COMPONENT_ENV_TO_MODULE_CONNECTOR
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rollmark.envs.gym.codec import Codec
@@ -18,10 +19,12 @@ from rollmark.envs.gym.vector_env import SessionVectorEnv
 from rollmark.envs.spec import EnvSpec
 from rollmark.learning.config.settings import default_config
 from rollmark.learning.config.translate import Settings
-from rollmark.learning.measures import SCORED_EPISODES, UNSCORED_EPISODES
+from rollmark.learning.measures import ENDED_EPISODES
 from rollmark.learning.routine_warnings import hide_routine_warnings
 from rollmark.learning.training import masking
+from rollmark.learning.training.actions import LearnerActions
 from rollmark.learning.training.attention import ATTENTION_DEFAULTS, AttentionModule
+from rollmark.learning.training.observations import Encode, Normalize, is_float_vector, is_image
 
 hide_routine_warnings()
 
@@ -41,9 +44,8 @@ class Sessions:
 
     def __new__(cls, context: dict[str, Any]) -> Any:
         env = context["env"]
-        return RunnerEnvs(
-            SubEnvs(env.spec, context["num_envs"], env.placement, codec=env.codec, training=True)
-        )
+        sub_envs = SubEnvs(env.spec, context["num_envs"], env.placement, codec=env.codec, training=True)
+        return LearnerActions(RunnerEnvs(sub_envs))
 
 
 class RunnerEnvs(SessionVectorEnv):
@@ -75,20 +77,48 @@ def configure(algorithm: str, settings: Settings) -> AlgorithmConfig:
 
 
 def attach_env(config: AlgorithmConfig, env: TrainingEnv) -> AlgorithmConfig:
-    normalise = config.observation_filter == "MeanStdFilter"
+    normalize = config.observation_filter == "MeanStdFilter"
     config.environment(Sessions, env_config={"env": env}, disable_env_checking=True)
-    config.callbacks(LogEpisodes)
-    preprocessors = partial(_preprocessors, env.codec.observation_space, normalise, masked=env.codec.has_mask)
+    config.callbacks(LogEpisodes, on_evaluate_start=_share_filter if normalize else None)
     if env.codec.has_mask:
         masking.use_masked_module(config)
-    return config.env_runners(
-        gym_env_vectorize_mode="vector_entry_point",
-        env_to_module_connector=preprocessors,
-    )
+    connectors = partial(_connectors, env.codec.observation_space, normalize, env.codec.has_mask)
+    return config.env_runners(gym_env_vectorize_mode="vector_entry_point", env_to_module_connector=connectors)
 
 
-def is_image(space: gym.Space[Any]) -> bool:
-    return isinstance(space, gym.spaces.Box) and len(space.shape) == 3
+def _connectors(space: gym.Space[Any], normalize: bool, masked: bool, *_: Any) -> list[Any]:
+    connectors: list[Any] = []
+    if normalize:
+        connectors.append(Normalize())
+    elif not is_float_vector(space):
+        connectors.append(Encode())
+    if masked:
+        connectors.append(masking.AppendMask())
+    return connectors
+
+
+def _share_filter(*, algorithm: Any, **_: Any) -> None:
+    """An evaluation sees as its checkpoint would. RLlib leaves a local runner to learn its own filter."""
+    if algorithm.env_runner:
+        connectors = algorithm.env_runner.get_state([COMPONENT_ENV_TO_MODULE_CONNECTOR])
+        trained = connectors[COMPONENT_ENV_TO_MODULE_CONNECTOR]
+    else:
+        trained = algorithm.env_to_module_connector.get_state()
+    name = Normalize.__name__
+    state = {COMPONENT_ENV_TO_MODULE_CONNECTOR: {name: trained[name] | {"frozen": True}}}
+    algorithm.eval_env_runner_group.foreach_env_runner(lambda runner: runner.set_state(state))
+
+
+class LogEpisodes(RLlibCallback):
+    """RLlib's own mean return would hold the penalties of faults."""
+
+    def on_episode_end(self, *, episode: Any, metrics_logger: Any, **_: Any) -> None:
+        info = episode.get_infos(-1)
+        ended = (info.get("score"), episode.t, info["end"], info.get("error"))
+        metrics_logger.log_value(ENDED_EPISODES, ended, reduce="item_series")
+
+
+# Earlier releases' checkpoints name the two below, and their weights expect these connectors.
 
 
 def _preprocessors(space: gym.Space[Any], normalise: bool, *_: Any, masked: bool = False) -> list[Any]:
@@ -108,14 +138,3 @@ class ScalePixels(SingleAgentObservationPreprocessor):
 
     def preprocess(self, observation: np.ndarray, episode: Any) -> np.ndarray:
         return observation.astype(np.float32) / 128 - 1
-
-
-class LogEpisodes(RLlibCallback):
-    """RLlib's own mean return would count an episode that a fault cut short as a poor one."""
-
-    def on_episode_end(self, *, episode: Any, metrics_logger: Any, **_: Any) -> None:
-        info = episode.get_infos(-1)
-        if info.get("score") is None:
-            metrics_logger.log_value(UNSCORED_EPISODES, (info["end"], info["error"]), reduce="item_series")
-        else:
-            metrics_logger.log_value(SCORED_EPISODES, (float(info["score"]), episode.t), reduce="item_series")

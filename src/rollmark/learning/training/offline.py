@@ -14,6 +14,7 @@ from ray.rllib.offline.offline_data import OfflineData
 
 from rollmark.envs.gym.codec import Codec
 from rollmark.errors import UsageError
+from rollmark.learning.training.actions import learner_space, to_learner
 from rollmark.learning.training.algorithm import TrainingEnv
 from rollmark.learning.training.cql import CqlLearner
 from rollmark.learning.training.masking import space_with_mask, with_mask
@@ -23,24 +24,26 @@ Transitions = dict[str, np.ndarray]
 
 def attach_rollouts(config: AlgorithmConfig, env: TrainingEnv, folder: Path) -> None:
     """The transitions travel with the config, since nodes share no disk."""
-    space = env.codec.observation_space
-    if (
-        not isinstance(space, gym.spaces.Box)
-        or len(space.shape) != 1
-        or config.observation_filter != "NoFilter"
-    ):
+    space, actions = env.codec.observation_space, learner_space(env.codec.action_space)
+    is_vector = isinstance(space, gym.spaces.Box) and len(space.shape) == 1
+    if not is_vector or config.observation_filter != "NoFilter":
         raise UsageError(f"{folder}: offline learning takes flat observations and no observation_filter")
     transitions = read_transitions(folder, env.codec)
+    if isinstance(actions, gym.spaces.Box) and actions.is_bounded() and config.normalize_actions:
+        # RLlib's policies then act in [-1, 1].
+        transitions[Columns.ACTIONS] = (
+            2 * (transitions[Columns.ACTIONS] - actions.low) / (actions.high - actions.low) - 1
+        )
     if len(transitions[Columns.OBS]) < config.total_train_batch_size:
         raise UsageError(
             f"{folder}: holds fewer scored steps than one batch of {config.total_train_batch_size}"
         )
     if hasattr(config, "bc_iters"):
         config.learners(learner_class=CqlLearner)
-    config.environment(observation_space=space, action_space=env.codec.action_space)
+    config.environment(observation_space=space, action_space=actions)
     if env.codec.has_mask:  # with no env runner, no connector tells the learner of the mask
         module = config.rl_module_spec
-        module.observation_space = space_with_mask(space, env.codec.action_space)
+        module.observation_space = space_with_mask(space, actions)
         config.rl_module(rl_module_spec=module)
     config.offline_data(
         input_=str(folder),
@@ -72,12 +75,10 @@ def read_transitions(folder: Path, codec: Codec) -> Transitions:
             mask[action] = 1  # a policy that ignored the mask may have been recorded
         return with_mask(codec.observation(observation), mask)
 
-    actions = np.array([codec.unaction(json.loads(text)) for text in columns["action"]])
+    taken = [codec.unaction(json.loads(text)) for text in columns["action"]]
+    actions = np.array([to_learner(codec.action_space, action) for action in taken])
     seen, episodes = list(map(encode, columns["observation"], actions)), columns["episode"]
     goes_on = [this == following for this, following in zip(episodes, [*episodes[1:], None], strict=False)]
-    if isinstance(space := codec.action_space, gym.spaces.Box) and space.is_bounded():
-        actions = 2 * (actions - space.low) / (space.high - space.low) - 1  # RLlib's policies act in [-1, 1]
-        actions = actions.astype(np.float32)
     following = [
         seen[row + 1] if more else encode(last_seen[episodes[row]]) for row, more in enumerate(goes_on)
     ]

@@ -23,8 +23,15 @@ def run_seeds(
     else:
         results = run_pair(experiments, resolution.runnable, pair, keep_checkpoints)
     results |= {name: ExperimentResult(name, "skipped", [why]) for name, why in resolution.skipped.items()}
-    results |= {name: replace(results[name], on_cpus=why) for name, why in resolution.on_cpus.items()}
+    for name, result in results.items():
+        results[name] = replace(
+            result, on_cpus=resolution.on_cpus.get(name), unenforced=resolution.unenforced.get(name)
+        )
     return [results[experiment.name] for experiment in experiments], resolution.notes
+
+
+def _majority(seeds: range) -> range:
+    return seeds[: len(seeds) // 2 + 1]
 
 
 def _run_until_decided(
@@ -32,9 +39,7 @@ def _run_until_decided(
 ) -> dict[str, ExperimentResult]:
     ended: dict[str, list[TrialResult]] = {one.name: [] for one in runnable}
     # A smoke run starts with a majority of the seeds: if those all pass, so does the median of all.
-    waiting = [
-        (one, seed) for one in runnable for seed in one.seeds[: len(one.seeds) // 2 + 1 if smoke else None]
-    ]
+    waiting = [(one, seed) for one in runnable for seed in (_majority(one.seeds) if smoke else one.seeds)]
     while waiting:
         for (one, _), trial in zip(waiting, run_trials(waiting, keep_checkpoints), strict=True):
             ended[one.name].append(trial)

@@ -11,9 +11,9 @@ from ray.rllib.algorithms import Algorithm
 
 from rollmark.errors import RollmarkError
 from rollmark.learning.config.resolve import ResolvedExperiment
-from rollmark.learning.measures import EVALUATION, RATES, RETURN, Measures
+from rollmark.learning.measures import EVALUATION, OF_EPISODES, RATES, RETURN, STEPS, Measures
 from rollmark.learning.ray_private import learners_on_loopback, seed_replay_buffer
-from rollmark.learning.results import TrialResult
+from rollmark.learning.results import TrialResult, reaches
 
 MAX_CURVE_POINTS = 200
 SEED_SPACING = 10_000  # RLlib adds a runner's number to the seed, which must not give the next trial's
@@ -43,27 +43,44 @@ class Trial:
         on_evaluation = experiment.config.is_offline or EVALUATION + RETURN in experiment.criteria
         curve = measures.curves[EVALUATION + RETURN if on_evaluation else RETURN]
         every = math.ceil(len(curve) / MAX_CURVE_POINTS) or 1
+        first = (len(curve) - 1) % every  # so that the last point is kept
+        faults = measures.too_many_faults()
         return TrialResult(
             self._seed,
             measures.latest,
-            curve[::-every][::-1],
+            curve[first::every],
             measures.unscored,
-            error=measures.mostly_faults(),
-            infra_fault=set(measures.unscored) == {"lost"},
+            error=faults.reason if faults else None,
+            infra_fault=bool(faults and faults.all_lost),
             returns=measures.returns,
+            causes=measures.causes,
+            unsettled=self._unsettled(),
         )
+
+    def _unsettled(self) -> dict[str, str]:
+        config, unsettled = self._experiment.config, self.measures.unsettled()
+        cloning_steps = getattr(config, "bc_iters", 0) * config.total_train_batch_size
+        if cloning_steps and self.measures.latest.get(STEPS, 0) <= cloning_steps:
+            reason = (
+                f"only cloned its input, as CQL does for its first {config.bc_iters:,} updates; "
+                "let it run longer, or lower config.bc_iters"
+            )
+            unsettled |= {EVALUATION + name: reason for name in OF_EPISODES}
+        return unsettled
 
     def _is_over(self) -> bool:
         """At a `stop` limit, or once the criteria are met. Criteria on speed alone do not end a trial."""
+        experiment, measures = self._experiment, self.measures
+        unsettled = self._unsettled()
 
         def reached(name: str, threshold: float) -> bool:
-            return self.measures.is_settled(name) and self.measures.latest.get(name, math.nan) >= threshold
+            return name not in unsettled and reaches(measures.latest.get(name, math.nan), threshold)
 
-        stop, criteria = self._experiment.stop, self._experiment.criteria
-        learned = bool(set(criteria) - set(RATES)) and all(reached(*one) for one in criteria.items())
-        return (learned and not self._experiment.is_compared) or any(
-            reached(*limit) for limit in stop.items()
-        )
+        if any(reached(name, limit) for name, limit in experiment.stop.items()):
+            return True
+        if experiment.is_compared or set(experiment.criteria) <= set(RATES) or measures.too_many_faults():
+            return False
+        return all(reached(name, threshold) for name, threshold in experiment.criteria.items())
 
 
 @contextmanager
