@@ -147,6 +147,7 @@ class SuiteScript(argparse.Namespace):
         repeats: int = 1,
         model_url: str | None = None,
         model: str | None = None,
+        allow_param_fixes: bool = False,
     ) -> "AgentSummary":
         """Runs an agent on Harbor tasks as `rollmark agent run` does, and keeps the metrics and a sample.
 
@@ -156,6 +157,7 @@ class SuiteScript(argparse.Namespace):
             repeats: Rollouts of each task.
             model_url: An OpenAI-compatible engine, if the agent needs a model.
             model: The model's name, if the engine serves several.
+            allow_param_fixes: Accepts model calls that were changed after a refusal, as the flag does.
 
         Returns:
             A summary whose attributes are the keys of `rollmark agent run --json`, such as `rollouts`,
@@ -177,7 +179,8 @@ class SuiteScript(argparse.Namespace):
             if agent:
                 named = {"harbor_agent_name": agent, "harbor_agent_import_path": None}
                 plan = replace(plan, config=plan.config.model_copy(update=named))
-            summary, ungraded = run_plan(plan, plan.connect(model_url, model, False), ray_driver)
+            endpoint = plan.connect(model_url, model, False, allow_param_fixes=allow_param_fixes)
+            summary, ungraded = run_plan(plan, endpoint, ray_driver)
             keep_in_record(Path(out), f"{plan.config.agent}/reward_mean")
         name = plan.config.agent
         rollouts = count(summary.rollouts, "rollout")

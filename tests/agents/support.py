@@ -47,10 +47,10 @@ def read_rows(out):
     return [json.loads(line) for line in (out / "rollouts.jsonl").read_text().splitlines()]
 
 
-def run(folder, model_url=None, *, input_path=None, repeats=1, **keys):
+def run(folder, model_url=None, *, input_path=None, repeats=1, resume=False, **keys):
     """Task name → its last row. Needs the `cluster` fixture."""
     plan = make_plan(write_config(folder, **keys), folder / "out", input_path=input_path, repeats=repeats)
-    run_plan(plan, plan.connect(model_url, None, False))
+    run_plan(plan, plan.connect(model_url, None, False), resume=resume)
     return {row["instance_id"].partition("::")[2]: row for row in read_rows(folder / "out")}
 
 

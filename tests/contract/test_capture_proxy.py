@@ -30,6 +30,9 @@ def script(request):
         raise EngineFailure(500, f"no GPU left for {KEY}")
     if said == "overflow":
         raise EngineFailure(400, "This model's maximum context length is 8 tokens.")
+    if said.startswith("refuse "):
+        _, status, message = said.split(" ", 2)
+        raise EngineFailure(int(status), message)
     if said == "hang":
         released.wait(60)
     return Reply(calls=[("act", {"move": 1})]) if said == "use a tool" else Reply(f"heard {said}")
@@ -147,6 +150,48 @@ def test_an_overflow_gives_a_made_up_reply_and_is_no_engine_error(proxy):
     assert say(session, "overflow").status_code == 200
     assert (session.stopped, session.engine_error) == (End.CONTEXT_OVERFLOW, None)
     assert session.overflow_at_once.reward is None
+
+
+@pytest.mark.parametrize(
+    ("refusal", "overflows"),
+    [
+        ("400 The input (900 tokens) is longer than the model's context length (512 tokens).", True),
+        ("400 Input length (900 tokens) exceeds the maximum allowed length (506 tokens).", True),
+        ("400 request (900 tokens) exceeds the available context size (512 tokens), try increasing it", True),
+        ("500 the request exceeds the available context size, try increasing it", True),
+        ("400 The decoder prompt (length 900) is longer than the maximum model length of 512.", True),
+        ("429 Your prompt is too long for the tokens left in this minute.", False),
+        ("400 The context is not a list of messages.", False),
+    ],
+)
+def test_each_engines_words_for_an_overflow(proxy, refusal, overflows):
+    session = proxy.session(5)
+    say(session, f"refuse {refusal}")
+    assert (session.stopped is End.CONTEXT_OVERFLOW, session.engine_error is None) == (overflows, overflows)
+
+
+@pytest.mark.parametrize(
+    ("asked", "refusal", "fixes"),
+    [
+        ({"temperature": 0.2}, "Unsupported value: 'temperature' must be 1.", ["dropped temperature"]),
+        ({"seed": 7}, "Unknown parameter: 'seed'.", ["dropped seed"]),
+        ({"max_tokens": 50}, "Unsupported parameter: 'max_tokens'.", ["dropped max_tokens"]),
+        ({"max_tokens": 50}, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.", []),
+    ],
+)
+def test_a_fix_that_changes_the_model_is_known_to_each_session_that_it_touches(asked, refusal, fixes):
+    def picky(request):
+        if asked.keys() & request.keys():
+            raise EngineFailure(400, refusal)
+        return Reply("fine")
+
+    with RecordingEngine(picky) as engine:
+        endpoint = probe_endpoint(engine.url, evaluation=True)
+        with closing(CaptureProxy(endpoint)) as proxy:
+            refused, later, untouched = (proxy.session(5) for _ in range(3))
+            replies = say(refused, "hi", **asked), say(later, "hi", **asked), say(untouched, "hi")
+    assert [reply.status_code for reply in replies] == [200] * 3
+    assert (refused.param_fixes, later.param_fixes, untouched.param_fixes) == (fixes, fixes, [])
 
 
 def test_a_missing_logprob_makes_the_whole_rollout_untrainable(proxy):

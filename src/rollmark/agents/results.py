@@ -13,7 +13,9 @@ import orjson
 from rollmark.agents.rows import ROW_FORMAT, Row
 from rollmark.errors import UsageError
 from rollmark.files.atomic import atomic_path
-from rollmark.metrics import json_safe
+from rollmark.metrics import json_safe, report_note
+from rollmark.phrasing import count
+from rollmark.system.notes import note
 
 FILE_NAME = "rollouts.jsonl"
 
@@ -29,6 +31,7 @@ class Result(NamedTuple):
     trainable: bool
     output_tokens: int
     error: str | None
+    param_fixes: tuple[str, ...]
 
     @classmethod
     def of(cls, row: Row) -> "Result":
@@ -41,6 +44,7 @@ class Result(NamedTuple):
             row["trainable"],
             row["response"]["usage"]["output_tokens"],
             row["error"],
+            tuple(row.get("param_fixes") or ()),
         )
 
 
@@ -74,6 +78,14 @@ class ResultsFile:
     def tokens_per_s(self) -> float | None:
         """Generated tokens in the rows of this run, from its first rollout's start to its last row."""
         return self._new_tokens / (self._ended - self._began) if self._new_tokens else None
+
+    def note_param_fixes(self) -> None:
+        changed = [result for result in self.results.values() if result.param_fixes]
+        if changed:
+            fixes = ", ".join(sorted({fix for result in changed for fix in result.param_fixes}))
+            text = f"in {count(len(changed), 'rollout')} the model did not get the calls as written: {fixes}"
+            note(text)
+            report_note(text)
 
     def _earlier_rows(self) -> Iterator[tuple[bytes, Row, Result]]:
         if not self.path.exists():

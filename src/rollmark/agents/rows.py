@@ -34,6 +34,7 @@ class Transcript:
     input_tokens: int = 0
     output_tokens: int = 0
     untrainable_because: str | None = "no model was called"
+    param_fixes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def make_row(
         "trainable": problem is None,
         "untrainable_because": problem,
         "error": ending.error,
+        "param_fixes": transcript.param_fixes,
         "attempts": attempts,
         "seconds": round(seconds, 3),
         "metadata": ending.metadata,

@@ -20,10 +20,15 @@ def env_files(spec: EnvSpec) -> dict[str, str]:
 def policy_files(policy: Policy) -> dict[str, str]:
     """For a file, that and the modules beside it which it imports. For a callable, its own source."""
     if isinstance(policy, FilePolicy):
-        return _digests("policy:", policy.path.parent, _with_imports(policy.path))
+        return _digests("policy:", policy.path.parent, _with_imports(policy.path.parent, {policy.path}))
     if isinstance(policy, CodePolicy):
         return {f"of {policy.identity}": _digest(_source_of(policy.code).encode())}
     return {}
+
+
+def module_files(prefix: str, folder: Path, name: str) -> dict[str, str]:
+    """The module or package `name` in `folder`, and those beside it which it imports."""
+    return _digests(prefix, folder, _with_imports(folder, _files_of_module(folder, name)))
 
 
 def _digests(prefix: str, folder: Path, paths: Iterable[Path]) -> dict[str, str]:
@@ -46,12 +51,16 @@ def _holds_no_source(folder: Path) -> bool:
     return is_venv or folder.name.startswith(".") or folder.name == "node_modules"
 
 
-def _with_imports(file: Path) -> set[Path]:
+def _files_of_module(folder: Path, name: str) -> set[Path]:
+    return {folder / f"{name}.py", *_modules_below(folder / name)}
+
+
+def _with_imports(folder: Path, files: set[Path]) -> set[Path]:
     """A policy often lies in a project's root, among scripts that have nothing to do with it."""
-    found, unread = {file}, [file]
+    found, unread = set(files), list(files)
     while unread:
         for name in _imported_names(unread.pop()):
-            modules = {file.parent / f"{name}.py", *_modules_below(file.parent / name)}
+            modules = _files_of_module(folder, name)
             unread.extend(modules - found)
             found |= modules
     return found

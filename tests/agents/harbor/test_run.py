@@ -15,6 +15,7 @@ from rollmark.agents.results import Result
 from rollmark.agents.rows import Ending
 from rollmark.envs.ends import End
 from rollmark.errors import UsageError
+from rollmark.trajectories.manifest import recorded
 from tests.agents.support import read_rows, row, write_config, write_input, write_task
 
 
@@ -35,6 +36,7 @@ def test_a_fault_lowers_the_coverage_and_not_the_mean():
     assert metrics == {
         "reward_mean": 2 / 3,
         "coverage": 1 / 2,
+        "faults": 0,
         "pass@1": 3 / 4,
         "pass@1_coverage": 2 / 3,
         "pass@2": 1.0,
@@ -59,11 +61,11 @@ class Resumable:
             [player.row(episode, 1, ending) for episode, ending in zip(episodes, endings, strict=True)]
         )
 
-    def __call__(self, *rewards, ids=("t::a", "t::b"), repeats=1, **keys):
+    def __call__(self, *rewards, ids=("t::a", "t::b"), repeats=1, resume=True, **keys):
         self.rewards = rewards
         config, rows = write_config(self.folder, **keys), write_input(self.folder, *ids)
         return harbor_run.run_plan(
-            make_plan(config, self.folder / "out", input_path=rows, repeats=repeats), None
+            make_plan(config, self.folder / "out", input_path=rows, repeats=repeats), None, resume=resume
         )[0]
 
 
@@ -97,3 +99,33 @@ def test_resuming_refuses_a_changed_run_and_keeps_its_rows(run, tmp_path, change
     with pytest.raises(UsageError, match=message):
         run(**{"repeats": 2, **change})
     assert len(read_rows(tmp_path / "out")) == 4
+
+
+def test_a_folder_with_rows_needs_resume_and_a_test_must_play_something(run, tmp_path, monkeypatch):
+    run(1.0, 1.0, 1.0, 1.0, repeats=2, resume=False)
+    assert (recorded(tmp_path / "out", "episodes"), recorded(tmp_path / "out", "repeats")) == (4, 2)
+    with pytest.raises(UsageError, match=r"already holds episodes.*--resume"):
+        run(repeats=2, resume=False)
+    assert run(repeats=2).resumed == 4
+    monkeypatch.setenv("TEST_OUTPUT_JSON", str(tmp_path / "result.json"))
+    with pytest.raises(UsageError, match="this test would play none"):
+        run(repeats=2)
+
+
+def test_resuming_refuses_a_changed_variable_of_a_verifier(run, tmp_path, monkeypatch):
+    write_task(tmp_path, "a", toml='verifier.env = {JUDGE = "${JUDGE_MODEL:-small}"}')
+    monkeypatch.setenv("JUDGE_MODEL", "lenient")
+    run(1.0, None)
+    monkeypatch.setenv("JUDGE_MODEL", "strict")
+    with pytest.raises(UsageError, match="the variable JUDGE_MODEL has changed"):
+        run(1.0)
+    assert "lenient" not in (tmp_path / "out" / "run.json").read_text()
+
+
+def test_resuming_refuses_a_change_to_what_the_users_agent_imports(run, tmp_path):
+    (tmp_path / "my_agent.py").write_text("import prompts")
+    (tmp_path / "prompts.py").write_text("SYSTEM = 'Be quick.'")
+    run(1.0, None, harbor_agent_import_path="my_agent:Agent")
+    (tmp_path / "prompts.py").write_text("SYSTEM = 'Be careful.'")
+    with pytest.raises(UsageError, match=r"the file agent:prompts\.py has changed"):
+        run(1.0, harbor_agent_import_path="my_agent:Agent")

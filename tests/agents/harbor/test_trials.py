@@ -159,7 +159,8 @@ def test_a_killed_run_leaves_no_sandbox_and_resumes_with_every_row_once(tmp_path
     with file.open("ab") as torn:
         torn.write(before[0][:100])
 
-    summary = rollmark_json(*command)
+    assert "already holds episodes" in rollmark(*command).stderr
+    summary = rollmark_json(*command, "--resume")
 
     assert 2 <= summary["resumed"] == len(before) < 8
     assert file.read_bytes().startswith(b"".join(before))

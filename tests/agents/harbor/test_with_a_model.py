@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from rollmark.agents.model.scripted_engine import EngineFailure, Reply, terminus_reply, turn_of
+from rollmark.errors import UsageError
+from rollmark.trajectories.faults import read_faults
 from tests.agents.engines import RecordingEngine, TextOnlyEngine
 from tests.agents.support import assistant_items, outcome, read_rows, run, write_input, write_task
 from tests.support import KEY
@@ -96,6 +98,11 @@ def test_status_reward_trainability_and_attempts(played, task, expected):
     assert outcome(rows[task]) == expected, rows[task]["error"]
 
 
+def test_a_retry_does_not_erase_its_fault(played):
+    [fault] = [one for one in read_faults(played[0] / "out", []) if "engine-recovers" in one.task]
+    assert (fault.end, fault.attempt, "out of memory" in fault.error) == ("engine_error", 1, True)
+
+
 def test_a_row_holds_the_engines_own_tokens(played):
     _, rows, engine, _ = played
     served = [each for each in engine.served[3:] if task_of(each.request) == "solved"]
@@ -156,3 +163,16 @@ def test_without_token_details_any_engine_will_do(cluster, tmp_path):
     [row] = read_rows(tmp_path / "out")
     assert outcome(row) == ("completed", 1.0, False, 1)
     assert "generation_token_ids" not in assistant_items(row)[0]
+
+
+@pytest.mark.slow
+def test_a_run_stops_if_the_proxy_drops_its_temperature(cluster, tmp_path):
+    def picky(request):
+        if "temperature" in request:
+            raise EngineFailure(400, "Unsupported value: 'temperature' does not support 0.3 with this model.")
+        return terminus_reply(done=True)
+
+    write_task(tmp_path, "plain")
+    with RecordingEngine(picky) as engine, pytest.raises(UsageError, match="dropped temperature"):
+        run(tmp_path, engine.url, harbor_agent_kwargs={"temperature": 0.3, "collect_rollout_details": False})
+    assert read_rows(tmp_path / "out") == []

@@ -1,5 +1,8 @@
 """A real, small model behind a minimal transformers engine. It solves nothing: this proves the plumbing."""
 
+import json
+import re
+
 import pytest
 
 from rollmark.agents.model.rollout import run_model_rollout
@@ -11,6 +14,9 @@ pytestmark = pytest.mark.slow
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_NEW_TOKENS = 24
+# The model's template knows no tools, and so small a model calls none unasked. So the engine begins the call
+# for it, as one does for `tool_choice: required`, and the model samples the argument.
+CALL_PREFIX = 'I will add a whole number: act({"amount": '
 
 
 class TransformersEngine(ScriptedEngine):
@@ -26,6 +32,8 @@ class TransformersEngine(ScriptedEngine):
         prompt = self.tokenizer.apply_chat_template(
             request["messages"], add_generation_prompt=True, return_dict=False
         )
+        if "tools" in request:
+            prompt += self.tokenizer.encode(CALL_PREFIX, add_special_tokens=False)
         sampled, entries, cache = [], [], None
         while (
             len(sampled) < request.get("max_tokens", MAX_NEW_TOKENS)
@@ -44,11 +52,12 @@ class TransformersEngine(ScriptedEngine):
                     "top_logprobs": top,
                 }
             )
+        message = {"role": "assistant", "content": self.tokenizer.decode(sampled, skip_special_tokens=True)}
+        if "tools" in request and (amount := re.match(r"\d+", message["content"])):
+            call = {"name": "act", "arguments": json.dumps({"amount": int(amount[0])})}
+            message["tool_calls"] = [{"id": "call", "type": "function", "function": call}]
         choice = {
-            "message": {
-                "role": "assistant",
-                "content": self.tokenizer.decode(sampled, skip_special_tokens=True),
-            },
+            "message": message,
             "finish_reason": "stop" if sampled[-1] == self.tokenizer.eos_token_id else "length",
             "token_ids": sampled,
             "logprobs": {"content": entries},
@@ -64,10 +73,11 @@ def test_stored_logprobs_match_a_recomputation(cluster, tmp_path):
     model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval()
     with TransformersEngine(model, AutoTokenizer.from_pretrained(NAME)) as engine:
         spec = load_spec({"path": str(ABACUS), "max_steps": 1})
-        run_model_rollout(
+        summary = run_model_rollout(
             spec, model="scripted", model_url=engine.url, episodes=2, concurrency=1, out=tmp_path
         )
 
+    assert summary.steps == 2
     rows = read_rows(tmp_path)
     assert [row["trainable"] for row in rows] == [True, True]
     for row in rows:

@@ -16,7 +16,7 @@ from rollmark.agents.model.trainer_sessions import SessionFactory
 from rollmark.agents.rows import Ending, Transcript, Turn, make_row
 from rollmark.envs.ends import End
 from rollmark.envs.spec import load_spec
-from rollmark.errors import RollmarkError
+from rollmark.errors import RollmarkError, UsageError
 from tests.agents.engines import RecordingEngine, TextOnlyEngine
 from tests.agents.support import ABACUS, assistant_items, outcome, read_rows
 from tests.support import rollmark, rollmark_json
@@ -101,6 +101,37 @@ def test_a_model_that_never_acts_has_no_mean_score(cluster, tmp_path):
         )
     assert "took no step in 2 of 2 episodes" in str(raised.value)
     assert "a tool call that the engine did not parse" in str(raised.value)
+
+
+def without_reasoning(request):
+    if request.get("reasoning_effort") != "none":
+        raise EngineFailure(
+            400, "To use function tools, use /v1/responses or set reasoning_effort to 'none'."
+        )
+    return add(1)
+
+
+def test_a_rollout_stops_if_reasoning_is_turned_off_unless_that_is_allowed(cluster, tmp_path, capsys):
+    with RecordingEngine(without_reasoning) as engine:
+        options = {"model": "scripted", "model_url": engine.url, "episodes": 2, "out": tmp_path}
+        with pytest.raises(UsageError, match=r"set reasoning_effort=none.*--allow-param-fixes"):
+            run_model_rollout(load_spec(COUNTING), **options)
+        assert read_rows(tmp_path) == []
+        assert run_model_rollout(load_spec(COUNTING), allow_param_fixes=True, **options).score_mean == 1
+    assert [row["param_fixes"] for row in read_rows(tmp_path)] == [["set reasoning_effort=none"]] * 2
+    assert "in 2 rollouts the model did not get the calls as written" in capsys.readouterr().err
+
+
+def test_a_trainer_gets_neither_a_changed_model_nor_sampling_that_it_did_not_ask_for():
+    with RecordingEngine(without_reasoning) as engine:
+        with pytest.raises(UsageError, match="requires top_p=1"):
+            SessionFactory(COUNTING, model_url=engine.url, sampling={"top_p": 0.9})
+        with (
+            closing(SessionFactory(COUNTING, model_url=engine.url)) as factory,
+            closing(factory.create("Count.")) as session,
+            pytest.raises(UsageError, match="set reasoning_effort=none"),
+        ):
+            session.wait_for_completion()
 
 
 def test_a_row_whose_turns_do_not_join_up_is_not_trainable():

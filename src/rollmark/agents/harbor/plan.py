@@ -22,7 +22,9 @@ class AgentPlan:
     out: Path
     import_folders: list[str]  # where an agent's or an environment's import path is looked for
 
-    def connect(self, url: str | None, model: str | None, evaluation: bool) -> Endpoint | None:
+    def connect(
+        self, url: str | None, model: str | None, evaluation: bool, *, allow_param_fixes: bool = False
+    ) -> Endpoint | None:
         """The engine for this plan's agent, or None if the agent needs none."""
         config = self.config
         if config.agent in AGENTS_WITHOUT_A_MODEL:
@@ -32,7 +34,13 @@ class AgentPlan:
                 return None  # only its author knows whether it needs a model
             raise UsageError(f"the agent {config.agent} needs a model: pass --model-url")
         evaluation = evaluation or not config.harbor_agent_kwargs.collect_rollout_details
-        return probe_endpoint(url, model, evaluation=evaluation, likely_model=config.model_server.name)
+        return probe_endpoint(
+            url,
+            model,
+            evaluation=evaluation,
+            likely_model=config.model_server.name,
+            allow_param_fixes=allow_param_fixes,
+        )
 
     def describe(self) -> dict[str, Any]:
         config = self.config

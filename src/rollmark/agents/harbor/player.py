@@ -1,6 +1,7 @@
 """A Harbor trial as an episode that an actor plays."""
 
 import asyncio
+import json
 import os
 import re
 import secrets
@@ -20,6 +21,7 @@ from rollmark.envs.ends import RETRIED, End
 from rollmark.errors import UsageError
 from rollmark.files.home import found_here
 from rollmark.rollout.actors.player import AttemptResult, Player
+from rollmark.trajectories.faults import FailedAttempt
 
 if TYPE_CHECKING:
     from rollmark.agents.model.capture import CaptureSession
@@ -66,6 +68,11 @@ class HarborPlayer(Player):
         if ending.end is End.ENGINE_ERROR:
             await asyncio.to_thread(self._wait_for_engine)
         return AttemptResult(row, retry=ending.end in RETRIED)
+
+    def fault_of(self, result: Row) -> FailedAttempt:
+        episode = result["_ng_task_index"] * self.plan.repeats + result["_ng_rollout_index"]
+        task = json.dumps({"instance_id": result.get("instance_id")})
+        return FailedAttempt(result["status"], str(result["error"]), episode, result["attempts"], task)
 
     def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Row:
         return self.row(episode, attempts, Ending(End.LOST, error=cause))
@@ -135,19 +142,22 @@ class HarborPlayer(Player):
                 ending = Ending(End(answer.pop("end")), **answer)
             except HarborDied as error:
                 ending = Ending(End.LOST, error=str(error))
-        return _in_view_of_the_model(ending, session) if session else ending
+        if session is None:
+            return ending
+        session.check_param_fixes()
+        return _corrected_by_proxy(ending, session)
 
 
 async def _watch(request: Request, session: "CaptureSession") -> None:
     """Left alone, an agent retries a failing engine for minutes, and argues with made-up replies."""
     while not (await asyncio.wait([request.finished], timeout=WATCH_SECONDS))[0]:
-        if session.engine_error:
+        if session.engine_error or session.has_refused_fixes:
             return request.cancel()
         if session.stopped:
             return request.stop_agent()
 
 
-def _in_view_of_the_model(ending: Ending, session: "CaptureSession") -> Ending:
+def _corrected_by_proxy(ending: Ending, session: "CaptureSession") -> Ending:
     """Harbor grades whatever happened. Only the proxy knows whether the model had its chance."""
     if session.engine_error:
         return replace(ending, end=End.ENGINE_ERROR, reward=None, error=session.engine_error)

@@ -11,6 +11,7 @@ from rollmark.agents.results import Result
 from rollmark.envs.ends import RETRIED
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.phrasing import count, one_line
+from rollmark.trajectories.manifest import FAULTS
 
 MAX_LISTED = 10
 
@@ -52,6 +53,9 @@ def print_summary(console: Console, summary: AgentSummary) -> None:
     table.add_row("mean reward", number(summary.reward_mean), f"over {summary.coverage:.0%} of the rollouts")
     for k, rate in summary.pass_at_k.items():
         table.add_row(f"pass@{k}", number(rate.value), f"over {rate.coverage:.0%} of the tasks")
+    if summary.faults:
+        kinds = ", ".join(f"{attempts} {end}" for end, attempts in summary.faults.items())
+        table.add_row("failed attempts", str(sum(summary.faults.values())), f"{kinds}; see {FAULTS}")
     table.add_row("trainable", str(summary.trainable))
     if summary.tokens_per_s:
         table.add_row("tokens/s", f"{summary.tokens_per_s:,.1f}")
@@ -65,5 +69,5 @@ def error_for(ungraded: list[Result]) -> RollmarkError:
     if len(lines) > MAX_LISTED:
         lines[MAX_LISTED:] = [f"and {len(lines) - MAX_LISTED} more; each row's `error` has its cause"]
     if all(result.status in RETRIED for result in ungraded):
-        return InfraError(*lines, "the same command plays only these again")
+        return InfraError(*lines, "the same command with --resume plays only these again")
     return UsageError(*lines)

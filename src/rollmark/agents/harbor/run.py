@@ -1,35 +1,49 @@
 """Plays the trials of a plan that have no graded row yet."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from rollmark.agents.harbor.install import harbor_python
 from rollmark.agents.harbor.plan import AgentPlan
 from rollmark.agents.harbor.player import HarborPlayer
+from rollmark.agents.harbor.sources import files_of, variables_of
 from rollmark.agents.harbor.summary import AgentSummary, summarize
 from rollmark.agents.model.endpoint import Endpoint
 from rollmark.agents.results import FILE_NAME, Result, ResultsFile
 from rollmark.agents.rows import Row
 from rollmark.errors import UsageError
+from rollmark.metrics import RESULT_VARIABLE
 from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.progress import progress_bar
-from rollmark.trajectories.manifest import claim_folder
+from rollmark.system.notes import note
+from rollmark.trajectories.faults import append_faults, drop_unfinished_fault, read_faults
+from rollmark.trajectories.manifest import claim_folder, record
 
 
 def run_plan(
     plan: AgentPlan,
     endpoint: Endpoint | None,
     cluster: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    *,
+    resume: bool = False,
 ) -> tuple[AgentSummary, list[Result]]:
     """The summary, and the results that have no reward. `cluster` is entered only if there is work for it."""
     jobs = plan.config.jobs_folder(plan.out)
     player = HarborPlayer(plan, endpoint, jobs)
-    with claim_folder(plan.out, _settings(plan, endpoint), resume=True):
-        file = ResultsFile(plan.out, keep=lambda row: _still_stands(plan, row))
+    settings, rollouts = _settings(plan, endpoint), len(plan.routes) * plan.repeats
+    with claim_folder(plan.out, settings, resume=resume, variables=variables_of(plan), files=files_of(plan)):
+        file = ResultsFile(plan.out, keep=lambda row: _can_be_kept(plan, row))
         earlier = set(file.results)
+        if len(earlier) == rollouts and os.environ.get(RESULT_VARIABLE):
+            raise UsageError(
+                f"{plan.out} already holds every rollout, so this test would play none; remove it"
+            )
+        record(plan.out, episodes=rollouts, repeats=plan.repeats)
         to_play, refused = [], []
-        for episode in range(len(plan.routes) * plan.repeats):
+        for episode in range(rollouts):
             route = plan.routes[episode // plan.repeats]
             if route.refusal:
                 refused.append(player.row(episode, 0, route.refusal))
@@ -42,11 +56,14 @@ def run_plan(
                 jobs.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise UsageError(f"harbor_jobs_dir: cannot create {jobs}: {error.strerror}") from None
+            _note_unused_top_p(plan, endpoint)
             harbor_python()
             with cluster():
                 _play(player, to_play, file)
+    file.note_param_fixes()
     results = sorted(file.results.values())
-    summary = summarize(results, len(earlier), file.tokens_per_s())
+    faults = [fault.end for fault in read_faults(plan.out, damage=[])]
+    summary = summarize(results, len(earlier), file.tokens_per_s(), faults)
     return summary, [result for result in results if result.reward is None]
 
 
@@ -58,21 +75,28 @@ def _play(player: HarborPlayer, episodes: list[int], file: ResultsFile) -> None:
             file.append(rows)
             advance(len(rows))
 
-        run_episodes(player, episodes, sink, concurrency=concurrency)
+        drop_unfinished_fault(player.plan.out)
+        on_faults = partial(append_faults, player.plan.out)
+        run_episodes(player, episodes, sink, concurrency=concurrency, on_faults=on_faults)
+
+
+def _note_unused_top_p(plan: AgentPlan, endpoint: Endpoint | None) -> None:
+    cuts = any(
+        route.sampling.get("top_p", 1) < 1 and route.sampling.get("temperature") != 0 for route in plan.routes
+    )
+    if cuts and endpoint and not endpoint.evaluation:
+        note("top_p is used only with --evaluation: a rollout to train on samples the whole vocabulary")
 
 
 def _settings(plan: AgentPlan, endpoint: Endpoint | None) -> dict[str, Any]:
     """What must stay the same for a run to be resumed. Each row checks its own task."""
     elsewhere = {"concurrency", "harbor_datasets", "harbor_jobs_dir", "harbor_no_delete", "model_server"}
     catalogue = {"entrypoint", "domain", "description", "value", "datasets"}
-    unused = set() if plan.config.reward_key else {"reward_key"}  # the first release's folders lack it
-    return plan.config.model_dump(mode="json", exclude=elsewhere | catalogue | unused) | {
-        "model": endpoint and endpoint.model,
-        "evaluation": endpoint and endpoint.evaluation,
-    }
+    engine = {"model": endpoint.model, **endpoint.settings()} if endpoint else {"model": None}
+    return plan.config.model_dump(mode="json", exclude=elsewhere | catalogue) | engine
 
 
-def _still_stands(plan: AgentPlan, row: Row) -> bool:
+def _can_be_kept(plan: AgentPlan, row: Row) -> bool:
     """A row with no reward is played again. A graded one that this plan would not produce stops the run."""
     if row["reward"] is None:
         return False

@@ -1,7 +1,7 @@
 """What a run's rollouts add up to. A rollout with no reward lowers the coverage, never the mean."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -27,11 +27,13 @@ class AgentSummary:
     pass_at_k: dict[int, PassRate]
     tokens_per_s: float | None
     statuses: dict[str, int]
+    faults: dict[str, int]  # the attempts that ended in each kind, whether or not a retry was graded
 
     def metrics(self) -> dict[str, Metric]:
         metrics = {
             "reward_mean": Metric(self.reward_mean, None, "higher"),
             "coverage": Metric(self.coverage, None, "higher"),
+            "faults": Metric(sum(self.faults.values())),
         }
         for k, rate in self.pass_at_k.items():
             metrics[f"pass@{k}"] = Metric(rate.value, None, "higher")
@@ -41,10 +43,14 @@ class AgentSummary:
         return metrics
 
 
-def summarize(results: Collection[Result], resumed: int, tokens_per_s: float | None) -> AgentSummary:
-    by_task: defaultdict[int, list[float]] = defaultdict(list)
+def summarize(
+    results: Collection[Result], resumed: int, tokens_per_s: float | None, faults: Iterable[str] = ()
+) -> AgentSummary:
+    by_task: dict[int, list[float]] = {}
     for result in results:
-        by_task[result.task] += [] if result.reward is None else [result.reward]
+        graded = by_task.setdefault(result.task, [])  # a task with none counts against the coverage
+        if result.reward is not None:
+            graded.append(result.reward)
     rewards = [reward for group in by_task.values() for reward in group]
     repeats = max(result.rollout for result in results) + 1
     ks = sorted({repeats, *(2**power for power in range(repeats.bit_length()))})
@@ -58,6 +64,7 @@ def summarize(results: Collection[Result], resumed: int, tokens_per_s: float | N
         pass_at_k={k: pass_rate(by_task.values(), k) for k in ks},
         tokens_per_s=tokens_per_s,
         statuses=dict(Counter(result.status for result in results).most_common()),
+        faults=dict(Counter(faults).most_common()),
     )
 
 

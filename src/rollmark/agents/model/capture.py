@@ -15,14 +15,25 @@ import uvicorn
 from openenv.core.harness.capture import UpstreamError, to_training_trace
 from openenv.core.harness.capture.export import export_session
 from openenv.core.harness.capture.server import create_app
+from openenv.core.harness.capture.upstream import UpstreamHTTPError, training_sampling
 
 from rollmark.agents.model.endpoint import Endpoint
 from rollmark.agents.model.engine_client import engine_client
+from rollmark.agents.model.refusals import changes_the_model, is_overflow
 from rollmark.agents.rows import Ending, Transcript, Turn
 from rollmark.envs.ends import End
+from rollmark.errors import UsageError
 from rollmark.system.secrets import redact
 
 _caller: ContextVar["CaptureSession | None"] = ContextVar("caller", default=None)
+
+
+def checked_sampling(sampling: dict[str, Any]) -> dict[str, Any]:
+    """A trainer's settings, of which a captured session can honour only the temperature."""
+    try:
+        return {"temperature": training_sampling({"temperature": 1.0, **sampling})["temperature"]}
+    except ValueError as error:
+        raise UsageError(f"sampling: {error}") from error
 
 
 class CaptureSession:
@@ -35,9 +46,24 @@ class CaptureSession:
         self.waiting: set[asyncio.Future[Any]] = set()
         self.latest_error = "the engine gave an answer with no choices"
         self.input_tokens = self.output_tokens = self.replies = 0
+        self.param_fixes: list[str] = []  # what the proxy changed in its calls, where that changes the model
 
     def close(self) -> None:
         self._proxy.forget(self)
+
+    @property
+    def has_refused_fixes(self) -> bool:
+        return bool(self.param_fixes) and not self._proxy.endpoint.allow_param_fixes
+
+    def check_param_fixes(self) -> None:
+        """After a refusal the proxy edits every later call, so the score would be another policy's."""
+        if self.has_refused_fixes:
+            raise UsageError(
+                f"the engine at {self._proxy.endpoint.url} refused a call, and OpenEnv's proxy "
+                f"changed it: {', '.join(self.param_fixes)}. The score would be that of another policy. "
+                "Ask only for what the model takes, or accept the change with --allow-param-fixes "
+                "(in Python, allow_param_fixes=True)."
+            )
 
     @property
     def engine_error(self) -> str | None:
@@ -89,7 +115,7 @@ class CaptureSession:
             for turn in document["turns"]
             if not turn["discarded"]
         ]
-        return Transcript(turns, self.input_tokens, self.output_tokens, problem)
+        return Transcript(turns, self.input_tokens, self.output_tokens, problem, self.param_fixes)
 
     def _export(self) -> dict[str, Any]:
         level = self._proxy.endpoint.capture_level
@@ -112,7 +138,7 @@ class CaptureProxy:
             admin_key=secrets.token_hex(),
             max_output_tokens=None,  # its default of 8,192 would overflow a small context at once
         )
-        engine = self._app.state.inference
+        self._engine = engine = self._app.state.inference
         engine._client = self._engine_client = engine_client(endpoint)
         self._complete, engine.completion = engine.completion, self._watched_completion
         listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
@@ -185,6 +211,10 @@ class CaptureProxy:
             )
         except UpstreamError as error:
             session.latest_error = redact(str(error), self.endpoint.key)
+            if isinstance(error, UpstreamHTTPError) and is_overflow(error.status_code, error.body):
+                # The proxy knows only OpenAI's and vLLM's words for it.
+                overflow = {"code": "context_length_exceeded", "message": session.latest_error}
+                raise UpstreamHTTPError(400, {"error": overflow}) from error
             error.args = (session.latest_error,)
             raise
         except asyncio.CancelledError:
@@ -195,4 +225,12 @@ class CaptureProxy:
         finally:
             session.waiting.discard(call)
         session.replies += 1
+        self._note_param_fixes(session, request)
         return reply
+
+    def _note_param_fixes(self, session: CaptureSession, request: dict[str, Any]) -> None:
+        for fix in self._engine.param_fixes:
+            if changes_the_model(fix, request) and str(fix) not in session.param_fixes:
+                session.param_fixes.append(str(fix))
+                # In training the proxy fails the call if its sampling was changed.
+                session.latest_error = f"the proxy {fix}, so the reply is not from the policy in training"

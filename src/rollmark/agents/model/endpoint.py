@@ -30,6 +30,11 @@ class Endpoint:
     capture_level: str  # OpenEnv's: tokens, logprobs or text
     evaluation: bool
     key: str | None = field(repr=False)
+    allow_param_fixes: bool = False
+
+    def settings(self) -> dict[str, object]:
+        """What a resumed run must share. Earlier folders lack the second key, which reads as None."""
+        return {"evaluation": self.evaluation, "allow_param_fixes": self.allow_param_fixes or None}
 
 
 class OutageWait:
@@ -54,7 +59,12 @@ class OutageWait:
 
 
 def probe_endpoint(
-    url: str, model: str | None = None, *, evaluation: bool = False, likely_model: str | None = None
+    url: str,
+    model: str | None = None,
+    *,
+    evaluation: bool = False,
+    likely_model: str | None = None,
+    allow_param_fixes: bool = False,
 ) -> Endpoint:
     """Asks for one real completion. Without `model`, it is the engine's only one, or else `likely_model`."""
     url = _api_root(url)
@@ -77,7 +87,7 @@ def probe_endpoint(
             else "returns no token ids"
         )
         raise UsageError(f"the engine at {url} {lack}, so nothing could be trained on. {_HOW_TO_GET_IDS}")
-    return Endpoint(url, model, report.capture_level, evaluation, key)
+    return Endpoint(url, model, report.capture_level, evaluation, key, allow_param_fixes)
 
 
 def require_tools(endpoint: Endpoint) -> None:
@@ -97,7 +107,7 @@ def require_tools(endpoint: Endpoint) -> None:
         reply = httpx.post(
             f"{endpoint.url}/chat/completions", json=request, headers=_headers(endpoint.key), timeout=60
         )
-        # The proxy itself gets round a refusal that is only of reasoning_effort.
+        # The proxy has a fix for a refusal that is only of reasoning_effort; the first episode judges that.
         if reply.is_client_error and "tool" in reply.text and "reasoning_effort" not in reply.text:
             said = redact(reply.text, endpoint.key)[:300]
             raise UsageError(f"the engine at {endpoint.url} refuses tools: {said}. {HOW_TO_GET_TOOLS}")

@@ -12,7 +12,7 @@ from rollmark.agents.rows import Ending
 from rollmark.envs.ends import End
 from rollmark.envs.spec import Json
 
-MAX_SPOILED_IN_A_ROW = 3
+MAX_UNREADABLE_IN_A_ROW = 3
 # An engine passes a tool call that it cannot parse on as text, in the markup of the model's family.
 _UNPARSED_CALL = re.compile(
     r"""<\|?tool_call|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|\{\s*["']name["']\s*:.*["'](arguments|parameters)["']""",
@@ -29,7 +29,7 @@ class _NoReply(Exception):
 def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages: list[Json]) -> Ending:
     """The env's faults are raised."""
     request = {"model": model, "messages": messages, "tools": env.as_functions()}
-    spoiled = 0
+    unreadable = 0
     # One plain connection each: a shared httpx pool slows down with every connection it holds.
     with closing(HTTPConnection("127.0.0.1", capture.port)) as proxy:
         while not (env.episode.end or capture.spent):
@@ -37,16 +37,18 @@ def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages
                 reply, is_cut_off = _complete(proxy, capture, request)
             except _NoReply as error:
                 return Ending(End.ENGINE_ERROR, error=capture.engine_error or str(error))
+            finally:
+                capture.check_param_fixes()
             if capture.stopped:
                 return capture.overflow_at_once or env.finish(capture.stopped)
-            if not reply.get("tool_calls") and (
-                is_cut_off or _UNPARSED_CALL.search(str(reply.get("content")))
-            ):
-                if (spoiled := spoiled + 1) == MAX_SPOILED_IN_A_ROW:
-                    return _spoiled_ending(env, is_cut_off)
+            has_unparsed_call = _UNPARSED_CALL.search(str(reply.get("content")))
+            if not reply.get("tool_calls") and (is_cut_off or has_unparsed_call):
+                unreadable += 1
+                if unreadable == MAX_UNREADABLE_IN_A_ROW:
+                    return _unreadable_ending(env, is_cut_off)
                 messages += [reply, {"role": "user", "content": _CUT_OFF if is_cut_off else _MALFORMED}]
                 continue
-            spoiled = 0
+            unreadable = 0
             if not reply.get("tool_calls"):
                 # An env of MCP tools never says that it is done, so there the model decides.
                 return env.finish(End.DONE if env.takes_tools else End.GAVE_UP)
@@ -61,13 +63,13 @@ def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages
     return env.finish()
 
 
-def _spoiled_ending(env: EnvTools, is_cut_off: bool) -> Ending:
+def _unreadable_ending(env: EnvTools, is_cut_off: bool) -> Ending:
     """It keeps what it has earned, and its row says why it went no further."""
     what = (
         "were cut off at the length limit" if is_cut_off else "held a tool call that the engine did not parse"
     )
     ending = env.finish(End.CONTEXT_OVERFLOW if is_cut_off else End.GAVE_UP)
-    return replace(ending, error=ending.error or f"{MAX_SPOILED_IN_A_ROW} replies in a row {what}")
+    return replace(ending, error=ending.error or f"{MAX_UNREADABLE_IN_A_ROW} replies in a row {what}")
 
 
 def _complete(proxy: HTTPConnection, capture: CaptureSession, request: Json) -> tuple[Json, bool]:

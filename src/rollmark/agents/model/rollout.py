@@ -55,15 +55,16 @@ def run_model_rollout(
     resume: bool = False,
     first_episode: int = 0,
     evaluation: bool = False,
+    allow_param_fixes: bool = False,
     seed: int = 0,
     placement: Placement | None = None,
     concurrency: int | None = None,
 ) -> Summary:
     """Needs a Ray driver. With `resume`, it plays those of the episodes that `out` does not hold yet."""
     check_placement(spec, placement)
-    endpoint = probe_endpoint(model_url, model, evaluation=evaluation)
+    endpoint = probe_endpoint(model_url, model, evaluation=evaluation, allow_param_fixes=allow_param_fixes)
     require_tools(endpoint)
-    settings = {"policy": f"model:{endpoint.model}", "seed": seed, "evaluation": evaluation}
+    settings = {"policy": f"model:{endpoint.model}", "seed": seed, **endpoint.settings()}
     numbers = range(first_episode, first_episode + episodes)
     with open_folder(out, spec, settings, numbers, resume=resume) as writer:
         # A row is written before its Parquet, so the Parquet files say which episodes are whole.
@@ -90,11 +91,12 @@ def run_model_rollout(
         if speed := rows.tokens_per_s():
             report_metrics({"tokens_per_s": Metric(speed, "tokens/s", "higher")})
         summary = writer.summary()
-        _mind_idle_episodes(rows, out)
+        rows.note_param_fixes()
+        _check_idle_episodes(rows, out)
         return summary
 
 
-def _mind_idle_episodes(rows: ResultsFile, out: Path) -> None:
+def _check_idle_episodes(rows: ResultsFile, out: Path) -> None:
     """An episode in which the model took no step has a score, but one that says nothing of how it plays."""
     played = pyarrow.parquet.read_table(out / "episodes", columns=["episode", "steps"]).to_pydict()
     steps = dict(zip(played["episode"], played["steps"], strict=True))

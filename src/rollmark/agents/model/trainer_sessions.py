@@ -10,7 +10,7 @@ from typing import Any
 from openenv.core.env_server import Tool
 from openenv.core.harness import ToolResult, VerifyResult
 
-from rollmark.agents.model.capture import CaptureProxy
+from rollmark.agents.model.capture import CaptureProxy, checked_sampling
 from rollmark.agents.model.endpoint import probe_endpoint, require_tools
 from rollmark.agents.model.episode import play_with_model
 from rollmark.agents.model.tools import EnvTools
@@ -34,7 +34,10 @@ class SessionFactory:
         model_url: An OpenAI-compatible engine that returns token ids.
         model: The model's name, if the engine serves several.
         placement: `"embedded"` or `"server"`. By default the env is embedded where that can work.
-        sampling: The trainer's sampling settings. Only `temperature` is used, and it is 1 by default.
+        sampling: The trainer's sampling settings. `temperature` is 1 by default, and the others must leave
+            the whole vocabulary to be sampled.
+        allow_param_fixes: Accepts calls that the proxy changed after the engine refused them, such as by
+            turning reasoning off. By default such a session raises `UsageError`.
 
     Raises:
         RollmarkError: If the spec is wrong, or the engine cannot be reached or trained on.
@@ -52,10 +55,11 @@ class SessionFactory:
         model: str | None = None,
         placement: Placement | None = None,
         sampling: dict[str, Any] | None = None,
+        allow_param_fixes: bool = False,
     ) -> None:
         self._spec = load_spec(env)
-        self._sampling = {"temperature": (sampling or {}).get("temperature", 1.0)}
-        endpoint = probe_endpoint(model_url, model)
+        self._sampling = checked_sampling(sampling or {})
+        endpoint = probe_endpoint(model_url, model, allow_param_fixes=allow_param_fixes)
         self.model = endpoint.model
         self._seeds = itertools.count()
         self._faults = FaultCounter(self._spec.name)
@@ -127,7 +131,7 @@ class TrainerSession:
         else:
             ending = Ending(End.AGENT_TIMEOUT)
         self._count(ending)
-        details = {"status": ending.status, "error": ending.error}
+        details = {"status": ending.status, "error": ending.error, "param_fixes": self._capture.param_fixes}
         return VerifyResult(ending.reward, self._env.done, {"steps": self._env.episode.steps}, details)
 
     def close(self) -> None:

@@ -8,9 +8,23 @@ from typing import Annotated
 
 import typer
 
-from rollmark.cli.options import JsonOption, TargetOption, TemplateOption, console, print_json
+from rollmark.cli.options import (
+    JsonOption,
+    TargetOption,
+    TemplateOption,
+    console,
+    print_json,
+)
 from rollmark.errors import UsageError
 from rollmark.metrics import report_metrics
+
+AllowParamFixesOption = Annotated[
+    bool,
+    typer.Option(
+        "--allow-param-fixes",
+        help="Accept model calls that were changed after a refusal, such as by turning reasoning off.",
+    ),
+]
 
 agent = typer.Typer(no_args_is_help=True, help="Language-model rollouts on Harbor tasks.")
 app = typer.Typer()
@@ -36,10 +50,12 @@ def run(
     evaluation: Annotated[
         bool, typer.Option("--evaluation", help="Rewards only: the engine need not return token ids.")
     ] = False,
+    allow_param_fixes: AllowParamFixesOption = False,
     repeats: Annotated[int, typer.Option(min=1, metavar="N", help="Rollouts of each row.")] = 1,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Results; a run resumes in it.")] = Path(
-        "agent-rollouts"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the results go.")] = Path("agent-rollouts"),
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep the graded rows in --out, and play the rest.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show each task's route and timeouts.")] = False,
     on: TargetOption = "local",
     template: TemplateOption = None,
@@ -48,16 +64,28 @@ def run(
     """Run an agent on Harbor tasks, and record rewards and exact tokens."""
     from rollmark.agents.harbor.plan import make_plan
     from rollmark.agents.harbor.report import error_for, print_plan, print_summary
+    from rollmark.trajectories.manifest import check_unused
 
+    if not dry_run:
+        check_unused(out, resume=resume)
     if (on != "local" or template) and not dry_run:
         flags = {"input": input_path, "model-url": model_url, "model": model, "repeats": repeats}
         options = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-        options += ["--evaluation"] * evaluation + ["--json"] * as_json
+        switches = {
+            "evaluation": evaluation,
+            "allow-param-fixes": allow_param_fixes,
+            "resume": resume,
+            "json": as_json,
+        }
+        options += [f"--{name}" for name, is_on in switches.items() if is_on]
         raise typer.Exit(_run_on(on, template, config, input_path, options, out))
     plan = make_plan(config, out, input_path=input_path, repeats=repeats, download=not dry_run)
     if dry_run:
         described = plan.describe()
-        print_json(described) if as_json else print_plan(console(), described)
+        if as_json:
+            print_json(described)
+        else:
+            print_plan(console(), described)
         if problems := [task["problem"] for task in described["tasks"] if task["problem"]]:
             raise UsageError(*dict.fromkeys(problems))
         return
@@ -68,7 +96,8 @@ def run(
     from rollmark.trajectories.sample import keep_in_record
 
     with redirect_stdout(sys.stderr):  # Ray prints
-        summary, ungraded = run_plan(plan, plan.connect(model_url, model, evaluation), ray_driver)
+        endpoint = plan.connect(model_url, model, evaluation, allow_param_fixes=allow_param_fixes)
+        summary, ungraded = run_plan(plan, endpoint, ray_driver, resume=resume)
     report_metrics(summary.metrics())
     keep_in_record(out, "reward_mean")
     if as_json:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rollmark.cli.commands.agent import AllowParamFixesOption
 from rollmark.cli.commands.env import EnvArgument, Where
 from rollmark.cli.options import JsonOption, TargetOption, TemplateOption, print_json
 from rollmark.errors import UsageError
@@ -59,6 +60,7 @@ def rollout(
     evaluation: Annotated[
         bool, typer.Option("--evaluation", help="For model:NAME, accept an endpoint without token ids.")
     ] = False,
+    allow_param_fixes: AllowParamFixesOption = False,
     max_unscored: Annotated[
         str,
         typer.Option(metavar="SHARE", help="Fail if more of the episodes than this crash or get no score."),
@@ -75,8 +77,10 @@ def rollout(
     from rollmark.trajectories.sample import keep_in_record
 
     spec, model = load_spec(env), policy.removeprefix("model:") if policy.startswith("model:") else None
-    if bool(model) != bool(model_url) or (evaluation and not model):
-        raise UsageError("--policy model:NAME and --model-url URL go together, and --evaluation needs both")
+    if bool(model) != bool(model_url) or ((evaluation or allow_param_fixes) and not model):
+        raise UsageError(
+            "--policy model:NAME and --model-url URL go together, and a model's options need both"
+        )
     allowed = parse_share("--max-unscored", max_unscored)
     if resume and not out:
         raise UsageError("--resume needs --out, the folder to go on in")
@@ -98,6 +102,7 @@ def rollout(
             "policy": policy,
             "model-url": model_url,
             "evaluation": evaluation,
+            "allow-param-fixes": allow_param_fixes,
             "max-unscored": max_unscored,
             "json": as_json,
         }
@@ -110,7 +115,13 @@ def rollout(
                 settings.update(episodes=1, first_episode=episode)
             with ray_driver():
                 summary = run_model_rollout(
-                    spec, model=model, model_url=model_url, evaluation=evaluation, out=out, **settings
+                    spec,
+                    model=model,
+                    model_url=model_url,
+                    evaluation=evaluation,
+                    allow_param_fixes=allow_param_fixes,
+                    out=out,
+                    **settings,
                 )
         else:
             summary = run_rollout(spec, policy=policy, episode=episode, out=out, **settings)
