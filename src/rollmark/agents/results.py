@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import orjson
-
 from rollmark.agents.rows import ROW_FORMAT, Row
 from rollmark.errors import UsageError
 from rollmark.files.atomic import atomic_path
@@ -104,7 +102,4 @@ class ResultsFile:
 
 
 def _encode(row: Row) -> bytes:
-    try:
-        return orjson.dumps(row)
-    except orjson.JSONEncodeError:  # a lone surrogate from a model, or a huge number from an input row
-        return json.dumps(json_safe(row)).encode()
+    return json.dumps(json_safe(row), ensure_ascii=False, separators=(",", ":")).encode()
