@@ -7,7 +7,8 @@ from typing import Any
 
 from rollmark.diagnostics.check.play import looks_like_running_score, may_be_running_score
 from rollmark.envs.json_schema import resolved
-from rollmark.envs.scoring import ALL_PARTS, Tally, likely_total, sum_of_parts
+from rollmark.envs.paths import ABSENT, names_in
+from rollmark.envs.scoring import ALL_PARTS, Tally, likely_total, score_at
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
 from rollmark.starter.probing.prober import ProbedEpisode
@@ -125,7 +126,7 @@ def _is_each_steps_reward(source: str, reward: LikelyScore | None, played: Seque
 
 def _is_not_the_agents(source: str) -> bool:
     """A bare `score` deep in an observation is as often an applicant's or a search hit's."""
-    *parents, name = source.split(".")
+    *parents, name = names_in(source)
     return (
         name in ("score", "grade")
         and len(parents) > 1
@@ -150,9 +151,6 @@ def _number(reply: Any, source: str) -> float:
     return value if isinstance(value, int | float) else 0.0
 
 
-def _at(value: Any, source: str) -> Any:
-    for key in source.split("."):
-        if not isinstance(value, dict):
-            return None
-        value = sum_of_parts(value) if key == ALL_PARTS else value.get(key)
-    return value
+def _at(reply: Any, source: str) -> Any:
+    value = score_at(reply, names_in(source))
+    return None if value is ABSENT else value
