@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from rollmark.errors import UsageError
 from rollmark.files.scalars import Written, plain, with_spelling
+from rollmark.files.source_files import source_files, syntax_nodes
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
 
@@ -45,10 +45,9 @@ def spec_keys_of(folder: Path, given: Collection[str]) -> dict[str, Any]:
 
 def sources_in(folder: Path) -> Iterator[bytes]:
     """The env's own Python files, without its tests or a virtual environment in its folder."""
-    for parent, folders, names in os.walk(folder):
-        skipped = ("node_modules", "tests", "test")
-        folders[:] = [name for name in folders if name.isidentifier() and name not in skipped]
-        for path in (Path(parent, name) for name in names if name.endswith(".py")):
+    for path in source_files(folder):
+        packages = path.parent.relative_to(folder).parts
+        if all(name.isidentifier() and name not in ("tests", "test") for name in packages):
             with suppress(OSError):
                 yield path.read_bytes()
 
@@ -158,7 +157,7 @@ def reset_annotations(folder: Path) -> dict[str, str]:
     is_openenv = False
     for source in sources_in(folder):
         is_openenv = is_openenv or bool(_MAKES_OPENENV_APP.search(source))
-        for node in ast.walk(_parsed(source)) if b"reset" in source.lower() else ():
+        for node in syntax_nodes(source) if b"reset" in source.lower() else ():
             if isinstance(node, ast.ClassDef) and "Reset" in node.name:
                 fields = [line for line in node.body if isinstance(line, ast.AnnAssign)]
                 of_routes |= {ast.unparse(field.target): ast.unparse(field.annotation) for field in fields}
@@ -172,12 +171,6 @@ def reset_annotations(folder: Path) -> dict[str, str]:
 
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-
-
-def _parsed(source: bytes) -> ast.AST:
-    with warnings.catch_warnings(action="ignore"), suppress(SyntaxError, ValueError):
-        return ast.parse(source)
-    return ast.Pass()
 
 
 def _arguments_of(function: _Function) -> dict[str, str]:

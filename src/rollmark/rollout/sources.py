@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from rollmark.envs.spec import EnvSpec
+from rollmark.files.source_files import source_files, syntax_nodes
 from rollmark.rollout.policies import CodePolicy, FilePolicy, Policy
 
 
 def env_files(spec: EnvSpec) -> dict[str, str]:
-    return _digests("env:", spec.folder, _modules_below(spec.folder)) if spec.path else {}
+    return _digests("env:", spec.folder, source_files(spec.folder)) if spec.path else {}
 
 
 def policy_files(policy: Policy) -> dict[str, str]:
@@ -40,19 +41,8 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _modules_below(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not _holds_no_source(Path(parent, name))]
-        yield from (Path(parent, name) for name in names if name.endswith(".py"))
-
-
-def _holds_no_source(folder: Path) -> bool:
-    is_venv = os.path.exists(folder / "pyvenv.cfg")
-    return is_venv or folder.name.startswith(".") or folder.name == "node_modules"
-
-
 def _files_of_module(folder: Path, name: str) -> set[Path]:
-    return {folder / f"{name}.py", *_modules_below(folder / name)}
+    return {folder / f"{name}.py", *source_files(folder / name)}
 
 
 def _with_imports(folder: Path, files: set[Path]) -> set[Path]:
@@ -68,10 +58,10 @@ def _with_imports(folder: Path, files: set[Path]) -> set[Path]:
 
 def _imported_names(file: Path) -> Iterator[str]:
     try:
-        tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):
+        source = file.read_bytes()
+    except OSError:
         return
-    for node in ast.walk(tree):
+    for node in syntax_nodes(source):
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
