@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,6 +16,16 @@ def test_the_cluster_is_the_templates(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(toy, "up", lambda request: sizes.append(request.shape.head.cpus) or launch(request))
     run_on("toy", ["--version"], inputs=[], out=None, template="big.yaml")
     assert sizes == [16]
+
+
+def test_a_part_that_the_job_replaced_does_not_stay_here(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (old := tmp_path / "out/episodes/part-000000.parquet").parent.mkdir(parents=True)
+    old.write_text("only faults")
+    replace = "mv rollmark-out/episodes/part-00000{0,1}.parquet"
+    monkeypatch.setattr("rollmark.cli.remote.shlex", SimpleNamespace(join=lambda words: replace))
+    assert run_on("toy", ["rollout"], inputs=[], out=tmp_path / "out") == 0
+    assert [path.name for path in old.parent.iterdir()] == ["part-000001.parquet"]
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ def run_on(
 ) -> int:
     """Runs `rollmark ARGUMENTS --out …` in a copy of the current folder, and returns its exit code.
 
-    What `out` already holds travels along, so that the command resumes; what it then holds comes back.
+    What `out` already holds travels along, so that the command can resume; what it then holds comes back.
     `secrets` become variables of the job, and are masked in what it writes.
     """
     for path in inputs:
@@ -73,6 +73,8 @@ def run_on(
         if out and (key := attempt.artifacts.get(f"{_OUT}.zip")):
             with store.open_file(key) as file, zipfile.ZipFile(file) as archive:
                 archive.extractall(out)
+                if not attempt.not_kept:
+                    _drop_replaced_parts(out, archive.namelist())
         if key := attempt.artifacts.get(_STDOUT):
             with store.open_file(key) as file:
                 # The job's name for the folder means nothing here.
@@ -87,3 +89,11 @@ def run_on(
     if cancel.is_set():
         return INTERRUPTED
     return 1 if attempt.exit_code is None else attempt.exit_code
+
+
+def _drop_replaced_parts(out: Path, returned: Sequence[str]) -> None:
+    """A resumed run deletes a part whose episodes it has all played again, once it has a newer one."""
+    parts = {out / name for name in returned if name.endswith(".parquet")}
+    if parts:
+        for path in set(out.glob("*/part-*.parquet")) - parts:
+            path.unlink()

@@ -12,7 +12,7 @@ from rollmark.errors import UsageError
 from rollmark.metrics import RESULT_VARIABLE
 from rollmark.rollout.sources import env_files
 from rollmark.system.notes import note
-from rollmark.system.secrets import mask, redactor
+from rollmark.system.secrets import mask
 from rollmark.trajectories.manifest import claim_folder, record
 from rollmark.trajectories.writer import TrajectoryWriter
 
@@ -40,7 +40,7 @@ def open_folder(
         writer.check_within(episodes)
         kept = writer.so_far().episodes
         if kept == len(episodes) and os.environ.get(RESULT_VARIABLE):
-            raise UsageError(f"{out} already holds every episode, so this test would play none; remove it")
+            raise UsageError(f"{out} already holds every episode, so this job would play none")
         if kept and not (spec.path or spec.gym):
             note(f"the code of {spec.name} cannot be seen from here, so it is taken to be as it was")
         writer.note_replays()
@@ -60,5 +60,4 @@ def _without_secrets(identity: Json) -> Json:
     variables = {
         name: value if mask(value) == value else f"${name}" for name, value in identity["env_vars"].items()
     }
-    arguments = {key: redactor().parsed(identity[key]) for key in ("kwargs", "tasks")}
-    return {**identity, **arguments, "env_vars": variables}
+    return {**identity, "env_vars": variables}

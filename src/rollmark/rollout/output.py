@@ -30,14 +30,14 @@ def report_summary(summary: Summary) -> None:
     metrics = {
         "episodes": Metric(summary.episodes),
         "steps": Metric(summary.steps),
+        "score_mean": Metric(summary.score_mean, direction="higher"),
         "error_rate": Metric(_failed(summary) / summary.episodes, direction="lower"),
-        "crashes": Metric(crashes, direction="lower"),
+        "crashes": Metric(crashes),
         "lost_attempts": Metric(summary.faults.get(End.LOST, 0)),
     }
     if summary.score_missing:
+        del metrics["score_mean"]
         report_note(f"There is no score_mean: {NO_NUMBER}.")
-    else:
-        metrics["score_mean"] = Metric(summary.score_mean, direction="higher")
     if summary.steps_per_s is not None:
         metrics["steps_per_s"] = Metric(summary.steps_per_s, "steps/s", "higher")
     report_metrics(metrics)

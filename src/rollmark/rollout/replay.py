@@ -154,7 +154,7 @@ class _Replayer:
             then = json.loads(recorded)
             if self._spec.gym and name == "observation" and FLAGS_FIELD not in then:
                 replayed = {**replayed}
-                replayed.pop(FLAGS_FIELD, None)  # release 0.1.0 recorded no masks of such envs
+                replayed.pop(FLAGS_FIELD, None)  # older rollouts hold no masks of such envs
             first = next(differences(steady(then), steady(replayed), name, step), None)
             if first:  # a secret is masked in what was recorded
                 then, replayed = redactor().parsed([then, replayed])

@@ -128,13 +128,22 @@ def _joined(trajectories: Sequence[Trajectory]) -> Steps:
 
 
 def _row(one: Trajectory) -> EpisodeRow:
-    error = one.error.encode(errors="replace") if one.error else None
-    task, end, last = dumps(one.task).decode() if one.task else "{}", str(one.end), one.final_observation
-    steps = len(one.rewards) + (sum(len(piece.rewards) for piece in one.pieces) if one.pieces else 0)
-    seconds = one.reset_s, one.step_s, one.policy_s
-    ending = one.score, end, one.attempts, error, last
-    score_found = one.score_found or bool(one.score)
-    return EpisodeRow(one.episode, task, one.seed, steps, *ending, *seconds, one.failed_action, score_found)
+    return EpisodeRow(
+        one.episode,
+        dumps(one.task).decode() if one.task else "{}",
+        one.seed,
+        len(one.rewards) + sum(len(piece.rewards) for piece in one.pieces),
+        one.score,
+        str(one.end),
+        one.attempts,
+        one.error.encode(errors="replace") if one.error else None,
+        one.final_observation,
+        one.reset_s,
+        one.step_s,
+        one.policy_s,
+        one.failed_action,
+        score_found=one.score_found or bool(one.score),
+    )
 
 
 def _masked_row(row: EpisodeRow, secrets: Redactor) -> EpisodeRow:

@@ -122,7 +122,9 @@ def _wilson(rate: float, size: int) -> tuple[float, float]:
     """Student's interval would call four passes out of four certain."""
     centre = (rate * size + _Z**2 / 2) / (size + _Z**2)
     width = _Z * math.sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)
-    return centre - width if rate > 0 else 0.0, centre + width if rate < 1 else 1.0
+    low = centre - width if rate > 0 else 0.0
+    high = centre + width if rate < 1 else 1.0
+    return low, high
 
 
 def _pass_rates(scores: Sequence[float], passing: float | None) -> dict[str, float]:

@@ -240,7 +240,12 @@ def _in_one_spelling(task: Json) -> str:
 def _task_name(task: str) -> str:
     """It depends on no other task, since it names a series in the history."""
     arguments = json.loads(task)
-    values = [value if isinstance(value, str) else json.dumps(value) for value in arguments.values()]
-    if [type(value) for value in arguments.values()] == [str]:
-        return values[0] or task
-    return ",".join(map("{}={}".format, arguments, values)) or "(default)"
+    if not arguments:
+        return "(default)"
+    first, *others = arguments.values()
+    if isinstance(first, str) and not others:
+        return first or task
+    return ",".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in arguments.items()
+    )

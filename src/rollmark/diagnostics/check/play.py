@@ -101,7 +101,7 @@ class PlayCheck:
             metrics["random_score"] = mean
             parts.append(f"random scores {mean:.4g}")
         if means:
-            best = max(means, key=means.__getitem__)
+            best = max(means, key=lambda action: means[action])
             metrics["constant_score"] = means[best]
             parts.append(
                 f"the best of {count(len(means), 'constant action')}, {best}, scores {means[best]:.4g}"

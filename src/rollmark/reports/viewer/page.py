@@ -96,7 +96,8 @@ def _index(episodes: Iterable[Json], pieces: _Pieces) -> Json:
             for name, known in names.items():
                 columns[name].append(known.setdefault(one[name], len(known)))
             columns["item"].append(pieces.count)
-            columns["keptAs"] += [one["kept_as"]] if "kept_as" in one else []
+            if "kept_as" in one:
+                columns["keptAs"].append(one["kept_as"])
         header = {key: value for key, value in one.items() if key not in _STEP_PARTS}
         header["seed"] = str(one["seed"])  # JavaScript would round a large one
         pieces.add(header, len(orjson.dumps(header)))

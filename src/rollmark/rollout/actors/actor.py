@@ -163,7 +163,8 @@ class EnvActor:
         episodes = []
         with suppress(Empty):
             while assignment := self._queue.get_nowait():
-                episodes.append(episode := assignment[0])
+                episode, _ = assignment
+                episodes.append(episode)
                 del self._held[episode]
         return episodes
 
@@ -183,7 +184,8 @@ class EnvActor:
 
     def _add_slots(self, count: int) -> None:
         for _ in range(count):
-            self._threads.append(thread := threading.Thread(target=self._run_slot, daemon=True))
+            thread = threading.Thread(target=self._run_slot, daemon=True)
+            self._threads.append(thread)
             thread.start()
 
     def _run_slot(self) -> None:

@@ -177,8 +177,9 @@ class ActorPool:
                     self._cluster.check()
         finally:
             self._cluster.close()
-            for actor in [] if self._cluster.loss else self._actors:
-                ray.kill(actor.handle)
+            if not self._cluster.loss:
+                for actor in self._actors:
+                    ray.kill(actor.handle)
 
     def _add_actor(self, slots: int | None, failed_starts: int = 0) -> None:
         actor = _ActorState(self._actor_class.remote(self._player, slots), slots, failed_starts)
@@ -196,7 +197,8 @@ class ActorPool:
             actor.update = answer
         update = actor.update
         if update.pieces and len(update.batch.pieces) < update.pieces:
-            return self._call(actor, "next_piece")
+            self._call(actor, "next_piece")
+            return
         for text in update.notes:
             if text not in self._notes:
                 self._notes.add(text)
@@ -210,7 +212,8 @@ class ActorPool:
         if update.failure:
             raise update.failure
         if actor.stage in _NEXT_STAGE:
-            return self._call(actor, _NEXT_STAGE[actor.stage])
+            self._call(actor, _NEXT_STAGE[actor.stage])
+            return
         for episode in update.settled:
             del actor.held[episode]
         for episode in update.to_retry:
@@ -230,13 +233,15 @@ class ActorPool:
 
     def _hand_out(self, actor: _ActorState, at_most: int = sys.maxsize) -> None:
         if actor.retiring and not actor.held:
-            return self._replace(actor, End.TIMEOUT, "its env hung")
+            self._replace(actor, End.TIMEOUT, "its env hung")
+            return
         assignments: Assignments = {}
         if not actor.retiring:
             assignments = self._schedule.take(min(at_most, self._room(actor)), actor.held)
             actor.held.update(assignments)
         if not actor.held:
-            return self._idle.append(actor)
+            self._idle.append(actor)
+            return
         if self._on_start:
             self._on_start()
             self._on_start = None
@@ -259,13 +264,17 @@ class ActorPool:
     def _replace_the_silent(self) -> None:
         """An env that hangs while holding the interpreter's lock stops its whole actor."""
         now = time.monotonic()
-        silence = self._player.max_silence and self._player.max_silence + int(self._poll_seconds)
+        silence = self._player.max_silence
+        if silence:
+            silence += int(self._poll_seconds)
         if not any(actor.slots or now - actor.asked_at < NODE_TIMEOUT for actor in self._actors):
             raise InfraError(f"no env actor was ready after {NODE_TIMEOUT} s; has the cluster a free CPU?")
         limits = {"open": self._player.open_limit, "load": self._player.load_limit}
         for call, actor in list(self._calls.items()):
             limit = limits.get(actor.stage)
-            seconds = silence if actor.slots else limit and limit.seconds
+            seconds = limit.seconds if limit else None
+            if actor.slots:
+                seconds = silence
             if seconds and now - actor.asked_at > seconds and not ray.wait([call], timeout=0)[0]:
                 if limit:
                     raise RollmarkError(limit.message)

@@ -99,8 +99,9 @@ def _files(folder: Path) -> Iterator[Path]:
         for name in sorted(names):
             file = Path(parent, name)
             is_wanted = name == "__init__.py" or not _NOT_THE_ENVS.fullmatch(name)
-            if is_wanted and file.suffix in (".py", *_DATA) and file.is_file():
-                yield from [file] * (file.stat().st_size <= MAX_FILE_BYTES)
+            is_text = file.suffix in (".py", *_DATA) and file.is_file()
+            if is_wanted and is_text and file.stat().st_size <= MAX_FILE_BYTES:
+                yield file
 
 
 def _lists_in(node: ast.AST) -> Iterator[tuple[str, list[Any]]]:
