@@ -10,7 +10,7 @@ from pathlib import Path
 from targets import Targets
 
 from rollmark.agents.model.rollout import run_model_rollout
-from rollmark.agents.model.scripted_engine import Reply, ScriptedEngine, turn_of
+from rollmark.agents.model.scripted_engine import ScriptedEngine, ScriptedReply, turn_of
 from rollmark.driver import ray_driver
 from rollmark.envs.spec import load_spec
 
@@ -19,7 +19,7 @@ IN_FLIGHT, EPISODES, TURNS, SECONDS_A_CALL = 50, 300, 5, 1.0
 
 def push_left_and_right(request):
     time.sleep(SECONDS_A_CALL)
-    return Reply(calls=[("act", {"action": turn_of(request) % 2})])
+    return ScriptedReply(calls=[("act", {"action": turn_of(request) % 2})])
 
 
 def main(targets):

@@ -236,9 +236,9 @@ def scripted_model(reply: Callable[[list[dict[str, Any]]], str]) -> Iterator[str
         >>> with rollmark.scripted_model(lambda messages: "I give up.") as url:
         ...     script.run_agent("agent.yaml", model_url=url)
     """
-    from rollmark.agents.model.scripted_engine import Reply, ScriptedEngine
+    from rollmark.agents.model.scripted_engine import ScriptedEngine, ScriptedReply
 
-    with ScriptedEngine(lambda request: Reply(reply(request["messages"]))) as engine:
+    with ScriptedEngine(lambda request: ScriptedReply(reply(request["messages"]))) as engine:
         yield engine.url
 
 

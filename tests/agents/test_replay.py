@@ -3,7 +3,7 @@
 import pytest
 
 from rollmark.agents.model.rollout import run_model_rollout
-from rollmark.agents.model.scripted_engine import Reply, ScriptedEngine, terminus_reply, turn_of
+from rollmark.agents.model.scripted_engine import ScriptedEngine, ScriptedReply, terminus_reply, turn_of
 from rollmark.envs.spec import load_spec
 from tests.agents.support import ABACUS, run, write_task
 from tests.trajectories.folders import command
@@ -20,7 +20,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
 )
 def test_an_episode_that_the_model_ended_replays(tmp_path, keys, call, end):
     spec = load_spec({"path": str(ABACUS), **keys})
-    with ScriptedEngine(lambda request: Reply("42") if turn_of(request) else Reply(calls=[call])) as engine:
+    with ScriptedEngine(
+        lambda request: ScriptedReply("42") if turn_of(request) else ScriptedReply(calls=[call])
+    ) as engine:
         run_model_rollout(spec, model="scripted", model_url=engine.url, episodes=2, out=tmp_path)
     summary = command("inspect", tmp_path, "--json").json
     assert (summary["whole"], summary["kind"], summary["ends"]) == (True, "model", {end: 2})

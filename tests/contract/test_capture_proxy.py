@@ -14,7 +14,7 @@ import pytest
 
 from rollmark.agents.model.capture import CaptureProxy
 from rollmark.agents.model.endpoint import probe_endpoint
-from rollmark.agents.model.scripted_engine import EngineFailure, Reply
+from rollmark.agents.model.scripted_engine import EngineFailure, ScriptedReply
 from rollmark.envs.ends import End
 from rollmark.errors import UsageError
 from tests.agents.engines import RecordingEngine, TextOnlyEngine
@@ -35,7 +35,11 @@ def script(request):
         raise EngineFailure(int(status), message)
     if said == "hang":
         released.wait(60)
-    return Reply(calls=[("act", {"move": 1})]) if said == "use a tool" else Reply(f"heard {said}")
+    return (
+        ScriptedReply(calls=[("act", {"move": 1})])
+        if said == "use a tool"
+        else ScriptedReply(f"heard {said}")
+    )
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +143,7 @@ def test_an_engine_error_is_noted_without_the_key(proxy):
 def test_a_spent_budget_gives_a_made_up_reply_that_is_not_recorded(proxy):
     session = proxy.session(1)
     say(session, "one")
-    assert (session.spent, session.stopped) == (True, None)
+    assert (session.out_of_calls, session.stopped) == (True, None)
     assert say(session, "one", "heard one", "two").status_code == 200
     assert session.stopped is End.MAX_STEPS
     assert len(session.transcript().turns) == 1
@@ -183,7 +187,7 @@ def test_a_fix_that_changes_the_model_is_known_to_each_session_that_it_touches(a
     def picky(request):
         if asked.keys() & request.keys():
             raise EngineFailure(400, refusal)
-        return Reply("fine")
+        return ScriptedReply("fine")
 
     with RecordingEngine(picky) as engine:
         endpoint = probe_endpoint(engine.url, evaluation=True)
@@ -268,7 +272,7 @@ def test_the_session_protocol_is_the_one_we_offer():
 def test_more_calls_can_be_in_flight_than_the_proxys_own_client_allows():
     everybody = Barrier(110, timeout=60)
     with (
-        RecordingEngine(lambda request: Reply(str(everybody.wait()))) as engine,
+        RecordingEngine(lambda request: ScriptedReply(str(everybody.wait()))) as engine,
         closing(CaptureProxy(probe_endpoint(engine.url))) as proxy,
         ThreadPoolExecutor(everybody.parties) as pool,
     ):

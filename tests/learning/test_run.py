@@ -21,6 +21,7 @@ pytestmark = pytest.mark.integration
 
 ONE_ITERATION = {"training_iteration": 1}
 ON_ONE_CPU = {"num_learners": 0, "num_cpus_for_main_process": 1, "minibatch_size": 256}
+ON_ONE_CPU |= {"num_env_runners": 0, "num_envs_per_env_runner": 16}
 
 
 def cartpole(name, **fields):

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 from rollmark.envs.ends import End
@@ -111,11 +111,16 @@ def _broken_prefix(turns: list[Turn]) -> str | None:
     for (_, before), (number, after) in pairwise(numbered):
         so_far, prompt = [*before.prompt_token_ids, *before.completion_token_ids], after.prompt_token_ids
         if list(prompt[: len(so_far)]) != so_far:
-            at = next(
-                (n for n, (a, b) in enumerate(zip(so_far, prompt, strict=False)) if a != b), len(prompt)
-            )
+            at = _shared_length(so_far, prompt)
             return f"the prompt of turn {number} departs from the turns before it at token {at}"
     return None
+
+
+def _shared_length(first: list[int], second: list[int]) -> int:
+    for place, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return place
+    return min(len(first), len(second))
 
 
 def _response(transcript: Transcript, model: str | None) -> dict[str, Any]:
@@ -142,10 +147,7 @@ def _response(transcript: Transcript, model: str | None) -> dict[str, Any]:
 def _output_items(turns: list[Turn]) -> Iterator[dict[str, Any]]:
     for number, turn in enumerate(turns):
         if number:
-            since_last_reply = takewhile(
-                lambda message: message.get("role") != "assistant", turn.request[::-1]
-            )
-            yield from map(_input_item, list(since_last_reply)[::-1])
+            yield from map(_input_item, _since_last_reply(turn.request))
         yield _assistant_item(turn)
         for call in turn.reply.get("tool_calls") or []:
             function = call.get("function") or {}
@@ -155,6 +157,11 @@ def _output_items(turns: list[Turn]) -> Iterator[dict[str, Any]]:
                 "name": function.get("name"),
                 "arguments": function.get("arguments"),
             }
+
+
+def _since_last_reply(messages: list[Message]) -> list[Message]:
+    replies = [number for number, message in enumerate(messages) if message.get("role") == "assistant"]
+    return messages[replies[-1] + 1 :] if replies else messages
 
 
 def _input_item(message: Message) -> dict[str, Any]:

@@ -23,13 +23,13 @@ def forecast_for(test: PlannedTest, backend: Backend) -> "Forecast | None":
     if missing_for_learning():
         note_once("the trials of learning tests are not shown, since this Python lacks the extra [learn]")
         return None
-    from rollmark.learning.config.packing import Node
+    from rollmark.learning.config.packing import NodeResources
     from rollmark.learning.config.sizing import capacity_of
     from rollmark.learning.forecast import forecast
 
     shape = backend.fit(test.shape)
     groups = [*(group for group in shape.groups for _ in range(group.min_nodes)), *spare_nodes(shape)]
-    nodes = [Node(group.name, group.cpus, group.gpus) for group in groups]
+    nodes = [NodeResources(group.name, group.cpus, group.gpus) for group in groups]
     cluster = capacity_of(nodes, cpu_fallback=test.software.env_vars.get(CPU_FALLBACK_VARIABLE) == "1")
     return forecast(test.experiments, cluster, smoke=test.smoke)
 

@@ -17,10 +17,10 @@ _LOGGERS = (
 
 def hide_routine_warnings() -> None:
     for logger in _LOGGERS:
-        logging.getLogger(f"ray.{logger}").addFilter(_is_news)
+        logging.getLogger(f"ray.{logger}").addFilter(_is_not_routine)
     warnings.filterwarnings("ignore", ".*Overriding environment rllib-single-agent-env")
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"ray\.rllib\.")  # from a newer NumPy
 
 
-def _is_news(line: logging.LogRecord) -> bool:
+def _is_not_routine(line: logging.LogRecord) -> bool:
     return not _ROUTINE.search(line.getMessage())

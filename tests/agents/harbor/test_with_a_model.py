@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rollmark.agents.model.scripted_engine import EngineFailure, Reply, terminus_reply, turn_of
+from rollmark.agents.model.scripted_engine import EngineFailure, ScriptedReply, terminus_reply, turn_of
 from rollmark.errors import UsageError
 from rollmark.trajectories.faults import read_faults
 from tests.agents.engines import RecordingEngine, TextOnlyEngine
@@ -40,7 +40,7 @@ class Script:
         if task == "engine-hangs":
             self.released.wait()
         if task == "truncated":
-            return Reply('{"analysis": "', finish_reason="length")
+            return ScriptedReply('{"analysis": "', finish_reason="length")
         if task == "never-done":
             return terminus_reply()
         if task == "too-slow":

@@ -42,9 +42,11 @@ class TransformersEngine(ScriptedEngine):
             with torch.no_grad():
                 step = self.model(torch.tensor([sampled[-1:] or prompt]), cache=cache, use_cache=True)
             cache = step.cache
-            logprobs = torch.log_softmax(step.logits[0, -1] / (request["temperature"] or 1e-3), -1)
+            logprobs = torch.log_softmax(step.logits[0, -1] / (request.get("temperature", 1) or 1e-3), -1)
             sampled.append(int(torch.multinomial(logprobs.exp(), 1)))
-            top = [{"logprob": value} for value in logprobs.topk(request["top_logprobs"]).values.tolist()]
+            top = [
+                {"logprob": value} for value in logprobs.topk(request.get("top_logprobs", 0)).values.tolist()
+            ]
             entries.append(
                 {
                     "token": f"token_id:{sampled[-1]}",

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollmark.agents.model.rollout import run_model_rollout
-from rollmark.agents.model.scripted_engine import EngineFailure, Reply, turn_of
+from rollmark.agents.model.scripted_engine import EngineFailure, ScriptedReply, turn_of
 from rollmark.agents.model.trainer_sessions import SessionFactory
 from rollmark.agents.rows import Ending, Transcript, Turn, make_row
 from rollmark.envs.ends import End
@@ -29,14 +29,14 @@ released = threading.Event()
 
 
 def add(*amounts):
-    return Reply(calls=[("act", {"amount": amount}) for amount in amounts])
+    return ScriptedReply(calls=[("act", {"amount": amount}) for amount in amounts])
 
 
 def script(request):
     """It counts to the goal, unless the prompt names another way to behave."""
     prompt, turn = request["messages"][1]["content"], turn_of(request)
     if "double 21" in prompt:
-        return Reply("42") if turn else Reply(calls=[("double", {"number": 21})])
+        return ScriptedReply("42") if turn else ScriptedReply(calls=[("double", {"number": 21})])
     if "fail" in prompt:
         raise EngineFailure(503, "loading")
     if "overflow" in prompt and turn:
@@ -44,12 +44,12 @@ def script(request):
     if "hang" in prompt:
         released.wait(60)
     if "fumble" in prompt and turn < 2:
-        return [Reply(calls=[("akt", {})]), add("many")][turn]
+        return [ScriptedReply(calls=[("akt", {})]), add("many")][turn]
     if "ramble" in prompt or ("stumble" in prompt and turn == 0):
-        return Reply("Let me think", finish_reason="length")
+        return ScriptedReply("Let me think", finish_reason="length")
     if "garble" in prompt or ("stumble" in prompt and turn == 1):
-        return Reply('<tool_call>{"name": "act", "arguments": {amount: 1}}</tool_call>')
-    ways = {"break": add(13), "dawdle": add(0), "hurry": add(1, 1, 1, 1), "chat": Reply("Hello!")}
+        return ScriptedReply('<tool_call>{"name": "act", "arguments": {amount: 1}}</tool_call>')
+    ways = {"break": add(13), "dawdle": add(0), "hurry": add(1, 1, 1, 1), "chat": ScriptedReply("Hello!")}
     return next((reply for word, reply in ways.items() if word in prompt), add(1))
 
 
@@ -94,7 +94,7 @@ def test_a_rollout_writes_parquet_and_tokens_and_resumes(cluster, engine, tmp_pa
 
 
 def test_a_model_that_never_acts_has_no_mean_score(cluster, tmp_path):
-    garbled = Reply('<tool_call>{"name": "act"')
+    garbled = ScriptedReply('<tool_call>{"name": "act"')
     with RecordingEngine(lambda _: garbled) as engine, pytest.raises(RollmarkError) as raised:
         run_model_rollout(
             load_spec(COUNTING), model="scripted", model_url=engine.url, episodes=2, out=tmp_path

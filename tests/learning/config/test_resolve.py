@@ -1,8 +1,8 @@
 import pytest
 
 from rollmark.errors import UsageError
-from rollmark.learning.config.packing import Node
-from rollmark.learning.config.resolve import resolve_experiments
+from rollmark.learning.config.packing import NodeResources
+from rollmark.learning.config.resolve import resolve_experiments, size_experiments
 from rollmark.learning.config.sizing import Capacity, capacity_of, needs
 from tests.learning.support import MINIMAL, SUITE_FOLDERS, own, written
 
@@ -37,7 +37,7 @@ def test_cpus_stand_in_only_for_gpus_that_are_lacking(tmp_path):
 
 
 def test_a_process_that_no_node_can_hold_is_not_waited_for(tmp_path):
-    nodes = capacity_of([Node("a", 8, 1), Node("b", 8, 1)])
+    nodes = capacity_of([NodeResources("a", 8, 1), NodeResources("b", 8, 1)])
     assert "nodes cannot hold" in resolved(tmp_path, nodes, config={"num_gpus_per_learner": 2}).skipped["a"]
 
 
@@ -112,3 +112,9 @@ def test_quoted_values_are_read(tmp_path):
 def test_a_mistake_is_named_before_anything_trains(tmp_path, fields, message):
     with pytest.raises(UsageError, match=message):
         resolved(tmp_path, **fields)
+
+
+def test_one_smoke_test_keeps_its_remote_runners_and_their_filter_on_two_cpus():
+    smoke = own("multi_gpu_with_lstm_learning_tests", smoke=True)
+    [config] = size_experiments(smoke, Capacity(2, 0))[0].values()
+    assert (config.num_env_runners, config.observation_filter) == (2, "MeanStdFilter")

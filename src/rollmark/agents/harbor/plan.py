@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rollmark.agents.harbor.config import AGENTS_WITHOUT_A_MODEL, AgentConfig, load_config
-from rollmark.agents.harbor.routing import Route, Router
+from rollmark.agents.harbor.routing import Router, TaskRoute
 from rollmark.agents.model.endpoint import Endpoint, probe_endpoint
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
@@ -17,7 +17,7 @@ MAX_ROLLOUTS = 1_000_000
 @dataclass(frozen=True)
 class AgentPlan:
     config: AgentConfig
-    routes: list[Route]
+    routes: list[TaskRoute]
     repeats: int
     out: Path
     import_folders: list[str]  # where an agent's or an environment's import path is looked for
@@ -56,7 +56,7 @@ class AgentPlan:
             "tasks": [self._describe_route(route) for route in self.routes],
         }
 
-    def _describe_route(self, route: Route) -> dict[str, Any]:
+    def _describe_route(self, route: TaskRoute) -> dict[str, Any]:
         task, source = route.task, None
         if dataset := self.config.harbor_datasets.get(route.alias or ""):
             registered = "@".join(filter(None, [dataset.dataset_name, dataset.dataset_version]))

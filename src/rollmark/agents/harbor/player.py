@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rollmark.agents.harbor.plan import AgentPlan
-from rollmark.agents.harbor.process import HarborDied, HarborProcess, Request
-from rollmark.agents.harbor.routing import Route
+from rollmark.agents.harbor.process import HarborDied, HarborProcess, HarborRequest
+from rollmark.agents.harbor.routing import TaskRoute
 from rollmark.agents.harbor.tasks import BACKSTOP_SECONDS
 from rollmark.agents.model.endpoint import Endpoint, OutageWait
 from rollmark.agents.rows import Ending, Row, Transcript, make_row
@@ -91,17 +91,17 @@ class HarborPlayer(Player):
         return make_row(given, task, repeat, ending, attempts, seconds, model, transcript)
 
     async def _start_harbor(self) -> None:
-        folder, has_proxy = self._here(self.planned_in), self.endpoint is not None
+        folder, has_proxy = self._on_this_node(self.planned_in), self.endpoint is not None
         self._harbor = await asyncio.to_thread(HarborProcess, folder, withhold_key=has_proxy)
         check = {
             "do": "check",
             "trial": self.plan.config.trial_settings(),
-            "import_folders": list(map(self._here, self.plan.import_folders)),
+            "import_folders": list(map(self._on_this_node, self.plan.import_folders)),
         }
         if problem := (await self._harbor.ask(check)).get("problem"):
             raise UsageError(problem)
 
-    def _here(self, path: str) -> str:
+    def _on_this_node(self, path: str) -> str:
         return found_here(path, self.planned_in)
 
     @staticmethod
@@ -112,13 +112,13 @@ class HarborPlayer(Player):
         return CaptureProxy(endpoint)
 
     def _request(
-        self, route: Route, episode: int, attempt: int, session: "CaptureSession | None"
+        self, route: TaskRoute, episode: int, attempt: int, session: "CaptureSession | None"
     ) -> dict[str, Any]:
         assert route.task is not None
         name = f"{_file_name(route.name)}__{episode % self.plan.repeats}.{attempt}__{secrets.token_hex(3)}"
-        source = (
-            {"path": self._here(route.source["path"])} if route.source.keys() == {"path"} else route.source
-        )
+        source = route.source
+        if source.keys() == {"path"}:
+            source = {"path": self._on_this_node(source["path"])}
         place = {"task": source, "trials_dir": str(self.jobs / _file_name(route.alias)), "trial_name": name}
         model: dict[str, Any] | None = None
         if session and self.endpoint:
@@ -148,17 +148,22 @@ class HarborPlayer(Player):
         return _corrected_by_proxy(ending, session)
 
 
-async def _watch(request: Request, session: "CaptureSession") -> None:
+async def _watch(request: HarborRequest, session: "CaptureSession") -> None:
     """Left alone, an agent retries a failing engine for minutes, and argues with made-up replies."""
-    while not (await asyncio.wait([request.finished], timeout=WATCH_SECONDS))[0]:
+    while True:
+        await asyncio.wait([request.finished], timeout=WATCH_SECONDS)
+        if request.finished.done():
+            return
         if session.engine_error or session.has_refused_fixes:
-            return request.cancel()
+            request.cancel()
+            return
         if session.stopped:
-            return request.stop_agent()
+            request.stop_agent()
+            return
 
 
 def _corrected_by_proxy(ending: Ending, session: "CaptureSession") -> Ending:
-    """Harbor grades whatever happened. Only the proxy knows whether the model had its chance."""
+    """Harbor grades a trial even if the engine failed or the context was full, as only the proxy knows."""
     if session.engine_error:
         return replace(ending, end=End.ENGINE_ERROR, reward=None, error=session.engine_error)
     if ending.reward is None:
@@ -167,7 +172,7 @@ def _corrected_by_proxy(ending: Ending, session: "CaptureSession") -> Ending:
         return replace(ending, end=End.ENGINE_ERROR, reward=None, error="the engine never answered")
     if overflow := session.overflow_at_once:
         return replace(overflow, metadata=ending.metadata)
-    if session.stopped or (session.spent and ending.end is End.DONE):
+    if session.stopped or (session.out_of_calls and ending.end is End.DONE):
         return replace(ending, end=session.stopped or End.MAX_STEPS)
     return ending
 

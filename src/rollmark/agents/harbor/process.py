@@ -36,7 +36,7 @@ class HarborDied(InfraError):
     """A request ended with no answer."""
 
 
-class Request:
+class HarborRequest:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
         self.finished = asyncio.create_task(_read_all(reader))
@@ -58,7 +58,7 @@ class HarborProcess:
         variables = dict(os.environ)
         if withhold_key:
             variables.pop(KEY_VARIABLE, None)
-        self._requests: set[Request] = set()
+        self._requests: set[HarborRequest] = set()
         variables |= _NO_CALLS_HOME | unproxied(variables, "127.0.0.1")
         command = [harbor_python(), "-I", "-c", _BOOTSTRAP, Path(rollmark.__file__).parents[1]]
         self._control, theirs = socket.socketpair()
@@ -71,14 +71,14 @@ class HarborProcess:
         return self._process.poll() is None
 
     @asynccontextmanager
-    async def request(self, message: dict[str, Any]) -> AsyncIterator[Request]:
+    async def request(self, message: dict[str, Any]) -> AsyncIterator[HarborRequest]:
         """When the block ends, so has every process of the request."""
         ours, theirs = socket.socketpair()
         with theirs, suppress(ConnectionError):  # a dead process shows as an empty answer
             socket.send_fds(self._control, [b"."], [theirs.fileno()])
         reader, writer = await asyncio.open_connection(sock=ours)
         writer.write(json.dumps(message).encode() + b"\n")
-        request = Request(reader, writer)
+        request = HarborRequest(reader, writer)
         self._requests.add(request)
         try:
             yield request
@@ -88,7 +88,7 @@ class HarborProcess:
             writer.close()
             self._requests.remove(request)
 
-    async def answer(self, request: Request) -> dict[str, Any]:
+    async def answer(self, request: HarborRequest) -> dict[str, Any]:
         try:
             return json.loads(await asyncio.shield(request.finished))
         except ValueError:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rollmark.agents.harbor.plan import AgentPlan, make_plan
 from rollmark.agents.harbor.run import run_plan
-from rollmark.agents.model.scripted_engine import Json, Reply, ScriptedEngine, turn_of
+from rollmark.agents.model.scripted_engine import Json, ScriptedEngine, ScriptedReply, turn_of
 from rollmark.envs.ends import INFRASTRUCTURE, End
 from rollmark.errors import UsageError
 from rollmark.rollout.replay import Replay, differences
@@ -55,8 +55,8 @@ def replay_trials(rollout: Rollout, episodes: Sequence[StoredEpisode], plan: Age
 def _run_trial(plan: AgentPlan, replies: Sequence[str], has_model: bool) -> StoredEpisode:
     """One at a time, since the repeats of a task ask the engine the same first question."""
 
-    def answer(request: Json) -> Reply:
-        return Reply(replies[turn] if (turn := turn_of(request)) < len(replies) else "")
+    def answer(request: Json) -> ScriptedReply:
+        return ScriptedReply(replies[turn] if (turn := turn_of(request)) < len(replies) else "")
 
     with tempfile.TemporaryDirectory() as out, ScriptedEngine(answer) as engine:
         plan = replace(plan, out=Path(out))

@@ -24,7 +24,7 @@ DOWNLOAD_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Route:
+class TaskRoute:
     row: Row
     alias: str | None = None
     name: str | None = None
@@ -76,14 +76,16 @@ class Router:
         self._listings: dict[str, dict[str, Listing] | UsageError | None] = {}
         self._wanted: set[tuple[str, str]] | None = None
 
-    def routes(self, input_path: Path | None) -> list[Route]:
+    def routes(self, input_path: Path | None) -> list[TaskRoute]:
         """One for each row of the input, or without one, for each task of each dataset."""
         if input_path is None:
-            rows = [
-                JsonRow(str(self._config_path), {"instance_id": f"{alias}::{name}"})
-                for alias in self._config.harbor_datasets
-                for name in self._tasks_of(alias) or (["*"] if not self._download else [])
-            ]
+            rows = []
+            for alias in self._config.harbor_datasets:
+                tasks = self._tasks_of(alias)
+                names = ["*"] if tasks is None else list(tasks)  # a dry run does not list a registry
+                rows += [
+                    JsonRow(str(self._config_path), {"instance_id": f"{alias}::{name}"}) for name in names
+                ]
         else:
             rows = read_json_rows(input_path)
             self._wanted = {
@@ -93,10 +95,10 @@ class Router:
             raise UsageError(f"{input_path or self._config_path}: holds no tasks")
         return [self._route(row) for row in rows]
 
-    def _route(self, row: JsonRow) -> Route:
-        route = Route(row.value if isinstance(row.value, dict) else {})
+    def _route(self, row: JsonRow) -> TaskRoute:
+        route = TaskRoute(row.value if isinstance(row.value, dict) else {})
 
-        def refuse(problem: str, end: End = End.INVALID) -> Route:
+        def refuse(problem: str, end: End = End.INVALID) -> TaskRoute:
             return replace(route, refusal=Ending(end, error=problem))
 
         if row.problem:

@@ -48,7 +48,7 @@ def run_plan(
             if route.refusal:
                 refused.append(player.row(episode, 0, route.refusal))
             elif divmod(episode, plan.repeats) not in earlier:
-                route.fingerprint  # noqa: B018  (cached now, so that no actor computes it again)
+                _ = route.fingerprint  # cached now, so that no actor computes it again
                 to_play.append(episode)
         file.append(refused)
         if to_play:

@@ -53,7 +53,8 @@ def summarize(
             graded.append(result.reward)
     rewards = [reward for group in by_task.values() for reward in group]
     repeats = max(result.rollout for result in results) + 1
-    ks = sorted({repeats, *(2**power for power in range(repeats.bit_length()))})
+    powers_of_two = {2**power for power in range(repeats.bit_length())}
+    ks = sorted(powers_of_two | {repeats})
     return AgentSummary(
         rollouts=len(results),
         resumed=resumed,

@@ -72,7 +72,7 @@ class CaptureSession:
 
     @property
     def stopped(self) -> End | None:
-        """Why the proxy has begun to make replies up, if it has."""
+        """Why the proxy now answers with a stand-in reply and not the model's, if it does."""
         if any("context_budget_exhausted" in finding for finding in self._session.findings):
             return End.CONTEXT_OVERFLOW
         return End.MAX_STEPS if self._session.budget_stop_count else None
@@ -85,7 +85,7 @@ class CaptureSession:
         return None
 
     @property
-    def spent(self) -> bool:
+    def out_of_calls(self) -> bool:
         return bool(self._session.over_budget)
 
     def training_trace(self) -> Any:

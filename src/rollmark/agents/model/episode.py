@@ -32,7 +32,7 @@ def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages
     unreadable = 0
     # One plain connection each: a shared httpx pool slows down with every connection it holds.
     with closing(HTTPConnection("127.0.0.1", capture.port)) as proxy:
-        while not (env.episode.end or capture.spent):
+        while not (env.episode.end or capture.out_of_calls):
             try:
                 reply, is_cut_off = _complete(proxy, capture, request)
             except _NoReply as error:

@@ -19,7 +19,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Reply:
+class ScriptedReply:
     content: str = ""
     calls: list[tuple[str, Json]] = field(default_factory=list)  # tool name and arguments
     finish_reason: str = "stop"
@@ -31,10 +31,12 @@ class EngineFailure(Exception):
     message: str
 
 
-def terminus_reply(*commands: str, done: bool = False, wait: float = 0.5) -> Reply:
+def terminus_reply(*commands: str, done: bool = False, wait: float = 0.5) -> ScriptedReply:
     """What the agent terminus-2 expects. It asks for `done` twice before it stops."""
     keystrokes = [{"keystrokes": f"{command}\n", "duration": wait} for command in commands]
-    return Reply(json.dumps({"analysis": "", "plan": "", "commands": keystrokes, "task_complete": done}))
+    return ScriptedReply(
+        json.dumps({"analysis": "", "plan": "", "commands": keystrokes, "task_complete": done})
+    )
 
 
 def turn_of(request: Json) -> int:
@@ -46,7 +48,7 @@ class ScriptedEngine(ThreadingHTTPServer):
 
     request_queue_size = 1024
 
-    def __init__(self, script: Callable[[Json], Reply]) -> None:
+    def __init__(self, script: Callable[[Json], ScriptedReply]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -61,10 +63,7 @@ class ScriptedEngine(ThreadingHTTPServer):
 
     def complete(self, request: Json, key: str) -> Json:
         """Subclasses override this to check the key, or to spoil or record the answer."""
-        is_probe = request.get("max_tokens") in (1, 8) and request["messages"][0]["content"].startswith(
-            "Reply"
-        )
-        reply = Reply("ok") if is_probe else self.script(request)
+        reply = ScriptedReply("ok") if _is_probe(request) else self.script(request)
         calls = [
             {
                 "id": f"call_{uuid.uuid4().hex[:8]}",
@@ -95,6 +94,11 @@ class ScriptedEngine(ThreadingHTTPServer):
             "prompt_token_ids": prompt,
             "usage": usage | {"total_tokens": sum(usage.values())},
         }
+
+
+def _is_probe(request: Json) -> bool:
+    """The calls by which OpenEnv and `require_tools` try an engine."""
+    return request.get("max_tokens") in (1, 8) and request["messages"][0]["content"].startswith("Reply")
 
 
 def _header(message: Json) -> list[int]:

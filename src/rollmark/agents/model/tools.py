@@ -67,10 +67,13 @@ class EnvTools:
     def _instructions(self) -> str:
         if self.takes_tools:
             return _WITH_TOOLS
-        shown = "\n".join(
-            map(as_text, self._actions.listed[:MAX_ACTIONS_SHOWN] if self._spec.actions else ())
-        )
-        return _WITH_ACTIONS + (f"\nThese are valid actions:\n{shown}" if shown else "")
+        if not self._spec.actions:
+            return _WITH_ACTIONS
+        listed = self._actions.listed
+        lines = [_WITH_ACTIONS, "These are valid actions:", *map(as_text, listed[:MAX_ACTIONS_SHOWN])]
+        if len(listed) > MAX_ACTIONS_SHOWN:
+            lines.append(f"and {len(listed) - MAX_ACTIONS_SHOWN:,} more of this kind.")
+        return "\n".join(lines)
 
     def _observed(self) -> str:
         first = self.episode.reply

@@ -42,9 +42,11 @@ def kill_node_of(worker: Worker) -> None:
     """A node is its raylet and the workers that it started. Their env servers must end by themselves."""
 
     def node(process: psutil.Process) -> list[psutil.Process]:
-        raylets = [parent for parent in process.parents() if parent.name() == "raylet"][:1]
-        workers = [child for raylet in raylets for child in raylet.children()]
-        return raylets + sorted(workers, key=lambda child: child.pid == os.getpid())
+        raylet = next((parent for parent in process.parents() if parent.name() == "raylet"), None)
+        if raylet is None:
+            return []
+        # The process that does the killing is among the workers, and must go last.
+        return [raylet, *sorted(raylet.children(), key=lambda child: child.pid == os.getpid())]
 
     _kill(worker, node)
 
@@ -64,7 +66,9 @@ def survivors(workers: Collection[Worker], marker: str) -> list[str]:
         return found
 
     machines = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
-    return [name for names in ray.get([_on(node, look) for node in machines.values()]) for name in names]
+    return [
+        name for names in ray.get([_run_on_node(node, look) for node in machines.values()]) for name in names
+    ]
 
 
 def _kill(worker: Worker, choose: Callable[[psutil.Process], list[psutil.Process]]) -> None:
@@ -76,10 +80,10 @@ def _kill(worker: Worker, choose: Callable[[psutil.Process], list[psutil.Process
         return len(victims)
 
     with suppress(ray.exceptions.NodeDiedError, ray.exceptions.WorkerCrashedError):  # it went with its node
-        if not ray.get(_on(worker.node, kill)):
+        if not ray.get(_run_on_node(worker.node, kill)):
             raise RollmarkError(f"found nothing to kill at process {worker.pid}")
 
 
-def _on(node: str, function: Callable[[], Any]) -> Any:
+def _run_on_node(node: str, function: Callable[[], Any]) -> Any:
     pinned = NodeAffinitySchedulingStrategy(node, soft=False)
     return ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=pinned)(function).remote()

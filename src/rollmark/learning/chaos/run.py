@@ -1,5 +1,6 @@
 """Trains beside more and more rollout sessions, while servers, actors and a node are killed."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -55,7 +56,7 @@ def run_chaos(experiment: Experiment, sessions: Sequence[int]) -> ExperimentResu
         chaos = _Chaos(trial)
         kills = (chaos.kill_servers, chaos.kill_actors, chaos.kill_node)
         for count, kill in zip(sessions, kills, strict=True):
-            actors = min(half, -(-count // SESSIONS_PER_ACTOR))
+            actors = min(half, math.ceil(count / SESSIONS_PER_ACTOR))
             with SessionLoad(spec, count, actors) as load:
                 chaos.stage(load, count, actors, kill)
             if wrong := load.miscounted():
@@ -70,7 +71,7 @@ def run_chaos(experiment: Experiment, sessions: Sequence[int]) -> ExperimentResu
 
 
 class _Chaos:
-    """Each kill returns the sign that it was felt, so that one which missed cannot pass."""
+    """Each kill returns a check that it had an effect, so that one which missed cannot pass."""
 
     def __init__(self, trial: Trial) -> None:
         self.trial, self.measures = trial, trial.measures

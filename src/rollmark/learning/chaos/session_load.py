@@ -34,7 +34,7 @@ class _ThinkingPolicy(RandomPolicy):
         return start_slowly
 
 
-class _Played(NamedTuple):
+class _EpisodeOutcome(NamedTuple):
     episode: int
     attempts: int
     scored: bool
@@ -44,12 +44,12 @@ class _Played(NamedTuple):
 class _TracedPlayer(EnvPlayer):
     def pack(self, results: list[Trajectory]) -> Any:
         here = Worker.this()
-        return [_Played(one.episode, one.attempts, one.score is not None, here) for one in results]
+        return [_EpisodeOutcome(one.episode, one.attempts, one.score is not None, here) for one in results]
 
 
 class SessionLoad:
     def __init__(self, spec: EnvSpec, sessions: int, actors: int) -> None:
-        self.played: list[_Played] = []
+        self.played: list[_EpisodeOutcome] = []
         self._handed_out = 0
         self._stopping = False
         player = _TracedPlayer(spec, _ThinkingPolicy(), "server", 0)

@@ -34,7 +34,7 @@ _TUNE_KEYS = """
     sync_config sync_on_checkpoint sync_to_cloud sync_to_driver time_budget_s trial_dirname_creator
     trial_name_creator trial_resources upload_dir verbose
 """.split()  # noqa: SIM905
-_OUR_WAY = {
+_OUR_EQUIVALENTS = {
     "num_samples": "seeds",
     "checkpoint_at_end": "--checkpoints",
     "time_budget_s": "stop.time_total_s",
@@ -85,7 +85,7 @@ class ExperimentFields(FileModel):
 
     @field_validator("stop")
     @classmethod
-    def _ends_for_sure(cls, stop: dict[str, float]) -> dict[str, float]:
+    def _has_a_budget(cls, stop: dict[str, float]) -> dict[str, float]:
         if not set(stop) & set(BUDGETS):
             raise ValueError(f"a trial that does not learn would never end; add one of {', '.join(BUDGETS)}")
         return stop
@@ -105,7 +105,7 @@ class Experiment:
     def tune_keys(self) -> list[str]:
         """Those of Tune's own keys that were written, each with what does its job here."""
         keys = [key for key in self.written if key in _TUNE_KEYS]
-        return [f"{key} (use {_OUR_WAY[key]})" if key in _OUR_WAY else key for key in keys]
+        return [f"{key} (use {_OUR_EQUIVALENTS[key]})" if key in _OUR_EQUIVALENTS else key for key in keys]
 
     def doubts(self) -> list[str]:
         """RLlib gives its own settings a type, but nothing does for the env's."""
@@ -114,14 +114,14 @@ class Experiment:
     def config(self) -> dict[str, Any]:
         """A copy that may be taken apart, with quoted numbers and booleans read as such."""
         config = plain(self.fields.config)
-        return {key: value if key in _TAKEN_AS_WRITTEN else _as_meant(value) for key, value in config.items()}
+        return {key: value if key in _TAKEN_AS_WRITTEN else _unquoted(value) for key, value in config.items()}
 
 
-def _as_meant(value: Any) -> Any:
+def _unquoted(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_meant(item) for key, item in value.items()}
+        return {key: _unquoted(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_meant(item) for item in value]
+        return [_unquoted(item) for item in value]
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"
     if isinstance(value, str) and _NUMBER.fullmatch(value):

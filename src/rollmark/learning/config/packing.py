@@ -1,4 +1,4 @@
-"""How trials share nodes. Ray places them; this keeps one from blocking the rest, and foresees the queue."""
+"""How trials share nodes. Ray places them; this keeps one from blocking the rest, and predicts the queue."""
 
 import heapq
 import math
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeResources:
     id: str
     cpus: float
     gpus: float
@@ -25,7 +25,7 @@ class Bundle:
 Group = Sequence[Bundle]  # a trial's placement group
 
 
-def leave_room(groups: Sequence[Group], nodes: Sequence[Node]) -> list[Group]:
+def leave_room(groups: Sequence[Group], nodes: Sequence[NodeResources]) -> list[Group]:
     """Marks the samplers that must stay off the nodes with GPUs.
 
     Ray packs a trial onto the node of its GPU, and a node whose CPUs are all taken can start no trial on its
@@ -52,19 +52,21 @@ def leave_room(groups: Sequence[Group], nodes: Sequence[Node]) -> list[Group]:
     return [known[tuple(group)] for group in groups]
 
 
-def fits(group: Group, nodes: Sequence[Node]) -> bool:
-    return _Room(nodes).take(group) is not None
+def fits(group: Group, nodes: Sequence[NodeResources]) -> bool:
+    return _FreeResources(nodes).take(group) is not None
 
 
-def start_times(groups: Sequence[Group], seconds: Sequence[float], nodes: Sequence[Node]) -> list[float]:
+def start_times(
+    groups: Sequence[Group], seconds: Sequence[float], nodes: Sequence[NodeResources]
+) -> list[float]:
     """When each trial starts, if each takes its `seconds`. Infinity for one that may never."""
-    room, starts = _Room(nodes), [math.inf] * len(groups)
+    free, starts = _FreeResources(nodes), [math.inf] * len(groups)
     running: list[tuple[float, int, list[tuple[int, Bundle]]]] = []
     now, waiting = 0.0, list(range(len(groups)))
     while now < math.inf:
         refused: set[tuple[Bundle, ...]] = set()
         for number in waiting:
-            if (group := tuple(groups[number])) in refused or (held := room.take(group)) is None:
+            if (group := tuple(groups[number])) in refused or (held := free.take(group)) is None:
                 refused.add(group)
             else:
                 starts[number] = now
@@ -74,14 +76,14 @@ def start_times(groups: Sequence[Group], seconds: Sequence[float], nodes: Sequen
             break
         now = running[0][0]
         while running and running[0][0] == now:
-            room.release(heapq.heappop(running)[2])
+            free.release(heapq.heappop(running)[2])
     return starts
 
 
-class _Room:
+class _FreeResources:
     """Ray's PACK: the largest bundle goes to the emptiest node, and then as many others as fit there."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[NodeResources]) -> None:
         self._nodes = nodes
         self._cpus, self._gpus = [node.cpus for node in nodes], [node.gpus for node in nodes]
 

@@ -1,6 +1,7 @@
 """Checks an experiment's `config` against RLlib's, which would accept any key and ignore it."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Iterator
 from importlib import import_module
@@ -59,11 +60,11 @@ def _check(
             yield path, f"{algorithm} has no key {name}{did_you_mean(key, defaults)}"
         elif isinstance(defaults[key], int) and defaults[key] == _DEPRECATED:
             yield path, f"{name} was removed from RLlib"
-        elif wanted := _wanted_instead(key, written, defaults[key]):
+        elif wanted := _expected_type(key, written, defaults[key]):
             yield path, f"{name}: expected {wanted}, not {written!r}"
 
 
-def _wanted_instead(key: str, value: Any, default: Any) -> str | None:
+def _expected_type(key: str, value: Any, default: Any) -> str | None:
     if isinstance(default, bool):
         return None if isinstance(value, bool) else "true or false"
     if isinstance(default, dict):
@@ -72,5 +73,5 @@ def _wanted_instead(key: str, value: Any, default: Any) -> str | None:
         return None
     if key.startswith("num_") and "cpus" not in key and "gpus" not in key:
         return None if isinstance(value, int) and value >= 0 else "a whole number from 0 up"
-    is_number = isinstance(value, int | float) and value == value
+    is_number = isinstance(value, int) or (isinstance(value, float) and not math.isnan(value))
     return None if is_number or value in (None, "auto") else "a number, with a point for decimals"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
-from rollmark.learning.config.packing import Bundle, Group, Node
+from rollmark.learning.config.packing import Bundle, Group, NodeResources
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import AlgorithmConfig
@@ -23,17 +23,17 @@ class Capacity:
     gpus: float
     node_cpus: float = math.inf  # of the largest node
     cpu_fallback: bool = False  # whether CPUs may stand in for the GPUs that it lacks
-    nodes: Sequence[Node] = field(default=(), compare=False)  # unknown if it may still grow
+    nodes: Sequence[NodeResources] = field(default=(), compare=False)  # unknown if it may still grow
 
 
-def capacity_of(nodes: Sequence[Node], *, cpu_fallback: bool = False) -> Capacity:
+def capacity_of(nodes: Sequence[NodeResources], *, cpu_fallback: bool = False) -> Capacity:
     cpus, gpus = [node.cpus for node in nodes], [node.gpus for node in nodes]
     return Capacity(sum(cpus), sum(gpus), max(cpus), cpu_fallback, nodes)
 
 
-def live_nodes() -> list[Node]:
+def live_nodes() -> list[NodeResources]:
     held = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
-    return [Node(name, has.get("CPU", 0), has.get("GPU", 0)) for name, has in held.items()]
+    return [NodeResources(name, has.get("CPU", 0), has.get("GPU", 0)) for name, has in held.items()]
 
 
 def cluster_capacity() -> Capacity:

@@ -116,10 +116,7 @@ def translate(algorithm: str, env: str | Settings, config: Settings, frameworks:
     fragment, n_step = config.get("rollout_fragment_length"), config.get("n_step")
     if isinstance(fragment, int) and isinstance(n_step, int):
         config["rollout_fragment_length"] = max(fragment, n_step)  # the old stack did so by itself
-    if isinstance(buffer := config.get("replay_buffer_config"), dict) and "Episode" not in buffer.get(
-        "type", "Episode"
-    ):
-        buffer["type"] = ("Prioritized" if "Prioritized" in buffer["type"] else "") + "EpisodeReplayBuffer"
+    _translate_buffer(config)
     found.without_effect += [key for key in _WITHOUT_EFFECT if _pop(config, key) not in (None, {})]
     return found
 
@@ -145,6 +142,13 @@ def _translate_gpus(config: Settings) -> None:
         config.setdefault("num_gpus_per_learner", 1 if several else gpus)
         if several:
             config.setdefault("num_learners", gpus)
+
+
+def _translate_buffer(config: Settings) -> None:
+    buffer = config.get("replay_buffer_config")
+    if isinstance(buffer, dict) and "type" in buffer and "Episode" not in buffer["type"]:
+        is_prioritized = "Prioritized" in buffer["type"]
+        buffer["type"] = "PrioritizedEpisodeReplayBuffer" if is_prioritized else "EpisodeReplayBuffer"
 
 
 def _translate_exploration(config: Settings) -> None:

@@ -137,12 +137,19 @@ class MaskedSAC(_Masked, DefaultSACTorchRLModule):
 
 
 # APPO's module is a kind of PPO's, so it comes first.
-_MODULES = (MaskedAPPO, MaskedPPO, MaskedAttention, MaskedBC, MaskedDQN, MaskedSAC)
+_MASKED_FORMS = {
+    DefaultAPPOTorchRLModule: MaskedAPPO,
+    DefaultPPOTorchRLModule: MaskedPPO,
+    AttentionModule: MaskedAttention,
+    DefaultBCTorchRLModule: MaskedBC,
+    DefaultDQNTorchRLModule: MaskedDQN,
+    DefaultSACTorchRLModule: MaskedSAC,
+}
 
 
 def use_masked_module(config: AlgorithmConfig) -> None:
     plain = config.rl_module_spec.module_class
-    masked = next(module for module in _MODULES if issubclass(plain, module.__bases__[-1]))
+    masked = next(form for base, form in _MASKED_FORMS.items() if issubclass(plain, base))
     config.rl_module(rl_module_spec=RLModuleSpec(module_class=masked))
 
 
@@ -154,6 +161,6 @@ def infer_within_mask(module: Any, batch: Batch, mask: np.ndarray | None) -> Bat
     is_dqn = isinstance(module, DefaultDQNTorchRLModule)
     scores = module.compute_q_values(batch)[QF_PREDS] if is_dqn else outputs[Columns.ACTION_DIST_INPUTS]
     scores = scores.masked_fill(torch.as_tensor(mask == 0, device=scores.device), -torch.inf)
-    return outputs | (
-        {Columns.ACTIONS: scores.argmax(-1)} if is_dqn else {Columns.ACTION_DIST_INPUTS: scores}
-    )
+    if is_dqn:
+        return outputs | {Columns.ACTIONS: scores.argmax(-1)}
+    return outputs | {Columns.ACTION_DIST_INPUTS: scores}

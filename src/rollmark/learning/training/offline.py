@@ -31,9 +31,8 @@ def attach_rollouts(config: AlgorithmConfig, env: TrainingEnv, folder: Path) -> 
     transitions = read_transitions(folder, env.codec)
     if isinstance(actions, gym.spaces.Box) and actions.is_bounded() and config.normalize_actions:
         # RLlib's policies then act in [-1, 1].
-        transitions[Columns.ACTIONS] = (
-            2 * (transitions[Columns.ACTIONS] - actions.low) / (actions.high - actions.low) - 1
-        )
+        shares = (transitions[Columns.ACTIONS] - actions.low) / (actions.high - actions.low)
+        transitions[Columns.ACTIONS] = 2 * shares - 1
     if len(transitions[Columns.OBS]) < config.total_train_batch_size:
         raise UsageError(
             f"{folder}: holds fewer scored steps than one batch of {config.total_train_batch_size}"

@@ -75,7 +75,7 @@ def placement_groups(configs: Sequence[Any]) -> list[tune.PlacementGroupFactory]
         request = rllib_request(config)
         if request.strategy == "PACK" and any(bundle.avoids_gpu_nodes for bundle in group):
             selectors = [elsewhere if bundle.avoids_gpu_nodes else {} for bundle in group]
-            bundles = [{}] * request.head_bundle_is_empty + request.bundles
+            bundles = [{}, *request.bundles] if request.head_bundle_is_empty else request.bundles
             request = tune.PlacementGroupFactory(bundles, bundle_label_selector=selectors)
         requests.append(request)
     return requests
@@ -98,11 +98,11 @@ def _run_one(experiment: ResolvedExperiment, seed: int, keep_checkpoint: bool) -
         is_loss = isinstance(error, RayActorError | ObjectLostError)
         if is_loss and not getattr(error, "actor_init_failed", False):
             raise  # the cluster lost something, so Tune tries again
-        result = _broken(seed, error)
+        result = _failed_trial(seed, error)
     tune.report({"progress": result.error or f"ended at {_progress(result.measures)}", "result": result})
 
 
-def _broken(seed: int, error: BaseException) -> TrialResult:
+def _failed_trial(seed: int, error: BaseException) -> TrialResult:
     traceback.print_exception(error)
     while error.__cause__ and not str(error):  # RLlib wraps an env's error in an empty one
         error = error.__cause__
@@ -135,7 +135,7 @@ class _Collector(tune.Callback):
             self.results[number] = result["result"]
 
     def on_trial_error(self, *, trial: Any, **_: Any) -> None:
-        # Twice is no accident. If a node died meanwhile, the runner still tells that from a failure.
+        # A second death counts as a failure. If a node died meanwhile, the runner makes it an infra error.
         lost = self.results[trial.config["trial"]]
         lost.error = f"died twice; {_one_line(trial.get_pickled_error() or Exception())}"
         lost.infra_fault = False

@@ -29,7 +29,7 @@ _VARIABLES = {
 # Only what programs need to start. The rest of /etc may hold secrets.
 _SHARED = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"]
 _SHARED += ["/etc/os-release", "/etc/terminfo"]
-_FURNISH = """
+_SET_UP_ROOT = """
 mkdir -p /root /tmp /var/tmp /run /logs/agent /logs/verifier /logs/artifacts
 echo root:x:0:0:root:/root:/bin/bash > /etc/passwd
 echo root:x:0: > /etc/group
@@ -87,7 +87,7 @@ class BubblewrapEnvironment(BaseEnvironment):
                 stdout=subprocess.DEVNULL,
                 env={},
             )
-        await self._must(f"{_FURNISH} mkdir -p {shlex.quote(self._workdir)}")
+        await self._run_checked(f"{_SET_UP_ROOT} mkdir -p {shlex.quote(self._workdir)}")
         if self.environment_dir.is_dir():
             await self.upload_dir(self.environment_dir, self._workdir)
 
@@ -121,7 +121,9 @@ class BubblewrapEnvironment(BaseEnvironment):
         folder = shlex.quote(str(PurePosixPath(target_path).parent))
         target, mode = shlex.quote(target_path), Path(source_path).stat().st_mode & 0o777
         with open(source_path, "rb") as source:
-            await self._must(f"mkdir -p {folder} && cat > {target} && chmod {mode:o} {target}", stdin=source)
+            await self._run_checked(
+                f"mkdir -p {folder} && cat > {target} && chmod {mode:o} {target}", stdin=source
+            )
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
         target = shlex.quote(target_dir)
@@ -129,12 +131,12 @@ class BubblewrapEnvironment(BaseEnvironment):
             with tarfile.open(fileobj=archive, mode="w") as tar:
                 tar.add(Path(source_dir).resolve(), arcname=".", filter=_writable)
             archive.seek(0)
-            await self._must(f"mkdir -p {target} && tar -x --no-same-owner -C {target}", stdin=archive)
+            await self._run_checked(f"mkdir -p {target} && tar -x --no-same-owner -C {target}", stdin=archive)
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
         Path(target_path).parent.mkdir(parents=True, exist_ok=True)
         with TemporaryFile() as content:
-            await self._must(f"cat {shlex.quote(source_path)}", stdout=content)
+            await self._run_checked(f"cat {shlex.quote(source_path)}", stdout=content)
             content.seek(0)
             with open(target_path, "wb") as target:
                 shutil.copyfileobj(content, target)
@@ -142,12 +144,12 @@ class BubblewrapEnvironment(BaseEnvironment):
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         with TemporaryFile() as archive:
             # tar exits with 1 when a file grows while it is read, as a log does.
-            await self._must(f"tar -c -C {shlex.quote(source_dir)} . || [ $? = 1 ]", stdout=archive)
+            await self._run_checked(f"tar -c -C {shlex.quote(source_dir)} . || [ $? = 1 ]", stdout=archive)
             archive.seek(0)
             with tarfile.open(fileobj=archive) as tar:
-                tar.extractall(target_dir, filter=_harmless)
+                tar.extractall(target_dir, filter=_safe_to_extract)
 
-    async def _must(
+    async def _run_checked(
         self, command: str, stdin: IO[bytes] | None = None, stdout: IO[bytes] | None = None
     ) -> None:
         with TemporaryFile() as stderr:
@@ -182,7 +184,7 @@ class BubblewrapEnvironment(BaseEnvironment):
         except asyncio.CancelledError:
             if group:
                 with suppress(SandboxError):
-                    await self._must(f"kill -KILL -- -{int(group)}")
+                    await self._run_checked(f"kill -KILL -- -{int(group)}")
             raise
         finally:
             writer.close()
@@ -201,7 +203,7 @@ def _writable(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def _harmless(member: tarfile.TarInfo, target: str) -> tarfile.TarInfo | None:
+def _safe_to_extract(member: tarfile.TarInfo, target: str) -> tarfile.TarInfo | None:
     """Leaves out devices, and links that point out of the folder."""
     try:
         return transfer_tar_filter(member, target)

@@ -34,11 +34,11 @@ def main() -> None:
                 _reply(caller, checks.check(request))
                 gc.freeze()  # or each fork's collector would copy every page
             else:
-                _fork(_keep, control, caller, request)
+                _fork(_supervise, control, caller, request)
         reap_children()
 
 
-def _keep(control: socket.socket, caller: socket.socket, request: dict[str, Any]) -> None:
+def _supervise(control: socket.socket, caller: socket.socket, request: dict[str, Any]) -> None:
     """Wait for the request's process, then end whatever it left behind, however that detached itself."""
     control.close()
     adopt_orphans()
