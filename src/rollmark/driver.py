@@ -193,13 +193,13 @@ class RolloutPool:
 
 def _find_env(env: "EnvSource", placement: "Placement | None") -> "EnvSpec":
     """With the checks that need not wait for Ray to start."""
-    from rollmark.envs.hosts.placement import check_before_ray, check_placement
+    from rollmark.envs.hosts.placement import check_before_ray, check_placement, with_counted_split
     from rollmark.envs.spec import load_spec
 
     check_placement(spec := load_spec(env), placement)
-    if spec.split or ":" not in (spec.gym or ""):  # a user's module may hang, and only actors are timed
+    if ":" not in (spec.gym or ""):  # a user's module may hang, and only actors are timed
         check_before_ray(spec)
-    return spec
+    return with_counted_split(spec)
 
 
 def _find_policy(policy: PolicySource) -> "Policy":

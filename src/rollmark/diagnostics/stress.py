@@ -88,7 +88,7 @@ def stress(
                 if room <= sessions:
                     break
             sessions = room
-            clients = [_Client(connect, spec, actions, number) for number in range(sessions)]
+            clients = [_Client(connect, host.spec, actions, number) for number in range(sessions)]
             group = SessionGroup(clients, embedded=host.placement == "embedded")
             report.levels.append(level := _run_level(clients, group, process, seconds))
             on_level(level)

@@ -20,7 +20,7 @@ from pydantic import (
 from rollmark.envs.exact_json import dumps_any, loads
 from rollmark.envs.headers import checked_headers
 from rollmark.envs.manifest import DEFAULT_APP, MANIFEST, reset_annotations, spec_keys_of, typed_by
-from rollmark.envs.splits import Split, TaskSource, find_split
+from rollmark.envs.splits import Split
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
 from rollmark.files.models import Duration, FileModel, Text, TextOrEmpty, doubts, parse_model, place_of
@@ -176,20 +176,27 @@ class EnvSpec(FileModel):
 
     @property
     def all_tasks(self) -> Sequence[Json]:
-        """`tasks`, or those of `split`. Only the env can count the latter, so it may be started for that."""
+        """`tasks`, or those of `split`. Only the env can count the latter: see `EnvHost.count_split`."""
         if not self.split:
             return self.tasks
-        if self._split is None:
-            from rollmark.envs.hosts.placement import open_host
-
-            open_host(self, "server").close()  # which counts them
-        assert self._split is not None
+        assert self._split is not None, f"the split {self.split!r} has not been counted"
         return self._split
 
-    def count_split(self, host: TaskSource) -> None:
-        """Once. The count travels with the spec, so that every process takes the same tasks."""
-        if self.split and self._split is None:
-            self._split = find_split(host, self.split)
+    @property
+    def has_uncounted_split(self) -> bool:
+        return bool(self.split) and self._split is None
+
+    def with_split(self, split: Split) -> Self:
+        """The count travels with the copy, so that every process takes the same tasks."""
+        counted = self.model_copy(update={"split": split.name})
+        counted._split = split
+        return counted
+
+    def with_origin(self, file: str | None, spellings: dict[Steps, str]) -> Self:
+        """A copy that knows its file, and how the values under `actions` were written there."""
+        located = self.model_copy()
+        located._file, located._spellings = file, spellings
+        return located
 
     @property
     def image_file(self) -> Path | None:
@@ -261,7 +268,8 @@ def _named_source(text: str) -> dict[str, str]:
 def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) -> EnvSpec:
     """The spec as written, with what it leaves out taken from the folder."""
     spec = parse_model(EnvSpec, _with_location_filled_in(written, file), file)
-    spec._file = file if is_written else None
+    spellings = {path: one.text for path, one in spelt_in(written.get("actions"), ("actions",))}
+    spec = spec.with_origin(file if is_written else None, spellings)
     found: Json
     if spec.path is not None:
         folder = (base / os.path.expanduser(spec.path)).resolve()
@@ -282,8 +290,8 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
         found = {"name": str(spec.space)}
     else:
         found = {"name": urlsplit(spec.url).netloc}
-    spec._spellings = {path: one.text for path, one in spelt_in(written.get("actions"), ("actions",))}
-    untyped = {"kwargs": written.get("kwargs"), "tasks": _type_tasks(spec, written.get("tasks"))}
+    spec, written_tasks = _type_tasks(spec, written.get("tasks"))
+    untyped = {"kwargs": written.get("kwargs"), "tasks": written_tasks}
     for key in untyped:
         for text in doubts(untyped, key, file):
             note_once(text)
@@ -291,15 +299,16 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
     return spec.model_copy(update={key: found[key] for key in found.keys() - spec.model_fields_set})
 
 
-def _type_tasks(spec: EnvSpec, tasks: Any) -> Any:
-    """Reads `007` or `no` as the env's reset declares it. Returns the tasks without the values so settled."""
-    if not (spec.path and any(spelt_in(tasks))):
-        return tasks
-    annotations, tasks = reset_annotations(spec.folder), list(map(copy.copy, tasks))
-    for (number, name, *inner), one in list(spelt_in(tasks)):
+def _type_tasks(spec: EnvSpec, written: Any) -> tuple[EnvSpec, Any]:
+    """Reads `007` or `no` as the env's reset declares it, in the spec and in the tasks as written."""
+    if not (spec.path and any(spelt_in(written))):
+        return spec, written
+    annotations = reset_annotations(spec.folder)
+    tasks, written = [dict(task) for task in spec.tasks], [copy.copy(task) for task in written]
+    for (number, name, *inner), one in list(spelt_in(written)):
         if not inner and (meant := typed_by(annotations.get(name, ""), one)) is not None:
-            spec.tasks[number][name] = tasks[number][name] = meant
-    return tasks
+            tasks[number][name] = written[number][name] = meant
+    return spec.model_copy(update={"tasks": tasks}), written
 
 
 def _with_location_filled_in(written: Any, file: str) -> Any:

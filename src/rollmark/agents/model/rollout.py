@@ -23,7 +23,7 @@ from rollmark.agents.rows import Ending, Row, Transcript, make_row
 from rollmark.envs.actions import Actions
 from rollmark.envs.ends import RETRIED, End
 from rollmark.envs.episode import was_truncated
-from rollmark.envs.hosts.placement import check_placement, open_host
+from rollmark.envs.hosts.placement import check_placement, open_host, with_counted_split
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import RollmarkError
@@ -62,6 +62,7 @@ def run_model_rollout(
 ) -> Summary:
     """Needs a Ray driver. With `resume`, it plays those of the episodes that `out` does not hold yet."""
     check_placement(spec, placement)
+    spec = with_counted_split(spec)
     endpoint = probe_endpoint(model_url, model, evaluation=evaluation, allow_param_fixes=allow_param_fixes)
     require_tools(endpoint)
     settings = {"policy": f"model:{endpoint.model}", "seed": seed, **endpoint.settings()}

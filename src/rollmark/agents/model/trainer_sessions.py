@@ -66,6 +66,7 @@ class SessionFactory:
         # Not yet, since a trainer that samples for itself sends the engine no tools.
         self._require_tools = cache(partial(require_tools, endpoint))
         self._host = open_host(self._spec, placement)
+        self._spec = self._host.spec
         self._actions = Actions(self._spec, self._host.schema())
         self._proxy = CaptureProxy(endpoint, pin_model=False)
 

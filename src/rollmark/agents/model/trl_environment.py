@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from rollmark.agents.model.dataset_rows import RowEpisodes
 from rollmark.agents.model.tools import EnvTools, as_text
 from rollmark.envs.actions import Actions
-from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.hosts.placement import open_host, with_counted_split
 from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.json_schema import resolved
 from rollmark.envs.session import Fault
@@ -55,7 +55,7 @@ class EnvironmentFactory:
     def __init__(
         self, env: EnvSource, *, placement: Placement | None = None, group_size: int | None = None
     ) -> None:
-        self._spec = load_spec(env)
+        self._spec = with_counted_split(load_spec(env))
         self._rows = RowEpisodes(self._spec, group_size)
         self._host = open_host(self._spec, placement)
         if isinstance(self._host, UrlHost):

@@ -60,7 +60,7 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[CheckResult]
     except UsageError as error:
         yield CheckResult("start", "failed", str(error))
         return
-    host.spec.count_split(host)
+    host.count_split()
     yield (reset := _check_reset(host))
     if reset.status == "failed":
         return

@@ -164,7 +164,7 @@ class SubEnvs:
         self._variables = variables if variables.values and host.placement == "embedded" else None
         penalty, self._faults = copy.copy(self.codec.penalty), FaultCounter(spec.name)
         self.envs = [
-            SubEnv(spec, self.codec, number, mask_observations, training, penalty, self._faults)
+            SubEnv(host.spec, self.codec, number, mask_observations, training, penalty, self._faults)
             for number in range(count)
         ]
         self._group = _group_for(host, self.codec, count, training)

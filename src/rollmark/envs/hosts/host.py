@@ -7,6 +7,7 @@ from typing import Any, Self
 from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.session import Connection, Session
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.splits import find_split
 from rollmark.envs.threads import GuardedSession
 
 
@@ -36,6 +37,11 @@ class EnvHost(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def count_split(self) -> None:
+        """Asks the env how many tasks the spec's split has. From then on `self.spec` knows them."""
+        if self.spec.has_uncounted_split:
+            self.spec = self.spec.with_split(find_split(self, str(self.spec.split)))
 
     def enter_folder(self) -> None:
         """For a process that serves this env alone: an embedded env then runs where its server would."""

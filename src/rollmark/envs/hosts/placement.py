@@ -14,12 +14,14 @@ from rollmark.errors import UsageError
 def open_host(spec: EnvSpec, placement: Placement | None = None, *, policy_draws: bool = True) -> EnvHost:
     """By default the env is embedded, wherever that plays as its server would.
 
+    Take tasks from the host's `spec`, in which a split has been counted.
+
     Pass `policy_draws=False` if nothing else in this process uses the global random generators. An env that
     seeds them can then stay embedded.
     """
     host = choose_host(spec, placement, policy_draws=policy_draws)
     try:
-        spec.count_split(host)
+        host.count_split()
     except BaseException:
         host.close()
         raise
@@ -49,8 +51,14 @@ def check_before_ray(spec: EnvSpec) -> None:
     check_gym_id(spec)
     if spec.url:
         UrlHost(spec).check_access()
-    if spec.split:
-        open_host(spec, "server").close()
+
+
+def with_counted_split(spec: EnvSpec) -> EnvSpec:
+    """For a process that hands out tasks and hosts no env. It starts the env if there is a split to count."""
+    if not spec.has_uncounted_split:
+        return spec
+    with open_host(spec, "server") as host:
+        return host.spec
 
 
 def check_gym_id(spec: EnvSpec) -> None:

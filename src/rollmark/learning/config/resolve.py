@@ -8,6 +8,7 @@ from gymnasium import spaces
 from ray.rllib.algorithms import AlgorithmConfig
 
 from rollmark.envs.gym.codec import Codec, describe
+from rollmark.envs.hosts.placement import with_counted_split
 from rollmark.envs.spec import EnvSpec, load_spec
 from rollmark.errors import UsageError
 from rollmark.learning.config.experiment import Experiment
@@ -137,7 +138,7 @@ class _Resolver:
 
     def _env(self, experiment: Experiment, translation: Translation) -> TrainingEnv:
         try:
-            spec = _spec(translation, experiment)
+            spec = with_counted_split(_spec(translation, experiment))
             if repr(spec) not in self._codecs:
                 self._codecs[repr(spec)] = describe(spec, experiment.fields.placement)
             codec, algorithm = self._codecs[repr(spec)], experiment.fields.run

@@ -15,6 +15,7 @@ from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.reported_errors import failed_reset, failed_step, reported_error
 from rollmark.envs.session import Fault, Reply
 from rollmark.envs.spec import EnvSpec, Json, Score
+from rollmark.envs.splits import find_split
 from rollmark.system.deadline import Deadline
 
 EPISODE_SECONDS = 15
@@ -65,7 +66,8 @@ class Prober:
         self.spec = self.spec.model_copy(
             update={key: Score.model_validate(value) if key == "score" else value}
         )
-        self.spec.count_split(self.host)
+        if self.spec.has_uncounted_split:
+            self.spec = self.spec.with_split(find_split(self.host, str(self.spec.split)))
 
     def reset(self, task: Json) -> Reply:
         return self._session.reset({"seed": 0, **task})
