@@ -57,7 +57,7 @@ def record_pairs(folder: Path) -> list[tuple[float, float]]:
         Runner(Target("local"), store, Progress(Console(stderr=True))) as runner,
     ):
         revision = revisions.at("HEAD")
-        sampler = Sampler(runner, revision.plan("rollout", smoke=False), "compare", "noise")
+        sampler = Sampler(runner, revisions, revision.plan("rollout", smoke=False), "compare", "noise")
         pairs = []
         for number in range(PAIRS):
             first, second = (sampler.sample(revision, number).metrics[METRIC] for _ in range(2))
@@ -79,7 +79,7 @@ def resample(recorded: list[tuple[float, float]], change: float) -> tuple[float,
             rng,
         ):
             pass
-        worse += pairs.findings()[0].estimate.verdict == "worse"
+        worse += pairs.rows()[0].verdict == "worse"
         counts.append(len(pairs.samples))
     return 100 * worse / TRIALS, fmean(counts)
 

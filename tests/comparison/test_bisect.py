@@ -10,7 +10,7 @@ from rollmark.comparison.question import ask
 from rollmark.errors import UsageError
 from rollmark.history.record import ClusterFacts, MetricRule, Record, Source, new_id
 from rollmark.history.store.store import open_store
-from tests.comparison.support import project, reports
+from tests.comparison.support import project, reports, suite
 from tests.support import ROLLMARK, commit, git, rollmark, rollmark_json, wait_until
 
 
@@ -81,7 +81,7 @@ def test_no_commit_is_named_for_a_drop_that_the_ends_do_not_show(toy, tmp_path, 
     good, bad = commit(tmp_path, project(speed=today)), commit(tmp_path, {"a": ""})
     packages = open_store(str(tmp_path / ".rollmark")).put_packages({"numpy": "0.9"})
     store_nights(tmp_path, [(good, 100)] * 10 + [(bad, 60)] * 3, packages=packages)
-    found = rollmark_json("bisect", "t", "--on", "toy", cwd=tmp_path, exit_code=1)
+    found = rollmark_json("bisect", "t", "--on", "toy", "--max-pairs", 3, cwd=tmp_path, exit_code=1)
     assert (found["culprit"], found["end"], found["runs"]) == (None, end, 6)
     listed = [
         one for one in found["changes"] if one.startswith(("hardware an old CPU → toy", "numpy 0.9 → "))
@@ -99,6 +99,21 @@ def test_a_failure_is_told_from_a_commit_that_is_broken_in_another_way(toy, tmp_
     done = rollmark("bisect", "t", "--good", good, "--on", "toy", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(f"The culprit is {culprit}: Break it\n")
+
+
+@pytest.mark.integration
+@pytest.mark.slow
+def test_commits_from_before_the_suite_are_run_with_todays_and_with_seeds(toy, tmp_path):
+    def speed(level):
+        return {"speed.sh": reports(speed=level)}
+
+    good = commit(tmp_path, {".gitignore": ".rollmark/", **speed(100)})
+    commit(tmp_path, {"a": ""})
+    culprit = commit(tmp_path, speed(50))
+    commit(tmp_path, {"b": ""})
+    (tmp_path / "release_tests.yaml").write_text(suite())
+    (tmp_path / "test.sh").write_text('test -n "$ROLLMARK_PAIR" && sh speed.sh')
+    assert rollmark_json("bisect", "t", "--good", good, "--on", "toy", cwd=tmp_path)["culprit"] == culprit
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,21 @@
 """The command, on real repositories. Most clusters have no Ray; the last tests' do."""
 
 import json
+import os
 import zipfile
+from pathlib import Path
 
 import pytest
 import yaml
 
+from rollmark.comparison.checkout_watch import place_naming
 from rollmark.history.store.store import open_store
+from rollmark.suite.plan import PlannedTest
 from tests.comparison.support import project, reports, suite, verdicts
 from tests.support import commit, git, rollmark, rollmark_json
 
 pytestmark = pytest.mark.integration
-ON_TOY = ("compare", "--base", "main", "--on", "toy")
+ON_TOY = ("compare", "--base", "main", "--on", "toy", "--max-pairs", 3)
 REPORTS_THE_ENV = (
     "python -c \"import my_env, rollmark; rollmark.report_metric('score', my_env.SCORE, direction='higher')\""
 )
@@ -51,28 +55,80 @@ def test_tests_that_fail_or_exist_on_one_side(toy, tmp_path):
         "breaks, the end of a failed run's log on the head:",
         "breaks: it fails in 1 of 1 run of the head, and 0 of the base: ",
         "KeyError: 7 (the script exited with code 1)",
-        "has no such test; it passed on the head",
+        "new: it is new, and passed on the head",
         "removed: the head no longer has this test",
         ": 2 worse, 2 undecided.",
     ):
         assert said in done.stdout
-    for flags, code in (([], 0), (["--strict"], 1)):
-        assert rollmark(*ON_TOY, "--head", "change", "removed", *flags, cwd=tmp_path).returncode == code
+    for flags, code in ((["removed"], 1), (["removed", "--accept", "removed"], 0), (["new"], 0)):
+        assert rollmark(*ON_TOY, "--head", "change", *flags, cwd=tmp_path).returncode == code
+
+
+def test_a_commit_says_that_a_change_is_meant_until_it_is_merged(toy, tmp_path):
+    commit(tmp_path, project(speed=100, score=10), "Begin\n\nRollmark-Accept: t:score")
+    git(tmp_path, "switch", "-c", "change")
+    commit(
+        tmp_path, project(speed=50, score=5), "Do more\r\n\r\nrollmark-accept: t:spe*\r\nRollmark-Accept: t"
+    )
+    rows = rollmark_json(*ON_TOY, cwd=tmp_path, exit_code=1)
+    assert {row["metric"]: (row["accepted"], row["fails"]) for row in rows} == {
+        "speed": (True, False),
+        "score": (False, True),
+    }
+    done = rollmark(*ON_TOY, "--accept", "t:score", cwd=tmp_path)
+    assert (done.returncode, "worse, accepted" in done.stdout) == (0, True)
 
 
 @pytest.mark.parametrize(
-    ("doubt", "script"), [("compute template", "sh test.sh"), ("in full", "sh $MINE/test.sh")]
+    ("old", "new", "verdict", "said"),
+    [
+        ({"test.sh": reports(speed=2)}, {"test.sh": reports(speed=2)}, "same", ""),
+        (
+            {"speed.sh": reports(speed=4)},
+            {"test.sh": "sh speed.sh", "speed.sh": reports(speed=2)},
+            "worse",
+            "",
+        ),
+        ({"README": ""}, {"test.sh": reports(speed=2)}, "undecided", "test.sh, which the base lacks"),
+        ({"test.sh": "false"}, {"test.sh": "true"}, "undecided", "cannot pass the suite that it borrowed"),
+    ],
 )
-def test_a_change_that_could_not_show_is_not_called_the_same(toy, tmp_path, monkeypatch, doubt, script):
-    monkeypatch.setenv("MINE", str(tmp_path))
-    files = {"release_tests.yaml": suite(script=script, cluster={"compute_template": "c.yaml"})}
+def test_a_base_from_before_the_suite_runs_todays(toy, tmp_path, old, new, verdict, said):
+    commit(tmp_path, {".gitignore": ".rollmark/", **old})
+    for name, text in {"release_tests.yaml": suite(), **new}.items():
+        (tmp_path / name).write_text(text)
+    [row] = rollmark_json(*ON_TOY, cwd=tmp_path, exit_code=int(verdict != "same"))
+    assert (row["verdict"], said in (row["note"] or "")) == (verdict, True)
+
+
+def test_a_change_that_could_not_show_is_not_called_the_same(toy, tmp_path):
+    files = {"release_tests.yaml": suite(cluster={"compute_template": "c.yaml"})}
     commit(tmp_path, project(speed=2) | files | {"c.yaml": "head_node: {instance_type: m5.xlarge}"})
-    if doubt == "in full":
-        (tmp_path / "test.sh").write_text(reports(speed=1))
-    else:
-        (tmp_path / "c.yaml").write_text("head_node: {instance_type: m5.large}")
-    [row] = rollmark_json(*ON_TOY, "--strict", cwd=tmp_path, exit_code=1)
-    assert (row["verdict"], doubt in row["note"]) == ("undecided", True)
+    (tmp_path / "c.yaml").write_text("head_node: {instance_type: m5.large}")
+    [row] = rollmark_json(*ON_TOY, cwd=tmp_path, exit_code=1)
+    assert (row["verdict"], "compute template" in row["note"]) == ("undecided", True)
+
+
+@pytest.mark.parametrize(
+    ("way", "verdict"), [('cd "$WORKSPACE"', "worse"), ('cd "$(cat path)"', "undecided")]
+)
+def test_a_script_that_goes_to_the_checkout_never_passes_for_the_base(toy, tmp_path, way, verdict):
+    folder, script = tmp_path / "repo", f"{way} && sh speed.sh"
+    (tmp_path / "link").symlink_to(folder)
+    commit(
+        folder, project() | {"test.sh": script, "speed.sh": reports(speed=100), "path": f"{tmp_path}/link"}
+    )
+    (folder / "speed.sh").write_text(reports(speed=50))
+    [row] = rollmark_json(*ON_TOY, cwd=folder, exit_code=1, env={"WORKSPACE": str(folder)})
+    assert row["verdict"] == verdict
+    assert verdict == "worse" or "it read speed.sh in the checkout" in row["note"]
+
+
+def test_the_path_is_looked_for_where_reads_cannot_be_seen(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINE", "/work/mine")
+    (tmp_path / "bench.sh").write_text("cd $MINE/src")
+    test = PlannedTest("t", "sh bench.sh", 60, tmp_path)
+    assert [place_naming(Path(one), test) for one in ("/work/mine", "/work/min")] == ["bench.sh", None]
 
 
 @pytest.mark.parametrize("how", ["on the path", "editable", "copied"])
@@ -119,20 +175,23 @@ def test_a_head_whose_packages_cannot_be_installed_is_worse(toy, tmp_path):
     (tmp_path / "release_tests.yaml").write_text(
         suite(cluster={"byod": {"pip": ["./missing-1-py3-none-any.whl"]}})
     )
-    rows = rollmark_json(*ON_TOY, "--max-pairs", 1, cwd=tmp_path, exit_code=1, env={"PIP_NO_INDEX": "1"})
+    rows = rollmark_json(*ON_TOY, "--max-pairs", 1, cwd=tmp_path, exit_code=1, env={"UV_OFFLINE": "1"})
     assert (rows[0]["verdict"], "cannot be installed" in rows[0]["note"]) == ("worse", True)
 
 
 def test_each_side_gets_its_own_packages(toy, tmp_path):
     project_with_wheels(tmp_path)
-    [row] = rollmark_json(*ON_TOY, "--max-pairs", 1, cwd=tmp_path, env={"PIP_NO_INDEX": "1"})
+    (no_pip := tmp_path / ".git" / "no-pip").mkdir()
+    (no_pip / "pip.py").write_text("raise SystemExit('No module named pip')")
+    path = os.pathsep.join([str(no_pip), os.environ["PYTHONPATH"]])
+    [row] = rollmark_json(*ON_TOY, cwd=tmp_path, exit_code=1, env={"UV_OFFLINE": "1", "PYTHONPATH": path})
     assert (row["base"], row["head"]) == (10, 5)
 
 
 @pytest.mark.slow
 def test_each_side_gets_its_own_packages_on_a_real_local_cluster(tmp_path):
     project_with_wheels(tmp_path)
-    [row] = rollmark_json("compare", "--base", "main", cwd=tmp_path, exit_code=1, env={"PIP_NO_INDEX": "1"})
+    [row] = rollmark_json("compare", "--base", "main", cwd=tmp_path, exit_code=1, env={"UV_OFFLINE": "1"})
     assert (row["base"], row["head"], row["pairs"]) == (10, 5, 3)
 
 

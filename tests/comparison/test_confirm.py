@@ -53,7 +53,7 @@ class Nightly:
 
     def run(self, seconds=600, jobs=1, on_finish=lambda _: None, cancel=None):
         path, snapshot, observer = self.folder / "release_tests.yaml", Snapshot(), Observer(on_finish)
-        loaded, confirmer = load_suite(path), Confirmer(path, snapshot, seconds, print)
+        loaded, confirmer = load_suite(path), Confirmer(path, seconds, print)
         tests, _ = make_plan(loaded, [test.full for test in loaded.tests])
         limits, cancel = Limits(jobs), cancel or threading.Event()
         with Runner(resolve_target("toy"), self.store, observer, limits, cancel=cancel) as runner:
@@ -87,16 +87,16 @@ def bisect_confirmed():
 
 
 def test_a_drop_is_confirmed_announced_bisected_and_accepted(nightly, toy, webhook):
-    folder, store, no_pair = nightly.folder, nightly.store, 'test -z "$ROLLMARK_PAIR" || exit 1\n'
-    good = commit(folder, files(no_pair + reports(speed=100, rate=100)))
-    culprit, _ = commit(folder, files(no_pair + reports(speed=60, rate=80))), commit(folder, {"a": ""})
+    folder, store = nightly.folder, nightly.store
+    good = commit(folder, files(reports(speed=100, rate=100)))
+    culprit, _ = commit(folder, files(reports(speed=60, rate=80))), commit(folder, {"a": ""})
     nightly.history(good, metrics=("speed", "rate"))
     done = CliRunner().invoke(run.app, ["run", "--confirm", "--on", "toy", "--json"])
     assert done.exit_code == 0, done.output
     found = json.loads(done.stdout)[0]["confirmation"]
     assert [(one["end"], one["pairs"]) for one in found["metrics"]] == [("confirmed", 3)] * 2
     assert (found["good"], len(toy.launched), len(store.records())) == (good, 1, 13)
-    assert [(one.purpose, one.status) for one in store.comparison_records()] == [("confirm", "passed")] * 8
+    assert [(one.purpose, one.status) for one in store.comparison_records()] == [("confirm", "passed")] * 6
 
     words = f"confirmed at -40.0% (-40.0% to -40.0%) in 3 pairs against {good[:8]}"
     assert words in webhook.posts[-1]
@@ -122,20 +122,15 @@ def test_a_drop_is_confirmed_announced_bisected_and_accepted(nightly, toy, webho
     assert [reason.kind for reason in nightly.gate.reasons] == ["damaged"]
 
 
-def test_noise_is_noted_after_the_last_repeat_and_the_clusters_end(nightly, toy, tmp_path):
-    script = f"if [ -e {tmp_path}/warm ]; then {reports(speed=100)} else {reports(speed=70)} fi"
+def test_a_loss_that_only_a_cold_cluster_has_raises_its_alarm_as_soon_as_without(nightly, toy):
+    script = f'if [ -n "$ROLLMARK_PAIR" ]; then {reports(speed=100)} else {reports(speed=70)} fi'
     nightly.history(commit(nightly.folder, files(script, repeated_run=2)))
+    commit(nightly.folder, {"a": ""})
     finished = []
-
-    def on_finish(record):
-        finished.append(record.purpose)
-        if len(finished) == 2:
-            (tmp_path / "warm").touch()
-
-    assert [one.end for one in nightly.run(jobs=2, on_finish=on_finish)] == ["noise"]
-    assert (finished[:2], set(finished[2:])) == (["suite"] * 2, {"confirm"})
+    [settled] = nightly.run(jobs=2, on_finish=lambda record: finished.append(record.purpose))
+    assert (settled.end, finished) == ("noise", ["suite"] * 2 + ["confirm"] * 6)
     assert (len(toy.launched) <= 2, nightly.clusters_left) == (True, 0)
-    assert (nightly.gate.verdict, nightly.gate.warnings) == ("ready", [])
+    assert (len(nightly.gate.warnings), nightly.gate.alarms) == (1, [])
 
 
 @pytest.mark.parametrize("same_commit", [False, True])
@@ -145,7 +140,8 @@ def test_a_drop_that_the_good_commit_shares_raises_its_alarm_on_the_third_night(
     if not same_commit:
         commit(nightly.folder, {"a": ""})
     for night in (1, 2, 3):
-        assert [one.end for one in nightly.run()] == ["shared"]
+        assert [one.end for one in nightly.run()] == ([] if same_commit else ["shared"])
+        assert ("this very commit was good before" in nightly.notes) == same_commit
         assert [alarm.confirmed for alarm in nightly.gate.alarms] == [None] * (night == 3)
 
 

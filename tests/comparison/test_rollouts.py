@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from rollmark.comparison.paired import failure_test
-from rollmark.comparison.rollouts import judge_pairs, pair_up
+from rollmark.comparison.rollouts import judge_rollouts
 from rollmark.trajectories.reader import StoredEpisode
 from tests.trajectories.folders import by_task, command, episode, harbor_folder, write_folder
 
@@ -19,7 +19,7 @@ def side(scores):
 
 
 def verdict(base, head):
-    return judge_pairs(pair_up(side(base), side(head)), {"lost"})["verdict"]
+    return judge_rollouts(side(base), side(head), {"lost"}).overall.verdict
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,8 @@ def verdict(base, head):
         ([-score for score in NOISE], [0.05 - score for score in NOISE], "better"),
         (NOISE, NOISE[::-1], "undecided"),
         ([1, 1], [0, 0], "undecided"),
+        ([1] * 3, [1] * 3, "undecided"),
+        (NOISE, [score * 0.951 for score in NOISE], "worse"),
         ([1] * 100, [1] * 85 + [0] * 15, "worse"),  # trimming would hide it
         (NOISE, [score + 0.1 if score > 0.4 else "env_error" for score in NOISE], "worse"),
         (NOISE, [score + 0.1 if score > 0.4 else "lost" for score in NOISE], "undecided"),
@@ -51,11 +53,40 @@ def test_equal_policies_are_seldom_told_apart():
     assert found["worse"] + found["better"] <= 12
 
 
+def of_tasks(scores_by_task):
+    tasks = [(str(task), score) for task, scores in enumerate(scores_by_task) for score in scores]
+    return [one._replace(task=task) for one, (task, _) in zip(side(s for _, s in tasks), tasks, strict=True)]
+
+
+def test_one_policy_against_itself_has_no_worse_task():
+    random = Random(0)
+    sides = [of_tasks([[random.randrange(2) for _ in range(3)] for _ in range(200)]) for _ in range(2)]
+    assert {row.verdict for row in judge_rollouts(*sides).tasks.values()} == {"undecided"}
+
+
+def test_one_task_that_is_lost_among_steady_ones_is_worse():
+    judged = judge_rollouts(of_tasks([[1] * 3] * 200), of_tasks([[1] * 3] * 199 + [[0] * 3]))
+    assert (judged.tasks["199"].verdict, judged.passes(strict=False)) == ("worse", False)
+
+
+def test_repeats_of_a_fixed_seed_are_one_piece_of_evidence():
+    base, head = ([one._replace(seed=7) for one in side([score] * 50)] for score in (1, 0.9))
+    judged = judge_rollouts(base, head)
+    assert (judged.overall.verdict, judged.overall.pairs, judged.passes(strict=False)) == (
+        "undecided",
+        1,
+        False,
+    )
+
+
 def test_an_undecided_task_whose_interval_leaves_out_zero_says_why():
-    pairs = pair_up(side([0.5] * 40), side([score + 0.08 for score in NOISE]))
-    alone, among_many = (judge_pairs(pairs, (), shared_among=count) for count in (1, 1000))
-    assert (alone["verdict"], among_many["verdict"]) == ("better", "undecided")
-    assert "among 1000 tasks that may be chance" in among_many["note"]
+    base, head = [[0.5] * 40], [[score + 0.08 for score in NOISE]]
+    alone, among_many = (
+        judge_rollouts(of_tasks(base + others), of_tasks(head + others)).tasks["0"]
+        for others in ([], [[1]] * 999)
+    )
+    assert (alone.verdict, among_many.verdict) == ("better", "undecided")
+    assert "among 1000 tasks that may be chance" in among_many.note
 
 
 def test_failures_among_many_pairs():
@@ -63,7 +94,8 @@ def test_failures_among_many_pairs():
 
 
 def test_a_loss_on_one_task_is_not_hidden_by_the_mean(tmp_path):
-    old = by_task(tmp_path / "old", a=NOISE, b=NOISE)
+    episodes = [episode(n, score, "ab"[n // 40]) for n, score in enumerate(NOISE * 2)]
+    old = write_folder(tmp_path / "old", episodes, policy="careful.py:play")
     new = by_task(tmp_path / "new", a=[score + 0.5 for score in NOISE], b=[score - 0.1 for score in NOISE])
     found = command("inspect", new, "--against", old, "--json").json
     assert [found["verdict"], *(one["against"]["verdict"] for one in found["tasks"])] == [
@@ -72,15 +104,31 @@ def test_a_loss_on_one_task_is_not_hidden_by_the_mean(tmp_path):
         "worse",
     ]
     assert found["low"] < found["change"] == pytest.approx(0.2 * 40 / sum(NOISE))
-    done = command("inspect", new, "--against", old, "--strict")
+    done = command("inspect", new, "--against", old)
     assert (done.code, done.out.endswith("It is worse on b.\n")) == (1, True)
     assert command("inspect", new, "--against", new, "--strict").code == 0
 
 
+def test_a_rise_in_the_score_of_random_play_is_not_better(tmp_path):
+    old, new = by_task(tmp_path / "old", a=NOISE), by_task(tmp_path / "new", a=[2 * one for one in NOISE])
+    done = command("inspect", new, "--against", old)
+    assert (done.code, "random play scores more" in done.out) == (1, True)
+
+
+def test_noise_passes_unless_strict_and_same_says_what_it_could_have_missed(tmp_path):
+    old, new = by_task(tmp_path / "old", a=NOISE), by_task(tmp_path / "new", a=NOISE[::-1])
+    assert [command("inspect", new, "--against", old, *flags).code for flags in ([], ["--strict"])] == [0, 1]
+    assert (
+        "under 1%, or a loss in fewer than 9.3% of the episodes"
+        in command("inspect", old, "--against", old).out
+    )
+
+
 def test_what_is_missing_earns_no_verdict(tmp_path):
     both, easy = by_task(tmp_path / "both", a=NOISE, b=NOISE), by_task(tmp_path / "easy", a=NOISE)
-    assert "Undecided against" in (printed := command("inspect", easy, "--against", both).out)
-    assert "does not play 1 of its tasks" in printed
+    done = command("inspect", easy, "--against", both)
+    assert (done.code, "does not play 1 of its tasks" in done.out) == (1, True)
+    assert command("inspect", both, "--against", easy).code == 0
     holed = write_folder(tmp_path / "holed", [episode(n, score) for n, score in enumerate(NOISE) if n != 5])
     assert command("inspect", holed, "--against", easy, "--json").json["verdict"] == "undecided"
     assert "no task in common" in command("inspect", easy, "--against", by_task(tmp_path / "c", c=[1])).error

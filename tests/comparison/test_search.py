@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -14,11 +15,11 @@ BROKEN = Sample("failed", failure="syntax")
 
 
 def search(line, metric="a", seed=0):
-    """Each commit is a level, a sample, or a function that gives one."""
+    """Each commit is a level, a sample, or a function of the pair's number that gives one."""
 
-    def measure(commit):
+    def measure(commit, pair):
         given = line[int(commit)]
-        given = given() if callable(given) else given
+        given = given(pair) if callable(given) else given
         return given if isinstance(given, Sample) else passed(a=given)
 
     found = Search(list(map(str, range(len(line)))), "0", measure, metric, rng=random.Random(seed))
@@ -75,6 +76,33 @@ def test_a_metric_that_turns_to_nan_is_bisected_like_a_failure():
 @pytest.mark.parametrize("seed", range(5))
 def test_noise_and_flakiness_do_not_mislead_it(seed):
     rng = random.Random(seed)
-    noisy = search([lambda: rng.gauss(100, 4)] * 11 + [lambda: rng.gauss(90, 4)] * 6, seed=seed)
-    flaky = search([1] * 11 + [lambda: FAILS if rng.random() < 0.4 else 1] * 6, None, seed)
+    noisy = search([lambda _: rng.gauss(100, 4)] * 11 + [lambda _: rng.gauss(90, 4)] * 6, seed=seed)
+    flaky = search([1] * 11 + [lambda _: FAILS if rng.random() < 0.4 else 1] * 6, None, seed)
     assert [(one.end, one.suspects) for one in (noisy, flaky)] == [("found", ["11"])] * 2
+
+
+@pytest.mark.parametrize("spared", [10, 3])
+def test_every_pair_has_a_seed_of_its_own(spared):
+    seeds = []
+
+    def fragile(seed):
+        seeds.append(seed)
+        return (200 + seed % 7) * (0.7 if seed % spared else 1)
+
+    found = search([lambda seed: 200 + seed % 7] * 5 + [fragile] * 4)
+    assert (found.end, found.suspects) == ("found", ["5"])
+    assert len(set(seeds)) == len(seeds)
+
+
+def test_the_partial_numbers_of_a_crash_are_not_taken_for_the_drop():
+    crash = replace(passed(a=40), status="failed", failure="KeyError", crashed=True)
+    found = search([100] * 3 + [crash] * 3 + [100] * 2 + [80] * 2)
+    assert (found.end, found.suspects) == ("found", ["8"])
+    # A script that fails for its low number, as at the bad end, has measured it.
+    assert search([100] * 3 + [crash] * 3).suspects == ["3"]
+
+
+def test_a_nightly_metric_is_bisected_by_its_stand_in():
+    good, bad = (replace(passed(mean=mean), stand_ins={"steps_to_pass": "mean"}) for mean in (100, 70))
+    found = search([good] * 3 + [bad] * 2, "steps_to_pass")
+    assert (found.end, found.metric, found.suspects) == ("found", "mean", ["3"])

@@ -53,3 +53,11 @@ def test_a_record_takes_a_bounded_number_of_tasks_and_samples(tmp_path, result):
         True
     ] * 20
     assert "first 20 of 25 tasks" in written["rollmark"]["notes"][0]
+
+
+def test_a_comparison_gets_every_task_and_is_told_of_random_play(tmp_path, result, monkeypatch):
+    monkeypatch.setenv("ROLLMARK_PAIR", "0")
+    keep_in_record(by_task(tmp_path / "out", **{f"t{n}": [1] for n in range(25)}), "score_mean")
+    written = json.loads(result.read_text())
+    assert len(read_metrics(written)) == 25
+    assert written["rollmark"]["random_play"] == ["score_mean", *read_metrics(written)]

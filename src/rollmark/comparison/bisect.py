@@ -9,12 +9,13 @@ from typing import Any
 
 from rollmark.comparison.pairs import Sample
 from rollmark.comparison.question import Question
-from rollmark.comparison.revisions import Revisions, shared_cluster
-from rollmark.comparison.sampling import Sampler, sample_of
+from rollmark.comparison.revisions import Revision, Revisions, shared_cluster
+from rollmark.comparison.sampling import REDONE, Sampler, sample_of
 from rollmark.comparison.search import Search
 from rollmark.comparison.surroundings import what_else_changed
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.record import FAILING, BisectEnd, Bisection, Record, new_id
+from rollmark.history.store.store import Store
 from rollmark.phrasing import count
 from rollmark.runner.runner import Runner
 from rollmark.system.git import UNSHALLOW, GitError, git, is_shallow
@@ -31,45 +32,70 @@ def bisect(
         changes = what_else_changed(store, question.good_record, question.bad_record)
         return _stored(runner, question, "surroundings", changes=changes)
     commits = line_of_commits(revisions, question.good, question.bad)
-    good, bad = (
-        revisions.at(end).plan(question.test, question.smoke) for end in (question.good, question.bad)
-    )
-    if place := revisions.at(question.good).names_the_checkout(good):
-        raise UsageError(f"{place} names {revisions.checkout} in full, so no other commit would run")
+    # A range that begins before the test existed gets it from the bad end, or else from the working tree.
+    lender = revisions.at(None if revisions.at(question.bad).lacks(question.test) else question.bad)
+    may_borrow = revisions.at(question.good).lacks(question.test) and not lender.lacks(question.test)
+
+    def at(commit: str) -> Revision:
+        revision = revisions.at(commit)
+        if may_borrow and revision.lacks(question.test):
+            revision.borrow_from(lender)
+        return revision
+
+    good, bad = (at(end).plan(question.test, question.smoke) for end in (question.good, question.bad))
+    if may_borrow:
+        tell(f"commits that lack {question.test} take it from {lender.label}")
     group = _group_of(runner, question, max_pairs)
-    sampler = Sampler(runner, shared_cluster(good, bad)[0], "bisect", group)
-    earlier: dict[str | None, deque[Record]] = defaultdict(deque)
-    for record in store.comparison_records(question.test):
-        is_recent = datetime.now(UTC) - record.finished_at < RESUME_WITHIN
-        if record.run_group == group and is_recent and record.status in ("passed", "skipped", *FAILING):
-            earlier[record.source.commit].append(record)
+    sampler = Sampler(runner, revisions, shared_cluster(good, bad)[0], "bisect", group)
+    earlier = _interrupted_runs(store, question.test, group)
     if earlier:
         tell(f"going on from the {count(sum(map(len, earlier.values())), 'run')} of an interrupted bisect")
 
-    def measure(commit: str) -> Sample:
+    def measure(commit: str, pair: int | None) -> Sample:
         if earlier[commit]:
-            sampler.records.append(earlier[commit].popleft())
-            return sample_of(sampler.records[-1], store)
-        sample = sampler.sample(revisions.at(commit))
+            record = earlier[commit].popleft()
+            sampler.records.append(record)
+            return sample_of(record, store)
+        sample = sampler.sample(at(commit), pair)
         if sample.status == "lost":
             raise InfraError(
                 f"{commit[:8]} could not be run: {sample.reason}", "the same command goes on from here"
             )
         return sample
 
-    # The same seed asks for the same runs again, which is all that resuming takes.
-    search = Search(
-        commits,
-        question.good,
-        measure,
-        question.metric,
-        max_pairs,
-        random.Random(group),
-        tell,
-        question.seeks_failure,
-    )
-    search.run()
+    def searched(*, seeks_failure: bool) -> Search:
+        """A failure is sought with the seeds that it came with, which are those of a run of the suite."""
+        search = Search(
+            commits,
+            question.good,
+            lambda commit, pair: measure(commit, None if seeks_failure else pair),
+            question.metric,
+            max_pairs,
+            random.Random(group),  # it then asks for the same runs again, which is all that resuming takes
+            tell,
+            seeks_failure,
+        )
+        search.run()
+        return search
+
+    search = searched(seeks_failure=question.seeks_failure)
+    if search.end == "not_reproduced" and question.metric is None and not question.seeks_failure:
+        first = search.reproduction.samples[0]  # pair 0 has the suite's own seeds
+        if (first.base.status, first.head.status) == ("passed", "failed"):
+            search = searched(seeks_failure=True)
     return _conclude(runner, revisions, question, search, sampler.records)
+
+
+def _interrupted_runs(store: Store, test: str, group: str) -> dict[str | None, deque[Record]]:
+    """By commit, oldest first. There are none if one did not count, since a record does not say so."""
+    runs: dict[str | None, deque[Record]] = defaultdict(deque)
+    for record in store.comparison_records(test):
+        if record.run_group == f"{group}{REDONE}":
+            return defaultdict(deque)
+        is_recent = datetime.now(UTC) - record.finished_at < RESUME_WITHIN
+        if record.run_group == group and is_recent and record.status in ("passed", "skipped", *FAILING):
+            runs[record.source.commit].append(record)
+    return runs
 
 
 def line_of_commits(revisions: Revisions, good: str, bad: str) -> list[str]:
@@ -102,7 +128,8 @@ def _conclude(
 ) -> Bisection:
     drop, step = search.drop, search.step
     known: dict[str, Any] = {
-        "metric": search.metric,
+        "metric": question.metric or search.metric,
+        "measured_as": search.metric if question.metric not in (None, search.metric) else None,
         "runs": len(records),
         "drop": drop and drop.estimate.change,
         "reach": drop and drop.estimate.reach,
@@ -122,7 +149,7 @@ def _conclude(
     if search.end == "not_reproduced" and today and question.is_bad_too(today):
         changes = what_else_changed(runner.store, question.good_record, today[-1])
         return _stored(runner, question, "surroundings", changes=changes, **known)
-    if drop and drop.estimate.verdict == "undecided" and drop.wants_more and search.end == "not_reproduced":
+    if drop and drop.wants_more and search.end == "not_reproduced":
         return _stored(runner, question, "too_noisy", **known)
     return _stored(runner, question, search.end, **known)
 

@@ -1,93 +1,118 @@
 """`rollmark compare`: each test of a head against its base."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from rollmark.comparison.paired import Estimate
-from rollmark.comparison.pairs import Compared, Finding, Pairs
-from rollmark.comparison.revisions import Revision, shared_cluster
+from rollmark.comparison.pairs import Pairs
+from rollmark.comparison.revisions import Revision, Revisions, shared_cluster
+from rollmark.comparison.rows import Compared, Row, doubted, worst_first
 from rollmark.comparison.sampling import Sampler
 from rollmark.errors import UsageError
-from rollmark.history.record import new_id
+from rollmark.history.record import Purpose, new_id
 from rollmark.runner.lease import Cancelled
 from rollmark.runner.runner import Runner
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.selection import runnable, select
 
 
-def plan_comparison(
-    base: Revision, head: Revision, names: Sequence[str], smoke: bool
-) -> dict[str, PlannedTest | None]:
-    """The chosen tests of either side, as the head has them. A fault in the head's files is an error."""
-    suite = head.suite.check()
-    ours = {test.full.name for test in suite.tests}
-    try:
-        theirs = [test for test in base.suite.tests if test.full.name.strip()]
-    except UsageError:
-        theirs = []
-    # A test that the head has disabled still counts, if the base runs it.
-    both = replace(suite, tests=(*suite.tests, *theirs))
-    wanted = dict.fromkeys(form.name for form in runnable(select(both, names), names))
-    if not wanted:
-        raise UsageError("no test is selected: all are disabled")
-    return {name: head.plan(name, smoke) if name in ours else None for name in wanted}
+class Stop(Exception):
+    """Raised after a pair, to end a test's comparison with the rows that it has."""
 
 
-def compare(
-    runner: Runner,
-    base: Revision,
-    head: Revision,
-    tests: dict[str, PlannedTest | None],
-    max_pairs: int,
-    on_pair: Callable[[Compared], None],
-) -> list[Compared]:
-    """After Ctrl-C, what has not been decided is undecided."""
-    runner.admit([test for test in tests.values() if test], head.snapshot)
-    group, results = new_id(), []
-    for name, test in tests.items():
-        if test is None:
-            gone = Finding(None, Estimate("undecided"), 0, note="the head no longer has this test")
-            results.append(Compared(name, [gone]))
-            continue
-        cluster, notes, doubts = _meet(base, head, test)
-        sampler = Sampler(runner, cluster, "compare", group)
-        pairs = Pairs(max_pairs, tests=len(tests))
-        with suppress(Cancelled):
-            for _ in pairs.run(partial(sampler.sample, base), partial(sampler.sample, head), random.Random()):
-                on_pair(Compared(name, pairs.findings(), len(pairs.samples)))
-        findings = [_doubted(finding, doubts) for finding in pairs.findings()]
-        findings.sort(key=lambda finding: finding.rank)
-        is_lost = bool(pairs.lost) and pairs.gave_up
-        results.append(Compared(name, findings, len(pairs.samples), notes, is_lost, sampler.records))
-    return results
+@dataclass
+class Comparer:
+    revisions: Revisions
+    base: Revision
+    head: Revision
+    purpose: Purpose = "compare"
 
+    def __post_init__(self) -> None:
+        self.group = new_id()
 
-def _meet(base: Revision, head: Revision, test: PlannedTest) -> tuple[PlannedTest, list[str], list[str]]:
-    """Their cluster, what the reader should know, and why a real change might not show."""
-    try:
-        old = base.plan(test.name, test.smoke)
-    except UsageError:
-        return test, [], []
-    cluster, differences = shared_cluster(old, test)
-    notes = [f"its script changed from `{old.command}` to `{test.command}`"] * (old.command != test.command)
-    if own := sorted(
-        {*old.software.pip_packages, *test.software.pip_packages} - {*cluster.software.pip_packages}
-    ):
-        notes.append(f"each side ran with its own packages: {', '.join(own)}")
-    doubts = [
-        f"both sides ran with the head's {', '.join(differences)}, so that change was not tested"
-    ] * bool(differences)
-    if place := base.names_the_checkout(old) or head.names_the_checkout(test):
-        doubts.append(
-            f"{place} names {base.checkout} in full, so both sides may have run its code; use a relative path"
+    def plan(self, names: Sequence[str], smoke: bool) -> dict[str, PlannedTest | None]:
+        """The chosen tests of either side, as the head has them. A fault in the head's files is an error."""
+        # A head that has deleted the base's suite gets no other.
+        if not self.base.has_suite and not self.head.has_suite:
+            self.head.borrow_from(self.revisions.at(None))
+        suite = self.head.suite.check()
+        ours = {test.full.name for test in suite.tests}
+        if not self.base.has_suite:
+            self.base.borrow_from(self.head)
+        try:
+            theirs = [test for test in self.base.suite.tests if test.full.name.strip()]
+        except UsageError:
+            theirs = []  # each test's row then gives the cause
+        # A test that the head has disabled still counts, if the base runs it.
+        both = replace(suite, tests=(*suite.tests, *theirs))
+        wanted = dict.fromkeys(form.name for form in runnable(select(both, names), names))
+        if not wanted:
+            raise UsageError("no test is selected: all are disabled")
+        return {name: self.head.plan(name, smoke) if name in ours else None for name in wanted}
+
+    def run(
+        self,
+        runner: Runner,
+        tests: dict[str, PlannedTest | None],
+        max_pairs: int,
+        on_pair: Callable[[Compared], None],
+    ) -> Iterator[Compared]:
+        """After Ctrl-C, what has not been decided is undecided."""
+        runner.admit([test for test in tests.values() if test], self.head.snapshot)
+        for name, test in tests.items():
+            if test:
+                yield self.compare(runner, test, Pairs(max_pairs, tests=len(tests)), on_pair)
+            else:
+                gone = Row(None, Estimate("undecided"), 0)
+                yield Compared(name, [doubted(gone, "the head no longer has this test")])
+
+    def compare(
+        self, runner: Runner, test: PlannedTest, pairs: Pairs, on_pair: Callable[[Compared], None]
+    ) -> Compared:
+        """`on_pair` may raise Stop."""
+        cluster, notes, doubts = self._differences(test)
+        sampler = Sampler(runner, self.revisions, cluster, self.purpose, self.group)
+        base, head = partial(sampler.sample, self.base), partial(sampler.sample, self.head)
+        with suppress(Cancelled, Stop):
+            for done in pairs.run(base, head, random.Random()):
+                on_pair(Compared(test.name, pairs.rows(), done))
+        rows = pairs.rows()
+        if self.base.borrowed and any(row.metric is None and row.verdict == "better" for row in rows):
+            doubts.append("the base cannot pass the suite that it borrowed")
+        if doubts:
+            rows = [row if row.fails else doubted(row, "; ".join(doubts)) for row in rows]
+        if sampler.redone and not pairs.not_run:
+            notes.append(
+                "it reached into the checkout, so variables that lead there led to each commit's copy"
+            )
+        return Compared(
+            test.name, worst_first(rows), len(pairs.samples), notes, pairs.is_lost, sampler.records
         )
-    return cluster, notes, doubts
 
-
-def _doubted(finding: Finding, doubts: list[str]) -> Finding:
-    if not doubts or finding.estimate.verdict != "same":
-        return finding
-    return replace(finding, estimate=replace(finding.estimate, verdict="undecided"), note="; ".join(doubts))
+    def _differences(self, test: PlannedTest) -> tuple[PlannedTest, list[str], list[str]]:
+        """The cluster for both sides, what the reader should know, and why a real change might not show."""
+        try:
+            old = self.base.plan(test.name, test.smoke)
+        except UsageError:
+            return test, [], []
+        cluster, differences = shared_cluster(old, test)
+        notes, doubts = [], []
+        if old.command != test.command:
+            notes.append(f"its script changed from `{old.command}` to `{test.command}`")
+        if own := {*old.software.pip_packages, *test.software.pip_packages} - {
+            *cluster.software.pip_packages
+        }:
+            notes.append(f"each side ran with its own packages: {', '.join(sorted(own))}")
+        if differences:
+            doubts.append(f"both sides ran with the head's {', '.join(differences)}, so that was not tested")
+        if self.base.borrowed:
+            notes.append(f"the base has no {self.base.suite_path}, so it ran today's")
+        if lent := sorted(self.base.borrowed - self.head.borrowed - {self.base.suite_name}):
+            named = ", ".join(lent[:3]) + (f" and {len(lent) - 3:,} more" if len(lent) > 3 else "")
+            doubts.append(f"both sides ran with the head's {named}, which the base lacks")
+        if self.base.former_suite:
+            doubts.append(f"the base's own suite, {self.base.former_suite}, was not run")
+        return cluster, notes, doubts

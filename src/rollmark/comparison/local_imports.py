@@ -13,9 +13,10 @@ from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
+
+from uv import find_uv_bin
 
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import last_lines
@@ -31,7 +32,7 @@ def own_code_paths(checkout: Path, snapshot: Snapshot, links: Path) -> list[Path
     """Folders for PYTHONPATH that hold the snapshot's copy of all that Python imports from the checkout."""
     links.mkdir(parents=True, exist_ok=True)
     for name, source in _installed_from(checkout).items():
-        link = links / (name + (source.suffix if source.is_file() else ""))
+        link = links / (f"{name}{source.suffix}" if source.is_file() else name)
         if not link.is_symlink():
             link.symlink_to(snapshot.path_of(source))
     searched = [Path(entry).resolve() for entry in sys.path[1:] if entry]  # the first is the script's folder
@@ -41,40 +42,37 @@ def own_code_paths(checkout: Path, snapshot: Snapshot, links: Path) -> list[Path
 
 def install_beside(requirements: Sequence[str], working_dir: Path, target: Path) -> None:
     """Puts in `target` what the runner's Python lacks for them, and leaves that Python as it is."""
-    planned = json.loads(
-        _pip(working_dir, "--dry-run", "--force-reinstall", "--no-deps", "--report=-", *requirements)
-    )
-    needed = json.loads(_pip(working_dir, "--dry-run", "--report=-", *requirements))
-    # A file or a URL counts as lacking whatever its version says.
-    chosen = [one for one in planned["install"] if one["is_direct"]] + needed["install"]
-    if wanted := sorted(set(map(_pinned, chosen))):
-        _pip(working_dir, "--no-deps", f"--target={target}", *wanted)
+    plan = _uv_install(working_dir, requirements, "--dry-run").splitlines()
+    if lacking := [line.removeprefix(" + ") for line in plan if line.startswith(" + ")]:
+        _uv_install(working_dir, lacking, "--no-deps", f"--target={target}")
 
 
-def _pinned(item: dict[str, Any]) -> str:
-    if not item["is_direct"]:
-        return f"{item['metadata']['name']}=={item['metadata']['version']}"
-    source = item["download_info"]
-    url = (
-        f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}"
-        if (vcs := source.get("vcs_info"))
-        else source["url"]
-    )
-    return str(url) + (f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else "")
-
-
-def _pip(folder: Path, *arguments: str) -> str:
-    command = [sys.executable, "-Pm", "pip", "install", "--quiet", "--disable-pip-version-check", *arguments]
+def _uv_install(folder: Path, requirements: Sequence[str], *options: str) -> str:
+    """What it reports. A virtual environment that uv made has no pip."""
+    command = [
+        find_uv_bin(),
+        "pip",
+        "install",
+        "--color=never",
+        f"--python={sys.executable}",
+        "-r-",
+        *options,
+    ]
     try:
         done = subprocess.run(
-            command, cwd=folder, capture_output=True, errors="replace", timeout=INSTALL_TIMEOUT
+            command,
+            input="\n".join(requirements),
+            cwd=folder,
+            capture_output=True,
+            errors="replace",
+            timeout=INSTALL_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
         raise InfraError(f"installing its packages took over {INSTALL_TIMEOUT} s") from None
     if done.returncode:
-        kind = InfraError if "NewConnectionError" in done.stderr else Uninstallable
+        kind = InfraError if "error sending request" in done.stderr else Uninstallable
         raise kind(f"its packages cannot be installed: {last_lines(done.stderr)}")
-    return done.stdout
+    return done.stderr
 
 
 @cache
@@ -101,11 +99,8 @@ def _installed_from(checkout: Path) -> dict[str, Path]:
 def _import_names(package: metadata.Distribution) -> set[str]:
     tops = {file.parts[0].removesuffix(".py") for file in package.files or [] if file.suffix == ".py"}
     named = (package.read_text("top_level.txt") or "").split()
-    return {
-        name
-        for name in (*tops, *named)
-        if name.isidentifier() and not name.startswith("_editable") and not name.startswith("__editable")
-    }
+    hooks = ("_editable", "__editable")  # of installers
+    return {name for name in (*tops, *named) if name.isidentifier() and not name.startswith(hooks)}
 
 
 def _imported_from(name: str) -> Path | None:
@@ -116,15 +111,14 @@ def _imported_from(name: str) -> Path | None:
 
 def _source_in(project: Path, name: str) -> Path | None:
     usual = [folder / f"{name}{suffix}" for folder in (project, project / "src") for suffix in ("", ".py")]
+    if found := next((path for path in usual if path.exists()), None):
+        return found
     # `openenv init` makes the project's folder itself the package.
-    return next(
-        (path for path in usual if path.exists()), project if (project / "__init__.py").exists() else None
-    )
+    return project if (project / "__init__.py").exists() else None
 
 
 def _is_source(path: Path, checkout: Path) -> bool:
     """A virtual environment may be inside the checkout, and is no part of any revision."""
     prefix = Path(os.path.realpath(sys.prefix))
-    return path.is_relative_to(checkout) and not (
-        path.is_relative_to(prefix) and prefix.is_relative_to(checkout)
-    )
+    is_in_venv = prefix.is_relative_to(checkout) and path.is_relative_to(prefix)
+    return path.is_relative_to(checkout) and not is_in_venv

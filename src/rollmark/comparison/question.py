@@ -109,19 +109,32 @@ def _failure(runs: list[Run], branch: str, smoke: bool) -> tuple[Run, Run] | Non
     """The last run before the test's latest trouble, and the first run of it."""
     judged = [run for run in runs if run.status in ("passed", *FAILING) and (run.smoke or not smoke)]
     judged = [run for run in judged if run.branch == branch] or judged
-    failed = [run for run in judged if run.status in FAILING or run.flaky]
-    line = [
-        run for run in judged if failed and (run.smoke, run.branch) == (failed[-1].smoke, failed[-1].branch)
-    ]
-    marks = "".join("x" if run.status in FAILING or run.flaky else "." for run in line)
-    steady = "." * STEADY_PASSES
-    if "x" not in marks or marks.endswith(steady):
+    if not (latest := next(filter(_has_trouble, reversed(judged)), None)):
         return None
-    # A flaky test passes now and then after its culprit, so its last pass is no good end.
-    first = marks.index("x", marks.rfind(steady) + 1)
-    if marks[first:].count(".x") < 2 and marks.endswith("xx") and ".x" in marks:
-        first = marks.rindex(".x") + 1
+    line = [run for run in judged if (run.smoke, run.branch) == (latest.smoke, latest.branch)]
+    first = _first_run_of_trouble([_has_trouble(run) for run in line])
     return (line[first - 1], line[first]) if first else None
+
+
+def _has_trouble(run: Run) -> bool:
+    return run.status in FAILING or run.flaky
+
+
+def _first_run_of_trouble(failed: Sequence[bool]) -> int | None:
+    """A flaky test passes now and then after its culprit, so only steady passes end its trouble."""
+    streaks: list[int] = []  # where each streak of failures began, since the last steady passes
+    passes = 0
+    for position, has_failed in enumerate(failed):
+        if has_failed and (passes or not position):
+            streaks.append(position)
+        passes = 0 if has_failed else passes + 1
+        if passes == STEADY_PASSES:
+            streaks.clear()
+    if not streaks:
+        return None
+    # One lapse before a lasting failure is no flakiness.
+    is_lasting = len(streaks) <= 2 and all(failed[-2:])
+    return streaks[-1] if is_lasting else streaks[0]
 
 
 def _covers(checkout: Path, ends: tuple[str, str], alarm: Change) -> bool:

@@ -1,22 +1,23 @@
 """A test as each revision has it, fitted to the one cluster that all of them share."""
 
 import os
-import re
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from string import Template
 
 from rollmark.clusters.install import comes_with_job
+from rollmark.comparison.checkout_watch import CheckoutWatch
 from rollmark.comparison.local_imports import install_beside, own_code_paths
 from rollmark.errors import UsageError
 from rollmark.runner.snapshot import Snapshot, checkout_of, resolve_commit, snapshot_of
 from rollmark.suite.loader import Suite, load_suite
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.planner import make_plan
+from rollmark.system.git import git
 
 # Of `Software`. One cluster cannot have two of any of these.
 _OF_THE_CLUSTER = (
@@ -29,6 +30,10 @@ _OF_THE_CLUSTER = (
 )
 
 
+class NoSuchTest(UsageError):
+    """A revision's suite is sound, and lacks the test."""
+
+
 @dataclass
 class Revision:
     snapshot: Snapshot
@@ -36,25 +41,70 @@ class Revision:
     checkout: Path
     scratch: Path
     not_code: tuple[Path, ...]
+    borrowed: set[str] = field(default_factory=set)  # files of a later revision, from the repository's root
+    former_suite: str | None = None  # a suite of its own under another name, if it borrowed one
+
+    @property
+    def commit(self) -> str | None:
+        """None for the working tree."""
+        return self.snapshot.commit
 
     @property
     def label(self) -> str:
-        return self.snapshot.commit[:8] if self.snapshot.commit else "the working tree"
+        return self.commit[:8] if self.commit else "the working tree"
+
+    @property
+    def root(self) -> Path:
+        return self.snapshot.path_of(self.checkout)
+
+    @property
+    def suite_name(self) -> str:
+        return os.path.relpath(self.suite_path.resolve(), self.checkout)
+
+    @property
+    def has_suite(self) -> bool:
+        return self.snapshot.path_of(self.suite_path).exists()
+
+    def lacks(self, test: str) -> bool:
+        """A suite that cannot be read may still have it."""
+        try:
+            return not self.has_suite or all(one.full.name != test for one in self.suite.check().tests)
+        except UsageError:
+            return False
+
+    def borrow_from(self, lender: "Revision") -> None:
+        """Gives a commit the lender's suite, and each file that it lacks, such as the tests' scripts."""
+        if not self.commit:
+            return
+        if not self.has_suite:
+            self.former_suite = next(filter(self._is_suite, sorted(self._files() - lender._files())), None)
+        for name in lender._files() | {self.suite_name}:
+            source, target = lender.root / name, self.root / name
+            is_wanted = name == self.suite_name or not os.path.lexists(target)
+            if is_wanted and (source.is_file() or source.is_symlink()):
+                # The commit may have a file or a link where the lender has a folder.
+                with suppress(FileExistsError, NotADirectoryError):
+                    if target.parent.resolve().is_relative_to(self.root):
+                        target.parent.mkdir(parents=True, exist_ok=True)
+                        target.unlink(missing_ok=True)
+                        shutil.copy2(source, target, follow_symlinks=False)
+                        self.borrowed.add(name)
+        self.__dict__.pop("suite", None)  # it was cached
 
     @cached_property
     def suite(self) -> Suite:
         """Raises UsageError if the revision has none that can be read."""
-        path = self.snapshot.path_of(self.suite_path)
-        if self.snapshot.commit and not path.exists():
+        if self.commit and not self.has_suite:
             raise UsageError(f"{self.label} has no {self.suite_path}")
-        with self._own_paths():
-            return load_suite(path)
+        with self._named_as_in_git():
+            return load_suite(self.snapshot.path_of(self.suite_path))
 
     def plan(self, name: str, smoke: bool) -> PlannedTest:
         """One run with no retries. Raises UsageError."""
-        with self._own_paths():
+        with self._named_as_in_git():
             if not (test := next((one for one in self.suite.tests if one.full.name == name), None)):
-                raise UsageError(*self.suite.problems or [f"{self.label} has no such test"])
+                self.suite.check()
+                raise NoSuchTest(f"{self.label} has no such test")
             [planned], _ = make_plan(self.suite, [test.smoke if smoke else test.full])
             self.snapshot.take(planned.working_dir, self.not_code)
         return planned.once()
@@ -70,38 +120,51 @@ class Revision:
                 install_beside(own, test.working_dir, paths[-1])
             if paths:
                 inherited = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-                variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [*paths, inherited])))
+                variables["PYTHONPATH"] = os.pathsep.join(str(one) for one in [*paths, inherited] if one)
         software = replace(cluster.software, env_vars=variables)
         return replace(test, shape=cluster.shape, software=software, job_packages=() if is_local else own)
 
-    def names_the_checkout(self, test: PlannedTest) -> str | None:
-        """Where a commit's test names the checkout by its full path, and so would run the checkout's code."""
-        if not self.snapshot.commit:
-            return None
-        texts = {"its script": f"{test.command} {test.prepare}", "a variable": str(test.software.env_vars)}
-        specs = (path for path in test.working_dir.rglob("*.y*ml") if path.is_file())
-        # No test reads what is in a hidden folder, such as the workflows that name `$GITHUB_WORKSPACE`.
-        specs = (path for path in specs if not str(path.relative_to(test.working_dir)).startswith("."))
-        texts |= {path.name: path.read_text(errors="replace") for path in specs}
-        # The job has a folder of its own, but may have the runner's other variables.
-        variables = {**os.environ, **test.software.env_vars, "PWD": "."}
+    def with_own_paths(self, test: PlannedTest) -> PlannedTest:
+        """Points each variable that leads into the checkout, such as GITHUB_WORKSPACE, at this copy."""
 
-        def expand(text: str) -> str:
-            return Template(text).safe_substitute(variables).replace("~/", f"{Path.home()}/")
+        def own(entry: str) -> str:
+            path = Path(entry)
+            is_inside = path.is_absolute() and Path(os.path.realpath(path)).is_relative_to(self.checkout)
+            if is_inside and os.path.exists(self.snapshot.path_of(path)):
+                return str(self.snapshot.path_of(path))
+            return entry
 
-        pattern = re.compile(rf"(?<![\w./-]){re.escape(str(self.checkout))}(?![\w.-])(?!/\.?venv/)")
-        return next((place for place, text in texts.items() if pattern.search(expand(text))), None)
+        variables = {}
+        for name, value in {**os.environ, **test.software.env_vars}.items():
+            moved = os.pathsep.join(map(own, value.split(os.pathsep)))
+            if moved != value and name != "PWD":
+                variables[name] = moved
+        return test.with_variables(variables)
+
+    def _files(self) -> set[str]:
+        if self.commit:
+            listing = git(self.checkout, "ls-tree", "-rz", "--name-only", self.commit)
+        else:
+            listing = git(self.checkout, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        not_code = [path.resolve() for path in self.not_code]
+        names = {*listing.split("\0"), *self.borrowed} - {""}
+        return {name for name in names if not any(map((self.checkout / name).is_relative_to, not_code))}
+
+    def _is_suite(self, name: str) -> bool:
+        try:
+            return name.endswith((".yaml", ".yml")) and not load_suite(self.root / name).problems
+        except UsageError:
+            return False
 
     @contextmanager
-    def _own_paths(self) -> Iterator[None]:
-        """A message names a file as git does, since the copy's folder will be gone."""
+    def _named_as_in_git(self) -> Iterator[None]:
+        """A message names a file as COMMIT:PATH, since the copy's folder will be gone."""
         try:
             yield
         except UsageError as error:
-            if not self.snapshot.commit:
-                raise
-            named = (str(one).replace(f"{self.snapshot.copy}/", f"{self.label}:") for one in error.args)
-            raise UsageError(*named) from None
+            if self.commit:
+                error.args = tuple(str(one).replace(f"{self.root}/", f"{self.label}:") for one in error.args)
+            raise
 
 
 class Revisions:
@@ -128,6 +191,10 @@ class Revisions:
             )
         return self._taken[commit]
 
+    @cached_property
+    def watch(self) -> CheckoutWatch:
+        return self._copies.enter_context(closing(CheckoutWatch(self.checkout, [self._not_code])))
+
     def close(self) -> None:
         self._copies.close()
 
@@ -136,11 +203,10 @@ def shared_cluster(base: PlannedTest, head: PlannedTest) -> tuple[PlannedTest, l
     """The head's cluster, with only the packages that both have, and what the base has to do without."""
 
     def is_shared(line: str) -> bool:
+        if line not in base.software.pip_packages:
+            return False
         files = [test.working_dir / line for test in (base, head)] if comes_with_job(line) else []
-        return (
-            line in base.software.pip_packages
-            and len({one.read_bytes() for one in files if one.is_file()}) < 2
-        )
+        return len({one.read_bytes() for one in files if one.is_file()}) < 2
 
     differences = [
         key for key in _OF_THE_CLUSTER if getattr(base.software, key) != getattr(head.software, key)

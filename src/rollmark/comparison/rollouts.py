@@ -1,14 +1,28 @@
-"""The paired test on the episodes of two rollouts. It reads no files."""
+"""`inspect --against`: the paired test on the episodes of two rollouts. It reads no files."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
-from rollmark.comparison.paired import MARGIN, MIN_PAIRS, Estimate, failure_test, paired_test
+from rollmark.comparison.paired import (
+    MAX_UNSEEN,
+    MIN_PAIRS,
+    Estimate,
+    failure_test,
+    is_coin_like,
+    paired_test,
+)
+from rollmark.comparison.rows import RANDOM_PLAY_ROSE, Row, doubted
+from rollmark.errors import UsageError
+from rollmark.phrasing import count
 
 
-class Played(Protocol):
+class Outcome(Protocol):
+    """Of one stored episode."""
+
     @property
     def episode(self) -> int: ...
     @property
@@ -21,15 +35,89 @@ class Played(Protocol):
     def end(self) -> str: ...
 
 
-Pair = tuple[Played, Played]  # the base's episode, and the head's
+class StoredRollout(Protocol):
+    folder: Path
+    settings: dict[str, Any]
+    damage: list[str]
+    gaps: list[str]
+
+    @property
+    def episodes(self) -> Sequence[Outcome]: ...
 
 
-def pair_up(base: Sequence[Played], head: Sequence[Played]) -> list[Pair]:
+OutcomePair = tuple[Outcome, Outcome]  # the base's episode, and the head's
+
+
+@dataclass(frozen=True)
+class ComparedRollouts:
+    overall: Row
+    tasks: dict[str, Row]  # the head's
+    pairs: list[OutcomePair]
+    pairs_by_task: dict[str, list[OutcomePair]]
+    notes: Sequence[str] = ()
+
+    def passes(self, *, strict: bool) -> bool:
+        if strict and self.overall.verdict == "undecided":
+            return False
+        return not any(row.fails for row in (self.overall, *self.tasks.values()))
+
+    def as_json(self, task: str | None = None) -> dict[str, Any]:
+        """Of one task, or of them all."""
+        row = self.overall if task is None else self.tasks[task]
+        pairs = self.pairs if task is None else self.pairs_by_task.get(task, [])
+        return {
+            **{key: getattr(row.estimate, key) for key in ("verdict", "change", "low", "high", "margin")},
+            **{key: getattr(row, key) for key in ("pairs", "base", "head", "note", "fails")},
+            "unseen": row.estimate.unseen,
+            "base_unscored": sum(old.score is None for old, _ in pairs),
+            "head_unscored": sum(new.score is None for _, new in pairs),
+        }
+
+
+def compare_rollouts(base: StoredRollout, head: StoredRollout, excused: Collection[str]) -> ComparedRollouts:
+    """Ends that are `excused` are no side's failure."""
+    judged = judge_rollouts(base.episodes, head.episodes, excused)
+    if not judged.pairs:
+        raise UsageError(f"{head.folder} and {base.folder} have no task in common")
+    broken = next((one for one in (head, base) if one.damage or one.gaps), None)
+    is_random_play = base.settings.get("policy") == head.settings.get("policy") == "random"
+
+    def checked(row: Row) -> Row:
+        if broken:
+            return doubted(row, f"{broken.folder} is not whole")
+        return doubted(row, RANDOM_PLAY_ROSE) if is_random_play and row.verdict == "better" else row
+
+    overall = checked(judged.overall)
+    if not broken and (absent := {one.task for one in base.episodes} - judged.tasks.keys()):
+        overall = doubted(overall, f"{head.folder} does not play {len(absent):,} of its tasks")
+    tasks = {task: checked(row) for task, row in judged.tasks.items()}
+    return replace(judged, overall=overall, tasks=tasks, notes=list(_caveats(base, head, judged.pairs)))
+
+
+def judge_rollouts(
+    base: Sequence[Outcome], head: Sequence[Outcome], excused: Collection[str] = ()
+) -> ComparedRollouts:
+    pairs = _without_repeats(_pair_up(base, head))
+    by_task = defaultdict(list)
+    for old, new in pairs:
+        by_task[old.task].append((old, new))
+    coins = 1 + sum(is_coin_like(*_scores(own)) for own in by_task.values())
+    new_task = Row(None, Estimate("undecided"), 0, note="the other rollout does not play it")
+    tasks = dict.fromkeys((one.task for one in head), new_task)
+    for task, own in by_task.items():
+        row = _judge(own, excused, len(by_task), coins)
+        # A task has few episodes, so only the loss of all its scores is more than the whole's verdict covers.
+        has_vanished = not row.pairs and any(old.score is not None for old, _ in own)
+        tasks[task] = replace(row, unjudged=row.unjudged and has_vanished)
+    return ComparedRollouts(_judge(pairs, excused, 1, 1), tasks, pairs, dict(by_task))
+
+
+def _pair_up(base: Sequence[Outcome], head: Sequence[Outcome]) -> list[OutcomePair]:
     """By task and seed. What is left of a task is paired in order, which is sound but tells less."""
-    keys: list[Callable[[Played], Hashable]] = [lambda one: (one.task, one.seed), lambda one: one.task]
-    pairs: list[Pair] = []
+    keys: list[Callable[[Outcome], Hashable]] = [lambda one: (one.task, one.seed), lambda one: one.task]
+    pairs: list[OutcomePair] = []
     for key in keys:
-        waiting: defaultdict[Hashable, deque[Played]] = defaultdict(deque)
+        waiting: defaultdict[Hashable, deque[Outcome]] = defaultdict(deque)
         for one in base:
             waiting[key(one)].append(one)
         alone = []
@@ -42,69 +130,78 @@ def pair_up(base: Sequence[Played], head: Sequence[Played]) -> list[Pair]:
     return pairs
 
 
-def judge_pairs(
-    pairs: Sequence[Pair], excused: Collection[str], *, doubt: str | None = None, shared_among: int = 1
-) -> dict[str, Any]:
-    """The head against the base. Ends that are `excused` are no side's failure.
+def _without_repeats(pairs: list[OutcomePair]) -> list[OutcomePair]:
+    """A task may fix its seed. If its episodes then all score alike, they are one piece of evidence."""
+    by_seed = defaultdict(list)
+    for old, new in pairs:
+        by_seed[old.task, old.seed, new.seed].append((old, new))
+    kept = []
+    for repeats in by_seed.values():
+        are_alike = len({(old.score, new.score) for old, new in repeats}) == 1
+        kept += repeats[:1] if are_alike else repeats
+    return kept
 
-    With a `doubt` there is no verdict. The chance of a false one is shared among that many tests.
-    """
-    scores = [(old.score, new.score) for old, new in pairs if old.score is not None and new.score is not None]
-    estimate = _estimate(scores, shared_among)
-    verdict, note = estimate.verdict, None
-    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
-    unscored = [sum(one.score is None for one in side) for side in sides]
-    failed = [sum(one.score is None and one.end not in excused for one in side) for side in sides]
-    failures = failure_test(failed[0], failed[1], len(pairs))
-    if doubt:
-        verdict, note = "undecided", doubt
-    elif failures == "worse":
-        verdict, note = "worse", f"{failed[1]:,} of its episodes failed, and {failed[0]:,} of the other's"
-    elif 2 * len(scores) < len(pairs):
-        verdict, note = "undecided", "most pairs lack a score"
-    elif len(scores) < MIN_PAIRS:
-        note = f"a verdict takes {MIN_PAIRS} scored pairs"
-    elif verdict == "undecided":
-        note = _too_noisy(estimate, shared_among)
-    elif any(unscored):
-        floored = _estimate(_floored(pairs), shared_among).verdict
+
+def _judge(pairs: Sequence[OutcomePair], excused: Collection[str], tasks: int, coins: int) -> Row:
+    """The chance of a false verdict is shared among `tasks`."""
+
+    def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate:
+        """Episodes are judged as seeds are: a collapsed one is signal, so nothing is trimmed."""
+        return paired_test(base, head, "higher", metrics=tasks, coins=coins, floor=0, is_last=True)
+
+    base, head = _scores(pairs)
+    row = Row(None, Estimate("undecided"), 0)
+    if base:
+        row = Row(None, estimate(base, head), len(base), fmean(base), fmean(head), direction="higher")
+    base_failures = sum(old.score is None and old.end not in excused for old, _ in pairs)
+    head_failures = sum(new.score is None and new.end not in excused for _, new in pairs)
+    failures = f"{head_failures:,} of its episodes failed, and {base_failures:,} of the other's"
+    if failure_test(base_failures, head_failures, len(pairs)) == "worse":
+        return replace(row, estimate=replace(row.estimate, verdict="worse"), note=failures)
+    if 2 * row.pairs < len(pairs):
+        return doubted(row, "most pairs lack a score")
+    if row.pairs < MIN_PAIRS:
+        return doubted(row, f"a verdict takes {MIN_PAIRS} scored pairs")
+    if row.pairs < len(pairs) and row.verdict != "undecided":
+        floored = estimate(*_floored(pairs)).verdict
         # A side that only gains by the other's crashes is at least not worse.
-        if floored != verdict and (verdict, floored) != ("same", "better"):
-            verdict, note = "undecided", f"the scored pairs say {verdict}, but the unscored could change that"
-    return {
-        "verdict": verdict,
-        **{key: getattr(estimate, key) for key in ("change", "low", "high")},
-        "pairs": len(scores),
-        "base": fmean(old for old, _ in scores) if scores else None,
-        "head": fmean(new for _, new in scores) if scores else None,
-        "base_unscored": unscored[0],
-        "head_unscored": unscored[1],
-        "note": note,
-    }
+        if floored != row.verdict and (row.verdict, floored) != ("same", "better"):
+            return doubted(row, f"the scored pairs say {row.verdict}, but the unscored could change that")
+    if (row.estimate.unseen or 0) > MAX_UNSEEN:
+        row = replace(row, estimate=replace(row.estimate, verdict="undecided"))
+    if row.verdict != "undecided":
+        return row
+    return doubted(row, failures) if head_failures > base_failures else replace(row, note=_noise(row, tasks))
 
 
-def _estimate(scores: Sequence[tuple[float, float]], shared_among: int) -> Estimate:
-    """Episodes are judged as seeds are: a collapsed one is signal, so nothing is trimmed."""
-    if not scores:
-        return Estimate("undecided")
-    base, head = zip(*scores, strict=True)
-    return paired_test(base, head, "higher", metrics=shared_among, floor=0, is_last=True)
+def _scores(pairs: Sequence[OutcomePair]) -> tuple[list[float], list[float]]:
+    """The base's and the head's, of the pairs that have both."""
+    both = [(old.score, new.score) for old, new in pairs if old.score is not None and new.score is not None]
+    return [old for old, _ in both], [new for _, new in both]
 
 
-def _floored(pairs: Sequence[Pair]) -> list[tuple[float, float]]:
+def _floored(pairs: Sequence[OutcomePair]) -> tuple[list[float], list[float]]:
     """As if each episode with no score had got the lowest one, or zero if that is lower."""
     lowest = min([0.0, *(one.score for pair in pairs for one in pair if one.score is not None)])
-    return [
-        (lowest if old.score is None else old.score, lowest if new.score is None else new.score)
-        for old, new in pairs
-    ]
-
-
-def _too_noisy(estimate: Estimate, shared_among: int) -> str:
-    if (estimate.low or 0) * (estimate.high or 0) > 0 and shared_among > 1:
-        return f"its interval leaves out zero, but among {shared_among} tasks that may be chance"
-    if estimate.reach is None:
-        return "too noisy to say"
     return (
-        f"too noisy to say; a change of {estimate.reach:.0%} would have shown, and the margin is {MARGIN:.0%}"
+        [lowest if old.score is None else old.score for old, _ in pairs],
+        [lowest if new.score is None else new.score for _, new in pairs],
     )
+
+
+def _noise(row: Row, tasks: int) -> str:
+    if (row.estimate.low or 0) * (row.estimate.high or 0) > 0 and tasks > 1:
+        return f"its interval leaves out zero, but among {tasks} tasks that may be chance"
+    return row.noise_note()
+
+
+def _caveats(base: StoredRollout, head: StoredRollout, pairs: Sequence[OutcomePair]) -> Iterator[str]:
+    for one in (head, base):
+        if left_out := len(one.episodes) - len(pairs):
+            episodes = count(len(one.episodes), "episode")
+            yield f"Left out, with no partner or as repeats: {left_out:,} of {episodes} in {one.folder}."
+    if unlike := sum(old.seed != new.seed for old, new in pairs):
+        yield f"In {unlike:,} of the pairs the seeds differ. Equal seeds would give narrower intervals."
+    old_env, new_env = (one.settings.get("env") or {} for one in (base, head))
+    if rules := [key for key in ("score", "max_steps") if old_env.get(key) != new_env.get(key)]:
+        yield f"The two env specs differ in {' and '.join(rules)}."

@@ -2,19 +2,21 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
+from rollmark.comparison.checkout_watch import place_naming
 from rollmark.comparison.local_imports import Uninstallable
 from rollmark.comparison.pairs import Sample
-from rollmark.comparison.revisions import Revision
+from rollmark.comparison.revisions import NoSuchTest, Revision, Revisions
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.record import FAILING, Purpose, Record
 from rollmark.history.store.store import Store
 from rollmark.metrics import OWN_KEY, PAIR_VARIABLE
 from rollmark.runner.lease import Cancelled
 from rollmark.runner.runner import Runner
-from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
 
+REDONE = "-redone"  # ends the group of the records that follow one which does not count
 _LOG_TAIL_BYTES = 2**14
 _EXCEPTION = re.compile(r"(?m)^([\w.]*(?:Error|Exception))\b.*")
 
@@ -24,51 +26,70 @@ class Sampler:
     """One test, at any revision, on the cluster of `cluster`."""
 
     runner: Runner
+    revisions: Revisions
     cluster: PlannedTest
     purpose: Purpose
     group: str
 
     def __post_init__(self) -> None:
         self.records: list[Record] = []
-        self._fitted: dict[str, PlannedTest | Sample] = {}
+        self.redone = False  # whether a run read the checkout's files
+        self._prepared: dict[str, PlannedTest | Sample] = {}  # or the sample that says why it cannot run
 
-    def prepare(self, revision: Revision) -> PlannedTest | Sample:
-        """The test as it will run, or the sample that says why it cannot."""
-        if revision.label not in self._fitted:
-            is_local = self.runner.target.backend.capabilities.on_this_machine
-            try:
-                planned = revision.plan(self.cluster.name, self.cluster.smoke)
-                self._fitted[revision.label] = revision.fitted(planned, self.cluster, is_local=is_local)
-            except Uninstallable as error:
-                return self._fitted.setdefault(
-                    revision.label, Sample("failed", reason=str(error), failure="pip")
-                )
-            except UsageError as error:
-                self._fitted[revision.label] = Sample("unfit", reason=str(error.args[0]))
-            except InfraError as error:
-                return Sample("lost", reason=str(error))
-        return self._fitted[revision.label]
-
-    def sample(self, revision: Revision, pair: int | None = None) -> Sample:
+    def sample(self, revision: Revision, pair: int | None) -> Sample:
         """A script that is told the `pair` takes its seeds from it. Raises Cancelled."""
         if self.runner.cancel.is_set():
             raise Cancelled
-        if isinstance(test := self.prepare(revision), Sample):
+        if revision.label not in self._prepared:
+            try:
+                self._prepared[revision.label] = self._prepare(revision)
+            except InfraError as error:
+                return Sample("lost", reason=str(error))
+        test = self._prepared[revision.label]
+        if isinstance(test, Sample):
             return test
-        if pair is not None:
-            variables = {**test.software.env_vars, PAIR_VARIABLE: str(pair)}
-            test = replace(test, software=replace(test.software, env_vars=variables))
-        return self.run(test, revision.snapshot)
+        sample, read = self._run(test, revision, pair)
+        if not read:
+            return sample
+        # Most get there through a variable. An editor may also have read the file, so it has a second try.
+        test = self._prepared[revision.label] = revision.with_own_paths(test)
+        again, read_again = self._run(test, revision, pair)
+        if not read_again and (again.status != "failed" or sample.status == "failed"):
+            return again
+        unfit = self._prepared[revision.label] = self._strays(f"it read {(read_again or read)[0]} in")
+        return unfit
 
-    def run(self, test: PlannedTest, snapshot: Snapshot) -> Sample:
-        """Of a test that is already planned. Raises Cancelled."""
-        if self.runner.cancel.is_set():
-            raise Cancelled
-        record = self.runner.run(test, snapshot, self.purpose, self.group)
+    def _prepare(self, revision: Revision) -> PlannedTest | Sample:
+        is_local = self.runner.target.backend.capabilities.on_this_machine
+        try:
+            planned = revision.plan(self.cluster.name, self.cluster.smoke)
+            if revision.commit and not is_local and (place := place_naming(revision.checkout, planned)):
+                return self._strays(f"{place} names")
+            return revision.fitted(planned, self.cluster, is_local=is_local)
+        except Uninstallable as error:
+            return Sample("failed", reason=str(error), failure="packages")
+        except UsageError as error:
+            return Sample("absent" if isinstance(error, NoSuchTest) else "unfit", reason=str(error.args[0]))
+
+    def _strays(self, how: str) -> Sample:
+        where = f"the checkout, {self.revisions.checkout}, whose files are not that commit's"
+        return Sample("unfit", reason=f"{how} {where}; use relative paths, and keep shared data outside it")
+
+    def _run(self, test: PlannedTest, revision: Revision, pair: int | None) -> tuple[Sample, list[str]]:
+        """With the files of the checkout that were read meanwhile, unless those are the revision's own."""
+        if pair is not None:
+            test = test.with_variables({PAIR_VARIABLE: str(pair)})
+        watch = self.revisions.watch if revision.commit else None
+        if watch:
+            watch.files_read()
+        group = f"{self.group}{REDONE}" if self.redone else self.group
+        record = self.runner.run(test, revision.snapshot, self.purpose, group)
         if self.runner.cancel.is_set() and record.status == "cancelled":
             raise Cancelled
         self.records.append(record)
-        return sample_of(record, self.runner.store)
+        read = watch.files_read() if watch else []
+        self.redone |= bool(read)
+        return sample_of(record, self.runner.store), read
 
 
 def sample_of(record: Record, store: Store) -> Sample:
@@ -77,25 +98,29 @@ def sample_of(record: Record, store: Store) -> Sample:
         return Sample("unfit", reason=f"it was skipped: {reason}")
     if record.status not in ("passed", *FAILING):
         return Sample("lost", reason=reason)
-    own = (record.result or {}).get(OWN_KEY)
-    floors = own.get("floors") if isinstance(own, dict) else None
-    floors = floors if isinstance(floors, dict) else {}
     sample = Sample(
         "passed",
         {} if record.status == "timeout" else record.metrics,  # a run that was cut short leaves half a number
         record.metric_rules,
-        {name: value for name, value in floors.items() if isinstance(value, int | float)},
+        {name: one for name, one in _said(record, "floors", dict).items() if isinstance(one, int | float)},
         skipped=tuple(record.skipped_parts),
+        stand_ins={name: str(one) for name, one in _said(record, "stand_ins", dict).items()},
+        random_play=set(map(str, _said(record, "random_play", list))),
     )
     if record.status == "passed":
         return sample
-    attempt = record.attempts[-1]
+    attempt, kind = record.attempts[-1], None
     [tail] = store.blobs.read([attempt.log], _LOG_TAIL_BYTES) if attempt.log and attempt.exit_code else [None]
-    raised = list(_EXCEPTION.finditer((tail or b"").decode(errors="replace")))[-1:]
-    return replace(
-        sample,
-        status="failed",
-        reason=reason
-        + "".join(f" ({one[0].strip():.200})" for one in raised if one[0].strip()[:200] not in reason),
-        failure=repr((record.status, attempt.phase, attempt.exit_code, [one[1] for one in raised])),
-    )
+    if raised := list(_EXCEPTION.finditer((tail or b"").decode(errors="replace"))):
+        kind, line = raised[-1][1], raised[-1][0].strip()[:200]
+        if line not in reason:
+            reason += f" ({line})"
+    failure = repr((record.status, attempt.phase, attempt.exit_code, kind))
+    return replace(sample, status="failed", reason=reason, failure=failure, crashed=attempt.exit_code != 0)
+
+
+def _said(record: Record, key: str, kind: type) -> Any:
+    """What the script reported under Rollmark's own key, or an empty value."""
+    own = (record.result or {}).get(OWN_KEY)
+    value = own.get(key) if isinstance(own, dict) else None
+    return value if isinstance(value, kind) else kind()

@@ -7,22 +7,23 @@ outvoted by later ones, where a plain bisection would never recover.
 
 import math
 import random
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate, chain, pairwise
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median, stdev
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rollmark.comparison.paired import MAX_PAIRS
-from rollmark.comparison.pairs import Finding, Pairs, Sample, Side, value_of
-from rollmark.history.record import BisectEnd, MetricRule
+from rollmark.comparison.pairs import Pairs, Sample
+from rollmark.comparison.rows import Row
+from rollmark.history.record import BisectEnd
 from rollmark.phrasing import count
 
 CERTAINTY = 0.97  # for a suspect to be verified
 MAX_EVIDENCE = math.log(200)  # of one step, since any run may have been disturbed
 MAX_SUSPECTS = 3
 LUCK = 0.0001  # the chance with which a parent that has the failure may pass every run
-PATIENCE = 18  # pairs; a failure in one run of five then shows 98% of the time
 TRIES = 2  # before a commit is skipped
 # A commit counts as bad from a little under half of the drop, so that two equal steps lead to the first.
 THRESHOLD = 0.45
@@ -36,7 +37,7 @@ class Search:
 
     commits: Sequence[str]
     good: str  # the end that the change is measured from; mostly the first of `commits`
-    measure: Callable[[str], Sample]
+    measure: Callable[[str, int], Sample]  # given a commit and a pair's number
     metric: str | None = None  # None looks for a failure, or else for the worst metric
     max_pairs: int = MAX_PAIRS
     rng: random.Random = field(default_factory=random.Random)
@@ -45,36 +46,33 @@ class Search:
 
     end: BisectEnd = "unverified"
     reproduction: Pairs = field(default_factory=Pairs)
-    drop: Finding | None = None  # between the two ends
-    step: Finding | None = None  # between the culprit and its parent
+    drop: Row | None = None  # between the two ends
+    step: Row | None = None  # between the culprit and its parent
     suspects: Sequence[str] = ()  # oldest first; one, if it was found
     skipped: set[str] = field(default_factory=set)
+    _pairs_used: int = 0  # no number is used twice, since a seed that is run again is no fresh evidence
 
     def run(self) -> None:
         self.tell("reproducing it between the two ends")
-        patience = PATIENCE if self.metric is None else 0
-        self.reproduction = self._pairs(
-            self.good, self.commits[-1], self.metric, None, patience, not self.seeks_failure
-        )
-        self.drop = drop = next(iter(self.reproduction.findings()), None)
-        is_unfit = self.reproduction.gave_up or any(
-            old.status == "unfit" for old, _ in self.reproduction.samples
-        )
-        if (
-            drop is None
-            or is_unfit
-            or (self.metric and drop.base is None and drop.estimate.verdict != "worse")
-        ):
+        measure = self._status_only if self.seeks_failure else self.measure
+        self.reproduction = self._compare(self.good, self.commits[-1], measure, self.metric)
+        self.drop = drop = next(iter(self.reproduction.rows()), None)
+        if drop is None or not _both_ran(self.reproduction):
             self.end = "cannot_run"
-            return
-        if drop.estimate.verdict != "worse":
+        elif drop.verdict == "worse":
+            self.metric = drop.metric
+            self._find(drop)
+        elif self.metric and drop.base is None:
+            self.end = "cannot_run"
+        else:
             self.end = "not_reproduced"
-            return
-        self.metric = drop.metric
+
+    def _find(self, drop: Row) -> None:
         evidence = self._evidence_of_failure() if drop.base is None else self._evidence_of_drop(drop)
-        odds = [-math.inf] + [0.0] * (len(self.commits) - 1)  # logarithms; that the change came with each
+        log_odds = np.zeros(len(self.commits))  # that the change came with each commit
+        log_odds[0] = -math.inf
         for _ in range(MAX_SUSPECTS):
-            first, last = self._narrow(odds, evidence)
+            first, last = self._narrow(log_odds, evidence)
             self.suspects = self.commits[first : last + 1]
             if first < last:
                 self.end = "skipped" if self.skipped.issuperset(self.suspects[:-1]) else "unverified"
@@ -84,118 +82,141 @@ class Search:
                 return
             if len(self.commits) == 2:
                 break
-            odds[first] -= 2 * MAX_EVIDENCE
+            log_odds[first] -= 2 * MAX_EVIDENCE
         self.suspects = self.commits[1:]
 
-    def _narrow(self, odds: list[float], evidence: Evidence) -> tuple[int, int]:
+    def _narrow(self, log_odds: NDArray[np.float64], evidence: Evidence) -> tuple[int, int]:
         """The first and last of the commits that may be the culprit."""
-        steps_left = self.max_pairs + 12 * len(odds).bit_length()
+        steps_left = self.max_pairs + 12 * len(log_odds).bit_length()
         while True:
-            weights = [math.exp(one - max(odds)) for one in odds]
-            is_bad = [total / sum(weights) for total in accumulate(weights)]
-            runnable = [n for n, commit in enumerate(self.commits) if commit not in self.skipped]
+            weights = np.exp(log_odds - log_odds.max())
+            chance_bad = weights.cumsum() / weights.sum()  # that each commit has the change
+            runnable = np.flatnonzero([commit not in self.skipped for commit in self.commits])
             # Commits between two that can run cannot be told apart.
-            spans = {(a + 1, b): is_bad[b] - is_bad[a] for a, b in pairwise(runnable)}
-            if spans[best := max(spans, key=spans.__getitem__)] >= CERTAINTY:
-                return best
-            if (steps_left := steps_left - 1) < 0:
-                first, last = (next(n for n, p in enumerate(is_bad) if p >= share) for share in (0.02, 0.98))
-                return first, last
-            middle = min(runnable[1:-1], key=lambda n: abs(is_bad[n] - 0.5))
-            left = sum(0.01 < p < 0.99 for p in is_bad) + 1
+            spans = np.diff(chance_bad[runnable])
+            if spans[best := spans.argmax()] >= CERTAINTY:
+                return int(runnable[best]) + 1, int(runnable[best + 1])
+            if not steps_left:
+                first, last = np.searchsorted(chance_bad, [0.02, 0.98])
+                return int(first), int(last)
+            steps_left -= 1
+            inner = runnable[1:-1]
+            middle = inner[np.abs(chance_bad[inner] - 0.5).argmin()]
+            left = int(np.count_nonzero((chance_bad > 0.01) & (chance_bad < 0.99))) + 1
             self.tell(f"trying {self.commits[middle][:8]}, with {count(left, 'suspect')} left")
-            tries = (evidence(self.commits[middle]) for _ in range(TRIES))
-            if (weight := next((one for one in tries if one is not None), None)) is None:
-                self.skipped.add(self.commits[middle])
-                self.tell(f"skipping {self.commits[middle][:8]}, which cannot be measured")
-                continue
-            for n in range(middle + 1):
-                odds[n] += max(-MAX_EVIDENCE, min(weight, MAX_EVIDENCE))
+            log_odds[: middle + 1] += self._weigh(self.commits[middle], evidence)
 
-    def _evidence_of_drop(self, drop: Finding) -> Evidence:
-        metric, rule = drop.metric or "", MetricRule(unit=drop.unit)
-        values = [[value_of(one, metric, rule) for one in pair] for pair in self.reproduction.samples]
-        pairs = [(old, new) for old, new in values if old is not None and new is not None]
-        size = median(new - old for old, new in pairs) or fmean(new - old for old, new in pairs)
-        noise = stdev(max(-0.5, min((new - old) / size, 2.5)) for old, new in pairs)  # less for outliers
-        is_exact = len({old for old, _ in pairs}) == 1
+    def _weigh(self, commit: str, evidence: Evidence) -> float:
+        for _ in range(TRIES):
+            if (weight := evidence(commit)) is not None:
+                return max(-MAX_EVIDENCE, min(weight, MAX_EVIDENCE))
+        self.skipped.add(commit)
+        self.tell(f"skipping {commit[:8]}, which cannot be measured")
+        return 0
+
+    def _evidence_of_drop(self, drop: Row) -> Evidence:
+        metric = drop.metric or ""
+        olds, news = self.reproduction.values(metric, drop.unit)
+        changes = [new - old for old, new in zip(olds, news, strict=True)]
+        size = median(changes) or fmean(changes)
+        noise = stdev(max(-0.5, min(change / size, 2.5)) for change in changes)  # less for outliers
+        is_good_constant = len(set(olds)) == 1
+        # A drop that spares some seeds may spare this one, so a run at the good level proves little.
+        spared = sum(change / size < THRESHOLD for change in changes) / len(changes)
 
         def evidence(commit: str) -> float | None:
             # Beside a fresh run of the good end, since a machine's speed wanders while the search goes on.
-            order = [commit] if is_exact else self.rng.sample([self.good, commit], 2)
-            got = {self.good: drop.base} | {one: value_of(self.measure(one), metric, rule) for one in order}
-            old, new = got[self.good], got[commit]
+            number = self._fresh_number()
+            order = [commit] if is_good_constant else self.rng.sample([self.good, commit], 2)
+            values = {one: self._unless_crashed(one, number).value(metric, drop.unit) for one in order}
+            old, new = values.get(self.good, drop.base), values[commit]
             if old is None or new is None:
                 return None
             # Few pairs understate the noise, and a run beyond either level says no more than one at it.
             share = max(-0.25, min((new - old) / size, 1.25))
-            return (share - THRESHOLD) / max(1.5 * noise**2, 0.01)
+            weight = (share - THRESHOLD) / max(1.5 * noise**2, 0.01)
+            return max(weight, math.log(spared)) if spared else weight
 
         return evidence
 
     def _evidence_of_failure(self) -> Evidence:
-        samples = self.reproduction.samples
-        ways = {bad.failure for _, bad in samples if self._is_bad(bad)}
-        counts = Counter(side for pair in samples for side in (0, 1) if self._is_bad(pair[side]))
-        good, bad = ((counts[side] + 0.1) / (len(samples) + 0.5) for side in (0, 1))
+        pairs = self.reproduction.samples
+        ways = {pair.head.failure for pair in pairs if self._is_bad(pair.head)}
+        rate_if_good = (sum(self._is_bad(pair.base) for pair in pairs) + 0.1) / (len(pairs) + 0.5)
+        rate_if_bad = (sum(self._is_bad(pair.head) for pair in pairs) + 0.1) / (len(pairs) + 0.5)
 
         def evidence(commit: str) -> float | None:
-            sample = self.measure(commit)
+            sample = self.measure(commit, self._fresh_number())
             # A commit that breaks in another way says nothing of the failure that is sought.
-            if sample.status in ("unfit", "lost") or (sample.failure and sample.failure not in ways):
+            if not sample.ran or (sample.failure and sample.failure not in ways):
                 return None
-            return math.log(bad / good if self._is_bad(sample) else (1 - bad) / (1 - good))
+            if self._is_bad(sample):
+                return math.log(rate_if_bad / rate_if_good)
+            return math.log((1 - rate_if_bad) / (1 - rate_if_good))
 
         return evidence
 
     def _is_bad(self, sample: Sample) -> bool:
-        return (
-            sample.status == "failed" if self.metric is None else sample.metrics.get(self.metric, 0) is None
-        )
+        return sample.status == "failed" if self.metric is None else sample.is_nan(self.metric)
 
-    def _verify(self, place: int, drop: Finding) -> bool:
+    def _verify(self, place: int, drop: Row) -> bool:
         parent, suspect = self.commits[place - 1 : place + 1]
         self.tell(f"verifying {suspect[:8]} against its parent")
         # A commit that explains under a third of the drop is not its cause.
         margin = abs(drop.estimate.change) / 3 if drop.estimate.change else None
-        patience = PATIENCE if drop.base is None else 0
-        pairs = self._pairs(parent, suspect, drop.metric, margin, patience, metrics=drop.metric is not None)
-        self.step = next((one for one in pairs.findings() if one.metric == drop.metric), None)
-        if self.step is None or self.step.estimate.verdict != "worse":
-            return False
-        if any(old.status == "unfit" for old, _ in pairs.samples):
+        measure = self._status_only if drop.metric is None else self._unless_crashed
+        pairs = self._compare(parent, suspect, measure, drop.metric, margin)
+        self.step = next((row for row in pairs.rows() if row.metric == drop.metric), None)
+        if self.step is None or self.step.verdict != "worse" or not _both_ran(pairs):
             return False
         if drop.base is None:
             return self._is_sound(parent, pairs)
         return abs(self.step.estimate.change or math.inf) >= (margin or 0)
 
-    def _is_sound(self, parent: str, pairs: Pairs) -> bool:
+    def _is_sound(self, parent: str, verification: Pairs) -> bool:
         """A flaky parent may pass a few times by luck, so it runs until luck is no explanation."""
-        if any(self._is_bad(old) for old, _ in self.reproduction.samples):
+        if any(self._is_bad(pair.base) for pair in self.reproduction.samples):
             return True  # nothing here passes every time, so the paired test has said all there is
-        known_bad = [new for _, new in (*self.reproduction.samples, *pairs.samples)]
-        passes = (sum(not self._is_bad(one) for one in known_bad) + 2) / (len(known_bad) + 4)
-        more = min(math.ceil(math.log(LUCK, passes)), self.max_pairs) - len(pairs.samples)
-        runs = chain((old for old, _ in pairs.samples), (self.measure(parent) for _ in range(more)))
-        return not any(map(self._is_bad, runs))
+        if any(self._is_bad(pair.base) for pair in verification.samples):
+            return False
+        known_bad = [pair.head for pair in (*self.reproduction.samples, *verification.samples)]
+        pass_rate = (sum(not self._is_bad(one) for one in known_bad) + 2) / (len(known_bad) + 4)
+        more = min(math.ceil(math.log(LUCK, pass_rate)), self.max_pairs) - len(verification.samples)
+        return not any(self._is_bad(self.measure(parent, self._fresh_number())) for _ in range(more))
 
-    def _pairs(
+    def _compare(
         self,
         base: str,
         head: str,
+        measure: Callable[[str, int], Sample],
         metric: str | None,
         margin: float | None = None,
-        patience: int = 0,
-        metrics: bool = True,
     ) -> Pairs:
-        def side(commit: str) -> Side:
-            return lambda _: self.measure(commit) if metrics else _without_metrics(self.measure(commit))
-
-        pairs = Pairs(self.max_pairs, None if metric is None else (metric,), margin, patience=patience)
-        for _ in pairs.run(side(base), side(head), self.rng):
-            pass
+        pairs, first = Pairs(self.max_pairs), self._pairs_used
+        if metric is not None:
+            pairs = Pairs(self.max_pairs, (metric,), {metric: margin} if margin else {})
+        for done in pairs.run(
+            lambda number: measure(base, first + number),
+            lambda number: measure(head, first + number),
+            self.rng,
+        ):
+            self._pairs_used = first + done
         return pairs
 
+    def _fresh_number(self) -> int:
+        self._pairs_used += 1
+        return self._pairs_used - 1
 
-def _without_metrics(sample: Sample) -> Sample:
-    return Sample(sample.status, reason=sample.reason, failure=sample.failure)
+    def _status_only(self, commit: str, number: int) -> Sample:
+        return replace(self.measure(commit, number), metrics={}, rules={})
+
+    def _unless_crashed(self, commit: str, number: int) -> Sample:
+        """A crash leaves partial numbers. But a script may fail for the drop, as the bad end always does."""
+        sample = self.measure(commit, number)
+        if sample.crashed and any(pair.head.failure != sample.failure for pair in self.reproduction.samples):
+            return replace(sample, metrics={})
+        return sample
+
+
+def _both_ran(pairs: Pairs) -> bool:
+    return not pairs.gave_up and all(pair.base.ran for pair in pairs.samples)

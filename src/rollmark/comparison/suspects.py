@@ -1,4 +1,4 @@
-"""Which of tonight's results are worth fresh runs, and what a run says of one. It runs nothing.
+"""Which of tonight's results `--confirm` compares, with which night, and to what end. It runs nothing.
 
 benchmarks/confirming.py measures what a change to these numbers costs.
 """
@@ -7,121 +7,118 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from rollmark.comparison.paired import is_look
+from rollmark.comparison.pairs import Pairs
+from rollmark.comparison.rows import Row
 from rollmark.history.detection.detector import MIN_CHANGE
-from rollmark.history.detection.findings import Expected, Findings
-from rollmark.history.detection.modes import REACH
-from rollmark.history.record import MetricRule
+from rollmark.history.detection.findings import Findings
+from rollmark.history.record import ConfirmEnd, MetricRule, Settled
 
 # In deviations of the metric's noise.
 SUSPECT = 0.65  # far short of a warning, since a drop of two deviations must not slip by twice
-DROP = 1.7  # the drop that fresh runs must rule out
-ALARM_DROP = 1.2  # the same, before they may delay an alarm
-# Evidence is the logarithm of the odds of the usual level against a drop.
-MAX_EVIDENCE = 2.5  # of one run, since any one may be disturbed
-NOISE_EVIDENCE, ALARM_NOISE_EVIDENCE, GOOD_EVIDENCE = 3.0, 6.0, 6.0
-LOW_EVIDENCE = -7.0
-STRAY_SHARE = 0.2  # if more of the runs disagree, they are too noisy to say
-MAX_NIGHTS_BACK = 14
+CLEARLY_BETTER = 4
+MAX_PAIRS = 27
+# One night in four is suspect, so a false `worse` must be this many times rarer than in a pull request.
+CAUTION = 10
+MIN_LOSS_SO_FAR = 0.4  # of the margin, for the pairs to go on
 
 
 @dataclass(frozen=True)
 class Suspect:
     metric: str
     rule: MetricRule
-    value: float
-    expected: Expected
-    nights: Sequence[float]  # the earlier ones at that level, oldest first
-    warns: bool = False  # the detector has a warning or a new alarm
-    alarms: bool = False
-    repeats: int = 1  # the runs behind a night's value
+    nights: Sequence[float]  # since the series came to its usual level; the last is tonight
+    usual: float
+    noise: float
+    warns: bool  # the detector has a warning or a new alarm
 
     @property
-    def usual(self) -> float:
-        return self._sign * self.expected.baseline.level
+    def margin(self) -> float | None:
+        """A share: the least loss that is worth an alarm."""
+        return max(self._min_change, self.noise / abs(self.usual)) if self.usual else None
+
+    def is_low(self, value: float) -> bool:
+        return self._loss(value) > max(SUSPECT * self.noise, self._min_change * abs(self.usual))
+
+    def good_nights(self) -> list[int]:
+        """How many nights ago each was that is unlikely to have the drop, the latest first."""
+        most = max(0, self._loss(self.nights[-1]) - CLEARLY_BETTER * self.noise)
+        ago = range(1, len(self.nights))
+        return [back for back in ago if self._loss(self.nights[-1 - back]) <= most]
+
+    def settle(self, pairs: Pairs, rows: Sequence[Row], stopped: str | None = None) -> Settled:
+        """Only `confirmed` has an effect. The other ends tell the reader what the pairs showed."""
+        name = pairs.measured_as(self.metric)
+        row = next((one for one in rows if one.metric == name), None)
+        base, head = pairs.values(self.metric, self.rule.unit) if name == self.metric else ([], [])
+        end: ConfirmEnd = "undecided"
+        detail = None
+        if row and row.verdict == "worse":
+            end = "confirmed"
+        elif stopped or not row or row.unjudged or not head:
+            notes = (one.note for one in [row, *rows] if one and one.note)
+            detail = stopped or next(notes, "the pairs did not show it")
+        elif not self.is_low(median(head)):
+            end = "noise"
+        elif all(map(self.is_low, base)):
+            end = "shared"
+        else:
+            detail = "it is too noisy to say"
+        # A stand-in's change is not this metric's.
+        estimate = row.estimate if row and head else None
+        return Settled(
+            metric=self.metric,
+            end=end,
+            unit=self.rule.unit,
+            usual=self.usual,
+            suspect=self.nights[-1],
+            fresh=median(head) if head else None,
+            bad_nights=next((back for back, one in enumerate(self.nights[::-1]) if not self.is_low(one)), 1)
+            or 1,
+            pairs=len(pairs.samples),
+            change=estimate and estimate.change,
+            low=estimate and estimate.low,
+            high=estimate and estimate.high,
+            detail=detail,
+        )
 
     @property
-    def least_loss(self) -> float:
-        """Any smaller does not matter."""
-        return (MIN_CHANGE if self.rule.min_change is None else self.rule.min_change) * abs(self.usual)
+    def _min_change(self) -> float:
+        return MIN_CHANGE if self.rule.min_change is None else self.rule.min_change
 
-    def loss(self, value: float) -> float:
-        """How much worse than usual it is. In a series with two modes, than is usual for its mode."""
-        worse = self.expected.worse
-        if worse and self._is_in_worse_mode(value):
-            return -worse.gain(self._sign * value) * self.expected.baseline.noise
-        return self._sign * (self.usual - value)
-
-    def evidence(self, fresh: Sequence[float]) -> float:
-        """That the runs are at the usual level. It is negative if they have dropped."""
-        drop, total = ALARM_DROP if self.alarms else DROP, 0.0
-        for value in fresh:
-            depth = self.loss(value) / self._deviation
-            evidence = max(-MAX_EVIDENCE, min(MAX_EVIDENCE, drop * (drop / 2 - depth)))
-            # A run that is far better than any night is not measuring what the nights do.
-            is_unusual = depth < -REACH or self._is_in_worse_mode(value)
-            total += min(evidence, 0) if is_unusual else evidence
-        # One run is noisier than the median of a night's repeats.
-        run_noise = self.expected.baseline.noise * max(1, self.repeats / 1.5) ** 0.5
-        return total * float(min(1, self._deviation / run_noise) ** 2)
-
-    def is_noise(self, fresh: Sequence[float]) -> bool:
-        far_off = sum(abs(self.loss(value)) > REACH * self._deviation for value in fresh)
-        enough = ALARM_NOISE_EVIDENCE if self.alarms else NOISE_EVIDENCE
-        return self.evidence(fresh) >= enough and far_off <= STRAY_SHARE * len(fresh)
-
-    def is_low(self, fresh: Sequence[float]) -> bool:
-        better = sum(self.loss(value) < 0 for value in fresh)
-        return self.evidence(fresh) <= LOW_EVIDENCE and better <= STRAY_SHARE * len(fresh)
-
-    def is_deep(self, change: float) -> bool:
-        """Whether a change of this share would stand out from the noise of the series."""
-        return abs(change * self.usual) >= DROP * self._deviation
-
-    def look_back(self, fresh: Sequence[float]) -> tuple[int, int]:
-        """How many nights ago the last that was surely good was, and how many seem to have the drop.
-
-        One night proves little of a shallow drop, and comparing with a commit that has it would hide it.
-        """
-        # Less a deviation, since too deep a drop would let a lucky night pass for good.
-        drop = max(DROP, self.loss(median(fresh or [self.value])) / self._deviation - 1)
-        evidence, bad, back = 0.0, 0, 0
-        for back, value in enumerate(self.nights[::-1][:MAX_NIGHTS_BACK], 1):
-            evidence += max(-MAX_EVIDENCE, drop * (drop / 2 - self.loss(value) / self._deviation))
-            if evidence < 0:
-                evidence, bad = 0, back
-            elif evidence > GOOD_EVIDENCE:
-                break
-        return back, max(min(bad + 1, back), 1)
-
-    def _is_in_worse_mode(self, value: float) -> bool:
-        return bool(self.expected.worse and self._sign * value <= self.expected.worse.ceiling)
-
-    @property
-    def _sign(self) -> int:
-        return -1 if self.rule.direction == "lower" else 1
-
-    @property
-    def _deviation(self) -> float:
-        return max(self.expected.baseline.noise, self.least_loss / DROP)
+    def _loss(self, value: float) -> float:
+        return value - self.usual if self.rule.direction == "lower" else self.usual - value
 
 
 def suspect_of(
-    metric: str, rule: MetricRule, values: Sequence[float], before: Findings, now: Findings, repeats: int = 1
+    metric: str, rule: MetricRule, values: Sequence[float], before: Findings, now: Findings
 ) -> Suspect | None:
     """`now` is what the detector finds in the values, and `before` what it finds without the last."""
     if not (expected := before.expected):
         return None
-    tonight = len(values) - 1
+    tonight, sign = len(values) - 1, -1 if rule.direction == "lower" else 1
     alarm = next((one for one in now.shifts if one.raised == tonight and one.kind != "improvement"), None)
     if alarm and alarm.kind == "drift":
         return None  # it is no one night's result
-    if alarm:  # a young baseline may have bent to the drop
-        level = -alarm.before if rule.direction == "lower" else alarm.before
-        expected = expected._replace(baseline=expected.baseline._replace(level=level))
+    usual = alarm.before if alarm else sign * expected.baseline.level  # a young baseline may bend to a drop
     warns = bool(alarm) or now.suspect_since is not None
-    nights = values[min(expected.since, tonight - 1) : tonight]
-    suspect = Suspect(metric, rule, values[-1], expected, nights, warns, bool(alarm), repeats)
-    loss = suspect.loss(values[-1])
-    # An open alarm already blocks, so only a further step that the detector suspects is worth more runs.
-    is_low = before.state != "regressed" and loss > SUSPECT * expected.baseline.noise
-    return suspect if alarm or (loss > suspect.least_loss and (warns or is_low)) else None
+    nights = values[min(expected.since, tonight - 1) :]
+    suspect = Suspect(metric, rule, nights, usual, expected.baseline.noise, warns)
+    # An open alarm already blocks, and a series with two modes is often in the worse one.
+    is_expected = before.state == "regressed" or (
+        expected.worse and sign * values[-1] <= expected.worse.ceiling
+    )
+    return suspect if alarm or (suspect.is_low(values[-1]) and (warns or not is_expected)) else None
+
+
+def pairs_for(suspects: Sequence[Suspect]) -> Pairs:
+    margins = {one.metric: one.margin for one in suspects if one.margin is not None}
+    return Pairs(MAX_PAIRS, tuple(one.metric for one in suspects), margins, caution=CAUTION)
+
+
+def is_futile(pairs: Pairs) -> bool:
+    """Whether no open row is heading for `worse`. Nothing rests on `same` here, so it need not be proved."""
+    if not is_look(len(pairs.samples)):
+        return False
+    open_rows = [row for row in pairs.rows() if row.wants_more]
+    return not any(row.loss >= MIN_LOSS_SO_FAR * (row.estimate.margin or 0) for row in open_rows)

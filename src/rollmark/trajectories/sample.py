@@ -16,9 +16,11 @@ from rollmark.metrics import (
     SAMPLE_FILES,
     SAMPLE_FORMAT,
     Metric,
+    comparison_pair,
     json_safe,
     report_metrics,
     report_note,
+    report_random_play,
 )
 from rollmark.system.secrets import Redactor
 from rollmark.trajectories.overview import by_task, episode_details, overview
@@ -128,21 +130,28 @@ def _shortened(details: Json, cut: Callable[[str | None], str | None]) -> Json:
 
 
 def _report_tasks(rollout: Rollout, metric: str) -> None:
+    """A comparison gets every task. A nightly run gets a few, since each series adds false alarms."""
+    is_compared = comparison_pair() is not None
     tasks = list(by_task(rollout).items())
-    if len(tasks) < 2:
-        return
-    prefix, slash, leaf = metric.rpartition("/")
-    metrics = {}
-    for name, episodes in tasks[:MAX_TASK_METRICS]:
-        scores = [one.score for one in episodes if one.score is not None]
-        short = f"{name[: MAX_NAME_CHARACTERS - 9]}~{_digest(name)}" if name[MAX_NAME_CHARACTERS:] else name
-        mean = fmean(scores) if scores else None
-        metrics[f"{prefix}{slash}task/{short}/{leaf}"] = Metric(mean, direction="higher")
-    report_metrics(metrics)
-    if len(tasks) > MAX_TASK_METRICS:
+    if len(tasks) > MAX_TASK_METRICS and not is_compared:
         report_note(
             f"Only the first {MAX_TASK_METRICS} of {len(tasks):,} tasks have a {metric} of their own."
         )
+        tasks = tasks[:MAX_TASK_METRICS]
+    prefix, slash, leaf = metric.rpartition("/")
+    metrics = {}
+    if len(tasks) > 1:
+        for name, episodes in tasks:
+            scores = [one.score for one in episodes if one.score is not None]
+            mean = fmean(scores) if scores else None
+            metrics[f"{prefix}{slash}task/{_short_name(name)}/{leaf}"] = Metric(mean, direction="higher")
+        report_metrics(metrics)
+    if is_compared and rollout.settings.get("policy") == "random":
+        report_random_play([metric, *metrics])
+
+
+def _short_name(task: str) -> str:
+    return f"{task[: MAX_NAME_CHARACTERS - 9]}~{_digest(task)}" if len(task) > MAX_NAME_CHARACTERS else task
 
 
 def _digest(text: str) -> str:

@@ -48,16 +48,27 @@ def compare(
     smoke: SmokeOption = False,
     on: TargetOption = "local",
     max_pairs: MaxPairsOption = 40,
-    strict: Annotated[bool, typer.Option("--strict", help="Also exit 1 if anything is undecided.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also exit 1 if anything is too noisy to say, or new.")
+    ] = False,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TEST[:METRIC]",
+            help="A change that is meant. A commit can say so too, in a `Rollmark-Accept:` line.",
+        ),
+    ] = None,
     markdown: MarkdownOption = False,
     suite: SuiteOption = DEFAULT_SUITE,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge a change against its base, in pairs of runs, and exit 1 if it is worse."""
+    """Judge a change against its base, in pairs of runs, and exit 1 if anything is worse or unjudged."""
     from rollmark.clusters.targets import resolve_target
-    from rollmark.comparison.compare import compare, plan_comparison
+    from rollmark.comparison.accepting import accepted_in_commits, with_accepted
+    from rollmark.comparison.compare import Comparer
     from rollmark.comparison.revisions import Revisions
+    from rollmark.comparison.rows import passes
     from rollmark.reports.progress import Progress
     from rollmark.reports.text import comparison as text
     from rollmark.runner.limits import Limits, check_offline
@@ -67,7 +78,9 @@ def compare(
     target, opened = resolve_target(on), store_at(store)
     with interruption() as cancel, closing(Revisions(suite, opened.local_dir)) as revisions:
         old, new = revisions.at(base), revisions.at(head)
-        tests = plan_comparison(old, new, names or [], smoke)
+        comparer = Comparer(revisions, old, new)
+        tests = comparer.plan(names or [], smoke)
+        meant = [*(accept or []), *accepted_in_commits(revisions.checkout, old.commit or base, new.commit)]
         check_offline([test for test in tests.values() if test], target, Limits())
         print_notes([f"comparing {new.label} with {base} ({old.label})"])
         print_warnings(one.smoke if smoke else one.full for one in new.suite.tests if one.full.name in tests)
@@ -75,22 +88,25 @@ def compare(
             Progress(console(stderr=True)) as progress,
             Runner(target, opened, progress, cancel=cancel) as runner,
         ):
-            results = compare(
-                runner, old, new, tests, max_pairs, lambda one: progress.say(text.progress_line(one))
+            compared = comparer.run(
+                runner, tests, max_pairs, lambda one: progress.say(text.progress_line(one))
             )
+            results = [with_accepted(one, meant) for one in compared]
 
     label = old.label if base.startswith(old.label[:7]) else f"{old.label} ({base})"
     append_summary(summary := text.comparison_summary(results, label))
-    if as_json or markdown:
-        print_json(text.as_json(results)) if as_json else print(summary, end="")
+    if as_json:
+        print_json(text.as_json(results))
+    elif markdown:
+        print(summary, end="")
     else:
         text.print_comparison(console(), results, label, opened)
-    verdicts = {finding.estimate.verdict for _, finding in text.rows_of(results)}
     if cancel.is_set():
         raise typer.Exit(INTERRUPTED)
-    if "worse" not in verdicts and (lost := [one_line(one.test) for one in results if one.is_lost]):
+    is_worse = any(row.fails and row.verdict == "worse" for one in results for row in one.rows)
+    if not is_worse and (lost := [one_line(one.test) for one in results if one.is_lost]):
         raise InfraError(f"the infrastructure failed, so these were not compared: {', '.join(lost)}")
-    raise typer.Exit(int("worse" in verdicts or (strict and "undecided" in verdicts)))
+    raise typer.Exit(0 if passes(results, strict=strict) else 1)
 
 
 @app.command(epilog="Example: rollmark bisect rollout steps_per_s --good v1.2 --bad main")
@@ -150,7 +166,10 @@ def bisect(
         except Cancelled:
             progress.say(_RESUMABLE)
             raise typer.Exit(INTERRUPTED) from None
-    print_json(bisection_json(found)) if as_json else print("\n".join(map(one_line, bisection_lines(found))))
+    if as_json:
+        print_json(bisection_json(found))
+    else:
+        print("\n".join(map(one_line, bisection_lines(found))))
     append_summary(bisection_summary(found))
     post_bisection(found)
     raise typer.Exit(0 if found.culprit else 1)
@@ -183,8 +202,9 @@ def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: 
             progress.say(_RESUMABLE)
     if as_json:
         print_json(list(map(bisection_json, results)))
-    for found in [] if as_json else results:
-        print("\n  ".join(map(one_line, [f"{found.test}: {found.metric}", *bisection_lines(found)])))
+    else:
+        for found in results:
+            print("\n  ".join(map(one_line, [f"{found.test}: {found.metric}", *bisection_lines(found)])))
     if cancel.is_set():
         raise typer.Exit(INTERRUPTED)
     if bisector.faults:

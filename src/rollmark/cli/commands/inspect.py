@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -15,10 +14,9 @@ from rollmark.cli.options import JsonOption, print_json, print_table
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.files.logs import printable
 from rollmark.metrics import Metric, report_metrics
-from rollmark.phrasing import count
 
 if TYPE_CHECKING:
-    from rollmark.comparison.rollouts import Pair
+    from rollmark.comparison.rollouts import ComparedRollouts, OutcomePair
     from rollmark.trajectories.reader import Rollout
 
 app = typer.Typer()
@@ -37,7 +35,7 @@ def inspect(
         Path | None, typer.Option(metavar="DIR", help="Another rollout, to compare with in pairs.")
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="With --against, exit 1 if undecided, or worse on any task.")
+        bool, typer.Option("--strict", help="With --against, also exit 1 if it is too noisy to say.")
     ] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a viewer for a browser.")] = None,
     pass_score: Annotated[
@@ -60,7 +58,7 @@ def inspect(
         raise UsageError(f"--pass-score must be a number, not {pass_score}")
     rollout, other = Rollout(folder), Rollout(against) if against else None
     summary = overview(rollout, pass_score)
-    pairs = _compare(rollout, other, summary) if other else []
+    compared = _add_verdicts(summary, rollout, other) if other else None
     if episode is not None:
         _print_episode(rollout, episode, summary, as_json)
     elif as_json:
@@ -70,15 +68,13 @@ def inspect(
     if html:
         from rollmark.reports.viewer.page import write_viewer
 
-        write_viewer(html, summary, _viewed_episodes(rollout, other, pairs))
+        write_viewer(html, summary, _viewed_episodes(rollout, other, compared.pairs if compared else []))
         print(f"The viewer is {html.resolve().as_uri()}", file=sys.stderr)
     for one in filter(None, (rollout, other)):
         if one.damage or not one.episodes:
             raise RollmarkError(f"{one.folder} {'is damaged' if one.damage else 'holds no episode'}")
-    if strict:
-        is_worse = any(task["against"]["verdict"] == "worse" for task in summary["tasks"])
-        if is_worse or summary["verdict"] in ("worse", "undecided"):
-            raise RollmarkError(f"{folder} is not shown to be as good as {against}")
+    if compared and not compared.passes(strict=strict):
+        raise RollmarkError(f"{folder} is not shown to be as good as {against}")
 
 
 @app.command(epilog="Example: rollmark replay rollouts/golden --env my_env.yaml")
@@ -129,45 +125,23 @@ def replay(
     result.require_no_change(folder)
 
 
-def _compare(rollout: "Rollout", other: "Rollout", summary: Json) -> "list[Pair]":
-    """Adds the verdicts to `summary`."""
-    from rollmark.comparison.rollouts import judge_pairs, pair_up
+def _add_verdicts(summary: Json, rollout: "Rollout", other: "Rollout") -> "ComparedRollouts":
+    from rollmark.comparison.rollouts import compare_rollouts
     from rollmark.envs.ends import INFRASTRUCTURE
     from rollmark.trajectories.overview import played_by
 
-    pairs, by_task = pair_up(other.episodes, rollout.episodes), defaultdict(list)
-    if not pairs:
-        raise UsageError(f"{rollout.folder} and {other.folder} have no task in common")
-    for pair in pairs:
-        by_task[pair[0].task].append(pair)
-    broken = next((one for one in (rollout, other) if one.damage or one.gaps), None)
-    doubt = f"{broken.folder} is not whole" if broken else None
+    compared = compare_rollouts(other, rollout, INFRASTRUCTURE)
     for task, row in zip(rollout.task_names, summary["tasks"], strict=True):
-        own_doubt = doubt if task in by_task else f"{other.folder} does not play it"
-        own = by_task.get(task, [])
-        row["against"] = judge_pairs(own, INFRASTRUCTURE, doubt=own_doubt, shared_among=len(by_task))
-    if absent := len(other.task_names) - len(by_task):
-        doubt = doubt or f"{rollout.folder} does not play {absent:,} of its tasks"
-    verdict = judge_pairs(pairs, INFRASTRUCTURE, doubt=doubt)
+        row["against"] = compared.as_json(task)
     state = {"folder": str(other.folder), "damaged": other.damage, "incomplete": other.gaps}
-    summary["against"] = verdict | state | played_by(other) | {"notes": list(_caveats(rollout, other, pairs))}
-    summary.update({key: verdict[key] for key in ("verdict", "change", "low", "high")})
-    return pairs
+    summary["against"] = compared.as_json() | state | played_by(other) | {"notes": compared.notes}
+    summary.update({key: summary["against"][key] for key in ("verdict", "change", "low", "high")})
+    return compared
 
 
-def _caveats(rollout: "Rollout", other: "Rollout", pairs: "Sequence[Pair]") -> Iterator[str]:
-    for one in (rollout, other):
-        if alone := len(one.episodes) - len(pairs):
-            episodes = count(len(one.episodes), "episode")
-            yield f"Left out, with no partner: {alone:,} of {episodes} in {one.folder}."
-    if unlike := sum(old.seed != new.seed for old, new in pairs):
-        yield f"In {unlike:,} of the pairs the seeds differ. Equal seeds would give narrower intervals."
-    old, new = (one.settings.get("env") or {} for one in (other, rollout))
-    if rules := [key for key in ("score", "max_steps") if old.get(key) != new.get(key)]:
-        yield f"The two env specs differ in {' and '.join(rules)}."
-
-
-def _viewed_episodes(rollout: "Rollout", other: "Rollout | None", pairs: "Sequence[Pair]") -> Iterator[Json]:
+def _viewed_episodes(
+    rollout: "Rollout", other: "Rollout | None", pairs: "Sequence[OutcomePair]"
+) -> Iterator[Json]:
     from rollmark.trajectories.overview import episode_details
 
     for one, steps in rollout.read(rollout.episodes):

@@ -79,7 +79,7 @@ def run(
         str | None, typer.Option(metavar="TIME", help="Keep a failed test's cluster this long, such as 30m.")
     ] = None,
     confirm: Annotated[
-        bool, typer.Option("--confirm", help="Settle a suspect result at once, against the last good commit.")
+        bool, typer.Option("--confirm", help="Compare a suspect result with the last good commit at once.")
     ] = False,
     confirm_within: Annotated[
         str | None,
@@ -129,7 +129,7 @@ def run(
         if confirm_seconds is not None:
             from rollmark.comparison.confirm import Confirmer
 
-            confirmer = Confirmer(suite, snapshot, confirm_seconds, progress.say)
+            confirmer = Confirmer(suite, confirm_seconds, progress.say)
         with Runner(target, opened, progress, limits, keep_seconds, cancel, max_failures) as runner:
             records = runner.run_suite(tests, snapshot, loaded, confirmer)
     is_all_kept = not any(record in opened.owed_records for record in records)
@@ -265,12 +265,12 @@ def _print_plan(
     hours, budget = list(map(max_node_hours, tests)), ""
     if confirm_seconds is not None:
         from rollmark.comparison.confirm import confirming_node_hours
-        from rollmark.comparison.settling import MAX_PAIRS, MAX_RERUNS
+        from rollmark.comparison.suspects import MAX_PAIRS
 
         extra = [confirming_node_hours(test, confirm_seconds) for test in tests]
         hours = [own + more for own, more in zip(hours, extra, strict=True)]
         budget = (
-            f" Of those, {sum(extra):,.1f} are for --confirm: up to {MAX_RERUNS} runs and {MAX_PAIRS} pairs "
+            f" Of those, {sum(extra):,.1f} are for --confirm: up to {MAX_PAIRS} pairs of runs "
             f"a test, begun within {duration(confirm_seconds)}."
         )
     if as_json:

@@ -1,6 +1,6 @@
 """A comparison, for the terminal, for a pull request and as JSON."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from rollmark.comparison.pairs import Compared, Finding
+from rollmark.comparison.accepting import TRAILER, name_to_accept
+from rollmark.comparison.rows import Compared, Row
 from rollmark.history.record import FAILING
 from rollmark.history.store.store import Store
 from rollmark.phrasing import amount, count, one_line
@@ -25,27 +26,25 @@ _HEADLINES = {
     "better": "Better than",
     "same": "The same as",
 }
-
-
-def rows_of(results: Sequence[Compared]) -> list[tuple[str, Finding]]:
-    """Worst first."""
-    return sorted(
-        ((one.test, finding) for one in results for finding in one.findings), key=lambda row: row[1].rank
-    )
+MAX_PASSING_ROWS = 40  # in the terminal, since every task has a row
+MAX_NOTES = 40
+MAX_TRAILERS = 5
+_HOW_TO_ACCEPT = "If that is meant, say so in the message of one of the change's commits:"
 
 
 def as_json(results: Sequence[Compared]) -> list[dict[str, Any]]:
     return [
         {
             "test": test,
-            "metric": finding.metric,
-            **{key: getattr(finding.estimate, key) for key in ("verdict", "change", "low", "high")},
-            **{
-                key: getattr(finding, key) for key in ("pairs", "base", "head", "unit", "direction", "margin")
-            },
-            "note": _note(finding),
+            "metric": row.metric,
+            **{key: getattr(row.estimate, key) for key in ("verdict", "change", "low", "high", "margin")},
+            **{key: getattr(row, key) for key in ("pairs", "base", "head", "unit", "direction")},
+            "note": _note(row),
+            "unseen": row.estimate.unseen,
+            "fails": row.fails,
+            "accepted": row.accepted,
         }
-        for test, finding in rows_of(results)
+        for test, row in _rows(results)
     ]
 
 
@@ -56,69 +55,111 @@ def print_comparison(console: Console, results: Sequence[Compared], base: str, s
             side = "the base" if commit.startswith(base[:8]) and not failed[-1].source.branch else "the head"
             console.print(Text(f"\n{one_line(one.test)}, the end of a failed run's log on {side}:", "bold"))
             console.print(Text(log_tail(store, failed[-1].attempts[-1], 10), "dim"), soft_wrap=True)
+    rows = _rows(results)
+    shown = rows[: sum(row.fails or row.accepted for _, row in rows) + MAX_PASSING_ROWS]
     grid = Table(*(Column(name, overflow="fold") for name in _COLUMNS), box=None, pad_edge=False)
-    for test, finding in rows_of(results):
-        cells = [Text(one_line(cell)) for cell in _cells(test, finding)]
-        cells[2].stylize(_STYLES[finding.estimate.verdict])
+    for test, row in shown:
+        cells = [Text(one_line(cell)) for cell in _cells(test, row)]
+        cells[2].stylize(_STYLES[row.verdict])
         grid.add_row(*cells)
     console.print()
     console.print(grid)
+    if len(shown) < len(rows):
+        console.print(f"And {len(rows) - len(shown):,} more that pass; --json has them.", highlight=False)
     for note in ["", *_notes(results)]:
         console.print(Text(one_line(note)), soft_wrap=True)
+    if trailers := _trailers(results):
+        for line in [_HOW_TO_ACCEPT, *(f"  {one_line(one)}" for one in trailers)]:
+            console.print(Text(line), soft_wrap=True)
     verdict, sentence = _headline(results, base)
     console.print(Text(one_line(sentence), _STYLES[verdict]), soft_wrap=True)
 
 
 def comparison_summary(results: Sequence[Compared], base: str) -> str:
     verdict, sentence = _headline(results, base)
-    rows = [list(map(escape, _cells(test, finding))) for test, finding in rows_of(results)]
-    for row in rows:
-        row[2] = f"{_MARKS[row[2]]} {row[2]}"
-    notes = "".join(f"- {escape(note, 400)}\n" for note in _notes(results)[:40])
-    return table(f"## {_MARKS[verdict]} {escape(sentence)}", _COLUMNS, rows) + notes + "\n" * bool(notes)
+    lines = []
+    for test, row in _rows(results):
+        lines.append(cells := list(map(escape, _cells(test, row))))
+        cells[2] = f"{_MARKS['worse' if row.fails else row.verdict]} {cells[2]}"
+    mark = _MARKS["worse" if any(row.fails for _, row in _rows(results)) else verdict]
+    summary = table(f"## {mark} {escape(sentence)}", _COLUMNS, lines)
+    if notes := _notes(results):
+        summary += "".join(f"- {escape(note, 400)}\n" for note in notes) + "\n"
+    if trailers := _trailers(results):
+        summary += f"{_HOW_TO_ACCEPT}\n\n" + "".join(f"    {one_line(one)}\n" for one in trailers) + "\n"
+    return summary
 
 
 def progress_line(so_far: Compared) -> str:
     """Changes only: a verdict between two looks would be one more chance of a false alarm."""
-    measured = [one for one in so_far.findings if one.metric and one.estimate.change is not None]
-    changes = [f"{one.metric} {share(one.estimate.change)}" for one in measured[:3]]
+    measured = [row for row in so_far.rows if row.metric and row.estimate.change is not None]
+    changes = [f"{row.metric} {share(row.estimate.change)}" for row in measured[:3]]
     return ", ".join([f"{so_far.test}: {count(so_far.pairs, 'pair')}", *changes])
 
 
+def could_have_missed(margin: float | None, unseen: float, runs: str = "runs") -> str:
+    small = f"a change of under {100 * margin:.3g}%, or " if margin else ""
+    return f"`same` could have missed {small}a loss in fewer than {100 * unseen:.2g}% of the {runs}"
+
+
+def _rows(results: Sequence[Compared]) -> list[tuple[str, Row]]:
+    """Worst first."""
+    return sorted(((one.test, row) for one in results for row in one.rows), key=lambda entry: entry[1].rank)
+
+
 def _headline(results: Sequence[Compared], base: str) -> tuple[str, str]:
-    verdicts = Counter(finding.estimate.verdict for _, finding in rows_of(results))
-    tally = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
-    worst = next(iter(verdicts))
-    return worst, f"{_HEADLINES[worst]} {base}: {tally}."
+    rows = [row for _, row in _rows(results)]
+    kinds = Counter("accepted" if row.accepted else row.verdict for row in rows)
+    tally = ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
+    counted = [row for row in rows if not row.accepted]
+    if len(counted) < len(rows) and not any(row.fails for row in rows):
+        return "same", f"Changed as meant from {base}: {tally}."
+    worst = counted[0]
+    words = "Not judged in full against" if worst.unjudged else _HEADLINES[worst.verdict]
+    return worst.verdict, f"{words} {base}: {tally}."
 
 
-def _cells(test: str, finding: Finding) -> list[str]:
-    estimate, base, head = finding.estimate, finding.base, finding.head
+def _cells(test: str, row: Row) -> list[str]:
+    estimate, base, head = row.estimate, row.base, row.head
     return [
         test,
-        finding.metric or "(the test)",
-        estimate.verdict,
+        row.metric or "(the test)",
+        f"{row.verdict}, accepted" if row.accepted else row.verdict,
         share(estimate.change),
         interval(estimate.low, estimate.high),
-        "" if base is None or head is None else f"{amount(base)} → {amount(head, finding.unit)}",
-        str(finding.pairs),
+        "" if base is None or head is None else f"{amount(base)} → {amount(head, row.unit)}",
+        str(row.pairs),
     ]
 
 
 def _notes(results: Sequence[Compared]) -> list[str]:
-    of_rows = [
-        f"{' '.join(filter(None, [test, finding.metric]))}: {note}"
-        for test, finding in rows_of(results)
-        if (note := _note(finding))
-    ]
-    return of_rows + [f"{one.test}: {note}" for one in results for note in one.notes]
+    """A note that several rows of a test have is given once."""
+    metrics_by_note = defaultdict(list)
+    for test, row in _rows(results):
+        if note := _note(row):
+            metrics_by_note[test, note].append(row.metric)
+    notes = []
+    for (test, note), (first, *others) in list(metrics_by_note.items())[:MAX_NOTES]:
+        subject = f"{test} {first}" if first else test
+        notes.append(f"{subject} and {len(others):,} more: {note}" if others else f"{subject}: {note}")
+    for one in results:
+        notes += [f"{one.test}: {note}" for note in one.notes]
+        if same := [row.estimate for row in one.rows if row.verdict == "same"]:
+            margin, unseen = max(one.margin or 0 for one in same), max(one.unseen or 0 for one in same)
+            notes.append(f"{one.test}: {could_have_missed(margin, unseen)}")
+    return notes
 
 
-def _note(finding: Finding) -> str | None:
-    if finding.note or finding.estimate.verdict != "undecided":
-        return finding.note
-    reach = finding.estimate.reach
-    if reach is None or (finding.direction == "higher" and round(reach, 2) == 1):
-        return f"too noisy to say; {count(finding.pairs, 'pair')} could not have shown a loss of any size"
-    seen = f"{count(finding.pairs, 'pair')} could have shown a change of {reach:.0%}"
-    return f"too noisy to say; {seen}, and the margin is {100 * (finding.margin or 0):.3g}%"
+def _note(row: Row) -> str | None:
+    if row.note is None and row.verdict == "undecided":
+        return row.noise_note()
+    return row.note
+
+
+def _trailers(results: Sequence[Compared]) -> list[str]:
+    failing = ((one.test, row) for one in results if not one.is_lost for row in one.rows if row.fails)
+    names = list(dict.fromkeys(name_to_accept(test, row) for test, row in failing))
+    lines = [f"{TRAILER}: {name}" for name in names[:MAX_TRAILERS]]
+    if len(names) > MAX_TRAILERS:
+        lines.append(f"(and {len(names) - MAX_TRAILERS:,} more; * stands for any text)")
+    return lines

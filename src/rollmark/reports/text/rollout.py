@@ -7,6 +7,7 @@ from typing import Any
 
 from rollmark.files.logs import printable, shortened
 from rollmark.phrasing import amount, count, some
+from rollmark.reports.text.comparison import could_have_missed
 from rollmark.reports.wording import interval, share
 
 Json = dict[str, Any]
@@ -107,6 +108,8 @@ def verdict_remarks(overview: Json) -> Iterator[str]:
     if len(notes) > MAX_NAMED:
         yield "--json has the other tasks' notes."
     yield from against["notes"]
+    if against["verdict"] == "same":
+        yield f"Here {could_have_missed(against['margin'], against['unseen'], 'episodes')}."
 
 
 def verdict_sentence(overview: Json) -> str:

@@ -1,0 +1,36 @@
+"""How a change says that what `compare` would fail it for is meant."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rollmark.comparison.rows import Compared, Row
+from rollmark.history.series import matches
+from rollmark.system.git import git
+
+TRAILER = "Rollmark-Accept"
+
+
+def accepted_in_commits(checkout: Path, base: str, head: str | None) -> list[str]:
+    """Only commits that the base lacks count, so an acceptance ends when it is merged."""
+    messages = git(checkout, "log", "--no-show-signature", "--format=%B", head or "HEAD", f"^{base}", "--")
+    return re.findall(rf"(?im)^{TRAILER}:[ \t]*(\S.*?)\s*$", messages)
+
+
+def name_to_accept(test: str, row: Row) -> str:
+    """A test's name alone accepts no loss in a metric, so that accepting a skip hides nothing else."""
+    return f"{test}:{row.metric}" if row.metric is not None and row.verdict == "worse" else test
+
+
+def with_accepted(result: Compared, patterns: Sequence[str]) -> Compared:
+    def is_accepted(row: Row) -> bool:
+        names = [name_to_accept(result.test, row)]
+        if row.metric is not None:
+            names.append(f"{result.test}:{row.metric}")
+        return any(matches(name, pattern) for name in names for pattern in patterns)
+
+    if result.is_lost:
+        return result
+    rows = [replace(row, accepted=True) if row.fails and is_accepted(row) else row for row in result.rows]
+    return replace(result, rows=rows)
