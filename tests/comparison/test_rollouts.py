@@ -1,14 +1,17 @@
 from collections import Counter
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from rollmark.comparison.paired import failure_test
-from rollmark.comparison.rollouts import judge_rollouts
+from rollmark.comparison.rollouts import compare_rollouts, judge_rollouts
+from rollmark.trajectories.faults import FailedAttempt, append_faults
 from rollmark.trajectories.reader import StoredEpisode
 from tests.trajectories.folders import by_task, command, episode, harbor_folder, write_folder
 
 NOISE = [0.5 + Random(n).uniform(-0.3, 0.3) for n in range(40)]
+WHOLE = {"folder": "out", "settings": {}, "damage": [], "gaps": [], "retried": {}}
 
 
 def side(scores):
@@ -19,7 +22,8 @@ def side(scores):
 
 
 def verdict(base, head):
-    return judge_rollouts(side(base), side(head), {"lost"}).overall.verdict
+    sides = (SimpleNamespace(episodes=side(one), **WHOLE) for one in (base, head))
+    return compare_rollouts(*sides, {"lost"}).overall.verdict
 
 
 @pytest.mark.parametrize(
@@ -113,6 +117,16 @@ def test_a_rise_in_the_score_of_random_play_is_not_better(tmp_path):
     old, new = by_task(tmp_path / "old", a=NOISE), by_task(tmp_path / "new", a=[2 * one for one in NOISE])
     done = command("inspect", new, "--against", old)
     assert (done.code, "random play scores more" in done.out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("end", "crashes", "code"), [("env_error", 2, 1), ("env_error", 20, 1), ("lost", 20, 0)]
+)
+def test_a_crash_counts_although_a_retry_scored_its_episode(tmp_path, end, crashes, code):
+    old = by_task(tmp_path / "old", a=NOISE)
+    new = write_folder(tmp_path / "new", [episode(n, score, attempts=2) for n, score in enumerate(NOISE)])
+    append_faults(new, [FailedAttempt(end, "boom", n, 1) for n in range(crashes)])
+    assert command("inspect", new, "--against", old).code == code
 
 
 def test_noise_passes_unless_strict_and_same_says_what_it_could_have_missed(tmp_path):

@@ -1,7 +1,7 @@
 """`inspect --against`: the paired test on the episodes of two rollouts. It reads no files."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +20,12 @@ from rollmark.errors import UsageError
 from rollmark.phrasing import count
 
 
-class Outcome(Protocol):
+class Ended(Protocol):
+    @property
+    def end(self) -> str: ...
+
+
+class Outcome(Ended, Protocol):
     """Of one stored episode."""
 
     @property
@@ -31,8 +36,6 @@ class Outcome(Protocol):
     def seed(self) -> int: ...
     @property
     def score(self) -> float | None: ...
-    @property
-    def end(self) -> str: ...
 
 
 class StoredRollout(Protocol):
@@ -43,6 +46,8 @@ class StoredRollout(Protocol):
 
     @property
     def episodes(self) -> Sequence[Outcome]: ...
+    @property
+    def retried(self) -> Mapping[int, Sequence[Ended]]: ...  # by episode, its attempts before the last
 
 
 OutcomePair = tuple[Outcome, Outcome]  # the base's episode, and the head's
@@ -76,7 +81,7 @@ class ComparedRollouts:
 
 def compare_rollouts(base: StoredRollout, head: StoredRollout, excused: Collection[str]) -> ComparedRollouts:
     """Ends that are `excused` are no side's failure."""
-    judged = judge_rollouts(base.episodes, head.episodes, excused)
+    judged = judge_rollouts(base.episodes, head.episodes, _failed(base, excused), _failed(head, excused))
     if not judged.pairs:
         raise UsageError(f"{head.folder} and {base.folder} have no task in common")
     broken = next((one for one in (head, base) if one.damage or one.gaps), None)
@@ -95,9 +100,20 @@ def compare_rollouts(base: StoredRollout, head: StoredRollout, excused: Collecti
 
 
 def judge_rollouts(
-    base: Sequence[Outcome], head: Sequence[Outcome], excused: Collection[str] = ()
+    base: Sequence[Outcome],
+    head: Sequence[Outcome],
+    base_failed: Collection[int] = (),
+    head_failed: Collection[int] = (),
 ) -> ComparedRollouts:
-    pairs = _without_repeats(_pair_up(base, head))
+    """The last two are numbers of episodes."""
+
+    def failures(pairs: Sequence[OutcomePair]) -> tuple[int, int]:
+        return (
+            sum(old.episode in base_failed for old, _ in pairs),
+            sum(new.episode in head_failed for _, new in pairs),
+        )
+
+    pairs = _without_repeats(_pair_up(base, head), head_failed)
     by_task = defaultdict(list)
     for old, new in pairs:
         by_task[old.task].append((old, new))
@@ -105,11 +121,18 @@ def judge_rollouts(
     new_task = Row(None, Estimate("undecided"), 0, note="the other rollout does not play it")
     tasks = dict.fromkeys((one.task for one in head), new_task)
     for task, own in by_task.items():
-        row = _judge(own, excused, len(by_task), coins)
+        row = _judge(own, *failures(own), len(by_task), coins)
         # A task has few episodes, so only the loss of all its scores is more than the whole's verdict covers.
         has_vanished = not row.pairs and any(old.score is not None for old, _ in own)
         tasks[task] = replace(row, unjudged=row.unjudged and has_vanished)
-    return ComparedRollouts(_judge(pairs, excused, 1, 1), tasks, pairs, dict(by_task))
+    return ComparedRollouts(_judge(pairs, *failures(pairs), 1, 1), tasks, pairs, dict(by_task))
+
+
+def _failed(rollout: StoredRollout, excused: Collection[str]) -> set[int]:
+    """The episodes that failed at any attempt, since a retry does not undo a crash."""
+    unscored = {one.episode for one in rollout.episodes if one.score is None and one.end not in excused}
+    retried = rollout.retried.items()
+    return unscored | {episode for episode, tries in retried if any(one.end not in excused for one in tries)}
 
 
 def _pair_up(base: Sequence[Outcome], head: Sequence[Outcome]) -> list[OutcomePair]:
@@ -130,19 +153,21 @@ def _pair_up(base: Sequence[Outcome], head: Sequence[Outcome]) -> list[OutcomePa
     return pairs
 
 
-def _without_repeats(pairs: list[OutcomePair]) -> list[OutcomePair]:
+def _without_repeats(pairs: list[OutcomePair], head_failed: Collection[int]) -> list[OutcomePair]:
     """A task may fix its seed. If its episodes then all score alike, they are one piece of evidence."""
     by_seed = defaultdict(list)
     for old, new in pairs:
         by_seed[old.task, old.seed, new.seed].append((old, new))
     kept = []
     for repeats in by_seed.values():
-        are_alike = len({(old.score, new.score) for old, new in repeats}) == 1
+        are_alike = len({(old.score, new.score, new.episode in head_failed) for old, new in repeats}) == 1
         kept += repeats[:1] if are_alike else repeats
     return kept
 
 
-def _judge(pairs: Sequence[OutcomePair], excused: Collection[str], tasks: int, coins: int) -> Row:
+def _judge(
+    pairs: Sequence[OutcomePair], base_failures: int, head_failures: int, tasks: int, coins: int
+) -> Row:
     """The chance of a false verdict is shared among `tasks`."""
 
     def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate:
@@ -153,8 +178,6 @@ def _judge(pairs: Sequence[OutcomePair], excused: Collection[str], tasks: int, c
     row = Row(None, Estimate("undecided"), 0)
     if base:
         row = Row(None, estimate(base, head), len(base), fmean(base), fmean(head), direction="higher")
-    base_failures = sum(old.score is None and old.end not in excused for old, _ in pairs)
-    head_failures = sum(new.score is None and new.end not in excused for _, new in pairs)
     failures = f"{head_failures:,} of its episodes failed, and {base_failures:,} of the other's"
     if failure_test(base_failures, head_failures, len(pairs)) == "worse":
         return replace(row, estimate=replace(row.estimate, verdict="worse"), note=failures)
@@ -169,9 +192,11 @@ def _judge(pairs: Sequence[OutcomePair], excused: Collection[str], tasks: int, c
             return doubted(row, f"the scored pairs say {row.verdict}, but the unscored could change that")
     if (row.estimate.unseen or 0) > MAX_UNSEEN:
         row = replace(row, estimate=replace(row.estimate, verdict="undecided"))
-    if row.verdict != "undecided":
+    if row.verdict == "worse":
         return row
-    return doubted(row, failures) if head_failures > base_failures else replace(row, note=_noise(row, tasks))
+    if head_failures > base_failures and (row.verdict == "undecided" or not base_failures):
+        return doubted(row, failures)
+    return replace(row, note=_noise(row, tasks)) if row.verdict == "undecided" else row
 
 
 def _scores(pairs: Sequence[OutcomePair]) -> tuple[list[float], list[float]]:

@@ -1,6 +1,5 @@
 """Runs a revision's test on the open runner, and reads its record as a sample."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +8,7 @@ from rollmark.comparison.local_imports import Uninstallable
 from rollmark.comparison.pairs import Sample
 from rollmark.comparison.revisions import NoSuchTest, Revision, Revisions
 from rollmark.errors import InfraError, UsageError
+from rollmark.files.logs import last_exception
 from rollmark.history.record import FAILING, Purpose, Record
 from rollmark.history.store.store import Store
 from rollmark.metrics import OWN_KEY, PAIR_VARIABLE
@@ -18,7 +18,6 @@ from rollmark.suite.plan import PlannedTest
 
 REDONE = "-redone"  # ends the group of the records that follow one which does not count
 _LOG_TAIL_BYTES = 2**14
-_EXCEPTION = re.compile(r"(?m)^([\w.]*(?:Error|Exception))\b.*")
 
 
 @dataclass
@@ -111,10 +110,10 @@ def sample_of(record: Record, store: Store) -> Sample:
         return sample
     attempt, kind = record.attempts[-1], None
     [tail] = store.blobs.read([attempt.log], _LOG_TAIL_BYTES) if attempt.log and attempt.exit_code else [None]
-    if raised := list(_EXCEPTION.finditer((tail or b"").decode(errors="replace"))):
-        kind, line = raised[-1][1], raised[-1][0].strip()[:200]
-        if line not in reason:
-            reason += f" ({line})"
+    if raised := last_exception((tail or b"").decode(errors="replace")):
+        kind = raised.kind
+        if raised.line[:200] not in reason:
+            reason += f" ({raised.line[:200]})"
     failure = repr((record.status, attempt.phase, attempt.exit_code, kind))
     return replace(sample, status="failed", reason=reason, failure=failure, crashed=attempt.exit_code != 0)
 
