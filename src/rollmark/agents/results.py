@@ -18,7 +18,7 @@ from rollmark.system.notes import note
 FILE_NAME = "rollouts.jsonl"
 
 
-class Result(NamedTuple):
+class RowSummary(NamedTuple):
     """What a summary needs of a row. The rows themselves, with their tokens, would not fit in memory."""
 
     task: int
@@ -32,7 +32,7 @@ class Result(NamedTuple):
     param_fixes: tuple[str, ...]
 
     @classmethod
-    def of(cls, row: Row) -> "Result":
+    def of(cls, row: Row) -> "RowSummary":
         return cls(
             row["_ng_task_index"],
             row["_ng_rollout_index"],
@@ -50,7 +50,7 @@ class ResultsFile:
     def __init__(self, out: Path, keep: Callable[[Row], bool]) -> None:
         """Takes over the rows of an earlier run that `keep` accepts. A torn line goes too."""
         self.path = out / FILE_NAME
-        self.results: dict[tuple[int, int], Result] = {}
+        self.results: dict[tuple[int, int], RowSummary] = {}
         self._began = self._ended = math.inf
         self._new_tokens = 0
         with atomic_path(self.path) as draft, draft.open("wb") as kept:
@@ -66,7 +66,7 @@ class ResultsFile:
         self._began = min([self._began, *(self._ended - row["seconds"] for row in rows if row["attempts"])])
         with self.path.open("ab") as file:
             for row in rows:
-                result = Result.of(row)
+                result = RowSummary.of(row)
                 self._new_tokens += result.output_tokens
                 file.write(_encode(row) + b"\n")
                 self.results[result.task, result.rollout] = result
@@ -85,7 +85,7 @@ class ResultsFile:
             note(text)
             report_note(text)
 
-    def _earlier_rows(self) -> Iterator[tuple[bytes, Row, Result]]:
+    def _earlier_rows(self) -> Iterator[tuple[bytes, Row, RowSummary]]:
         if not self.path.exists():
             return
         with self.path.open("rb") as file:
@@ -98,7 +98,7 @@ class ResultsFile:
                     raise UsageError(
                         f"{self.path}:{number}: not a row that this Rollmark writes; use another --out"
                     )
-                yield line, row, Result.of(row)
+                yield line, row, RowSummary.of(row)
 
 
 def _encode(row: Row) -> bytes:

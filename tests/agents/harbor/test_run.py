@@ -11,7 +11,7 @@ from rollmark.agents.harbor import run as harbor_run
 from rollmark.agents.harbor.plan import make_plan
 from rollmark.agents.harbor.report import error_for
 from rollmark.agents.harbor.summary import pass_rate, summarize
-from rollmark.agents.results import Result
+from rollmark.agents.results import RowSummary
 from rollmark.agents.rows import Ending
 from rollmark.envs.ends import End
 from rollmark.errors import UsageError
@@ -30,7 +30,9 @@ def test_pass_at_k_is_the_share_of_draws_with_a_pass(rewards, data):
 def test_a_fault_lowers_the_coverage_and_not_the_mean():
     rewards = [[1.0, 0.0], [1.0, None], [None, None]]
     results = [
-        Result.of(row(task, n, each)) for task, group in enumerate(rewards) for n, each in enumerate(group)
+        RowSummary.of(row(task, n, each))
+        for task, group in enumerate(rewards)
+        for n, each in enumerate(group)
     ]
     metrics = {name: metric.value for name, metric in summarize(results, 0, None).metrics().items()}
     assert metrics == {

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from rollmark.agents.harbor.summary import AgentSummary
-from rollmark.agents.results import Result
+from rollmark.agents.results import RowSummary
 from rollmark.envs.ends import RETRIED
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.phrasing import count, one_line
@@ -62,7 +62,7 @@ def print_summary(console: Console, summary: AgentSummary) -> None:
     console.print(table)
 
 
-def error_for(ungraded: list[Result]) -> RollmarkError:
+def error_for(ungraded: list[RowSummary]) -> RollmarkError:
     """Bad rows are the user's to fix. Faults alone are the infrastructure's."""
     causes = Counter(f"{result.name}: {result.status}: {result.error}" for result in ungraded)
     lines = [cause if times == 1 else f"{cause} (×{times})" for cause, times in causes.items()]

@@ -12,7 +12,7 @@ from rollmark.agents.harbor.player import HarborPlayer
 from rollmark.agents.harbor.sources import files_of, variables_of
 from rollmark.agents.harbor.summary import AgentSummary, summarize
 from rollmark.agents.model.endpoint import Endpoint
-from rollmark.agents.results import FILE_NAME, Result, ResultsFile
+from rollmark.agents.results import FILE_NAME, ResultsFile, RowSummary
 from rollmark.agents.rows import Row
 from rollmark.errors import UsageError
 from rollmark.metrics import RESULT_VARIABLE
@@ -29,7 +29,7 @@ def run_plan(
     cluster: Callable[[], AbstractContextManager[Any]] = nullcontext,
     *,
     resume: bool = False,
-) -> tuple[AgentSummary, list[Result]]:
+) -> tuple[AgentSummary, list[RowSummary]]:
     """The summary, and the results that have no reward. `cluster` is entered only if there is work for it."""
     jobs = plan.config.jobs_folder(plan.out)
     player = HarborPlayer(plan, endpoint, jobs)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
-from rollmark.agents.results import Result
+from rollmark.agents.results import RowSummary
 from rollmark.metrics import Metric
 from rollmark.trajectories.overview import PASSING_SCORE, pass_at_k
 
@@ -44,7 +44,7 @@ class AgentSummary:
 
 
 def summarize(
-    results: Collection[Result], resumed: int, tokens_per_s: float | None, faults: Iterable[str] = ()
+    results: Collection[RowSummary], resumed: int, tokens_per_s: float | None, faults: Iterable[str] = ()
 ) -> AgentSummary:
     by_task: dict[int, list[float]] = {}
     for result in results:

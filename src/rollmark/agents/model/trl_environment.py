@@ -60,7 +60,7 @@ class EnvironmentFactory:
         self._host = open_host(self._spec, placement)
         if isinstance(self._host, UrlHost):
             self._host.queues = False  # TRL resets every rollout before it plays any, so none would leave
-        self._made: list[_Environment] = []
+        self._made: list[_TrlEnvironment] = []
         self._faults, self._penalty = FaultCounter(self._spec.name), FaultPenalty(self._spec.max_steps)
         try:
             self._actions = Actions(self._spec, self._host.schema())
@@ -72,7 +72,7 @@ class EnvironmentFactory:
             raise
         # TRL finds the tools among the methods of the class, and names the reward after it.
         methods = {method.__name__: method for method in map(_as_method, tools)}
-        self._class = type(_identifier(self._spec.name), (_Environment,), methods)
+        self._class = type(_identifier(self._spec.name), (_TrlEnvironment,), methods)
 
     def __call__(self) -> Any:
         self._made.append(self._class(self))
@@ -111,7 +111,7 @@ class EnvironmentFactory:
         return sum(env.rewards) + self._penalty.reward
 
 
-class _Environment:
+class _TrlEnvironment:
     """One rollout at a time. Every public method that a subclass adds is a tool."""
 
     def __init__(self, factory: EnvironmentFactory) -> None:
@@ -161,7 +161,7 @@ def _as_method(tool: Json) -> Callable[..., Any]:
     fields = {name: resolved(field, schema) for name, field in schema.get("properties", {}).items()}
     names = {_identifier(name): name for name in fields}
 
-    async def method(self: _Environment, /, **arguments: Any) -> str:
+    async def method(self: _TrlEnvironment, /, **arguments: Any) -> str:
         given = {names.get(name, name): value for name, value in arguments.items()}
         return await asyncio.wrap_future(self._thread.submit(self._call, tool["name"], given))
 
