@@ -117,15 +117,13 @@ def test_workflows_install_rollmark_from_where_it_came_and_never_by_name(tmp_pat
     ]
 
 
-def test_it_warns_of_the_first_releases_workflows_and_of_openenv_core(tmp_path):
+def test_it_warns_of_openenv_core(tmp_path):
     add_env(tmp_path)
     assert not any("openenv-core" in note for note in start_project(tmp_path, play=False).notes)
     (tmp_path / "pyproject.toml").write_text('[project]\ndependencies = ["openenv-core[core]>=0.2"]')
-    (tmp_path / ACTION).write_text('run: pip install "$ROLLMARK_SOURCE"')
 
-    outdated, core = start_project(tmp_path).notes
+    [core] = start_project(tmp_path).notes
 
-    assert outdated.endswith(f"run `init` again: {ACTION}")
     assert "names openenv-core" in core
 
 

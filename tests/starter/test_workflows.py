@@ -1,6 +1,5 @@
 """The workflows that `init` writes, run against a bare repository, each job on a new machine."""
 
-import shutil
 from glob import glob
 from pathlib import Path
 
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.integration
 
 RUN, GATE = "Run the tests, and confirm suspect results", "Can we ship?"
 BISECT = "Find the commit behind each confirmed regression"
-NIGHT = {"github.event.schedule": "17 2 * * *", "vars.ROLLMARK_TARGET": "toy"}
+NIGHT = {"github.event.schedule": "17 2 * * 0-5", "vars.ROLLMARK_TARGET": "toy"}
 SUITE = [
     {
         "name": "reward",
@@ -42,7 +41,6 @@ class GitHub:
         git(self.project, "remote", "add", "origin", self.remote)
         self.push("main", {".gitignore": ".rollmark/"})
         self.artifacts, self.deployed = {}, []
-        self.cache, self.cache_downloads = None, True
 
     def push(self, branch, files, start=None):
         git(self.project, "switch", "--force-create", branch, start or "HEAD")
@@ -62,17 +60,9 @@ class GitHub:
             job.variables["PATH"] = f"{machine / 'bin'}:{job.variables['PATH']}"
 
         def check_out(inputs):
-            if inputs.get("fetch-depth") == "0":
-                git(job.workspace, "fetch", "--unshallow", "origin", "+refs/heads/*:refs/remotes/origin/*")
-
-        def restore(inputs):
-            if self.cache and not inputs.get("lookup-only"):
-                if not self.cache_downloads and inputs.get("fail-on-cache-miss"):
-                    raise ActionFailed("Failed to restore cache entry")
-                if not self.cache_downloads:
-                    return {}  # as the real action does, after a warning
-                shutil.copytree(self.cache, job.workspace / inputs["path"])
-            return {"cache-matched-key": "rollmark-history-1-1" if self.cache else ""}
+            depth = inputs.get("fetch-depth", "1")
+            assert depth != "0", "that fetches every branch"
+            git(job.workspace, "fetch", f"--depth={depth}", "origin", ref)
 
         def upload(inputs):
             found = [
@@ -87,7 +77,6 @@ class GitHub:
         job.actions = {
             "actions/checkout": check_out,
             "./.github/actions/rollmark": lambda _: job.set_up("Write the keys") and {},
-            "actions/cache/restore": restore,
             "actions/upload-artifact": upload,
             "actions/upload-pages-artifact": upload,
             "actions/deploy-pages": lambda inputs: self.deployed.extend(
@@ -101,13 +90,16 @@ class GitHub:
         job.outputs = job.run("rollmark-suite.yml", "test")
         return job
 
-    def pull_request(self, name, files):
+    def pull_request(self, name, files, context=None):
         """Its branch began before main's latest commit. No variable is set, as for a fork."""
         self.push("feature", files, start="main~")
-        git(self.project, "merge", "--no-edit", "main")
+        git(self.project, "switch", "--detach", "main")
+        git(self.project, "merge", "--no-ff", "--no-edit", "feature")
+        if context:  # a merge queue may put several commits on top of its base
+            commit(self.project, {})
         git(self.project, "push", "origin", "HEAD:refs/heads/merge")
         on_toy = f'command=$1; shift; exec {" ".join(ROLLMARK)} "$command" --on toy "$@"'
-        job = self.job({}, ref="merge", rollmark=on_toy, GITHUB_BASE_REF="main")
+        job = self.job(context or {}, ref="merge", rollmark=on_toy)
         job.run("rollmark-smoke.yml", name)
         return job
 
@@ -131,6 +123,51 @@ def test_a_pull_request_is_compared_with_its_base(github, change, verdict):
     assert verdict in job.summary.lower() and base[:7] in job.summary
 
 
+def test_a_merge_queue_is_compared_with_its_base(github):
+    base = github.push("main", {"notes.txt": "later"})
+
+    job = github.pull_request("compare", pays(10), {"github.event.merge_group.base_sha": base})
+
+    assert "merge_group" in workflow(github, "smoke")[True]  # as YAML reads `on`
+    assert job.failed and "worse" in job.summary.lower() and base[:7] in job.summary, job.log
+
+
+def workflow(github, name):
+    return yaml.safe_load((github.project / f".github/workflows/rollmark-{name}.yml").read_text())
+
+
+def test_a_run_by_hand_waits_apart_from_the_scheduled_ones_and_then_for_the_same_hosts(github):
+    suite = workflow(github, "suite")
+
+    assert suite["concurrency"] == "rollmark-suite-${{ github.event_name }}"
+    assert suite["jobs"]["test"]["concurrency"] == "rollmark-suite"
+    assert set(suite[True]) == {"schedule", "workflow_dispatch"}  # a third kind could cancel one that waits
+
+
+@pytest.mark.parametrize("branch", ["rollmark-history", "results"])
+def test_a_night_fetches_all_code_and_none_of_the_store(github, branch):
+    fill(open_store(f"git:{github.remote}#{branch}"), [1])
+    code = [git(github.project, "rev-parse", "main~"), github.push("release", {"a": ""})]
+
+    job = github.night(NIGHT | {"vars.ROLLMARK_STORE": f"git:origin#{branch}"}, rollmark="true")
+
+    objects = git(job.workspace, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()
+    assert not job.failed, job.log
+    assert set(code) <= set(objects) and git(github.remote, "rev-parse", branch) not in objects
+
+
+def test_a_night_runs_a_weekly_test_only_in_its_smoke_form(github):
+    weekly = {**SUITE[0], "frequency": "weekly"}
+    suite = [*SUITE, {**weekly, "name": "long one", "smoke_test": {}}, {**weekly, "name": "longer"}]
+    github.push("main", {"release_tests.yaml": yaml.safe_dump(suite)})
+
+    job = github.night(rollmark=f'[ "$1" != list ] || exec {" ".join(ROLLMARK)} "$@"; printf "%s|" "$@"')
+
+    assert job.log.startswith(
+        "run|--smoke|--on|toy|--store|git:origin#rollmark-history|--|long one|run|--confirm"
+    )
+
+
 def test_a_test_that_fails_on_the_base_too_fails_the_pull_request(github):
     github.push("main", {"reward.sh": "exit 1"})
 
@@ -144,17 +181,13 @@ def test_a_pull_request_reads_no_variable_or_secret(github):
 
 
 def test_nights_on_new_machines_share_a_history_and_end_on_the_gate(github):
-    github.cache = github.folder / "cache"
-    [cached] = fill(open_store(str(github.cache)), [1], name="retired")
-
     first = github.night()
     github.push("main", {"reward.sh": "exit 1"})
     second = github.night(NIGHT | {"github.run_attempt": "2"})
 
     assert (first.failed, first.ran[-1]) == ([], GATE), first.log
     assert (second.failed, BISECT in second.ran) == ([RUN, GATE], True), second.log
-    assert [one.status for one in github.records() if one != cached] == ["passed", "failed"]
-    assert cached in github.records()
+    assert [one.status for one in github.records()] == ["passed", "failed"]
     assert not [name for name in github.artifacts if name.startswith("unsent") and records_in(github, name)]
 
 
@@ -173,15 +206,6 @@ def test_what_the_store_refused_fails_the_job_and_can_be_sent_from_its_artifact(
     [outbox] = github.artifacts["unsent-1"]
     assert rollmark("history", "import", outbox, "--store", "git:origin", cwd=github.project).returncode == 0
     assert [one.status for one in github.records()] == ["passed"]
-
-
-def test_a_cached_history_that_cannot_be_downloaded_stops_the_night(github):
-    github.cache, github.cache_downloads = github.folder, False
-
-    job = github.night(rollmark="true")
-
-    assert job.failed == ["actions/cache/restore@v5"]
-    assert not {RUN, GATE, "dashboard"} & set(job.ran)
 
 
 @pytest.mark.parametrize("command", ["run", "bisect", "dashboard", "gate"])
@@ -219,8 +243,7 @@ def test_a_manual_launch_passes_its_inputs_as_text(github):
     assert job.log.splitlines()[-5:] == ["--smoke", "--keep-on-failure", "1h 30m", "--", "* $(exit 1)"]
 
 
-def test_saturdays_run_is_the_weekly_one(github):
-    assert (
-        "--frequency weekly"
-        in github.night({"github.event.schedule": "17 14 * * 6"}, rollmark='echo "$@"').log
-    )
+def test_saturdays_run_has_the_weekly_tests_too(github):
+    job = github.night({"github.event.schedule": "17 2 * * 6"}, rollmark='[ "$1" != run ] || echo "$@"')
+
+    assert "--frequency weekly,nightly" in job.log

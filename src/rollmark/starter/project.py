@@ -97,8 +97,6 @@ def start_project(folder: Path, env: str | None = None, *, play: bool = True) ->
         notes.append(f"The suite needs the extra [learn]: delete {ACTION}, and run `init` again.")
     if SOURCE_FILE in written and not source:
         notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
-    if outdated := [name for name in kept if _is_outdated(folder / name)]:
-        notes.append(f"Delete these files of Rollmark 0.1, and run `init` again: {', '.join(outdated)}")
     if package and re.search("openenv[-_]core", read_text(folder / package / "pyproject.toml")):
         notes.append(
             f"{Path(package, 'pyproject.toml')} names openenv-core, which would overwrite Rollmark's "
@@ -198,10 +196,6 @@ def _source_of_clone(folder: Path) -> str:
         if url.startswith("https:") and is_pushed and (folder / ".git").exists():
             return f"git+{url}@{git(folder, 'rev-parse', 'HEAD')}"
     return ""
-
-
-def _is_outdated(file: Path) -> bool:
-    return file.suffix == ".yml" and file.is_file() and "ROLLMARK_SOURCE" in read_text(file)
 
 
 def _notes(folder: Path, other_envs: list[Path]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import IO
 
 from rollmark.errors import UsageError
 
-UNSHALLOW = "run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`"
+UNSHALLOW = "run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 2147483647`"
 
 
 class GitError(UsageError):

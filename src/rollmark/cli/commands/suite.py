@@ -32,7 +32,8 @@ NamesArgument = Annotated[
 ]
 SmokeOption = Annotated[bool, typer.Option("--smoke", help="Take each test under its smoke overlay.")]
 FrequencyOption = Annotated[
-    str | None, typer.Option(metavar="F", help="Only tests due at this frequency, such as nightly.")
+    str | None,
+    typer.Option(metavar="F", help="Only tests due at this frequency, such as nightly or weekly,nightly."),
 ]
 
 
@@ -94,6 +95,7 @@ def describe(form: "Form") -> dict[str, Any]:
         "timeout": whole(form.entry.run.timeout),
         "frequency": form.entry.frequency,
         "smoke": form.smoke,
+        "smoke_frequency": form.entry.smoke_test and form.entry.smoke_test.frequency,
         "strict": form.entry.run.strict,
     }
 

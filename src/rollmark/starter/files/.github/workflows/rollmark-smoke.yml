@@ -1,7 +1,9 @@
 # Smoke tests on the runner itself. They use no secrets or variables, so a fork's pull request can run them.
 name: Smoke tests
 
-on: pull_request
+on:
+  pull_request:
+  merge_group: # or a merge queue would wait for ever on these jobs
 
 permissions:
   contents: read
@@ -43,13 +45,15 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0
+          fetch-depth: 2147483647 # all of this commit's ancestors; 0 would fetch the store's branch too
           persist-credentials: false
       - uses: ./.github/actions/rollmark
       - name: Compare with the merge base, and write the job's summary
-        # HEAD is the pull request merged into its base branch, so the two differ by the pull request alone.
+        env:
+          # A pull request's HEAD is its merge into the base branch, whose tip is the first parent.
+          BASE: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}
         run: |
-          base=$(git merge-base HEAD "refs/remotes/origin/$GITHUB_BASE_REF")
+          base=$(git rev-parse "$BASE")
           read -ra tests <<< "$TESTS"
           exec rollmark compare --base "$base" --smoke --markdown --max-pairs 20 -- "${tests[@]}"
       - if: always()

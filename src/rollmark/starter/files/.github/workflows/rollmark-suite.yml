@@ -7,8 +7,8 @@ name: Release tests
 
 on:
   schedule:
-    - cron: 17 2 * * *
-    - cron: 17 14 * * 6
+    - cron: 17 2 * * 0-5
+    - cron: 17 2 * * 6 # with the weekly tests
   workflow_dispatch:
     inputs:
       tests:
@@ -25,7 +25,9 @@ on:
 permissions:
   contents: read
 
-concurrency: rollmark-suite # two runs would compete for the same hosts
+# GitHub lets one run of a group wait, and cancels it when another comes. With these two groups, at most one
+# scheduled run and one run by hand reach the job's own group, so neither cancels the other.
+concurrency: rollmark-suite-${{ github.event_name }}
 
 defaults:
   run:
@@ -41,6 +43,7 @@ env:
 jobs:
   test:
     runs-on: ${{ vars.ROLLMARK_RUNNER || 'ubuntu-latest' }}
+    concurrency: rollmark-suite # two runs would compete for the same hosts
     timeout-minutes: 1410 # the job's token ends after 24 hours, and the last steps need it
     permissions:
       contents: write # for the branch that holds the history
@@ -49,37 +52,34 @@ jobs:
       page: ${{ steps.page.outcome == 'success' && format('github-pages-{0}', github.run_attempt) || '' }}
     steps:
       - uses: actions/checkout@v5
-        with:
-          fetch-depth: 0 # to confirm and bisect on earlier commits
-      - uses: ./.github/actions/rollmark
+      - name: Fetch every branch but the store's, to confirm and bisect on earlier commits
+        run: |
+          history=rollmark-history
+          case $STORE in git:*#*) history=${STORE#*#} ;; esac
+          git fetch --quiet --depth=2147483647 origin "$(git rev-parse HEAD)" \
+            '+refs/heads/*:refs/remotes/origin/*' ^refs/heads/rollmark-history "^refs/heads/$history"
+      - id: setup
+        uses: ./.github/actions/rollmark
         with:
           aws-role: ${{ vars.ROLLMARK_AWS_ROLE }}
           ssh-key: ${{ secrets.ROLLMARK_SSH_KEY }}
           kubeconfig: ${{ secrets.ROLLMARK_KUBECONFIG }}
 
-      # Rollmark 0.1 kept the history in GitHub's cache. With no such history, these three steps can go.
-      - id: cached
-        uses: actions/cache/restore@v5
-        with:
-          path: .rollmark
-          key: rollmark-history-${{ github.run_id }}
-          restore-keys: rollmark-history-
-          lookup-only: true
-      - if: steps.cached.outputs.cache-matched-key
-        uses: actions/cache/restore@v5
-        with:
-          path: .rollmark
-          key: ${{ steps.cached.outputs.cache-matched-key }}
-          fail-on-cache-miss: true # or else a failed download would pass for an empty history
-      - name: Carry a cached history over to the store
-        if: steps.cached.outputs.cache-matched-key
+      - name: Run the smoke forms of the rarer tests, without which their last pass does not count
+        if: github.event.schedule
+        env:
+          RAY_AUTH_TOKEN: ${{ secrets.RAY_AUTH_TOKEN }}
         run: |
-          if [ -d .rollmark/records ]; then rollmark history import .rollmark --store "$STORE"; fi
-
+          rarer='IN("nightly-3x", "weekly", "monthly", "manual")'
+          names=$(rollmark list --json | jq -r ".[] | select([.frequency, .smoke_frequency] | all($rarer)) | .name")
+          [ -n "$names" ] || exit 0
+          mapfile -t tests <<< "$names"
+          exec rollmark run --smoke --on "$TARGET" --store "$STORE" -- "${tests[@]}"
       - id: run
         name: Run the tests, and confirm suspect results
+        if: ${{ !cancelled() && steps.setup.outcome == 'success' }}
         env:
-          FREQUENCY: ${{ github.event.schedule && (endsWith(github.event.schedule, '6') && 'weekly' || 'nightly') }}
+          FREQUENCY: ${{ github.event.schedule && (endsWith(github.event.schedule, '6') && 'weekly,nightly' || 'nightly') }}
           TESTS: ${{ inputs.tests || '*' }}
           SMOKE: ${{ inputs.smoke && 'yes' || '' }}
           KEEP: ${{ inputs.keep }}
@@ -131,7 +131,7 @@ jobs:
 
       - name: Can we ship?
         if: ${{ !cancelled() && steps.run.outcome != 'skipped' }}
-        run: rollmark gate --store "$STORE" --branch "$GITHUB_REF_NAME" --markdown | tee -a "$GITHUB_STEP_SUMMARY"
+        run: rollmark gate --store "$STORE" --markdown | tee -a "$GITHUB_STEP_SUMMARY"
 
   publish:
     needs: test
