@@ -68,10 +68,12 @@ def setup_commands(software: Software, uploads: str = ".") -> list[str]:
     if wheel := f"{uploads}/{build.wheel_file.name}" if build.wheel_file else build.wheel_url:
         # Forced, because a build under test often has the version of the one that it replaces.
         commands.append(shlex.join([*_PIP_INSTALL, "--no-deps", "--force-reinstall", wheel]))
-    lines = [line for line in software.pip_packages if not comes_with_job(line)]
-    packages = [
-        word for line in lines for word in (line.split() if line.startswith("-") else [as_here(line)])
-    ]
+    packages = []
+    for line in software.pip_packages:
+        if line.startswith("-"):  # an option of pip's
+            packages += line.split()
+        elif not comes_with_job(line):
+            packages.append(as_here(line))
     commands.append(shlex.join([*_PIP_INSTALL, f"{RAY}=={build.version}", *packages]))
     return [*commands, *software.post_build_cmds]
 

@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
 from typing import Protocol, TypeVar
 
 from rollmark.suite.shape import ClusterShape, NodeGroup, Totals
@@ -12,7 +11,7 @@ from rollmark.suite.shape import ClusterShape, NodeGroup, Totals
 MAX_NAME_LENGTH = 40
 
 
-class Machine(Protocol):
+class SizedHost(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -23,7 +22,7 @@ class Machine(Protocol):
     def gpus(self) -> float: ...
 
 
-Host = TypeVar("Host", bound=Machine)
+Host = TypeVar("Host", bound=SizedHost)
 
 
 def plain_names(names: Iterable[str], *, keep: str) -> list[str]:
@@ -37,11 +36,20 @@ def plain_names(names: Iterable[str], *, keep: str) -> list[str]:
     return plain
 
 
-def spare_nodes(shape: ClusterShape) -> Iterator[NodeGroup]:
+def in_turns(counts: Sequence[tuple[NodeGroup, int]], most: int) -> list[NodeGroup]:
+    """One node of each group, then a second of each, and so on, up to its count and to `most` in all."""
+    nodes: list[NodeGroup] = []
+    for turn in range(max((count for _, count in counts), default=0)):
+        if len(nodes) >= most:
+            break
+        nodes += [group for group, count in counts if turn < count]
+    return nodes[:most]
+
+
+def spare_nodes(shape: ClusterShape) -> list[NodeGroup]:
     """The group of each node that the autoscaler may add, in turns, up to the cluster's own limit."""
     room = max(0, shape.max_workers + 1 - shape.minimum.nodes)
-    turns = zip_longest(*([group] * min(room, group.max_nodes - group.min_nodes) for group in shape.workers))
-    return islice((group for turn in turns for group in turn if group), room)
+    return in_turns([(group, group.max_nodes - group.min_nodes) for group in shape.workers], room)
 
 
 def shared_out(shape: ClusterShape) -> ClusterShape:
@@ -79,7 +87,7 @@ def place(shape: ClusterShape, hosts: Sequence[Host]) -> list[list[Host]] | None
     return [placed[id(group)] for group in shape.groups]
 
 
-def misfit(shape: ClusterShape, hosts: Sequence[Machine]) -> str:
+def misfit(shape: ClusterShape, hosts: Sequence[SizedHost]) -> str:
     """For a shape that `place` cannot place."""
     groups = [group for group in shape.groups if group.min_nodes]
     needs = ", ".join(f"{group.min_nodes} × ({Totals(0, group.cpus, group.gpus)})" for group in groups)

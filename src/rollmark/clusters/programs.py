@@ -1,13 +1,29 @@
 """Runs the programs that backends drive: ssh, kubectl, Slurm's and Ray's launcher."""
 
+import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import end_of
+
+RETRY_SECONDS = (1, 2, 4, 8, 15)
+
+
+def retry_while_busy(call: Callable[[], str], busy: re.Pattern[str]) -> str:
+    """For a call that is safe to repeat. One time-out of a scheduler says nothing about the cluster."""
+    for pause in RETRY_SECONDS:
+        try:
+            return call()
+        except InfraError as error:
+            if not busy.search(str(error)):
+                raise
+            time.sleep(pause)
+    return call()
 
 
 def require_programs(target: str, *programs: str) -> None:

@@ -34,7 +34,7 @@ class NoAnswer(InfraError):
 
 
 @dataclass(frozen=True)
-class Node:
+class RayNode:
     id: str
     address: str
     alive: bool
@@ -42,12 +42,13 @@ class Node:
     cpus: float
     gpus: float
     is_head: bool
+    gpu_model: str | None = None  # as Ray names it, such as H100
 
     def __str__(self) -> str:
         return f"{self.address} ({self.id[:8]})"
 
 
-def live_totals(nodes: list[Node]) -> Totals:
+def live_totals(nodes: list[RayNode]) -> Totals:
     live = [node for node in nodes if node.alive]
     return Totals(len(live), sum(node.cpus for node in live), sum(node.gpus for node in live))
 
@@ -75,9 +76,9 @@ class RayApi:
                 return version
         raise self._not_ray()
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[RayNode]:
         return [
-            Node(
+            RayNode(
                 id=node["node_id"],
                 address=node["node_ip"],
                 alive=node["state"] == "ALIVE",
@@ -85,6 +86,7 @@ class RayApi:
                 cpus=node["resources_total"].get("CPU", 0),
                 gpus=node["resources_total"].get("GPU", 0),
                 is_head=bool(node.get("is_head_node")),
+                gpu_model=(node.get("labels") or {}).get("ray.io/accelerator-type"),
             )
             for node in self._list("nodes")
         ]

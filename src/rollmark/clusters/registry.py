@@ -24,11 +24,8 @@ def recall(name: str) -> Cluster | None:
     if not NAME.fullmatch(name):
         return None
     try:
-        saved = json.loads((_folder() / f"{name}.json").read_bytes())
-        for key in {"nodes", "maximum"} & {*saved["details"]} - {*saved}:  # where version 0.1 kept them
-            saved[key] = saved["details"].pop(key)
-        return Cluster(**saved)
-    except (KeyError, OSError, TypeError, ValueError):
+        return Cluster(**json.loads((_folder() / f"{name}.json").read_bytes()))
+    except (OSError, TypeError, ValueError):
         return None
 
 

@@ -1,7 +1,6 @@
 """One attempt at a test, on a cluster that is already up."""
 
 import os
-import re
 import shlex
 import time
 import traceback
@@ -10,20 +9,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from rollmark.clusters.ray_api import live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import end_of
 from rollmark.history.record import FAILING, Phase
 from rollmark.phrasing import count
+from rollmark.runner.draft import LOG_FILE, AttemptState, Draft, RemoteJob
 from rollmark.runner.facts import cluster_facts, with_processor
 from rollmark.runner.jobs import LOG_END_BYTES, OWN_WRAPPER, WRAPPER, ClientJob, ClusterJob, Job, follow
-from rollmark.runner.journal import AttemptState, Draft, Fetch, Journal, RemoteJob
+from rollmark.runner.journal import Fetch, Journal
 from rollmark.runner.judge import Judgement, judge
 from rollmark.runner.lease import Cancelled, Lease, new_job_id
 from rollmark.runner.node.protocol import RESULT_FILE, JobSpec, JobState, artifact_file
 from rollmark.runner.observer import Observer
 from rollmark.runner.upload.files import all_files
 from rollmark.runner.upload.packages import with_job_spec, zip_files
+from rollmark.runner.upload.requirements import uses_torch
 from rollmark.runner.upload.runtime_env import (
     client_environment,
     package_notes,
@@ -48,10 +48,10 @@ class AttemptRun:
         self.observer = observer
         self.attempt_state = draft.attempt_state = draft.attempt_state or AttemptState()
         self.folder = journal.attempt_folder(draft)
-        self.log = self.folder / "log"
+        self.log = self.folder / LOG_FILE
         self.lease: Lease | None = None
         self.fetch: dict[str, Fetch] = {}  # its artifacts, which wait until the verdict is saved
-        self.incurable = False  # by a retry: credentials are missing, say
+        self.incurable = False  # whether a retry would fail alike, as with missing credentials
         self._next_node_check = Deadline(NODE_CHECK_SECONDS)
         self._mentioned: set[str] = set()
 
@@ -121,7 +121,7 @@ class AttemptRun:
         else:
             nodes = lease.nodes()
         self.attempt_state.dead_nodes = [node.id for node in nodes if not node.alive]
-        self.attempt_state.cluster = cluster_facts(test, lease, live_totals(nodes))
+        self.attempt_state.cluster = cluster_facts(test, lease, nodes)
 
     def _scaled(self, lease: Lease, wanted: int) -> int:
         """A cluster that scales down may have been given fewer nodes than its template."""
@@ -145,7 +145,7 @@ class AttemptRun:
         for name, folder in test.uploads.items():
             package = zip_files(folder, all_files(folder), prefix=f"{name}/", onto=package)
         lacking = packages_to_install(test, lease, package)
-        if install := self._install_command(lacking):
+        if install := self._install_command(lease, package, lacking):
             # After the prepare step, which may wait for the nodes.
             steps.insert(-1, ("install", install, test.setup_timeout))
         on_cluster = steps[:-1] if test.use_connect else steps
@@ -156,9 +156,9 @@ class AttemptRun:
         self.attempt_state.notes += package_notes(test, lease)
         if on_cluster:
             if not (lease.capabilities.ends_with_runner and lease.owned) and not test.use_connect:
-                harmless = replace(test, software=Software(), shape=single_node())
+                without_secrets = replace(test, software=Software(), shape=single_node())
                 self.attempt_state.remote = RemoteJob(
-                    cluster=lease.cluster.name, owned=lease.owned, test=harmless
+                    cluster=lease.cluster.name, owned=lease.owned, test=without_secrets
                 )
                 self.journal.save(self.draft)
             wrapper = OWN_WRAPPER if lease.capabilities.on_this_machine else WRAPPER
@@ -176,14 +176,21 @@ class AttemptRun:
         finally:
             job.stop()
 
-    def _install_command(self, lacking: list[str]) -> str | None:
+    def _install_command(self, lease: Lease, package: bytes, lacking: list[str]) -> str | None:
         """Ray has installed on the job's own node before the job starts, and on no other."""
-        facts = self.attempt_state.cluster
-        if not (lacking and facts):
+        test, facts = self.test, self.attempt_state.cluster
+        if not facts:
             return None
-        if any(re.match(r"torch(?![\w.-])", line) for line in lacking) and self.test.shape.maximum.gpus:
+        if self._has_gpus(lease) and uses_torch(test, package, lacking):
             return f"{INSTALL} --torch"
-        return INSTALL if max(facts.nodes, self.test.prepare_nodes) > 1 or self.test.use_connect else None
+        has_other_nodes = max(facts.nodes, test.prepare_nodes) > 1 or test.use_connect
+        return INSTALL if lacking and has_other_nodes else None
+
+    def _has_gpus(self, lease: Lease) -> bool:
+        """A remote cluster's may be on nodes that are yet to join."""
+        facts = self.attempt_state.cluster
+        has_none = lease.capabilities.on_this_machine and not (facts and facts.gpus)
+        return bool(self.test.shape.maximum.gpus) and not has_none
 
     def _follow(self, lease: Lease, job: Job, log_start: int, setup_began: float | None) -> JobState:
         earlier = list(self.attempt_state.phases)
@@ -204,14 +211,15 @@ class AttemptRun:
                 self._checkpoint(earlier)
             self._mention_lost_nodes(lease)
 
+        run_seconds = self.test.prepare_timeout + self.test.timeout
+        if self._has_gpus(lease) or not lease.capabilities.on_this_machine:  # so it may have an install step
+            run_seconds += self.test.setup_timeout
         return follow(
             job,
             self.log,
             log_start=log_start,
             setup_seconds=self.test.setup_timeout,
-            run_seconds=self.test.prepare_timeout
-            + self.test.setup_timeout * (not lease.capabilities.on_this_machine)
-            + self.test.timeout,
+            run_seconds=run_seconds,
             is_cancelled=lease.cancel.is_set,
             on_state=on_state,
         )
@@ -250,7 +258,7 @@ class AttemptRun:
 
     def _blame_cluster(self, lease: Lease, state: JobState, judgement: Judgement) -> Judgement:
         """A failure that a missing node explains says nothing about the code under test."""
-        has_failed, kills_nodes = judgement.status in FAILING, judgement.said("kills_nodes", bool)
+        has_failed, kills_nodes = judgement.status in FAILING, judgement.reported("kills_nodes", bool)
         may_be_excused = has_failed and not kills_nodes
         live, lost = lease.survey(
             self.attempt_state.dead_nodes, patiently=may_be_excused and bool(state.exit_code)

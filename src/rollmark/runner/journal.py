@@ -1,4 +1,4 @@
-"""What a run still owes to the store. It is on disk, so that a killed runner's debt can be paid by the next.
+"""A write-ahead log of records that are not stored yet. If the runner is killed, the next stores them.
 
 A run's folder is locked for as long as its runner lives.
 """
@@ -9,82 +9,22 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
-
-from pydantic import AliasChoices, AwareDatetime, BaseModel, Field
 
 from rollmark.errors import RollmarkError
 from rollmark.files.atomic import replacing, write_atomically
-from rollmark.files.logs import shortened
-from rollmark.history.record import (
-    FAILING,
-    Attempt,
-    ClusterFacts,
-    Phase,
-    Record,
-    SuiteListing,
-    decode,
-    encode,
-    new_id,
-)
-from rollmark.history.store.store import Store, file_key
-from rollmark.phrasing import count
+from rollmark.history.record import Attempt, SuiteListing, decode, encode, new_id
+from rollmark.history.store.store import Store
+from rollmark.runner.draft import LOG_FILE, AttemptState, Draft, now
 from rollmark.runner.judge import Judgement
-from rollmark.suite.plan import PlannedTest
+from rollmark.runner.padded_file import write_padded
 
 FOLDER = "running"
-# A draft's file ends in spaces, so that its verdict has room when the disk has none. By whether it has begun:
-PADDING_BYTES = {False: 2**11, True: 2**15}
-MAX_TEXT_LENGTH = 2000  # of a reason or a note
-MAX_NOTES = 100
+# Room for a verdict on a full disk, before a test has begun and after.
+WAITING_PADDING, RUNNING_PADDING = 2**11, 2**15
 _LISTING = "listing"
 
 Fetch = Callable[[Path], object]  # writes a file of the attempt there
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-class RemoteJob(BaseModel):
-    """Enough to find a job again. Tokens stay in the cluster registry."""
-
-    cluster: str  # as `--on` takes it
-    owned: bool
-    test: PlannedTest
-
-
-class AttemptState(BaseModel):
-    """An attempt that has begun."""
-
-    started_at: AwareDatetime = Field(default_factory=now)
-    phase: str = "cluster"
-    phases: list[Phase] = []
-    exit_code: int | None = None
-    job_id: str | None = None
-    remote: RemoteJob | None = None
-    cluster: ClusterFacts | None = None
-    dead_nodes: list[str] = []  # before the attempt
-    versions: dict[str, str] = {}
-    packages: dict[str, str] = {}
-    notes: list[str] = []
-    files: list[str] = []  # artifacts; each is in the attempt's folder under its position here
-    not_kept: dict[str, str] = {}
-
-
-class Draft(BaseModel):
-    """A test's record so far."""
-
-    record: Record
-    fingerprint: str = ""  # of all that decides its result: files, command, variables and place
-    # Version 0.1 wrote it as "flight".
-    attempt_state: AttemptState | None = Field(
-        default=None, validation_alias=AliasChoices("attempt_state", "flight")
-    )
-    files_due: dict[str, str] = {}  # a key that the record names → the file in the journal
-    is_finished: bool = False  # its runner was not killed; the store failed
-    is_stored: bool = False  # the record; its files may still be due
 
 
 class Journal:
@@ -128,7 +68,7 @@ class Journal:
         self.folder = self.folder.rename(self.folder.with_name(self.run_id))
 
     def withdraw(self) -> None:
-        """For a run that cannot begin after all, and owes nothing."""
+        """For a run that cannot begin after all, and so leaves no records."""
         self.folder = self.folder.rename(self.folder.with_name(f".{self.run_id}"))
 
     def close(self) -> None:
@@ -141,17 +81,9 @@ class Journal:
 
     def save(self, draft: Draft) -> None:
         """On a full disk it overwrites the last draft with what fits. Raises OSError if nothing does."""
-        path, has_begun = self._path_of(draft), bool(draft.attempt_state or draft.record.attempts)
-        try:
-            write_atomically(path, draft.model_dump_json().encode() + b" " * PADDING_BYTES[has_begun])
-        except OSError:
-            room = path.stat().st_size if path.exists() else 0
-            forms = (one.model_dump_json().encode() for one in _ever_smaller(draft))
-            if not (data := next((form for form in forms if len(form) <= room), None)):
-                raise
-            with path.open("r+b", buffering=0) as file:
-                file.write(data.ljust(room))
-                os.fsync(file.fileno())
+        padding = RUNNING_PADDING if draft.attempt_state or draft.record.attempts else WAITING_PADDING
+        shorter = (form.model_dump_json().encode() for form in draft.shorter_forms())
+        write_padded(self._path_of(draft), draft.model_dump_json().encode(), padding, shorter)
 
     def try_to_save(self, draft: Draft) -> None:
         """For a draft that this process still holds, and may yet store."""
@@ -173,10 +105,13 @@ class Journal:
 
     def note_cluster(self, name: str, *, running: bool) -> None:
         marker = self.folder / f"{name}.cluster"
-        marker.touch() if running else marker.unlink(missing_ok=True)
+        if running:
+            marker.touch()
+        else:
+            marker.unlink(missing_ok=True)
 
     def attempt_folder(self, draft: Draft) -> Path:
-        return self.folder / draft.record.id / str(len(draft.record.attempts) + 1)
+        return self.folder / draft.attempt_folder
 
     def end_attempt(
         self, draft: Draft, attempt_state: AttemptState, judgement: Judgement, fetch: Mapping[str, Fetch] = {}
@@ -185,51 +120,12 @@ class Journal:
 
         `fetch` is by an artifact's name. A fault of the disk or the store does not change the outcome.
         """
-        record, folder = draft.record, self.attempt_folder(draft)
-
-        def due(file: str, name: str) -> str:
-            key = file_key(record.id, f"attempt-{folder.name}/{name}")
-            draft.files_due[key] = str((folder / file).relative_to(self.folder))
-            return key
-
-        reason = judgement.reason and shortened(judgement.reason, MAX_TEXT_LENGTH)
-        attempt = Attempt(
-            status=judgement.status,
-            exit_code=attempt_state.exit_code,
-            phase=None if judgement.status in ("passed", "skipped") else attempt_state.phase,
-            reason=reason,
-            started_at=attempt_state.started_at,
-            phases=attempt_state.phases,
-            log=due("log", "output.log") if (folder / "log").exists() else None,
-            artifacts={name: due(str(n), _safe_name(name, n)) for n, name in enumerate(attempt_state.files)},
-            not_kept=attempt_state.not_kept,
-        )
-        notes = [*attempt_state.notes, *_notes_on(attempt.not_kept), *map(str, judgement.said("notes", list))]
-        more = [f"and {count(len(notes) - MAX_NOTES, 'more note')}"] * (len(notes) > MAX_NOTES)
-        changes = {
-            "status": judgement.status,
-            "reason": reason,
-            "flaky": judgement.status == "passed" and any(one.status in FAILING for one in record.attempts),
-            "started_at": record.started_at if record.attempts else attempt_state.started_at,
-            "finished_at": now(),
-            "attempts": [*record.attempts, attempt],
-            "cluster": attempt_state.cluster,
-            "versions": attempt_state.versions,
-            "packages": None,
-            "metrics": judgement.metrics,
-            "metric_rules": judgement.rules,
-            "result": judgement.result,
-            "skipped_parts": {
-                shortened(str(part), MAX_TEXT_LENGTH): shortened(str(why), MAX_TEXT_LENGTH)
-                for part, why in list(judgement.said("skipped_parts", dict).items())[:MAX_NOTES]
-            },
-            "notes": [shortened(note, MAX_TEXT_LENGTH) for note in notes[:MAX_NOTES]] + more,
-        }
-        draft.record, draft.attempt_state = record.model_copy(update=changes), None
+        has_log = (self.attempt_folder(draft) / LOG_FILE).exists()
+        draft.add_attempt(attempt_state, judgement, has_log=has_log)
         self.try_to_save(draft)
         with suppress(RollmarkError, OSError):
             if packages := attempt_state.packages:
-                draft.record = draft.record.model_copy(update={"packages": self.store.put_packages(packages)})
+                draft.update(packages=self.store.put_packages(packages))
         self._fetch_artifacts(draft, fetch)
         self._store_files(draft)
         self.try_to_save(draft)
@@ -237,18 +133,20 @@ class Journal:
 
     def drop_unfetched(self, draft: Draft) -> None:
         """For a killed runner's draft, whose record must not name an artifact that never arrived."""
-        for name, key in draft.record.attempts[-1].artifacts.items() if draft.record.attempts else ():
+        if not draft.record.attempts:
+            return
+        for name, key in draft.record.attempts[-1].artifacts.items():
             if key in draft.files_due and not (self.folder / draft.files_due[key]).exists():
                 try:
                     self.store.open_file(key).close()
                 except (RollmarkError, OSError):
-                    _drop_artifact(draft, name, "was not fetched: its runner was killed")
+                    draft.drop_artifact(name, "was not fetched: its runner was killed")
 
     def finish(self, draft: Draft, *notes: str) -> str | None:
         """Stores the record. Returns why the store lacks it or one of its files; the draft then stays."""
         ended = draft.record.finished_at if draft.record.attempts else now()
-        changes = {"finished_at": ended, "notes": [*draft.record.notes, *notes]}
-        draft.record, draft.is_finished = draft.record.model_copy(update=changes), True
+        draft.update(finished_at=ended, notes=[*draft.record.notes, *notes])
+        draft.is_finished = True
         problem = self._store_files(draft)
         try:
             with suppress(FileExistsError):  # its runner died between storing it and saying so
@@ -270,13 +168,12 @@ class Journal:
 
     def _fetch_artifacts(self, draft: Draft, fetch: Mapping[str, Fetch]) -> None:
         for name, write in fetch.items():
+            key = draft.record.attempts[-1].artifacts[name]
             try:
-                with replacing(
-                    self.folder / draft.files_due[draft.record.attempts[-1].artifacts[name]]
-                ) as path:
+                with replacing(self.folder / draft.files_due[key]) as path:
                     write(path)
             except (RollmarkError, OSError) as error:
-                _drop_artifact(draft, name, f"could not be fetched: {_in_words(error)}")
+                draft.drop_artifact(name, f"could not be fetched: {_in_words(error)}")
 
     def _store_files(self, draft: Draft) -> str | None:
         """Those that the store does not take stay due. Returns why."""
@@ -294,40 +191,5 @@ class Journal:
         return self.folder / f"{draft.record.id}.json"
 
 
-def _ever_smaller(draft: Draft) -> Iterator[Draft]:
-    """A pass without its metrics must not count as a whole one, so their loss is a skipped part."""
-    record, why = draft.record, "the store's disk was full"
-    without_result = {"result": None, "notes": [*record.notes, f"its result is not in the record: {why}"]}
-    bare: dict[str, object] = {
-        "result": None,
-        "notes": [],
-        "metrics": {},
-        "metric_rules": {},
-        "skipped_parts": {"its result": why},
-    }
-    for changes in ({}, without_result, bare):
-        yield draft.model_copy(update={"record": record.model_copy(update=changes)})
-
-
-def _drop_artifact(draft: Draft, name: str, why: str) -> None:
-    *earlier, attempt = draft.record.attempts
-    del draft.files_due[attempt.artifacts[name]]
-    kept = {other: key for other, key in attempt.artifacts.items() if other != name}
-    attempt = attempt.model_copy(update={"artifacts": kept, "not_kept": attempt.not_kept | {name: why}})
-    changes = {"attempts": [*earlier, attempt], "notes": [*draft.record.notes, *_notes_on({name: why})]}
-    draft.record = draft.record.model_copy(update=changes)
-
-
-def _notes_on(not_kept: Mapping[str, str]) -> list[str]:
-    return [f"the artifact {name} {why}" for name, why in not_kept.items()]
-
-
 def _in_words(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
-
-
-def _safe_name(name: str, number: int) -> str:
-    safe = "".join(
-        letter if letter.isascii() and (letter.isalnum() or letter in "._-") else "_" for letter in name
-    )
-    return safe if safe == "result.json" else f"{number}-{safe[-100:]}"

@@ -27,7 +27,7 @@ class Judgement:
     metrics: dict[str, float | None] = field(default_factory=dict)
     rules: dict[str, MetricRule] = field(default_factory=dict)
 
-    def said(self, key: str, kind: type) -> Any:
+    def reported(self, key: str, kind: type) -> Any:
         """What the script reported under Rollmark's own key, or an empty value."""
         own = (self.result or {}).get(OWN_KEY)
         value = own.get(key) if isinstance(own, dict) else None
@@ -57,11 +57,11 @@ def _judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgeme
         return because("infra_error", state.fault)
     if state.phase == "install":
         how = f"took over {test.setup_timeout:g} s" if state.end == "timeout" else "failed; the log says why"
-        return because("infra_error", read.said("infra_error", str) or f"installing on the nodes {how}")
+        return because("infra_error", read.reported("infra_error", str) or f"installing on the nodes {how}")
     if state.end == "timeout" and not (test.heartbeat and state.phase == "script"):
         return because("timeout", f"the {_STEP_NAMES[state.phase]} ran past its limit of {limit:g} s")
     if state.exit_code:
-        if fault := read.said("infra_error", str):
+        if fault := read.reported("infra_error", str):
             return because("infra_error", fault)
         return because("failed", f"the {_STEP_NAMES[state.phase]} {_how_it_exited(state.exit_code)}")
     if read.status == "failed":
@@ -70,12 +70,13 @@ def _judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgeme
         return because("timeout", f"it reached its {limit:g} s, but {stale}")
     own = (read.result or {}).get(OWN_KEY)
     if isinstance(own, dict) and own.get("skipped") not in (None, False):
-        return because("skipped", read.said("skipped", str) or "the script gave no reason")
+        return because("skipped", read.reported("skipped", str) or "the script gave no reason")
     if state.end == "exited" and test.heartbeat and (early := _early_exit(test, test.heartbeat, read, state)):
         return because("failed", early)
     if breaches := _breaches(test, read):
-        more = [f"and {len(breaches) - MAX_BREACHES:,} more"] * (len(breaches) > MAX_BREACHES)
-        return because("failed", "; ".join([*breaches[:MAX_BREACHES], *more]))
+        if len(breaches) > MAX_BREACHES:
+            breaches[MAX_BREACHES:] = [f"and {len(breaches) - MAX_BREACHES:,} more"]
+        return because("failed", "; ".join(breaches))
     return read
 
 
@@ -101,9 +102,10 @@ def _read(test: PlannedTest, written: bytes | None) -> Judgement:
     rules = {}
     for name, metric in metrics.items():
         rule: dict[str, Any] = {"unit": json_safe(metric.unit), "direction": metric.direction}
-        # An exact name is applied last, so it wins over a glob.
-        for pattern in sorted(test.metrics, key=name.__eq__):
-            rule |= test.metrics[pattern] if matches(name, pattern) else {}
+        for pattern, written_rule in test.metrics.items():
+            if matches(name, pattern):
+                rule |= written_rule
+        rule |= test.metrics.get(name, {})  # an exact name wins over a glob
         if any(value is not None for value in rule.values()):
             rules[name] = MetricRule(**rule)
     values = {name: metric.value for name, metric in metrics.items()}
@@ -152,11 +154,9 @@ def _staleness(heartbeat: Heartbeat, read: Judgement, state: JobState) -> str | 
     if not 0 < beat < state.ended_at + heartbeat.max_age:
         return f"its heartbeat {heartbeat.key!r} is not a time in epoch seconds"
     age = state.ended_at - beat
-    return (
-        f"its heartbeat was {age:.0f} s old (limit {heartbeat.max_age:g} s)"
-        if age > heartbeat.max_age
-        else None
-    )
+    if age > heartbeat.max_age:
+        return f"its heartbeat was {age:.0f} s old (limit {heartbeat.max_age:g} s)"
+    return None
 
 
 def _how_it_exited(code: int) -> str:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from rollmark.clusters import targets
 from rollmark.clusters.backend import Cluster
-from rollmark.clusters.ray_api import NoAnswer, Node, RayApi, live_totals
+from rollmark.clusters.ray_api import NoAnswer, RayApi, RayNode, live_totals
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import without_traceback
 from rollmark.runner.node import probe, prune
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 60.0  # for a head that did answer, and has stopped
 DIAGNOSE_SECONDS = 30
-CHORE_SECONDS = 180
+SMALL_JOB_SECONDS = 180
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 _ANY_PYTHON = '"$(command -v python || command -v python3)"'
 
@@ -55,7 +55,7 @@ class Lease:
         self._connection.close()
 
     def ask(self, question: Callable[[RayApi], T]) -> T:
-        """Rides out a dropped tunnel or a busy head."""
+        """Asks again for a while if the tunnel drops or the head is busy."""
         deadline = Deadline(PATIENCE_SECONDS)
         while True:
             try:
@@ -71,11 +71,11 @@ class Lease:
             return self.backend.revoked(self.cluster, since)
         return None
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[RayNode]:
         return self.ask(RayApi.nodes)
 
-    def survey(self, known_dead: Collection[str], *, patiently: bool = False) -> tuple[Totals, list[Node]]:
-        """What is alive, and what was lost. A script may feel a death some seconds before Ray declares it."""
+    def survey(self, known_dead: Collection[str], *, patiently: bool = False) -> tuple[Totals, list[RayNode]]:
+        """What is alive, and what was lost. A script may fail seconds before Ray declares a node dead."""
         deadline = Deadline(self.capabilities.death_notice_seconds if patiently else 0)
         while True:
             nodes = self.nodes()
@@ -84,7 +84,7 @@ class Lease:
             if lost or live.nodes == 1 or deadline.passed or self.cancel.wait(1):
                 return live, lost
 
-    def wait_for_nodes(self, wanted: int, timeout: float) -> list[Node]:
+    def wait_for_nodes(self, wanted: int, timeout: float) -> list[RayNode]:
         started = grew = time.monotonic()
         deadline, next_diagnosis = Deadline(timeout), Deadline(DIAGNOSE_SECONDS)
         most = 0
@@ -110,36 +110,44 @@ class Lease:
         name = hashlib.sha256(own_package()).hexdigest()[:16]
         return {"py_modules": [self.ask(lambda api: api.upload(own_package(), name))]}
 
-    def interpreter(self) -> tuple[str, dict[str, str]]:
-        """The Python that the cluster's Ray runs on, as a shell word, and its packages' versions."""
-        if self.capabilities.on_this_machine:
-            return "python", {}
+    @property
+    def python(self) -> str:
+        """The interpreter that the cluster's Ray runs on, as a shell word."""
+        return "python" if self.capabilities.on_this_machine else shlex.quote(self._probe()["python"])
+
+    @property
+    def installed(self) -> dict[str, str]:
+        """The versions of that interpreter's packages, on a cluster that is not on this machine."""
+        return dict(self._probe()["installed"])
+
+    def _probe(self) -> dict[str, Any]:
         if self._probed is None:
-            output = self._run_chore(f"{_ANY_PYTHON} -m rollmark.runner.node.probe")
+            output = self._run_small_job(f"{_ANY_PYTHON} -m rollmark.runner.node.probe")
             self._probed = json.loads(output.rpartition(probe.MARKER)[2].splitlines()[0])
         if self._probed["version"] < [3, 11]:
             raise UsageError(
                 f"{self.cluster.name} runs Python 3.{self._probed['version'][1]}; 3.11 is needed"
             )
-        return shlex.quote(self._probed["python"]), self._probed["installed"]
+        return self._probed
 
     def clean_after(self, job_id: str) -> None:
         """On a cluster that is not ours alone, only what that job made is removed."""
         if self.ask(RayApi.has_detached):
-            self._run_chore(
-                f"{self.interpreter()[0]} -m rollmark.runner.node.sweep {'' if self.owned else job_id}"
-            )
+            self._run_small_job(f"{self.python} -m rollmark.runner.node.sweep {'' if self.owned else job_id}")
         if self.owned:
             self.backend.end_orphans(self.cluster)
 
     def prune_jobs(self, seconds: float, *, dry_run: bool) -> dict[str, list[int]]:
         """Removes the files of the jobs that ended at least `seconds` ago. Returns their sizes, by job."""
-        command = f"{self.interpreter()[0]} -m {prune.__name__} {seconds} {'--dry-run' * dry_run}"
-        with zipfile.ZipFile(
-            package := io.BytesIO(), "w"
-        ) as archive:  # its folder shows a job where the logs are
+        command = f"{self.python} -m {prune.__name__} {seconds}"
+        if dry_run:
+            command += " --dry-run"
+        package = io.BytesIO()  # a job finds the logs by the place of its working folder, so it needs one
+        with zipfile.ZipFile(package, "w") as archive:
             archive.writestr("empty", "")
-        output = self._run_chore(command, working_dir=self.ask(lambda api: api.upload(package.getvalue())))
+        output = self._run_small_job(
+            command, working_dir=self.ask(lambda api: api.upload(package.getvalue()))
+        )
         return dict(json.loads(output.rpartition(prune.MARKER)[2].splitlines()[0]))
 
     def submit(self, job_id: str, entrypoint: str, runtime_env: dict[str, Any], label: str) -> None:
@@ -158,7 +166,7 @@ class Lease:
             return self.backend.diagnose(self.cluster)
         return []
 
-    def _run_chore(self, command: str, **runtime_env: str) -> str:
+    def _run_small_job(self, command: str, **runtime_env: str) -> str:
         job_id = new_job_id()
         self.submit(job_id, command, self.own_code() | runtime_env, "housekeeping")
 
@@ -166,9 +174,9 @@ class Lease:
             job = self.ask(lambda api: api.job(job_id))
             return job if job and job.get("status") in ENDED else None
 
-        if not (job := wait_for(ended_job, CHORE_SECONDS, every=0.2)):
+        if not (job := wait_for(ended_job, SMALL_JOB_SECONDS, every=0.2)):
             self.ask(lambda api: api.stop(job_id))
-            raise InfraError(f"the cluster did not run a small job within {CHORE_SECONDS} s")
+            raise InfraError(f"the cluster did not run a small job within {SMALL_JOB_SECONDS} s")
         if job["status"] != "SUCCEEDED":
             said = without_traceback(job.get("message") or job["status"])
             raise InfraError(f"the cluster could not run `{command}`: {said}")

@@ -11,6 +11,7 @@ from rollmark.clusters.targets import Target
 from rollmark.errors import UsageError
 from rollmark.phrasing import one_line
 from rollmark.runner.compatibility import check_install, check_launch, check_ray
+from rollmark.runner.troubles import check_images
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
@@ -56,6 +57,7 @@ def check_offline(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
             check_install(test, target.backend.capabilities)
             if target.cluster is None:
                 target.backend.render(request_for(test))
+                check_images(test, target.backend)
                 check_launch(test, target.backend.capabilities)
         except UsageError as error:
             problems += error.args
@@ -66,6 +68,8 @@ def check_offline(tests: Sequence[PlannedTest], target: Target, limits: Limits) 
 def check_cluster(tests: Sequence[PlannedTest], target: Target, limits: Limits) -> Limits:
     """Checks machines that are already up, and returns limits under which its tests do not crowd."""
     if target.cluster is None:
+        for test in tests:
+            check_images(test, target.backend)
         if problems := target.backend.misfits([request_for(test) for test in tests]):
             raise UsageError(*problems)
         return limits

@@ -19,9 +19,8 @@ from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
 NO_DEADLINE = 365 * 86400  # the lifetime of a cluster that ends with the runner
-SETUP_MARGIN = (
-    300  # seconds that a cluster must have left, beyond the timeouts of the test that takes it over
-)
+# Seconds that a cluster must have left, beyond the timeouts of the test that takes it over.
+SETUP_MARGIN = 300
 
 
 @dataclass(eq=False)
@@ -50,7 +49,7 @@ class ClusterPool:
         self._changed = threading.Condition()
 
     def admit(self, tests: Sequence[PlannedTest]) -> None:
-        """Refuses tests that can never fit. A target that does not answer is each test's fault to record."""
+        """Refuses tests that can never fit. If the target does not answer, each test records that."""
         if unchecked := [test for test in tests if self.key_of(test) not in self._admitted]:
             try:
                 self._limits, self._unusable = check_cluster(unchecked, self._target, self._limits), None
@@ -79,7 +78,8 @@ class ClusterPool:
                 slot = next((slot for slot in idle if slot.key == key), None)
                 sizes = [size, *(other.size for other in self._slots)]
                 if not slot and (not self._slots or self._limits.allow(sizes)):
-                    self._slots.append(slot := Slot(key, size))
+                    slot = Slot(key, size)
+                    self._slots.append(slot)
                 if slot:
                     slot.busy = True
                     self._waiting[key] -= 1

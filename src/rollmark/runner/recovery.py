@@ -1,4 +1,4 @@
-"""Stores the records that a killed runner owed, and reattaches to its jobs that still run."""
+"""Stores the records that a killed runner left in its journal, and reattaches to its jobs that still run."""
 
 import threading
 from contextlib import closing, suppress
@@ -7,7 +7,8 @@ from pydantic import ValidationError
 
 from rollmark.errors import RollmarkError
 from rollmark.history.store.store import Store
-from rollmark.runner.journal import Draft, Journal, RemoteJob
+from rollmark.runner.draft import Draft, RemoteJob
+from rollmark.runner.journal import Journal
 from rollmark.runner.judge import Judgement
 from rollmark.runner.observer import Observer
 

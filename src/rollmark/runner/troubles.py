@@ -4,11 +4,38 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rollmark.clusters.backend import Backend
+from rollmark.errors import UsageError
+from rollmark.phrasing import one_line
+from rollmark.suite.images import images_of
 from rollmark.suite.plan import PlannedTest
 
 _ON_LOOPBACK = re.compile(r"\w+://([^/@]*@)?(localhost|127\.[\d.]+|\[::1\])(:|/|$)")
 _RUNS_AGENTS = re.compile(r"\brollmark\s+agent\s+run\b")
 _IN_CONTAINERS = ("aws", "kubernetes")
+
+
+def check_images(test: PlannedTest, backend: Backend) -> None:
+    """A node that is itself a container has no engine, and may start none unless it is privileged."""
+    software = test.software
+    if not _nodes_are_containers(test, backend) or "DOCKER_HOST" in software.env_vars:
+        return
+    set_up = [*software.debian_packages, *software.conda_packages, *software.post_build_cmds]
+    may_have_engine = software.base_image or re.search(
+        "docker|podman|apptainer|singularity", " ".join(set_up)
+    )
+    if not (software.privileged and may_have_engine) and (images := images_of(test)):
+        or_machine = (
+            ", or run on the machine itself with `base_image: ami-…`" if backend.kind == "aws" else ""
+        )
+        raise UsageError(
+            f"{one_line(test.name)} plays the image {one_line(images[0])}, and nodes on {backend.kind} are "
+            "containers that cannot start another. Give the env as a folder or a URL, or give the test an "
+            f"app config with `privileged: true` and `debian_packages: [podman]`{or_machine}"
+        )
+
+
+def _nodes_are_containers(test: PlannedTest, backend: Backend) -> bool:
+    return backend.kind in _IN_CONTAINERS and not (test.software.base_image or "").startswith("ami-")
 
 
 def foreseen_troubles(tests: Sequence[PlannedTest], backend: Backend) -> Iterator[str]:
@@ -23,7 +50,7 @@ def foreseen_troubles(tests: Sequence[PlannedTest], backend: Backend) -> Iterato
             if _ON_LOOPBACK.match(value):
                 yield f"{test.name}: {name} is a loopback address, which on a node means that node itself"
         if (
-            backend.kind in _IN_CONTAINERS
+            _nodes_are_containers(test, backend)
             and _RUNS_AGENTS.search(test.command)
             and not test.software.privileged
         ):

@@ -14,7 +14,7 @@ MASK = b"[redacted]"
 # `A,B,-C`: A and B are secrets whatever they are called, and C is none. A suite's `secrets` sets it.
 NAMES_VARIABLE = "ROLLMARK_SECRETS"
 # A test's wrapper names a file here, through which it learns the secrets that its script comes across.
-SHARED_FILE_VARIABLE = "ROLLMARK_MASK_FILE"
+SHARED_FILE_VARIABLE = "ROLLMARK_SECRETS_FILE"
 MIN_SECRET_LENGTH = 8  # masking a shorter value would garble ordinary text
 MIN_KEY_LENGTH = 6  # for a value that is known to be a key, and may still be a placeholder such as "x"
 MIN_NAMED_LENGTH = 4

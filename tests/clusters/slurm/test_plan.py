@@ -145,7 +145,7 @@ def test_a_controller_that_restarts_does_not_cost_the_place_in_the_queue(tmp_pat
 @pytest.mark.parametrize(("command", "calls"), [("scontrol", 3), ("sbatch --test-only", 3), ("sbatch", 1)])
 def test_a_busy_controller_is_asked_again_but_never_given_a_job_twice(tmp_path, monkeypatch, command, calls):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    monkeypatch.setattr(commands, "RETRY_SECONDS", (0,) * 5)
+    monkeypatch.setattr("rollmark.clusters.programs.RETRY_SECONDS", (0,) * 5)
     busy = "echo 'Socket timed out on send/recv operation' >&2; exit 1"
     script = f"echo >>{tmp_path}/calls; [ $(wc -l <{tmp_path}/calls) = 3 ] || {{ {busy}; }}"
     write_program(tmp_path / command.split()[0], script)
@@ -159,7 +159,7 @@ def test_a_busy_controller_is_asked_again_but_never_given_a_job_twice(tmp_path, 
 @pytest.mark.parametrize(
     ("reason", "error"),
     [
-        *((reason, UsageError) for reason in ("QOSMinGRES", "QOSMinCpuNotSatisfied", "MaxMemPerLimit")),
+        *((reason, UsageError) for reason in ("QOSMinGRES", "QOSMaxCpuPerJobLimit", "MaxMemPerLimit")),
         *((reason, InfraError) for reason in ("QOSMaxJobsPerUserLimit", "QOSGrpMemLimit", "Priority")),
     ],
 )

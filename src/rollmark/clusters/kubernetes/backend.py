@@ -100,7 +100,7 @@ class KubernetesBackend(Backend):
 
 def _wait_for_head(kubectl: Kubectl, request: ClusterRequest) -> None:
     started = time.monotonic()
-    first_pod, last_words = None, ""
+    first_pod, last_log_lines = None, ""
     while not request.cancel.is_set():
         head = _head_pod(kubectl, request.name)
         waited = time.monotonic() - started
@@ -109,12 +109,13 @@ def _wait_for_head(kubectl: Kubectl, request: ClusterRequest) -> None:
         if head and _condition(head, "Ready").get("status") == "True":
             return
         if pod != first_pod:
-            reasons = [f"its pod was deleted, as KubeRay does with one that fails. {last_words}".strip()]
+            reasons = [f"its pod was deleted, as KubeRay does with one that fails. {last_log_lines}".strip()]
         elif head:
-            late = [f"it was not ready in {waited:.0f} s", *_delays(head)] * (waited > request.start_timeout)
-            reasons = [*_faults(head), *late]
+            reasons = list(_faults(head))
+            if waited > request.start_timeout:
+                reasons += [f"it was not ready in {waited:.0f} s", *_delays(head)]
             with suppress(RollmarkError):  # it has not begun to run
-                last_words = kubectl.run("logs", head["metadata"]["name"], "--container=ray", "--tail=15")
+                last_log_lines = kubectl.run("logs", head["metadata"]["name"], "--container=ray", "--tail=15")
         else:
             warnings = _warnings(kubectl, request.name)
             if invalid := [text for text in warnings if _INVALID.match(text)]:

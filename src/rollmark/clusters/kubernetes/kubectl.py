@@ -4,15 +4,19 @@ import json
 import os
 import re
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from rollmark.clusters.kubernetes.manifests import Manifest
-from rollmark.clusters.programs import ask, require_programs
+from rollmark.clusters.programs import ask, require_programs, retry_while_busy
 from rollmark.errors import InfraError, UsageError
 
 KUBECTL_TIMEOUT = 120
 NO_KUBERAY = re.compile("no matches for kind|have a resource type|find the requested resource|unknown field")
 _OURS_TO_FIX = re.compile(
     "AlreadyExists|BadRequest|Forbidden|NotFound|Unauthorized|credentials|is invalid|x509"
+)
+_BUSY = re.compile(
+    "time(d )?out|deadline exceeded|did not answer|TooManyRequests|ServiceUnavailable|connection reset", re.I
 )
 
 
@@ -39,6 +43,11 @@ class Kubectl:
         return ["kubectl", *flags, *arguments]
 
     def run(self, *arguments: str, stdin: str = "") -> str:
+        """Asks a busy server again. A creation is not repeated, since it may have arrived."""
+        call = partial(self._call, *arguments, stdin=stdin)
+        return call() if arguments[0] == "create" else retry_while_busy(call, _BUSY)
+
+    def _call(self, *arguments: str, stdin: str) -> str:
         # In a pod, this flag would make kubectl pass over the service account.
         patience = ["--request-timeout=15s"] if self.context else []
         done = ask("Kubernetes", self.command(*patience, *arguments), stdin, KUBECTL_TIMEOUT)

@@ -130,4 +130,6 @@ def _cause(output: str) -> str:
     from_node = re.findall(f"{FAILURE_BEGINS}\n(.*?)\n{FAILURE_ENDS}", output, re.DOTALL)
     from_aws = re.findall(r"An error occurred \(.*?(?=, retrying\.|$)", output, re.MULTILINE)
     last_lines = [line.strip()[:300] for line in output.splitlines() if line.strip()][-8:]
-    return str((from_node or from_aws or ["\n".join(last_lines)])[-1])
+    if told := from_node or from_aws:
+        return str(told[-1])
+    return "\n".join(last_lines)

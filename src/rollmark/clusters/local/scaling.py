@@ -4,8 +4,8 @@ import os
 import subprocess
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import zip_longest
 
+from rollmark.clusters.placement import in_turns
 from rollmark.errors import UsageError
 from rollmark.suite.shape import ClusterShape, NodeGroup
 
@@ -33,8 +33,7 @@ def scale_down(shape: ClusterShape, machine: Machine) -> ClusterShape:
     Each node that starts with the cluster is a group of its own, since GPUs may run out within a
     group. What the autoscaler may add follows as groups with no minimum, and no GPUs.
     """
-    rounds = zip_longest(*([group] * min(group.min_nodes, machine.max_nodes) for group in shape.workers))
-    starting = [group for one_of_each in rounds for group in one_of_each if group][: machine.max_nodes - 1]
+    starting = in_turns([(group, group.min_nodes) for group in shape.workers], machine.max_nodes - 1)
     max_workers = min(shape.maximum.nodes, machine.max_nodes) - 1
     share = max(1, machine.cpus // (max_workers + 1))
     free_gpus = len(machine.gpu_ids)

@@ -2,16 +2,15 @@
 
 import os
 import re
-import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rollmark.clusters.inheriting import with_absolute_python_path
-from rollmark.clusters.programs import ask, require_programs
+from rollmark.clusters.programs import ask, require_programs, retry_while_busy
 from rollmark.errors import InfraError, UsageError
 
 SLURM_TIMEOUT = 120
-RETRY_SECONDS = (1, 2, 4, 8, 15)  # between the tries of a call that a busy controller did not answer
 JOB_PREFIX = "rollmark:"  # of the name of every job and step of ours
 _OURS_TO_FIX = re.compile(
     "[Ii]nvalid|unrecognized option|not available|not be satisfied|not permitted|than permitted|[Dd]enied"
@@ -39,7 +38,7 @@ class SlurmHost:
 
 
 @dataclass(frozen=True)
-class Job:
+class SlurmJob:
     """A job, or one component of a heterogeneous job."""
 
     state: str
@@ -76,14 +75,8 @@ def environment() -> dict[str, str]:
 def slurm(program: str, *arguments: str, stdin: str = "", **options: Any) -> str:
     """Asks a busy controller again. A submission is not repeated, since it may have arrived."""
     submits = program == "sbatch" and "--test-only" not in arguments
-    for pause in () if submits else RETRY_SECONDS:
-        try:
-            return _call(program, *arguments, stdin=stdin, **options)
-        except InfraError as error:
-            if not _BUSY.search(str(error)):
-                raise
-            time.sleep(pause)
-    return _call(program, *arguments, stdin=stdin, **options)
+    call = partial(_call, program, *arguments, stdin=stdin, **options)
+    return call() if submits else retry_while_busy(call, _BUSY)
 
 
 def check_chosen_cluster() -> None:
@@ -111,7 +104,7 @@ def _call(program: str, *arguments: str, stdin: str, **options: Any) -> str:
     raise (UsageError if _OURS_TO_FIX.search(reason) else InfraError)(f"{program}: {reason}")
 
 
-def show_job(job_id: str) -> list[Job]:
+def show_job(job_id: str) -> list[SlurmJob]:
     """Its components. There are none once Slurm has forgotten it, some minutes after its end."""
     try:
         output = slurm("scontrol", "--details", "show", "job", job_id)
@@ -141,12 +134,12 @@ def node_addresses(names: list[str]) -> dict[str, str]:
     return dict(re.findall(r"^NodeName=(\S+).*? NodeAddr=(\S+)", output, re.MULTILINE))
 
 
-def _job(text: str) -> Job:
+def _job(text: str) -> SlurmJob:
     def value(key: str) -> str:
         found = re.search(rf"\s{key}=(\S*)", text.partition("\n")[2])  # the first line holds the job's name
         return found[1] if found else ""
 
-    return Job(
+    return SlurmJob(
         state=value("JobState"),
         reason=value("Reason"),
         ends_at=_time(value("EndTime")),

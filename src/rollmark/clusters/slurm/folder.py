@@ -43,7 +43,7 @@ def write(folder: Path, name: str, value: object) -> None:
 def read(folder: Path, name: str) -> Any:
     """None if it is not there."""
     with suppress(FileNotFoundError):
-        os.listdir(folder)  # makes NFS look again, which else remembers for a minute that a file is missing
+        os.listdir(folder)  # or NFS would remember for a minute that a file is missing
         return json.loads((folder / name).read_bytes())
     return None
 

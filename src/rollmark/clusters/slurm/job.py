@@ -25,7 +25,7 @@ from rollmark.errors import InfraError, RollmarkError
 Report = dict[str, Any]
 
 
-class Step:
+class JobStep:
     """One `srun`, of nodes that are alike to Slurm."""
 
     def __init__(self, flags: list[str], reports: "queue.Queue[Report]", *, has_head: bool) -> None:
@@ -76,11 +76,11 @@ def main(folder: Path) -> None:
         write(folder, ENDED, True)
 
 
-def _start(plan: dict[str, Any], reports: "queue.Queue[Report]", running: ExitStack) -> list[Step]:
+def _start(plan: dict[str, Any], reports: "queue.Queue[Report]", running: ExitStack) -> list[JobStep]:
     job_id = plan["borrowed"] or os.environ.get("SLURM_JOB_ID", "")
     shares = [host for job in show_job(job_id) for host in job.hosts()]
     addresses = node_addresses([host.name for host in shares])
-    steps: list[Step] = []
+    steps: list[JobStep] = []
     running.callback(_end, steps)
     for wanted in plan["steps"]:
         own = (host for host in shares if (host.component or 0) == wanted["component"])
@@ -104,12 +104,12 @@ def _start(plan: dict[str, Any], reports: "queue.Queue[Report]", running: ExitSt
             for host, group in zip(hosts, groups, strict=True)
         }
         head = None if steps else hosts[0].name
-        steps.append(Step(flags, reports, has_head=bool(head)))
+        steps.append(JobStep(flags, reports, has_head=bool(head)))
         steps[-1].tell({"token": plan["token"], "nodes": nodes, "head": head})
     return steps
 
 
-def _hold(folder: Path, plan: dict[str, Any], steps: list[Step], reports: "queue.Queue[Report]") -> None:
+def _hold(folder: Path, plan: dict[str, Any], steps: list[JobStep], reports: "queue.Queue[Report]") -> None:
     missing = sum(group["count"] for step in plan["steps"] for group in step["nodes"])
     head: Report = {}
     while _is_leased(folder):
@@ -137,7 +137,7 @@ def _is_leased(folder: Path) -> bool:
         return True
 
 
-def _end(steps: list[Step]) -> None:
+def _end(steps: list[JobStep]) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for step in steps:
         step.close()

@@ -4,7 +4,7 @@ import re
 import time
 
 from rollmark.clusters.backend import ClusterRequest
-from rollmark.clusters.slurm.commands import Job, show_job
+from rollmark.clusters.slurm.commands import SlurmJob, show_job
 from rollmark.errors import InfraError, UsageError
 from rollmark.system.deadline import Deadline
 
@@ -44,7 +44,7 @@ def wait_in_queue(job_id: str, request: ClusterRequest, timeout: float) -> None:
         raise InfraError(f"Slurm's job {job_id} was cancelled before it started")
 
 
-def job_if_known(job_id: str) -> list[Job] | None:
+def job_if_known(job_id: str) -> list[SlurmJob] | None:
     """None while the controller is down, which does a job no harm."""
     try:
         return show_job(job_id)
@@ -52,7 +52,7 @@ def job_if_known(job_id: str) -> list[Job] | None:
         return None
 
 
-def settled_job(job_id: str) -> list[Job]:
+def settled_job(job_id: str) -> list[SlurmJob]:
     """Slurm shows why a job ended only once it is no longer COMPLETING."""
     for _ in range(5):
         components = show_job(job_id)
@@ -66,7 +66,7 @@ def with_hint(problem: str) -> str:
     return f"{problem}; {TIME_HINT}" if re.search("TimeLimit|MaxWall|time limit", problem) else problem
 
 
-def fate_of(job_id: str, components: list[Job], since: float) -> str | None:
+def fate_of(job_id: str, components: list[SlurmJob], since: float) -> str | None:
     """None if it has run undisturbed since that epoch time."""
     fates = [] if components else ["has ended"]
     for job in components:

@@ -14,6 +14,7 @@ from rollmark.suite.plan import PlannedTest
 from rollmark.system.versions import as_here
 
 _FOR_THE_RUNNER = ("boto3", "plotly")  # they launch clusters and draw the dashboard
+_IMPORTS_TORCH = re.compile(rb"\b(import|from) +(torch|ray\.rllib|trl|vllm)\b|\btorchrun\b")
 
 
 def job_requirements(
@@ -26,12 +27,23 @@ def job_requirements(
     return list(dict.fromkeys(map(as_here, missing_requirements([*own, *named], installed))))
 
 
+def uses_torch(test: PlannedTest, package: bytes, lacking: Sequence[str]) -> bool:
+    """Surer than the guess that installs it, since a torch that the test never imports may be any build."""
+    named = map(_name_of, [*lacking, *test.software.pip_packages])
+    imports_it = _IMPORTS_TORCH.search(test.command.encode(errors="replace")) or _code_has(
+        _IMPORTS_TORCH, package
+    )
+    return bool(test.needs_learn or "torch" in named or imports_it)
+
+
 def _may_use_torch(command: str, package: bytes) -> bool:
-    if SIGN_OF_TORCH.search(command.encode(errors="replace")):
-        return True
+    return bool(SIGN_OF_TORCH.search(command.encode(errors="replace"))) or _code_has(SIGN_OF_TORCH, package)
+
+
+def _code_has(pattern: re.Pattern[bytes], package: bytes) -> bool:
     with zipfile.ZipFile(io.BytesIO(package)) as folder:
         code = [name for name in folder.namelist() if name.endswith((".py", ".sh", "Makefile"))]
-        return any(SIGN_OF_TORCH.search(folder.read(name)) for name in code)
+        return any(pattern.search(folder.read(name)) for name in code)
 
 
 def _name_of(line: str) -> str:

@@ -26,7 +26,7 @@ def packages_to_install(test: PlannedTest, lease: Lease, package: bytes) -> list
         return []
     launch_installed = lease.owned and lease.capabilities.installs_software
     named = [line for line in test.software.pip_packages if not launch_installed or comes_with_job(line)]
-    return job_requirements(test, package, [*named, *test.job_packages], lease.interpreter()[1])
+    return job_requirements(test, package, [*named, *test.job_packages], lease.installed)
 
 
 def runtime_env_for(
@@ -37,7 +37,7 @@ def runtime_env_for(
     variables |= _secrets_in(test)
     if maximum := lease.cluster.maximum:
         variables |= {"ROLLMARK_MAX_CPUS": str(maximum["cpus"]), "ROLLMARK_MAX_GPUS": str(maximum["gpus"])}
-    python, _ = lease.interpreter()
+    python = lease.python
     runtime_env = {
         **lease.own_code(),
         "working_dir": lease.ask(lambda api: api.upload(package)),
@@ -62,7 +62,7 @@ def _secrets_in(test: PlannedTest) -> dict[str, str]:
 
 def package_notes(test: PlannedTest, lease: Lease) -> list[str]:
     if not lease.capabilities.on_this_machine:
-        there = lease.interpreter()[1]
+        there = lease.installed
         pins = [as_here(name) for name in ("openenv", "torch") if name in there]
         if differing := missing_requirements(pins, there):
             return [f"the cluster has its own versions, and not the runner's {', '.join(differing)}"]
