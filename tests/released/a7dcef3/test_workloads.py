@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import gymnasium
+import pyarrow.parquet as pq
 import pytest
 
 from rollmark.envs.spec import load_spec
@@ -71,3 +72,13 @@ def test_a_checkpoint_keeps_to_a_gym_envs_mask(checkpoints):
     for legal in range(6):
         mask = [int(action == legal) for action in range(6)]
         assert act({"observation": 17, "action_mask": mask}) == {"action": legal}
+
+
+def test_the_rollout_resumes_and_keeps_its_episodes(cluster, project):
+    then = pq.read_table(project / "rollout/episodes").to_pylist()
+    arguments = "--episodes=7", "--seed=7", "--concurrency=1", "--out=rollout", "--resume"
+
+    summary = rollmark_json("rollout", "doors", *arguments, cwd=project)
+
+    assert (summary["scored"], summary["steps"]) == (7, 42)
+    assert holds(pq.read_table(project / "rollout/episodes").to_pylist()[:5], then)
