@@ -1,9 +1,7 @@
 """Names that an env's files hold. They are only guesses at tasks and actions, which play then tests."""
 
 import ast
-import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -12,6 +10,7 @@ from typing import Any
 
 from rollmark.errors import UsageError
 from rollmark.files.scalars import Written
+from rollmark.files.source_files import source_files, syntax_nodes
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
 
@@ -37,7 +36,7 @@ class Clues:
             )
             self._add(file.parent, file.parent.name, [file.stem])
             self._add(file.parent.parent, file.parent.parent.name, [file.parent.name])
-            with suppress(UsageError, SyntaxError, ValueError, RecursionError):  # it is not ours to judge
+            with suppress(UsageError, ValueError, RecursionError):  # it is not ours to judge
                 self._read(file)
 
     def named(self, name: str, within: str = "") -> list[list[Value]]:
@@ -53,9 +52,7 @@ class Clues:
         if file.suffix in _DATA:
             self._read_data(file, "", read_yaml(file, problems=[]))
             return
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(read_text(file))
-        for node in ast.walk(tree):
+        for node in syntax_nodes(read_text(file)):
             for label, values in _lists_in(node):
                 self._add(file, label, values)
             found = [*self.reset_arguments, *_reset_arguments(node)]
@@ -94,14 +91,11 @@ def quoted_names(text: str) -> list[Value]:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not _NOT_THE_ENVS.fullmatch(name))
-        for name in sorted(names):
-            file = Path(parent, name)
-            is_wanted = name == "__init__.py" or not _NOT_THE_ENVS.fullmatch(name)
-            is_text = file.suffix in (".py", *_DATA) and file.is_file()
-            if is_wanted and is_text and file.stat().st_size <= MAX_FILE_BYTES:
-                yield file
+    for file in source_files(folder, (".py", *_DATA)):
+        names = [name for name in file.relative_to(folder).parts if name != "__init__.py"]
+        is_the_envs = not any(map(_NOT_THE_ENVS.fullmatch, names))
+        if is_the_envs and file.is_file() and file.stat().st_size <= MAX_FILE_BYTES:
+            yield file
 
 
 def _lists_in(node: ast.AST) -> Iterator[tuple[str, list[Any]]]:
