@@ -57,7 +57,7 @@ NodeWait:
 MetricBlock:
   unit: The unit that is shown after the value.
   direction: Which way is better. Only a metric with a direction raises alarms.
-  min_change: The smallest change that matters, written as `5%` or `0.05`. By default it is 1% for alarms and 5% for `compare`.
+  min_change: The smallest change that matters, written as `5%` or `0.05`. By default it is 1%, but 5% in `compare` for a metric with noise.
   min: The test fails if the metric is below this.
   max: The test fails if the metric is above this.
 Matrix:

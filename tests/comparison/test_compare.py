@@ -32,6 +32,7 @@ def test_a_worse_working_tree_fails_and_leaves_no_trace_in_the_checkout_or_the_h
     assert [rows[0][key] for key in ("change", "low", "high", "pairs")] == pytest.approx([-0.9] * 3 + [3])
     assert "t: 2 pairs, reward -90.0%, speed -75.0%" in done.stderr
     assert summary.read_text().startswith("## ❌ Worse than") and r"| &lt;b&gt;\|x |" in summary.read_text()
+    assert "only one seed" in summary.read_text() and "    Rollmark-Accept: t:speed\n" in summary.read_text()
     assert git(folder, "status", "--porcelain") == "M test.sh"
     store = open_store(str(folder / ".rollmark"))
     assert (len(store.comparison_records()), list(store.runs_by_test())) == (6, [])

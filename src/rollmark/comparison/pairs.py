@@ -213,6 +213,7 @@ class Pairs:
         )
         typical = fmean if floors or not median(base) else median
         row = Row(name, estimate, len(base), typical(base), typical(head), rule.unit, rule.direction)
+        row = replace(row, is_constant=len(base) > 1 and len(set(base)) == len(set(head)) == 1)
         if row.verdict == "worse":
             return row
         base_gaps = sum(pair.base.value(name, rule.unit) is None for pair in self.samples)

@@ -24,6 +24,7 @@ class Row:
     unit: str | None = None
     direction: Direction | None = None
     note: str | None = None
+    is_constant: bool = False  # each side gave one value in every run
     wants_more: bool = False  # further pairs could decide it
     unjudged: bool = False  # undecided, and neither for noise nor for being new
     accepted: bool = False  # its author says that the change is meant

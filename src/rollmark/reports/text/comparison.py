@@ -29,6 +29,7 @@ _HEADLINES = {
 MAX_PASSING_ROWS = 40  # in the terminal, since every task has a row
 MAX_NOTES = 40
 MAX_TRAILERS = 5
+_ONE_SEED = "every pair gave the same numbers; a script that ignores ROLLMARK_PAIR has tried only one seed"
 _HOW_TO_ACCEPT = "If that is meant, say so in the message of one of the change's commits:"
 
 
@@ -144,10 +145,19 @@ def _notes(results: Sequence[Compared]) -> list[str]:
         notes.append(f"{subject} and {len(others):,} more: {note}" if others else f"{subject}: {note}")
     for one in results:
         notes += [f"{one.test}: {note}" for note in one.notes]
+        if _may_be_one_seed(one.rows):
+            notes.append(f"{one.test}: {_ONE_SEED}")
         if same := [row.estimate for row in one.rows if row.verdict == "same"]:
             margin, unseen = max(one.margin or 0 for one in same), max(one.unseen or 0 for one in same)
             notes.append(f"{one.test}: {could_have_missed(margin, unseen)}")
     return notes
+
+
+def _may_be_one_seed(rows: Sequence[Row]) -> bool:
+    """A constant that stays so beside noisy metrics, such as an error rate of 0, is worth no note."""
+    measured = [row for row in rows if row.base is not None]
+    changed = [row for row in measured if row.verdict in ("worse", "better")]
+    return bool(measured) and all(row.is_constant for row in changed or measured)
 
 
 def _note(row: Row) -> str | None:
