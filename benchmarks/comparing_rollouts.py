@@ -117,11 +117,8 @@ def planted(folder: Path) -> bool:
 
     rows = json.loads(rollmark("compare", "--base", "HEAD~8", "--json"))
     found = rollmark("bisect", "rollout", METRIC, "--good", good[:8])
-    verdicts = {row["metric"]: row["verdict"] for row in rows}
-    return (verdicts[METRIC], verdicts["score_mean"]) == (
-        "worse",
-        "same",
-    ) and f"culprit is {culprit}" in found
+    worse = [row["metric"] for row in rows if row["verdict"] == "worse"]
+    return worse == [METRIC] and f"culprit is {culprit}" in found
 
 
 def main() -> int:

@@ -78,6 +78,12 @@ def test_only_noise_and_what_is_new_pass_undecided(base, head, rows, count, note
     assert note in (found[0].note or "")
 
 
+def test_an_accepted_loss_does_not_cut_the_other_metrics_short():
+    head = [passed(a=0.5, b=1)] * 3 + [passed(a=0.5, b=0)] * 2
+    rows = compare(passed(a=1, b=1), head, is_accepted=lambda row: row.metric == "a").rows()
+    assert [row.verdict for row in rows] == ["worse", "worse"]
+
+
 def test_too_few_pairs_for_a_verdict_do_not_pass():
     assert compare(passed(a=100), passed(a=1), max_pairs=2).rows()[0].fails
 

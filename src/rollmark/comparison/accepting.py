@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from rollmark.comparison.rows import Compared, Row
+from rollmark.comparison.rows import Row
 from rollmark.history.series import matches
 from rollmark.system.git import git
 
@@ -23,14 +22,8 @@ def name_to_accept(test: str, row: Row) -> str:
     return f"{test}:{row.metric}" if row.metric is not None and row.verdict == "worse" else test
 
 
-def with_accepted(result: Compared, patterns: Sequence[str]) -> Compared:
-    def is_accepted(row: Row) -> bool:
-        names = [name_to_accept(result.test, row)]
-        if row.metric is not None:
-            names.append(f"{result.test}:{row.metric}")
-        return any(matches(name, pattern) for name in names for pattern in patterns)
-
-    if result.is_lost:
-        return result
-    rows = [replace(row, accepted=True) if row.fails and is_accepted(row) else row for row in result.rows]
-    return replace(result, rows=rows)
+def is_accepted(patterns: Sequence[str], test: str, row: Row) -> bool:
+    names = [name_to_accept(test, row)]
+    if row.metric is not None:
+        names.append(f"{test}:{row.metric}")
+    return row.fails and any(matches(name, pattern) for name in names for pattern in patterns)

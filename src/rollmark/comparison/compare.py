@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from rollmark.comparison.accepting import is_accepted
 from rollmark.comparison.paired import Estimate
 from rollmark.comparison.pairs import Pairs
 from rollmark.comparison.revisions import Revision, Revisions, shared_cluster
@@ -29,6 +30,7 @@ class Comparer:
     base: Revision
     head: Revision
     purpose: Purpose = "compare"
+    accepted: Sequence[str] = ()  # see accepting.py
 
     def __post_init__(self) -> None:
         self.group = new_id()
@@ -63,11 +65,15 @@ class Comparer:
         """After Ctrl-C, what has not been decided is undecided."""
         runner.admit([test for test in tests.values() if test], self.head.snapshot)
         for name, test in tests.items():
+            is_meant = partial(is_accepted, self.accepted, name)
             if test:
-                yield self.compare(runner, test, Pairs(max_pairs, tests=len(tests)), on_pair)
+                pairs = Pairs(max_pairs, tests=len(tests), is_accepted=is_meant)
+                compared = self.compare(runner, test, pairs, on_pair)
             else:
-                gone = Row(None, Estimate("undecided"), 0)
-                yield Compared(name, [doubted(gone, "the head no longer has this test")])
+                gone = doubted(Row(None, Estimate("undecided"), 0), "the head no longer has this test")
+                compared = Compared(name, [gone])
+            rows = [replace(row, accepted=is_meant(row) and not compared.is_lost) for row in compared.rows]
+            yield replace(compared, rows=rows)
 
     def compare(
         self, runner: Runner, test: PlannedTest, pairs: Pairs, on_pair: Callable[[Compared], None]

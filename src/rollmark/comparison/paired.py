@@ -48,6 +48,11 @@ class Estimate:
     unseen: float | None = None  # of `same`: a loss in fewer than this share of the runs could have hidden
     far_losses: int = 0  # pairs that are far worse than the rest, less those that are far better
 
+    @property
+    def is_within_margin(self) -> bool:
+        """It is `same`, or would be but for a rare loss that is not ruled out yet."""
+        return self.unseen is not None
+
 
 def paired_test(
     base: Sequence[float],

@@ -70,6 +70,7 @@ class Pairs:
     margins: dict[str, float] = field(default_factory=dict)  # instead of these metrics' own
     tests: int = 1  # that share the chance of a false "worse"
     caution: int = 1  # makes that chance so many times smaller, for a metric with noise
+    is_accepted: Callable[[Row], bool] = lambda _: False
     samples: list[Pair] = field(default_factory=list)
     lost: list[Sample] = field(default_factory=list)
     not_run: Row | None = None  # why a side cannot run the test
@@ -149,11 +150,11 @@ class Pairs:
     def _is_decided(self) -> bool:
         rows = self.rows()
         waiting = [row for row in rows if row.wants_more]
-        if not any(row.verdict == "worse" for row in rows):
+        if not any(row.verdict == "worse" and not self.is_accepted(row) for row in rows):
             return not waiting
-        # The test is judged. Only a metric that seems to have changed too is worth many more pairs.
+        # The test has failed. Only a metric that seems to have changed too is worth many more pairs.
         if len(self.samples) < SETTLED_AFTER:
-            return all(row.estimate.unseen is not None for row in waiting)
+            return all(row.estimate.is_within_margin for row in waiting)
         return all(abs(row.estimate.change or 0) < (row.estimate.margin or 0) for row in waiting)
 
     def _rules(self) -> dict[str, MetricRule]:

@@ -5,6 +5,7 @@ benchmarks/confirming.py measures what a change to these numbers costs.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from statistics import median
 
 from rollmark.comparison.paired import is_look
@@ -73,8 +74,7 @@ class Suspect:
             usual=self.usual,
             suspect=self.nights[-1],
             fresh=median(head) if head else None,
-            bad_nights=next((back for back, one in enumerate(self.nights[::-1]) if not self.is_low(one)), 1)
-            or 1,
+            bad_nights=max(1, len(list(takewhile(self.is_low, reversed(self.nights))))),
             pairs=len(pairs.samples),
             change=estimate and estimate.change,
             low=estimate and estimate.low,
@@ -105,10 +105,9 @@ def suspect_of(
     nights = values[min(expected.since, tonight - 1) :]
     suspect = Suspect(metric, rule, nights, usual, expected.baseline.noise, warns)
     # An open alarm already blocks, and a series with two modes is often in the worse one.
-    is_expected = before.state == "regressed" or (
-        expected.worse and sign * values[-1] <= expected.worse.ceiling
-    )
-    return suspect if alarm or (suspect.is_low(values[-1]) and (warns or not is_expected)) else None
+    in_worse_mode = expected.worse is not None and sign * values[-1] <= expected.worse.ceiling
+    is_surprise = warns or not (before.state == "regressed" or in_worse_mode)
+    return suspect if alarm or (is_surprise and suspect.is_low(values[-1])) else None
 
 
 def pairs_for(suspects: Sequence[Suspect]) -> Pairs:

@@ -65,7 +65,7 @@ def compare(
 ) -> None:
     """Judge a change against its base, in pairs of runs, and exit 1 if anything is worse or unjudged."""
     from rollmark.clusters.targets import resolve_target
-    from rollmark.comparison.accepting import accepted_in_commits, with_accepted
+    from rollmark.comparison.accepting import accepted_in_commits
     from rollmark.comparison.compare import Comparer
     from rollmark.comparison.revisions import Revisions
     from rollmark.comparison.rows import passes
@@ -78,9 +78,9 @@ def compare(
     target, opened = resolve_target(on), store_at(store)
     with interruption() as cancel, closing(Revisions(suite, opened.local_dir)) as revisions:
         old, new = revisions.at(base), revisions.at(head)
-        comparer = Comparer(revisions, old, new)
-        tests = comparer.plan(names or [], smoke)
         meant = [*(accept or []), *accepted_in_commits(revisions.checkout, old.commit or base, new.commit)]
+        comparer = Comparer(revisions, old, new, accepted=meant)
+        tests = comparer.plan(names or [], smoke)
         check_offline([test for test in tests.values() if test], target, Limits())
         print_notes([f"comparing {new.label} with {base} ({old.label})"])
         print_warnings(one.smoke if smoke else one.full for one in new.suite.tests if one.full.name in tests)
@@ -88,10 +88,9 @@ def compare(
             Progress(console(stderr=True)) as progress,
             Runner(target, opened, progress, cancel=cancel) as runner,
         ):
-            compared = comparer.run(
-                runner, tests, max_pairs, lambda one: progress.say(text.progress_line(one))
+            results = list(
+                comparer.run(runner, tests, max_pairs, lambda one: progress.say(text.progress_line(one)))
             )
-            results = [with_accepted(one, meant) for one in compared]
 
     label = old.label if base.startswith(old.label[:7]) else f"{old.label} ({base})"
     append_summary(summary := text.comparison_summary(results, label))
