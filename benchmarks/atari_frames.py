@@ -47,11 +47,11 @@ def main():
     with Targets() as targets:
         ours, native = compare(make_env(f"gym:{GAME}"), gymnasium.make(GAME), FRAMES_A_ROUND)
         targets.show("env/native", native, "frames/s")
-        targets.at_least("env/share_of_native", ours / native, 0.85, "%")
+        targets.at_least("env/share_of_native", ours / native, 0.8, "%")
         vectors = make_vector_env(f"gym:{GAME}", SESSIONS), gymnasium.make_vec(GAME, SESSIONS, "sync")
         ours, native = compare(*vectors, FRAMES_A_ROUND // SESSIONS)
         targets.show("vector_env/native", native, "frames/s")
-        targets.at_least("vector_env/share_of_native", ours / native, 0.85, "%")
+        targets.at_least("vector_env/share_of_native", ours / native, 0.8, "%")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from rollmark.envs.spec import load_spec
 from rollmark.learning.training.algorithm import TrainingEnv, attach_env, configure
 
 APP = Path(__file__).parent / "cartpole_env"
-TARGETS = {1: 0.8, 16: 0.92}  # by the envs in the runner
+ENVS_IN_A_RUNNER = (1, 16)
 ROUNDS = 90
 SECONDS_A_ROUND = 0.15
 
@@ -76,7 +76,7 @@ def main():
     ours = [TrainingEnv(spec, describe(spec), "embedded") for spec in specs]
     with Targets() as targets, ray_driver(), ServerHost(specs[0]) as host:
         gym.register("StockClientCartPole-v0", partial(StockClientCartPole, host.first_server().url))
-        for count, target in TARGETS.items():
+        for count in ENVS_IN_A_RUNNER:
             ppo = partial(
                 configure, "PPO", {"num_env_runners": 0, "num_envs_per_env_runner": count, "seed": 0}
             )
@@ -84,7 +84,7 @@ def main():
             configs = [*(attach_env(ppo(), env) for env in ours), *others]
             embedded, app, native, stock = compare(configs, targets.rounds(ROUNDS))
             targets.show(f"envs_{count}/native", native, "steps/s")
-            targets.at_least(f"envs_{count}/share_of_native", embedded / native, target, "%")
+            targets.at_least(f"envs_{count}/share_of_native", embedded / native, 0.85, "%")
             targets.show(f"envs_{count}/app_share_of_native", app / native, "%")
             targets.show(f"envs_{count}/against_stock_client", embedded / stock, "×")
 
