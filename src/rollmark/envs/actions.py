@@ -5,9 +5,11 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from random import Random
 from typing import Any
 
+from rollmark.envs.exact_json import dumps
 from rollmark.envs.json_schema import (
     bounds,
     choices,
@@ -26,10 +28,13 @@ from rollmark.system.notes import note_once
 
 MAX_LISTED_ACTIONS = 4096
 LIST_TOOLS = {"type": "list_tools"}
+_REMEMBERED_MASKS = 256
 _LISTS_TOOLS = re.compile(r"list_?tools(_?action)?", re.IGNORECASE)
 
 
 class Actions:
+    """Checkpoints hold it pickled, so a new attribute must not be set in `__init__` alone."""
+
     def __init__(self, spec: EnvSpec, schema: Json) -> None:
         self._spec = spec
         self.schema = {"type": "object", **resolved(schema.get("action"))}
@@ -39,13 +44,23 @@ class Actions:
         written = self._as_meant(spec.actions, {"items": self.schema}, ("actions",))
         self.listed: list[Json] = written or every_action(self.fields)
         self.mask_field = find_mask(spec, schema)
-        # A `gym:` env's schema cannot say whether it has a mask, so each observation does.
-        self._sent_as = FLAGS_FIELD if spec.gym and spec.mask != NO_MASK else self.mask_field
-        self._mask_names = names_in(self._sent_as or "")
         # The field that a mask speaks of, and that a bare value stands for.
         self.main_field: Any = next(
             itertools.chain(self.schema.get("required", ()), self.fields, *self.listed[:1]), None
         )
+
+    @cached_property
+    def _sent_as(self) -> str | None:
+        """A `gym:` env's schema cannot say whether it has a mask, so each observation does."""
+        return FLAGS_FIELD if self._spec.gym and self._spec.mask != NO_MASK else self.mask_field
+
+    @cached_property
+    def _mask_names(self) -> tuple[str, ...]:
+        return names_in(self._sent_as or "")
+
+    @cached_property
+    def _legal_by_mask(self) -> dict[bytes, list[Json]]:
+        return {}
 
     def advice_on_guesses(self) -> str:
         """Empty if the valid values of every field are known."""
@@ -101,11 +116,9 @@ class Actions:
             if is_first:
                 is_first = False
                 self.check_mask(observation)
-            values = self.allowed_values(observation)
-            if listed := self.listed:
-                legal = list(itertools.compress(listed, self.matches(listed, values))) if values else None
-                return random.choice(legal or listed)
-            action = draw(self.schema, random)
+            if self.listed:
+                return random.choice(self._legal_listed(observation))
+            action, values = draw(self.schema, random), self.allowed_values(observation)
             if not values:
                 return action
             value = random.choice(values)
@@ -114,6 +127,15 @@ class Actions:
             return {name: action[name] for name in self.schema.get("required", ()) if name in action} | value
 
         return act
+
+    def _legal_listed(self, observation: Json) -> list[Json]:
+        """Most envs send the same few masks again and again."""
+        key = dumps(value_at(observation, self._mask_names, None))
+        if (legal := self._legal_by_mask.get(key)) is None:
+            legal = list(itertools.compress(self.listed, self.mask(self.listed, observation)))
+            if len(self._legal_by_mask) < _REMEMBERED_MASKS:
+                self._legal_by_mask[key] = legal
+        return legal
 
     def _as_meant(self, value: Any, schema: Json, path: Steps) -> Any:
         """`yes`, `007` or `42` in a field that takes text is that text, and `"42"` in a number's is 42."""

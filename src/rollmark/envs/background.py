@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -50,13 +51,17 @@ class LoopTask:
 
     def __init__(self, thread: LoopThread) -> None:
         self._loop = thread.loop
-        self._requests: asyncio.Queue[tuple[Awaitable[Any], Future[Any]] | None] = asyncio.Queue()
+        self._requests: asyncio.Queue[tuple[Awaitable[Any], SimpleQueue[Any]] | None] = asyncio.Queue()
         thread.start(self._serve())
 
     def run(self, awaitable: Awaitable[Result], timeout: float | None = None) -> Result:
-        answer: Future[Result] = Future()
+        """After `timeout` seconds it raises `queue.Empty`."""
+        answer: SimpleQueue[tuple[Result, BaseException | None]] = SimpleQueue()
         self._loop.call_soon_threadsafe(self._requests.put_nowait, (awaitable, answer))
-        return answer.result(timeout)
+        result, error = answer.get(timeout=timeout)
+        if error is not None:
+            raise error
+        return result
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._requests.put_nowait, None)
@@ -65,9 +70,9 @@ class LoopTask:
         while request := await self._requests.get():
             awaitable, answer = request
             try:
-                answer.set_result(await awaitable)
+                answer.put((await awaitable, None))
             except BaseException as error:  # even SystemExit, which would stop the loop
-                answer.set_exception(error)
+                answer.put((None, error))
 
 
 run_on_loop = LoopThread("rollmark-loop").run

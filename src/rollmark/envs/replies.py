@@ -20,14 +20,17 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 _writer = TypeAdapter(dict[str, Any], config=ConfigDict(ser_json_inf_nan="constants")).serializer
 _PLUMBING = ("/openenv/core/", "/pydantic/", f"{Path(__file__).parent}/", "/concurrent/futures/")
 
+write_observation = _writer.to_json
 
-def write_reply(parts: dict[str, Any]) -> tuple[bytes, bytes]:
-    """From what `serialize_observation` returns: the observation as JSON, and the rest of the reply."""
+
+def write_rest(parts: dict[str, Any]) -> bytes:
+    """All that `serialize_observation` returns but the observation. Only this part may still hold models."""
     rest = parts.copy()
-    observation, written = _writer.to_json(rest.pop("observation")), _writer.to_json(rest)
-    if b"null" in written:  # the rest may hold models, and a model writes its own NaN as null
+    del rest["observation"]
+    written = _writer.to_json(rest)
+    if b"null" in written:  # a model writes its own NaN as null
         written = _writer.to_json(_with_nans(_writer.to_python(rest, mode="json"), _writer.to_python(rest)))
-    return observation, written
+    return written
 
 
 def _with_nans(written: Any, original: Any) -> Any:
@@ -69,7 +72,7 @@ def mend_server(folder: str) -> None:
     stock_error_json = WSErrorResponse.model_dump_json
 
     def observation_json(response: Any, **_: Any) -> str:
-        observation, rest = write_reply(response.data)
+        observation, rest = write_observation(response.data["observation"]), write_rest(response.data)
         return (b'{"type":"observation","data":{"observation":%b,%b}' % (observation, rest[1:])).decode()
 
     def error_json(response: Any, **options: Any) -> str:

@@ -37,7 +37,7 @@ class Tally:
         self._found = True
         if value is None:
             return 0.0
-        if not isinstance(value, float | int):
+        if not isinstance(value, (float, int)):
             raise self._not_a_number(value)
         if not abs(value) <= sys.float_info.max:
             raise self._not_finite(f"is {value!r:.60}")

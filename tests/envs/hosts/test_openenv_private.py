@@ -13,7 +13,7 @@ from pydantic import ConfigDict, field_serializer
 
 from rollmark.envs.hosts.app_loader import import_openenv
 from rollmark.envs.hosts.openenv_private import take_apart
-from rollmark.envs.replies import write_reply
+from rollmark.envs.replies import write_observation, write_rest
 
 import_openenv()
 from openenv.core import env_server as openenv  # noqa: E402
@@ -63,7 +63,10 @@ def test_replies_equal_what_the_server_sends(kind, value, reward):
     observation = kind(value=value, reward=reward, metadata={"m": value} if value else {})
     sent = openenv.WSObservationResponse(data=openenv.serialize_observation(observation)).model_dump_json()
     with_nulls = partial(json.loads, parse_constant=lambda _: None)
-    written, rest = map(json.loads, write_reply(openenv.serialize_observation(observation)))
-    reply = {"observation": written, **rest}
+    parts = openenv.serialize_observation(observation)
+    reply = {
+        "observation": json.loads(write_observation(parts["observation"])),
+        **json.loads(write_rest(parts)),
+    }
     assert with_nulls(json.dumps(reply)) == with_nulls(sent)["data"]
     assert reply["reward"] == reward

@@ -23,7 +23,7 @@ from rollmark.envs.hosts import generators
 from rollmark.envs.hosts.embedded_app import embed, loading, say_it_is_served
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.server import ServerHost
-from rollmark.envs.replies import describe_exception, place_in_env, write_reply
+from rollmark.envs.replies import describe_exception, place_in_env, write_observation, write_rest
 from rollmark.envs.session import (
     MAX_REPLY_BYTES,
     Connection,
@@ -41,6 +41,8 @@ from rollmark.envs.session import (
 )
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import ask_instance
+
+_AS_IN_JSON = {float, int, bool, type(None)}
 
 
 class EmbeddedHost(EnvHost):
@@ -190,11 +192,15 @@ class EmbeddedConnection(Connection):
     def _reply(self, observation: Any) -> Any:
         if type(observation) is EmbeddedReply:  # from `envs.gym.direct`
             return observation
-        observation_json, rest = write_reply(self._serialize(observation))
-        if len(observation_json) + len(rest) > MAX_REPLY_BYTES:
+        reply = EmbeddedReply(self._serialize(observation))
+        reply.observation_json = written = write_observation(reply["observation"])
+        reply["observation"], size = loads(written), len(written)
+        if "metadata" in reply or type(reply["reward"]) not in _AS_IN_JSON or type(reply["done"]) is not bool:
+            rest = write_rest(reply)
+            reply.update(loads(rest))
+            size += len(rest)
+        if size > MAX_REPLY_BYTES:
             raise oversized_reply()
-        reply = EmbeddedReply(observation=loads(observation_json), **loads(rest))
-        reply.observation_json = observation_json
         return reply
 
     def _create(self) -> None:

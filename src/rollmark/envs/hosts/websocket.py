@@ -12,7 +12,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from rollmark.envs.background import LoopThread
+from rollmark.envs.background import LoopTask, LoopThread
 from rollmark.envs.session import MAX_REPLY_BYTES, oversized_reply
 
 CLOSE_TIMEOUT = 2
@@ -31,16 +31,21 @@ class WebSocket:
     def __init__(self, url: str, **options: Any) -> None:
         """Takes the library's options, and raises its errors."""
         self._connection = _sockets.run(_open(url, options))
+        self._task, self._closed = LoopTask(_sockets), False
 
     def exchange(self, request: bytes, timeout: float) -> bytes:
         """Sends a text message, and returns the next that arrives.
 
         Raises TimeoutError, ConnectionError, or a Fault if the answer is too large.
         """
-        return _sockets.run(self._exchange(request, timeout))
+        if self._closed:
+            raise ConnectionError("it was closed")
+        return self._task.run(self._exchange(request, timeout))
 
     def close(self) -> None:
+        self._closed = True
         _sockets.run(self._connection.close())
+        self._task.close()
 
     async def _exchange(self, request: bytes, timeout: float) -> bytes:
         try:
