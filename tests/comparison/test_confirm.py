@@ -12,8 +12,6 @@ from rollmark.clusters.targets import resolve_target
 from rollmark.comparison.confirm import Confirmer
 from rollmark.errors import InfraError
 from rollmark.history.decisions import accept, exclude
-from rollmark.history.evidence import read_evidence
-from rollmark.history.gate import judge
 from rollmark.history.record import MetricRule, Source
 from rollmark.history.store.store import open_store
 from rollmark.runner.limits import Limits
@@ -22,7 +20,7 @@ from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.loader import load_suite
 from rollmark.suite.planner import make_plan
 from tests.comparison.support import project, reports, suite
-from tests.history.support import record, steady
+from tests.history.support import judge_latest, record, steady
 from tests.support import commit, git, rollmark
 
 pytestmark = pytest.mark.integration
@@ -65,7 +63,7 @@ class Nightly:
 
     @property
     def gate(self):
-        return judge(read_evidence(open_store(self.store.location)), "main")
+        return judge_latest(open_store(self.store.location))
 
 
 HARDWARE = "toy: box"

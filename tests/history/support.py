@@ -3,7 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from rollmark.history.evidence import read_evidence
+from rollmark.history.evidence import Evidence
 from rollmark.history.gate import judge
 from rollmark.history.record import (
     Attempt,
@@ -17,6 +17,11 @@ from rollmark.history.record import (
 )
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
+
+
+def commit_of(night):
+    """Each night has a commit of its own."""
+    return f"c0ffee{int(night):02}{'0' * 32}"
 
 
 def record(name="perf", night=0, value=100.0, *, first=FIRST_NIGHT, branch="main", hardware="m5", **fields):
@@ -34,7 +39,7 @@ def record(name="perf", night=0, value=100.0, *, first=FIRST_NIGHT, branch="main
         timeout=600,
         started_at=started,
         finished_at=started + timedelta(minutes=1),
-        source=Source(commit=f"c0ffee{int(night):02}{'0' * 32}", branch=branch),
+        source=Source(commit=commit_of(night), branch=branch),
         cluster=hardware and ClusterFacts(nodes=1, cpus=2, gpus=0, target="local", hardware=hardware),
         versions={"ray": "2.61.0"},
         attempts=[Attempt(status=status, started_at=started, phases=phases)],
@@ -46,17 +51,25 @@ def record(name="perf", night=0, value=100.0, *, first=FIRST_NIGHT, branch="main
 
 def list_suite(store, tests, night=0, *, first=FIRST_NIGHT, branch="main", commit=None, **fields):
     """Stores a committed suite, and returns its key. A test is a nightly one's name, or its keys."""
-    at, depth = first + timedelta(days=night), 1000 + int(night if commit is None else commit)
-    source = Source(commit=f"c{depth}", branch=branch, commit_time=1e9 + depth, commit_depth=depth)
-    usual = {"file": "release_tests.yaml", "committed": True, "source": source}
+    at, number = first + timedelta(days=night), int(night if commit is None else commit)
+    source = Source(commit=commit_of(number), branch=branch, commit_time=1e9 + number)
+    parents = {commit_of(one): [commit_of(one - 1)] if one else [] for one in range(number + 1)}
+    usual = {"file": "release_tests.yaml", "committed": True, "source": source, "parents": parents}
     keys = [{"name": test} if isinstance(test, str) else test for test in tests]
     listed = [ListedTest(**{"frequency": "nightly"} | test) for test in keys]
     name = f"{at:%Y%m%dT%H%M%S%fZ}-{random.getrandbits(24):06x}"
     return store.put_listing(SuiteListing(id=name, at=at, tests=listed, **usual | fields))
 
 
-def gate_at(store, night, branch="main"):
-    return judge(read_evidence(store, (FIRST_NIGHT + timedelta(days=night)).timestamp()), branch)
+def judge_latest(store):
+    evidence = Evidence(store)
+    return judge(evidence, evidence.checked_out())
+
+
+def gate_at(store, night, branch="main", **options):
+    """The verdict on the branch's latest run."""
+    evidence = Evidence(store, now=(FIRST_NIGHT + timedelta(days=night)).timestamp())
+    return judge(evidence, evidence.latest_on(branch), **options)
 
 
 def steady(count, level=100.0):

@@ -8,12 +8,11 @@ import pytest
 
 from rollmark.errors import InfraError, UsageError
 from rollmark.history import decisions
-from rollmark.history.detection import checkpoints
+from rollmark.history.evidence import Evidence
 from rollmark.history.importing.importer import import_files
 from rollmark.history.record import MetricRule, encode
 from rollmark.history.regressions import find_regressions
 from rollmark.history.store import index
-from rollmark.history.store import store as store_module
 from rollmark.history.store.store import open_store, safe_name
 from rollmark.reports.markdown import gate_summary
 from rollmark.reports.text.gate import gate_json
@@ -51,9 +50,9 @@ class Uncached(ReadOnly):
 
 def answers(location, wrapper=None):
     store = open_store(location)
-    store.blobs, store.may_fork = wrapper(store.blobs) if wrapper else store.blobs, True
-    found = find_regressions(store, None, None)
-    return gate_json(found.gate), gate_summary(found.gate), found.series, store.damaged
+    store.blobs = wrapper(store.blobs) if wrapper else store.blobs
+    found = find_regressions(Evidence(store), None, None)
+    return gate_json(found.gates[0]), gate_summary(found.gates[0]), found.series, store.damaged
 
 
 class World:
@@ -91,7 +90,7 @@ class World:
         elif kind == "undo":
             store.blobs.remove(sorted(store.blobs.stamps(dice.choice(["decisions", "imports"])))[-1:])
         elif kind == "quarantine":
-            decisions.quarantine(store, test, "why", 3600)
+            decisions.quarantine(Evidence(store), test, "why", 3600)
         elif kind == "rule":
             self.min_change = None if self.min_change else 0.3
         elif kind == "damage":
@@ -118,14 +117,12 @@ def check(location, seed, changes, folder):
         assert answers(location, ReadOnly) == expected, (seed, kind)
         assert answers(location) == expected, (seed, kind)
         verdicts[expected[0]["verdict"]] += 1
-    assert "index/checkpoints" in world.store.blobs.stamps("index")
+    assert world.store.blobs.stamps("index")
     return verdicts
 
 
 @pytest.fixture(autouse=True)
 def as_in_a_large_store(monkeypatch):
-    monkeypatch.setattr(checkpoints, "REPLAYED_POINTS", 0)
-    monkeypatch.setattr(checkpoints, "REPLAYED_PER_SERIES", 2)
     monkeypatch.setattr(index, "SMALL_RUNS", 10)
 
 
@@ -146,10 +143,3 @@ def test_nor_in_any_other_kind_of_store(location, seed, tmp_path):
 def test_nor_over_many_more_histories(tmp_path):
     for seed in range(6, 40):
         check(str(tmp_path / f"{seed}"), seed, len(CHANGES), tmp_path)
-
-
-def test_nor_when_other_processes_look_at_the_records(tmp_path, monkeypatch):
-    monkeypatch.setattr(store_module, "FORKED_TESTS", 1)
-    monkeypatch.setattr("threading.active_count", lambda: 1)  # pytest's own threads hold no lock of ours
-    monkeypatch.setattr("os.cpu_count", lambda: 2)
-    check(str(tmp_path / "store"), 0, len(CHANGES), tmp_path)

@@ -79,18 +79,21 @@ def test_the_webhook_fires_on_changes_of_state_only(store, webhook):
         if webhook.posts:
             posts[night] = webhook.posts.pop()
     assert posts.pop(14).startswith("🔴 perf speed (main) regressed: -19.9%")
-    ready = "Ready to ship (main): 1 stable test passing, with no open alarm."
+    ready = "Ready to ship (c0ffee{} on main): 1 stable test passing, with no open alarm."
     assert posts == {
-        19: f"🟢 perf speed (main) recovered\n{ready}",
-        21: "🔴 perf (main) is failing: failed\nNot ready to ship (main): 1 failing test.",
-        24: f"🟢 perf (main) is no longer failing\n{ready}",
+        19: f"🟢 perf speed (main) recovered\n{ready.format(19)}",
+        21: "🔴 perf (main) is failing: failed\nNot ready to ship (c0ffee21 on main): 1 failing test.",
+        24: f"🟢 perf (main) is no longer failing\n{ready.format(24)}",
     }
 
 
 def test_a_further_step_is_posted_though_an_alarm_is_open(store, webhook):
     stretches = [steady(12) + steady(5, 90), steady(3, 30), steady(3, 90), steady(3, 30), steady(3)]
     for at, values in enumerate(stretches):
-        after_run(store, fill(store, values, start=sum(map(len, stretches[:at])), first=RECENTLY))
+        after_run(
+            store,
+            fill(store, values, start=sum(map(len, stretches[:at])), first=RECENTLY - timedelta(days=3)),
+        )
     further = ["🔴 perf speed (main) regressed further"]
     assert [[line.split(":")[0] for line in post.splitlines()[:-1]] for post in webhook.posts] == [
         ["🔴 perf speed (main) regressed"],

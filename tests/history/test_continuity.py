@@ -1,10 +1,15 @@
 """What the gate says when a series moves to other hardware, or ends."""
 
+from datetime import timedelta
+
 import pytest
 
 from rollmark.history import decisions
+from rollmark.history.evidence import Evidence
+from rollmark.history.importing.importer import import_files
 from rollmark.history.record import MetricRule
-from tests.history.support import fill, fill_with_regression, gate_at, steady
+from rollmark.history.regressions import find_regressions
+from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, gate_at, steady
 from tests.history.test_gate import SMALL, notes, said
 
 RESTARTED = ("unproven", [("perf", "restarted")])
@@ -41,21 +46,24 @@ def test_levels_are_compared_in_one_unit(store):
 def test_accepting_a_restart_takes_that_level_and_no_lower_one(store):
     fill(store, steady(12))
     fill(store, [50], start=12, hardware="m7")
-    [restart] = decisions.accept_restarts(store, "perf", None, None, "cheaper machines")
-    assert (restart.after, said(gate_at(store, 12))) == (50, READY)
+    [restart] = decisions.accept(store, "perf", None, None, "cheaper machines")
+    assert (restart.level, said(gate_at(store, 12))) == (50, READY)
     fill(store, [20, 20], start=13, hardware="m7")
     assert said(gate_at(store, 14)) == RESTARTED
 
 
-@pytest.mark.parametrize(("level", "expected"), [(80, RESTARTED), (100, READY)])
-def test_renaming_master_to_main_hides_no_regression(store, level, expected):
+def test_renaming_master_to_main_keeps_the_alarm(store):
     fill_with_regression(store, branch="master")
-    fill(store, [level], start=15)
-    assert said(gate_at(store, 15)) == expected
-    if expected == RESTARTED:
-        assert gate_at(store, 15).reasons[0].text.endswith("on master")
-        decisions.accept_restarts(store, "perf", None, "main", "a larger model")
-        assert said(gate_at(store, 15)) == READY
+    fill(store, [80], start=15)
+    assert said(gate_at(store, 15)) == ("blocked", [("perf", "regressed")])
+    decisions.accept(store, "perf", None, "main", "a larger model")
+    assert said(gate_at(store, 15)) == READY
+
+
+def test_a_collapse_on_new_hardware_is_not_hidden_by_a_young_series(store):
+    fill(store, steady(3))
+    fill(store, [0], start=3, hardware="m7")
+    assert said(gate_at(store, 3)) == RESTARTED
 
 
 def test_two_moves_hide_no_more_than_one(store):
@@ -97,11 +105,50 @@ def test_kinds_of_hardware_that_take_turns_each_keep_their_baseline(store):
     assert (said(gate := gate_at(store, 19)), gate.restarts) == (READY, [])
 
 
-def test_a_metric_that_is_no_longer_reported_is_mentioned_and_keeps_its_alarm_for_a_time(store):
+VANISHED = ("unproven", [("perf", "vanished")])
+
+
+@pytest.mark.parametrize("nights", [1, 30])
+def test_a_metric_that_is_no_longer_reported_is_not_ready_until_that_is_accepted(store, nights):
+    fill(store, steady(12))
+    fill(store, [1] * nights, start=12, metrics={"renamed": 60})
+    gate = gate_at(store, 11 + nights)
+    assert (said(gate), gate.watched[0].state) == (VANISHED, "gone")
+    assert gate.reasons[0].text.startswith("has not reported speed (m5) since 2026-01-12")
+    decisions.accept(store, "perf", "speed", None, "it was renamed")
+    fill(store, [1], start=12 + nights, metrics={})
+    assert said(gate_at(store, 12 + nights)) == READY
+
+
+def test_dropping_a_metric_does_not_close_its_alarm(store):
     fill_with_regression(store)
-    fill(store, [1], start=15, metrics={})
-    assert said(gate := gate_at(store, 15)) == ("blocked", [("perf", "regressed")])
-    assert "perf has not reported speed since 2026-01-15" in notes(gate)
-    fill(store, [1] * 13, start=16, metrics={})
-    assert said(gate := gate_at(store, 28)) == READY
-    assert "no longer measures speed" in notes(gate)
+    fill(store, [1] * 30, start=15, metrics={})
+    assert said(gate_at(store, 44)) == ("blocked", [("perf", "regressed"), ("perf", "vanished")])
+    decisions.accept(store, "perf", None, None, "it is measured elsewhere")
+    assert said(gate_at(store, 44)) == READY
+
+
+@pytest.mark.parametrize("other", [{"smoke": True}, {"cluster": SMALL}, {"status": "infra_error"}])
+def test_a_run_that_need_not_have_the_metric_does_not_end_it(store, other):
+    fill(store, steady(12))
+    fill(store, [1], start=11.5, metrics={}, **other)
+    assert gate_at(store, 12).vanished == []
+
+
+@pytest.mark.parametrize(
+    ("every", "last", "state"), [(1, 49, "ok"), (1, 19, "gone"), (6, 48, "ok"), (1, 48, "ok")]
+)
+def test_an_imported_metric_is_gone_once_it_misses_its_own_rhythm(store, tmp_path, every, last, state):
+    def rows(metric, nights):
+        return [f"env,{metric},{(FIRST_NIGHT + timedelta(night)).date()},1000,higher" for night in nights]
+
+    lines = [
+        "test,metric,time,value,direction",
+        *rows("speed", range(0, last + 1, every)),
+        *rows("new", range(50)),
+    ]
+    (file := tmp_path / "all.csv").write_text("\n".join(lines))
+    import_files(store, [file], None, None)
+    found = find_regressions(Evidence(store), None, None)
+    assert {one["metric"]: one["state"] for one in found.series} == {"speed": state, "new": "ok"}
+    assert any("has not reported speed" in note.text for note in found.notes) == (state == "gone")

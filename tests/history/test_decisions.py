@@ -76,7 +76,7 @@ def test_the_frame_has_typed_columns_also_when_empty(store):
 
 def test_accepting_closes_the_alarm_on_one_branch_and_keeps_the_reason(store):
     records = fill_with_regression(store)
-    fill_with_regression(store, branch="feature")
+    fill(store, steady(12) + steady(3, 80), start=20, branch="feature")
     decisions.accept(store, "perf", "speed", "main", "a larger model")
     decisions.exclude(store, fill(store, [80], start=15)[0].id, "a duplicate")
     by_branch = {one["branch"]: one for one in assessments(store)}

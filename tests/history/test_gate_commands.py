@@ -42,7 +42,7 @@ def test_a_misspelt_branch_is_not_ready(store):
 
 def test_a_quarantine_from_its_start_to_its_lifting_in_every_kind_of_store(location):
     store, where = open_store(location), f"--store '{location}'"
-    key = list_suite(store, ["perf", "slow"], first=FIRST)
+    key = list_suite(store, ["perf", "slow"], 14, first=FIRST)
     fill(store, [1], start=14, first=FIRST, listing=key)
     fill_with_regression(store, "slow", first=FIRST, listing=key)
     assert [command(f"{name} {where}").exit_code for name in ("gate", "regressions")] == [1, 1]
@@ -75,6 +75,8 @@ def test_a_quarantine_from_its_start_to_its_lifting_in_every_kind_of_store(locat
         ("quarantine --lift", "name the test"),
         ("gate --json --markdown", "choose one of"),
         ("gate --branch ''", "--branch is empty"),
+        ("gate --commit ' '", "--commit is empty"),
+        ("gate --commit v2", "the store has no commit 'v2'"),
     ],
 )
 def test_bad_arguments_are_refused(store, line, message):
@@ -87,7 +89,7 @@ def test_bad_arguments_are_refused(store, line, message):
 def test_the_gates_hint_accepts_a_restart(store):
     fill(store, steady(12), first=FIRST)
     fill(store, [50], start=14, first=FIRST, hardware="m7")
-    hint = command("gate").stdout.partition("level: rollmark ")[2]
+    hint = command("gate").stdout.partition("meant: rollmark ")[2]
     assert "restarted its series" in command("regressions").stdout
     assert command(hint).stdout.endswith("→ 50 steps/s on other hardware.\n")
     assert command("gate").exit_code == 0
@@ -95,7 +97,7 @@ def test_the_gates_hint_accepts_a_restart(store):
 
 @pytest.mark.parametrize(
     ("branch", "days_ago", "exit_code"),
-    [("feature", 0, 1), ("feature", 20, 0), ("master", 1, 0), (None, 0, 0)],
+    [("feature", 0, 1), ("feature", 20, 0), (None, 0, 0)],
 )
 def test_regressions_counts_the_branches_that_are_in_use(store, branch, days_ago, exit_code):
     fill(store, [100], start=14, first=FIRST)
@@ -127,20 +129,23 @@ def test_the_alarm_of_an_import_that_has_ended_counts_no_more(tmp_path):
 
 
 def test_the_webhook_tells_of_a_verdict_that_changed_and_shows_no_green_for_a_removal(store, webhook):
-    fill(store, [1], start=13, first=FIRST, listing=list_suite(store, ["perf"], 1, first=FIRST))
+    def listed(tests, night):
+        return list_suite(store, tests, night, first=FIRST, commit=13)
+
+    fill(store, [1], start=13, first=FIRST, listing=listed(["perf"], 13))
     command("gate")
-    key = list_suite(store, ["perf", "new"], 2, first=FIRST)
+    key = listed(["perf", "new"], 13.1)
     command("gate")
-    fill(store, [1], "new", start=14, first=FIRST, status="failed", listing=key)
+    fill(store, [1], "new", start=13.2, first=FIRST, status="failed", listing=key)
     command("gate")
-    list_suite(store, ["perf"], 3, first=FIRST)
+    listed(["perf"], 13.3)
     command("gate")
     command("gate")
     assert webhook.posts == [
-        "Not proven yet (main): 1 missing test.",
-        "🔴 new (main) is failing: failed\nNot ready to ship (main): 1 failing test.",
+        "Not proven yet (c0ffee13 on main): 1 missing test.",
+        "🔴 new (main) is failing: failed\nNot ready to ship (c0ffee13 on main): 1 failing test.",
         "⚪ new (main) was failing, and has left the suite\n"
-        "Ready to ship (main): 1 stable test passing, with no open alarm.",
+        "Ready to ship (c0ffee13 on main): 1 stable test passing, with no open alarm.",
     ]
 
 

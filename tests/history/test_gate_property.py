@@ -1,253 +1,220 @@
-"""Random histories, judged twice: by the gate from a store, and by the manual's rules from a plain model."""
+"""Random work in a real repository, judged twice: by `rollmark gate`, and by the manual's rules."""
 
 import json
 import random
 from collections import Counter
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 import pytest
 from typer.testing import CliRunner
 
 from rollmark.cli.main import app
-from rollmark.history import decisions
-from rollmark.history.record import ClusterFacts, Source
+from rollmark.history.record import MetricRule, id_at
 from rollmark.history.store.store import open_store
 from rollmark.reports import webhook
 from rollmark.reports.dashboard import site
-from tests.history.support import list_suite, record, steady
+from rollmark.runner.listing import listing_of
+from rollmark.runner.snapshot import Snapshot
+from rollmark.suite.loader import load_suite
+from tests.history.support import record
+from tests.support import commit, git
 
 HEADLINES = {"ready": "Ready to ship", "unproven": "Not proven yet", "blocked": "Not ready to ship"}
-FRESH_DAYS = {"nightly": 2, "weekly": 9, "manual": 35, None: 35}
-NAMES = ("alpha", "beta", "gamma")
+FRESH_DAYS = {"nightly": 2, "weekly": 9, "monthly": 35}  # each test is named for its frequency
+SUITE = """
+- {name: nightly, frequency: nightly, run: {script: a}, metrics: {speed: %s}}
+- {name: weekly, frequency: weekly, run: {script: b}, smoke_test: {frequency: nightly}}
+- {name: monthly, frequency: monthly, run: {script: c}}
+"""
+STRICT_RULE = {"direction": "higher"}
+LOOSE_RULES = [{}, {"direction": "lower"}, {"direction": "higher", "min_change": 0.9}]
 
 
-@dataclass
-class Result:
-    """One test in one run."""
-
+class Result(NamedTuple):
     test: str
-    branch: str | None
-    age: float
-    statuses: list[str]  # of the repeats that have a record
-    planned: int
-    traits: set[str]  # smoke, dirty, small
-    skips: bool
-    ids: list[str] = field(default_factory=list)
-    fate: str = "kept"  # or excluded, damaged, lost
+    commit: str
+    age: float  # in days
+    status: str
+    smoke: bool
+    committed: bool
+    alarming: bool  # it was slow, under a rule that minds
 
 
-class World:
-    """Does things to a store, and remembers them in its own terms."""
+def expected(results, ancestors, head, exact):
+    """The oracle. `ancestors` gives each commit with all that it descends from."""
 
-    def __init__(self, store, seed):
-        self.store, self.dice, self.now = store, random.Random(seed), datetime.now(UTC)
-        self.suites = {"main": {name: self.keys() for name in NAMES[:2]}}
-        self.listed, self.listing, self.results, self.harmed = {}, {}, [], set()
-        self.quarantined, self.slowed, self.commit = set(), set(), 0
+    def follows(a, b):
+        return a.age < b.age if a.commit == b.commit else b.commit in ancestors[a.commit]
 
-    def keys(self):
-        frequency = self.dice.choice([*FRESH_DAYS, "weekly", "manual", "disabled"])
-        return {"frequency": frequency, "stable": self.dice.random() < 0.9}
+    def is_answered(failure):
+        passes = [run for run in runs if run.test == failure.test and run.status == "passed"]
+        return any(follows(run, failure) and (failure.smoke or not run.smoke) for run in passes)
 
-    def live(self):
-        dice = self.dice
-        if dice.random() < 0.2:
-            self.slowed.add("alpha")
-            for night, value in enumerate(steady(12) + steady(4, 50)):
-                self.run("main", 90 - night, ["alpha"], set(), value=value)
-        ages = sorted(
-            (
-                dice.choice([0, 0, 1, 1, 5, 20, 50]) + dice.uniform(0.1, 0.9)
-                for _ in range(dice.randint(1, 7))
-            ),
-            reverse=True,
-        )
-        for age in ages:
-            branch = dice.choice(["main", "main", "main", "main", "feature", None])
-            suite = self.suites.setdefault(branch, dict(self.suites["main"]))
-            if dice.random() < 0.2:
-                name = dice.choice(NAMES)
-                suite.pop(name, None) if dice.random() < 0.5 and len(suite) > 1 else suite.update(
-                    {name: self.keys()}
-                )
-            traits = {trait for trait in ("smoke", "dirty", "small") if dice.random() < 0.1}
-            chosen = list(suite) if dice.random() < 0.8 else [dice.choice(list(suite))]
-            self.run(branch, age, chosen, traits)
-        for result in self.results:
-            if result.age < 60 and result.fate == "kept" and dice.random() < 0.08:
-                self.befall(result, dice.choice(["excluded", "excluded", "damaged"]))
-        if dice.random() < 0.06:
-            self.harmed.add(branch := dice.choice(list(self.listing)))
-            (self.store.local_dir / self.listing[branch]).write_text("{")
-        elif dice.random() < 0.3:
-            known = [*self.listed.get("main", {})] or [
-                result.test for result in self.results if result.fate == "kept"
-            ]
-            for name in dice.sample(known, min(len(known), 1)):
-                decisions.quarantine(self.store, name, "why", 3600)
-                self.quarantined.add(name)
-                if dice.random() < 0.3:
-                    decisions.lift_quarantine(self.store, name, None)
-                    self.quarantined.remove(name)
+    def is_proven(test):
+        full = [run for run in runs if run.test == test and not run.smoke]
+        nearest = [run for run in full if not any(follows(other, run) for other in full)]
+        if not nearest or nearest[-1].status != "passed" or nearest[-1].age > FRESH_DAYS[test]:
+            return False
+        smoke = [run.status for run in runs if (run.test, run.commit, run.smoke) == (test, head, True)]
+        smoke_passed = smoke[-1] == "passed" if smoke else test != "weekly"
+        return nearest[-1].commit == head or (test != "nightly" and not exact and smoke_passed)
 
-    def run(self, branch, age, tests, traits, value=None):
-        dice, suite, calm = self.dice, self.suites[branch], value is not None
-        self.commit += 1
-        source = Source(
-            commit=f"c{self.commit}",
-            branch=branch,
-            dirty="dirty" in traits,
-            commit_time=1e9 + self.commit,
-            commit_depth=self.commit,
-        )
-        self.listed[branch] = dict(suite)
-        key = self.listing[branch] = list_suite(
-            self.store,
-            [{"name": name, **keys} for name, keys in suite.items()],
-            -age,
-            first=self.now,
-            source=source,
-            started=[] if "smoke" in traits else tests,
-        )
-        cluster = ClusterFacts(
-            nodes=1, cpus=2, gpus=0, target="local", hardware="m5", scaled_down="small" in traits
-        )
-        odds = {"passed": 40, "failed": 3, "timeout": 1, "infra_error": 1, "skipped": 1, "cancelled": 1}
+    runs = [run for run in results if run.committed and run.commit in ancestors[head]]
+    if any(run.alarming or (run.status == "failed" and not is_answered(run)) for run in runs):
+        return "blocked"
+    return "ready" if all(map(is_proven, FRESH_DAYS)) else "unproven"
+
+
+class Project:
+    """Works on a repository, and stores what `rollmark run` would. A slow or loosened commit stays so."""
+
+    def __init__(self, folder, seed):
+        self.folder, self.dice, self.now = folder / "project", random.Random(seed), datetime.now(UTC)
+        self.store = open_store(str(folder / "store"))
+        self.loose_rule = self.dice.choice(LOOSE_RULES)
+        self.results, self.ancestors, self.traits, self.latest_on = [], {}, {}, {}
+        self.age, self.branch, self.head = 3.0, "main", None
+        self.commit([])
+        for _ in range(8):  # enough for one slow run to open an alarm
+            self.run(["nightly"], statuses=["passed"])
+
+    def commit(self, parents, new_traits=()):
+        traits = {*new_traits, *(trait for parent in parents for trait in self.traits[parent])}
+        rule = self.loose_rule if "loose" in traits else STRICT_RULE
+        files = {"release_tests.yaml": SUITE % json.dumps(rule), "code.py": str(len(self.traits))}
+        self.head = commit(self.folder, files)
+        self.traits[self.head] = traits
+        self.ancestors[self.head] = {self.head}.union(*(self.ancestors[parent] for parent in parents))
+
+    def step(self):
+        dice, folder = self.dice, self.folder
+        other = dice.choice(list(self.ancestors)[-5:])
+        kind = dice.choices(["commit", "branch", "merge", "reset", "tag", "run"], [4, 2, 3, 1, 1, 9])[0]
+        if kind == "commit":
+            self.commit([self.head], [trait for trait in ("slow", "loose") if dice.random() < 0.12])
+        elif kind == "branch":
+            self.branch, self.head = dice.choice(["main", "feature", "release"]), other
+            git(folder, "switch", "--force-create", self.branch, other)
+        elif kind == "merge" and other not in self.ancestors[self.head]:
+            git(folder, "merge", "--no-commit", "--no-ff", "--strategy=ours", other)
+            self.commit([self.head, other])
+        elif kind == "reset":  # to the gate, also a commit that was never pushed
+            git(folder, "reset", "--hard", other)
+            self.head = other
+        elif kind == "tag":
+            git(folder, "tag", "--force", "v1", other)
+            git(folder, "switch", "--detach", "v1")
+            self.branch, self.head = None, other
+        elif kind == "run":
+            tests = [test for test in FRESH_DAYS if dice.random() < 0.75]
+            edit = dice.choice([None] * 10 + ["code.py", "forgotten.py", "release_tests.yaml"])
+            self.run(tests, smoke=dice.random() < 0.3, edit=edit)
+
+    def run(
+        self, tests, smoke=False, edit=None, statuses=("passed",) * 12 + ("failed", "infra_error", "skipped")
+    ):
+        self.age *= 0.93
+        began, traits = self.now - timedelta(days=self.age), self.traits[self.head]
+        rule = self.loose_rule if "loose" in traits or edit == "release_tests.yaml" else STRICT_RULE
+        if edit:
+            (self.folder / edit).write_text(SUITE % json.dumps(rule) + "# edited")
+        listing = listing_of(load_suite(self.folder / "release_tests.yaml"), [], id_at(began), self.store)
+        _, source = Snapshot().take(self.folder)
+        key = self.store.put_listing(listing.model_copy(update={"at": began, "source": source}))
         for test in tests:
-            planned = 1 if calm else dice.choice([1, 1, 1, 2])
-            stored = planned if calm or dice.random() < 0.94 else planned - 1
-            statuses = ["passed"] if calm else dice.choices(list(odds), odds.values(), k=stored)
-            skips = not calm and dice.random() < 0.05
-            result = Result(
-                test, branch, age, statuses, planned, traits, skips, fate="kept" if stored else "lost"
+            status, is_watched = self.dice.choice(statuses), test == "nightly" and not smoke
+            is_slow = self.dice.random() < 0.5 if edit else "slow" in traits
+            fields = {
+                "status": status,
+                "smoke": smoke,
+                "source": source,
+                "listing": key,
+                "run_id": listing.id,
+            }
+            rules = {"speed": MetricRule(**rule)} if is_watched else {}
+            self.store.put_record(
+                record(test, 0, 50 if is_slow else 100, first=began, metric_rules=rules, **fields)
             )
-            for repeat, status in enumerate(statuses, 1):
-                one = record(
-                    test,
-                    repeat / 1e5 - age,
-                    value or 50,
-                    first=self.now,
-                    run_id=key,
-                    listing=key,
-                    source=source,
-                    status=status,
-                    smoke="smoke" in traits,
-                    cluster=cluster,
-                    repeat=repeat,
-                    repeats=planned,
-                    skipped_parts={"gpu": "none here"} if skips else {},
-                )
-                self.store.put_record(one)
-                result.ids.append(one.id)
-            self.results.append(result)
+            alarming = is_watched and is_slow and "loose" not in traits and status in ("passed", "failed")
+            self.results.append(Result(test, self.head, self.age, status, smoke, not edit, alarming))
+        if edit:
+            git(self.folder, "reset", "--hard")
+            git(self.folder, "clean", "--force")
+        else:
+            self.latest_on[self.branch] = self.head
 
-    def befall(self, result, fate):
-        result.fate = fate
-        for one in result.ids:
-            if fate == "excluded":
-                decisions.exclude(self.store, one, "why")
-            else:
-                next(self.store.local_dir.glob(f"records/*/{one}.json")).write_text('{"format": 1, "id')
+    def gate(self, *flags):
+        done = CliRunner().invoke(app, ["gate", "--store", self.store.location, *flags])
+        assert done.exit_code in (0, 1) and not isinstance(done.exception, Exception), done.exception
+        return done
 
-    def expected(self, branch):
-        """The verdict, and the tests that stand in its way."""
-        suite = self.listed.get(branch) or self.listed["main"]
-        states = {
-            name: self.state(name, keys, branch)
-            for name, keys in suite.items()
-            if keys["stable"] and keys["frequency"] != "disabled" and name not in self.quarantined
-        }
-        in_the_way = {name for name, state in states.items() if state != "ready"}
-        if "blocked" in states.values():
-            return "blocked", in_the_way
-        return "unproven" if in_the_way or not states else "ready", in_the_way
-
-    def state(self, test, keys, branch):
-        def traits(one):
-            return one.traits - {"small"} if "smoke" in one.traits else one.traits
-
-        def is_whole_pass(one):
-            skips = one.skips and not one.traits & {"smoke", "small"}
-            return one.statuses == ["passed"] * one.planned and not skips
-
-        everywhere = [one for one in self.results if one.test == test]
-        kept = [one for one in everywhere if one.branch == branch and one.fate == "kept"]
-        for bad in kept:
-            answers = [
-                one for one in kept if one.age < bad.age and is_whole_pass(one) and traits(one) <= traits(bad)
-            ]
-            if {"failed", "timeout"} & set(bad.statuses) and not answers:
-                return "blocked"
-        if test in self.slowed and branch == "main":
-            return "blocked"
-        proof = min((one for one in kept if not traits(one)), key=lambda one: one.age, default=None)
-        if not proof or not is_whole_pass(proof) or proof.age > FRESH_DAYS[keys["frequency"]]:
-            return "unproven"
-        for one in everywhere:
-            owed = one.fate == "lost" and one.branch == branch and not one.traits & {"smoke", "dirty"}
-            if one.age < proof.age and (owed or one.fate == "damaged"):
-                return "unproven"
-        return "ready"
+    def check(self, head, *flags):
+        done = self.gate("--json", *flags)
+        answer = json.loads(done.stdout)
+        verdict = expected(self.results, self.ancestors, head, "--exact" in flags)
+        assert (answer["commit"], answer["verdict"]) == (head, verdict), (flags, answer)
+        assert done.exit_code == (verdict != "ready")
+        for test in answer["tests"]:
+            if test["state"] == "passing":
+                assert test["commits_back"] == len(self.ancestors[head] - self.ancestors[test["commit"]])
+        return "carried" if verdict == "ready" and any(one["carried"] for one in answer["tests"]) else verdict
 
 
-def gate(store, branch, *flags):
-    done = CliRunner().invoke(app, ["gate", "--store", store.location, "--branch", branch or "HEAD", *flags])
-    assert done.exit_code in (0, 1) and not isinstance(done.exception, Exception), done.exception
-    return done
-
-
-def dashboard_pages(store, folder):
+def dashboard_page(store, folder):
     def read(name):
         text = (folder / f"rollmark-files/data/{name}.js").read_text()
         return json.loads(text[text.index(",") + 1 : text.rindex(")")])
 
     site.write_site(store, folder)
-    return {branch["name"]: read(branch["file"]) for branch in read("site")["branches"]}
+    return read(read("site")["branches"][0]["file"])
+
+
+def check_outputs(project, monkeypatch):
+    """Of main's latest run."""
+    head, posts = project.latest_on["main"], []
+    verdict = expected(project.results, project.ancestors, head, exact=False)
+    page = dashboard_page(project.store, project.folder.with_name("site"))
+    assert (page["commit"], page["verdict"], page["headline"]) == (head, verdict, HEADLINES[verdict])
+    line = f"{HEADLINES[verdict]} ({head[:8]} on main): {page['summary']}"
+    title, summary, facts = project.gate("--markdown").stdout.split("\n\n")[:3]
+    assert title.endswith(HEADLINES[verdict]) and summary == page["summary"] and head[:8] in facts
+    # As if the webhook had last been told something else, so that it speaks.
+    project.store.blobs.put(webhook.STATE_KEY, b'{"open": [], "verdicts": {"main": "unknown"}}')
+    with monkeypatch.context() as patch:
+        patch.setenv("ROLLMARK_WEBHOOK_URL", "http://127.0.0.1:9")
+        patch.setattr(webhook, "_post", lambda url, text: posts.append(text))
+        assert project.gate().stdout.splitlines()[0] == posts[0].splitlines()[-1] == line
 
 
 def check(seeds, tmp_path, monkeypatch):
     (stand_in := tmp_path / "plotly.js").write_text("")
     monkeypatch.setattr(site, "_chart_library", lambda: stand_in)
-    posts, seen = [], Counter()
-    monkeypatch.setenv("ROLLMARK_WEBHOOK_URL", "http://127.0.0.1:9")
-    monkeypatch.setattr(webhook, "_post", lambda url, text: posts.append(text))
+    for name in ("GITHUB_HEAD_REF", "GITHUB_REF_NAME"):
+        monkeypatch.delenv(name, raising=False)
+    seen = Counter()
     for seed in seeds:
-        world = World(store := open_store(str(tmp_path / f"store-{seed}")), seed)
-        world.live()
-        if "main" not in {one.branch for one in world.results if one.fate in ("kept", "excluded")}:
-            continue
-        pages = dashboard_pages(open_store(store.location), tmp_path / f"site-{seed}")
-        for branch in world.listed:
-            # As if the webhook had last been told something else, so that it speaks.
-            store.blobs.put(webhook.STATE_KEY, b'{"open": [], "verdicts": {"main": "unknown"}}')
-            posts.clear()
-            answer = json.loads((as_json := gate(store, branch, "--json")).stdout)
-            verdict, named = answer["verdict"], {one["test"] for one in answer["reasons"]} - {None}
-            if branch in world.harmed:
-                assert verdict != "ready", (seed, branch)
-            else:
-                assert (verdict, named) == world.expected(branch), (seed, branch, answer)
-            seen[verdict] += 1
-
-            terminal, markdown = gate(store, branch), gate(store, branch, "--markdown")
-            assert {done.exit_code for done in (as_json, terminal, markdown)} == {int(verdict != "ready")}
-            headline, _, summary = terminal.stdout.splitlines()[0].partition(f" ({branch or 'no branch'}): ")
-            assert headline == HEADLINES[verdict]
-            assert markdown.stdout.split("\n\n")[0].endswith(f" {headline}")
-            assert markdown.stdout.split("\n\n")[1] == summary
-            assert all(name in terminal.stdout and f"| {name} |" in markdown.stdout for name in named)
-            if branch == "main":
-                assert posts[0].splitlines()[-1] == f"{headline} (main): {summary}"
-            if branch == "main" or branch in pages:
-                assert (pages[branch]["verdict"], pages[branch]["headline"]) == (verdict, headline)
-    assert min(seen[verdict] for verdict in HEADLINES) >= len(seeds) / 8, seen
+        project = Project(tmp_path / str(seed), seed)
+        monkeypatch.chdir(project.folder)
+        for _ in range(10):
+            for _ in range(4):
+                project.step()
+            seen[project.check(project.head)] += 1
+        for one in project.ancestors:
+            seen[project.check(one, "--commit", one[:10], *project.dice.choice([[], [], ["--exact"]]))] += 1
+        monkeypatch.chdir(tmp_path)  # from here on, the ancestry is the store's
+        for branch, head in project.latest_on.items():
+            seen[project.check(head, "--branch", branch or "HEAD")] += 1
+        check_outputs(project, monkeypatch)
+    return seen
 
 
-def test_the_gate_follows_the_rules_and_every_output_agrees(tmp_path, monkeypatch):
-    check(range(24), tmp_path, monkeypatch)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gate_follows_the_rules_and_every_output_agrees(seed, tmp_path, monkeypatch):
+    assert len(check([seed], tmp_path, monkeypatch)) > 1
 
 
 @pytest.mark.slow
-def test_the_same_over_many_more_histories(tmp_path, monkeypatch):
-    check(range(24, 400), tmp_path, monkeypatch)
+def test_the_same_over_many_more_graphs(tmp_path, monkeypatch):
+    seen = check(range(3, 60), tmp_path, monkeypatch)
+    assert min(seen[verdict] for verdict in (*HEADLINES, "carried")) >= 20, seen

@@ -1,19 +1,16 @@
 """What makes a point of a series, and in which order and unit."""
 
-import os
-import subprocess
-
 import pytest
 
 from rollmark import load_history
 from rollmark.history import decisions
 from rollmark.history.detection.alarms import assess, worst_first
+from rollmark.history.evidence import Evidence
 from rollmark.history.record import MetricRule, Source
 from rollmark.history.regressions import find_regressions
 from rollmark.history.series import read_histories
 from rollmark.history.units import convert
-from rollmark.runner.source import source_of
-from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, record, steady
+from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, gate_at, record, steady
 
 HOUR = 3600
 
@@ -37,10 +34,11 @@ def order_of(store, *sources):
 def test_reruns_of_an_old_commit_do_not_close_an_alarm(store):
     records = fill_with_regression(store)
     fill(store, steady(10), start=15, source=records[11].source, metric_rules={})
-    [alarm] = assessments(store)[0].open_alarms
+    fill(store, [80], start=25)
+    [alarm] = gate_at(store, 25).alarms
     assert [run.commit for run in alarm.bounds] == [one.source.commit for one in records[11:13]]
     decisions.accept(store, "perf", None, None, "a larger model")
-    assert assessments(store)[0].state == "ok"
+    assert gate_at(store, 25).verdict == "ready"
     assert load_history(store.location)["time"].is_monotonic_increasing
 
 
@@ -60,31 +58,6 @@ def test_reruns_of_an_old_commit_do_not_close_an_alarm(store):
 )
 def test_runs_are_in_commit_order_where_that_is_known(store, sources, expected):
     assert order_of(store, *(commit(*source) for source in sources)) == expected
-
-
-def test_git_gives_the_order_in_whole_and_shallow_clones(store, tmp_path):
-    def git(*arguments, date="2025-01-01"):
-        settings = ["-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"]
-        variables = os.environ | {"GIT_COMMITTER_DATE": f"{date}T00:00:00Z"}
-        subprocess.run(
-            ["git", *settings, *arguments], cwd=whole, env=variables, check=True, capture_output=True
-        )
-
-    (whole := tmp_path / "whole").mkdir()
-    git("init", "--initial-branch=main")
-    assert (source_of(whole).commit_time, source_of(whole).commit_depth) == (None, None)
-    for day in (1, 2, 3):
-        git("commit", "--allow-empty", "-m", "work", date=f"2025-01-0{day}")
-    git("clone", "--depth=1", whole.as_uri(), "../shallow")
-    newest = source_of(tmp_path / "shallow")
-    git("reset", "--hard", "HEAD~1")
-    older = source_of(whole)
-    assert (newest.commit_depth, older.commit_depth, newest.commit_time - older.commit_time) == (
-        None,
-        2,
-        24 * HOUR,
-    )
-    assert order_of(store, newest, older.model_copy(update={"branch": newest.branch})) == [1, 0]
 
 
 def repeat(store, night, values):
@@ -119,7 +92,7 @@ def test_a_new_unit_is_converted_and_so_is_an_accepted_level(store):
     fill(store, steady(12, 990), **in_unit("ms"))
     fill(store, steady(3, 2), start=12, **in_unit("s"))
     [alarm] = decisions.accept(store, "perf", None, None, "a larger model")
-    assert (alarm.shift.before, alarm.shift.after) == pytest.approx((0.99, 2), rel=0.01)
+    assert (alarm.before, alarm.level) == pytest.approx((0.99, 2), rel=0.01)
     fill(store, steady(3, 2000), start=15, **in_unit("ms"))
     fill(store, steady(3, 2000), start=18, **in_unit(None))
     [found] = assessments(store)
@@ -134,7 +107,7 @@ def test_a_unit_that_cannot_be_converted_starts_another_series(store):
         ("steps/s", 12, True, None),
         ("episodes/s", 3, False, "steps/s"),
     ]
-    [note] = [note.text for note in find_regressions(store, None, None).notes]
+    [note] = [note.text for note in find_regressions(Evidence(store), None, None).notes]
     assert note.endswith("since steps/s cannot be converted to episodes/s")
 
 
@@ -159,13 +132,13 @@ def test_conversions(value, unit, to, expected):
 def test_accept_closes_every_step_and_stores_the_level_that_it_shows(store):
     fill(store, steady(20) + steady(10, 90) + steady(4, 30) + [5])
     first, second = decisions.accept(store, "perf", None, None, "a larger model")
-    assert (first.first.commit[:8], second.first.commit[:8]) == ("c0ffee20", "c0ffee30")
-    assert [(one.level, one.unit) for one in store.decisions()] == [(second.shift.after, "steps/s")]
+    assert (round(first.level), round(second.level)) == (90, 30)
+    assert [(one.level, one.unit) for one in store.decisions()] == [(second.level, "steps/s")]
     fill(store, [5, 5], start=35)
     [alarm] = assessments(store)[0].open_alarms
     assert (alarm.first.commit[:8], alarm.shift.before, alarm.shift.after) == (
         "c0ffee34",
-        second.shift.after,
+        second.level,
         5,
     )
 

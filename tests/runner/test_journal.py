@@ -13,8 +13,6 @@ from rich.console import Console
 from rollmark.cli.options import store_at
 from rollmark.clusters.targets import Target
 from rollmark.errors import InfraError
-from rollmark.history.evidence import read_evidence
-from rollmark.history.gate import judge
 from rollmark.history.series import read_series
 from rollmark.history.store.store import Store, open_store
 from rollmark.reports.dashboard.site import write_site
@@ -27,7 +25,7 @@ from rollmark.runner.judge import Judgement
 from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
-from tests.history.support import fill, gate_at, record
+from tests.history.support import fill, gate_at, judge_latest, record
 from tests.runner.disks import namespace
 from tests.runner.support import entry
 from tests.support import ROLLMARK
@@ -212,7 +210,7 @@ def test_a_run_outlasts_its_reader_and_writes_junit_to_a_device(toy, tmp_path):
         process.stdout.close()
     store = open_store(str(tmp_path / ".rollmark"))
     assert (process.returncode, [one.status for one in store.records()]) == (0, ["passed", "passed"])
-    assert judge(read_evidence(store), None).verdict == "ready"
+    assert judge_latest(store).verdict == "ready"
     assert Path(tmp_path / "junit").is_char_device() == (os.geteuid() == 0)
 
 

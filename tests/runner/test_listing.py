@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 
 from rollmark.cli.main import app
 from rollmark.history.store.store import open_store
+from rollmark.system.git import GitError
 from tests.support import REPOSITORY, commit, git
 
 
@@ -34,10 +36,11 @@ def start(project, files):
 
 
 def run(*arguments):
-    """The verdict that `run` printed."""
+    """The verdict that `run` printed, with HEAD for the hash of that commit."""
     done = CliRunner().invoke(app, ["run", "--on", "toy", *arguments])
     assert not isinstance(done.exception, Exception), done.exception
-    return done.stderr.splitlines()[-1]
+    line = done.stderr.splitlines()[-1]
+    return line.replace(git(".", "rev-parse", "HEAD")[:8], "HEAD") if Path(".git").exists() else line
 
 
 def reasons(*arguments):
@@ -47,21 +50,83 @@ def reasons(*arguments):
 
 def test_the_gate_knows_the_whole_suite_and_follows_its_commits(project, monkeypatch):
     first = start(project, {"release_tests.yaml": suite(a="true", b="false")})
-    assert run("a") == "Not proven yet (main): 1 missing test."
-    assert run("b") == "Not ready to ship (main): 1 failing test."
+    assert run("a") == "Not proven yet (HEAD on main): 1 missing test."
+    assert run("b") == "Not ready to ship (HEAD on main): 1 failing test."
 
     (project / "release_tests.yaml").write_text(suite(a="true"))
     said = CliRunner().invoke(app, ["run", "--on", "toy"]).stderr
-    assert said.endswith("passes prove nothing\nNot ready to ship (main): 1 failing test.\n")
+    assert f"proves nothing\nNot ready to ship ({first[:8]} on main): 1 failing test.\n" in said
     commit(project, {})
-    assert run() == "Ready to ship (main): 1 stable test passing, with no open alarm."
+    assert run() == "Ready to ship (HEAD on main): 1 stable test passing, with no open alarm."
 
     git(project, "checkout", "--detach", first)
-    assert run("b").startswith("Not ready to ship (no branch)")
-    assert reasons() == []
-    monkeypatch.setenv("GITHUB_REF_NAME", "main")  # an old job is run again
-    run("b")
-    assert reasons() == []
+    assert reasons() == [("b", "failing")]
+    assert reasons("--branch", "main") == reasons("--commit", "main") == []
+
+
+def test_a_run_that_uploads_an_untracked_file_proves_nothing(project):
+    start(project, {"release_tests.yaml": suite(a="sh link.sh")})
+    (project / "link.sh").symlink_to("helper.sh")
+    commit(project, {})
+    (project / "helper.sh").write_text("true")
+    said = CliRunner().invoke(app, ["run", "--on", "toy"]).stderr
+    assert "git does not track helper.sh, link.sh, so this run proves nothing" in said
+    assert reasons() == [("a", "partial")]
+    commit(project, {})
+    assert run().startswith("Ready to ship")
+
+
+def test_a_pass_is_not_carried_over_a_change_to_the_suite_that_no_run_has_seen(project):
+    weekly = suite(a="true").replace("nightly", "weekly")
+    start(project, {"release_tests.yaml": weekly})
+    run()
+    commit(project, {"README": ""})
+    assert (reasons(), reasons("--exact")) == ([], [("a", "missing")])
+    commit(project, {"release_tests.yaml": weekly + suite(b="false")})
+    assert reasons() == [(None, "unlisted")]
+
+
+def test_a_shallow_clone_carries_a_pass_only_as_far_as_the_ancestry_is_known(project, monkeypatch):
+    def reasons_in_a_new_clone():
+        git(project, "clone", "--depth=1", project.as_uri(), clone := project.with_name(commit(project, {})))
+        monkeypatch.chdir(clone)
+        run("b", *store)
+        return reasons(*store)
+
+    store = "--store", str(project.with_name("store"))
+    start(project, {"release_tests.yaml": suite(a="true").replace("nightly", "weekly") + suite(b="true")})
+    run(*store)
+    assert reasons_in_a_new_clone() == []
+    commit(project, {})
+    assert reasons_in_a_new_clone() == [("a", "missing")]
+    assert "fetch-depth: 0" in CliRunner().invoke(app, ["gate", *store]).stdout
+    git(".", "fetch", "--unshallow")
+    assert reasons(*store) == []
+
+
+def test_two_repositories_in_one_store_keep_their_evidence_apart(project, monkeypatch):
+    store = "--store", str(project.with_name("store"))
+    failing = start(project, {"release_tests.yaml": suite(a="false")})
+    run(*store)
+    start(other := project.with_name("other"), {"release_tests.yaml": suite(a="true")})
+    monkeypatch.chdir(other)
+    assert "another repository" in str(
+        CliRunner().invoke(app, ["gate", "--branch", "main", *store]).exception
+    )
+    assert run(*store).startswith("Ready to ship")
+    assert CliRunner().invoke(app, ["quarantine", "a", "--reason", "only here", *store]).exit_code == 0
+    monkeypatch.chdir(project)
+    assert reasons(*store) == reasons("--branch", "main", *store) == [("a", "failing")]
+    monkeypatch.chdir(project.parent)
+    assert "more than one repository" in str(CliRunner().invoke(app, ["gate", *store]).exception)
+    assert reasons("--commit", failing[:7], *store) == [("a", "failing")]
+
+
+def test_a_checkout_that_git_refuses_does_not_get_another_commits_verdict(project):
+    start(project, {"release_tests.yaml": suite(a="true")})
+    run()
+    (project / ".git/config").write_text("[broken")
+    assert isinstance(CliRunner().invoke(app, ["gate"]).exception, GitError)
 
 
 def test_suite_files_add_up_until_one_is_deleted_and_a_scratch_file_never_counts(project):
@@ -72,7 +137,7 @@ def test_suite_files_add_up_until_one_is_deleted_and_a_scratch_file_never_counts
     run("--suite", "scratch.yaml")
     assert reasons() == [("b", "failing")]
     commit(project, {"more/[x].yaml": None, "scratch.yaml": None})
-    run("--smoke")
+    run()
     assert reasons() == []
 
 
@@ -102,16 +167,18 @@ def test_a_named_class_stands_for_the_machines_and_repeats_are_counted(project):
     assert reasons() == [("named", "partial")]
 
 
-def test_the_example_in_the_manual_runs_as_shown(project, monkeypatch):
+def test_the_example_in_the_manual_runs_as_shown(project):
     def undated(text):
-        return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d", "", text)
+        return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d|\b[0-9a-f]{8}\b", "", text)
 
     blocks = re.findall(r"```\w+\n(.*?)```", (REPOSITORY / "docs/topics/gate.md").read_text(), re.DOTALL)
-    (project / "release_tests.yaml").write_text(blocks[0])
-    monkeypatch.setenv("GITHUB_ACTOR", "ci")
-    for step in blocks[1].split("$ rollmark ")[1:]:
+    start(project, {"release_tests.yaml": blocks[0]})
+    for step in blocks[1].split("$ ")[1:]:
         line, _, shown = step.partition("\n")
-        if (words := shlex.split(line))[0] == "run":
+        program, *words = shlex.split(line)
+        if program == "git":
+            git(project, *words)
+        elif words[0] == "run":
             run(*words[1:])
         else:
             assert undated(CliRunner().invoke(app, words).stdout) == undated(shown)

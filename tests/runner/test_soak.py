@@ -22,10 +22,9 @@ import pytest
 import yaml
 
 from rollmark.cli.options import store_at
-from rollmark.history.evidence import read_evidence
-from rollmark.history.gate import judge
 from rollmark.history.store.store import open_store
 from rollmark.system.processes import is_running
+from tests.history.support import judge_latest
 from tests.runner.disks import namespace
 from tests.runner.support import entry
 from tests.support import ROLLMARK, wait_until
@@ -163,7 +162,7 @@ def test_every_test_has_a_true_record_and_no_process_is_left(seed, toy, tmp_path
                 print("left:", process.cmdline())
                 process.kill()
         location = str(disks.seen(soak.store))
-        verdict = judge(read_evidence(store_at(location)), None).verdict  # while the store may be full
+        verdict = judge_latest(store_at(location)).verdict  # while the store may be full
         with suppress(FileNotFoundError):
             disks.free(soak.store)
         store_at(location)

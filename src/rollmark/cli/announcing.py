@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rollmark.cli.options import console
+from rollmark.cli.options import console, evidence_in
 from rollmark.errors import RollmarkError
 
 if TYPE_CHECKING:
@@ -21,22 +21,21 @@ SUMMARY_VARIABLE = "GITHUB_STEP_SUMMARY"
 def after_run(store: "Store", records: Sequence["Record"]) -> None:
     """Print open alarms and the verdict, write the job summary and post changes. A failure only warns."""
     try:
-        from rollmark.history.evidence import read_evidence
         from rollmark.history.gate import judge
         from rollmark.reports.markdown import gate_summary, run_summary
         from rollmark.reports.text.gate import print_notes, print_verdict
         from rollmark.reports.text.history import print_alarms
 
         append_summary(run_summary(records))
-        branches = dict.fromkeys(record.source.branch for record in records)
-        evidence = read_evidence(store)
-        for branch in branches:
-            gate = judge(evidence, branch)
+        evidence = evidence_in(store)
+        tested = dict.fromkeys((record.source.commit, record.source.branch) for record in records)
+        for commit, branch in tested:
+            gate = judge(evidence, evidence.lineage(commit, branch))
             print_alarms(console(stderr=True), gate.alarms, gate.warnings, store.location)
             print_notes(console(stderr=True), _caveats(gate, records))
             print_verdict(console(stderr=True), gate)
             append_summary(gate_summary(gate))
-        post_changes(store, branches, evidence)
+        post_changes(store, [branch for _, branch in tested], evidence)
     except Exception as error:
         cause = error if isinstance(error, RollmarkError) else repr(error)
         _warn(f"alarms were not checked: {cause}")
@@ -48,10 +47,12 @@ def _caveats(gate: "Gate", records: Sequence["Record"]) -> list["Note"]:
 
     troubled = {record.name for record in records if record.status != "passed"}
     notes = [note for note in gate.notes if note.test in troubled or note.test is None]
-    if any(record.source.dirty for record in records):
-        notes.append(
-            Note(None, "the working tree has uncommitted changes, so this run's passes prove nothing")
-        )
+    notes += [reason for reason in gate.reasons if reason.kind == "vanished"]
+    if untracked := dict.fromkeys(name for record in records for name in record.source.untracked):
+        cause = f"git does not track {', '.join(untracked)}"
+        notes.append(Note(None, f"{cause}, so this run proves nothing; commit such files, or ignore them"))
+    elif any(record.source.dirty for record in records):
+        notes.append(Note(None, "the working tree has uncommitted changes, so this run proves nothing"))
     return notes
 
 
@@ -68,14 +69,13 @@ def post_changes(store: "Store", branches: Iterable[str | None], evidence: "Evid
     """Posts what has changed on the main branch and on those named, if a webhook is set."""
     if not (url := os.environ.get(WEBHOOK_VARIABLE, "").strip()):
         return
-    from rollmark.history.evidence import read_evidence
     from rollmark.history.gate import judge
     from rollmark.reports.webhook import announce
 
     try:
-        evidence = evidence or read_evidence(store)
+        evidence = evidence or evidence_in(store)
         wanted = dict.fromkeys([evidence.main_branch, *filter(None, branches)])
-        announce(store, [judge(evidence, branch) for branch in wanted], url)
+        announce(store, [judge(evidence, evidence.latest_on(branch)) for branch in wanted], url)
     except RollmarkError as error:
         _warn(f"{error}; the next `run` or `regressions` posts again")
 

@@ -17,6 +17,7 @@ from rollmark.phrasing import one_line
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from rollmark.history.evidence import Evidence
     from rollmark.history.store.store import Store
 
 DEFAULT_SUITE = Path("release_tests.yaml")
@@ -85,13 +86,23 @@ def parse_seconds(flag: str, text: str) -> float:
         raise UsageError(f"{flag}: {error}") from None
 
 
+def evidence_at(location: str) -> "Evidence":
+    return evidence_in(whole_store_at(location))
+
+
+def evidence_in(store: "Store") -> "Evidence":
+    """With the checkout that the command was started in, if there is one."""
+    from rollmark.history.checkout import Checkout
+    from rollmark.history.evidence import Evidence
+
+    return Evidence(store, Checkout.if_readable(Path.cwd()))
+
+
 def whole_store_at(location: str) -> "Store":
     """For a command that reads or imports runs in bulk. They are many small objects, and form no cycles."""
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)  # or Python would look through them all once more
-    store = store_at(location)
-    store.may_fork = True
-    return store
+    return store_at(location)
 
 
 def store_at(location: str, *, reattaches: bool = False) -> "Store":

@@ -15,11 +15,12 @@ from rollmark.comparison.revisions import Revisions
 from rollmark.comparison.rows import Compared
 from rollmark.comparison.suspects import MAX_PAIRS, Suspect, is_futile, pairs_for, suspect_of
 from rollmark.errors import RollmarkError, UsageError
-from rollmark.history.detection.alarms import assess, assess_series
+from rollmark.history.detection.alarms import assess_series
 from rollmark.history.detection.noise import MIN_RUNS
 from rollmark.history.record import Confirmation, Record
 from rollmark.history.run import Run
 from rollmark.history.series import Series, read_histories
+from rollmark.history.watch import assessments_at
 from rollmark.runner.limits import max_node_hours
 from rollmark.runner.runner import Runner
 from rollmark.suite.plan import PlannedTest
@@ -111,9 +112,8 @@ class Confirmer:
 
     def _suspects(self, tonight: Record, runner: Runner) -> Iterator[tuple[Suspect, Series]]:
         [history] = read_histories(runner.store, tonight.name)
-        for now in assess(history):
+        for now in assessments_at(runner.store, tonight.name, tonight.source.commit, self.suite_path.parent):
             series = now.series
-            # The run of an older commit is not the last point, and says nothing of the branch as it is.
             if series.runs[-1].run_id != tonight.run_id or not series.rule.direction or len(series.runs) < 2:
                 continue
             if len(series.runs) <= MIN_RUNS:

@@ -8,7 +8,7 @@ from rollmark.comparison.question import Question, of_alarm
 from rollmark.comparison.revisions import Revisions
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.detection.alarms import Change, worst_first
-from rollmark.history.evidence import read_evidence
+from rollmark.history.evidence import Evidence
 from rollmark.history.gate import judge
 from rollmark.history.record import Bisection, new_id
 from rollmark.history.store.store import Store
@@ -17,8 +17,10 @@ from rollmark.runner.runner import Runner
 
 def awaiting_bisection(store: Store) -> list[Change]:
     """The open, confirmed alarms of the branches in use that have no bisection, worst first."""
-    evidence = read_evidence(store)
-    alarms = {id(alarm): alarm for branch in evidence.branches for alarm in judge(evidence, branch).alarms}
+    evidence = Evidence(store)
+    gates = [judge(evidence, evidence.latest_on(branch)) for branch in evidence.branches]
+    # A branch inherits its ancestors' alarms, and each is bisected once.
+    alarms = {(alarm.first.id, alarm.series.metric): alarm for gate in gates for alarm in gate.alarms}
     return worst_first(alarm for alarm in alarms.values() if alarm.confirmed and not alarm.bisection)
 
 

@@ -4,28 +4,30 @@ The detector compares only within a series. This keeps a move to other hardware 
 alarm on hardware that is gone from blocking for ever.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import median
+from typing import NamedTuple
 
 from rollmark.history.detection.alarms import Assessment
+from rollmark.history.detection.collapse import is_collapse
 from rollmark.history.detection.detector import MIN_CHANGE
 from rollmark.history.detection.noise import MIN_RUNS
-from rollmark.history.health import CLOCK_SLACK, DAY
-from rollmark.history.run import Run
+from rollmark.history.run import CLOCK_SLACK, DAY, RETIRED_AFTER_DAYS, Run
 from rollmark.history.series import History, Series
 from rollmark.history.units import convert
 
-HANDOVER_DAYS = 14  # with MIN_RUNS runs that passed it by, this retires a series
-RETIRED_AFTER_DAYS = 60  # and this does so however few they were
+HANDOVER_DAYS = 14  # with MIN_RUNS runs on other hardware, this retires a series
 RECENT_RUNS = 3
 DEVIATIONS = 3
 
 
 @dataclass(frozen=True)
 class Restart:
-    """A metric is now measured on other hardware than before, or on `main` after `master`."""
+    """A metric is now measured on other hardware than before."""
 
     series: Series
     previous: Series
@@ -34,57 +36,84 @@ class Restart:
     worse: bool  # beyond the noise, while nobody has accepted that and the new series has not taken over
 
 
+class Vanished(NamedTuple):
+    """A watched metric that its test no longer reports."""
+
+    series: Series
+    missed_by: Run  # the latest run that should have had it
+
+
 @dataclass
 class Continuity:
     """One test's watched series."""
 
     retired: set[Series] = field(default_factory=set)  # their alarms no longer count
-    dropped: list[Series] = field(default_factory=list)  # not retired, but the latest pass lacks the metric
+    vanished: list[Vanished] = field(default_factory=list)  # neither accepted nor retired
     restarts: list[Restart] = field(default_factory=list)
 
 
-def continuity_of(history: History, assessments: Sequence[Assessment], now: float) -> Continuity:
-    # A trial on a laptop says nothing about where the test runs now.
-    excluded, future = history.excluded, now + CLOCK_SLACK
+def continuity_of(
+    history: History, runs: Sequence[Run], assessments: Sequence[Assessment], now: float
+) -> Continuity:
+    """`runs` are those behind the assessments, in their order. A series that has stopped is marked `gone`."""
+    # A trial on a laptop says nothing about where the test runs now, and a failure may precede a metric.
     regular = [
         run
-        for run in history.runs
-        if run.measured
-        and run.id not in excluded
-        and run.time <= future
-        and not (run.dirty or (run.scaled_down and not run.smoke))
+        for run in runs
+        if run.status != "failed" and run.time <= now + CLOCK_SLACK and (run.smoke or not run.scaled_down)
     ]
-    by_branch = defaultdict(list)
-    for run in regular:
-        by_branch[run.branch].append(run)
+    places = {run.id: place for place, run in enumerate(runs)}
     groups = defaultdict(list)
     for one in assessments:
         if one.series.rule.direction:
             groups[one.series.key.branch, one.series.key.smoke, one.series.metric].append(one)
 
     found = Continuity()
-    for (branch, smoke, metric), group in groups.items():
-        for one in group:
-            runs = regular if is_shared(one.series) else by_branch[branch]
-            if _is_retired(one.series, runs):
-                found.retired.add(one.series)
-        passes = (run for run in reversed(by_branch[branch]) if run.smoke == smoke and run.status != "failed")
-        if not (latest := next(passes, None)):
-            continue
-        live = [one for one in group if one.series not in found.retired]
-        if latest.metrics.get(group[0].series.metric) is None:
-            if latest.status:  # an import need not hold every metric
-                found.dropped += [one.series for one in live if _end(one.series) < latest.time][-1:]
-        elif current := next((one for one in reversed(live) if one.series.key == latest.key), None):
-            renamed = groups.get(("master", smoke, metric), []) if branch == "main" else []
-            inherited = [one for one in renamed if _end(one.series) < _start(current.series)]
-            found.restarts += _restart(history, current.series, group + inherited, found.retired)
+    for (_, smoke, metric), group in groups.items():
+        newest = max(group, key=lambda one: places[one.series.runs[-1].id])
+        later = {one.series: _after(one.series, regular, places) for one in group}
+        found.retired.update(series for series in later if _is_retired(series, later[series]))
+        if missed_by := _missed_by(newest.series, later[newest.series]):
+            if not newest.open_alarms:
+                newest.findings.state = "gone"
+            accepted = [one.run for one in history.decisions if (one.kind, one.metric) == ("accept", metric)]
+            if any(places.get(run, -1) > places[newest.series.runs[-1].id] for run in accepted):
+                found.retired.update(later)
+            elif newest.series not in found.retired:
+                found.vanished.append(Vanished(newest.series, missed_by))
+        elif latest := next((run for run in reversed(regular) if run.smoke == smoke), None):
+            current = [one.series for one in group if one.series.key.hardware == latest.hardware]
+            if current and current[-1] not in found.retired:
+                found.restarts += _restart(history, current[-1], group, found.retired)
     return found
 
 
-def is_shared(series: Series) -> bool:
-    """Imported with no branch, and so part of every branch."""
-    return series.key.branch is None and series.runs[-1].status is None
+def _after(series: Series, runs: list[Run], places: dict[str, int]) -> list[Run]:
+    end = places[series.runs[-1].id]
+    return runs[bisect_right(runs, end, key=lambda run: places[run.id]) :]
+
+
+def _missed_by(series: Series, later: list[Run]) -> Run | None:
+    """The latest run that should have had the metric, if the metric has stopped coming."""
+    last = series.runs[-1]
+    if last.scaled_down and not last.smoke:
+        return None
+    # An import made elsewhere is followed only by its like.
+    later = [
+        run
+        for run in later
+        if run.smoke == last.smoke
+        and not run.skipped_parts
+        and (last.status or run.hardware == last.hardware)
+    ]
+    if not later or series.metric in later[-1].metric_names:  # a NaN, or a value on a line that was merged
+        return None
+    if later[-1].status:
+        return later[-1]
+    # One import need not hold every metric, so the metric must have missed its own rhythm.
+    times = sorted(run.time for run in series.runs[-MIN_RUNS:])
+    longest_pause = max([DAY, *(after - before for before, after in pairwise(times))])
+    return later[-1] if later[-1].time - times[-1] > 2 * longest_pause else None
 
 
 def _start(series: Series) -> float:
@@ -95,17 +124,19 @@ def _end(series: Series) -> float:
     return max(run.time for run in series.runs)
 
 
-def _is_retired(series: Series, runs: list[Run]) -> bool:
-    if not runs or runs[-1].time <= series.runs[-1].time:
+def _is_retired(series: Series, later: list[Run]) -> bool:
+    """A full series outlives any number of smoke runs. Only a move to other hardware ends one early."""
+    if not series.key.smoke:
+        later = [run for run in later if not run.smoke]
+    if not later:
         return False
-    end = _end(series)
-    # A full series outlives any number of smoke runs. A failed run may just not have reached the metric.
-    later = [
-        run for run in runs if run.time > end and run.status != "failed" and run.smoke <= series.key.smoke
-    ]
-    days = (max((run.time for run in later), default=end) - end) / DAY
-    count = len({run.run_id or run.id for run in later if run.smoke == series.key.smoke})
-    return days >= RETIRED_AFTER_DAYS or (days >= HANDOVER_DAYS and count >= MIN_RUNS)
+    days = (max(run.time for run in later) - _end(series)) / DAY
+    elsewhere = {
+        run.run_id or run.id
+        for run in later
+        if run.smoke == series.key.smoke and run.hardware != series.key.hardware
+    }
+    return days >= RETIRED_AFTER_DAYS or (days >= HANDOVER_DAYS and len(elsewhere) >= MIN_RUNS)
 
 
 def _restart(
@@ -128,22 +159,27 @@ def _restart(
         return
     after, sign = median(series.values[-RECENT_RUNS:]), 1 if rule.direction == "higher" else -1
     established = [one for one in earlier if one.findings.baselines]
+    min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
+    accepted = _acceptances(history, series, group)
+    own = [level for run, level in accepted if run.hardware == series.key.hardware and level is not None]
     if not established:
         previous = max((one.series for one in earlier), key=_end)
-        if young:
-            yield Restart(series, previous, median(previous.values) * _scale(previous, series), after, False)
+        values = [value * _scale(previous, series) for value in previous.values]
+        worse = is_collapse([sign * value for value in own[-1:] or values], sign * after, min_change)
+        if young or worse:
+            yield Restart(
+                series, previous, median(values), after, worse and (young or previous not in retired)
+            )
         return
 
     # The best level that nobody has given up, so that two moves in a row hide no more than one.
-    accepted = _acceptances(history, series, group)
-    given_up = max((run.time for run, _ in accepted if run.key != series.key), default=0)
+    given_up = max((run.time for run, _ in accepted if run.hardware != series.key.hardware), default=0)
     held = [one for one in established if one.series not in retired and _end(one.series) >= given_up]
     candidates = held or [max(established, key=lambda one: _end(one.series))]
     best = max(candidates, key=lambda one: sign * _usual(one, series)[0])
     before, noise = _usual(best, series)
-    own = [level for run, level in accepted if run.key == series.key and level is not None]
     expected = own[-1] if own else before
-    least = abs(expected) * (MIN_CHANGE if rule.min_change is None else rule.min_change)
+    least = abs(expected) * min_change
     worse = sign * (expected - after) > max(least, DEVIATIONS * noise)
     if young or worse:
         yield Restart(series, best.series, before, after, worse and (young or best.series not in retired))
@@ -166,8 +202,7 @@ def _usual(assessment: Assessment, to: Series) -> tuple[float, float]:
 
 def _acceptances(history: History, series: Series, group: list[Assessment]) -> list[tuple[Run, float | None]]:
     """The runs of the group at which a level was accepted, each with that level in the series' unit."""
-    keys = {one.series.key for one in group}
-    runs = {run.id: run for run in history.runs if run.key in keys}
+    runs = {run.id: run for one in group for run in one.series.line}
     return [
         (runs[one.run], one.level and convert(one.level, one.unit, series.rule.unit))
         for one in history.decisions

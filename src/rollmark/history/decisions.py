@@ -2,62 +2,79 @@
 
 import getpass
 import os
-import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from rollmark.errors import UsageError, did_you_mean
-from rollmark.history.continuity import Restart, continuity_of
-from rollmark.history.detection.alarms import Change, assess
-from rollmark.history.evidence import Evidence, read_evidence
-from rollmark.history.gate import judge
-from rollmark.history.health import DAY
+from rollmark.history.checkout import Checkout
+from rollmark.history.evidence import Evidence
+from rollmark.history.gate import Gate, judge
 from rollmark.history.record import Decision, Quarantine, new_id
-from rollmark.history.run import Run, short_time
-from rollmark.history.series import matches, read_histories
+from rollmark.history.run import DAY, Run, short_time
+from rollmark.history.series import Series, matches, read_histories
 from rollmark.history.store.store import Store
 
 MAX_REASON_LENGTH = 2000
 MAX_QUARANTINE_DAYS = 365
 
 
-def accept(store: Store, test: str, metric: str | None, branch: str | None, reason: str) -> list[Change]:
-    """Close the matching open alarms. The level of each series' last one is its baseline from here on."""
+class Acceptance(NamedTuple):
+    """What accepting takes as normal for one series."""
+
+    cause: Literal["alarm", "collapse", "restart", "vanished"]
+    series: Series
+    run: Run  # it holds for this run's commit and that commit's descendants
+    before: float | None = None
+    level: float | None = None
+
+
+def accept(
+    store: Store,
+    test: str,
+    metric: str | None,
+    branch: str | None,
+    reason: str,
+    checkout: Checkout | None = None,
+) -> list[Acceptance]:
+    """Ends what the matching series hold against the latest run of each branch, and against the checkout."""
     _check(reason)
-    regressed = [
-        one for history in read_histories(store, test, branch) for one in assess(history) if one.open_alarms
-    ]
-    chosen = [one for one in regressed if matches(one.series.metric, metric)]
+    evidence = Evidence(store, checkout, test=test)
+    if branch is None:
+        lineages = [*map(evidence.latest_on, evidence.last_run), evidence.checked_out()]
+    else:
+        lineages = [
+            evidence.latest_on(branch if branch in evidence.last_run or evidence.main_branch else None)
+        ]
+    found = [one for lineage in dict.fromkeys(lineages) for one in _acceptable(judge(evidence, lineage))]
+    chosen = [one for one in found if matches(one.series.metric, metric)]
     if not chosen:
-        hint = did_you_mean(metric, [one.series.metric for one in regressed]) if metric else ""
+        hint = did_you_mean(metric, [one.series.metric for one in found]) if metric else ""
         raise UsageError(f"{test} has no open alarm{f' on {metric!r}' if metric else ''}{hint}")
-    for one in chosen:
-        series, level = one.series, one.open_alarms[-1].shift.after
+    # Two branches may share a run. Of a series' alarms, the last has its present level.
+    for one in {(one.run.id, one.series.metric, one.series.rule.unit): one for one in chosen}.values():
+        series = one.series
         _decide(
-            store, "accept", series.runs[-1], reason, metric=series.metric, level=level, unit=series.rule.unit
+            store, "accept", one.run, reason, metric=series.metric, level=one.level, unit=series.rule.unit
         )
-    return [alarm for one in chosen for alarm in one.open_alarms]
+    return list({(one.run.id, one.series.metric, one.before): one for one in chosen}.values())
 
 
-def accept_restarts(
-    store: Store, test: str, metric: str | None, branch: str | None, reason: str
-) -> list[Restart]:
-    """Take the worse level of the matching series that restarted on other hardware. There may be none."""
-    _check(reason)
-    chosen = [
-        restart
-        for history in read_histories(store, test)
-        for restart in continuity_of(history, assess(history), time.time()).restarts
-        if restart.worse and matches(restart.series.metric, metric)
-        if branch is None or restart.series.key.branch in (branch, None)
-    ]
-    for restart in chosen:
-        series = restart.series
-        level = {"level": restart.after, "unit": series.rule.unit}
-        _decide(store, "accept", series.runs[-1], reason, metric=series.metric, **level)
-    return chosen
+def _acceptable(gate: Gate) -> Iterator[Acceptance]:
+    for watch in gate.watches:
+        for restart in watch.continuity.restarts:
+            if restart.worse:
+                series = restart.series
+                yield Acceptance("restart", series, series.runs[-1], restart.before, restart.after)
+        for one in watch.assessments:
+            series = one.series
+            if one.findings.collapsed:
+                yield Acceptance("collapse", series, series.runs[-1], one.usual, series.values[-1])
+            for alarm in one.open_alarms:
+                yield Acceptance("alarm", series, series.runs[-1], alarm.shift.before, alarm.shift.after)
+        for series, missed_by in watch.continuity.vanished:
+            yield Acceptance("vanished", series, missed_by)
 
 
 def exclude(store: Store, run_id: str, reason: str) -> list[Run]:
@@ -77,24 +94,25 @@ def exclude(store: Store, run_id: str, reason: str) -> list[Run]:
     return chosen
 
 
-def quarantine(store: Store, test: str, reason: str, seconds: float) -> list[Quarantine]:
-    """Keep the matching tests out of every branch's verdict. A glob stands for those that it matches now."""
+def quarantine(evidence: Evidence, test: str, reason: str, seconds: float) -> list[Quarantine]:
+    """Keep the matching tests out of every verdict. A glob stands for those that it matches now."""
     _check(reason)
     if seconds > MAX_QUARANTINE_DAYS * DAY:
         limit = f"--for is longer than the limit of {MAX_QUARANTINE_DAYS} days"
         raise UsageError(f"{limit}; `stable: false` in the suite has no end")
-    evidence = read_evidence(store)
-    listed = {one.test for branch in evidence.branches for one in judge(evidence, branch).tests}
-    names = _chosen(test, {*evidence.tests, *listed}, f"{store.location} knows no test {test!r}")
+    listed = {one.name for listing in evidence.listings.values() for one in listing.tests}
+    names = _chosen(test, {*evidence.histories, *listed}, f"{evidence.store.location} knows no test {test!r}")
     until = datetime.now(UTC) + timedelta(seconds=seconds)
-    return [_put_quarantine(store, name, until, reason) for name in names]
+    repository = evidence.repository_of(evidence.own_commit)
+    return [_put_quarantine(evidence.store, name, until, reason, repository) for name in names]
 
 
-def lift_quarantine(store: Store, test: str, reason: str | None) -> list[Quarantine]:
+def lift_quarantine(evidence: Evidence, test: str, reason: str | None) -> list[Quarantine]:
     if reason is not None:
         _check(reason)
-    names = _chosen(test, Evidence(store).quarantines, f"{test!r} is not quarantined")
-    return [_put_quarantine(store, name, None, reason or "") for name in names]
+    names = _chosen(test, evidence.quarantines(evidence.own_commit), f"{test!r} is not quarantined")
+    repository = evidence.repository_of(evidence.own_commit)
+    return [_put_quarantine(evidence.store, name, None, reason or "", repository) for name in names]
 
 
 def _chosen(pattern: str, names: Collection[str], problem: str) -> list[str]:
@@ -103,8 +121,18 @@ def _chosen(pattern: str, names: Collection[str], problem: str) -> list[str]:
     raise UsageError(problem + did_you_mean(pattern, names))
 
 
-def _put_quarantine(store: Store, test: str, until: datetime | None, reason: str) -> Quarantine:
-    made = Quarantine(id=new_id(), test=test, until=until, reason=reason, by=_user(), at=datetime.now(UTC))
+def _put_quarantine(
+    store: Store, test: str, until: datetime | None, reason: str, repository: str | None
+) -> Quarantine:
+    made = Quarantine(
+        id=new_id(),
+        test=test,
+        until=until,
+        repository=repository,
+        reason=reason,
+        by=_user(),
+        at=datetime.now(UTC),
+    )
     store.put_quarantine(made)
     return made
 

@@ -1,23 +1,25 @@
-"""Can we ship? `judge` is the one function that says; every report only shows its answer."""
+"""Can we ship this commit? `judge` is the one function that says; every report only shows its answer."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rollmark.history.continuity import RETIRED_AFTER_DAYS, Restart, is_shared
+from rollmark.history.ancestry import Lineage
+from rollmark.history.continuity import Restart, Vanished
 from rollmark.history.detection.alarms import Assessment, Change, worst_first
-from rollmark.history.evidence import Evidence, TestEvidence
-from rollmark.history.health import CLOCK_SLACK, DAY, Health, TestState, health_of
-from rollmark.history.record import FAILING, ListedTest, SuiteListing
-from rollmark.history.run import Run, short_time
+from rollmark.history.evidence import Evidence
+from rollmark.history.health import Examination, Health, TestState
+from rollmark.history.record import FAILING, Quarantine
+from rollmark.history.run import CLOCK_SLACK, DAY, RETIRED_AFTER_DAYS, Run, short_time
 from rollmark.history.series import Series
 from rollmark.history.store.store import safe_name
-from rollmark.history.suites import BranchSuites, runs_begun, suites_of
-from rollmark.phrasing import count
+from rollmark.history.suites import Suite, SuiteTest
+from rollmark.history.watch import Watch, watch
+from rollmark.phrasing import amount, count
+from rollmark.system.git import UNSHALLOW
 
 Verdict = Literal["ready", "unproven", "blocked"]
-ReasonKind = TestState | Literal["regressed", "restarted", "empty"]
+ReasonKind = TestState | Literal["regressed", "collapsed", "restarted", "vanished", "unlisted", "empty"]
 BLOCKING: tuple[ReasonKind, ...] = ("failing", "regressed")
 
 
@@ -31,26 +33,30 @@ class Note:
 
 @dataclass(frozen=True)
 class Reason(Note):
-    """Something that stands between a branch and "ready"."""
+    """Something that stands between a commit and "ready"."""
 
     kind: ReasonKind
     alarm: Change | None = None
+    series: Series | None = None  # set if `regressions accept` would end it
 
 
 @dataclass
 class Gate:
-    """The answer for one branch."""
+    """The answer for one commit."""
 
+    commit: str | None  # None outside git
     branch: str | None
     branches: list[str | None]  # the store's main branch, then the others that are in use
     now: float
+    quarantines: dict[str, Quarantine]
     reasons: list[Reason] = field(default_factory=list)  # those that block come first
     notes: list[Note] = field(default_factory=list)
     tests: list[Health] = field(default_factory=list)  # the whole suite, whether or not a test counts
-    alarms: list[Change] = field(default_factory=list)  # open and not retired, worst first; excused ones too
-    warnings: list[Assessment] = field(default_factory=list)
-    restarts: list[Restart] = field(default_factory=list)
+    watches: list[Watch] = field(default_factory=list)  # of every test that has run, also outside the suite
     watched: list[Assessment] = field(default_factory=list)  # the series with a direction that are in use
+    alarms: list[Change] = field(default_factory=list)  # open and not retired, worst first; excused ones too
+    restarts: list[Restart] = field(default_factory=list)
+    vanished: list[Vanished] = field(default_factory=list)
     series_notes: list[Note] = field(default_factory=list)  # what `reasons` and `notes` say of series
     expires: float | None = None  # when "ready" ends if nothing more is stored; None unless it is ready
 
@@ -60,251 +66,230 @@ class Gate:
             return "blocked"
         return "unproven" if self.reasons else "ready"
 
+    @property
+    def warnings(self) -> list[Assessment]:
+        return [one for one in self.watched if one.state == "warning"]
 
-def judge(evidence: Evidence, branch: str | None) -> Gate:
-    """Says whether a branch can ship.
+    @property
+    def carried(self) -> list[Health]:
+        """The tests that count, and are proven by an ancestor's pass."""
+        return [test for test in self.tests if test.is_carried and not test.excuse]
 
-    It is ready when each stable test of its suite has a fresh, whole, full pass and no open alarm.
+
+def judge(evidence: Evidence, lineage: Lineage, *, exact: bool = False) -> Gate:
+    """Says whether a commit can ship.
+
+    It is ready when each stable test of its suite has a fresh, whole, full pass on it, and no open alarm.
 
     Args:
-        evidence: The store's contents, from `read_evidence`.
-        branch: Usually `evidence.main_branch`. None stands for the runs that were on no branch.
+        evidence: The store's contents.
+        lineage: The commit, from one of the evidence's methods.
+        exact: Whether to refuse an ancestor's pass also for a test that is rarer than nightly.
 
     Example:
-        >>> evidence = read_evidence(open_store(".rollmark"))
-        >>> judge(evidence, evidence.main_branch).verdict
+        >>> evidence = Evidence(open_store(".rollmark"))
+        >>> judge(evidence, evidence.checked_out()).verdict
         'unproven'
     """
-    gate = Gate(branch, evidence.branches, evidence.now)
-    suites = suites_of(evidence, branch)
-    quarantines, damaged = evidence.quarantines, defaultdict(list)
-    for key in evidence.store.damaged:
-        if key.startswith("records/"):
-            damaged[key.split("/")[1]].append(key)
-
-    for test, suite, runs, begun in _suite_tests(evidence, suites, branch):
-        gate.tests.append(
-            health_of(
-                test,
-                runs,
-                evidence.now,
-                suite=suite,
-                damaged=damaged.get(safe_name(test.name), ()),
-                begun=begun,
-                quarantine=quarantines.get(test.name),
-            )
-        )
-    _weigh_tests(gate)
-    _weigh_series(gate, evidence)
-    _weigh_store(gate, evidence, suites)
+    quarantines = evidence.quarantines(lineage.commit)
+    gate = Gate(lineage.commit, lineage.branch, evidence.branches, evidence.now, quarantines)
+    suite = Suite(evidence, lineage)
+    _weigh_tests(gate, evidence, lineage, suite, exact)
+    _weigh_series(gate, evidence, lineage, suite)
+    _weigh_store(gate, evidence, suite)
+    _note_limits(gate, evidence, lineage, suite)
+    if not gate.reasons:
+        for file, listing in suite.files.items():
+            if suite.is_outdated(listing):
+                text = f"{file} may have changed since it last ran; run any of its tests on this commit"
+                gate.reasons.append(Reason(None, text, "unlisted"))
     if not gate.reasons and all(test.excuse or test.smoke_only for test in gate.tests):
         text = "no stable test counts" if gate.tests else "no test has run"
         gate.reasons.append(Reason(None, f"{text}, so nothing is proven", "empty"))
     gate.reasons.sort(key=lambda reason: reason.kind not in BLOCKING)
-    gate.expires = None if gate.reasons else _expiry(gate, evidence)
+    gate.expires = None if gate.reasons else _expiry(gate)
     return gate
 
 
-def _expiry(gate: Gate, evidence: Evidence) -> float:
-    """When the first pass goes stale, or the first quarantine that is needed runs out."""
-    excused = {test: held.until.timestamp() for test, held in evidence.quarantines.items() if held.until}
-    ends = [
-        max(test.fresh_until or 0, excused.get(test.test, 0))
-        for test in gate.tests
-        if test.stable and test.excuse != "disabled"
-    ]
-    troubled = {alarm.series.test for alarm in gate.alarms}
-    troubled |= {restart.series.test for restart in gate.restarts if restart.worse}
-    troubled -= {test.test for test in gate.tests if not test.stable or test.excuse == "disabled"}
-    return min(ends + [excused[test] for test in troubled if test in excused])
+def _weigh_tests(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Suite, exact: bool) -> None:
+    damaged = defaultdict(list)
+    for key in evidence.store.damaged:
+        if key.startswith("records/"):
+            damaged[key.split("/")[1]].append(key)
+    for test in suite.tests:
+        name = test.listed.name
+        excluded = evidence.histories[name].excluded if name in evidence.histories else {}
+        health = Examination(test, lineage, evidence.now, excluded).health(
+            exact=exact, damaged=damaged[safe_name(name)], quarantine=gate.quarantines.get(name)
+        )
+        gate.tests.append(health)
+        text = _file_prefix(suite, test) + health.text
+        if (held := health.quarantine) and held.until:
+            excuse = f"is quarantined until {short_time(held.until.timestamp())} UTC by {held.by}"
+            gate.notes.append(Note(name, f"{excuse} ({held.reason}), and {text}"))
+        elif health.excuse:
+            if health.state != "passing":
+                gate.notes.append(Note(name, f"is {health.excuse}, and {text}"))
+        elif health.state != "passing":
+            gate.reasons.append(Reason(name, text, health.state))
+        elif health.smoke_only:
+            gate.notes.append(Note(name, "is judged by its smoke form, since its full form is disabled"))
 
 
-def _suite_tests(
-    evidence: Evidence, suites: BranchSuites, branch: str | None
-) -> Iterator[tuple[ListedTest, str | None, list[Run], float | None]]:
-    """Each test that the branch must pass, with its file, its runs, and when a run last owed a record."""
-    listed, listed_at = set(), None
-    for file in suites.files:
-        if not (listing := file.listing):
+def _file_prefix(suite: Suite, test: SuiteTest) -> str:
+    """It tells a test from one of the same name in another file."""
+    return f"(in {test.file}) " if suite.names[test.listed.name] > 1 else ""
+
+
+def _weigh_series(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Suite) -> None:
+    latest = max(evidence.last_run.get(branch, 0) for branch in (*lineage.branches, None))
+    recent = latest - RETIRED_AFTER_DAYS * DAY
+
+    for test, health in zip(suite.tests, gate.tests, strict=True):
+        if test.runs:
+            found = watch(evidence.histories[health.test], test.runs, lineage, evidence.now, test.file)
+            gate.watches.append(found)
+            _weigh_watch(gate, found, recent, _file_prefix(suite, test), counts=not health.excuse)
+    for name, runs in suite.runs.items():
+        if not runs or name in suite.names:
             continue
-        if _is_the_projects_suite(listing, evidence):
-            listed_at = max(listed_at or 0, listing.at.timestamp())
-        begun, foreign = runs_begun(file, branch), suites.foreign_listings(evidence.listing_keys, file)
-        for test in listing.tests:
-            listed.add(test.name)
-            found = evidence.tests.get(test.name)
-            runs = [run for run in found.runs.get(branch, []) if run.listing not in foreign] if found else []
-            lost = [at for key, at in begun.get(test.name, []) if not (found and key in found.listings)]
-            yield test, listing.file, runs, max(lost, default=None)
-
-    # An earlier release stores no listing. Its suite is the tests that it has run of late.
-    main = evidence.main_branch
-    for name, found in evidence.tests.items():
-        for source in [] if name in listed else [branch, main]:
-            since = evidence.last_run.get(source, 0) - RETIRED_AFTER_DAYS * DAY
-            # Excluding a test's only run leaves it unproven, and does not take it out of the suite.
-            runs = found.runs.get(source) or [run for run in found.excluded if run.branch == source]
-            if any(run.time >= max(since, listed_at or 0) and not (run.listing and listed) for run in runs):
-                last = next((run for run in reversed(runs) if not run.smoke), runs[-1])
-                test = ListedTest(name=name, stable=runs[-1].stable, frequency=last.frequency)
-                yield test, None, found.runs.get(branch, []), None
-                break
-
-
-def _is_the_projects_suite(listing: SuiteListing, evidence: Evidence) -> bool:
-    """Whether it may say that a test from before there were listings has left. A scratch file may not."""
-    if listing.source.commit and not listing.committed:
-        return False
-    known = (evidence.tests[test.name] for test in listing.tests if test.name in evidence.tests)
-    return listing.file.endswith("release_tests.yaml") or any(None in test.listings for test in known)
-
-
-def _weigh_tests(gate: Gate) -> None:
-    names = Counter(test.test for test in gate.tests)
-    for test in gate.tests:
-        text = f"(in {test.suite}) {test.text}" if names[test.test] > 1 else test.text
-        if (held := test.quarantine) and held.until:
-            until = short_time(held.until.timestamp())
-            excuse = f"is quarantined until {until} UTC by {held.by} ({held.reason})"
-            gate.notes.append(Note(test.test, f"{excuse}, and {text}"))
-        elif test.excuse:
-            if test.state != "passing":
-                gate.notes.append(Note(test.test, f"is {test.excuse}, and {text}"))
-        elif test.state != "passing":
-            gate.reasons.append(Reason(test.test, text, test.state))
-        elif test.smoke_only:
-            gate.notes.append(Note(test.test, "is judged by its smoke form, since its full form is disabled"))
-
-
-def _weigh_series(gate: Gate, evidence: Evidence) -> None:
-    in_suite = {test.test for test in gate.tests}
-    counted = {test.test for test in gate.tests if not test.excuse}
-    recent = (
-        max(evidence.last_run.get(branch, 0) for branch in (gate.branch, None)) - RETIRED_AFTER_DAYS * DAY
-    )
-    notes: list[Note] = []
-    for name, found in evidence.tests.items():
-        # What is only ever imported is in no suite, and is watched for as long as imports come.
-        is_imported = not found.runs and (found.last_import or 0) >= recent
-        if name in in_suite or is_imported:
-            notes += _watch(gate, name, found, recent)
-        else:
-            notes += _departure(name, found, gate.branch, recent)
-        if is_imported and name not in in_suite and name not in evidence.quarantines:
-            counted.add(name)
-
+        found = watch(evidence.histories[name], runs, lineage, evidence.now)
+        gate.watches.append(found)
+        records = [run for run in runs if run.status and not run.dirty]
+        if records:
+            _note_departure(gate, found, records[-1], recent)
+        elif any(run.time >= recent for run in runs if not run.status):
+            # What is only ever imported is in no suite, and is watched for as long as imports come.
+            _weigh_watch(gate, found, recent, "", counts=name not in gate.quarantines)
     gate.alarms = worst_first(alarm for one in gate.watched for alarm in one.open_alarms)
-    gate.warnings = [one for one in gate.watched if one.state == "warning"]
-    for alarm in gate.alarms:
-        name, text = alarm.series.test, f"has an open alarm{_size(alarm)} on {_where(alarm.series)}"
-        if proof := alarm.confirmed:
-            text += ", confirmed" + ("" if proof.low is None else f" ({proof.low:+.1%} to {proof.high:+.1%})")
-        if name in counted:
-            gate.reasons.append(Reason(name, text, "regressed", alarm))
-        else:
-            notes.append(Note(name, f"{text}, which does not count for the verdict"))
-    for one in gate.watched:
-        if one.series.test in counted and _recovered_uncommitted(one):
-            text = f"recovered on {_where(one.series)} only with uncommitted changes"
-            gate.reasons.append(Reason(one.series.test, text, "partial"))
-    for restart in gate.restarts:
-        name, old = restart.series.test, restart.previous.key
-        place = old.branch if old.branch != restart.series.key.branch else old.hardware or "unnamed hardware"
+    rank = {id(alarm): position for position, alarm in enumerate(gate.alarms)}
+    gate.reasons.sort(key=lambda reason: rank.get(id(reason.alarm), -1))
+
+
+def _weigh_watch(gate: Gate, found: Watch, recent: float, prefix: str, *, counts: bool) -> None:
+    name, continuity = found.test, found.continuity
+
+    def note(text: str) -> None:
+        gate.notes.append(Note(name, prefix + text))
+        gate.series_notes.append(gate.notes[-1])
+
+    def object_to(text: str, kind: ReasonKind, series: Series, alarm: Change | None = None) -> None:
+        if not counts:
+            note(f"{text}, which does not count for the verdict")
+            return
+        gate.reasons.append(Reason(name, prefix + text, kind, alarm, series))
+        if kind in ("restarted", "vanished"):
+            gate.series_notes.append(gate.reasons[-1])
+
+    for one in found.assessments:
+        series = one.series
+        if not series.rule.direction:
+            continue
+        if series in continuity.retired:
+            if (alarm := one.open_alarm) and series.runs[-1].time >= recent - RETIRED_AFTER_DAYS * DAY:
+                note(f"no longer measures {_where(series)}, where an alarm{_size(alarm)} never closed")
+            continue
+        gate.watched.append(one)
+        for alarm in one.open_alarms:
+            object_to(_alarm_text(alarm), "regressed", series, alarm)
+        if one.findings.collapsed:
+            levels = f"{amount(series.values[-1], series.rule.unit)}, from a usual {amount(one.usual)}"
+            object_to(f"has {_where(series)} at {levels}; run it again", "collapsed", series)
+        if series.former_unit and one.state == "insufficient":
+            units = f"{series.former_unit} cannot be converted to {series.rule.unit}"
+            note(f"restarted its series of {_where(series)}, since {units}")
+    gate.restarts += continuity.restarts
+    for restart in continuity.restarts:
         text = (
             f"restarted its series of {_where(restart.series)} at {restart.after:.4g}, "
             f"{'worse than' if restart.worse else 'after'} {restart.before:.4g} "
-            f"on {place}"
+            f"on {restart.previous.key.hardware or 'unnamed hardware'}"
         )
-        if restart.worse and name in counted:
-            gate.reasons.append(Reason(name, text, "restarted"))
+        if restart.worse:
+            object_to(text, "restarted", restart.series)
         else:
-            notes.append(Note(name, text))
-    gate.notes += notes
-    gate.series_notes = [*(reason for reason in gate.reasons if reason.kind == "restarted"), *notes]
+            note(text)
+    gate.vanished += continuity.vanished
+    for series, _ in continuity.vanished:
+        since = short_time(series.runs[-1].time)
+        object_to(f"has not reported {_where(series)} since {since} UTC", "vanished", series)
 
 
-def _recovered_uncommitted(assessment: Assessment) -> bool:
-    """A trial of a fix closes an alarm in the series, but the branch does not have the fix yet."""
-    if assessment.open_alarms or not assessment.alarms:
-        return False
-    shift, runs = assessment.alarms[-1].shift, assessment.series.runs
-    trials = all(run.dirty for run in runs[shift.closed :])
-    return shift.outcome == "recovered" and trials and not runs[shift.first].dirty
-
-
-def _watch(gate: Gate, name: str, found: TestEvidence, recent: float) -> Iterator[Note]:
-    """Adds a test's series to the gate, and tells of those that have ended."""
-
-    def belongs(series: Series) -> bool:
-        return series.key.branch == gate.branch or is_shared(series)
-
-    for one in found.watched:
-        series = one.series
-        if belongs(series) and series not in found.continuity.retired:
-            gate.watched.append(one)
-            if series.former_unit and one.state == "insufficient":
-                units = f"{series.former_unit} cannot be converted to {series.rule.unit}"
-                yield Note(name, f"restarted its series of {_where(series)}, since {units}")
-        elif (
-            belongs(series)
-            and (alarm := one.open_alarm)
-            and series.runs[-1].time >= recent - RETIRED_AFTER_DAYS * DAY
-        ):
-            yield Note(
-                name, f"no longer measures {_where(series)}, where an alarm{_size(alarm)} never closed"
-            )
-    gate.restarts += [restart for restart in found.continuity.restarts if belongs(restart.series)]
-    for series in filter(belongs, found.continuity.dropped):
-        yield Note(name, f"has not reported {series.metric} since {short_time(series.runs[-1].time)} UTC")
-
-
-def _departure(name: str, found: TestEvidence, branch: str | None, recent: float) -> list[Note]:
+def _note_departure(gate: Gate, found: Watch, last: Run, recent: float) -> None:
     """A test that left the suite counts no more, but one that left in trouble does not go without a word."""
-    runs = found.runs.get(branch)
-    if not runs or runs[-1].time < recent - RETIRED_AFTER_DAYS * DAY:
-        return []
-    if runs[-1].status in FAILING:
-        return [Note(name, "is not in the suite, and was failing when it last ran")]
-    if any(one.open_alarm and one.series.key.branch == branch for one in found.watched):
-        return [Note(name, "is not in the suite, and had an open alarm when it last ran")]
-    return []
+    if last.time < recent - RETIRED_AFTER_DAYS * DAY:
+        return
+    if last.status in FAILING:
+        trouble = "was failing"
+    elif any(one.open_alarm for one in found.assessments):
+        trouble = "had an open alarm"
+    else:
+        return
+    gate.notes.append(Note(found.test, f"is not in the suite, and {trouble} when it last ran"))
+    gate.series_notes.append(gate.notes[-1])
 
 
-def _weigh_store(gate: Gate, evidence: Evidence, suites: BranchSuites) -> None:
+def _weigh_store(gate: Gate, evidence: Evidence, suite: Suite) -> None:
     """What cannot be read may be what would have blocked."""
-    for file in suites.files:
-        if file.key not in file.listings:
-            text = f"the suite's latest listing is missing or damaged: {file.key}; any run stores a new one"
-            gate.reasons.append(Reason(None, text, "damaged"))
-    readable = set(map(safe_name, evidence.tests))
-    for key in sorted(evidence.store.damaged):
-        folder, name = key.split("/")[:2]
+    for key in suite.unreadable_listings():
+        text = f"a listing of the suite is missing or damaged: {key}; any run stores a new one"
+        gate.reasons.append(Reason(None, text, "damaged"))
+    readable = set(map(safe_name, evidence.histories))
+    for key_text in sorted(evidence.store.damaged):
+        folder, name = key_text.split("/")[:2]
         # With no listing, nothing else knows of a test whose every record is damaged.
-        unknown = folder == "records" and name not in readable and not suites.files
+        unknown = folder == "records" and name not in readable and not suite.files
         if unknown or folder in ("confirmations", "decisions", "quarantines", "imports", "running"):
-            gate.reasons.append(Reason(None, f"{key} cannot be read; restore or delete it", "damaged"))
-    if owed := sum(
-        one.purpose == "suite" and one.source.branch == gate.branch for one in evidence.store.owed_records
-    ):
-        text = f"the store could not take {count(owed, 'record')}, which only this machine can see"
+            gate.reasons.append(Reason(None, f"{key_text} cannot be read; restore or delete it", "damaged"))
+    owed = [one for one in evidence.store.owed_records if one.purpose == "suite"]
+    if number := sum(one.source.commit == gate.commit and not one.source.dirty for one in owed):
+        text = f"the store could not take {count(number, 'record')}, which only this machine can see"
         gate.reasons.append(Reason(None, text, "unfinished"))
-    if gate.tests and not suites.files:
-        gate.notes.append(Note(None, "no run has stored its suite, so a test that never ran is not missed"))
-    for listing in suites.scratch:
-        if listing.at.timestamp() >= evidence.now - RETIRED_AFTER_DAYS * DAY:
-            gate.notes.append(Note(None, f"{listing.file} was not committed, so its runs do not count"))
-    future = evidence.now + CLOCK_SLACK
-    for name, found in evidence.tests.items():
-        for run in found.runs.get(gate.branch, []):
-            if run.time > future:
-                gate.notes.append(
-                    Note(name, f"has a run dated in the future, which proves nothing: {run.id}")
-                )
+
+
+def _note_limits(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Suite) -> None:
+    """What the verdict has left out, or could not know."""
+
+    def note(text: str) -> None:
+        gate.notes.append(Note(None, text))
+
+    if gate.tests and not suite.files:
+        note("no run has stored its suite, so a test that never ran is not missed")
+    for file in suite.uncommitted_files():
+        note(f"{file} was not committed, so its runs do not count")
+    records = [run for runs in suite.runs.values() for run in runs if run.status and not run.dirty]
+    if lineage.has_gap and any(lineage.place(run.commit, run.branch) is None for run in records):
+        cure = UNSHALLOW if evidence.checkout else "judge it in a checkout"
+        note(f"part of the ancestry is unknown, so earlier runs were taken by branch and date; {cure}")
+    for run in records:
+        if run.time > evidence.now + CLOCK_SLACK:
+            gate.notes.append(
+                Note(run.test, f"has a run dated in the future, which proves nothing: {run.id}")
+            )
+
+
+def _expiry(gate: Gate) -> float:
+    """When the first pass goes stale, or the first quarantine that is needed runs out."""
+    excused = {test: held.until.timestamp() for test, held in gate.quarantines.items() if held.until}
+    counted = [test for test in gate.tests if test.stable and test.excuse != "disabled"]
+    ends = [max(test.fresh_until or 0, excused.get(test.test, 0)) for test in counted]
+    troubled = {one.series.test for one in gate.watched if one.open_alarms or one.findings.collapsed}
+    troubled |= {restart.series.test for restart in gate.restarts if restart.worse}
+    troubled |= {one.series.test for one in gate.vanished}
+    troubled -= {test.test for test in gate.tests} - {test.test for test in counted}
+    return min(ends + [excused[test] for test in troubled if test in excused])
+
+
+def _alarm_text(alarm: Change) -> str:
+    text = f"has an open alarm{_size(alarm)} on {_where(alarm.series)}"
+    if proof := alarm.confirmed:
+        text += ", confirmed" + ("" if proof.low is None else f" ({proof.low:+.1%} to {proof.high:+.1%})")
+    return text
 
 
 def _where(series: Series) -> str:
-    lane = ", ".join(filter(None, ["smoke" if series.key.smoke else None, series.key.hardware]))
-    return f"{series.metric} ({lane})" if lane else series.metric
+    kind = str(series.key._replace(branch=None))
+    return f"{series.metric} ({kind})" if kind else series.metric
 
 
 def _size(alarm: Change) -> str:

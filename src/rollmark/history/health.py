@@ -1,35 +1,33 @@
-"""What one test's runs on one branch prove."""
+"""What one test's runs prove of one commit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
-from rollmark.history.record import FAILING, ListedTest, Quarantine, Status
-from rollmark.history.run import Run, short_time
+from rollmark.history.ancestry import Lineage
+from rollmark.history.record import FAILING, Quarantine, Status
+from rollmark.history.run import CLOCK_SLACK, DAY, Run, short_commit, short_time
+from rollmark.history.suites import SuiteTest
+from rollmark.phrasing import count
 
-DAY = 86400
 FRESH_DAYS = {"nightly": 2, "multi": 2, "nightly-3x": 4, "weekly": 9, "any": 9}
 LONGEST_FRESH_DAYS = 35  # for `monthly`, `manual` and no frequency
-CLOCK_SLACK = 3600  # a run that is dated further ahead than this has a wrong date
+RARER_THAN_NIGHTLY = ("nightly-3x", "weekly", "monthly", "manual")
 FLAKY_WINDOW = 14
 
 TestState = Literal[
     "passing", "failing", "damaged", "unfinished", "missing", "inconclusive", "partial", "stale"
 ]
 Excuse = Literal["disabled", "unstable", "quarantined"]
+Repeats = list[Run]  # one test's records from one `rollmark run`
 
 _WORST_FIRST = (*FAILING, *(status for status in get_args(Status) if status not in ("passed", *FAILING)))
-_SHORTFALLS = {
-    "smoke": "in its smoke form",
-    "dirty": "with uncommitted changes",
-    "scaled": "on a scaled-down cluster",
-}
 
 
 @dataclass(frozen=True)
 class Health:
-    """One test of a suite, on one branch. Hardware plays no part: a failed launch has none."""
+    """One test of a suite, at one commit. Hardware plays no part: a failed launch has none."""
 
     test: str
     suite: str | None  # its file; None where the suite is known only from records
@@ -38,6 +36,7 @@ class Health:
     state: TestState
     text: str  # the state in words that follow the test's name
     run: Run | None  # the run that the text is about
+    commits_back: int | None  # how far behind the judged commit that run was, if git knows
     flaky: bool
     smoke_only: bool  # its full form is disabled, so its smoke form is judged
     fresh_until: float | None  # set if it is passing
@@ -48,77 +47,182 @@ class Health:
         """Why it does not count for the verdict."""
         if self.frequency == "disabled":
             return "disabled"
-        return "quarantined" if self.quarantine else None if self.stable else "unstable"
+        if self.quarantine:
+            return "quarantined"
+        return None if self.stable else "unstable"
 
     @property
-    def problems(self) -> list[str]:
-        return [*[self.state] * (self.state != "passing"), *["flaky"] * self.flaky]
+    def is_carried(self) -> bool:
+        """Whether an ancestor's pass stands for this commit."""
+        return self.state == "passing" and bool(self.commits_back)
 
 
-def health_of(
-    test: ListedTest,
-    runs: Sequence[Run],
-    now: float,
-    *,
-    suite: str | None = None,
-    damaged: Sequence[str] = (),
-    begun: float | None = None,
-    quarantine: Quarantine | None = None,
-) -> Health:
-    """Judges a test.
+class Outcome(NamedTuple):
+    state: TestState
+    text: str
+    run: Run | None = None
+    fresh_until: float | None = None
 
-    Args:
-        test: What the suite says of it.
-        runs: Its records on the branch, in commit order, without those that were excluded.
-        now: The time to judge at.
-        suite: The file that lists it.
-        damaged: The keys of its records that cannot be read.
-        begun: When the latest run began that has stored no record of it.
-        quarantine: The one in force.
-    """
-    smoke_only = test.frequency == "disabled" and test.smoke_frequency not in (None, "disabled")
-    frequency = test.smoke_frequency if smoke_only else test.frequency
-    fresh_for = FRESH_DAYS.get(frequency or "", LONGEST_FRESH_DAYS) * DAY
-    # A wrong date must not make a pass fresh, nor hide a failure.
-    future = now + CLOCK_SLACK
-    runs = [run for run in runs if run.time <= future or run.status in FAILING]
-    groups = _by_run(runs)
-    allowed = {"smoke"} if smoke_only else set()
-    latest = next((group for group in reversed(groups) if _shortfalls(group[0]) <= allowed), [])
-    began = min((run.time for run in latest), default=0)
-    newest_id = max((run.id for run in latest), default="")
 
-    def decide() -> tuple[TestState, str, Run | None]:
-        if failure := _open_failure(groups):
+class Examination:
+    """Judges one test at one commit."""
+
+    def __init__(self, test: SuiteTest, lineage: Lineage, now: float, excluded: Collection[str]) -> None:
+        self.test, self.lineage, self.now = test, lineage, now
+        listed = test.listed
+        self.smoke_only = listed.frequency == "disabled" and listed.smoke_frequency not in (None, "disabled")
+        self.frequency = listed.smoke_frequency if self.smoke_only else listed.frequency
+        # A wrong date or another file's run proves nothing, but neither may hide a failure.
+        self.runs = [
+            run
+            for run in test.runs
+            if run.status and not run.dirty and run.id not in excluded
+            if run.status in FAILING or (run.time <= now + CLOCK_SLACK and run.id not in test.adopted)
+        ]
+        self.groups = _as_repeats(self.runs)
+        self.on_commit = [group for group in self.groups if group[0].commit == lineage.commit]
+
+    def health(self, *, exact: bool, damaged: Sequence[str], quarantine: Quarantine | None) -> Health:
+        """With `exact`, no pass is carried over. `damaged` has the keys of its unreadable records."""
+        state, text, run, fresh_until = self._outcome(exact, damaged)
+        return Health(
+            test=self.test.listed.name,
+            suite=self.test.file,
+            frequency=self.frequency,
+            stable=self.test.listed.stable,
+            state=state,
+            text=text,
+            run=run,
+            commits_back=self._commits_back(run) if run else None,
+            flaky=_is_flaky(self.runs, smoke=False) or _is_flaky(self.runs, smoke=True),
+            smoke_only=self.smoke_only,
+            fresh_until=fresh_until,
+            quarantine=quarantine,
+        )
+
+    def _outcome(self, exact: bool, damaged: Sequence[str]) -> Outcome:
+        if failure := self._open_failure():
             verb = "timed out" if failure.status == "timeout" else "failed"
-            return "failing", _with_reason(f"{verb} {_circumstances(failure)}", failure), failure
+            return Outcome("failing", _with_reason(f"{verb} {self._describe(failure)}", failure), failure)
+        may_carry = self.frequency in RARER_THAN_NIGHTLY and not (exact or self.smoke_only)
+        own = next(filter(self._is_full, reversed(self.on_commit)), [])
+        proof = own or (self._nearest_full_run() if may_carry else [])
+        newest_id = max((run.id for run in proof), default="")
         if hidden := [key for key in damaged if key.rpartition("/")[2] > newest_id]:
-            return "damaged", f"has a record that cannot be read, and may be a failure: {max(hidden)}", None
-        if begun and begun > began:
+            return Outcome(
+                "damaged", f"has a record that cannot be read, and may be a failure: {max(hidden)}"
+            )
+        if begun := self._unrecorded_since(proof):
             text = (
                 f"has no record from the run of {short_time(begun)} UTC, which is still going or was killed"
             )
-            return "unfinished", text, None
-        if not groups:
-            return "missing", "has no run to judge", None
-        if not latest:
-            last = worst(groups[-1])
-            return "partial", f"has no run that counts; it last ran {_circumstances(last)}", last
-        run = worst(latest)
-        if run.status != "passed":
-            return "inconclusive", _with_reason(f"ended as {run.status} {_circumstances(run)}", run), run
-        if gap := _gap(latest, count_skips=not smoke_only):
-            return "partial", f"passed {_circumstances(run)}, but {gap}", run
-        if now > began + fresh_for:
-            return "stale", f"last passed {_circumstances(run)}; a pass lasts {fresh_for // DAY} days", run
-        return "passing", f"passed {_circumstances(run)}", run
+            return Outcome("unfinished", text)
+        if not proof:
+            return self._without_proof()
+        outcome = self._judge(proof)
+        return self._with_smoke_form(outcome) if outcome.state == "passing" and not own else outcome
 
-    state, text, run = decide()
-    fresh_until = began + fresh_for if state == "passing" else None
-    flaky = any(_is_flaky(runs, smoke) for smoke in (False, True))
-    return Health(
-        test.name, suite, frequency, test.stable, state, text, run, flaky, smoke_only, fresh_until, quarantine
-    )
+    def _is_full(self, group: Repeats) -> bool:
+        return self.smoke_only if group[0].smoke else not group[0].scaled_down
+
+    def _nearest_full_run(self) -> Repeats:
+        """After a merge each side has one, and the later counts."""
+        nearest: list[Repeats] = []
+        for group in filter(self._is_full, reversed(self.groups)):
+            run = group[0]
+            is_ancestor = self.lineage.place(run.commit, run.branch) is not None
+            if is_ancestor and not any(self.lineage.contains(one[0].commit, run.commit) for one in nearest):
+                nearest.append(group)
+        return max(nearest, key=_began, default=[])
+
+    def _open_failure(self) -> Run | None:
+        """The latest that no pass answers: one as complete, later on its commit or on a descendant."""
+        for position in reversed(range(len(self.groups))):
+            if any(run.status in FAILING for run in self.groups[position]):
+                failure = worst(self.groups[position])
+                if not any(self._answers(later, failure) for later in self.groups[position + 1 :]):
+                    return failure
+        return None
+
+    def _answers(self, group: Repeats, failure: Run) -> bool:
+        run = worst(group)
+        return (
+            run.status == "passed"
+            and set(_shortfalls(run)) <= set(_shortfalls(failure))
+            and self.lineage.contains(run.commit, failure.commit)
+            and not _gap(group, count_skips=not _shortfalls(run))
+        )
+
+    def _unrecorded_since(self, proof: Repeats) -> float | None:
+        """When the latest run began that should have replaced the proof, and has stored no record."""
+        times = []
+        for listing in self.test.unrecorded:
+            commit, at = listing.source.commit, listing.at.timestamp()
+            if not proof:
+                replaces = commit == self.lineage.commit
+            elif commit == proof[0].commit:
+                replaces = at > _began(proof)
+            else:
+                replaces = not self.lineage.contains(proof[0].commit, commit) and at > _began(proof)
+            if replaces:
+                times.append(at)
+        return max(times, default=None)
+
+    def _without_proof(self) -> Outcome:
+        commit = self.lineage.commit
+        uncommitted = [run for run in self.test.runs if run.dirty and run.commit == commit]
+        if self.on_commit or uncommitted:
+            last = worst(self.on_commit[-1]) if self.on_commit else uncommitted[-1]
+            return Outcome("partial", f"has no run that counts; it last ran {self._describe(last)}", last)
+        if self.groups:
+            last = worst(self.groups[-1])
+            return Outcome("missing", f"has not run on this commit; it last ran {self._describe(last)}", last)
+        return Outcome("missing", "has no run to judge")
+
+    def _judge(self, group: Repeats) -> Outcome:
+        run = worst(group)
+        when = self._describe(run)
+        if run.status != "passed":
+            return Outcome("inconclusive", _with_reason(f"ended as {run.status} {when}", run), run)
+        if gap := _gap(group, count_skips=not self.smoke_only):
+            return Outcome("partial", f"passed {when}, but {gap}", run)
+        days = FRESH_DAYS.get(self.frequency or "", LONGEST_FRESH_DAYS)
+        if self.now > (fresh_until := _began(group) + days * DAY):
+            return Outcome("stale", f"last passed {when}; a pass lasts {days} days", run)
+        return Outcome("passing", f"passed {when}", run, fresh_until)
+
+    def _with_smoke_form(self, carried: Outcome) -> Outcome:
+        """An ancestor's pass holds only if the smoke form, where there is one, passed on this commit."""
+        if smoke := next((group for group in reversed(self.on_commit) if group[0].smoke), None):
+            outcome = self._judge(smoke)
+            if outcome.state != "passing":
+                return outcome
+            return carried._replace(fresh_until=min(carried.fresh_until or 0, outcome.fresh_until or 0))
+        if self._has_smoke_form():
+            text = f"{carried.text}, but its smoke form has not run on this commit"
+            return Outcome("partial", text, carried.run)
+        return carried
+
+    def _has_smoke_form(self) -> bool:
+        listed = self.test.listed
+        if listed.has_smoke_form is not None:
+            return listed.has_smoke_form
+        # Releases before 0.2 did not store it.
+        has_own_frequency = listed.smoke_frequency not in (None, "disabled", listed.frequency)
+        return has_own_frequency or any(run.smoke for run in self.runs)
+
+    def _commits_back(self, run: Run) -> int | None:
+        if self.lineage.place(run.commit, run.branch) is None:
+            return None
+        return self.lineage.commits_since(run.commit) if run.commit else 0
+
+    def _describe(self, run: Run) -> str:
+        words = [f"on {short_time(run.time)} UTC", *_shortfalls(run)]
+        if run.commit and run.commit != self.lineage.commit:
+            back = self._commits_back(run)
+            distance = f", {count(back, 'commit')} back" if back else ""
+            words.append(f"(at {short_commit(run.commit)}{distance})")
+        return " ".join(words)
 
 
 def worst(runs: Iterable[Run]) -> Run:
@@ -131,36 +235,31 @@ def worst(runs: Iterable[Run]) -> Run:
     return max(runs, key=badness)
 
 
-def _by_run(runs: Sequence[Run]) -> list[list[Run]]:
-    """The repeats of each `rollmark run` together, in the order of the last of each."""
-    groups: dict[tuple[str | None, bool], list[Run]] = {}
+def _as_repeats(runs: Sequence[Run]) -> list[Repeats]:
+    """In the order of the last of each."""
+    groups: dict[tuple[str | None, bool, str | None], Repeats] = {}
     for run in reversed(runs):
-        groups.setdefault((run.run_id, run.smoke), []).append(run)
+        groups.setdefault((run.run_id, run.smoke, run.commit), []).append(run)
     return list(reversed(groups.values()))
 
 
-def _shortfalls(run: Run) -> set[str]:
+def _began(group: Repeats) -> float:
+    return min(run.time for run in group)
+
+
+def _shortfalls(run: Run) -> list[str]:
     """The ways in which it was not the test as committed. A smoke run is expected to be small."""
-    found = {"smoke": run.smoke, "dirty": run.dirty, "scaled": run.scaled_down and not run.smoke}
-    return {name for name, holds in found.items() if holds}
+    found = []
+    if run.smoke:
+        found.append("in its smoke form")
+    elif run.scaled_down:
+        found.append("on a scaled-down cluster")
+    if run.dirty:
+        found.append("with uncommitted changes")
+    return found
 
 
-def _open_failure(groups: list[list[Run]]) -> Run | None:
-    """The latest failure that no later pass answers. A pass answers only for what it ran."""
-    passes: list[set[str]] = []
-    for group in reversed(groups):
-        run = group[0] if len(group) == 1 else worst(group)
-        shortfalls = _shortfalls(run)
-        if run.status in FAILING and not any(later <= shortfalls for later in passes):
-            return run
-        if run.status == "passed" and not _gap(group, count_skips=not (run.smoke or run.scaled_down)):
-            if not shortfalls:
-                return None
-            passes += [shortfalls] * (shortfalls not in passes)
-    return None
-
-
-def _gap(passes: list[Run], *, count_skips: bool) -> str | None:
+def _gap(passes: Repeats, *, count_skips: bool) -> str | None:
     """What the repeats of one run left out."""
     planned = max(max(run.repeat, run.repeats) for run in passes)
     if len(passes) < planned:
@@ -172,11 +271,6 @@ def _gap(passes: list[Run], *, count_skips: bool) -> str | None:
             if value is None and run.rules.get(metric, {}).get("direction"):
                 return f"its watched metric {metric} was not a number"
     return None
-
-
-def _circumstances(run: Run) -> str:
-    shortfalls = [words for name, words in _SHORTFALLS.items() if name in _shortfalls(run)]
-    return " ".join([f"on {short_time(run.time)} UTC", *shortfalls])
 
 
 def _with_reason(text: str, run: Run) -> str:
@@ -192,4 +286,4 @@ def _is_flaky(runs: list[Run], smoke: bool) -> bool:
 
 
 def _same_code(a: Run, b: Run) -> bool:
-    return bool(a.commit) and not (a.dirty or b.dirty) and (a.commit, a.versions) == (b.commit, b.versions)
+    return bool(a.commit) and (a.commit, a.versions) == (b.commit, b.versions)

@@ -1,4 +1,4 @@
-"""The order of a series: by commit where git can tell, else by time."""
+"""The order of runs whose ancestry is not known: by the dates of their commits, else by time."""
 
 from collections.abc import Iterable
 from itertools import chain

@@ -52,9 +52,10 @@ class ClusterFacts(Size):
 class Source(Stored):
     commit: str | None = None
     branch: str | None = None
-    dirty: bool = False
+    dirty: bool = False  # a tracked file was edited, or an untracked one was uploaded
+    untracked: list[str] = []  # the first few of those that were uploaded
     commit_time: float | None = None  # the committer's date, in Unix seconds
-    commit_depth: int | None = None  # how many commits lead to it; unknown in a shallow clone
+    commit_depth: int | None = None  # how many commits lead to it; only releases before 0.2 stored it
 
 
 class Phase(Stored):
@@ -166,6 +167,7 @@ class Quarantine(Stored):
     id: str
     test: str
     until: AwareDatetime | None  # None lifts it
+    repository: str | None = None  # its first commit; None stands for every repository in the store
     reason: str
     by: str
     at: AwareDatetime
@@ -185,6 +187,7 @@ class ListedTest(Stored):
     stable: bool = True
     frequency: str | None = None
     smoke_frequency: str | None = None
+    has_smoke_form: bool | None = None  # None in the listings of releases before 0.2
 
 
 class SuiteListing(Stored):
@@ -199,6 +202,8 @@ class SuiteListing(Stored):
     tests: list[ListedTest]
     started: list[str] = []  # the tests that the run set out to run in full
     removed_files: list[str] = []  # suite files that the store knew, and that no longer existed
+    suite_blobs: dict[str, str] = {}  # for those that the commit has, git's hash of the content
+    parents: dict[str, list[str]] = {}  # of the commit and its ancestors, where no earlier listing has them
 
 
 # `surroundings` is the machine or a dependency. `skipped` leaves several suspects, since some cannot run.

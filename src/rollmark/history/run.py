@@ -8,6 +8,10 @@ import orjson
 
 from rollmark.history.record import Attempt, Imported, Record, Status
 
+DAY = 86400
+CLOCK_SLACK = 3600  # a run that is dated further ahead than this has a wrong date
+RETIRED_AFTER_DAYS = 60  # a test or a series that is so far behind the other runs no longer counts
+
 
 class SeriesKey(NamedTuple):
     """Runs are compared only with those that share this."""
@@ -87,6 +91,10 @@ def iso_time(seconds: float) -> str:
 
 def short_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
+
+
+def short_commit(commit: str) -> str:
+    return commit[:8]
 
 
 def changed_versions(before: Run, after: Run) -> dict[str, tuple[str, str]]:

@@ -1,7 +1,7 @@
 """Runs, sorted into series: one per test, metric, mode, kind of hardware and branch."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -34,6 +34,7 @@ class Series:
     rule: MetricRule  # the last point's
     runs: list[Run]  # one a point; of repeats, the last
     values: list[float]  # one a point, in `rule.unit`
+    line: list[Run]  # the runs that it was taken from, with those that give it no point
     repeats: dict[int, list[Sample]] = field(default_factory=dict)  # for the points that have several runs
     # A change to a unit that cannot be converted ends a series and starts another.
     former_unit: str | None = None
@@ -59,24 +60,26 @@ class History:
         return {decision.run: decision for decision in self.decisions if decision.kind == "exclude"}
 
     @cached_property
-    def ordered(self) -> dict[SeriesKey, list[Run]]:
-        """The measured runs in the order of their series, with those that are excluded."""
-        runs_by_key: dict[SeriesKey, list[Run]] = defaultdict(list)
-        for key, runs in groupby((run for run in self.runs if run.measured), attrgetter(*SeriesKey._fields)):
-            runs_by_key[SeriesKey(*key)] += runs
-        return {key: in_commit_order(runs) for key, runs in runs_by_key.items()}
-
-    @cached_property
     def series(self) -> list[Series]:
-        return [series for key in self.ordered for series in self._series_in(key)]
+        """Every measured run, by the branch that it ran on. The gate has its own, which follow ancestry."""
+        runs_by_key: dict[SeriesKey, list[Run]] = defaultdict(list)
+        for run in self.runs:
+            if run.measured:
+                runs_by_key[run.key].append(run)
+        return [
+            series
+            for key, runs in runs_by_key.items()
+            for series in series_along(self.test, key, in_commit_order(runs), self.excluded)
+        ]
 
-    def _series_in(self, key: SeriesKey) -> Iterator[Series]:
-        excluded = self.excluded
-        runs = [run for run in self.ordered[key] if run.id not in excluded]
-        has_repeats = len(set(map(_night, runs))) < len(runs)
-        for metric, column in sorted(_columns(runs).items()):
-            for series in _by_unit(self.test, metric, key, column):
-                yield _join_repeats(series) if has_repeats else series
+
+def series_along(test: str, key: SeriesKey, line: list[Run], left_out: Container[str]) -> Iterator[Series]:
+    """Each metric's series through some runs that are in order. `left_out` has the ids that give no point."""
+    runs = [run for run in line if run.id not in left_out]
+    has_repeats = len(set(map(_night, runs))) < len(runs)
+    for metric, column in sorted(_columns(runs).items()):
+        for series in _by_unit(test, metric, key, line, column):
+            yield _join_repeats(series) if has_repeats else series
 
 
 @dataclass
@@ -96,7 +99,7 @@ def _columns(runs: list[Run]) -> dict[str, _Column]:
         values: Sequence[Any]
         for metric, values in zip(metrics, zip(*(run.values for run in stretch), strict=True), strict=True):
             having = stretch
-            if not all(values):  # quicker than a search for None
+            if None in values:
                 having = [run for run, value in zip(stretch, values, strict=True) if value is not None]
                 values = [value for value in values if value is not None]
             if having:
@@ -130,11 +133,11 @@ def _median(values: list[float]) -> float:
     return low if low == high else low / 2 + high / 2  # halved first, so that it cannot overflow
 
 
-def _by_unit(test: str, metric: str, key: SeriesKey, column: _Column) -> list[Series]:
+def _by_unit(test: str, metric: str, key: SeriesKey, line: list[Run], column: _Column) -> list[Series]:
     """One series in the last run's unit, after one for each unit that cannot be converted to it."""
     runs, values, units = column.runs, column.values, column.units
     if units.count(units[-1]) == len(units):
-        return [Series(test, metric, key, MetricRule(**runs[-1].rules.get(metric, {})), runs, values)]
+        return [Series(test, metric, key, MetricRule(**runs[-1].rules.get(metric, {})), runs, values, line)]
     # A run that names no unit is in that of the run before it.
     units = list(accumulate(units, lambda last, unit: unit or last, initial=next(filter(None, units), None)))
     found: list[Series] = []
@@ -142,7 +145,7 @@ def _by_unit(test: str, metric: str, key: SeriesKey, column: _Column) -> list[Se
         home = next((one for one in found if convert(value, unit, one.rule.unit) is not None), None)
         if home is None:
             rule = MetricRule.model_validate(run.rules.get(metric, {}) | {"unit": unit})
-            home = Series(test, metric, key, rule, [], [], superseded=bool(found))
+            home = Series(test, metric, key, rule, [], [], line, superseded=bool(found))
             if found:
                 found[-1].former_unit = unit
             found.append(home)

@@ -1,115 +1,175 @@
-"""Which tests a branch must pass, from the suite listings that its runs stored."""
+"""Which tests a commit must pass, and which runs are each one's, from the suite listings that runs stored."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property, reduce
 
-from rollmark.history.continuity import RETIRED_AFTER_DAYS
+from rollmark.history.ancestry import Lineage
 from rollmark.history.evidence import Evidence
-from rollmark.history.health import CLOCK_SLACK, DAY
-from rollmark.history.record import SuiteListing
+from rollmark.history.record import ListedTest, SuiteListing, id_at
+from rollmark.history.run import CLOCK_SLACK, DAY, RETIRED_AFTER_DAYS, Run
 from rollmark.history.store.store import ListingKey, safe_name
 
-RECENT_LISTINGS = 50  # of each file on a branch: so far back, a run that stored no record is noticed
-
 
 @dataclass
-class SuiteFile:
-    """A suite file's listings on one branch."""
+class SuiteTest:
+    """A test is its name together with its file."""
 
-    key: ListingKey  # of the one in force
-    first_id: str
-    listings: dict[ListingKey, SuiteListing]  # the recent ones that can be read
+    listed: ListedTest
+    file: str | None  # None where the suite is known only from records
+    runs: list[Run]  # as `Lineage.select` gives them
+    adopted: set[str] = field(default_factory=set)  # the ids of those from before it moved to this file
+    unrecorded: list[SuiteListing] = field(default_factory=list)  # of runs that began it and left no record
 
-    @cached_property
-    def listing(self) -> SuiteListing | None:
-        """The one in force or, if that cannot be read, the nearest that can."""
-        return self.listings.get(self.key) or (
-            self.listings[_in_force(self.listings)] if self.listings else None
+
+class Suite:
+    """The suite files of one commit, with their tests."""
+
+    def __init__(self, evidence: Evidence, lineage: Lineage) -> None:
+        self._evidence = evidence
+        self._lineage = lineage
+        self._future_id = id_at(datetime.fromtimestamp(evidence.now + CLOCK_SLACK, UTC))
+        self.runs = {name: lineage.select(history.runs) for name, history in evidence.histories.items()}
+        self._listings = self._listings_by_file()
+        self.files = {
+            file: own[-1] for file, own in sorted(self._listings.items()) if not self._is_gone(own[-1])
+        }
+        self.tests = self._listed_tests()
+        self.tests += self._unlisted_tests()
+        self.names = Counter(test.listed.name for test in self.tests)
+
+    def _place(self, listing: SuiteListing) -> int | None:
+        return self._lineage.place(listing.source.commit, listing.source.branch)
+
+    def _listings_by_file(self) -> dict[str, list[SuiteListing]]:
+        """The last of each file is in force. One that no ancestor has run is known from the main branch."""
+        usable = [
+            one
+            for one in self._evidence.listings.values()
+            if one.id < self._future_id and (one.committed or not one.source.commit)
+        ]
+        related = [one for one in usable if self._place(one) is not None or self._may_stand_in(one)]
+        # An uncommitted run can only say what the suite is while nothing else does.
+        related = [one for one in related if not one.source.dirty] or related
+
+        def order(listing: SuiteListing) -> tuple[int, str]:
+            place = self._place(listing)
+            return -1 if place is None else place, listing.id
+
+        by_file = defaultdict(list)
+        for listing in sorted(related, key=order):
+            by_file[listing.file].append(listing)
+        return by_file
+
+    def _may_stand_in(self, listing: SuiteListing) -> bool:
+        commit, source = self._lineage.commit, listing.source
+        if not (commit and source.commit) or source.branch not in self._lineage.branches:
+            return False
+        return not self._evidence.are_unrelated(commit, source.commit)
+
+    def _is_gone(self, listing: SuiteListing) -> bool:
+        commit = self._lineage.commit
+        if commit and (blob := self._evidence.blob(commit, listing.file)) is not None:
+            return not blob
+        if self._place(listing) is None and not self._lineage.has_gap:
+            return True
+        latest = (own[-1] for own in self._listings.values())
+        return any(listing.file in other.removed_files and other.id > listing.id for other in latest)
+
+    def is_outdated(self, listing: SuiteListing) -> bool:
+        """Whether the commit's file may differ from the one that was listed."""
+        commit, listed_at = self._lineage.commit, listing.source.commit
+        if not (commit and listed_at) or commit == listed_at:
+            return False
+        blob = self._evidence.blob(commit, listing.file)
+        return not blob or blob != self._evidence.blob(listed_at, listing.file)
+
+    def unreadable_listings(self) -> list[ListingKey]:
+        """Those that are damaged or lost, and may have been in force. A file's next run replaces them."""
+        in_force = {safe_name(file): own[-1].id for file, own in self._listings.items()}
+        named = {run.listing for runs in self.runs.values() for run in runs if not run.dirty}
+        branch = safe_name(self._lineage.branch or "")
+        # With no readable listing of a file its name is unknown, so no run could ever report it removed.
+        oldest = id_at(datetime.fromtimestamp(self._evidence.now - RETIRED_AFTER_DAYS * DAY, UTC))
+        return sorted(
+            key
+            for key in self._evidence.listing_keys - self._evidence.listings.keys()
+            if in_force.get(key.file, oldest) < key.id < self._future_id
+            and (key.branch == branch or str(key) in named)
         )
 
+    def uncommitted_files(self) -> list[str]:
+        """The files that have run on this commit, and are no part of it."""
+        commit = self._lineage.commit
+        own = (one for one in self._evidence.listings.values() if commit and one.source.commit == commit)
+        return sorted({one.file for one in own if not one.committed} - self.files.keys())
 
-@dataclass
-class BranchSuites:
-    files: list[SuiteFile] = field(default_factory=list)  # those in force
-    removed: set[str] = field(default_factory=set)  # safe names
-    scratch: list[SuiteListing] = field(default_factory=list)  # never committed, beside files that are
+    def _listed_tests(self) -> list[SuiteTest]:
+        file_of = {str(key): key.file for key in self._evidence.listing_keys}
+        files_with = defaultdict(set)
+        for file, listing in self.files.items():
+            for listed in listing.tests:
+                files_with[listed.name].add(safe_name(file))
+        tests = []
+        for file, listing in self.files.items():
+            begun = self._begun(file)
+            for listed in listing.tests:
+                test = self._with_own_runs(listed, file, file_of, files_with[listed.name])
+                recorded = {run.listing for run in self.runs.get(listed.name, [])}
+                test.unrecorded = [one for key, one in begun[listed.name] if key not in recorded]
+                tests.append(test)
+        return tests
 
-    def foreign_listings(self, keys: Iterable[ListingKey], file: SuiteFile) -> set[str]:
-        """Those whose runs do not count for a file.
+    def _with_own_runs(
+        self, listed: ListedTest, file: str, file_of: dict[str, str], namesakes: set[str]
+    ) -> SuiteTest:
+        """A test that has moved to this file, or whose file was renamed, keeps its earlier runs."""
+        test, own_file, has_begun = SuiteTest(listed, file, []), safe_name(file), False
+        for run in self.runs.get(listed.name, []):
+            ran_in = file_of.get(run.listing or "")
+            if ran_in is None or ran_in == own_file:
+                test.runs.append(run)
+                has_begun = has_begun or (ran_in is not None and not run.dirty)
+            elif not has_begun and ran_in not in namesakes:
+                test.runs.append(run)
+                test.adopted.add(run.id)
+        return test
 
-        Two files may each have a test of one name. A renamed file keeps the runs of its old name.
-        """
-        others = (key for key in keys if key.file != file.key.file)
-        return {str(key) for key in others if not (key.file in self.removed and key.id < file.first_id)}
+    def _begun(self, file: str) -> dict[str, list[tuple[str, SuiteListing]]]:
+        """For each test, the listings of the runs that set out to run it as committed, with their keys."""
+        begun = defaultdict(list)
+        for listing in self._listings[file]:
+            if self._place(listing) is not None and not listing.source.dirty:
+                entry = str(ListingKey.of(listing)), listing
+                for name in listing.started:
+                    begun[name].append(entry)
+        return begun
 
+    def _unlisted_tests(self) -> list[SuiteTest]:
+        """The first release stored no listing. Its suite is the tests that it has run of late."""
+        listed = {test.listed.name for test in self.tests}
+        future = self._evidence.now + CLOCK_SLACK
+        unlisted = {name: runs for name, runs in self.runs.items() if name not in listed}
+        if not unlisted:
+            return []
+        times = (run.time for runs in self.runs.values() for run in runs if run.status and not run.dirty)
+        since = max((at for at in times if at <= future), default=0) - RETIRED_AFTER_DAYS * DAY
+        for listing in self.files.values():
+            if self._is_the_projects_suite(listing):
+                since = max(since, listing.at.timestamp())
+        tests = []
+        for name, runs in unlisted.items():
+            records = [run for run in runs if run.status and not (run.listing and (listed or run.dirty))]
+            if any(run.time >= since for run in records):
+                records = [run for run in records if not run.dirty] or records
+                last = next((run for run in reversed(records) if not run.smoke), records[-1])
+                known = ListedTest(name=name, stable=records[-1].stable, frequency=last.frequency)
+                tests.append(SuiteTest(known, None, runs))
+        return tests
 
-def suites_of(evidence: Evidence, branch: str | None) -> BranchSuites:
-    """The suite files of a branch: its own and, where it has not run a file, the main branch's."""
-    own = _own_suites(evidence, branch)
-    if branch != (main := evidence.main_branch):
-        known = own.removed | {file.key.file for file in own.files}
-        inherited = _own_suites(evidence, main).files
-        gone = {safe_name(name) for file in own.files if file.listing for name in file.listing.removed_files}
-        own.files += [file for file in inherited if file.key.file not in known | gone]
-    return own
-
-
-def runs_begun(file: SuiteFile, branch: str | None) -> dict[str, list[tuple[str, float]]]:
-    """For each test, the runs on this branch that set out to run it as committed: their keys and times."""
-    begun = defaultdict(list)
-    for key, listing in file.listings.items():
-        if listing.source.branch == branch and not listing.source.dirty:
-            run = str(key), listing.at.timestamp()
-            for test in listing.started:
-                begun[test].append(run)
-    return begun
-
-
-def _own_suites(evidence: Evidence, branch: str | None) -> BranchSuites:
-    by_file, now = defaultdict(list), evidence.now
-    folder, future = safe_name(branch or ""), _id_at(now + CLOCK_SLACK)
-    for key in sorted(key for key in evidence.listing_keys if key.branch == folder and key.id < future):
-        by_file[key.file].append(key)
-    files = []
-    for own in by_file.values():
-        key = _in_force(own)
-        files.append(SuiteFile(key, own[0].id, evidence.listings([key, *own[-RECENT_LISTINGS:]])))
-    found = BranchSuites()
-    for file in files:
-        if any(_removes(other, file) for other in files):
-            found.removed.add(file.key.file)
-        elif file.key.committed or not any(other.key.committed for other in files):
-            # With no readable listing, its name is unknown, and no run could ever report it removed.
-            if file.listing or file.key.id > _id_at(now - RETIRED_AFTER_DAYS * DAY):
-                found.files.append(file)
-        elif file.listing:
-            found.scratch.append(file.listing)
-    return found
-
-
-def _removes(later: SuiteFile, earlier: SuiteFile) -> bool:
-    return (
-        later.listing is not None
-        and _in_force([earlier.key, later.key]) == later.key
-        and earlier.key.file in map(safe_name, later.listing.removed_files)
-    )
-
-
-def _in_force(keys: Iterable[ListingKey]) -> ListingKey:
-    """The latest, except that neither an older commit nor an uncommitted edit replaces a committed file."""
-
-    def keep(held: ListingKey, new: ListingKey) -> ListingKey:
-        if new.commit_depth and held.commit_depth:  # as in `order`, one sign alone may mislead
-            return (
-                held if new.commit_time <= held.commit_time and new.commit_depth < held.commit_depth else new
-            )
-        return held if new.commit_time < held.commit_time else new
-
-    return reduce(keep, sorted(keys, key=lambda key: key.id))
-
-
-def _id_at(time: float) -> str:
-    return f"{datetime.fromtimestamp(time, UTC):%Y%m%dT%H%M%S}"
+    def _is_the_projects_suite(self, listing: SuiteListing) -> bool:
+        """Whether it may say that a test from before there were listings has left. A scratch file may not."""
+        if listing.source.dirty:
+            return False
+        runs = (run for test in listing.tests for run in self.runs.get(test.name, []))
+        return listing.file.endswith("release_tests.yaml") or any(run.listing is None for run in runs)

@@ -44,8 +44,11 @@ def run_summary(records: Sequence[Record]) -> str:
 
 
 def gate_summary(gate: Gate) -> str:
-    facts = [f"On {escape(branch)}."] if (branch := wording.branch_name(gate)) else []
-    facts += [f"This holds until {short_time(gate.expires)} UTC."] if gate.expires else []
+    facts = []
+    if subject := wording.subject(gate):
+        facts.append(f"{'Commit' if gate.commit else 'On'} {escape(subject)}.")
+    if gate.expires:
+        facts.append(f"This holds until {short_time(gate.expires)} UTC.")
     reasons = [
         [_link(reason.test, gate.branch) if reason.test else "", reason.kind, escape(reason.text)]
         for reason in gate.reasons
@@ -55,6 +58,7 @@ def gate_summary(gate: Gate) -> str:
         [_link(one.series.test, gate.branch), escape(one.series.metric), escape(wording.warning_details(one))]
         for one in gate.warnings
     ]
+    carried = [[_link(test.test, gate.branch), escape(test.text)] for test in gate.carried]
     notes = [[_link(note.test, gate.branch) if note.test else "", escape(note.text)] for note in gate.notes]
     return "".join(
         [
@@ -63,6 +67,7 @@ def gate_summary(gate: Gate) -> str:
             f"{' '.join(facts)}\n\n" if facts else "",
             alarm_table("### Open alarms", gate.alarms),
             table("### Tests to look at", ["Test", "State", "Reason"], reasons),
+            table("### Carried over from an ancestor", ["Test", "Its last full run"], carried),
             table("### Warnings", ["Test", "Metric", "Details"], warnings, MAX_NOTES),
             table("### Notes", ["Test", "Note"], notes, MAX_NOTES),
         ]

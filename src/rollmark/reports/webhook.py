@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import httpx
 
-from rollmark.errors import InfraError, UsageError
-from rollmark.history.detection.alarms import assess
+from rollmark.errors import InfraError
 from rollmark.history.gate import Gate
 from rollmark.history.record import Bisection
-from rollmark.history.series import Series, read_histories
+from rollmark.history.series import Series
 from rollmark.history.store.store import Store
 from rollmark.phrasing import one_line
 from rollmark.reports import wording
@@ -47,7 +46,7 @@ def announce(store: Store, gates: Sequence[Gate], url: str) -> None:
         gone = [one for one in announced if one not in problems and one.branch in covered]
         lines = [_line("🔴", subject, problems[subject]) for subject in new]
         ended = [one for one in gone if not one.step or one._replace(step=0) in problems]
-        lines += [_line(*_ending(subject, gate, store)) for subject in ended]
+        lines += [_line(*_ending(subject, gate)) for subject in ended]
         announced = [subject for subject in announced if subject not in gone] + new
         changed = False
         if is_main:
@@ -80,11 +79,11 @@ def _problems(gate: Gate) -> dict[Subject, str]:
     for test in gate.tests:
         if test.state == "failing" and (run := test.run):
             news = f"is {test.excuse} and failing" if test.excuse else "is failing"
-            problems[Subject(run.test, run.smoke, run.branch)] = f"{news}: {run.reason or run.status}"
+            problems[Subject(run.test, run.smoke, gate.branch)] = f"{news}: {run.reason or run.status}"
     return problems
 
 
-def _ending(subject: Subject, gate: Gate, store: Store) -> tuple[str, Subject, str]:
+def _ending(subject: Subject, gate: Gate) -> tuple[str, Subject, str]:
     """Green only for a problem that was put right or accepted, not for one that dropped out of sight."""
     if subject.metric is None:
         states = {test.state for test in gate.tests if test.test == subject.test}
@@ -95,13 +94,12 @@ def _ending(subject: Subject, gate: Gate, store: Store) -> tuple[str, Subject, s
         return "🟢" if states == {"passing"} else "⚪", subject, "is no longer failing"
     if subject.step:
         return "⚪", subject, "recovered from a further step; an earlier alarm is still open"
-    with suppress(UsageError):  # the test's records may have been deleted
-        for history in read_histories(store, subject.test):
-            for assessment in reversed(assess(history)):
-                if _subject(assessment.series) == subject and assessment.open_alarm:
-                    return "⚪", subject, "is no longer measured; its alarm never closed"
-                if _subject(assessment.series) == subject and assessment.alarms:
-                    return "🟢", subject, wording.outcome(assessment.alarms[-1])
+    own = [one for watch in gate.watches for one in watch.assessments if _subject(one.series) == subject]
+    for assessment in reversed(own):
+        if assessment.open_alarm:
+            return "⚪", subject, "is no longer measured; its alarm never closed"
+        if assessment.alarms:
+            return "🟢", subject, wording.outcome(assessment.alarms[-1])
     return "⚪", subject, "no longer has an alarm"
 
 

@@ -4,11 +4,12 @@ import os
 from collections import Counter
 from urllib.parse import urlencode
 
-from rollmark.history.continuity import Restart
+from rollmark.history.decisions import Acceptance
 from rollmark.history.detection.alarms import Assessment, Change
 from rollmark.history.gate import Gate, Note, ReasonKind, Verdict
+from rollmark.history.health import Health
 from rollmark.history.record import Confirmation, Settled
-from rollmark.history.run import short_time
+from rollmark.history.run import short_commit, short_time
 from rollmark.history.series import Series
 from rollmark.phrasing import amount, command_line, count
 
@@ -27,7 +28,10 @@ _REASON_NOUNS: dict[ReasonKind, str] = {
     "inconclusive": "inconclusive test",
     "partial": "partly run test",
     "stale": "stale test",
+    "collapsed": "collapsed metric",
+    "vanished": "vanished metric",
     "restarted": "restarted series",
+    "unlisted": "changed suite file",
 }
 
 
@@ -111,9 +115,13 @@ def outcome(change: Change) -> str:
 
 
 def warning_details(warning: Assessment) -> str:
-    usual = warning.findings.baselines[max(warning.findings.baselines)].level
-    latest = f"latest {amount(warning.series.values[-1], warning.series.rule.unit)}, usually {amount(usual)}"
+    series = warning.series
+    latest = f"latest {amount(series.values[-1], series.rule.unit)}, usually {amount(warning.usual)}"
     return f"{latest}; {rerun_details(*warning.rerun)}" if warning.rerun else latest
+
+
+def warning_line(warning: Assessment) -> str:
+    return f"{series_title(warning.series)}: {warning_details(warning)}"
 
 
 def verdict_reasons(gate: Gate) -> str:
@@ -127,8 +135,16 @@ def verdict_reasons(gate: Gate) -> str:
         )
     excuses = Counter(test.excuse for test in gate.tests)
     passing = count(excuses.pop(None, 0), "stable test")
+    if gate.carried:
+        passing += f" passing ({len(gate.carried):,} carried over)"
+    else:
+        passing += " passing"
     others = ", ".join(f"{number:,} {excuse}" for excuse, number in excuses.items())
-    return f"{passing} passing, with no open alarm." + (f" Not counted: {others}." if others else "")
+    return f"{passing}, with no open alarm." + (f" Not counted: {others}." if others else "")
+
+
+def carried_over(test: Health) -> str:
+    return f"{test.test} {test.text}"
 
 
 def sentence(note: Note) -> str:
@@ -136,17 +152,24 @@ def sentence(note: Note) -> str:
     return f"{note.test} {note.text}" if note.test else note.text
 
 
-def restart_levels(restart: Restart) -> str:
-    return f"{amount(restart.before)} → {amount(restart.after, restart.series.rule.unit)} on other hardware"
+def acceptance(accepted: Acceptance) -> str:
+    series = accepted.series
+    if accepted.before is None or accepted.level is None:
+        return f"Accepted that {series_title(series)} is no longer reported."
+    where = " on other hardware" if accepted.cause == "restart" else ""
+    change = f"{amount(accepted.before)} → {amount(accepted.level, series.rule.unit)}"
+    return f"Accepted {series_title(series)}, {change}{where}."
 
 
-def branch_name(gate: Gate) -> str | None:
-    """None where the store has no branches to tell apart."""
+def subject(gate: Gate) -> str | None:
+    """What the verdict is about. None outside git."""
+    if gate.commit:
+        return f"{short_commit(gate.commit)} on {gate.branch}" if gate.branch else short_commit(gate.commit)
     return gate.branch or ("no branch" if any(gate.branches) else None)
 
 
 def verdict_line(gate: Gate) -> str:
-    where = f" ({name})" if (name := branch_name(gate)) else ""
+    where = f" ({name})" if (name := subject(gate)) else ""
     return f"{VERDICTS[gate.verdict]}{where}: {verdict_reasons(gate)}"
 
 

@@ -3,66 +3,63 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from rollmark.errors import InfraError
+from rollmark.history.checkout import Checkout
 from rollmark.history.record import ListedTest, SuiteListing
 from rollmark.history.store.store import Store
 from rollmark.runner.journal import now
-from rollmark.runner.snapshot import checkout_of
 from rollmark.runner.source import source_of
 from rollmark.suite.loader import Suite
 from rollmark.suite.plan import PlannedTest
-from rollmark.system.git import GitError, git
+from rollmark.system.git import git
 
 
 def listing_of(suite: Suite, selected: Iterable[PlannedTest], run_id: str, store: Store) -> SuiteListing:
     path = suite.path.resolve()
-    source = source_of(path.parent)
+    checkout = Checkout.if_readable(path.parent)
+    source = source_of(path.parent, [path])
     # Named from a root that moves with the project, so that every clone or copy gives the same name.
-    root = checkout_of(path.parent) if source.commit else store.local_dir.resolve().parent
+    root = checkout.root if checkout else store.local_dir.resolve().parent
     file = str(path.relative_to(root) if path.is_relative_to(root) else path)
-    committed = bool(source.commit) and _is_as_committed(root, file)
-
-    def is_gone(other: SuiteListing) -> bool:
-        if other.committed:  # a sparse checkout lacks files that the commit has
-            return committed and not _is_in_commit(root, other.file)
-        return not os.path.lexists(root / other.file)
-
+    earlier = _earlier_listings(store)
+    files = sorted({file, *(one.file for one in earlier)})
+    blobs, parents = {}, {}
+    if checkout:
+        # From the commit, since a sparse checkout lacks some of its files.
+        inside = (name for name in files if not os.path.isabs(name))
+        blobs = {name: blob for name in inside if (blob := checkout.blob(checkout.head, name))}
+        known = {commit for one in earlier for commit in one.parents}
+        ancestry = checkout.parents_from(checkout.head)
+        parents = {commit: own for commit, own in ancestry.items() if commit not in known}
+        removed = [name for name in files if name not in blobs]
+    else:
+        removed = [name for name in files if not os.path.lexists(root / name)]
     return SuiteListing(
         id=run_id,
         at=now(),
         file=file,
         source=source,
-        committed=committed,
+        committed=file in blobs and not git(root, "--literal-pathspecs", "status", "--porcelain", "--", file),
         tests=[
             ListedTest(
                 name=test.full.name,
                 stable=test.full.entry.stable,
                 frequency=test.full.entry.frequency,
                 smoke_frequency=test.smoke.entry.frequency,
+                has_smoke_form=test.full.entry.smoke_test is not None
+                and test.smoke.entry.frequency != "disabled",
             )
             for test in suite.tests
         ],
         started=list(dict.fromkeys(test.name for test in selected if not test.smoke)),
-        removed_files=[other.file for other in _known_files(store) if is_gone(other)],
+        removed_files=removed,
+        suite_blobs=blobs,
+        parents=parents,
     )
 
 
-def _known_files(store: Store) -> list[SuiteListing]:
-    """One listing of each suite file, a committed one if there is one."""
+def _earlier_listings(store: Store) -> list[SuiteListing]:
     with suppress(InfraError):  # a run goes on while its store is down; the next one reports what is gone
-        keys = sorted(store.listing_keys(), key=lambda key: (key.committed, key.id))
-        return list(store.listings(list({key.file: key for key in keys}.values())).values())
+        return list(store.listings(store.listing_keys()).values())
     return []
-
-
-def _is_in_commit(root: Path, file: str) -> bool:
-    return bool(git(root, "--literal-pathspecs", "ls-tree", "HEAD", "--", file))
-
-
-def _is_as_committed(root: Path, file: str) -> bool:
-    with suppress(GitError):
-        changes = git(root, "--literal-pathspecs", "status", "--porcelain", "--", file)
-        return not changes and _is_in_commit(root, file)
-    return False

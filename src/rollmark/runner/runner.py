@@ -24,6 +24,7 @@ from rollmark.runner.observer import Observer
 from rollmark.runner.pool import ClusterPool, Slot
 from rollmark.runner.recovery import settle_killed_runs, still_owed
 from rollmark.runner.snapshot import Snapshot
+from rollmark.runner.source import joined
 from rollmark.runner.upload.packages import contents_of
 from rollmark.suite.loader import Suite
 from rollmark.suite.plan import PlannedTest
@@ -144,9 +145,7 @@ class Runner:
         key = str(ListingKey.of(listing))
         self._journal.save_listing(listing)
         for _, draft in work:
-            # A submodule is on no branch of its own, and belongs to the suite's.
-            branch = draft.record.source.branch or listing.source.branch
-            source = draft.record.source.model_copy(update={"branch": branch})
+            source = joined(listing.source, draft.record.source)
             draft.record = draft.record.model_copy(update={"listing": key, "source": source})
 
     def _draft(

@@ -33,7 +33,7 @@ class Snapshot:
             if not folder.is_relative_to(self.copy):
                 raise UsageError(f"{folder} is outside the repository, so no commit holds it")
             files = all_files(folder, leave_out) if self.commit else uploaded_files(folder, leave_out)
-            source = Source(commit=self.commit) if self.commit else source_of(folder)
+            source = Source(commit=self.commit) if self.commit else source_of(folder, files)
             self._taken[folder] = zip_files(folder, files), source
         return self._taken[folder]
 

@@ -1,38 +1,42 @@
 """Which commit is under test."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 
+from rollmark.history.checkout import Checkout, branch_named_by_ci
 from rollmark.history.record import Source
-from rollmark.system.git import GitError, git, is_shallow
+from rollmark.system.git import git, git_output
+
+MAX_UNTRACKED_NAMES = 5
 
 
-def source_of(folder: Path) -> Source:
-    def ask(*arguments: str) -> str:
-        with suppress(GitError):  # a folder need not be in a repository
-            return git(folder, *arguments, timeout=60)
-        return ""
-
-    # CI checks out a bare commit, and names the branch in a variable.
-    named_by_ci = (os.environ.get(name) for name in _BRANCH_VARIABLES)
-    commit_time, commit_depth = _place_in_history(folder)
+def source_of(folder: Path, files: Iterable[Path] = ()) -> Source:
+    """`files` are those that the run uses. With one that git does not track, it is no run of the commit."""
+    checkout = Checkout.if_readable(folder)
+    if checkout is None:
+        return Source(branch=branch_named_by_ci())
+    root = checkout.root
+    listed = git_output(root, "ls-files", "-z", "--recurse-submodules").split(b"\0")
+    tracked = {root / os.fsdecode(name) for name in listed if name}
+    untracked = [os.path.relpath(file, root) for file in files if not _is_tracked(file, tracked)]
     return Source(
-        commit=ask("rev-parse", "HEAD") or None,
-        branch=ask("branch", "--show-current") or next(filter(None, named_by_ci), None),
-        dirty=bool(ask("status", "--porcelain", "--untracked-files=no")),
-        commit_time=commit_time,
-        commit_depth=commit_depth,
+        commit=checkout.head,
+        branch=checkout.branch,
+        dirty=bool(untracked) or checkout.has_edits(),
+        untracked=untracked[:MAX_UNTRACKED_NAMES],
+        commit_time=int(git(root, "log", "-1", "--no-show-signature", "--format=%ct", checkout.head, "--")),
     )
 
 
-def _place_in_history(folder: Path) -> tuple[int | None, int | None]:
-    """HEAD's date and depth, by which its runs are ordered later, without a checkout."""
-    date = depth = ""
-    with suppress(GitError):
-        date = git(folder, "log", "-1", "--no-show-signature", "--format=%ct", "HEAD", "--", timeout=60)
-        depth = "" if is_shallow(folder) else git(folder, "rev-list", "--count", "HEAD", "--", timeout=60)
-    return int(date) if date.isdigit() else None, int(depth) if depth.isdigit() else None
+def joined(of_suite: Source, of_folder: Source) -> Source:
+    """A run is of the suite's commit, also where its working folder is a submodule."""
+    if of_suite.commit is None:
+        return of_folder
+    untracked = list(dict.fromkeys(of_suite.untracked + of_folder.untracked))
+    return of_suite.model_copy(update={"dirty": of_suite.dirty or of_folder.dirty, "untracked": untracked})
 
 
-_BRANCH_VARIABLES = ("GITHUB_HEAD_REF", "GITHUB_REF_NAME", "CI_COMMIT_REF_NAME", "BUILDKITE_BRANCH")
+def _is_tracked(file: Path, tracked: set[Path]) -> bool:
+    """A file that is reached through a link needs both the link and its target."""
+    return file.resolve() in tracked and (file in tracked or not tracked.isdisjoint(file.parents))

@@ -206,6 +206,16 @@ def two_modes(seed, count, slow_share=0.25, factor=1):
     return [(85 if rng.random() < slow_share else 40) * factor * rng.gauss(1, 0.02) for _ in range(count)]
 
 
+def test_a_confirmed_drop_is_one_alarm_that_closes_like_any():
+    def raised(values, **keys):
+        found = detect(values, "higher", confirmed={30: (30, 80.0)}, **keys)
+        return [(one.raised, one.outcome) for one in found.shifts]
+
+    assert raised([*steady(30), 50, *steady(20, 80)]) == [(30, None)]
+    assert raised([*steady(30), 80, *steady(8)]) == [(30, "recovered")]
+    assert raised([*steady(30), *steady(20, 80)], accepted={30: 80}) == [(30, "accepted")]
+
+
 def test_two_modes_raise_few_false_alarms():
     assert sum(len(alarms(two_modes(seed, 100), "lower")) for seed in range(150)) <= 0.2 * 150
 

@@ -6,10 +6,9 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
-from rollmark.history.evidence import read_evidence
-from rollmark.history.gate import judge
 from rollmark.history.store.store import open_store
 from rollmark.reports.dashboard.site import write_site
+from tests.history.support import judge_latest
 from tests.reports.dashboard.stores import NOW, nights
 from tests.reports.dashboard.support import visit
 
@@ -17,7 +16,7 @@ pytestmark = pytest.mark.integration
 
 
 def test_every_reason_and_note_of_the_gate_is_shown_in_its_order(page, states):
-    gate = judge(read_evidence(open_store(str(states.parent.parent / "store"))), "main")
+    gate = judge_latest(open_store(str(states.parent.parent / "store")))
     visit(page, states, **{"all.reasons": 1, "all.notes": 1})
     reasons = [reason for reason in gate.reasons if not reason.alarm]
     expect(page.locator(".reasons .name")).to_have_text([reason.test for reason in reasons])

@@ -1,5 +1,6 @@
 """`gate` and `quarantine`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,43 +13,50 @@ from rollmark.cli.options import (
     StoreOption,
     at_most_one,
     console,
+    evidence_at,
     parse_seconds,
     print_json,
-    store_at,
-    whole_store_at,
 )
-from rollmark.errors import UsageError, did_you_mean
+from rollmark.errors import UsageError
+from rollmark.phrasing import one_line
 
 DEFAULT_QUARANTINE = "14d"
 
 app = typer.Typer()
 
 
-@app.command(epilog="Example: rollmark gate --branch release-2.1 --markdown")
+@app.command(epilog="Example: rollmark gate --commit v2.1 --exact --markdown")
 def gate(
+    commit: Annotated[
+        str | None, typer.Option(metavar="REF", help="A hash, tag or branch. Default: what is checked out")
+    ] = None,
     branch: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="HEAD stands for runs on no branch. Default: the main branch"),
+        typer.Option(metavar="NAME", help="Judge this branch's latest run. HEAD is for runs on no branch."),
     ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Carry no pass over from an ancestor.")] = False,
     markdown: MarkdownOption = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Say whether a branch can ship, and why not. Exit 0 only if it is ready."""
-    from rollmark.history.evidence import read_evidence
+    """Say whether a commit can ship, and why not. Exit 0 only if it is ready."""
+    from rollmark.history.checkout import Checkout
+    from rollmark.history.choosing import choose
     from rollmark.history.gate import judge
     from rollmark.reports.markdown import gate_summary
     from rollmark.reports.text.gate import gate_json, print_gate
 
     at_most_one(json=as_json, markdown=markdown)
-    if branch is not None and not branch.strip():  # an unset variable must not get the main branch's verdict
-        raise UsageError("--branch is empty; name a branch, or leave it out for the main one")
-    opened = whole_store_at(store)
-    evidence = read_evidence(opened)
-    answer = judge(evidence, evidence.main_branch if branch is None else None if branch == "HEAD" else branch)
-    if answer.branch not in evidence.last_run:
-        where = f" on the branch {branch!r}{did_you_mean(branch, filter(None, evidence.last_run))}"
-        console(stderr=True).print(f"note: {store} has no runs{where if branch else ''}", soft_wrap=True)
+    for flag, value in (("--commit", commit), ("--branch", branch)):
+        if value is not None and not value.strip():  # an unset variable must not get another commit's verdict
+            raise UsageError(f"{flag} is empty; give it a value, or leave it out")
+    if branch is None:
+        Checkout.at(Path.cwd())  # nor must a checkout that git refuses to read
+    evidence = evidence_at(store)
+    lineage, remarks = choose(evidence, commit, branch)
+    answer = judge(evidence, lineage, exact=exact)
+    for remark in remarks:
+        console(stderr=True).print(one_line(f"note: {remark}"), soft_wrap=True)
     if as_json:
         print_json(gate_json(answer))
     elif markdown:
@@ -56,7 +64,7 @@ def gate(
     else:
         print_gate(console(), answer, store)
     if answer.branch in evidence.last_run:
-        post_changes(opened, [answer.branch], evidence)
+        post_changes(evidence.store, [answer.branch], evidence)
     raise typer.Exit(0 if answer.verdict == "ready" else 1)
 
 
@@ -75,28 +83,27 @@ def quarantine(
 ) -> None:
     """Keep a test out of the gate's verdict for a time. It still runs, and is shown."""
     from rollmark.history import decisions
-    from rollmark.history.evidence import Evidence
     from rollmark.reports.text.gate import print_quarantines, quarantines_json
 
     if test is None and (lift or reason is not None or length is not None):
         raise UsageError("name the test, as in: rollmark quarantine TEST --reason TEXT")
-    opened = store_at(store)
+    evidence = evidence_at(store)
     if test is None:
-        found = list(Evidence(opened).quarantines.values())
+        found = list(evidence.quarantines(evidence.own_commit).values())
     elif lift:
         if length is not None:
             raise UsageError("choose one of --for and --lift")
-        found = decisions.lift_quarantine(opened, test, reason)
+        found = decisions.lift_quarantine(evidence, test, reason)
     else:
         if reason is None:
             raise UsageError("--reason is missing; say why, for whoever reads the verdict")
         if length and length.strip().replace(".", "").isdigit():
             raise UsageError(f"--for {length}: give a unit, as in {length.strip()}d or {length.strip()}h")
         seconds = parse_seconds("--for", DEFAULT_QUARANTINE if length is None else length)
-        found = decisions.quarantine(opened, test, reason, seconds)
+        found = decisions.quarantine(evidence, test, reason, seconds)
     if as_json:
         print_json(quarantines_json(found))
     else:
         print_quarantines(console(), found)
     if test is not None:
-        post_changes(opened, [])
+        post_changes(evidence.store, [])

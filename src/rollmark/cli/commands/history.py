@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +17,7 @@ from rollmark.cli.options import (
     StoreOption,
     at_most_one,
     console,
+    evidence_at,
     print_json,
     store_at,
     whole_store_at,
@@ -114,20 +115,19 @@ def regressions(
     from rollmark.reports.text.history import print_alarms, print_totals
 
     at_most_one(json=as_json, markdown=markdown)
-    opened = whole_store_at(store)
-    found = find_regressions(opened, test, branch)
+    evidence = evidence_at(store)
+    found = find_regressions(evidence, test, branch)
     if as_json:
         print_json(found.series)
     elif markdown:
-        elsewhere = [
-            alarm for alarm in found.alarms if alarm.series.key.branch not in (found.gate.branch, None)
-        ]
-        print(gate_summary(found.gate) + alarm_table("### Open alarms on other branches", elsewhere), end="")
+        gate = found.gates[0]
+        elsewhere = [alarm for alarm in found.alarms if alarm.series.key.branch not in (gate.branch, None)]
+        print(gate_summary(gate) + alarm_table("### Open alarms on other branches", elsewhere), end="")
     else:
         print_alarms(console(), found.alarms, found.warnings, store)
         print_notes(console(), found.notes)
         print_totals(console(), len(found.alarms), found.watched)
-    post_changes(opened, [branch], found.evidence)
+    post_changes(evidence.store, [branch], evidence)
     raise typer.Exit(1 if found.any_counts else 0)
 
 
@@ -144,22 +144,19 @@ def accept(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Close open alarms, or settle a series that restarted lower, and take the level as the new baseline."""
+    """Take a metric as it is now: close its alarms, or settle a collapse, a restart or its absence."""
     from rollmark.history import decisions
+    from rollmark.history.checkout import Checkout
     from rollmark.reports import wording
 
     opened = store_at(store)
-    restarts = decisions.accept_restarts(opened, test, metric, branch, reason)
-    accepted = [(one.series, wording.restart_levels(one)) for one in restarts]
-    with suppress(UsageError) if restarts else nullcontext():  # there may be no alarm besides
-        alarms = decisions.accept(opened, test, metric, branch, reason)
-        accepted += [(alarm.series, wording.levels(alarm)) for alarm in alarms]
+    accepted = decisions.accept(opened, test, metric, branch, reason, Checkout.if_readable(Path.cwd()))
     if as_json:
-        print_json([{"test": series.test, "metric": series.metric} for series, _ in accepted])
+        print_json([{"test": one.series.test, "metric": one.series.metric} for one in accepted])
     else:
-        for series, levels in accepted:
-            print(one_line(f"Accepted {wording.series_title(series)}, {levels}."))
-    post_changes(opened, [series.key.branch for series, _ in accepted])
+        for one in accepted:
+            print(one_line(wording.acceptance(one)))
+    post_changes(opened, [one.series.key.branch for one in accepted])
 
 
 @regressions_app.command(
@@ -190,11 +187,13 @@ def dashboard(
     as_json: JsonOption = False,
 ) -> None:
     """Write the dashboard: static files that open from disk or any web host."""
+    from rollmark.history.checkout import Checkout
     from rollmark.reports.dashboard.site import write_site
 
     # Before a first run, the default store is missing too. Any other that is missing is a typo.
     exists = not store.lower().startswith("s3:") and Path(store).expanduser().is_dir()
-    page = write_site(whole_store_at(store), out, may_be_empty=exists or store == DEFAULT_STORE)
+    checkout = Checkout.if_readable(Path.cwd())
+    page = write_site(whole_store_at(store), out, checkout, may_be_empty=exists or store == DEFAULT_STORE)
     if as_json:
         print_json({"page": str(page)})
     else:

@@ -2,15 +2,16 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from rollmark.history.detection.checkpoints import Checkpoints, Inputs
 from rollmark.history.detection.detector import MIN_CHANGE, detect
-from rollmark.history.detection.findings import Findings, Reruns, Shift, State
+from rollmark.history.detection.findings import ConfirmedDrop, Findings, Shift, State
 from rollmark.history.detection.noise import MIN_RUNS
-from rollmark.history.record import Bisection, Confirmation, Decision, Settled
+from rollmark.history.record import Bisection, Confirmation, Decision, MetricRule, Settled
 from rollmark.history.run import Run, changed_versions, iso_time
 from rollmark.history.series import History, Series
 from rollmark.history.units import convert
@@ -113,6 +114,14 @@ class Assessment:
         return self.findings.state
 
     @property
+    def usual(self) -> float:
+        """The level that its latest run was judged against. Only for one with a warning or an alarm."""
+        if self.findings.collapsed_from is not None:
+            return self.findings.collapsed_from
+        baselines = self.findings.baselines
+        return baselines[max(baselines)].level
+
+    @property
     def alarms(self) -> list[Change]:
         return [change for change in self.changes if change.shift.kind != "improvement"]
 
@@ -145,11 +154,36 @@ def worst_first(alarms: Iterable[Change]) -> list[Change]:
     return sorted(alarms, key=lambda alarm: alarm.severity, reverse=True)
 
 
-def assess(history: History, checkpoints: Checkpoints | None = None) -> list[Assessment]:
-    return [assess_series(series, history, checkpoints) for series in history.series]
+def assess(history: History) -> list[Assessment]:
+    return [assess_series(series, history) for series in history.series]
 
 
-def assess_series(series: Series, history: History, checkpoints: Checkpoints | None = None) -> Assessment:
+def assess_series(series: Series, history: History) -> Assessment:
+    """By its last point's rule, unless trouble that began under an earlier rule is still there."""
+    for rule, end in _earlier_rules(series):
+        former = replace(series, rule=rule)
+        then = _assess(replace(former, runs=series.runs[:end], values=series.values[:end]), history)
+        if then.open_alarms or then.findings.collapsed:
+            held = _assess(former, history)
+            if held.findings.collapsed or any(alarm.shift.first < end for alarm in held.open_alarms):
+                return held
+    return _assess(series, history)
+
+
+def _earlier_rules(series: Series) -> Iterator[tuple[MetricRule, int]]:
+    """Each rule that watched the series in another way than the last, with the position at which it ended."""
+    stretches = []
+    for rules, runs in groupby(series.runs, attrgetter("rules")):
+        rule = rules.get(series.metric, {})
+        stretches.append(((rule.get("direction"), rule.get("min_change")), len(list(runs))))
+    end = 0
+    for (direction, min_change), alike in groupby(stretches, lambda stretch: stretch[0]):
+        end += sum(length for _, length in alike)
+        if direction and (direction, min_change) != (series.rule.direction, series.rule.min_change):
+            yield series.rule.model_copy(update={"direction": direction, "min_change": min_change}), end
+
+
+def _assess(series: Series, history: History) -> Assessment:
     rule = series.rule
     if rule.direction is None:
         return Assessment(series, Findings("ok" if len(series.runs) >= MIN_RUNS else "insufficient"), [])
@@ -157,9 +191,12 @@ def assess_series(series: Series, history: History, checkpoints: Checkpoints | N
     min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
     levels = {at: one.level and convert(one.level, one.unit, rule.unit) for at, one in accepted.items()}
     reruns = _reruns(series, history)
-    inputs = Inputs(series.values, rule.direction, min_change, levels, _for_detector(reruns, series))
-    name = ascii([series.test, series.metric, *series.key, rule.unit])
-    findings = checkpoints.detect(name, inputs) if checkpoints else detect(*inputs)
+    confirmed = {
+        at: _confirmed_drop(at, settled, rule.unit)
+        for at, (_, settled) in reruns.items()
+        if settled.end == "confirmed"
+    }
+    findings = detect(series.values, rule.direction, min_change, levels, confirmed)
     changes = [
         Change(
             series,
@@ -185,36 +222,17 @@ def _reruns(series: Series, history: History) -> dict[int, Rerun]:
     return {at: by_night[run.run_id] for at, run in enumerate(runs) if run.run_id in by_night}
 
 
-def _for_detector(reruns: dict[int, Rerun], series: Series) -> Reruns:
-    known = Reruns()
-    for position, (_, settled) in reruns.items():
-        add_rerun(known, position, settled, series.rule.unit)
-    return known
-
-
-def add_rerun(reruns: Reruns, position: int, settled: Settled, unit: str | None) -> None:
-    """An undecided night adds nothing, and a shared drop only keeps its alarm from being delayed."""
-    if settled.end == "shared":
-        reruns.shared.add(position)
-    elif settled.end == "noise":
-        reruns.noise.add(position)
-    elif settled.end == "confirmed":
-        level = settled.usual + (settled.change or 0) * abs(settled.usual)
-        level = settled.suspect if level == settled.usual else level
-        converted = convert(level, settled.unit, unit)
-        reruns.confirmed[position] = (
-            position + 1 - settled.bad_nights,
-            level if converted is None else converted,
-        )
+def _confirmed_drop(position: int, settled: Settled, unit: str | None) -> ConfirmedDrop:
+    level = settled.usual + settled.change * abs(settled.usual) if settled.change else settled.suspect
+    if level == settled.usual:  # a share of zero
+        level = settled.suspect
+    converted = convert(level, settled.unit, unit)
+    return ConfirmedDrop(position + 1 - settled.bad_nights, level if converted is None else converted)
 
 
 def _bisection(series: Series, shift: Shift, history: History) -> Bisection | None:
     """The latest that named a culprit, or else the latest. Later nights may have moved the step by a run."""
-    near = (
-        {run.id for run in series.runs[max(shift.first - 1, 0) : shift.raised + 1]}
-        if history.bisections
-        else ()
-    )
+    near = {run.id for run in series.runs[max(shift.first - 1, 0) : shift.raised + 1]}
     found = [one for one in history.bisections if one.metric == series.metric and one.alarm_run in near]
     return max(found, key=lambda one: (bool(one.culprit), one.id), default=None)
 
@@ -224,7 +242,7 @@ def _acceptances(series: Series, history: History) -> dict[int, Decision]:
     decisions = [one for one in history.decisions if (one.kind, one.metric) == ("accept", series.metric)]
     if not decisions:
         return {}
-    places = {run.id: place for place, run in enumerate(history.ordered[series.key])}
+    places = {run.id: place for place, run in enumerate(series.line)}
     starts = [places[series.samples(position)[0][0].id] for position in range(len(series.runs))]
     return {
         bisect_right(starts, places[decision.run]) - 1: decision

@@ -11,18 +11,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import neg
 from statistics import linear_regression, median
-from typing import Any
 
-from rollmark.history.detection.findings import Expected, Findings, Reruns, Shift, State
-from rollmark.history.detection.level import (
-    ALARM_RUNS,
-    RECENT_RUNS,
-    YOUNG_RUNS,
-    Level,
-    latest_baseline,
-)
+from rollmark.history.detection.collapse import find_collapse
+from rollmark.history.detection.findings import ConfirmedDrop, Expected, Findings, Shift, State
+from rollmark.history.detection.level import ALARM_RUNS, RECENT_RUNS, YOUNG_RUNS, Level
 from rollmark.history.detection.modes import REACH, WorseMode, fit_modes
-from rollmark.history.detection.noise import MIN_RUNS, NOISE_FLOOR, Baseline, fit_baseline, scaled_noise
+from rollmark.history.detection.noise import (
+    MIN_RUNS,
+    NOISE_FLOOR,
+    Baseline,
+    fit_baseline,
+    scaled_noise,
+)
 from rollmark.metrics import Direction
 
 MIN_CHANGE = 0.01  # unless the suite says otherwise: real benchmarks wander by less with no cause
@@ -31,6 +31,7 @@ UNSETTLED = 0.05  # the least noise of an alarm's first runs, as a share of its 
 SLIDE_GOES_ON = 2.0  # a step in a slide must fit this many times better than a straight line
 # Under an open alarm, the least further step to get its own is the smaller of these two shares.
 FURTHER_OF_LOSS, FURTHER_OF_LEVEL = 0.25, 0.05
+EARLY_NOISE = 0.25  # the noise that is assumed around a collapse in the first runs, as a share of its drop
 _HUGE = 1e150  # sums and squares of larger values would overflow
 
 
@@ -39,12 +40,10 @@ def detect(
     direction: Direction,
     min_change: float = MIN_CHANGE,
     accepted: Mapping[int, float | None] | None = None,
-    reruns: Reruns | None = None,
+    confirmed: Mapping[int, ConfirmedDrop] | None = None,
 ) -> Findings:
     """`accepted` has the level that someone took as normal after a position; None is the open alarm's."""
-    if len(values) < MIN_RUNS:
-        return Findings()
-    return Detector(values, direction, min_change, accepted or {}, reruns or Reruns()).run()
+    return Detector(values, direction, min_change, accepted or {}, confirmed or {}).run()
 
 
 def _bounded(value: float) -> float:
@@ -68,13 +67,8 @@ class Detector:
         direction: Direction,
         min_change: float,
         accepted: Mapping[int, float | None],
-        reruns: Reruns,
-        state: list[Any] | None = None,
+        confirmed: Mapping[int, ConfirmedDrop],
     ) -> None:
-        """With the `state` that the same inputs gave up to some run, it goes on from that run.
-
-        The findings are the same, but of the baselines before that run they may have only the latest.
-        """
         self.sign = sign = 1 if direction == "higher" else -1
         if math.hypot(*values) > _HUGE:
             values = list(map(_bounded, values))
@@ -82,27 +76,40 @@ class Detector:
         self.min_change = min_change
         # Each is taken out once it has closed an alarm, or opened one.
         self.accepted = {at: level and sign * level for at, level in accepted.items()}
-        confirmed = {at: (first, sign * _bounded(level)) for at, (first, level) in reruns.confirmed.items()}
-        self.reruns = Reruns(confirmed, reruns.noise, reruns.shared)
+        self.confirmed = {
+            at: ConfirmedDrop(first, sign * _bounded(level)) for at, (first, level) in confirmed.items()
+        }
+        self.start = 0  # of the first baseline; an acceptance among its runs starts it again
+        for at in sorted(accepted):
+            if at < self.start + MIN_RUNS:
+                self.start = max(at, 0)
         self.shifts: list[Shift] = []
         self.alarms: list[_OpenAlarm] = []  # each left the level that the one before it reached
         self.former_baselines: dict[int, Baseline] = {}  # of the normal levels before the present one
         self.now = 0  # the latest run that has been judged; a new level reads the last few again
-        self.is_final = True  # whether no later run could change what is said of the closed alarms
-        if state:
-            self._restore(state)
-        else:
-            usual = list(self.values[:MIN_RUNS])
-            self.level = Level(self.values, min_change, 0, usual, fit_modes(usual, min_change, had_two=False))
-            self.level.search_from(MIN_RUNS)
-        self.normal = self.level
 
     def run(self) -> Findings:
+        findings = self._search() if len(self.values) >= self.start + MIN_RUNS else Findings()
+        if findings.state == "regressed":
+            return findings
+        # What was accepted, or has become the baseline, is the level to collapse from.
+        accepted = [at for at in self.accepted if at < len(self.values)]
+        since = max([*accepted, self.level.since if findings.expected else 0])
+        if collapse := find_collapse(self.values, self.min_change, since):
+            findings.state = "warning"
+            findings.suspect_since = findings.suspect_since or collapse.first
+            findings.collapsed_from = self.sign * collapse.before
+        return findings
+
+    def _search(self) -> Findings:
+        position = self._take_first_level()
+        self.normal = self.level
         while True:
             recovers_at = self.alarms[-1].recovers_at if self.alarms else None
             accepted_at = min((at for at in self.accepted if self.alarms and at >= self.now), default=None)
             end = min(at for at in (recovers_at, accepted_at, len(self.values) - 1) if at is not None)
-            if shift := self.level.next_shift(end, () if self.alarms else self.accepted, self.reruns):
+            accepted = () if self.alarms else self.accepted
+            if shift := self.level.next_shift(position, end, accepted, self.confirmed):
                 self.now = shift.raised = max(self.now, shift.raised)
                 position = self._improve(shift) if shift.kind == "improvement" else self._open(shift)
             elif end == accepted_at:
@@ -111,31 +118,22 @@ class Detector:
                 position = self._recover(end)
             else:
                 return self._findings()
-            self.level.search_from(position)
 
-    def state(self) -> list[Any] | None:
-        """After `run`, in JSON's types. None if a longer series might not pass through it."""
-        if self.alarms or not self.is_final:
-            return None
-        return [
-            len(self.values),
-            self.now,
-            list(self.accepted),
-            list(self.reruns.confirmed),
-            [list(vars(shift).values()) for shift in self.shifts],
-            latest_baseline(self.former_baselines),
-            self.level.state(),
-        ]
-
-    def _restore(self, state: list[Any]) -> None:
-        end, self.now, accepted, confirmed, shifts, baselines, level = state
-        self.accepted = {at: one for at, one in self.accepted.items() if at >= end or at in accepted}
-        self.reruns.confirmed = {
-            at: drop for at, drop in self.reruns.confirmed.items() if at >= end or at in confirmed
-        }
-        self.shifts = [Shift(*shift) for shift in shifts]
-        self.former_baselines = {at: Baseline(*fit) for at, *fit in baselines}
-        self.level = Level.restored(self.values, level)
+    def _take_first_level(self) -> int:
+        """Returns the position from which to search. A collapse among the first runs is kept out of it."""
+        start, end = self.start, self.start + MIN_RUNS
+        collapse = find_collapse(self.values[: end + 1], self.min_change, start)
+        if collapse and collapse.first < end < len(self.values):
+            usual, best = self.values[start : collapse.first], max(self.values[collapse.first : end + 1])
+            if min(usual) > (collapse.before + best) / 2:  # after an earlier dip, it may be a second mode
+                baseline = Baseline(collapse.before, EARLY_NOISE * (collapse.before - best))
+                self.level = Level(self.values, self.min_change, start, list(usual), (baseline, None))
+                self.now = end
+                return collapse.first
+        usual = self.values[start:end]
+        fit = fit_modes(usual, self.min_change, had_two=False)
+        self.level = Level(self.values, self.min_change, start, list(usual), fit)
+        return end
 
     def _findings(self) -> Findings:
         suspect_since = self.level.suspect_since
@@ -153,15 +151,15 @@ class Detector:
     def _open(self, shift: Shift) -> int:
         """Returns the position from which to go on, as do the other steps."""
         left = self.level
-        is_confirmed = self.reruns.confirmed.pop(shift.last, None) is not None
+        is_confirmed = self.confirmed.pop(shift.last, None) is not None
         if shift.after >= shift.before:  # raised by a minority of far-off runs
             shift.after = min(self.values[shift.first : shift.last + 1])
         noise = max(scaled_noise(left.baseline, shift.after), UNSETTLED * (shift.before - shift.after))
         below = self.alarms[-1] if self.alarms else None
         if below:
             self._measure(below, shift.first - 1)
-        loss = (self.alarms[0].shift if below else shift).before - shift.after
-        further = min(FURTHER_OF_LOSS * loss / abs(shift.after or loss or 1), FURTHER_OF_LEVEL)
+        lost = (self.alarms[0].shift if below else shift).before - shift.after
+        further = min(FURTHER_OF_LOSS * lost / abs(shift.after or lost or 1), FURTHER_OF_LEVEL)
         position = self._move_to(shift.after, noise, max(self.min_change, further), shift.first, shift.last)
         if below and not is_confirmed and self._is_sliding(below.shift, shift, left):
             earlier = below.shift
@@ -222,7 +220,6 @@ class Detector:
         learned = self.level if len(self.level.usual) >= MIN_RUNS else self.alarms[0].left
         for alarm in self.alarms:
             alarm.shift.closed, alarm.shift.outcome = position, "accepted"
-            self.is_final &= alarm.recovers_at is not None or alarm.last_bad >= position
         self.alarms = []
         noise = scaled_noise(learned.baseline, level)
         resume = self._move_to(level, noise, self.min_change, latest.shift.first, position)

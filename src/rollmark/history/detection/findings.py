@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from rollmark.history.detection.modes import WorseMode
 from rollmark.history.detection.noise import Baseline
 
-State = Literal["ok", "warning", "regressed", "insufficient"]
+State = Literal["ok", "warning", "regressed", "insufficient", "gone"]
 
 
 @dataclass
@@ -24,13 +24,11 @@ class Shift:
     outcome: Literal["recovered", "accepted"] | None = None
 
 
-@dataclass
-class Reruns:
-    """What fresh runs said of some nights, on those nights."""
+class ConfirmedDrop(NamedTuple):
+    """A drop that fresh runs have proved."""
 
-    confirmed: dict[int, tuple[int, float]] = field(default_factory=dict)  # the drop's first run, and level
-    noise: set[int] = field(default_factory=set)
-    shared: set[int] = field(default_factory=set)  # low again, and so is the last good commit
+    first: int
+    level: float
 
 
 class Expected(NamedTuple):
@@ -48,3 +46,8 @@ class Findings:
     baselines: dict[int, Baseline] = field(default_factory=dict)  # each holds from its position on
     suspect_since: int | None = None  # where the latest runs begin to look worse, short of an alarm
     expected: Expected | None = None
+    collapsed_from: float | None = None  # the usual level, if the latest run is a collapse with no alarm yet
+
+    @property
+    def collapsed(self) -> bool:
+        return self.collapsed_from is not None

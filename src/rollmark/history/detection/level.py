@@ -6,12 +6,11 @@ are also searched by a rank test.
 """
 
 import math
-from collections.abc import Collection, Sequence
-from itertools import chain
+from collections.abc import Collection, Mapping, Sequence
 from statistics import median, median_high
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
-from rollmark.history.detection.findings import Reruns, Shift
+from rollmark.history.detection.findings import ConfirmedDrop, Shift
 from rollmark.history.detection.modes import REACH, WorseMode, fit_modes
 from rollmark.history.detection.noise import MIN_RUNS, ROUNDING, Baseline, fit_baseline
 from rollmark.history.detection.rank_test import RankTest
@@ -36,35 +35,12 @@ MAX_CREDIT_PER_RUN, RECOVERY_CREDIT, IMPROVEMENT_CREDIT = 1.6, 3.3, 9.0
 # In runs.
 ALARM_RUNS = 3  # no fewer raise an alarm on a metric with noise, however bad
 RECENT_RUNS = 10
-# Fresh runs are on a warm cluster, and miss a loss that only a cold one has. So they only delay an alarm.
-MAX_DELAYS = 2
 YOUNG_RUNS = 30  # up to here the rank test guards the baseline; from here on it anchors the search for drift
 MAX_HELD_RUNS = 30
 BASELINE_RUNS = 80
 DIP_MEMORY = 200
 # A metric has no noise if this share of its runs agree, to within the rounding of a 32-bit float.
 EXACT_SHARE, EXACT_TOLERANCE = 0.8, 1e-6
-_FULL_RANK_TEST = RankTest([0.0] * YOUNG_RUNS, 0)  # a full one is only asked for its length
-
-
-def _as_slices(part: list[float], values: Sequence[float]) -> list[list[int]] | None:
-    """The slices of the values that give `part` when joined, if they are in order."""
-    slices: list[list[int]] = []
-    stop = 0
-    for value in part:
-        try:
-            at = values.index(value, stop)
-        except ValueError:
-            return None
-        if not slices or at > stop:
-            slices.append([at, at])
-        slices[-1][1] = stop = at + 1
-    return slices
-
-
-def latest_baseline(baselines: dict[int, Baseline]) -> list[list[Any]]:
-    """In JSON's types; empty if there is none."""
-    return [[at, *baselines[at]] for at in sorted(baselines)[-1:]]
 
 
 def _add_odds(odds: float, excess: float) -> float:
@@ -78,25 +54,6 @@ def _add_odds(odds: float, excess: float) -> float:
 def _add_credit(credit: float, gain: float) -> float:
     credit += gain if gain < MAX_CREDIT_PER_RUN else MAX_CREDIT_PER_RUN
     return credit if credit > 0 else 0
-
-
-class Search(NamedTuple):
-    """How far the search for a shift has come."""
-
-    start: int
-    next: int
-    held_since: int
-    worse_since: int
-    stuck_since: int
-    better_since: int
-    odds: float = 0.0
-    stuck: float = 0.0
-    credit: float = 0.0
-    excess: float = 0.0
-    score: float = 0.0
-    bad_in_a_row: int = 0
-    split: int = 0
-    delays: int = 0
 
 
 class Level:
@@ -121,33 +78,6 @@ class Level:
         self._set_baseline(*fit, since)
         self._set_anchor(max(since, MIN_RUNS))
 
-    def state(self) -> list[Any]:
-        """In JSON's types, once a search has reached the end of the values."""
-        slices = _as_slices(self.usual, self.values)
-        fits = self.baseline, self.worse, self.anchor, self.anchor_worse
-        return [
-            slices or [],
-            [] if slices else self.usual,
-            latest_baseline(self.baselines),
-            [fit and list(fit) for fit in fits],
-            [self.min_change, self.since, self.was_exact, self.slack, self.refit_at, self.anchored_at],
-            list(self.search),
-            self.young.state() if len(self.young.values) < YOUNG_RUNS else None,
-        ]
-
-    @classmethod
-    def restored(cls, values: Sequence[float], state: list[Any]) -> "Level":
-        """`values` may have grown since."""
-        slices, usual, baselines, (baseline, worse, anchor, anchor_worse), numbers, search, young = state
-        self = cls.__new__(cls)
-        self.values, self.baselines = values, {at: Baseline(*fit) for at, *fit in baselines}
-        self.baseline, self.worse = Baseline(*baseline), worse and WorseMode(*worse)
-        self.anchor, self.anchor_worse = Baseline(*anchor), anchor_worse and WorseMode(*anchor_worse)
-        self.min_change, self.since, self.was_exact, self.slack, self.refit_at, self.anchored_at = numbers
-        self.search, self.young = Search(*search), RankTest.restored(young) if young else _FULL_RANK_TEST
-        self.usual = list(chain(usual, *(values[start:stop] for start, stop in slices)))
-        return self
-
     @property
     def is_exact(self) -> bool:
         """Whether the metric has no noise."""
@@ -167,16 +97,16 @@ class Level:
                     break
         return near
 
-    def search_from(self, start: int) -> None:
-        self.search = Search(start, start, start, start, start, start)
-        self.young = RankTest(self.usual[:YOUNG_RUNS], earliest=max(len(self.usual), MIN_RUNS))
-
-    def next_shift(self, end: int, accepted: Collection[int], reruns: Reruns) -> Shift | None:
-        """The first change that is raised up to `end`. At an `accepted` position a suspicion is enough."""
-        start, resume, held_since, worse_since, stuck_since, better_since = self.search[:6]
-        odds, stuck, credit, excess, score, bad_in_a_row, split, delays = self.search[6:]
-        young, self.suspect_since = self.young, None
-        for position in range(resume, end + 1):
+    def next_shift(
+        self, start: int, end: int, accepted: Collection[int], confirmed: Mapping[int, ConfirmedDrop]
+    ) -> Shift | None:
+        """The first change that is raised from `start` to `end`. Where `accepted`, a suspicion is enough."""
+        held_since = worse_since = stuck_since = better_since = start
+        odds = stuck = credit = excess = score = 0.0
+        bad_in_a_row = split = 0
+        young = RankTest(self.usual[:YOUNG_RUNS], earliest=max(len(self.usual), MIN_RUNS))
+        self.suspect_since = None
+        for position in range(start, end + 1):
             value, (level, noise), worse = self.values[position], self.baseline, self.worse
             gain = worse.gain(value) if worse and value <= worse.ceiling else (value - level) / noise
             excess = -gain - self.slack
@@ -185,29 +115,16 @@ class Level:
                 worse.add_odds(stuck, value > worse.ceiling and gain > -REACH - self.slack) if worse else 0.0
             )
             bad_in_a_row = bad_in_a_row + 1 if excess > CLEARLY_BAD_EXCESS else 0
-            if confirmed := reruns.confirmed.get(position):
-                return self._confirm(*confirmed, held_since, position)
-            first = position + 1 - bad_in_a_row
-            if bad_in_a_row == 1 + (first in reruns.noise) and self._needs_one_run(value):
-                return Shift("step", first, first, position, position, level, value)
+            if position in confirmed:
+                return self._confirm(*confirmed[position], held_since, position)
+            if bad_in_a_row == 1 and self._needs_one_run(value):
+                return Shift("step", position, position, position, position, level, value)
             score = 0.0
             if is_young := len(young.values) < YOUNG_RUNS:
                 young.add(value)
                 score, split = self._look_back(young)
             enough = TWO_MODE_ALARM_ODDS if worse and worse.share > COMMON_MODE else ALARM_ODDS
             has_stepped = odds > enough and excess > 0 and self._has_stayed_down(worse_since, position)
-            if (
-                position in reruns.noise
-                and position not in accepted
-                and delays < MAX_DELAYS
-                and not any(position - RECENT_RUNS <= at < position for at in reruns.shared)
-            ):
-                delays += has_stepped or score > ALARM_SCORE
-                has_stepped = False
-                if len(young.values) < YOUNG_RUNS - MAX_DELAYS:  # else the rank test has no later chance
-                    score = 0.0
-            elif odds < SUSPECT_ODDS and score < WARNING_SCORE:
-                delays = 0
             if odds < SUSPECT_ODDS and not bad_in_a_row:
                 worse_since = position + 1
             elif (
@@ -238,9 +155,7 @@ class Level:
                 held_since = position + 1
                 if len(self.usual) >= self.refit_at and (drift := self._refit(start, position)):
                     return drift
-        places = start, max(resume, end + 1), held_since, worse_since, stuck_since, better_since
-        self.search = Search(*places, odds, stuck, credit, excess, score, bad_in_a_row, split, delays)
-        if end not in reruns.noise and (excess > WARNING_EXCESS or (excess > 0 and odds > WARNING_ODDS)):
+        if excess > WARNING_EXCESS or (excess > 0 and odds > WARNING_ODDS):
             self.suspect_since = min(worse_since, end)
         elif stuck > STUCK_WARNING_ODDS:
             self.suspect_since = stuck_since

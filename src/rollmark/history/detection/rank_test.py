@@ -5,7 +5,6 @@ It needs no estimate of the noise, which a few scattered runs give badly.
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 
 class RankTest:
@@ -17,15 +16,6 @@ class RankTest:
         self._lead: list[int] = []  # for each split: pairs won by the runs before it, less those lost
         for value in values:
             self.add(value)
-
-    def state(self) -> list[Any]:
-        return [self.earliest, self.values, self._lead]
-
-    @classmethod
-    def restored(cls, state: list[Any]) -> "RankTest":
-        self = cls([], state[0])
-        self.values, self._lead = map(list, state[1:])
-        return self
 
     def add(self, value: float) -> None:
         self._lead.append(0)

@@ -9,7 +9,7 @@
     quarantines/ID.json                             written once, by `quarantine`
     prunings/ID.json                                written once, by `prune`, which removes from files/
     receipts/HASH.json                              written once, by `history import FOLDER`
-    index/TEST.runs          index/checkpoints      rewritten; caches
+    index/TEST.runs                                 rewritten; a cache
     announced.json                                  rewritten; it may be deleted
 
 Writers never share a key that matters, so they need no lock.
@@ -18,7 +18,6 @@ Writers never share a key that matters, so they need no lock.
 import hashlib
 import json
 import logging
-import os
 import re
 import tempfile
 from collections import defaultdict
@@ -50,12 +49,9 @@ from rollmark.history.store.blobs import Blobs, FolderBlobs
 from rollmark.history.store.index import Index, is_due
 from rollmark.history.store.outbox import OutboxBlobs
 from rollmark.history.store.owed import OwedBlobs
-from rollmark.system.forked import map_ahead
 from rollmark.system.git import without_credentials
 
-FORKED_TESTS = 16  # fewer are not worth other processes
 _RUN_FOLDERS = ("records", "imports")
-_CHECKPOINTS_KEY = "index/checkpoints"
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +126,6 @@ class Store:
         self.local_dir = local_dir  # on this machine for every store; the runner keeps `running/` in it
         self.damaged: dict[str, str] = {}  # key → what is wrong, for those met so far
         self.owed_records: list[Record] = []  # those that it could not take, and that a journal holds
-        self.may_fork = False  # a command that reads all of a folder store may use other cores
         self._owed: dict[str, bytes | Path] = {}
         self._folder = blobs if isinstance(blobs, FolderBlobs) else None
 
@@ -196,7 +191,7 @@ class Store:
         return [one for _, one in self._load(Bisection, sorted(self._stamps("bisections", test)))]
 
     def put_confirmation(self, confirmation: Confirmation) -> None:
-        name = confirmation.id + ".routine" * confirmation.routine
+        name = f"{confirmation.id}.routine" if confirmation.routine else confirmation.id
         self.blobs.put(_record_key(confirmation.test, name, "confirmations"), encode(confirmation))
 
     def confirmations(self, test: str | None = None, *, routine: bool = False) -> list[Confirmation]:
@@ -263,30 +258,11 @@ class Store:
                 yield sorted(runs, key=attrgetter("time"))
 
     def _stamps_by_test(self, test: str | None) -> Iterable[tuple[str, dict[str, str]]]:
-        if self.may_fork and self._folder and self.blobs is self._folder and not test:
-            entries = [
-                self.local_dir / top / name for top in _RUN_FOLDERS for name in self._folder.names(top)
-            ]
-            if len(entries) >= FORKED_TESTS and all(map(Path.is_dir, entries)):
-                return self._stamps_from_workers(sorted({path.name for path in entries}))
         folders: dict[str, dict[str, str]] = defaultdict(dict)
         for top in _RUN_FOLDERS:
             for key, stamp in self._stamps(top, test).items():
                 folders[key.split("/")[1]][key] = stamp
         return sorted(folders.items())
-
-    def _stamps_from_workers(self, folders: list[str]) -> Iterator[tuple[str, dict[str, str]]]:
-        """Other cores look at each record, and build the indexes that are missing."""
-
-        def prepare(folder: str) -> dict[str, str]:
-            log.disabled = True  # the reader meets the same damage, and tells of it
-            stamps = self._stamps_of_runs(folder)
-            if not (self.local_dir / _index_key(folder)).exists() and os.access(self.local_dir, os.W_OK):
-                self._indexed_runs(folder, stamps)
-            return stamps
-
-        for folder, stamps in zip(folders, map_ahead(prepare, folders), strict=True):
-            yield folder, stamps or self._stamps_of_runs(folder)
 
     def _stamps_of_runs(self, folder: str) -> dict[str, str]:
         return self._stamps(f"records/{folder}") | self._stamps(f"imports/{folder}")
@@ -304,7 +280,8 @@ class Store:
         indexed = len(index.runs)
         index.add(self._runs_in(stamps.keys() - index.keys))
         if is_due(folder, indexed, len(index.runs)):
-            self._put_cache(_index_key(folder), index.encode(stamps))
+            with suppress(InfraError):  # a reader may lack the right to write
+                self.blobs.put(_index_key(folder), index.encode(stamps))
         return {run.id: run for run in index.runs}.values()  # a copy counts once
 
     def _index(self, folder: str, stamps: dict[str, str]) -> Index:
@@ -318,18 +295,6 @@ class Store:
             yield key, [run_of_record(record)]
         for key, imported in self._load(Imported, sorted(imports)):
             yield key, runs_of_import(imported)
-
-    def checkpoints(self) -> bytes | None:
-        """The detector's."""
-        [data] = self.blobs.read([_CHECKPOINTS_KEY])
-        return data
-
-    def put_checkpoints(self, data: bytes) -> None:
-        self._put_cache(_CHECKPOINTS_KEY, data)
-
-    def _put_cache(self, key: str, data: bytes) -> None:
-        with suppress(InfraError):  # a reader may lack the right to write
-            self.blobs.put(key, data)
 
     def _stamps(self, folder: str, test: str | None = None) -> dict[str, str]:
         return _json_only(self.blobs.stamps(f"{folder}/{safe_name(test)}" if test else folder))

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from rollmark.history.detection.alarms import Assessment
-from rollmark.history.health import CLOCK_SLACK, DAY, worst
-from rollmark.history.run import Run
+from rollmark.history.health import worst
+from rollmark.history.run import CLOCK_SLACK, DAY, Run
 from rollmark.history.series import History, Series
 
 COLUMNS = 30
@@ -33,7 +33,8 @@ def grid_rows(
         groups[_row_of(run)].append(run)
     for one in assessments:
         if not (one.series in retired or one.series.superseded):
-            series_of[_row_of(one.series.runs[-1])].append(one)
+            key = one.series.key
+            series_of[key.smoke, key.branch, not (key.branch or one.series.runs[-1].status)].append(one)
 
     rows = []
     for (smoke, branch, shared), runs in groups.items():
@@ -93,7 +94,7 @@ def series_names(series: Series) -> dict[str, Any]:
     return {
         "test": series.test,
         "metric": series.metric,
-        "lane": str(series.key),
+        "lane": str(series.runs[-1].key),  # of a series that was only inherited, the branch that ran it
         "smoke": series.key.smoke,
         "hardware": series.key.hardware,
     }

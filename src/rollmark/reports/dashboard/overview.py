@@ -5,10 +5,10 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from rollmark.files.logs import shortened
-from rollmark.history.continuity import RETIRED_AFTER_DAYS
 from rollmark.history.detection.alarms import Change
 from rollmark.history.gate import Gate, Note, Reason
-from rollmark.history.health import DAY, Health
+from rollmark.history.health import Health
+from rollmark.history.run import DAY, RETIRED_AFTER_DAYS
 from rollmark.reports import wording
 from rollmark.reports.dashboard.grid import COLUMNS, series_names, spark_values
 
@@ -26,7 +26,8 @@ def branch_page(gate: Gate, rows: list[dict[str, Any]], whys: Mapping[str, str])
     counted = {id(reason.alarm) for reason in gate.reasons if reason.alarm}
     alarms = sorted(gate.alarms, key=lambda alarm: id(alarm) not in counted)
     reasons = [_line(reason, health, whys) for reason in gate.reasons if not reason.alarm]
-    notes = [_line(note, health, whys) for note in gate.notes]
+    notes = [{"test": test.test, "pills": ["carried"], "text": test.text} for test in gate.carried]
+    notes += [_line(note, health, whys) for note in gate.notes]
     notes += [
         {
             **series_names(one.series),
@@ -43,6 +44,7 @@ def branch_page(gate: Gate, rows: list[dict[str, Any]], whys: Mapping[str, str])
     kinds = Counter(reason.kind for reason in gate.reasons)
     return {
         "verdict": gate.verdict,
+        "commit": gate.commit,
         "headline": wording.VERDICTS[gate.verdict],
         "summary": wording.verdict_reasons(gate),
         "expires": gate.expires,

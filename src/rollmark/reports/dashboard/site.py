@@ -12,9 +12,11 @@ from typing import Any
 import orjson
 
 from rollmark.errors import UsageError
+from rollmark.history.checkout import Checkout
 from rollmark.history.detection.alarms import Assessment
 from rollmark.history.evidence import Evidence
 from rollmark.history.gate import judge
+from rollmark.history.regressions import all_series
 from rollmark.history.store.store import Store, safe_name
 from rollmark.reports.dashboard.grid import grid_rows
 from rollmark.reports.dashboard.history_page import history_page
@@ -30,7 +32,9 @@ MAX_DETAILED_RUNS = 5000
 MIN_DETAILED_PER_TEST = 10
 
 
-def write_site(store: Store, out: Path, *, may_be_empty: bool = True) -> Path:
+def write_site(
+    store: Store, out: Path, checkout: Checkout | None = None, *, may_be_empty: bool = True
+) -> Path:
     """Returns the first page. Only `index.html` and one folder in `out` are replaced, and only when whole.
 
     An empty store is refused unless it `may_be_empty`, and never replaces a dashboard that shows runs.
@@ -50,7 +54,7 @@ def write_site(store: Store, out: Path, *, may_be_empty: bool = True) -> Path:
         with tempfile.TemporaryDirectory(dir=out, prefix=f".{ASSETS}-") as folder:
             draft = Path(folder, "new")
             _copy_static(draft)
-            _write_data(store, draft / "data", recorded_tests)
+            _write_data(Evidence(store, checkout), draft / "data", recorded_tests)
             if assets.exists():
                 assets.rename(Path(folder, "old"))
             draft.rename(assets)
@@ -68,17 +72,20 @@ def _copy_static(folder: Path) -> None:
     shutil.copyfile(_chart_library(), folder / "plotly.min.js")
 
 
-def _write_data(store: Store, folder: Path, recorded_tests: int) -> None:
+def _write_data(evidence: Evidence, folder: Path, recorded_tests: int) -> None:
     def write(key: str, data: object) -> str:
         text = orjson.dumps(data).replace(b"<", b"\\u003c")
         (folder / f"{key}.js").write_bytes(b'receive("%b", %b);\n' % (key.encode(), text))
         return key
 
     folder.mkdir()
-    evidence, rows, metrics, files, whys = Evidence(store), [], [], [], {}
+    store, rows, metrics, files, whys = evidence.store, [], [], [], {}
+    gates = [judge(evidence, evidence.latest_on(branch)) for branch in evidence.branches]
+    shown = all_series(evidence, gates)
     detailed_per_test = max(MAX_DETAILED_RUNS // max(recorded_tests, 1), MIN_DETAILED_PER_TEST)
-    for history, assessments in evidence.read(every_baseline=True):
-        retired = evidence.tests[history.test].continuity.retired
+    for history in evidence.histories.values():
+        assessments = [one.assessment for one in shown[history.test]]
+        retired = {one.assessment.series for one in shown[history.test] if one.ended}
         additions: dict[str, dict[str, Any]] = {}
         samples = write_samples(store, detailed_runs(history, assessments, RUNS_OF_EACH_KIND), folder)
         for run_id, page in run_pages(store, detailed_runs(history, assessments, detailed_per_test)):
@@ -95,10 +102,10 @@ def _write_data(store: Store, folder: Path, recorded_tests: int) -> None:
     write("metrics", metrics)
 
     branches = []
-    for branch in evidence.branches:
-        gate = judge(evidence, branch)
+    for gate in gates:
+        branch = gate.branch
         file = write(f"branch-{safe_name(branch or '')}", branch_page(gate, rows, whys))
-        own_alarms = sum(alarm.series.key.branch == branch for alarm in gate.alarms)
+        own_alarms = sum(alarm.series.runs[alarm.shift.raised].branch == branch for alarm in gate.alarms)
         branches.append({"name": branch, "file": file, "alarms": own_alarms})
     damaged = list(store.damaged.items())
     write("site", {"built": evidence.now, "branches": branches, "tests": files, "damaged": damaged})

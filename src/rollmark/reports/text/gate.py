@@ -24,7 +24,7 @@ def print_verdict(console: Console, gate: Gate) -> None:
 
 
 def print_gate(console: Console, gate: Gate, store: str) -> None:
-    """The verdict, each reason and each note."""
+    """The verdict, and then its reasons, the passes that were carried over, the warnings and the notes."""
     print_verdict(console, gate)
     for reason in gate.reasons:
         if reason.kind != "empty":
@@ -32,11 +32,19 @@ def print_gate(console: Console, gate: Gate, store: str) -> None:
             _print_line(console, reason.kind, style, wording.sentence(reason))
         if alarm := reason.alarm:
             _print_line(console, "", "", wording.alarm_details(alarm))
+    for test in gate.carried:
+        _print_line(console, "carried over", "dim", wording.carried_over(test))
+    for warning in gate.warnings[:MAX_NOTES]:
+        if not warning.findings.collapsed or not any(one.series is warning.series for one in gate.reasons):
+            _print_line(console, "warning", "yellow", wording.warning_line(warning))
+    if len(gate.warnings) > MAX_NOTES:
+        _print_line(
+            console, "", "", f"And {len(gate.warnings) - MAX_NOTES:,} more, in `rollmark gate --json`."
+        )
     print_notes(console, gate.notes)
-    unexplained = {reason.test for reason in gate.reasons if reason.kind == "restarted"}
-    if restart := next((one for one in gate.restarts if one.worse and one.series.test in unexplained), None):
-        command = wording.accept_command(restart.series, store)
-        console.print(one_line(f"If the hardware explains the new level: {command}"), soft_wrap=True)
+    if series := next((reason.series for reason in gate.reasons if reason.series), None):
+        command = wording.accept_command(series, store)
+        console.print(one_line(f"If the change is meant: {command}"), soft_wrap=True)
     if gate.expires:
         console.print(f"This holds until {short_time(gate.expires)} UTC.")
 
@@ -51,11 +59,16 @@ def print_notes(console: Console, notes: Sequence[Note]) -> None:
 def gate_json(gate: Gate) -> dict[str, Any]:
     return {
         "verdict": gate.verdict,
+        "commit": gate.commit,
         "branch": gate.branch,
         "reasons": [
             {"test": one.test, "text": wording.sentence(one), "kind": one.kind} for one in gate.reasons
         ],
         "notes": [{"test": one.test, "text": wording.sentence(one)} for one in gate.notes],
+        "warnings": [
+            {"test": one.series.test, "metric": one.series.metric, "text": wording.warning_line(one)}
+            for one in gate.warnings
+        ],
         "expires": iso_time(gate.expires) if gate.expires else None,
         "tests": [
             {
@@ -65,6 +78,9 @@ def gate_json(gate: Gate) -> dict[str, Any]:
                 "excuse": test.excuse,
                 "flaky": test.flaky,
                 "run": test.run.id if test.run else None,
+                "commit": test.run.commit if test.run else None,
+                "commits_back": test.commits_back,
+                "carried": test.is_carried,
             }
             for test in gate.tests
         ],

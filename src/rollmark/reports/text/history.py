@@ -39,9 +39,10 @@ def print_totals(console: Console, alarms: int, watched: Counter[str]) -> None:
         console.print("No metric has a direction, so none can raise an alarm. Give one under `metrics:`.")
         return
     young = f"; {watched['insufficient']:,} still under {MIN_RUNS} runs" if watched["insufficient"] else ""
+    gone = f"; {watched['gone']:,} no longer reported" if watched["gone"] else ""
     console.print(
         f"{count(alarms, 'open alarm')} and "
-        f"{count(watched['warning'], 'warning')} in {watched.total():,} watched series{young}."
+        f"{count(watched['warning'], 'warning')} in {watched.total():,} watched series{young}{gone}."
     )
 
 

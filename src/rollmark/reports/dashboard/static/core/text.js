@@ -3,7 +3,14 @@
 
 const DAY = 86400;
 const CLOCK_SLACK = 3600; // as in health.py: a date further ahead than this is wrong
-const LABELS = { insufficient: "too few runs", ok: "steady", missing: "not run", empty: "no proof" };
+const LABELS = {
+  insufficient: "too few runs",
+  ok: "steady",
+  missing: "not run",
+  empty: "no proof",
+  carried: "carried over",
+  gone: "no longer reported",
+};
 
 const label = (word) => LABELS[word] ?? word.replaceAll("_", " ");
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

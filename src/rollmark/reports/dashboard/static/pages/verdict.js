@@ -24,7 +24,8 @@ function shownVerdict(site, gate) {
   const why = isAhead
     ? `By your clock this page is from the future, ${when(site.built)} UTC.`
     : `The verdict of ${when(site.built)} UTC ran out on ${when(until)} UTC.`;
-  return { verdict: "unproven", headline: "Out of date", summary: `${why} Write the dashboard again.` };
+  const summary = `${why} Write the dashboard again.`;
+  return { verdict: "unproven", commit: gate.commit, headline: "Out of date", summary };
 }
 
 function branchChooser(site, chosen) {
@@ -34,14 +35,17 @@ function branchChooser(site, chosen) {
   return chooser("Branch", options, chosen ?? "", (name) => addressWith({ branch: name || null }));
 }
 
-function banner(site, branch, { verdict, headline, summary, until }, figures) {
+const commitName = (commit, branch) =>
+  commit && [" ", el("code", { title: commit }, commit.slice(0, 8)), branch && " on"];
+
+function banner(site, branch, { verdict, commit, headline, summary, until }, figures) {
   return el(
     `.card.verdict.${verdict}`,
     { "data-until": until },
     el(".sign", { "aria-hidden": true }, { ready: "✓", blocked: "×" }[verdict] ?? "?"),
     el(
       ".words",
-      el(".eyebrow", "Can we ship", branchChooser(site, branch), "?"),
+      el(".eyebrow", "Can we ship", commitName(commit, branch), branchChooser(site, branch), "?"),
       el("h1", headline),
       el("p", summary),
     ),
