@@ -99,7 +99,7 @@ def test_a_shallow_clone_carries_a_pass_only_as_far_as_the_ancestry_is_known(pro
     assert reasons_in_a_new_clone() == []
     commit(project, {})
     assert reasons_in_a_new_clone() == [("a", "missing")]
-    assert "fetch-depth: 0" in CliRunner().invoke(app, ["gate", *store]).stdout
+    assert "git fetch --unshallow" in CliRunner().invoke(app, ["gate", *store]).stdout
     git(".", "fetch", "--unshallow")
     assert reasons(*store) == []
 
