@@ -152,4 +152,4 @@
   cluster: *one_small_node
   run:
     timeout: 1800
-    script: python benchmarks/history_scale.py --measure --alone
+    script: python benchmarks/history_scale.py --measure

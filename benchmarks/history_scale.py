@@ -28,9 +28,8 @@ from rollmark.history.record import (
 )
 from rollmark.history.store.store import ListingKey, safe_name
 
-FIRST_RELEASE = "51f062f"
 METRICS = [f"experiment-{number}/steps_per_s" for number in range(10)]
-NEW_NIGHTS = 10  # enough for every cache to be written again within them
+NEW_NIGHTS = 10  # enough for every index to be written again within them
 NOW = datetime.now(UTC)
 
 
@@ -70,9 +69,7 @@ class Nightly:
 
     def _run_once(self, began: datetime) -> None:
         rng, night, tests = self.rng, self.night, list(self.slowed)
-        source = Source(
-            commit=f"{night:040x}", branch="main", commit_time=began.timestamp() - 60, commit_depth=night
-        )
+        source = Source(commit=f"{night:040x}", branch="main", commit_time=began.timestamp() - 60)
         listing = SuiteListing(
             id=id_at(began),
             at=began,
@@ -81,6 +78,7 @@ class Nightly:
             committed=True,
             tests=[ListedTest(name=test, frequency="nightly") for test in tests],
             started=tests,
+            parents={f"{night:040x}": [f"{night - 1:040x}"] if night > 1 else []},
         )
         self._write(key := str(ListingKey.of(listing)), listing.model_dump_json())
         fields = self.fields | {"run_id": listing.id, "listing": key, "source": source.model_dump()}
@@ -104,24 +102,15 @@ class Nightly:
         path.write_text(text)
 
 
-def run(store: Path, *arguments: str, source: Path | None = None) -> tuple[float, str]:
-    """The command's seconds and output. `source` holds another version of Rollmark."""
+def run(store: Path, *arguments: str) -> tuple[float, str]:
+    """The command's seconds and output."""
     command = [sys.executable, "-m", "rollmark", *arguments, "--store", store.name]
-    variables = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    variables = dict(os.environ)
     variables.pop("ROLLMARK_WEBHOOK_URL", None)
     began = time.perf_counter()
     done = subprocess.run(command, cwd=store.parent, env=variables, capture_output=True, text=True)
     assert done.returncode in (0, 1) and not done.stderr, done.stderr
     return time.perf_counter() - began, done.stdout
-
-
-def first_release(folder: Path) -> Path:
-    archive = ["git", "archive", FIRST_RELEASE, "src"]
-    done = subprocess.run(archive, cwd=Path(__file__).parent.parent, capture_output=True)
-    if done.returncode:
-        sys.exit(f"This needs a clone that has the commit {FIRST_RELEASE}: {done.stderr.decode()}")
-    subprocess.run(["tar", "-x"], cwd=folder, input=done.stdout, check=True)
-    return folder / "src"
 
 
 def seconds_of_commands(store: Path) -> dict[str, float]:
@@ -141,31 +130,21 @@ def first_page_megabytes(site: Path) -> float:
 
 
 def large_store(targets: Targets, folder: Path) -> None:
-    released = None if targets.options.alone else first_release(folder)
     nightly = Nightly(store := folder / "store", 200, 365 + NEW_NIGHTS)
     nightly.run(365)
     for name, seconds in seconds_of_commands(store).items():
         targets.at_most(name, seconds, 30 if name == "dashboard" else 10, "s")
     targets.at_most("first_page", first_page_megabytes(folder / "site"), 2, "MB")
 
-    if released:
-        run(store, "regressions", source=released)  # builds its own index
-    ours, theirs = [], []
-    for night in range(NEW_NIGHTS):
+    times = []
+    for _ in range(NEW_NIGHTS):
         nightly.run(1)
         seconds, answer = run(store, "gate", "--json")
-        ours.append(seconds)
-        if released and night % 2:  # its cost hardly depends on how many nights are new
-            seconds, said = run(store, "regressions", source=released)
-            assert "in 2,000 watched series" in said, said
-            theirs.append(seconds)
+        times.append(seconds)
     alarmed = {one["test"] for one in json.loads(answer)["reasons"] if one["kind"] == "regressed"}
     assert alarmed >= {test for test, slowed in nightly.slowed.items() if slowed}, "the gate missed a drop"
-    targets.show("gate", statistics.mean(ours), "s", "lower")
-    targets.show("gate_on_its_slowest_night", max(ours), "s")
-    if released:
-        targets.show("first_release_regressions", before := statistics.mean(theirs), "s")
-        targets.at_most("gate_against_first_release", statistics.mean(ours) / before, 0.3, "×")
+    targets.at_most("gate", statistics.mean(times), 3, "s")
+    targets.show("gate_on_its_slowest_night", max(times), "s")
 
 
 def ten_times_the_history(targets: Targets, folder: Path) -> None:
@@ -178,9 +157,7 @@ def ten_times_the_history(targets: Targets, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--alone", action="store_true", help="leave out the first release, which needs git")
-    with Targets(parser) as targets, tempfile.TemporaryDirectory() as folder:
+    with Targets(argparse.ArgumentParser()) as targets, tempfile.TemporaryDirectory() as folder:
         large_store(targets, Path(folder))
         if not targets.options.smoke_test:
             ten_times_the_history(targets, Path(folder))

@@ -76,6 +76,29 @@ def test_a_run_that_uploads_an_untracked_file_proves_nothing(project):
     assert run().startswith("Ready to ship")
 
 
+def test_a_working_folder_may_be_a_submodule_but_no_other_repository(project):
+    commit(env := project.with_name("env"), {"test.sh": "true"})
+    start(project, {"release_tests.yaml": "- {name: a, working_dir: env, run: {script: sh test.sh}}"})
+    git(project, "submodule", "add", env, "env")
+    commit(project, {})
+    assert run().startswith("Ready to ship (HEAD on main)")
+    commit(project, {"release_tests.yaml": "- {name: a, working_dir: ../env, run: {script: sh test.sh}}"})
+    assert run() == "Not proven yet (HEAD on main): 1 partly run test."
+
+
+def test_a_rerun_of_an_old_commit_is_told_from_a_reset_by_the_checkout(project, monkeypatch):
+    good = start(project, {"release_tests.yaml": suite(a="true")})
+    bad = commit(project, {"release_tests.yaml": suite(a="false")})
+    run()
+    git(project, "checkout", "--detach", good)
+    monkeypatch.setenv("GITHUB_REF_NAME", "main")
+    run()
+    assert "1 later one ran before it" in CliRunner().invoke(app, ["gate", "--branch", "main"]).stderr
+    assert bad[:8] in CliRunner().invoke(app, ["regressions", "--markdown"]).stdout
+    git(project, "branch", "--force", "main", good)
+    assert "Ready to ship" in CliRunner().invoke(app, ["regressions", "--markdown"]).stdout
+
+
 def test_a_pass_is_not_carried_over_a_change_to_the_suite_that_no_run_has_seen(project):
     weekly = suite(a="true").replace("nightly", "weekly")
     start(project, {"release_tests.yaml": weekly})

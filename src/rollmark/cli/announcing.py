@@ -29,13 +29,13 @@ def after_run(store: "Store", records: Sequence["Record"]) -> None:
         append_summary(run_summary(records))
         evidence = evidence_in(store)
         tested = dict.fromkeys((record.source.commit, record.source.branch) for record in records)
-        for commit, branch in tested:
-            gate = judge(evidence, evidence.lineage(commit, branch))
+        gates = [judge(evidence, evidence.lineage(commit, branch)) for commit, branch in tested]
+        for gate in gates:
             print_alarms(console(stderr=True), gate.alarms, gate.warnings, store.location)
             print_notes(console(stderr=True), _caveats(gate, records))
             print_verdict(console(stderr=True), gate)
             append_summary(gate_summary(gate))
-        post_changes(store, [branch for _, branch in tested], evidence)
+        post_changes(store, [branch for _, branch in tested], evidence, gates)
     except Exception as error:
         cause = error if isinstance(error, RollmarkError) else repr(error)
         _warn(f"alarms were not checked: {cause}")
@@ -65,8 +65,16 @@ def append_summary(markdown: str) -> None:
             _warn(f"cannot write the summary to {path}: {error.strerror}")
 
 
-def post_changes(store: "Store", branches: Iterable[str | None], evidence: "Evidence | None" = None) -> None:
-    """Posts what has changed on the main branch and on those named, if a webhook is set."""
+def post_changes(
+    store: "Store",
+    branches: Iterable[str | None],
+    evidence: "Evidence | None" = None,
+    judged: Sequence["Gate"] = (),
+) -> None:
+    """Posts what has changed on the main branch and on those named, if a webhook is set.
+
+    The verdicts in `judged` need not be made again.
+    """
     if not (url := os.environ.get(WEBHOOK_VARIABLE, "").strip()):
         return
     from rollmark.history.gate import judge
@@ -75,7 +83,9 @@ def post_changes(store: "Store", branches: Iterable[str | None], evidence: "Evid
     try:
         evidence = evidence or evidence_in(store)
         wanted = dict.fromkeys([evidence.main_branch, *filter(None, branches)])
-        announce(store, [judge(evidence, evidence.latest_on(branch)) for branch in wanted], url)
+        known = {(gate.commit, gate.branch): gate for gate in judged}
+        tips = map(evidence.tip_of, wanted)
+        announce(store, [known.get((tip.commit, tip.branch)) or judge(evidence, tip) for tip in tips], url)
     except RollmarkError as error:
         _warn(f"{error}; the next `run` or `regressions` posts again")
 

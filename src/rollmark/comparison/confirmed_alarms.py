@@ -18,7 +18,7 @@ from rollmark.runner.runner import Runner
 def awaiting_bisection(store: Store) -> list[Change]:
     """The open, confirmed alarms of the branches in use that have no bisection, worst first."""
     evidence = Evidence(store)
-    gates = [judge(evidence, evidence.latest_on(branch)) for branch in evidence.branches]
+    gates = [judge(evidence, evidence.tip_of(branch)) for branch in evidence.branches]
     # A branch inherits its ancestors' alarms, and each is bisected once.
     alarms = {(alarm.first.id, alarm.series.metric): alarm for gate in gates for alarm in gate.alarms}
     return worst_first(alarm for alarm in alarms.values() if alarm.confirmed and not alarm.bisection)

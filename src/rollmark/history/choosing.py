@@ -6,6 +6,7 @@ from rollmark.errors import UsageError, did_you_mean
 from rollmark.history.ancestry import Lineage
 from rollmark.history.evidence import ABANDONED_AFTER_DAYS, Evidence
 from rollmark.history.run import DAY, short_commit
+from rollmark.phrasing import count
 
 
 def choose(evidence: Evidence, ref: str | None, branch: str | None) -> tuple[Lineage, list[str]]:
@@ -27,6 +28,8 @@ def choose(evidence: Evidence, ref: str | None, branch: str | None) -> tuple[Lin
             hint = did_you_mean(branch, filter(None, evidence.last_run))
             remarks = [f"{location} has no runs on the branch {branch!r}{hint}"]
     _refuse_another_repository(evidence, lineage)
+    if later := evidence.tested_descendants(lineage):
+        remarks.append(f"the latest run was of an old commit; {count(len(later), 'later one')} ran before it")
     if checkout and lineage.commit not in (None, checkout.head):
         remarks.append(f"the checkout is at {short_commit(checkout.head)}, which this verdict is not about")
     return lineage, remarks

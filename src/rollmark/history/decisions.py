@@ -42,11 +42,9 @@ def accept(
     _check(reason)
     evidence = Evidence(store, checkout, test=test)
     if branch is None:
-        lineages = [*map(evidence.latest_on, evidence.last_run), evidence.checked_out()]
+        lineages = [*map(evidence.tip_of, evidence.last_run), evidence.checked_out()]
     else:
-        lineages = [
-            evidence.latest_on(branch if branch in evidence.last_run or evidence.main_branch else None)
-        ]
+        lineages = [evidence.tip_of(branch if branch in evidence.last_run or evidence.main_branch else None)]
     found = [one for lineage in dict.fromkeys(lineages) for one in _acceptable(judge(evidence, lineage))]
     chosen = [one for one in found if matches(one.series.metric, metric)]
     if not chosen:

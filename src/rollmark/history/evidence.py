@@ -85,6 +85,25 @@ class Evidence:
                 commit = start.commit
         return self._lineage(commit, branch)
 
+    def tip_of(self, branch: str | None) -> Lineage:
+        """As `latest_on`, unless the checkout shows that this was a rerun of an old commit."""
+        latest = self.latest_on(branch)
+        later = self.tested_descendants(latest)
+        if self.checkout and branch and later:
+            for ref in (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"):
+                if head := self.checkout.resolve(ref):
+                    self._complete_ancestry(head)
+                    on_branch = [one for one in ancestors_of(head, self.parents) if one in later]
+                    if on_branch:
+                        return self._lineage(on_branch[-1], branch)
+        return latest
+
+    def tested_descendants(self, lineage: Lineage) -> set[str]:
+        """The commits that ran on its branch and descend from it."""
+        others = {start.commit for start in self.starts.get(lineage.branch, []) if not start.dirty}
+        unplaced = (one for one in others if one and lineage.place(one, lineage.branch) is None)
+        return {one for one in unplaced if lineage.commit in ancestors_of(one, self.parents)}
+
     def checked_out(self) -> Lineage:
         """With no checkout, that of the main branch's latest run."""
         if self.checkout:

@@ -86,9 +86,7 @@ def find_regressions(evidence: Evidence, test: str | None, branch: str | None) -
 
     # Where no run names its branch, any name stands for the one line of work that there is.
     is_named = branch and (branch in evidence.last_run or evidence.main_branch)
-    gates = [
-        judge(evidence, evidence.latest_on(one)) for one in ([branch] if is_named else evidence.branches)
-    ]
+    gates = [judge(evidence, evidence.tip_of(one)) for one in ([branch] if is_named else evidence.branches)]
     shown = [
         one
         for name, own in sorted(all_series(evidence, gates).items())

@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import accumulate, groupby
+from itertools import groupby
 from operator import attrgetter
 from statistics import median_high, median_low
 from typing import Any
@@ -139,9 +139,12 @@ def _by_unit(test: str, metric: str, key: SeriesKey, line: list[Run], column: _C
     if units.count(units[-1]) == len(units):
         return [Series(test, metric, key, MetricRule(**runs[-1].rules.get(metric, {})), runs, values, line)]
     # A run that names no unit is in that of the run before it.
-    units = list(accumulate(units, lambda last, unit: unit or last, initial=next(filter(None, units), None)))
+    named, unit = [], next(filter(None, units), None)
+    for own in units:
+        unit = own or unit
+        named.append(unit)
     found: list[Series] = []
-    for run, value, unit in reversed(list(zip(runs, values, units[1:], strict=True))):
+    for run, value, unit in reversed(list(zip(runs, values, named, strict=True))):
         home = next((one for one in found if convert(value, unit, one.rule.unit) is not None), None)
         if home is None:
             rule = MetricRule.model_validate(run.rules.get(metric, {}) | {"unit": unit})

@@ -45,8 +45,9 @@ def _test_case(record: Record, store: Store, skips_fail: bool) -> Element:
         SubElement(case, "failure", type="skipped", message=reasons)
     elif record.status == "skipped":
         SubElement(case, "skipped", message=record.reason or "")
-    for attempt in record.attempts[:-1] if record.flaky else ():
-        SubElement(case, "flakyFailure", type=attempt.status, message=attempt.reason or "")
+    if record.flaky:
+        for attempt in record.attempts[:-1]:
+            SubElement(case, "flakyFailure", type=attempt.status, message=attempt.reason or "")
     SubElement(case, "system-out").text = tail
     return case
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -26,12 +26,19 @@ _PHASES = {
 }
 
 
+class RunningTest(NamedTuple):
+    name: str
+    phase: str
+    log: Path
+    began: float
+
+
 class Progress:
     """Plain lines, and on a terminal also a live line for each running test."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._running: dict[str, tuple[str, str, Path, float]] = {}
+        self._running: dict[str, RunningTest] = {}
         self._over = threading.Event()
         self._live = Live(console=console, get_renderable=self._status, transient=True, refresh_per_second=2)
 
@@ -47,8 +54,8 @@ class Progress:
         self._live.stop()
 
     def phase(self, record: Record, phase: str, log: Path) -> None:
-        began = self._running[record.id][3] if record.id in self._running else time.monotonic()
-        self._running[record.id] = (label(record), _PHASES[phase], log, began)
+        began = self._running[record.id].began if record.id in self._running else time.monotonic()
+        self._running[record.id] = RunningTest(label(record), _PHASES[phase], log, began)
         if not self._console.is_terminal and self._tells_of(record):
             self._print(Text(f"{label(record)}: {_PHASES[phase]}"))
 

@@ -144,8 +144,8 @@ class Runner:
         listing = listing_of(suite, (test for test, _ in work), self._journal.run_id, self.store)
         key = str(ListingKey.of(listing))
         self._journal.save_listing(listing)
-        for _, draft in work:
-            source = joined(listing.source, draft.record.source)
+        for test, draft in work:
+            source = joined(listing.source, suite.path.parent, draft.record.source, test.working_dir)
             draft.record = draft.record.model_copy(update={"listing": key, "source": source})
 
     def _draft(

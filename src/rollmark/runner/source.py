@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from rollmark.history.checkout import Checkout, branch_named_by_ci
 from rollmark.history.record import Source
-from rollmark.system.git import git, git_output
+from rollmark.system.git import GitError, git, git_output
 
 MAX_UNTRACKED_NAMES = 5
 
@@ -29,12 +30,23 @@ def source_of(folder: Path, files: Iterable[Path] = ()) -> Source:
     )
 
 
-def joined(of_suite: Source, of_folder: Source) -> Source:
-    """A run is of the suite's commit, also where its working folder is a submodule."""
+def joined(of_suite: Source, suite_folder: Path, of_test: Source, working_dir: Path) -> Source:
+    """A run is of the suite's commit. Its working folder may be a submodule, but no other repository."""
     if of_suite.commit is None:
-        return of_folder
-    untracked = list(dict.fromkeys(of_suite.untracked + of_folder.untracked))
-    return of_suite.model_copy(update={"dirty": of_suite.dirty or of_folder.dirty, "untracked": untracked})
+        return of_test
+    untracked = of_suite.untracked + of_test.untracked
+    if of_test.commit != of_suite.commit and not _has_tracked_files(suite_folder, working_dir):
+        untracked = [str(working_dir)]
+    dirty = of_suite.dirty or of_test.dirty or bool(untracked)
+    return of_suite.model_copy(update={"dirty": dirty, "untracked": list(dict.fromkeys(untracked))})
+
+
+def _has_tracked_files(repository: Path, folder: Path) -> bool:
+    with suppress(GitError):  # it is outside
+        return bool(
+            git(repository, "--literal-pathspecs", "ls-files", "--recurse-submodules", "--", str(folder))
+        )
+    return False
 
 
 def _is_tracked(file: Path, tracked: set[Path]) -> bool:

@@ -64,7 +64,7 @@ def gate(
     else:
         print_gate(console(), answer, store)
     if answer.branch in evidence.last_run:
-        post_changes(evidence.store, [answer.branch], evidence)
+        post_changes(evidence.store, [answer.branch], evidence, [] if exact else [answer])
     raise typer.Exit(0 if answer.verdict == "ready" else 1)
 
 

@@ -127,7 +127,7 @@ def regressions(
         print_alarms(console(), found.alarms, found.warnings, store)
         print_notes(console(), found.notes)
         print_totals(console(), len(found.alarms), found.watched)
-    post_changes(evidence.store, [branch], evidence)
+    post_changes(evidence.store, [branch], evidence, found.gates)
     raise typer.Exit(1 if found.any_counts else 0)
 
 

@@ -41,7 +41,8 @@ def read_csv(
     path: Path, rows: Rows, test: str | None, time: float | None, reach: Callable[[float], None]
 ) -> list[str]:
     """Adds to `rows`, and tells `reach` the share that is read. Returns what its author should know."""
-    required = [*([] if test else ["test"]), "metric", *(["time"] if time is None else []), "value"]
+    given = {"test": bool(test), "time": time is not None}
+    required = [column for column in ("test", "metric", "time", "value") if not given.get(column)]
     file, start = CsvFile(path, required, _SYNONYMS), len(rows)
     times, commit_times, values = (
         TimeColumn("time"),
@@ -71,7 +72,7 @@ def read_csv(
     rows.values += values.values(series, is_continental=file.delimiter == ";" or times.is_dotted)
     notes = times.notes + commit_times.notes
     if lines := file.commented_out:
-        more = f", with {len(lines) - 1:,} more" * (len(lines) > 1)
+        more = f", with {len(lines) - 1:,} more" if len(lines) > 1 else ""
         cure = "To keep such a row, put its first cell in quotes."
         notes.append(f"{path}:{lines[0]}: a row that starts with # was left out{more}. {cure}")
     return notes

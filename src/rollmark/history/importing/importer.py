@@ -21,7 +21,7 @@ from rollmark.errors import UsageError
 from rollmark.files.times import parse_time
 from rollmark.history.importing.csv_rows import read_csv
 from rollmark.history.importing.json_rows import read_json
-from rollmark.history.importing.matching import CONFLICTING, KNOWN, Stored, by_time, match
+from rollmark.history.importing.matching import CONFLICTING, KNOWN, StoredPoints, by_time, match
 from rollmark.history.importing.rows import Origin, Rows
 from rollmark.history.importing.rules import ImportRules
 from rollmark.history.record import encode_import
@@ -155,7 +155,9 @@ class _Importer:
         if not measured:
             return
         digests = {digest[:12] for row in measured if (digest := rows.origins[row].digest)}
-        stored = Stored(self.store.each_run(test), rows.times[measured[0]], rows.times[measured[-1]], digests)
+        stored = StoredPoints(
+            self.store.each_run(test), rows.times[measured[0]], rows.times[measured[-1]], digests
+        )
         self.values_seen += stored.count
         for part in _parts(measured, rows.times):
             match(rows, part, stored, self._fates)

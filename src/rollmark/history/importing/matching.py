@@ -5,8 +5,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import groupby, pairwise, starmap
-from operator import le
+from itertools import groupby, pairwise
 from typing import Any
 
 from rollmark.history.importing.rows import Rows
@@ -18,12 +17,12 @@ _ROUNDING = 1e-12  # what a conversion or a spreadsheet may change
 
 
 def by_time(places: Sequence[int], times: Sequence[float]) -> Sequence[int]:
-    if all(starmap(le, pairwise(map(times.__getitem__, places)))):  # a sort takes much memory
+    if all(times[earlier] <= times[later] for earlier, later in pairwise(places)):  # a sort takes much memory
         return places
     return array("I", sorted(places, key=times.__getitem__))
 
 
-class Stored:
+class StoredPoints:
     """What a store holds of a test. Of its points, only those from `first` to `last` are kept, by column."""
 
     def __init__(self, runs: Iterable[Run], first: float, last: float, digests: set[str]) -> None:
@@ -99,7 +98,7 @@ def _rounded(value: float) -> str:
     return f"{value + 0.0:.11e}"
 
 
-def match(rows: Rows, places: Sequence[int], stored: Stored, fates: "array[int]") -> None:
+def match(rows: Rows, places: Sequence[int], stored: StoredPoints, fates: "array[int]") -> None:
     """Sets the fate of the rows at `places`, which are by time. A file's new rows count for the next file."""
     for time, group in groupby(places, rows.times.__getitem__):
         alike, points = array("I", group), stored.points_at(time)
@@ -108,7 +107,9 @@ def match(rows: Rows, places: Sequence[int], stored: Stored, fates: "array[int]"
         points = points or _Points()
         for file, of_file in groupby(alike, rows.files.__getitem__):
             new = _match_file(rows, of_file, points, stored.digests, fates)
-            for row in new if file != rows.files[alike[-1]] else ():
+            if file == rows.files[alike[-1]]:
+                continue  # no later file needs its rows
+            for row in new:
                 points.add(_point(rows, row), rows.quantities[row].unit, rows.values[row])
 
 

@@ -95,12 +95,6 @@ class FolderBlobs:
         """What a link leads to is not the store's own."""
         return {key: one.st_size for key, one in self._statuses(folder, follow_links=False)}
 
-    def names(self, folder: str) -> list[str]:
-        """Of what is directly in it."""
-        with suppress(FileNotFoundError), self._entries(folder) as entries:
-            return [entry.name for entry in entries if entry.name[0] != "."]
-        return []
-
     def _statuses(self, folder: str, follow_links: bool = True) -> Iterator[tuple[str, os.stat_result]]:
         folders = [folder]
         for folder in folders:

@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from itertools import chain, compress, groupby, repeat
-from operator import attrgetter, eq
+from itertools import chain, groupby, repeat
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -17,19 +17,18 @@ SMALL_RUNS = 100  # up to here an index is cheap to write
 LAG_RUNS = 8  # past that, reading a few records again costs less than writing it each night
 
 
-def encode_cache(version: object, content: object) -> bytes:
+def _with_checksum(columns: object) -> bytes:
     """JSON after a checksum, since a changed digit would still be JSON."""
-    data = orjson.dumps([version, content])
+    data = orjson.dumps([[FORMAT, _FIELDS], columns])
     return b"%08x%b" % (zlib.crc32(data), data)
 
 
-def decode_cache(version: object, data: bytes | None) -> Any:
-    """None if it is missing, damaged or of another version."""
-    body = memoryview(data or b"")[8:]
-    if not (data and body) or data[:8] != b"%08x" % zlib.crc32(body):
+def _checked_columns(data: bytes | None) -> Any:
+    """None if the index is missing, damaged or of another format."""
+    if not data or len(data) <= 8 or data[:8] != b"%08x" % zlib.crc32(data[8:]):
         return None
-    written_by, content = orjson.loads(body)
-    return content if written_by == version else None
+    version, columns = orjson.loads(data[8:])
+    return columns if version == [FORMAT, _FIELDS] else None
 
 
 @dataclass
@@ -42,17 +41,20 @@ class Index:
     @classmethod
     def decode(cls, data: bytes | None, stamps: Mapping[str, str]) -> "Index":
         """Only the runs whose files are unchanged."""
-        if not (columns := decode_cache([FORMAT, _FIELDS], data)):
+        if not (columns := _checked_columns(data)):
             return cls()
         keys, stamped, *cells = map(_expanded, columns)
-        keys = list(keys)
-        unchanged = list(map(eq, map(stamps.get, keys), stamped))
-        return cls(list(compress(keys, unchanged)), list(compress(map(Run, *cells), unchanged)))
+        index = cls()
+        for key, stamp, run in zip(keys, stamped, map(Run, *cells), strict=True):
+            if stamps.get(key) == stamp:
+                index.keys.append(key)
+                index.runs.append(run)
+        return index
 
     def encode(self, stamps: Mapping[str, str]) -> bytes:
         cells = (map(attrgetter(name), self.runs) for name in _FIELDS)
         columns = [self.keys, map(stamps.get, self.keys), *cells]
-        return encode_cache([FORMAT, _FIELDS], list(map(_shortened, columns)))
+        return _with_checksum(list(map(_shortened, columns)))
 
     def add(self, files: Iterable[tuple[str, Sequence[Run]]]) -> None:
         """Keeps the order of the keys, so that it does not matter which files were indexed first."""
@@ -65,11 +67,9 @@ class Index:
             self.keys, self.runs = [self.keys[at] for at in order], [self.runs[at] for at in order]
 
 
-def is_due(test: str, indexed: int, total: int) -> bool:
-    """Whether to write an index again. Tests take turns, so that no night pays for them all."""
-    turn = zlib.crc32(test.encode(errors="replace"))
-    step = LAG_RUNS if indexed > SMALL_RUNS else 1
-    return (indexed + turn) // step != (total + turn) // step
+def is_due(indexed: int, total: int) -> bool:
+    """Whether to write an index again."""
+    return total - indexed >= (LAG_RUNS if indexed > SMALL_RUNS else 1)
 
 
 def _shortened(column: Iterable[Any]) -> tuple[list[Any], list[int] | None]:

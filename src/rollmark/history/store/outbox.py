@@ -11,14 +11,8 @@ from rollmark.history.store.blobs import Blobs, FolderBlobs
 from rollmark.system.deadline import Deadline
 
 RETRY_AFTER_S = 60  # so that a dead endpoint costs one wait, not one per file
-KEPT_FOLDERS = (
-    "suites",
-    "files",
-    "confirmations",
-    "records",
-    "comparisons",
-    "bisections",
-)  # in the order of sending: a record comes last
+# In the order of sending: a record follows the files that it names.
+KEPT_FOLDERS = ("suites", "files", "confirmations", "records", "comparisons", "bisections")
 
 log = logging.getLogger(__name__)
 

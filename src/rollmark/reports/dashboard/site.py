@@ -80,7 +80,7 @@ def _write_data(evidence: Evidence, folder: Path, recorded_tests: int) -> None:
 
     folder.mkdir()
     store, rows, metrics, files, whys = evidence.store, [], [], [], {}
-    gates = [judge(evidence, evidence.latest_on(branch)) for branch in evidence.branches]
+    gates = [judge(evidence, evidence.tip_of(branch)) for branch in evidence.branches]
     shown = all_series(evidence, gates)
     detailed_per_test = max(MAX_DETAILED_RUNS // max(recorded_tests, 1), MIN_DETAILED_PER_TEST)
     for history in evidence.histories.values():

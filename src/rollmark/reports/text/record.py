@@ -28,6 +28,7 @@ def log_tail(store: Store, attempt: Attempt, lines: int = TAIL_LINES) -> str:
         with store.open_file(attempt.log) as file:
             if file.seekable():
                 file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
+            # The last two pieces, since a stream cannot seek and its very last may be short.
             end = b"".join(deque(iter(lambda: file.read(TAIL_BYTES), b""), maxlen=2))
     except (OSError, RollmarkError) as error:
         return f"(the log cannot be read: {error})"

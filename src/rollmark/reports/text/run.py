@@ -32,7 +32,8 @@ def print_summary(
     console.print(table)
     for record in records:
         skips = [f"skipped {part}: {why}" for part, why in record.skipped_parts.items()]
-        skips += [f"skipped: {record.reason}"] if record.status == "skipped" else []
+        if record.status == "skipped":
+            skips.append(f"skipped: {record.reason}")
         for line in (*skips, *record.notes):
             console.print(Text(f"{label(record)}: {one_line(line)}", "dim"), soft_wrap=True)
     unbegun = Counter(record.reason for record in records if not record.attempts)
@@ -66,4 +67,6 @@ def _metrics(record: Record) -> str:
         value, rule = record.metrics[name], record.metric_rules.get(name)
         shown = "NaN" if value is None else amount(value, rule.unit if rule else None)
         lines.append(one_line(f"{name} = {shown}"))
-    return "\n".join(lines + ([f"and {len(names) - len(lines)} more"] if len(names) > len(lines) else []))
+    if len(names) > SHOWN_METRICS:
+        lines.append(f"and {len(names) - SHOWN_METRICS} more")
+    return "\n".join(lines)
