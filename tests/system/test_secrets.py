@@ -145,6 +145,13 @@ def test_a_key_that_is_folded_or_cut_is_masked_in_printed_text(fold, size):
     assert b"".join(redactor.stream(chunks)).decode() == f"| {left[0]} |\n| {left[1]} |\n"
 
 
+def test_a_key_that_a_message_cut_short_is_masked_in_a_result():
+    result = json.dumps({"failures": {"judge": f"401 for {KEY:.40}..."}}).encode()
+    assert json.loads(Redactor({"JUDGE_API_KEY": KEY}).json(result)) == {
+        "failures": {"judge": "401 for [redacted]..."}
+    }
+
+
 def test_words_that_are_part_of_a_secret_stay():
     redactor = Redactor({"SLACK_WEBHOOK": "https://hooks.example.invalid/services/T0/B0/abcdefgh"})
     assert redactor.text("at hooks.example.invalid/services") == "at hooks.example.invalid/services"

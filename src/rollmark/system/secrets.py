@@ -132,6 +132,8 @@ class Redactor:
     def printed(self, data: bytes) -> bytes:
         """Also masks the pieces of a key that a table has folded, or a message has cut short."""
         data = self.whole(data)
+        if len(data) < _MIN_PIECE_LENGTH:
+            return data
         masked, done = [], 0
         for start, end in sorted(span for key in self._keys for span in _pieces_of(key, data)):
             if start >= done:
@@ -170,7 +172,9 @@ class Redactor:
     def parsed(self, value: Any) -> Any:
         """A copy of JSON data with its text masked. Numbers stay numbers, and no entry is lost."""
         if isinstance(value, str):
-            return value if (masked := self.whole(data := _bytes(value))) == data else _text(masked)
+            data = _bytes(value)
+            masked = self.printed(data)
+            return value if masked == data else _text(masked)
         if isinstance(value, list | tuple):
             return [self.parsed(item) for item in value]
         if not isinstance(value, Mapping):

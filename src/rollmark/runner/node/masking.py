@@ -53,7 +53,7 @@ def masked_file(path: Path, redactor: Redactor) -> Iterator[bytes]:
 
 def _masked_text(path: Path, redactor: Redactor) -> Iterator[bytes]:
     is_jsonl = path.suffix in (".jsonl", ".ndjson")
-    if (is_jsonl or path.suffix == ".json") and not redactor.find(_chunks(path)):
+    if is_jsonl and not redactor.find(_chunks(path)):
         yield from _chunks(path)
     elif is_jsonl:
         with path.open("rb") as lines:
