@@ -14,6 +14,7 @@ from rollmark.history.record import encode
 from rollmark.history.store import git as git_store
 from rollmark.history.store.git_clone import Clone
 from rollmark.history.store.store import open_store, safe_name
+from tests.clusters.programs import write_program
 from tests.history.support import fill, fill_with_regression, record
 from tests.support import bare_repository, commit, git, rollmark
 
@@ -217,13 +218,63 @@ def test_a_remote_out_of_reach_is_an_error_to_readers_and_a_wait_to_writers(
 
 def test_no_verdict_is_given_while_a_refused_record_waits(machine, remote):
     fill(machine("ours"), [1])
-    (remote / "hooks/pre-receive").write_text("#!/bin/sh\necho the branch is protected; exit 1")
-    (remote / "hooks/pre-receive").chmod(0o755)
+    write_program(remote / "hooks/pre-receive", "echo the branch is protected; exit 1")
     fill(machine("ours"), [2], start=1, status="failed")
 
     with pytest.raises(InfraError, match=r"(?s)the branch is protected.*still waiting in"):
         machine("ours").records()
     assert len(list(machine("reader").runs_by_test())) == 1
+
+
+def refuse_what_holds(remote, word):
+    """As GitHub's push protection does."""
+    hook = f'while read -r old new ref; do ! git grep -q {word} "$new" || exit 1; done'
+    write_program(remote / "hooks/pre-receive", hook)
+
+
+def test_a_file_that_the_remote_refuses_holds_back_nothing_else(machine, remote, tmp_path, caplog):
+    refuse_what_holds(remote, "forbidden")
+    store, files = machine("ours"), {"output.log": "forbidden", "0-plot": "fine", "1-dump": "forbidden"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+        store.put_file(f"files/x/{name}", tmp_path / name)
+
+    fill(store, [1, 2])
+
+    theirs = machine("theirs")
+    log, plot, dump = theirs.blobs.read([f"files/x/{name}" for name in files])
+    assert (len(theirs.records()), b"The remote refused this" in log, plot, dump) == (2, True, b"fine", None)
+    assert [store.open_file(f"files/x/{name}").read().decode() for name in files] == list(files.values())
+    assert caplog.text.count("Only this machine has all of") == 2
+    assert not files_under(store.local_dir / "outbox")
+
+
+def test_a_record_that_the_remote_refuses_is_stored_without_its_text(machine, remote):
+    refuse_what_holds(remote, "forbidden")
+    failed = record(status="failed", reason="forbidden", result={"key": "forbidden"}, metrics={"speed": 3})
+
+    machine("ours").put_record(failed)
+
+    [stored] = machine("theirs").records()
+    assert (stored.id, stored.status, stored.metrics, stored.result) == (
+        failed.id,
+        "failed",
+        {"speed": 3},
+        None,
+    )
+
+
+def test_what_a_verdict_needs_waits_whole_and_later_records_pass_it(machine, remote):
+    refuse_what_holds(remote, "forbidden")
+    fill(machine("ours"), [1], name="forbidden", status="failed")
+
+    fill(machine("ours"), [2])
+
+    assert [one.name for one in machine("theirs").records()] == ["perf"]
+    with pytest.raises(InfraError, match="It refuses records/forbidden"):
+        machine("ours").records()
+    (remote / "hooks/pre-receive").unlink()
+    assert sorted(one.status for one in machine("ours").records()) == ["failed", "passed"]
 
 
 def test_a_record_and_its_files_take_one_push_and_reading_takes_none(machine, remote, tmp_path):

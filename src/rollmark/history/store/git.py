@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import random
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,6 @@ from rollmark.files.text import MIB
 from rollmark.history.store.blobs import FolderBlobs, checked_key
 from rollmark.history.store.git_clone import Clone
 from rollmark.history.store.git_remote import DEFAULT_BRANCH, Remote
-from rollmark.history.store.outbox import KEPT_FOLDERS, OutboxBlobs
 from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline
 
@@ -30,6 +30,7 @@ MARKER = "rollmark-store.md"
 _ABOUT = b"This branch is a Rollmark store: the history of a suite's runs. Do not merge it.\n"
 _FILES, _INDEX = "files/", "index/"
 _TOO_LARGE = ".too-large.txt"
+_REFUSAL = re.compile("remote rejected|HTTP 413")
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,11 @@ class GitBlobs:
         with self.lock:
             self._commit({}, gone=keys)
         self._large.remove([key.removesuffix(_TOO_LARGE) for key in keys])
+
+    def keep_here(self, key: str, content: bytes | Path) -> Path:
+        """For what the branch cannot have whole. This machine then reads it from there."""
+        self._large.put(key, content)
+        return self._large.root / key
 
     def sizes(self, folder: str) -> dict[str, int | None]:
         return dict.fromkeys(self.stamps(folder))
@@ -135,7 +141,7 @@ class GitBlobs:
         while True:
             if not overwrite and (taken := [key for key in put if key in self._objects or key in new]):
                 # After a push, what is in the way may be our own commit, whose answer was lost.
-                if has_pushed and list(self.read(taken)) == [_bytes(put[key]) for key in taken]:
+                if has_pushed and list(self.read(taken)) == [bytes_of(put[key]) for key in taken]:
                     return
                 raise FileExistsError(taken[0])
             files: dict[str, bytes | Path | None] = {key: None for key in gone if key in self._objects}
@@ -150,18 +156,20 @@ class GitBlobs:
             parent, has_pushed, self._fresh = self._tip, True, Deadline(0)
             try:
                 return self._clone.push(parent, files if parent else {MARKER: _ABOUT, **files}, message)
-            except InfraError:
+            except InfraError as error:
                 time.sleep(random.uniform(0, 0.3))
                 self._refresh()
                 refusals = refusals + 1 if self._tip == parent else 0
+                if refusals == REFUSALS and _REFUSAL.search(str(error)):
+                    raise Refused(*error.args) from error
                 if refusals == REFUSALS or race.passed:
                     raise
 
     def _batches(self, new: Mapping[str, Path]) -> list[dict[str, bytes | Path]]:
         batches: list[dict[str, bytes | Path]] = [{}]
         room = MAX_PUSH_BYTES
-        for whole in new.items():
-            for key, content in self._fitted(*whole).items():
+        for name, path in new.items():
+            for key, content in self._fitted(name, path).items():
                 if _size(content) > room:
                     batches.append({})
                     room = MAX_PUSH_BYTES
@@ -179,7 +187,7 @@ class GitBlobs:
             raise UsageError(f"{key} is {size:,} bytes, over {limit}; split what it was made from")
         whole = self._large.root / key
         if not whole.exists():
-            self._large.put(key, content)
+            self.keep_here(key, content)
             log.warning(f"warning: {key} is over {limit}; only this machine has all of it, in {whole}")
         note = f"This file was {size:,} bytes, over {limit}."
         if not key.endswith("/output.log"):  # a part of an archive would pass for a damaged one
@@ -190,44 +198,13 @@ class GitBlobs:
             return {key: start + file.read()}
 
 
-class GitOutbox(OutboxBlobs):
-    """Files wait for their record, and all that waits goes in one push."""
-
-    remote: GitBlobs
-
-    def put(self, key: str, content: bytes | Path, *, overwrite: bool = True) -> None:
-        put = self.waiting.put if key.startswith(_FILES) else super().put
-        put(key, content, overwrite=overwrite)
-
-    def read(self, keys: Sequence[str], tail: int | None = None) -> Iterator[bytes | None]:
-        if any(key.startswith(_FILES) for key in keys):
-            self._send_waiting()
-        return super().read(keys, tail)
-
-    def _send(self, key: str, content: bytes | Path, overwrite: bool) -> None:
-        with self.remote.lock:
-            waiting = self._waiting()
-            self.remote.put_with(waiting, key, content, overwrite)
-            for path in waiting.values():
-                path.unlink()
-
-    def _send_waiting(self) -> None:
-        with self.remote.lock:
-            waiting = self._waiting()
-            try:
-                self.remote.add(waiting)
-            except InfraError as error:
-                raise InfraError(f"{error}\nResults are still waiting in {self.waiting.root}.") from None
-            for path in waiting.values():
-                path.unlink()
-
-    def _waiting(self) -> dict[str, Path]:
-        return {key: self.waiting.root / key for kept in KEPT_FOLDERS for key in self.waiting.stamps(kept)}
+class Refused(InfraError):
+    """The remote is there, and will not take a push."""
 
 
 def _size(content: bytes | Path) -> int:
     return content.stat().st_size if isinstance(content, Path) else len(content)
 
 
-def _bytes(content: bytes | Path) -> bytes:
+def bytes_of(content: bytes | Path) -> bytes:
     return content.read_bytes() if isinstance(content, Path) else content

@@ -68,7 +68,8 @@ def open_store(location: str) -> "Store":
         local_dir = state_dir() / "stores" / safe_name(f"{bucket}/{prefix}")
         return Store(location, OutboxBlobs(S3Blobs(bucket, prefix), local_dir / "outbox"), local_dir)
     if location.startswith("git:"):
-        from rollmark.history.store.git import GitBlobs, GitOutbox
+        from rollmark.history.store.git import GitBlobs
+        from rollmark.history.store.git_outbox import GitOutbox
         from rollmark.history.store.git_remote import find_remote
 
         remote = find_remote(location)
