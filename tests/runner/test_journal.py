@@ -19,8 +19,9 @@ from rollmark.reports.dashboard.site import write_site
 from rollmark.reports.progress import Progress
 from rollmark.reports.text.record import log_tail
 from rollmark.runner import attempt
+from rollmark.runner.draft import AttemptState, Draft
 from rollmark.runner.jobs import ClusterJob
-from rollmark.runner.journal import AttemptState, Draft, Journal
+from rollmark.runner.journal import Journal
 from rollmark.runner.judge import Judgement
 from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import Snapshot

@@ -8,7 +8,7 @@ from rollmark.errors import InfraError
 from rollmark.history.checkout import Checkout
 from rollmark.history.record import ListedTest, SuiteListing
 from rollmark.history.store.store import Store
-from rollmark.runner.journal import now
+from rollmark.runner.draft import now
 from rollmark.runner.source import source_of
 from rollmark.suite.loader import Suite
 from rollmark.suite.plan import PlannedTest

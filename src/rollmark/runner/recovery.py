@@ -36,13 +36,13 @@ def settle_killed_runs(
                     _reattach(journal, draft, state.remote, observer, cancel)
                     reattached.append(draft)
             if problem := next(filter(None, problems), None):
-                observer.note(still_owed(journal, problem))
+                observer.note(unstored_note(journal, problem))
             if cancel is not None:
                 _end_clusters(journal, observer)
     return reattached
 
 
-def still_owed(journal: Journal, problem: str) -> str:
+def unstored_note(journal: Journal, problem: str) -> str:
     return (
         f"the store did not take all of a run ({problem}). The rest is kept in {journal.folder}, "
         "and the next command that can write stores it"
@@ -89,7 +89,7 @@ def _reattach(
     attempt = AttemptRun(remote.test, draft, journal, observer)
     journal.end_attempt(draft, attempt.attempt_state, attempt.resume(get_lease), attempt.fetch)
     if problem := journal.finish(draft, "its runner was killed, and another reattached"):
-        observer.note(still_owed(journal, problem))
+        observer.note(unstored_note(journal, problem))
     observer.finished(draft.record)
     if lease := attempt.lease:
         with closing(lease), suppress(RollmarkError):

@@ -17,12 +17,13 @@ from rollmark.errors import RollmarkError
 from rollmark.history.record import FAILING, Purpose, Record, new_id
 from rollmark.history.store.store import ListingKey, Store
 from rollmark.runner.attempt import AttemptRun
-from rollmark.runner.journal import Draft, Journal, now
+from rollmark.runner.draft import Draft, now
+from rollmark.runner.journal import Journal
 from rollmark.runner.limits import INFRA_RETRIES, Limits
 from rollmark.runner.listing import listing_of
 from rollmark.runner.observer import Observer
 from rollmark.runner.pool import ClusterPool, Slot
-from rollmark.runner.recovery import settle_killed_runs, still_owed
+from rollmark.runner.recovery import settle_killed_runs, unstored_note
 from rollmark.runner.snapshot import Snapshot
 from rollmark.runner.source import joined
 from rollmark.runner.upload.packages import contents_of
@@ -113,23 +114,24 @@ class Runner:
         ]
         if suite:
             self._list_suite(suite, work)
-        self._commit_to([draft for _, draft in work])
+        self._journal_all([draft for _, draft in work])
         self._pool.expect([test for test, _ in work])
-        keys = [self._pool.key_of(test) for test, _ in work]
-        # Tests that can share a cluster run next to each other.
-        order = sorted(zip(map(keys.index, keys), work, strict=True), key=lambda pair: pair[0])
+        by_cluster = defaultdict(list)  # tests that can share a cluster run next to each other
+        for test, draft in work:
+            by_cluster[self._pool.key_of(test)].append((test, draft))
         finished: dict[int, list[Record]] = defaultdict(list)
         with ThreadPoolExecutor(self.limits.jobs) as threads:
             futures = {
                 draft.fingerprint: threads.submit(
                     self._run_repeat, test, snapshot, draft, finished[id(test)], follow_up
                 )
-                for _, (test, draft) in order
+                for alike in by_cluster.values()
+                for test, draft in alike
             }
         done |= {fingerprint: future.result() for fingerprint, future in futures.items()}
         return [done[draft.fingerprint] for _, draft in drafts]
 
-    def _commit_to(self, drafts: list[Draft]) -> None:
+    def _journal_all(self, drafts: list[Draft]) -> None:
         """From here on each test gets a record. A store that cannot take the run refuses it now."""
         try:
             for draft in drafts:
@@ -146,7 +148,7 @@ class Runner:
         self._journal.save_listing(listing)
         for test, draft in work:
             source = joined(listing.source, suite.path.parent, draft.record.source, test.working_dir)
-            draft.record = draft.record.model_copy(update={"listing": key, "source": source})
+            draft.update(listing=key, source=source)
 
     def _draft(
         self,
@@ -217,7 +219,7 @@ class Runner:
         job_id = None
         if self._has_given_up(draft.record):
             reason = f"not run: --max-failures {self.max_failures} was reached"
-            draft.record = draft.record.model_copy(update={"reason": reason})
+            draft.update(reason=reason)
         while not (self.cancel.is_set() or self._has_given_up(draft.record)):
             attempt = AttemptRun(test, draft, journal, self.observer)
             judgement = attempt.start(partial(pool.lease, slot, test), package)
@@ -228,7 +230,7 @@ class Runner:
             self.observer.retrying(draft.record, ended)
             pool.tidy(slot, job_id, again=True)
         if problem := journal.finish(draft, *self._keep_for_debugging(slot, draft.record)):
-            self.observer.note(still_owed(journal, problem))
+            self.observer.note(unstored_note(journal, problem))
         if _has_failed(draft.record):
             self._failures.append(draft.record)
         self.observer.finished(draft.record)
