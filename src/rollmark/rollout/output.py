@@ -32,14 +32,14 @@ def report_summary(summary: Summary) -> None:
         "steps": Metric(summary.steps),
         "score_mean": Metric(summary.score_mean, direction="higher"),
         "error_rate": Metric(_failed(summary) / summary.episodes, direction="lower"),
-        "crashes": Metric(crashes),
-        "lost_attempts": Metric(summary.faults.get(End.LOST, 0)),
     }
     if summary.score_missing:
         del metrics["score_mean"]
         report_note(f"There is no score_mean: {NO_NUMBER}.")
     if summary.steps_per_s is not None:
         metrics["steps_per_s"] = Metric(summary.steps_per_s, "steps/s", "higher")
+    metrics["crashes"] = Metric(crashes)
+    metrics["lost_attempts"] = Metric(summary.faults.get(End.LOST, 0))
     report_metrics(metrics)
     if 0 < summary.scored < summary.episodes:
         report_note(f"score_mean leaves out {_unscored(summary)}, which ended with no score.")

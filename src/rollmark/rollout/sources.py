@@ -75,7 +75,7 @@ def _source_of(code: Callable[..., Any]) -> str:
     if not (inspect.isroutine(code) or inspect.isclass(code)):
         code = type(code)
     try:
-        if code.__name__ != "<lambda>":
+        if not (inspect.isfunction(code) and code.__name__ == "<lambda>"):
             return inspect.getsource(code)
         nodes = ast.walk(ast.parse("".join(inspect.findsource(code)[0])))
     except (OSError, TypeError, SyntaxError):

@@ -106,6 +106,7 @@ def test_a_fault_is_never_a_reward_and_one_that_passes_is_retried(pool, tmp_path
     assert [step.reward for step in broken.steps] == [None]
     assert broken.error.startswith("RuntimeError: the floor gave way (quirks.py:")
     assert (retried.score, retried.attempts, len(retried.steps)) == (3, 2, 3)
+    assert retried.faults * 3 == broken.faults == [f"env_error: {broken.error}"] * 3
 
 
 def test_a_policys_bug_ends_its_own_call_alone(pool):

@@ -16,8 +16,11 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.rollout.actors.player import ATTEMPTS
 from rollmark.rollout.actors.pool import ActorPool
 from rollmark.rollout.actors.schedule import Assignments, Schedule
-from rollmark.rollout.warm.episodes import Episode
-from rollmark.rollout.warm.player import MAX_EPISODES, News, PlayedBatch, Request, WarmPlayer
+from rollmark.rollout.warm.episodes import PoolEpisode
+from rollmark.rollout.warm.player import MAX_EPISODES, News, PoolBatch, Request, WarmPlayer
+from rollmark.system.notes import note, note_once
+from rollmark.trajectories.faults import FailedAttempt
+from rollmark.trajectories.trajectory import NO_NUMBER
 
 POLL_SECONDS = 0.02  # how late a busy actor may hear of a new call or a cancelled one, or send an episode
 MAX_POLLS_PER_SECOND = 400  # of all actors together, which the driver has to answer
@@ -34,7 +37,10 @@ class Call:
     total: int
     handed_out: int = 0
     arrived: int = 0
-    unread: deque[Episode] = field(default_factory=deque)
+    unread: deque[PoolEpisode] = field(default_factory=deque)
+    faults: dict[int, list[str]] = field(default_factory=dict)  # of the episodes that have not arrived
+    score_found: bool = False
+    scored: int = 0
     cancelled: bool = False
     failure: BaseException | None = None
     wake_consumer: Callable[[], None] = lambda: None
@@ -100,10 +106,16 @@ class Dispatcher:
         self._accepting = threading.Lock()
         self._started = threading.Event()
         self._closing = False
+        self._ends_noted: set[str] = set()
         self._failure: BaseException | None = None
         poll = max(POLL_SECONDS, actors / MAX_POLLS_PER_SECOND)
         pool = ActorPool(
-            player, self._schedule, self._deliver, poll_seconds=poll, backlog_seconds=BACKLOG_SECONDS
+            player,
+            self._schedule,
+            self._deliver,
+            on_faults=self._keep_faults,
+            poll_seconds=poll,
+            backlog_seconds=BACKLOG_SECONDS,
         )
         pool.add_actors(actors, concurrency)
         self._thread = threading.Thread(target=self._run, args=(pool,), name="rollmark-pool", daemon=True)
@@ -162,7 +174,17 @@ class Dispatcher:
             with suppress(Empty):
                 self._wakeups.get(timeout=IDLE_SECONDS)
 
-    def _deliver(self, batch: PlayedBatch) -> None:
+    def _keep_faults(self, faults: list[FailedAttempt]) -> None:
+        for fault in faults:
+            if fault.end not in self._ends_noted:
+                self._ends_noted.add(fault.end)
+                note(f"an attempt ended as {fault.end}: {fault.error}. Each episode's `faults` has its own")
+            if fault.episode is not None:
+                call_number, number = divmod(fault.episode, MAX_EPISODES)
+                if call := self._schedule.calls.get(call_number):
+                    call.faults.setdefault(number, []).append(f"{fault.end}: {fault.error}")
+
+    def _deliver(self, batch: PoolBatch) -> None:
         for call_number, failure in batch.failures:
             if call := self._schedule.calls.get(call_number):
                 call.fail(failure)
@@ -173,12 +195,16 @@ class Dispatcher:
             if (call := self._schedule.calls.get(call_number)) and not call.is_over:
                 task, seed = call.request.task_and_seed(call.tasks, number)
                 group, error = number // call.request.group_size, row.error.decode() if row.error else None
-                ending = row.score, row.end, error, row.attempts
+                ending = row.score, row.end, error, row.attempts, call.faults.pop(number, [])
                 call.unread.append(
-                    Episode(
+                    PoolEpisode(
                         number, group, deepcopy(task), seed, *ending, steps, extras, row.final_observation
                     )
                 )
+                call.scored += row.score is not None
+                call.score_found |= row.score_found
+                if call.arrived + 1 == call.total and call.scored and not call.score_found:
+                    note_once(f"{NO_NUMBER} in a whole call of play, so each of its episodes scored 0")
                 call.arrived += 1
                 reached.add(call)
         for call in reached:

@@ -19,7 +19,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Episode:
+class PoolEpisode:
     """One episode of `RolloutPool.play`. Unless a fault ended it, its steps' rewards add up to its score."""
 
     number: int  # within its call, from 0
@@ -30,6 +30,7 @@ class Episode:
     end: str
     error: str | None
     attempts: int
+    faults: list[str]  # the end and the cause of each attempt that failed, even if a later one was scored
     _pieces: list[Steps] = field(repr=False, compare=False)
     _extras: dict[int, list[bytes]] = field(repr=False, compare=False)
     _final_observation: str | None = field(repr=False, compare=False)

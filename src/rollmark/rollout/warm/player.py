@@ -17,7 +17,9 @@ from rollmark.rollout.env_player import SessionPlayer, redactor_of, start_limit
 from rollmark.rollout.extras import records
 from rollmark.rollout.policies import Act, Start
 from rollmark.system.deadline import Deadline
+from rollmark.system.secrets import mask
 from rollmark.trajectories.batch import EpisodeRow, pack
+from rollmark.trajectories.faults import FailedAttempt
 from rollmark.trajectories.trajectory import Steps, Trajectory, seed_of
 
 MAX_EPISODES = 2**40  # of one call. The engine knows an episode as `call * MAX_EPISODES + number`.
@@ -44,15 +46,15 @@ class News(NamedTuple):
     ended: list[int]
 
 
-class Played(NamedTuple):
+class PackedEpisode(NamedTuple):
     row: EpisodeRow
     pieces: int  # how many of the batch's are its own
     tail: Steps
     extras: dict[int, list[bytes]]  # by step
 
 
-class PlayedBatch(NamedTuple):
-    episodes: list[Played]
+class PoolBatch(NamedTuple):
+    episodes: list[PackedEpisode]
     pieces: list[Steps]
     failures: list[tuple[int, RollmarkError]]  # by call
 
@@ -111,13 +113,17 @@ class WarmPlayer(SessionPlayer):
             self._fail(episode // MAX_EPISODES, error)
         return [*stuck, *super().hung()]
 
-    def pack(self, results: list[Any]) -> PlayedBatch:
-        batch = PlayedBatch([], [], [self._failures.popleft() for _ in range(len(self._failures))])
+    def pack(self, results: list[Any]) -> PoolBatch:
+        batch = PoolBatch([], [], [self._failures.popleft() for _ in range(len(self._failures))])
         for trajectory, extras in filter(None, results):
             [row], pieces, tail = pack([trajectory])
-            batch.episodes.append(Played(row, len(pieces), tail, extras))
+            batch.episodes.append(PackedEpisode(row, len(pieces), tail, extras))
             batch.pieces.extend(pieces)
         return batch
+
+    def fault_of(self, result: Any) -> FailedAttempt:
+        trajectory, _ = result
+        return FailedAttempt(str(trajectory.end), mask(trajectory.error or ""), trajectory.episode)
 
     def give_up(self, episode: int, attempts: int, end: End, cause: str) -> Any:
         if episode in self._timed_out:

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from typing import Any, Self
 
 from rollmark.rollout.warm.calls import Call
-from rollmark.rollout.warm.episodes import Episode
+from rollmark.rollout.warm.episodes import PoolEpisode
 
 
 class EpisodeStream:
@@ -28,7 +28,7 @@ class EpisodeStream:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Episode:
+    def __next__(self) -> PoolEpisode:
         if not self._is_ready():
             wakeups: SimpleQueue[None] = SimpleQueue()
             self._call.wake_consumer = lambda: wakeups.put(None)
@@ -40,7 +40,7 @@ class EpisodeStream:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Episode:
+    async def __anext__(self) -> PoolEpisode:
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
@@ -55,17 +55,17 @@ class EpisodeStream:
                 woken.clear()
         return self._take(StopAsyncIteration)
 
-    def __await__(self) -> Generator[Any, None, list[Episode]]:
+    def __await__(self) -> Generator[Any, None, list[PoolEpisode]]:
         """The episodes that are still unread, once all have ended, in the order of their numbers."""
         return self._gather().__await__()
 
-    async def _gather(self) -> list[Episode]:
+    async def _gather(self) -> list[PoolEpisode]:
         return sorted([episode async for episode in self], key=lambda episode: episode.number)
 
     def _is_ready(self) -> bool:
         return self._call.is_over or bool(self._call.unread)
 
-    def _take(self, end: type[Exception]) -> Episode:
+    def _take(self, end: type[Exception]) -> PoolEpisode:
         call = self._call
         if call.cancelled:
             raise end
