@@ -15,7 +15,7 @@ with rollmark.suite_script() as script, rollmark.ray_driver():
     for placement, episodes in {"embedded": 4000 * scale, "server": 150 * scale}.items():
         with tempfile.TemporaryDirectory() as out:
             played = rollmark.run_rollout("gym:CartPole-v1", episodes=episodes, placement=placement, out=out)
-        if played.scored < episodes:
+        if played.scored < episodes or played.recovered:
             raise rollmark.RollmarkError(
                 f"a rollout in the {placement} placement had faults: {played.errors}"
             )

@@ -59,7 +59,8 @@ def run_rollout(
         A summary of the whole folder: `episodes`, `scored`, `steps`, `steps_per_s`, `score_mean`, `ends`,
         `errors`, `faults` and `out`. An episode that a fault ended has no score and raises nothing, so
         compare `scored` with `episodes`. `faults` counts the attempts that ended in each kind of fault, also
-        those whose episode was scored on a retry.
+        those whose episode was scored on a retry. `recovered` counts the episodes that were scored only after
+        the env had crashed in them.
 
     Raises:
         UsageError: If an argument is wrong, the policy raises, or `out` holds episodes. With `resume`,
@@ -170,8 +171,9 @@ class RolloutPool:
         Returns:
             The episodes as they end, for `for` or `async for`. `await` gives them all as a list, and
             `cancel()` stops them. Each has `number`, `group`, `task`, `seed`, `score`, `end`, `error`,
-            `attempts`, `final_observation` and `steps`, and each step has `observation`, `action`, `reward`
-            and `extras`. If a fault ended an episode, its score and its rewards are None.
+            `attempts`, `faults`, `final_observation` and `steps`, and each step has `observation`, `action`,
+            `reward` and `extras`. If a fault ended an episode, its score and its rewards are None. `faults`
+            gives the end and the cause of each attempt that failed.
 
         Raises:
             UsageError: If an argument is wrong. Reading raises it if the policy raises or hangs; the pool

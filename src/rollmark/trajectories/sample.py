@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from statistics import fmean
@@ -22,7 +22,7 @@ from rollmark.metrics import (
     report_note,
     report_random_play,
 )
-from rollmark.system.secrets import Redactor
+from rollmark.system.secrets import redactor
 from rollmark.trajectories.overview import by_task, episode_details, overview
 from rollmark.trajectories.reader import Rollout, StoredEpisode
 
@@ -40,7 +40,7 @@ def keep_in_record(folder: Path, metric: str | None = None) -> None:
     if not (result := os.environ.get(RESULT_VARIABLE)):
         return
     rollout = Rollout(folder)
-    if metric:
+    if metric and any(one.score is not None for one in rollout.episodes):
         _report_tasks(rollout, metric)
     path = Path(result).with_name(SAMPLE_FILES.replace("*", _digest(str(folder.resolve()))))
     if path.exists() or len(list(path.parent.glob(SAMPLE_FILES))) < MAX_SAMPLES:
@@ -50,11 +50,13 @@ def keep_in_record(folder: Path, metric: str | None = None) -> None:
 def sample_of(rollout: Rollout) -> Json:
     reasons, summary = choose(rollout.episodes, rollout.retried), overview(rollout)
     # Secrets are masked before texts are cut, since half of one would not be recognised.
-    mask = Redactor(os.environ).text
+    mask = redactor().text
 
     def cut(text: str | None) -> str | None:
-        masked = text and mask(text)
-        return f"{masked[:MAX_TEXT_CHARACTERS]}…" if masked and masked[MAX_TEXT_CHARACTERS:] else masked
+        if text is None:
+            return None
+        masked = mask(text)
+        return f"{masked[:MAX_TEXT_CHARACTERS]}…" if len(masked) > MAX_TEXT_CHARACTERS else masked
 
     episodes = [
         _shortened(episode_details(rollout, one, steps), cut) | {"kept_as": reasons[one]}
@@ -96,19 +98,24 @@ def _in_turn(episodes: Sequence[StoredEpisode], group: Callable[[StoredEpisode],
 
 def _shortened(details: Json, cut: Callable[[str | None], str | None]) -> Json:
     """The first steps and turns that fit, and how the episode ended."""
+    has_both = details["actions"] and details["turns"]
 
-    def fitting(*columns: Sequence[str]) -> list[list[str | None]]:
-        rows, room = [], MAX_EPISODE_CHARACTERS // (2 if details["actions"] and details["turns"] else 1)
-        for texts in zip(*columns, strict=True):
-            rows.append(row := list(map(cut, texts)))
-            if (room := room - sum(len(text or "") + 10 for text in row)) < 0:
+    def fitting(rows: Iterable[Sequence[str]]) -> list[list[str | None]]:
+        kept = []
+        room = MAX_EPISODE_CHARACTERS // 2 if has_both else MAX_EPISODE_CHARACTERS
+        for texts in rows:
+            row = [cut(text) for text in texts]
+            kept.append(row)
+            room -= sum(len(text or "") + 10 for text in row)
+            if room < 0:
                 break
-        return rows
+        return kept
 
     def shortened_attempt(fault: Json) -> Json:
         """Its last actions that fit."""
         texts = {name: cut(fault[name]) for name in ("task", "error", "observation", "failed_action")}
-        actions = [action for [action] in reversed(fitting(fault["actions"][::-1]))]
+        latest_first = fitting([action] for action in reversed(fault["actions"]))
+        actions = [action for [action] in reversed(latest_first)]
         return {
             **fault,
             **texts,
@@ -117,7 +124,8 @@ def _shortened(details: Json, cut: Callable[[str | None], str | None]) -> Json:
         }
 
     names = ("observations", "actions", "env_rewards")
-    steps, turns = fitting(*map(details.__getitem__, names)), fitting(*zip(*details["turns"], strict=True))
+    steps = fitting(zip(*(details[name] for name in names), strict=True))
+    turns = fitting(details["turns"])
     return {
         **details,
         **{name: [row[at] for row in steps] for at, name in enumerate(names)},

@@ -252,3 +252,12 @@ def test_the_command_refuses_an_engine_without_ids_unless_it_evaluates(cluster, 
         assert (refused.returncode, "returns no token ids" in refused.stderr) == (2, True)
         assert rollmark_json(*command, "--evaluation")["score_mean"] == 1.0
     assert {outcome(row) for row in read_rows(tmp_path)} == {("completed", 1.0, False, 1)}
+
+
+def test_an_envs_crash_under_a_model_is_the_envs_own(cluster, tmp_path):
+    with RecordingEngine(lambda request: add(13)) as engine:
+        summary = run_model_rollout(
+            load_spec(COUNTING), model="scripted", model_url=engine.url, episodes=1, out=tmp_path
+        )
+    assert (summary.ends, summary.faults) == ({"env_error": 1}, {"env_error": 3})
+    assert pq.read_table(tmp_path / "episodes")["failed_action"].to_pylist() == ['{"amount":13}']

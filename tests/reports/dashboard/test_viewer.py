@@ -12,6 +12,7 @@ from rollmark.history.store.store import open_store
 from rollmark.metrics import SAMPLE_FILES
 from rollmark.reports.dashboard.site import write_site
 from rollmark.reports.viewer import page as viewer_page
+from rollmark.trajectories.faults import FailedAttempt, append_faults
 from rollmark.trajectories.sample import keep_in_record
 from tests.reports.dashboard.stores import FIRST, MARKUP, nights
 from tests.reports.dashboard.support import open_run
@@ -109,3 +110,17 @@ def test_a_runs_page_links_to_its_sample(page, tmp_path):
     expect(page.locator("tbody td").nth(2)).to_have_text("49.5")
     page.locator(".bars span").last.click()
     expect(page.locator(".step").last).to_contain_text("steps not kept here")
+
+
+def test_the_action_that_failed_and_earlier_attempts(page, tmp_path):
+    last = episode(0, "env_error", attempts=2, failed_action=MARKUP)
+    out = write_folder(tmp_path / "out", [last])
+    append_faults(out, [FailedAttempt.of(episode(0, "timeout", failed_action="7")), FailedAttempt.of(last)])
+    view(page, out)
+    expect(page.locator(".side .notice")).to_have_text(
+        [
+            "the cause of 0",
+            f"The action that failed: {MARKUP}",
+            "Attempt 1 ended as timeout after 2 steps: the cause of 0. The action that failed: 7",
+        ]
+    )

@@ -36,7 +36,7 @@ from rollmark.rollout.folder import open_folder
 from rollmark.rollout.progress import progress_bar
 from rollmark.system.notes import note
 from rollmark.trajectories.batch import pack
-from rollmark.trajectories.faults import FailedAttempt
+from rollmark.trajectories.faults import CRASHES, FailedAttempt
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 from rollmark.trajectories.writer import Summary
 
@@ -155,8 +155,8 @@ class ModelPlayer(Player):
         return AttemptResult(result, retry=ending.end in RETRIED)
 
     def fault_of(self, result: tuple[Trajectory, Row]) -> FailedAttempt:
-        trajectory, row = result
-        return FailedAttempt.of(trajectory)._replace(end=row["status"])
+        trajectory, _ = result
+        return FailedAttempt.of(trajectory)
 
     def close(self) -> None:
         self._host.close()
@@ -164,7 +164,8 @@ class ModelPlayer(Player):
 
     def give_up(self, episode: int, attempts: int, end: End, cause: str) -> tuple[Trajectory, Row]:
         trajectory = new_trajectory(self._spec, episode, self._seed, attempts)
-        return self._result(trajectory, Ending(End.LOST, error=cause))
+        trajectory.end = end
+        return self._result(trajectory, Ending(end, error=cause))
 
     def _result(
         self, trajectory: Trajectory, ending: Ending, transcript: Transcript | None = None
@@ -181,5 +182,5 @@ class ModelPlayer(Player):
 def _end_of(ending: Ending, env: EnvTools) -> End:
     """The nearest of the ends that every rollout's Parquet has. The row keeps the exact status."""
     if ending.reward is None:
-        return End.LOST
+        return ending.end if ending.end in (*CRASHES, End.INVALID_ACTION) else End.LOST
     return End.DONE if ending.end is End.DONE and not was_truncated(env.episode.reply) else End.MAX_STEPS

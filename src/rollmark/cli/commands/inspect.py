@@ -119,7 +119,10 @@ def replay(
         for one, first in sorted(result.differences.items())
     ]
     document = {**counts, "differences": differences, "notes": result.notes}
-    print_json(document) if as_json else _print(replay_lines(document))
+    if as_json:
+        print_json(document)
+    else:
+        _print(replay_lines(document))
     if episode is None and (problems := rollout.damage + rollout.gaps):
         raise RollmarkError(f"{folder} is {'damaged' if rollout.damage else 'incomplete'}: {problems[0]}")
     result.require_no_change(folder)

@@ -86,7 +86,7 @@ function failedAttempt({ attempt, end, error, actions, actions_left_out: left = 
   return el(
     "p.notice.failed",
     `Attempt ${attempt} ended as ${end} after ${plural(actions.length + left, "step")}: ${clipped(error)}`,
-    action && [" The action that failed: ", el("code", clipped(action))],
+    action && [". The action that failed: ", el("code", clipped(action))],
   );
 }
 
