@@ -47,7 +47,7 @@ class StoredRollout(Protocol):
     @property
     def episodes(self) -> Sequence[Outcome]: ...
     @property
-    def retried(self) -> Mapping[int, Sequence[Ended]]: ...  # by episode, its attempts before the last
+    def retried(self) -> Mapping[int | None, Sequence[Ended]]: ...  # by episode, its attempts before the last
 
 
 OutcomePair = tuple[Outcome, Outcome]  # the base's episode, and the head's
@@ -131,7 +131,7 @@ def judge_rollouts(
 def _failed(rollout: StoredRollout, excused: Collection[str]) -> set[int]:
     """The episodes that failed at any attempt, since a retry does not undo a crash."""
     unscored = {one.episode for one in rollout.episodes if one.score is None and one.end not in excused}
-    retried = rollout.retried.items()
+    retried = [(episode, tries) for episode, tries in rollout.retried.items() if episode is not None]
     return unscored | {episode for episode, tries in retried if any(one.end not in excused for one in tries)}
 
 
