@@ -77,7 +77,7 @@ def run_model_rollout(
 
             def sink(played: list[tuple[Trajectory, Row]]) -> None:
                 rows.append([row for _, row in played])
-                writer.write(pack([trajectory for trajectory, _ in played]))
+                writer.write(pack([trajectory for trajectory, _ in played]).masked())
                 advance(len(played))
 
             player = ModelPlayer(spec, endpoint, placement, seed)
