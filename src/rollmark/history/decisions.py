@@ -41,10 +41,9 @@ def accept(
     """Ends what the matching series hold against the latest run of each branch, and against the checkout."""
     _check(reason)
     evidence = Evidence(store, checkout, test=test)
-    if branch is None:
-        lineages = [*map(evidence.tip_of, evidence.last_run), evidence.checked_out()]
-    else:
-        lineages = [evidence.tip_of(branch if branch in evidence.last_run or evidence.main_branch else None)]
+    lineages = [*map(evidence.tip_of, evidence.last_run), evidence.checked_out()]
+    if branch is not None:  # imports that name no branch belong to any
+        lineages = [one for one in lineages if one.branch == branch] or [evidence.tip_of(branch)]
     found = [one for lineage in dict.fromkeys(lineages) for one in _acceptable(judge(evidence, lineage))]
     chosen = [one for one in found if matches(one.series.metric, metric)]
     if not chosen:

@@ -21,7 +21,7 @@ from rollmark.learning.measures import RETURN, STEPS
 from rollmark.learning.report import report_results
 from rollmark.learning.results import TrialResult, judge
 from rollmark.metrics import OWN_KEY, RESULT_VARIABLE, read_metrics
-from tests.history.support import fill, fill_with_regression, list_suite, steady
+from tests.history.support import commit_of, fill, fill_with_regression, list_suite, steady
 
 MARKUP = '</script><img src=x onerror="throw 1"><a href="x">%{y} & #?/é</a>'
 NOW = datetime.now(UTC)
@@ -125,7 +125,7 @@ def branches(store, folder):
     for name in ("stale", "wobbly", "perf", "only_main"):
         nights(store, name, [100] * 3, frequency="nightly")
     nights(store, "bare", [0], frequency="nightly", **NO_METRICS)
-    feature = {"branch": "feature", "frequency": "nightly"}
+    feature = {"source": Source(commit="f" * 40, branch="feature"), "frequency": "nightly"}
     nights(store, "stale", [7], ago=5, **feature)
     nights(store, "wobbly", [7], flaky=True, **feature)
     nights(store, "perf", [7, 7], ago=1, **feature)
@@ -171,7 +171,7 @@ def states(store, folder):
         ran("twins", steady(12) + steady(3, 80), hardware=hardware)
     import_rows(store, folder, f"twins,speed,{NOW - timedelta(days=2):%Y-%m-%d},5,,higher")
     ran("ahead", steady(5))
-    ran("ahead", [55], ago=-365)
+    ran("ahead", [55], ago=-365, source=Source(commit=commit_of(TODAY), branch="main"))
     nights(store, "removed", [1], ago=3, **EXITED)
 
 
@@ -234,4 +234,4 @@ def runs(store, folder):
         nights(store, "nightly_torch", [value], ago=ago, versions=versions)
 
     nights(store, "rerun", steady(12) + steady(3, 80), ago=1)
-    nights(store, "rerun", [100], source=Source(commit=f"c0ffee30{'0' * 32}", branch="main"))
+    nights(store, "rerun", [100], source=Source(commit=commit_of(30), branch="main"))

@@ -38,6 +38,7 @@ def test_what_blocks_comes_before_what_does_not_count(page, states):
     visit(page, states)
     expect(page.locator(".findings .line .name").first).to_have_text("z_blocker")
     expect(page.locator(".alarm").last).to_contain_text(re.compile("does not count.*held"))
+    expect(page.locator(".eyebrow")).to_have_text("Can we ship c0ffee40 on main?")
     expect(page.locator(".figure").nth(0)).to_have_text("2alarms")
     expect(page.locator(".figure").nth(1)).to_have_text("1failing")
 
