@@ -13,7 +13,7 @@ from rollmark.history.record import FAILING, Quarantine
 from rollmark.history.run import CLOCK_SLACK, DAY, RETIRED_AFTER_DAYS, Run, short_time
 from rollmark.history.series import Series
 from rollmark.history.store.store import safe_name
-from rollmark.history.suites import Suite, SuiteTest
+from rollmark.history.suites import CommitSuite, SuiteMember
 from rollmark.history.watch import Watch, watch
 from rollmark.phrasing import amount, count
 from rollmark.system.git import UNSHALLOW
@@ -93,7 +93,7 @@ def judge(evidence: Evidence, lineage: Lineage, *, exact: bool = False) -> Gate:
     """
     quarantines = evidence.quarantines(lineage.commit)
     gate = Gate(lineage.commit, lineage.branch, evidence.branches, evidence.now, quarantines)
-    suite = Suite(evidence, lineage)
+    suite = CommitSuite(evidence, lineage)
     _weigh_tests(gate, evidence, lineage, suite, exact)
     _weigh_series(gate, evidence, lineage, suite)
     _weigh_store(gate, evidence, suite)
@@ -111,7 +111,7 @@ def judge(evidence: Evidence, lineage: Lineage, *, exact: bool = False) -> Gate:
     return gate
 
 
-def _weigh_tests(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Suite, exact: bool) -> None:
+def _weigh_tests(gate: Gate, evidence: Evidence, lineage: Lineage, suite: CommitSuite, exact: bool) -> None:
     damaged = defaultdict(list)
     for key in evidence.store.damaged:
         if key.startswith("records/"):
@@ -136,12 +136,12 @@ def _weigh_tests(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Suite,
             gate.notes.append(Note(name, "is judged by its smoke form, since its full form is disabled"))
 
 
-def _file_prefix(suite: Suite, test: SuiteTest) -> str:
+def _file_prefix(suite: CommitSuite, test: SuiteMember) -> str:
     """It tells a test from one of the same name in another file."""
     return f"(in {test.file}) " if suite.names[test.listed.name] > 1 else ""
 
 
-def _weigh_series(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Suite) -> None:
+def _weigh_series(gate: Gate, evidence: Evidence, lineage: Lineage, suite: CommitSuite) -> None:
     latest = max(evidence.last_run.get(branch, 0) for branch in (*lineage.branches, None))
     recent = latest - RETIRED_AFTER_DAYS * DAY
 
@@ -229,7 +229,7 @@ def _note_departure(gate: Gate, found: Watch, last: Run, recent: float) -> None:
     gate.series_notes.append(gate.notes[-1])
 
 
-def _weigh_store(gate: Gate, evidence: Evidence, suite: Suite) -> None:
+def _weigh_store(gate: Gate, evidence: Evidence, suite: CommitSuite) -> None:
     """What cannot be read may be what would have blocked."""
     for key in suite.unreadable_listings():
         text = f"a listing of the suite is missing or damaged: {key}; any run stores a new one"
@@ -247,7 +247,7 @@ def _weigh_store(gate: Gate, evidence: Evidence, suite: Suite) -> None:
         gate.reasons.append(Reason(None, text, "unfinished"))
 
 
-def _note_limits(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Suite) -> None:
+def _note_limits(gate: Gate, evidence: Evidence, lineage: Lineage, suite: CommitSuite) -> None:
     """What the verdict has left out, or could not know."""
 
     def note(text: str) -> None:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, get_args
 from rollmark.history.ancestry import Lineage
 from rollmark.history.record import FAILING, Quarantine, Status
 from rollmark.history.run import CLOCK_SLACK, DAY, Run, short_commit, short_time
-from rollmark.history.suites import SuiteTest
+from rollmark.history.suites import SuiteMember
 from rollmark.phrasing import count
 
 FRESH_DAYS = {"nightly": 2, "multi": 2, "nightly-3x": 4, "weekly": 9, "any": 9}
@@ -57,7 +57,7 @@ class Health:
         return self.state == "passing" and bool(self.commits_back)
 
 
-class Outcome(NamedTuple):
+class Standing(NamedTuple):
     state: TestState
     text: str
     run: Run | None = None
@@ -67,7 +67,7 @@ class Outcome(NamedTuple):
 class Examination:
     """Judges one test at one commit."""
 
-    def __init__(self, test: SuiteTest, lineage: Lineage, now: float, excluded: Collection[str]) -> None:
+    def __init__(self, test: SuiteMember, lineage: Lineage, now: float, excluded: Collection[str]) -> None:
         self.test, self.lineage, self.now = test, lineage, now
         listed = test.listed
         self.smoke_only = listed.frequency == "disabled" and listed.smoke_frequency not in (None, "disabled")
@@ -84,7 +84,7 @@ class Examination:
 
     def health(self, *, exact: bool, damaged: Sequence[str], quarantine: Quarantine | None) -> Health:
         """With `exact`, no pass is carried over. `damaged` has the keys of its unreadable records."""
-        state, text, run, fresh_until = self._outcome(exact, damaged)
+        state, text, run, fresh_until = self._standing(exact, damaged)
         return Health(
             test=self.test.listed.name,
             suite=self.test.file,
@@ -100,27 +100,27 @@ class Examination:
             quarantine=quarantine,
         )
 
-    def _outcome(self, exact: bool, damaged: Sequence[str]) -> Outcome:
+    def _standing(self, exact: bool, damaged: Sequence[str]) -> Standing:
         if failure := self._open_failure():
             verb = "timed out" if failure.status == "timeout" else "failed"
-            return Outcome("failing", _with_reason(f"{verb} {self._describe(failure)}", failure), failure)
+            return Standing("failing", _with_reason(f"{verb} {self._describe(failure)}", failure), failure)
         may_carry = self.frequency in RARER_THAN_NIGHTLY and not (exact or self.smoke_only)
         own = next(filter(self._is_full, reversed(self.on_commit)), [])
         proof = own or (self._nearest_full_run() if may_carry else [])
         newest_id = max((run.id for run in proof), default="")
         if hidden := [key for key in damaged if key.rpartition("/")[2] > newest_id]:
-            return Outcome(
+            return Standing(
                 "damaged", f"has a record that cannot be read, and may be a failure: {max(hidden)}"
             )
         if begun := self._unrecorded_since(proof):
             text = (
                 f"has no record from the run of {short_time(begun)} UTC, which is still going or was killed"
             )
-            return Outcome("unfinished", text)
+            return Standing("unfinished", text)
         if not proof:
             return self._without_proof()
-        outcome = self._judge(proof)
-        return self._with_smoke_form(outcome) if outcome.state == "passing" and not own else outcome
+        standing = self._judge(proof)
+        return self._with_smoke_form(standing) if standing.state == "passing" and not own else standing
 
     def _is_full(self, group: Repeats) -> bool:
         return self.smoke_only if group[0].smoke else not group[0].scaled_down
@@ -168,39 +168,41 @@ class Examination:
                 times.append(at)
         return max(times, default=None)
 
-    def _without_proof(self) -> Outcome:
+    def _without_proof(self) -> Standing:
         commit = self.lineage.commit
         uncommitted = [run for run in self.test.runs if run.dirty and run.commit == commit]
         if self.on_commit or uncommitted:
             last = worst(self.on_commit[-1]) if self.on_commit else uncommitted[-1]
-            return Outcome("partial", f"has no run that counts; it last ran {self._describe(last)}", last)
+            return Standing("partial", f"has no run that counts; it last ran {self._describe(last)}", last)
         if self.groups:
             last = worst(self.groups[-1])
-            return Outcome("missing", f"has not run on this commit; it last ran {self._describe(last)}", last)
-        return Outcome("missing", "has no run to judge")
+            return Standing(
+                "missing", f"has not run on this commit; it last ran {self._describe(last)}", last
+            )
+        return Standing("missing", "has no run to judge")
 
-    def _judge(self, group: Repeats) -> Outcome:
+    def _judge(self, group: Repeats) -> Standing:
         run = worst(group)
         when = self._describe(run)
         if run.status != "passed":
-            return Outcome("inconclusive", _with_reason(f"ended as {run.status} {when}", run), run)
+            return Standing("inconclusive", _with_reason(f"ended as {run.status} {when}", run), run)
         if gap := _gap(group, count_skips=not self.smoke_only):
-            return Outcome("partial", f"passed {when}, but {gap}", run)
+            return Standing("partial", f"passed {when}, but {gap}", run)
         days = FRESH_DAYS.get(self.frequency or "", LONGEST_FRESH_DAYS)
         if self.now > (fresh_until := _began(group) + days * DAY):
-            return Outcome("stale", f"last passed {when}; a pass lasts {days} days", run)
-        return Outcome("passing", f"passed {when}", run, fresh_until)
+            return Standing("stale", f"last passed {when}; a pass lasts {days} days", run)
+        return Standing("passing", f"passed {when}", run, fresh_until)
 
-    def _with_smoke_form(self, carried: Outcome) -> Outcome:
+    def _with_smoke_form(self, carried: Standing) -> Standing:
         """An ancestor's pass holds only if the smoke form, where there is one, passed on this commit."""
         if smoke := next((group for group in reversed(self.on_commit) if group[0].smoke), None):
-            outcome = self._judge(smoke)
-            if outcome.state != "passing":
-                return outcome
-            return carried._replace(fresh_until=min(carried.fresh_until or 0, outcome.fresh_until or 0))
+            standing = self._judge(smoke)
+            if standing.state != "passing":
+                return standing
+            return carried._replace(fresh_until=min(carried.fresh_until or 0, standing.fresh_until or 0))
         if self._has_smoke_form():
             text = f"{carried.text}, but its smoke form has not run on this commit"
-            return Outcome("partial", text, carried.run)
+            return Standing("partial", text, carried.run)
         return carried
 
     def _has_smoke_form(self) -> bool:

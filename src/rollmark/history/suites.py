@@ -12,7 +12,7 @@ from rollmark.history.store.store import ListingKey, safe_name
 
 
 @dataclass
-class SuiteTest:
+class SuiteMember:
     """A test is its name together with its file."""
 
     listed: ListedTest
@@ -22,7 +22,7 @@ class SuiteTest:
     unrecorded: list[SuiteListing] = field(default_factory=list)  # of runs that began it and left no record
 
 
-class Suite:
+class CommitSuite:
     """The suite files of one commit, with their tests."""
 
     def __init__(self, evidence: Evidence, lineage: Lineage) -> None:
@@ -104,7 +104,7 @@ class Suite:
         own = (one for one in self._evidence.listings.values() if commit and one.source.commit == commit)
         return sorted({one.file for one in own if not one.committed} - self.files.keys())
 
-    def _listed_tests(self) -> list[SuiteTest]:
+    def _listed_tests(self) -> list[SuiteMember]:
         file_of = {str(key): key.file for key in self._evidence.listing_keys}
         files_with = defaultdict(set)
         for file, listing in self.files.items():
@@ -122,9 +122,9 @@ class Suite:
 
     def _with_own_runs(
         self, listed: ListedTest, file: str, file_of: dict[str, str], namesakes: set[str]
-    ) -> SuiteTest:
+    ) -> SuiteMember:
         """A test that has moved to this file, or whose file was renamed, keeps its earlier runs."""
-        test, own_file, has_begun = SuiteTest(listed, file, []), safe_name(file), False
+        test, own_file, has_begun = SuiteMember(listed, file, []), safe_name(file), False
         for run in self.runs.get(listed.name, []):
             ran_in = file_of.get(run.listing or "")
             if ran_in is None or ran_in == own_file:
@@ -145,7 +145,7 @@ class Suite:
                     begun[name].append(entry)
         return begun
 
-    def _unlisted_tests(self) -> list[SuiteTest]:
+    def _unlisted_tests(self) -> list[SuiteMember]:
         """The first release stored no listing. Its suite is the tests that it has run of late."""
         listed = {test.listed.name for test in self.tests}
         future = self._evidence.now + CLOCK_SLACK
@@ -164,7 +164,7 @@ class Suite:
                 records = [run for run in records if not run.dirty] or records
                 last = next((run for run in reversed(records) if not run.smoke), records[-1])
                 known = ListedTest(name=name, stable=records[-1].stable, frequency=last.frequency)
-                tests.append(SuiteTest(known, None, runs))
+                tests.append(SuiteMember(known, None, runs))
         return tests
 
     def _is_the_projects_suite(self, listing: SuiteListing) -> bool:

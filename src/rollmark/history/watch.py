@@ -13,7 +13,7 @@ from rollmark.history.evidence import Evidence
 from rollmark.history.run import Run, SeriesKey
 from rollmark.history.series import History, series_along
 from rollmark.history.store.store import Store
-from rollmark.history.suites import Suite
+from rollmark.history.suites import CommitSuite
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def assessments_at(
         return []
     evidence = Evidence(store, Checkout.if_readable(checkout), test=test)
     lineage = evidence.lineage(commit)
-    suite = Suite(evidence, lineage)
+    suite = CommitSuite(evidence, lineage)
     own = [one.runs for one in suite.tests if one.listed.name == test and suite_file in (None, one.file)]
     history = evidence.histories[test]
     watches = (watch(history, runs, lineage, evidence.now) for runs in own or [suite.runs[test]])

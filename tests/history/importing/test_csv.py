@@ -10,7 +10,7 @@ import pytest
 from rollmark.errors import UsageError
 from rollmark.files import csv_file, times
 from rollmark.history.importing import importer
-from rollmark.history.importing.importer import Tally, import_files
+from rollmark.history.importing.importer import ImportTally, import_files
 from rollmark.history.store.store import Store
 from tests.history.importing.support import HEADER, rows
 
@@ -47,7 +47,7 @@ def test_a_quote_that_is_left_open_is_named(store, bring, content, line):
 
 
 def test_harmless_quotes_are_read(bring):
-    assert bring(five_rows('"a, b" ', '5" disk', '"two, three\n# lines, ""here"""')) == Tally(added=5)
+    assert bring(five_rows('"a, b" ', '5" disk', '"two, three\n# lines, ""here"""')) == ImportTally(added=5)
 
 
 def dated(*dates):
@@ -178,5 +178,5 @@ def test_many_result_files_read_the_store_once_for_a_test(store, tmp_path, monke
         path.write_text(json.dumps({"speed": number // 2, "last_update": 1.7e9 + number // 2}))
     reads, index = [], Store._index
     monkeypatch.setattr(Store, "_index", lambda *arguments: reads.append(1) or index(*arguments))
-    assert import_files(store, paths, "t", None) == Tally(added=10, known=10)
+    assert import_files(store, paths, "t", None) == ImportTally(added=10, known=10)
     assert (len(reads), len(store.blobs.stamps("imports"))) == (2, 10)

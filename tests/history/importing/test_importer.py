@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rollmark.errors import UsageError
 from rollmark.files import csv_file
 from rollmark.history.export import POINT_COLUMNS, write_csv
-from rollmark.history.importing.importer import Tally, import_files
+from rollmark.history.importing.importer import ImportTally, import_files
 from rollmark.history.record import MetricRule, Source
 from rollmark.history.series import read_series
 from rollmark.history.store.store import open_store
@@ -83,10 +83,10 @@ def test_a_file_past_the_limit_is_refused(bring, monkeypatch):
 
 def test_importing_again_adds_only_what_is_new(store, bring):
     two_in_a_day = CLEAN + "café,speed,2026-02-14,7\ncafé,speed,2026-02-14,7\n"
-    assert bring(two_in_a_day) == Tally(added=4)
-    assert bring(two_in_a_day, "copy.csv") == Tally(known=4)
+    assert bring(two_in_a_day) == ImportTally(added=4)
+    assert bring(two_in_a_day, "copy.csv") == ImportTally(known=4)
     grown = two_in_a_day.replace("1204.5", "1205") + "café,speed,2026-02-01,3\ncafé,speed,2026-02-02,\n"
-    assert bring(grown) == Tally(added=1, known=3, conflicting=1, empty=1)
+    assert bring(grown) == ImportTally(added=1, known=3, conflicting=1, empty=1)
     assert rows(store, "value") == [(3,), (1204.5,), (-0.25,), (7,), (7,)]
     assert len(set(rows(store, "run"))) == 5
 
@@ -128,7 +128,7 @@ def test_units_are_converted_or_kept_apart_and_the_import_says_which(store, brin
     assert "kept apart" in str(bring(header + "a,m,2026-01-03,7,steps/s,higher"))
     moved = [(0.99, "s", "lower"), (2, "s", "lower"), (7, "steps/s", "higher")]
     assert rows(store, "value", "unit", "direction") == moved
-    assert bring(exported(store), "again.csv") == Tally(known=3)
+    assert bring(exported(store), "again.csv") == ImportTally(known=3)
 
 
 def test_stored_bounds_follow_an_import_into_its_unit(store, bring):
@@ -178,7 +178,7 @@ def test_an_export_moves_a_history_and_adds_nothing_at_home(
     for moment, value in measured.items():
         home.put_record(record(test, moment / 7e6, metrics={metric: value}, metric_rules=rules, smoke=smoke))
     (file := folder / "export.csv").write_text(exported(home))
-    assert import_files(home, [file], None, None) == Tally(known=len(measured))
+    assert import_files(home, [file], None, None) == ImportTally(known=len(measured))
     import_files(away, [file], None, None)
     kept = [column for column in POINT_COLUMNS if column not in ("status", "run")]
     assert rows(away, *kept) == rows(home, *kept)
@@ -202,7 +202,7 @@ def test_rays_result_files_are_named_and_versioned_by_their_path(store, bring):
 
 def test_a_result_file_is_dated_by_its_heartbeat(store, bring):
     result = json.dumps({"speed": 1, "last_update": datetime(2026, 2, 3, tzinfo=UTC).timestamp()})
-    assert (bring(result, "a.json"), bring(result, "a.json")) == (Tally(added=1), Tally(known=1))
+    assert (bring(result, "a.json"), bring(result, "a.json")) == (ImportTally(added=1), ImportTally(known=1))
     assert rows(store, "time") == [("2026-02-03T00:00:00+00:00",)]
 
 
@@ -237,8 +237,8 @@ BENCHMARKS = {
 
 
 def test_pytest_benchmark_is_read_by_its_names_dates_and_commits(store, bring):
-    assert bring(json.dumps(BENCHMARKS), "0001_ab12.json") == Tally(added=6)
-    assert bring(json.dumps(BENCHMARKS), "copy.json") == Tally(known=6)
+    assert bring(json.dumps(BENCHMARKS), "0001_ab12.json") == ImportTally(added=6)
+    assert bring(json.dumps(BENCHMARKS), "copy.json") == ImportTally(known=6)
     assert set(rows(store, "test", "time", "commit", "committed_at", "branch", "hardware", "unit")) == {
         (
             "tests/test_env.py",

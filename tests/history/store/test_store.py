@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.history.detection.alarms import assess
 from rollmark.history.record import encode
 from rollmark.history.series import read_histories
-from rollmark.history.store.index import encode_cache
 from rollmark.history.store.store import file_key, open_store, safe_name
 from tests.history.conftest import MINIO, MOTO
 from tests.history.support import fill, list_suite, record
@@ -145,7 +145,10 @@ def test_a_record_from_a_later_release_asks_for_an_upgrade(store):
     assert "upgrade Rollmark" in store.damaged[key_of(later)]
 
 
-@pytest.mark.parametrize("index", [b"\0", b"00000000[5, []]", encode_cache(4, [])], ids=["cut", "sum", "old"])
+OLD_INDEX = b"%08x[4, []]" % zlib.crc32(b"[4, []]")
+
+
+@pytest.mark.parametrize("index", [b"\0", b"00000000[5, []]", OLD_INDEX], ids=["cut", "sum", "old"])
 def test_the_index_is_rebuilt_from_the_records(location, index):
     store = open_store(location)
     fill(store, [1, 2])

@@ -14,7 +14,6 @@ from statistics import linear_regression, median
 
 from rollmark.history.detection.collapse import find_collapse
 from rollmark.history.detection.findings import ConfirmedDrop, Expected, Findings, Shift, State
-from rollmark.history.detection.level import ALARM_RUNS, RECENT_RUNS, YOUNG_RUNS, Level
 from rollmark.history.detection.modes import REACH, WorseMode, fit_modes
 from rollmark.history.detection.noise import (
     MIN_RUNS,
@@ -23,6 +22,7 @@ from rollmark.history.detection.noise import (
     fit_baseline,
     scaled_noise,
 )
+from rollmark.history.detection.plateau import ALARM_RUNS, RECENT_RUNS, YOUNG_RUNS, Plateau
 from rollmark.metrics import Direction
 
 MIN_CHANGE = 0.01  # unless the suite says otherwise: real benchmarks wander by less with no cause
@@ -53,7 +53,7 @@ def _bounded(value: float) -> float:
 @dataclass
 class _OpenAlarm:
     shift: Shift
-    left: Level  # frozen, so that no regression is forgotten
+    left: Plateau  # frozen, so that no regression is forgotten
     last_bad: int
     recovers_at: int | None
     first_level: float
@@ -94,7 +94,7 @@ class Detector:
             return findings
         # What was accepted, or has become the baseline, is the level to collapse from.
         accepted = [at for at in self.accepted if at < len(self.values)]
-        since = max([*accepted, self.level.since if findings.expected else 0])
+        since = max([*accepted, self.plateau.since if findings.expected else 0])
         if collapse := find_collapse(self.values, self.min_change, since):
             findings.state = "warning"
             findings.suspect_since = findings.suspect_since or collapse.first
@@ -102,14 +102,14 @@ class Detector:
         return findings
 
     def _search(self) -> Findings:
-        position = self._take_first_level()
-        self.normal = self.level
+        position = self._take_first_plateau()
+        self.normal = self.plateau
         while True:
             recovers_at = self.alarms[-1].recovers_at if self.alarms else None
             accepted_at = min((at for at in self.accepted if self.alarms and at >= self.now), default=None)
             end = min(at for at in (recovers_at, accepted_at, len(self.values) - 1) if at is not None)
             accepted = () if self.alarms else self.accepted
-            if shift := self.level.next_shift(position, end, accepted, self.confirmed):
+            if shift := self.plateau.next_shift(position, end, accepted, self.confirmed):
                 self.now = shift.raised = max(self.now, shift.raised)
                 position = self._improve(shift) if shift.kind == "improvement" else self._open(shift)
             elif end == accepted_at:
@@ -119,7 +119,7 @@ class Detector:
             else:
                 return self._findings()
 
-    def _take_first_level(self) -> int:
+    def _take_first_plateau(self) -> int:
         """Returns the position from which to search. A collapse among the first runs is kept out of it."""
         start, end = self.start, self.start + MIN_RUNS
         collapse = find_collapse(self.values[: end + 1], self.min_change, start)
@@ -127,16 +127,16 @@ class Detector:
             usual, best = self.values[start : collapse.first], max(self.values[collapse.first : end + 1])
             if min(usual) > (collapse.before + best) / 2:  # after an earlier dip, it may be a second mode
                 baseline = Baseline(collapse.before, EARLY_NOISE * (collapse.before - best))
-                self.level = Level(self.values, self.min_change, start, list(usual), (baseline, None))
+                self.plateau = Plateau(self.values, self.min_change, start, list(usual), (baseline, None))
                 self.now = end
                 return collapse.first
         usual = self.values[start:end]
         fit = fit_modes(usual, self.min_change, had_two=False)
-        self.level = Level(self.values, self.min_change, start, list(usual), fit)
+        self.plateau = Plateau(self.values, self.min_change, start, list(usual), fit)
         return end
 
     def _findings(self) -> Findings:
-        suspect_since = self.level.suspect_since
+        suspect_since = self.plateau.suspect_since
         state: State = "ok" if suspect_since is None else "warning"
         if self.alarms:
             self._measure(self.alarms[-1], len(self.values) - 1)
@@ -145,12 +145,12 @@ class Detector:
         if self.sign < 0:
             shifts = [replace(shift, before=-shift.before, after=-shift.after) for shift in shifts]
             baselines = {at: Baseline(-level, noise) for at, (level, noise) in baselines.items()}
-        expected = Expected(self.level.baseline, self.level.worse, self.level.since)
+        expected = Expected(self.plateau.baseline, self.plateau.worse, self.plateau.since)
         return Findings(state, shifts, baselines, suspect_since, expected)
 
     def _open(self, shift: Shift) -> int:
         """Returns the position from which to go on, as do the other steps."""
-        left = self.level
+        left = self.plateau
         is_confirmed = self.confirmed.pop(shift.last, None) is not None
         if shift.after >= shift.before:  # raised by a minority of far-off runs
             shift.after = min(self.values[shift.first : shift.last + 1])
@@ -179,11 +179,11 @@ class Detector:
         self.shifts.append(shift)
         return position
 
-    def _is_sliding(self, earlier: Shift, later: Shift, between: Level) -> bool:
+    def _is_sliding(self, earlier: Shift, later: Shift, between: Plateau) -> bool:
         """A metric that keeps sinking has one alarm with a range of commits, not one every other night."""
         if earlier.kind == later.kind == "drift":
             return True
-        if len(between.usual) == len(self.level.usual) == 1:
+        if len(between.usual) == len(self.plateau.usual) == 1:
             return not between.is_exact
         before = self.values[max(earlier.first, later.first - RECENT_RUNS) : later.first]
         after = self.values[later.first : later.last + 1]
@@ -195,7 +195,7 @@ class Detector:
         return off_line < off_stairs * (SLIDE_GOES_ON if earlier.kind == "drift" else 1)
 
     def _improve(self, shift: Shift) -> int:
-        old = self.level
+        old = self.plateau
         if self.alarms:
             self._measure(self.alarms[-1], shift.first - 1)
         level = (
@@ -217,7 +217,7 @@ class Detector:
         self._measure(latest, position)
         level = self.accepted.pop(position)
         level = latest.shift.after if level is None else _bounded(level)
-        learned = self.level if len(self.level.usual) >= MIN_RUNS else self.alarms[0].left
+        learned = self.plateau if len(self.plateau.usual) >= MIN_RUNS else self.alarms[0].left
         for alarm in self.alarms:
             alarm.shift.closed, alarm.shift.outcome = position, "accepted"
         self.alarms = []
@@ -233,19 +233,19 @@ class Detector:
             alarm = self.alarms.pop()
             alarm.shift.closed, alarm.shift.outcome = position, "recovered"
             alarm.shift.after = min(alarm.shift.after, alarm.worst)
-        self.level, shift = alarm.left, alarm.shift
+        self.plateau, shift = alarm.left, alarm.shift
         # A brief, shallow dip was noise after all; leaving it out would understate the noise.
-        is_shallow = shift.before - shift.after < SHALLOW * self.level.baseline.noise
+        is_shallow = shift.before - shift.after < SHALLOW * self.plateau.baseline.noise
         was_noise = (
-            position - shift.first < 2 * RECENT_RUNS and (is_shallow or self.level.worse)
+            position - shift.first < 2 * RECENT_RUNS and (is_shallow or self.plateau.worse)
         ) or alarm.last_bad + 1 - shift.first < ALARM_RUNS
-        self.level.usual += self.values[shift.first if was_noise else alarm.last_bad + 1 : position + 1]
+        self.plateau.usual += self.values[shift.first if was_noise else alarm.last_bad + 1 : position + 1]
         return position + 1
 
     def _measure(self, alarm: _OpenAlarm, position: int) -> None:
         """Bring the latest alarm's level up to date, from the runs that are at it."""
         shift = alarm.shift
-        near = self.level.runs_at_level(max(shift.first, self.level.since), min(alarm.last_bad, position))
+        near = self.plateau.runs_at_level(max(shift.first, self.plateau.since), min(alarm.last_bad, position))
         level = median(self.values[at] for at in near) if near else shift.before
         if shift.before - level > alarm.left.baseline.noise / 2:  # else they are runs of a better mode
             shift.after, shift.last = level, near[-1]
@@ -257,7 +257,7 @@ class Detector:
 
     def _move_to(self, level: float, noise: float, min_change: float, first: int, last: int) -> int:
         """Start a new level from those runs in the range that are at it. Later ones are yet to be judged."""
-        old = self.level
+        old = self.plateau
         noise = max(noise, NOISE_FLOOR * abs(level))
         worse = self._moved_mode(level)
 
@@ -273,20 +273,20 @@ class Detector:
         # With the far-off runs between them, which may be a second mode.
         usual = list(self.values[near[0] : near[-1] + 1]) if near else [level]
         since = near[0] if near else last + 1
-        self.level = Level(
+        self.plateau = Plateau(
             self.values, min_change, since, usual, (Baseline(level, noise), worse), old.is_exact
         )
         return near[-1] + 1 if near else last + 1
 
     def _moved_mode(self, level: float) -> WorseMode | None:
         """Both modes are taken to move in proportion, until there are runs enough to say."""
-        old, worse = self.level.baseline.level, self.level.worse
+        old, worse = self.plateau.baseline.level, self.plateau.worse
         if not worse or level <= worse.ceiling or level * old <= 0:
             return None
         ratio = level / old
         return WorseMode(worse.level * ratio, worse.noise * ratio, worse.share, worse.ceiling * ratio)
 
     def _take_as_normal(self, position: int) -> None:
-        self.level.baselines = {position: self.level.baseline}
+        self.plateau.baselines = {position: self.plateau.baseline}
         self.former_baselines |= self.normal.baselines
-        self.normal = self.level
+        self.normal = self.plateau

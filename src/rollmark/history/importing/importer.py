@@ -39,7 +39,7 @@ Progress = Callable[[int, str, str], AbstractContextManager[Advance]]  # as in (
 
 
 @dataclass
-class Tally:
+class ImportTally:
     added: int = 0
     known: int = 0
     conflicting: int = 0  # the store has another value for that time, and keeps it
@@ -65,13 +65,13 @@ def _no_progress(total: int, noun: str, verb: str) -> AbstractContextManager[Adv
 
 def import_files(
     store: Store, paths: Sequence[Path], test: str | None, time: str | None, progress: Progress = _no_progress
-) -> Tally:
+) -> ImportTally:
     """Every file is read before any is stored, so a refusal leaves the store as it was."""
     try:
         when = parse_time(time) if time else None
     except ValueError:
         raise UsageError(f"--time {time!r}: write a date as YYYY-MM-DD") from None
-    paths, rows, tally = list(dict.fromkeys(paths)), Rows(), Tally()
+    paths, rows, tally = list(dict.fromkeys(paths)), Rows(), ImportTally()
     sizes = [path.stat().st_size // 1000 + 1 if path.is_file() else 1 for path in paths]
     with progress(sum(sizes), "kilobyte", "read") as advance:
         for number, (path, size) in enumerate(zip(paths, sizes, strict=True)):
@@ -130,7 +130,7 @@ def _check(path: Path, rows: Rows, start: int) -> None:
 
 
 class _Importer:
-    def __init__(self, store: Store, rows: Rows, files: list[str], tally: Tally) -> None:
+    def __init__(self, store: Store, rows: Rows, files: list[str], tally: ImportTally) -> None:
         self.store, self.rows, self.files, self.tally = store, rows, files, tally
         self.changed: dict[str, None] = {}  # the tests that got a value
         self.has_guessed = False

@@ -1,4 +1,4 @@
-"""One level of a series, and the search for the run at which the series leaves it. Higher is better.
+"""One plateau of a series, and the search for the run at which the series leaves it. Higher is better.
 
 Steps are found by the Shiryaev-Roberts rule, made proof against outliers; drift by comparing with the best
 baseline held. A young baseline bends to a step before that rule is sure of it, so the first runs at a level
@@ -56,7 +56,7 @@ def _add_credit(credit: float, gain: float) -> float:
     return credit if credit > 0 else 0
 
 
-class Level:
+class Plateau:
     """What is usual for a series since its last change. It learns from every run that it finds normal."""
 
     def __init__(
