@@ -4,6 +4,7 @@ PIP := $(BIN)/pip --quiet --disable-pip-version-check
 # Tests that share fixtures stay in one process: see tests/conftest.py.
 PYTEST := $(BIN)/pytest -ra -n 2 --dist loadgroup
 INSTALLED := .venv/installed
+ESLINT := node_modules/.bin/eslint
 OLDEST := .tools/oldest-ray
 # Only root can take the network away.
 LOOPBACK_ONLY := $(if $(filter 0,$(shell id -u)),unshare --net sh -c 'ip link set lo up && exec "$$@"' -)
@@ -57,7 +58,13 @@ test-oldest-ray: $(OLDEST)/installed
 test-gpu: install
 	$(BIN)/pytest -m gpu -ra
 
-lint: install
+$(ESLINT): package-lock.json
+	tests/install_programs.sh lint
+	npm ci --silent
+	touch $@
+
+lint: install $(ESLINT)
+	$(ESLINT) --max-warnings 0 src
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Installs the programs that `make smoke`, `make test` or `make test-slow` drives, if they are missing.
-# Usage: install_programs.sh smoke|test|slow
+# Installs the programs that `make lint`, `make smoke`, `make test` or `make test-slow` drives, if they are missing.
+# Usage: install_programs.sh lint|smoke|test|slow
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # program:Debian package
-wanted=(bwrap:bubblewrap tmux:tmux)
-if [ "$1" != smoke ]; then
-  wanted+=(chromium:chromium)
-fi
+case $1 in
+  lint) wanted=(node:nodejs npm:npm) ;;
+  smoke) wanted=(bwrap:bubblewrap tmux:tmux) ;;
+  *) wanted=(bwrap:bubblewrap tmux:tmux chromium:chromium) ;;
+esac
 if [ "$1" = slow ]; then
   wanted+=(sshd:openssh-server ssh:openssh-client rsync:rsync ip:iproute2 firefox-esr:firefox-esr)
   wanted+=(slurmctld:slurmctld slurmd:slurmd sbatch:slurm-client munged:munge)
@@ -43,7 +44,7 @@ fi
 from_conda_forge() { # FOLDER PACKAGE...
   [ -d ".tools/$1/bin" ] || micromamba create --quiet -y -p "$PWD/.tools/$1" -c conda-forge "${@:2}"
 }
-if [ "$1" != smoke ] && command -v micromamba >/dev/null; then
+if [[ $1 = test || $1 = slow ]] && command -v micromamba >/dev/null; then
   from_conda_forge lint actionlint shellcheck
 fi
 if [ "$1" = slow ]; then

@@ -112,7 +112,7 @@ function gapMarkers(test, { metric }, gaps) {
 }
 
 function hoverText(run, headlines) {
-  const lines = [`${when(run.time)} UTC`, run.commit && `commit ${commitOf(run)}`, ...versionsOf(run)];
+  const lines = [`${utcTime(run.time)} UTC`, run.commit && `commit ${commitOf(run)}`, ...versionsOf(run)];
   const bold = headlines.filter(Boolean).map((text) => `<b>${inert(text)}</b>`);
   return [...bold, ...lines.filter(Boolean).map(inert)].join("<br>");
 }

@@ -43,7 +43,7 @@ async function pageContent(isWanted) {
     const draw = await (PAGES.get(page) ?? overviewPage)(site, params);
     if (!isWanted()) return null;
     document.getElementById("built").textContent =
-      `Written by Rollmark on ${when(site.built)}. All times are UTC.`;
+      `Written by Rollmark on ${utcTime(site.built)}. All times are UTC.`;
     const content = draw();
     return [ageNotice(site), content];
   } catch (error) {

@@ -14,7 +14,7 @@ const LABELS = {
 
 const label = (word) => LABELS[word] ?? word.replaceAll("_", " ");
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const when = (time) => new Date(time * 1000).toISOString().slice(0, 19).replace("T", " ");
+const utcTime = (time) => new Date(time * 1000).toISOString().slice(0, 19).replace("T", " ");
 const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** Four digits, or as many more as show on which side of each of `others` the value lies. */

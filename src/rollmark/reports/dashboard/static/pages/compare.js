@@ -30,7 +30,7 @@ async function comparePage(site, params) {
 function runChooser(test, param, chosen) {
   const mixed = new Set(test.runs.map((run) => run.lane)).size > 1;
   const describe = (run) =>
-    [when(run.time), label(statusOf(run)), run.excluded && "excluded", commitOf(run), mixed && run.lane]
+    [utcTime(run.time), label(statusOf(run)), run.excluded && "excluded", commitOf(run), mixed && run.lane]
       .filter(Boolean)
       .join(" · ");
   const options = test.runs.toReversed().map((run) => [run.id, describe(run)]);

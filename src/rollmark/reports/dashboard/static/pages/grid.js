@@ -70,7 +70,7 @@ function grid(rows, params) {
 
 function gridRow(row, cells, hasTwin) {
   const cell = ([time, status, at]) => {
-    const title = `${row.test}, ${when(time)} UTC: ${label(status)}`;
+    const title = `${row.test}, ${utcTime(time)} UTC: ${label(status)}`;
     const href = address("run", { name: row.test, at });
     return el(`a.cell.${status}`, { href, title, "aria-label": title, tabindex: -1 }, MARKS[status]);
   };

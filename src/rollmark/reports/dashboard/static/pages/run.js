@@ -18,7 +18,7 @@ async function runPage(site, params) {
     return [
       pageHeader(
         [testCrumb(test, run)],
-        [`${when(run.time)} UTC`, pill(statusOf(run)), run.excluded && tag("excluded")],
+        [`${utcTime(run.time)} UTC`, pill(statusOf(run)), run.excluded && tag("excluded")],
         [run.id],
         comparison && el("a.button", { href: comparison }, "Compare with the run before"),
       ),
@@ -90,7 +90,7 @@ function metricsOfRun(test, run, earlier, chosen) {
   const row = (metric) => {
     const before = earlier.find((one) => one.lane === run.lane && valueIn(one, metric) != null);
     const change = before && movement(test, metric, before, run);
-    const source = before && before !== earlier[0] && el("span.muted", ` since ${when(before.time)}`);
+    const source = before && before !== earlier[0] && el("span.muted", ` since ${utcTime(before.time)}`);
     return [
       metricLink(test, run, metric, chosen),
       valueCell(test, run, metric),

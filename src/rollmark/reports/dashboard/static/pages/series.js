@@ -14,10 +14,11 @@ function withPoints(test, series, runs) {
     return { at, run, failed, value: series.values?.[at] ?? run.metrics[series.metric] };
   });
   // A series is in the order of its commits, so a point that ran after its successor is a rerun of older code.
-  points.reduceRight(
-    (next, point) => ((point.rerun = point.run.time > next) ? next : point.run.time),
-    Infinity,
-  );
+  let earliestSuccessor = Infinity;
+  for (const point of [...points].reverse()) {
+    point.rerun = point.run.time > earliestSuccessor;
+    earliestSuccessor = Math.min(earliestSuccessor, point.run.time);
+  }
   const start = points.find(({ rerun }) => !rerun).run.time;
   const measuredLanes = new Set(test.series.map(({ lane }) => lane));
   const gaps = runs.filter(

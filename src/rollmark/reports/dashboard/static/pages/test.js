@@ -146,7 +146,7 @@ function historySections(test, lane, runs, params) {
 }
 
 function curvesSection(test, run, curves) {
-  const source = [el("a", { href: runAddress(test, run) }, `Run of ${when(run.time)}`), pill(statusOf(run))];
+  const source = [el("a", { href: runAddress(test, run) }, `Run of ${utcTime(run.time)}`), pill(statusOf(run))];
   return section("Curves", source, curveCards(curves.map((curve) => ["", curve])));
 }
 
@@ -156,7 +156,7 @@ function runsTable(test, runs) {
     const [previous] = realRunsBefore(runs, run);
     const notes = [run.excluded ?? run.why ?? run.reason, ...upgrades(previous, run)];
     return [
-      el("a.nowrap", { href: runAddress(test, run) }, when(run.time)),
+      el("a.nowrap", { href: runAddress(test, run) }, utcTime(run.time)),
       el("span.nowrap", pill(statusOf(run)), run.excluded && tag("excluded")),
       el("span.nowrap", duration(run.seconds)),
       el("code.nowrap", commitOf(run)),

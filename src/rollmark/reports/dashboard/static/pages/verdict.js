@@ -22,8 +22,8 @@ function shownVerdict(site, gate) {
   const isAhead = site.built > now() + DAY;
   if (now() < until && !isAhead) return { ...gate, until };
   const why = isAhead
-    ? `By your clock this page is from the future, ${when(site.built)} UTC.`
-    : `The verdict of ${when(site.built)} UTC ran out on ${when(until)} UTC.`;
+    ? `By your clock this page is from the future, ${utcTime(site.built)} UTC.`
+    : `The verdict of ${utcTime(site.built)} UTC ran out on ${utcTime(until)} UTC.`;
   const summary = `${why} Write the dashboard again.`;
   return { verdict: "unproven", commit: gate.commit, headline: "Out of date", summary };
 }
