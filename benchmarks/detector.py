@@ -12,6 +12,7 @@ from collections.abc import Callable
 from statistics import median
 
 from rollmark.history.detection.detector import detect
+from rollmark.metrics import Direction
 
 SERIES = int(sys.argv[1]) if len(sys.argv) > 1 else 500
 # Noise, step, share of nights at -30%; then the targets: false alarms per 100 nights, and percent caught.
@@ -47,6 +48,18 @@ def two_mode_alarm_nights(name: str, nights: int, time: Callable[[int, bool], fl
         shifts = detect(values, "lower").shifts
         raised.append([shift.raised + 1 for shift in shifts if shift.kind != "improvement"])
     return raised
+
+
+def percent_collapsed(name: str, value: Callable[[random.Random], float], direction: Direction) -> str:
+    """How often a quiet series holds the gate as a collapse, on its first 30 nights and on the next 30."""
+    flagged = [0, 0]
+    for seed in range(SERIES):
+        rng = random.Random(f"{name} {seed}")
+        values = [value(rng) for _ in range(60)]
+        for night in range(60):
+            flagged[night // 30] += detect(values[: night + 1], direction).collapsed
+    young, later = (100 * number / SERIES / 30 for number in flagged)
+    return f"{name}: a collapse on {young:.2f}% of the first 30 nights, and {later:.2f}% of the next 30"
 
 
 def step(night: int, size: float) -> Callable[[int], float]:
@@ -104,6 +117,11 @@ def main() -> int:
             f"within 3 runs, {percent_caught(young, 13, 17):.0f}% within 5, "
             f"{percent_caught(young, 13, 26):.0f}% within 14"
         )
+    print(percent_collapsed("5% noise", lambda rng: rng.gauss(100, 5), "higher"))
+    print(percent_collapsed("20% noise", lambda rng: rng.gauss(100, 20), "higher"))
+    print(
+        percent_collapsed("two modes", lambda rng: rng.choice([40, 40, 40, 85]) * rng.gauss(1, 0.02), "lower")
+    )
     drifting = alarm_nights("drift", 240, 0.02, lambda night: max(night - 40, 0) * 0.0005)
     losses = [(next((n for n in nights if n > 40), 240) - 40) * 0.05 for nights in drifting]
     print(

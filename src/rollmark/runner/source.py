@@ -35,17 +35,19 @@ def joined(of_suite: Source, suite_folder: Path, of_test: Source, working_dir: P
     if of_suite.commit is None:
         return of_test
     untracked = of_suite.untracked + of_test.untracked
-    if of_test.commit != of_suite.commit and not _has_tracked_files(suite_folder, working_dir):
+    if of_test.commit != of_suite.commit and not _is_in_submodule(working_dir, suite_folder):
+        # It is elsewhere, or HEAD has moved since its files were taken.
         untracked = [str(working_dir)]
     dirty = of_suite.dirty or of_test.dirty or bool(untracked)
     return of_suite.model_copy(update={"dirty": dirty, "untracked": list(dict.fromkeys(untracked))})
 
 
-def _has_tracked_files(repository: Path, folder: Path) -> bool:
-    with suppress(GitError):  # it is outside
-        return bool(
-            git(repository, "--literal-pathspecs", "ls-files", "--recurse-submodules", "--", str(folder))
+def _is_in_submodule(folder: Path, suite_folder: Path) -> bool:
+    with suppress(GitError):  # git refuses a path outside the repository
+        has_files = git(
+            suite_folder, "--literal-pathspecs", "ls-files", "--recurse-submodules", "--", str(folder)
         )
+        return bool(has_files) and Checkout.at(folder) != Checkout.at(suite_folder)
     return False
 
 
