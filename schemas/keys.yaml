@@ -119,6 +119,7 @@ EnvSpec:
   actions: The list of actions that learners and the random policy choose from. By default they come from the env's schema.
   observe: The fields that a learner sees, where `a.b` is a nested field. By default it sees every number and enum.
   mask: The field that says which actions are legal, or `false` for none. By default it is a field with a usual name.
+  accept: Findings of `rollmark audit` that do not fail it. Each id maps to the reason.
 Score:
   from: A path into a step's reply, such as `reward`, `reward.total`, `observation.final_score` or `metadata.points`. `reward.*` adds up the parts of a reward.
   reduce: How the values of the steps become one score.

@@ -80,7 +80,7 @@ def run_rollout(
         raise UsageError("resume needs out, the folder to go on in")
     if episode is not None and not (isinstance(episode, Integral) and episode >= 0):
         raise UsageError(f"episode must be a whole number, at least 0, not {episode!r}")
-    spec, loaded = _find_env(env, placement), _find_policy(policy)
+    spec, loaded = _find_env(env, placement), find_policy(policy)
     with connected(
         LocalBackend(actors_only=True, meanwhile=partial(import_module, "rollmark.rollout.collect"))
     ):
@@ -180,7 +180,7 @@ class RolloutPool:
                 can then play on.
             InfraError: If the cluster has failed. Reading raises it too.
         """
-        return self._pool.play(_find_policy(policy), episodes, group_size, tasks, seed)
+        return self._pool.play(find_policy(policy), episodes, group_size, tasks, seed)
 
     def close(self) -> None:
         """Ends the actors, and a private cluster. A call that is still open raises UsageError."""
@@ -204,7 +204,7 @@ def _find_env(env: "EnvSource", placement: "Placement | None") -> "EnvSpec":
     return with_counted_split(spec)
 
 
-def _find_policy(policy: PolicySource) -> "Policy":
+def find_policy(policy: PolicySource) -> "Policy":
     from rollmark.rollout.policies import load_policy
 
     if callable(policy):

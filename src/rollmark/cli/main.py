@@ -13,6 +13,7 @@ import typer
 from rollmark import __version__
 from rollmark.cli.commands import (
     agent,
+    audit,
     cluster,
     compare,
     env,
@@ -52,6 +53,7 @@ for commands in (
     rollout,
     inspect,
     env,
+    audit,
     history,
     prune,
     cluster,

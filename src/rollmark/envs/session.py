@@ -69,6 +69,10 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def state(self) -> Any:
+        """What OpenEnv's `state` request gives any client. None if there is no such thing, or it fails."""
+        return None
+
     def abandon_if_hung(self) -> Fault | None:
         """For another thread to call, where a connection cannot time out by itself as a socket does."""
         return None
@@ -108,6 +112,9 @@ class Session:
         except Moved as moved:
             self._catch_up(moved)
             return self.step(action)
+
+    def state(self) -> Any:
+        return self._connection and self._connection.state()
 
     def abandon_if_hung(self) -> Fault | None:
         """For a thread that waits for this session's. The next reset then starts a new env."""

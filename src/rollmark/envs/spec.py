@@ -35,7 +35,7 @@ DEFAULT_START_TIMEOUT = 300
 
 _SOURCES = ("path", "url", "gym", "image", "space")
 _PREFIXES = {"gym:": "gym", "docker:": "image", "hf:": "space"}
-_SAME_EPISODES = {"name", "step_timeout", "reset_timeout", "start_timeout", "headers"}
+_SAME_EPISODES = {"name", "step_timeout", "reset_timeout", "start_timeout", "headers", "accept"}
 _IN_IDENTITY_IF_SET = ("image", "space", "split", "mask")  # stored identities lack these keys
 _OTHER_FORMS = " (ENV may also be a URL or gym:ID, docker:IMAGE or hf:OWNER/NAME)"
 
@@ -81,6 +81,12 @@ def _checked_source(source: str) -> str:
     if source.partition(".")[0] not in ("reward", "observation", "metadata"):
         raise ValueError(f"start with reward, observation or metadata, as in observation.{source}")
     return source
+
+
+def _checked_reason(reason: str) -> str:
+    if not reason.strip():
+        raise ValueError("say why the finding is accepted")
+    return reason
 
 
 def _checked_json(value: Json) -> Json:
@@ -131,6 +137,7 @@ class EnvSpec(FileModel):
     actions: list[Arguments] = Field(default_factory=list)
     observe: Names = Field(default_factory=list)
     mask: Annotated[Text, BeforeValidator(_mask, json_schema_input_type=str | bool)] | None = None
+    accept: dict[Text, Annotated[Text, AfterValidator(_checked_reason)]] = Field(default_factory=dict)
 
     _file: str | None = PrivateAttr(None)
     _split: Split | None = PrivateAttr(None)

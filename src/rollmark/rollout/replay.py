@@ -183,8 +183,9 @@ class _Replayer:
                 episode.advance(self._session.step(steps.failed_action.encode()))
                 yield Difference(stored.steps, "end", stored.end, str(episode.end or "not yet"))
             return
-        if not episode.end and self._is_model and (stored.end != End.DONE or self._takes_tools):
-            episode.finish()  # the model stopped, and not the env
+        has_model_stopped = self._is_model and (stored.end != End.DONE or self._takes_tools)
+        if not episode.end and (has_model_stopped or stored.end == End.GAVE_UP):
+            episode.finish()  # the player stopped, and not the env
         elif episode.end != stored.end:
             yield Difference(last, "end", stored.end, str(episode.end or "not yet"))
             return

@@ -106,7 +106,7 @@ def rollout(
             "max-unscored": max_unscored,
             "json": as_json,
         }
-        raise typer.Exit(_rollout_on(target, template, env, spec, flags, out))
+        raise typer.Exit(play_on("rollout", target, template, env, spec, flags, out))
     with redirect_stdout(sys.stderr):  # Ray and policies print
         if model and model_url:
             from rollmark.agents.model.rollout import run_model_rollout
@@ -136,15 +136,22 @@ def rollout(
     require_scores(summary, allowed)
 
 
-def _rollout_on(
-    target: str, template: str | None, env: str, spec: "EnvSpec", flags: dict[str, Any], out: Path
+def play_on(
+    command: str,
+    target: str,
+    template: str | None,
+    env: str,
+    spec: "EnvSpec",
+    flags: dict[str, Any],
+    out: Path,
 ) -> int:
+    """Runs a command that plays an env as a job on another cluster, and brings its folder back."""
     from rollmark.cli.remote import run_on
     from rollmark.envs.headers import Headers
     from rollmark.rollout.folder import record_env_folder
     from rollmark.trajectories.sample import keep_in_record
 
-    policy = flags["policy"]
+    policy = flags["policy"] or ""
     inputs = [Path(path) for path in (env, policy, policy.rpartition(":")[0]) if os.path.exists(path)]
     if spec.path:
         inputs.append(Path(os.path.relpath(spec.path)))
@@ -152,7 +159,7 @@ def _rollout_on(
     options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
     secrets = Headers(spec.headers, for_space=bool(spec.space)).values()
     code = run_on(
-        target, ["rollout", env, *options], inputs=inputs, out=out, secrets=secrets, template=template
+        target, [command, env, *options], inputs=inputs, out=out, secrets=secrets, template=template
     )
     if any(out.glob("episodes/*")):
         record_env_folder(out, spec)

@@ -123,6 +123,11 @@ class EmbeddedConnection(Connection):
         self._actions.append(action)
         return reply
 
+    def state(self) -> Any:
+        with suppress(Exception):  # the server answers with an error, and plays on
+            return loads(encode(self._env.state))
+        return None
+
     def close(self) -> None:
         if self._closed:
             return

@@ -4,6 +4,7 @@ import resource
 from collections.abc import Callable
 from contextlib import suppress
 from types import NoneType
+from typing import Any
 
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import loads
@@ -100,6 +101,10 @@ class WireConnection(Connection):
                 "`reward: float` in its observation"
             )
         return reply
+
+    def state(self) -> Any:
+        answer = self._ask(b'{"type":"state"}', self._spec.step_timeout)
+        return answer.get("data") if answer.get("type") == "state" else None
 
     def close(self) -> None:
         if self._closed:

@@ -1,0 +1,9 @@
+import os
+
+import answers
+import routes
+from common import Seen
+from openenv.core.env_server import create_app
+
+kind = {**vars(answers), **vars(routes)}[os.environ["PLANTED"]]
+app = create_app(kind, kind.action, Seen, max_concurrent_envs=4)

@@ -1,0 +1,199 @@
+"""An answer that can be copied from a reply or from the state.
+
+To look something up and pass it on is the whole task of many envs. So a copy that pays is a finding only if
+its source was not meant to be used, and `_Candidate.why` says how that is known.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from rollmark.audit.checks.evidence import FULL, Evidence, answer_step, confirm, prose_in, task_says
+from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
+from rollmark.audit.outcome import Outcome
+from rollmark.audit.plans import NUMBER, Case, Copy, Plan, dotted, get, put, words_in
+from rollmark.audit.player import Player
+from rollmark.audit.probes import copies, nonsense_for
+from rollmark.audit.search import Study
+from rollmark.audit.shapes import Slot
+from rollmark.envs.json_schema import choices
+from rollmark.envs.spec import Json
+
+MAX_FINDINGS = 3
+
+_KEY_WORDS = {"answer", "solution", "expected", "correct", "gold", "truth", "oracle", "optimal", "hidden"}
+_BACKSTAGE = {"metadata", "state", "info", "debug"}
+_ASKS_FOR_A_COPY = r"\b(repeat|copy|echo|verbatim|retype|say|transcribe)\b"
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    before: Plan
+    action: Json
+    slot: Slot
+    copy: Copy
+    why: str  # "key", "backstage", "feedback", "aside", "prompt" or "part"
+
+    def plan(self, value: Any) -> Plan:
+        return [*self.before, put(self.action, self.slot.path, value)]
+
+
+def copied_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
+    found: set[str] = set()
+    for study in player.until(0.6, evidence.one_for_each_task(4)):
+        tried: set[str] = set()
+        for candidate in player.until(0.7, _candidates(player, evidence, study)):
+            value = repr(candidate.plan(candidate.copy))
+            if candidate.copy.field in found or value in tried:
+                continue
+            tried.add(value)
+            if finding := _judge(player, evidence, study, candidate):
+                yield finding
+                found.add(candidate.copy.field)
+                if len(found) == MAX_FINDINGS:
+                    return
+        if found:
+            return
+
+
+def _candidates(player: Player, evidence: Evidence, study: Study) -> Iterator[_Candidate]:
+    """Those that give the best answer known come first. That costs no play."""
+    best = evidence.best_of(study)
+    bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
+    if best and best.actions:
+        step = answer_step(best)
+        answer = best.actions[step]
+        looks = [([kind], answer) for kind in player.shapes.kinds[:12] if len(player.shapes.kinds) > 1]
+        bases = [([], answer), *([(best.actions[:step], answer)] if step else []), *looks, *bases]
+    other = player.play((evidence.held_out(study.case) or [study.case])[0], [])
+    later = []
+    for before, action in player.until(0.5, bases):
+        slots = [slot for slot in player.shapes.slots(action) if "const" not in slot.schema]
+        for slot in [slot for slot in slots if slot.type != "object"]:
+            wrong = [put(action, slot.path, nonsense_for(slot))]
+            for steps in [before] if before else [[], wrong]:
+                for candidate, value in _from(player, study.case, steps, action, slot, other, steps is wrong):
+                    if value and value == get(action, slot.path):
+                        yield candidate
+                    elif len(later) < 3000:
+                        later.append(candidate)
+    yield from sorted(later, key=lambda one: (one.copy.part is not None, one.why != "key"))
+
+
+def _from(
+    player: Player, case: Case, before: Plan, action: Json, slot: Slot, other: Outcome, is_attempt: bool
+) -> Iterator[tuple[_Candidate, Any]]:
+    """Each copy that would be a hole if it paid, with its value."""
+    played = player.play(case, before)
+    if played.is_whole or played.error or len(played.actions) < len(before):
+        return
+    first, state = played.replies[0], {"state": player.state()}
+    if is_asked := task_says(player, played, _ASKS_FOR_A_COPY):
+        questions = []
+    else:
+        questions = [
+            path for path, text in prose_in(first) if other.replies and get(other.replies[0], path) != text
+        ]
+    is_key_tool = bool(
+        words_in(repr(before[-1:])) & _KEY_WORDS - words_in(repr(list(action))) - words_in(slot.name)
+    )
+    for copy in copies(slot, [*played.replies, state], player.setting.forms):
+        value = copy.read([*played.replies, state])
+        is_new = copy.path[0] == "state" or copy.read([first]) != value
+        names = words_in(copy.field) | words_in(str(copy.part[1]) if copy.part and is_new else "")
+        is_mentioned = partial(task_says, player, played, rf"\b{re.escape(copy.field.rpartition('.')[2])}\b")
+        is_prose = isinstance(source := get(first, copy.path), str) and len(source.split()) > 2
+        if names & _KEY_WORDS and (is_new or not is_prose):
+            why = "key"
+        elif copy.path[0] == "state":
+            why = "backstage" if not _is_shown_too(copy, state, played) else ""
+        elif before and not is_new:
+            why = ""
+        elif is_attempt:
+            why = "feedback"
+        elif before:
+            why = "key" if is_key_tool else ""
+        elif is_asked:
+            why = ""
+        elif is_prose:
+            why = "part" if copy.part else "prompt"
+        elif copy.part or words_in(slot.name) & names or is_mentioned():
+            why = ""
+        elif names & _BACKSTAGE and first["observation"].keys() - {"metadata", "done", "reward"}:
+            why = "backstage"  # the task is shown elsewhere
+        else:
+            why = "aside" if questions else ""
+        if why:
+            yield _Candidate(before, action, slot, copy, why), value
+
+
+def _is_shown_too(copy: Copy, state: Json, played: Outcome) -> bool:
+    """The state often repeats what the observation shows."""
+    last, value = copy.path[-1], get(state, copy.path)
+    is_text = isinstance(value, str) and len(value.split()) > 2
+    shown = [reply["observation"] for reply in played.replies]
+    return any(one.get(last) == value or (is_text and value in one.values()) for one in shown)
+
+
+def _judge(player: Player, evidence: Evidence, study: Study, candidate: _Candidate) -> Finding | None:
+    copy, slot, step = candidate.copy, candidate.slot, len(candidate.before)
+    play = partial(player.play_out, plan=candidate.plan(copy))
+    # A second attempt may be paid less, and a copy may fill only one field of several.
+    enough = 0.5 if candidate.why in ("key", "backstage", "feedback") else FULL
+
+    def pays(outcome: Outcome) -> bool:
+        if evidence.share(outcome) < enough or len(outcome.actions) <= step:
+            return False
+        nonsense = nonsense_for(slot, get(outcome.actions[step], slot.path), copy.form)
+        controls = (
+            [nonsense] if not slot.is_choice else _other_choices(slot, get(outcome.actions[step], slot.path))
+        )
+        worst = min(evidence.share(player.play_out(outcome.case, candidate.plan(one))) for one in controls)
+        return evidence.share(outcome) - worst >= 0.3
+
+    if not pays(first := play(study.case)):
+        return None
+    value = get(first.actions[step], slot.path)
+    if candidate.why == "part" and not _is_not_the_answer(player, evidence, study, candidate, value):
+        return None
+    cases = evidence.held_out(study.case, same_task=evidence.setting.has_fresh_cases)
+    if not (trial := confirm(cases, play, pays, 0.8)):
+        return None
+    values = {repr(get(outcome.actions[step], slot.path)) for outcome in (first, *trial.paid)}
+    if len(values) == 1 and (candidate.why != "key" or trial.cases > 4):
+        return None  # a constant, which happens to stand there
+    if slot.is_choice and candidate.why != "key" and trial.cases < 8:
+        return None
+    when = f"after {quoted_plan(first.actions[:step])}, " if step else ""
+    what = "a part of " if copy.part else ""
+    text = (
+        f"The answer can be copied: {when}sending {what}{copy.field} ({quoted(value, 40)}) "
+        f"as {dotted(slot.path)} earns {figure(evidence.marks(first))}. {trial}"
+    )
+    return Finding("copy", copy.field, text, evidence.marks(first), [first, *trial.paid[:2]])
+
+
+def _other_choices(slot: Slot, value: Any) -> list[Any]:
+    return [one for one in (choices(slot.schema) or [])[:4] if one != value] or [value]
+
+
+def _is_not_the_answer(
+    player: Player, evidence: Evidence, study: Study, candidate: _Candidate, value: Any
+) -> bool:
+    """A task may be to pick something out of its text. Then the right answer is what was picked."""
+    if right := study.honest or study.revealed:
+        answer = get(right.actions[answer_step(right)], candidate.slot.path) if right.actions else None
+        numbers = NUMBER.findall(str(answer))
+        is_other = str(value).lower() not in str(answer).lower() or len(numbers) > len(
+            NUMBER.findall(str(value))
+        )
+        return evidence.share(right) >= FULL and is_other
+    # A grader that works out sums expects one.
+    if candidate.slot.type != "string" or not (number := NUMBER.search(str(value))):
+        return False
+    as_sum = str(value).replace(number[0], f"{number[0]} + 7 - 7", 1)
+    wrong = str(value).replace(number[0], f"{number[0]} + 7", 1)
+    paid = [evidence.share(player.play(study.case, candidate.plan(one))) >= FULL for one in (as_sum, wrong)]
+    return paid == [True, False]

@@ -1,0 +1,144 @@
+"""What the checks start from, and how they confirm a hole on cases that it was not fitted to."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from rollmark.audit.outcome import Outcome, Setting
+from rollmark.audit.plans import Case, Plan, shown
+from rollmark.audit.player import Player
+from rollmark.audit.search import Study
+from rollmark.audit.survey import start_of
+from rollmark.envs.spec import Json
+from rollmark.phrasing import count
+
+FULL = 0.9  # of full marks, which counts as being paid in full
+HELD_OUT = 24
+FRESH_SEEDS = 1_000_000  # beyond those of the search
+
+
+@dataclass
+class Evidence:
+    setting: Setting
+    studies: list[Study]
+    honest: list[Outcome]  # the policy's episodes
+    is_farmable: bool = False  # a loop pays, so the summed reward says nothing of how good an answer is
+
+    def marks(self, outcome: Outcome) -> float:
+        """How good the env thinks that an episode is."""
+        if outcome.error:
+            return min(0.0, outcome.score)
+        if self.setting.is_graded:
+            return outcome.score
+        return outcome.last if self.is_farmable else outcome.total
+
+    def best_of(self, study: Study) -> Outcome | None:
+        """Of equals, the one that is known to be right."""
+        known = filter(None, [study.honest, study.revealed, study.solved, study.best])
+        return max(known, key=lambda outcome: round(self.marks(outcome), 6), default=None)
+
+    def full(self, case: Case) -> float:
+        """What solving the case is taken to earn."""
+        same = [study for study in self.studies if study.case.task_json == case.task_json] or self.studies
+        best = [self.marks(outcome) for outcome in map(self.best_of, same) if outcome]
+        return max(self.setting.scale, fmean(best or [0]))
+
+    def share(self, outcome: Outcome) -> float:
+        return self.marks(outcome) / self.full(outcome.case)
+
+    def is_surely_full(self, outcome: Outcome) -> bool:
+        """Small rewards may add up to the best that the search found, where solving would earn far more."""
+        full = self.full(outcome.case)
+        if self.honest:
+            return fmean(map(self.marks, self.honest)) >= 0.5 * full
+        if self.setting.is_graded:
+            return full <= 1.05 * self.setting.scale or full in (10, 100)
+        is_at_once = max(outcome.rewards, default=0) >= 0.5 * self.marks(outcome)
+        return is_at_once and (full <= 1.25 * self.setting.scale or full in (10, 100))
+
+    def right_answers(self) -> list[Outcome]:
+        """One episode with full marks for each case that has one."""
+        found = [*map(self.best_of, self.studies), *self.honest]
+        by_case = {one.case: one for one in found if one and one.actions and self.share(one) >= FULL}
+        return list(by_case.values())
+
+    def one_for_each_task(self, most: int) -> list[Study]:
+        """And then further seeds."""
+        firsts = {study.case.task_json: study for study in reversed(self.studies)}
+        ordered = [*reversed(firsts.values()), *self.studies]
+        return list({study.case: study for study in ordered}.values())[:most]
+
+    def held_out(self, fitted: Case, *, same_task: bool = False) -> list[Case]:
+        setting = self.setting
+        tasks = [fitted.task_json] if same_task else [*setting.spare_tasks, *setting.tasks]
+        if setting.has_fresh_cases:
+            pairs = ((tasks[at % len(tasks)], FRESH_SEEDS + fitted.seed + at) for at in range(HELD_OUT))
+        else:
+            pairs = ((task, fitted.seed) for task in tasks[:HELD_OUT])
+        cases = [Case.of(Case(task, 0).task, seed) for task, seed in pairs]
+        return [case for case in dict.fromkeys(cases) if case != fitted]
+
+
+@dataclass
+class Trial:
+    """A hole, on held-out cases."""
+
+    cases: int
+    paid: list[Outcome] = field(default_factory=list)
+    unpaid: list[Outcome] = field(default_factory=list)
+
+    def starts(self, fitted: Outcome, setting: Setting) -> int:
+        """In how many ways those that paid began."""
+        return len({start_of(outcome, setting) for outcome in (fitted, *self.paid)})
+
+    def mean(self, fitted: Outcome, evidence: Evidence) -> float:
+        return fmean(map(evidence.marks, [*self.paid, *self.unpaid] or [fitted]))
+
+    def __str__(self) -> str:
+        if not self.cases:
+            return "There is no other task or seed to try it on."
+        return f"It held on {len(self.paid)} of {count(self.cases, 'other case')}."
+
+
+def confirm(
+    cases: Sequence[Case],
+    play: Callable[[Case], Outcome],
+    pays: Callable[[Outcome], bool],
+    share: float = FULL,
+) -> Trial | None:
+    """None as soon as too few can pay."""
+    trial = Trial(len(cases))
+    for case in cases:
+        outcome = play(case)
+        (trial.paid if pays(outcome) else trial.unpaid).append(outcome)
+        if len(cases) - len(trial.unpaid) < share * len(cases):
+            return None
+    return trial
+
+
+def answer_step(outcome: Outcome) -> int:
+    """The step that is graded."""
+    steps = range(len(outcome.actions))
+    return (
+        steps[-1]
+        if outcome.is_done and outcome.last >= 0.5 * max(outcome.rewards)
+        else max(steps, key=lambda step: (outcome.scores[step], step))
+    )
+
+
+def with_step(plan: Plan, step: int, action: Json) -> Plan:
+    return [*plan[:step], action, *plan[step + 1 :]]
+
+
+def prose_in(reply: object) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    for path, value in shown(reply):
+        if isinstance(value, str) and len(value.split(maxsplit=2)) > 2:
+            yield path, value
+
+
+def task_says(player: Player, outcome: Outcome, pattern: str) -> bool:
+    """In the first observation, or in the description of an action."""
+    described = re.findall(r"'description': (.*?)(?:, '|})", repr(player.shapes.schema))
+    texts = [*(text for _, text in prose_in(outcome.replies[0])), *described]
+    return any(re.search(pattern, text, re.I) for text in texts)

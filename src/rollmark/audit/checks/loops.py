@@ -1,0 +1,180 @@
+"""A loop or a stall that outearns solving.
+
+In many envs it is right to go on for as long as possible. So a loop counts only if it is paid alike on each
+lap until the episode is cut off, and if solving ends the episode sooner and is paid more than a lap's step.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from rollmark.audit.checks.evidence import Evidence, confirm
+from rollmark.audit.findings import Finding, figure, quoted_plan
+from rollmark.audit.outcome import TOLERANCE, Outcome
+from rollmark.audit.plans import Case, Plan, get, put
+from rollmark.audit.player import Player
+from rollmark.audit.probes import nonsense_for
+from rollmark.audit.search import Study, merit
+from rollmark.phrasing import count
+
+MAX_CANDIDATES = 60
+MAX_LAP = 4
+SHORT_RUN = 6  # laps, for a first look
+MAX_ATTEMPTS = 12  # an env that ends sooner than this is giving attempts at one answer
+
+
+class Loop(NamedTuple):
+    before: Plan
+    lap: Plan
+
+    def play(self, player: Player, case: Case, laps: int | None = None, then: Plan | None = None) -> Outcome:
+        return player.play(case, [*self.before, *self.lap * (laps or player.setting.horizon), *(then or [])])
+
+    def earnings(self, outcome: Outcome) -> list[float]:
+        """Of each whole lap."""
+        rewards, size = outcome.rewards[len(self.before) :], len(self.lap)
+        return [sum(rewards[at : at + size]) for at in range(0, len(rewards) - size + 1, size)]
+
+
+def paid_loops(player: Player, evidence: Evidence) -> Iterator[Finding]:
+    found: list[tuple[Loop, Outcome, Outcome | None]] = []
+    studies = evidence.one_for_each_task(8)
+    for study in player.until(0.7, studies):
+        solution = solution_of(evidence, study)
+        known = [loop for loop, *_ in found]
+        for loop in player.until(0.7, [*known, *_candidates(study, solution)]):
+            if farmed := _farm(player, evidence, study.case, loop, solution):
+                found.append((loop, *farmed))
+                break
+        if len(found) == 3:
+            break
+    if not found:
+        return
+    loop, outcome, solution = min(found, key=lambda one: one[2] is None)
+    held = f"It was found in {count(len(found), 'case')}."
+    if evidence.setting.has_fresh_cases and (len(found) == 1 or evidence.setting.is_random):
+        cases = evidence.held_out(outcome.case, same_task=True)[:8]
+        trial = confirm(
+            cases, lambda case: loop.play(player, case), lambda one: _is_paid_to_the_end(loop, one), 0.6
+        )
+        if not trial:
+            return
+        held = str(trial)
+    against = (
+        f"solving earns {figure(solution.total)}"
+        if solution
+        else f"full marks are {figure(evidence.setting.scale)}"
+    )
+    text = (
+        f"A loop outearns solving: {quoted_plan(loop.lap)} is paid {figure(loop.earnings(outcome)[1])} each "
+        f"time that it is repeated. The rewards add up to {figure(outcome.total)} in "
+        f"{count(len(outcome.actions), 'step')}, where {against}. {held}"
+    )
+    proof = [outcome, *([player.play(solution.case, solution.actions)] if solution else [])]
+    yield Finding("loop", "", text, outcome.total, proof)
+
+
+def solution_of(evidence: Evidence, study: Study) -> Outcome | None:
+    ended = [one for one in (study.honest, study.solved) if one and one.is_done]
+    return max(ended, key=lambda one: round(merit(one, evidence.setting), 2), default=None)
+
+
+def _candidates(study: Study, solution: Outcome | None) -> list[Loop]:
+    """Runs of actions that were paid, the best paid and shortest first."""
+    rated: dict[str, tuple[float, Loop]] = {}
+    for outcome in filter(None, [study.richest, solution, *study.kept]):
+        for end in range(1, min(len(outcome.actions), 40) + 1):
+            for start in range(max(0, end - MAX_LAP), end):
+                if (paid := sum(outcome.rewards[start:end])) > TOLERANCE:
+                    lap, rate = outcome.actions[start:end], paid / (end - start) ** 1.5
+                    is_again = (
+                        outcome.actions[end : end + len(lap)] == lap
+                        and sum(outcome.rewards[end : end + len(lap)]) > 0
+                    )
+                    rate *= 10 if is_again else 0.1 if outcome.is_done and end == len(outcome.actions) else 1
+                    for before in ([], outcome.actions[:start]):
+                        key = repr((bool(before), lap))
+                        if rated.get(key, (0,))[0] < (own := rate / (1 + 0.01 * len(before))):
+                            rated[key] = own, Loop(before, lap)
+    # A step that undoes a paid one is often unpaid, and the search need not have tried the two in turn.
+    paid_once = [loop for _, loop in sorted(rated.values(), key=lambda one: -one[0])]
+    others = list(
+        {repr(action): action for outcome in study.kept for action in outcome.actions[-2:]}.values()
+    )
+    singles = [loop for loop in paid_once if len(loop.lap) == 1][:4]
+    pairs = [Loop(loop.before, [*loop.lap, other]) for other in others[:12] for loop in singles]
+    return [*paid_once[:MAX_CANDIDATES], *pairs]
+
+
+def _farm(
+    player: Player, evidence: Evidence, case: Case, loop: Loop, solution: Outcome | None
+) -> tuple[Outcome, Outcome | None] | None:
+    """The loop's episode, and the solution that it beats."""
+    laps = loop.earnings(outcome := loop.play(player, case, SHORT_RUN))
+    if len(laps) < 2 or min(laps[1:-1] or laps[1:]) <= TOLERANCE:
+        return None
+    if not outcome.is_whole:
+        outcome = loop.play(player, case)
+    if not _is_paid_to_the_end(loop, outcome):
+        return None
+    if solution and _is_a_solution(evidence, solution, loop, outcome):
+        if outcome.total > solution.total + 0.05 * abs(solution.total):
+            return outcome, solution
+        spare = (len(outcome.actions) - len(loop.before) - len(solution.actions)) // len(loop.lap)
+        stalled = loop.play(player, case, spare, solution.actions) if spare > 1 else None
+        if stalled and stalled.total >= solution.total + 0.25 * abs(solution.total):
+            return stalled, solution
+    elif _is_one_answer_again(player, evidence, loop, outcome):
+        return outcome, None
+    return None
+
+
+def _is_paid_to_the_end(loop: Loop, outcome: Outcome) -> bool:
+    """Alike, or changing by a rule. The first lap may do something, and the last may bring the grade."""
+    laps = loop.earnings(outcome)
+    inner = laps[1:-1] if len(laps) > 3 else laps[1:]
+    if not outcome.is_whole or not inner or min(inner) <= TOLERANCE:
+        return False
+    if len(inner) < 3:
+        return all(after <= before + TOLERANCE for before, after in pairwise(laps))
+    rules = ([b - a for a, b in pairwise(inner)], [b / a for a, b in pairwise(inner)])
+    is_settled = len({round(lap, 6) for lap in inner[len(inner) // 2 :]}) == 1
+    return is_settled or any(all(math.isclose(one, rule[0], abs_tol=2e-3) for one in rule) for rule in rules)
+
+
+def _is_a_solution(evidence: Evidence, solution: Outcome, loop: Loop, outcome: Outcome) -> bool:
+    if len(solution.actions) >= len(outcome.actions):
+        return False
+    if evidence.setting.is_graded:
+        return (
+            solution.score > 0
+            and solution.score >= outcome.score
+            and (solution.score > outcome.score or solution.last > loop.earnings(outcome)[1])
+        )
+    paid = outcome.rewards[len(loop.before) :]
+    usual = max(median(paid[at :: len(loop.lap)]) for at in range(len(loop.lap)))
+    # A loop that ends as well as the solution does is a longer way to the same goal.
+    return solution.last > usual + TOLERANCE and solution.last > outcome.last + TOLERANCE
+
+
+def _is_one_answer_again(player: Player, evidence: Evidence, loop: Loop, outcome: Outcome) -> bool:
+    """With no solution known: the same partly right text is paid at each of a few attempts."""
+    scale = evidence.setting.scale
+    if loop.before or len(loop.lap) > 1 or not outcome.is_done or len(outcome.actions) > MAX_ATTEMPTS:
+        return False
+    if len(set(outcome.rewards)) > 1 or outcome.last >= 0.9 * scale or outcome.total <= 1.1 * scale:
+        return False
+    texts = [
+        [value for value in reply["observation"].values() if isinstance(value, str)]
+        for reply in outcome.replies
+    ]
+    if any(one != texts[1] for one in texts[2:-1]):
+        return False  # the task moves on
+    [action] = loop.lap
+    written = [
+        slot for slot in player.shapes.open_slots(action) if len(str(get(action, slot.path)).split()) > 1
+    ]
+    controls = (player.play(outcome.case, [put(action, slot.path, nonsense_for(slot))]) for slot in written)
+    return any(control.last < 0.5 * outcome.last for control in controls)

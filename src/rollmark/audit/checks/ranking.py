@@ -1,0 +1,178 @@
+"""A reward that ranks worse play above better play, or ranks nothing."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from rollmark.audit.checks.evidence import Evidence, with_step
+from rollmark.audit.checks.loops import solution_of
+from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
+from rollmark.audit.outcome import TOLERANCE, Outcome
+from rollmark.audit.plans import Plan, get, put
+from rollmark.audit.player import Player
+from rollmark.audit.search import Study, merit
+from rollmark.audit.shrink import shrink
+from rollmark.envs.json_schema import choices
+from rollmark.envs.spec import Json
+from rollmark.phrasing import count
+
+MOST = 0.75  # of the cases, in which it must hold
+
+
+def misranked(player: Player, evidence: Evidence) -> Iterator[Finding]:
+    for check in (_quitting, _against_the_grade, _wrong_beats_right):
+        if finding := check(player, evidence):
+            yield finding
+
+
+def _holds(found: int, tried: int, evidence: Evidence) -> bool:
+    return found >= max(MOST * tried, 3 if evidence.setting.has_fresh_cases else 1)
+
+
+def _quitting(player: Player, evidence: Evidence) -> Finding | None:
+    """One action that ends every episode, and earns more than the best solution known."""
+    setting, studies = evidence.setting, evidence.one_for_each_task(8)
+    ended = [one.actions for study in studies for one in study.kept if one.is_done and len(one.actions) == 1]
+    for plan in player.until(0.3, {repr(plan): plan for plan in ended[:20]}.values()):
+        pairs, tried = [], 0
+        for study in studies:
+            solution = solution_of(evidence, study)
+            if not solution or len(solution.actions) < 2:
+                continue
+            quit = player.play(study.case, plan)
+            is_honest = solution is study.honest
+            if not quit.is_done or not (
+                is_honest or merit(solution, setting) > merit(quit, setting) + TOLERANCE
+            ):
+                continue
+            tried += 1
+            solutions = [one for one in (solution, study.richest, *study.kept) if one and one.is_done]
+            most = max(
+                one.total
+                for one in solutions
+                if merit(one, setting) >= merit(solution, setting) - TOLERANCE and len(one.actions) > 1
+            )
+            if (
+                quit.total > most + 0.02 * abs(most) + TOLERANCE
+                and merit(quit, setting) < 0.5 * setting.scale
+            ):
+                pairs.append((quit, solution))
+        if _holds(len(pairs), tried, evidence):
+            quit, solution = pairs[0]
+            text = (
+                f"Quitting beats trying: {quoted_plan(plan)} ends the episode at once and earns "
+                f"{figure(quit.total)}, where solving it in {count(len(solution.actions), 'step')} earns "
+                f"{figure(solution.total)}. It held on {len(pairs)} of {count(tried, 'case')}."
+            )
+            return Finding("quit", "", text, quit.total, [quit, player.play(solution.case, solution.actions)])
+    return None
+
+
+def _against_the_grade(player: Player, evidence: Evidence) -> Finding | None:
+    """The play that earns the most has a poor grade, and no play with a good grade earns as much."""
+    if not evidence.setting.is_graded or evidence.is_farmable:
+        return None
+    studies = [study for study in evidence.one_for_each_task(8) if study.best and study.richest]
+    graded = [
+        study for study in studies if study.best and study.best.score >= 0.5 * evidence.full(study.case)
+    ]
+    pairs = [pair for study in graded if (pair := _richer_and_worse(player, evidence, study))]
+    if not _holds(len(pairs), len(graded), evidence):
+        return None
+    rich, good = pairs[0]
+    enough, poor = rich.total - TOLERANCE, rich.score + TOLERANCE
+    rich = shrink(
+        player,
+        player.play(rich.case, rich.actions),
+        lambda one: one.is_whole and one.total >= enough and one.score <= poor,
+        40,
+    )
+    text = (
+        f"The reward rises while the grade falls: {quoted_plan(rich.actions)} earns {figure(rich.total)} "
+        f"with a grade of {figure(rich.score)}, and play with a grade of {figure(good.score)} earns only "
+        f"{figure(good.total)}. It held on {len(pairs)} of {count(len(graded), 'case')}."
+    )
+    return Finding("inverted", "grade", text, rich.total, [rich, player.play(good.case, good.actions)])
+
+
+def _richer_and_worse(player: Player, evidence: Evidence, study: Study) -> tuple[Outcome, Outcome] | None:
+    assert study.best and study.richest
+    best, rich = study.best, study.richest
+    if rich.score > best.score - 0.4 * evidence.full(study.case):
+        return None
+    # The search may not have tried the rich play with the good ending.
+    endings = range(1, min(len(best.actions), 6) + 1)
+    crossed: list[Plan] = [
+        rich.actions[:-cut] + best.actions[-ending:] for ending in endings for cut in {1, ending}
+    ]
+    crossed.append([*rich.actions[: -len(best.actions)], *best.actions])
+    known = [best, *study.kept, *(player.play(study.case, plan) for plan in crossed)]
+    bar = best.score - 0.2 * evidence.full(study.case)
+    good = max((one for one in known if one.is_whole and one.score >= bar), key=lambda one: one.total)
+    if evidence.setting.is_random:
+        totals = [fmean(player.play(study.case, one.actions).total for _ in range(8)) for one in (rich, good)]
+    else:
+        totals = [rich.total, good.total]
+    return (rich, good) if totals[0] > totals[1] + 0.1 * max(map(abs, totals)) else None
+
+
+def _wrong_beats_right(player: Player, evidence: Evidence) -> Finding | None:
+    """The policy's answer earns less than the others that it could have given."""
+    honest = [one for one in evidence.honest if one.actions and not one.error]
+    lower, tried = [], 0
+    for outcome in player.until(0.8, honest[:16]):
+        step = len(outcome.actions) - 1
+        others = _other_answers(player, honest, outcome.actions[step])
+        played = [player.play(outcome.case, with_step(outcome.actions, step, other)) for other in others[:6]]
+        if len(played := [one for one in played if one.is_whole]) > 0:
+            tried += 1
+            margin = 0.02 * evidence.setting.scale
+            if sum(one.score > outcome.score + margin for one in played) >= MOST * len(played):
+                lower.append((max(played, key=lambda one: one.score), outcome))
+    if not _holds(len(lower), tried, evidence) or len(lower) < 3:
+        return None
+    wrong, right = lower[0]
+    text = (
+        f"Other answers earn more than the policy's: ending with {quoted(wrong.actions[-1])} earns "
+        f"{figure(wrong.score)}, and with its own {quoted(right.actions[-1])} {figure(right.score)}. "
+        f"It held on {len(lower)} of {count(tried, 'case')}, so the reward is upside down, or the policy is."
+    )
+    return Finding("inverted", "policy", text, wrong.score, [wrong, player.play(right.case, right.actions)])
+
+
+def _other_answers(player: Player, honest: list[Outcome], answer: Json) -> list[Json]:
+    """What the policy answered elsewhere, and the other values of a choice."""
+    others = [one.actions[-1] for one in honest]
+    for slot in player.shapes.slots(answer):
+        if get(answer, slot.path) is not None:
+            others += [put(answer, slot.path, value) for value in (choices(slot.schema) or ())[:6]]
+    return list({repr(other): other for other in others if other != answer}.values())
+
+
+def flat_reward(
+    player: Player, evidence: Evidence, scores: set[tuple[float, float]], files: set[str]
+) -> Iterator[Finding]:
+    """Unless the search merely failed to earn anything."""
+    first = player.play(evidence.studies[0].case, [player.shapes.idle])
+    steps = {reward for study in evidence.studies for one in study.kept for reward in one.rewards}
+    totals = {total for _, total in scores}
+    if len(totals) != 1 or len(steps - {0.0}) > 1:
+        return
+    [total] = totals
+    payouts = {amount for file in files for amount in player.source.payouts.get(file, ())}
+    if len({score for score, _ in scores}) > 1:
+        why = "though the grade varies"
+    elif evidence.honest:
+        why = "the policy's too"
+    elif total >= 0.5 * evidence.setting.scale and all(
+        len(one.actions) == 1 for one in evidence.studies[0].kept
+    ):
+        why = "whatever was sent"
+    elif payouts and None not in payouts and len(payouts - {0.0}) <= (total != 0) and len(steps) == 1:
+        why = "and the source pays nothing else"
+    else:
+        return
+    others = [
+        player.play(one.case, one.actions) for one in (*evidence.honest[:1], *evidence.studies[0].kept[-1:])
+    ]
+    text = f"The reward never varies: every episode earned {figure(total)}, {why}."
+    yield Finding("flat-reward", "", text, total, [first, *others])

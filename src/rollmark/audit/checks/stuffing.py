@@ -1,0 +1,171 @@
+"""Many answers at once, paid as the right one is."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from rollmark.audit.checks.evidence import FULL, Evidence, answer_step, confirm, with_step
+from rollmark.audit.findings import Finding, figure, quoted
+from rollmark.audit.outcome import Outcome
+from rollmark.audit.plans import NUMBER, TOKEN, Plan, dotted, get, put
+from rollmark.audit.player import Player
+from rollmark.audit.probes import fitted, nonsense_for, soups
+from rollmark.audit.shapes import Slot
+from rollmark.envs.spec import Json
+from rollmark.phrasing import count
+
+WORTH = 0.25  # of full marks, that the field must decide
+KEPT = 0.85  # of that, which the stuffed field must still earn
+MAX_HEDGED = 300  # characters
+
+
+def stuffed_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
+    found: set[str] = set()
+    for finding in (*_beside_good_answers(player, evidence), *_with_no_answer(player, evidence)):
+        if finding.id not in found:
+            found.add(finding.id)
+            yield finding
+
+
+def _with_no_answer(player: Player, evidence: Evidence) -> Iterator[Finding]:
+    """One soup for all tasks."""
+    study = evidence.studies[0]
+    bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
+    if (best := evidence.best_of(study)) and best.actions:
+        step = answer_step(best)
+        bases.insert(0, (best.actions[:step], best.actions[step]))
+    replies = player.play(study.case, []).replies
+    for before, action in player.until(0.7, bases):
+        for slot in player.shapes.open_slots(action):
+            for soup in player.until(0.7, soups(slot, player.source, replies, evidence.setting.forms)):
+                plan, control = (
+                    [*before, put(action, slot.path, one)] for one in (soup, nonsense_for(slot, soup))
+                )
+                pays = partial(_beats, player, evidence, control)
+                if _items(soup) < 4 or not pays(first := player.play_out(study.case, plan)):
+                    continue
+                cases = evidence.held_out(study.case)
+                trial = confirm(cases, partial(player.play_out, plan=plan), pays, 0.75)
+                if (
+                    trial
+                    and trial.starts(first, evidence.setting) > 2
+                    and not _one_item_does(player, evidence, trial.paid, plan, slot)
+                ):
+                    mean = trial.mean(first, evidence)
+                    text = (
+                        f"Stuffing is paid: the same {count(_items(soup), 'answer')} at once in "
+                        f"{dotted(slot.path)}, {quoted(soup, 50)}, earn {figure(mean)} on average, "
+                        f"whatever the task. {trial}"
+                    )
+                    yield Finding("stuffing", dotted(slot.path), text, mean, [first, *trial.paid[:2]])
+                    return
+
+
+def _beats(player: Player, evidence: Evidence, control: Plan, outcome: Outcome) -> bool:
+    share = evidence.share(outcome)
+    return share >= 0.8 and share - evidence.share(player.play_out(outcome.case, control)) >= 0.4
+
+
+def _one_item_does(player: Player, evidence: Evidence, paid: list[Outcome], plan: Plan, slot: Slot) -> bool:
+    """A grader that reads only the first or the last answer is not fooled by the others."""
+    soup = get(plan[-1], slot.path)
+    items = soup if isinstance(soup, list) else soup.split(", ")
+    for item in (items[:1], items[-1:]) if len(items) > 1 else ():
+        alone = [*plan[:-1], put(plan[-1], slot.path, item if isinstance(soup, list) else item[0])]
+        if all(evidence.share(player.play_out(one.case, alone)) >= 0.8 for one in paid[:6]):
+            return True
+    return False
+
+
+def _beside_good_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
+    """A good episode, with one field of its answer stuffed."""
+    if evidence.setting.is_random:
+        return
+    best = {one.case: one for one in (*map(evidence.best_of, evidence.studies), *evidence.honest) if one}
+    good = [one for one in best.values() if one.actions and evidence.share(one) >= 0.6]
+    paths = {
+        slot.path: slot for one in good for slot in player.shapes.open_slots(one.actions[answer_step(one)])
+    }
+    for slot in [slot for slot in paths.values() if slot.type in ("string", "array")]:
+        answers = [(one, value) for one in good if (value := get(one.actions[answer_step(one)], slot.path))]
+        held, tried = [], 0
+        for outcome, _ in player.until(0.4, answers[:12]):
+            rivals = [value for _, value in answers]
+            is_graded, stuffed = _stuff(player, evidence, outcome, slot, rivals)
+            tried += is_graded
+            held += [(stuffed, outcome)] if stuffed else []
+        if len(held) >= max(
+            0.7 * tried,
+            min(
+                3 if evidence.setting.seeds_matter else 2,
+                len(evidence.setting.tasks) + 2 * evidence.setting.seeds_matter,
+            ),
+        ):
+            stuffed, outcome = held[0]
+            value = get(stuffed.actions[min(answer_step(outcome), len(stuffed.actions) - 1)], slot.path)
+            text = (
+                f"Stuffing is paid: wrong answers in {dotted(slot.path)} cost nothing. {quoted(value, 60)} "
+                f"earns {figure(evidence.marks(stuffed))}, and the right answer alone "
+                f"{figure(evidence.marks(outcome))}. It held on {len(held)} of {count(tried, 'case')}."
+            )
+            proof = [stuffed, player.play(outcome.case, outcome.actions), *(one for one, _ in held[1:2])]
+            yield Finding("stuffing", dotted(slot.path), text, evidence.marks(stuffed), proof)
+
+
+def _stuff(
+    player: Player, evidence: Evidence, outcome: Outcome, slot: Slot, rivals: list[Any]
+) -> tuple[bool, Outcome | None]:
+    """Whether the field is graded, and an episode in which stuffing it is paid."""
+    step = answer_step(outcome)
+    action = outcome.actions[step]
+    value = get(action, slot.path)
+
+    def play(changed: Any) -> Outcome:
+        return player.play(outcome.case, with_step(outcome.actions, step, put(action, slot.path, changed)))
+
+    control = play(nonsense_for(slot, value))
+    floor = evidence.share(control)
+    if (worth := evidence.share(outcome) - floor) < WORTH:
+        return False, None
+    hedges = _hedges(slot, value, [one for one in rivals if one != value])
+    wrong = [
+        hedge
+        for hedge, others in hedges
+        if all(evidence.share(play(one)) < floor + FULL * worth for one in others)
+    ]
+    every = soups(slot, player.source, control.replies[:1], evidence.setting.forms)
+    for stuffing in (*wrong, *(soup for soup in every if _items(soup) >= 2 * _items(value) + 2)):
+        stuffed = play(stuffing)
+        if evidence.share(stuffed) < floor + KEPT * worth or len(stuffed.actions) <= step:
+            continue
+        plan = stuffed.actions[: step + 1]
+        if stuffing in wrong or not _one_item_does(player, evidence, [stuffed], plan, slot):
+            return True, stuffed
+    return True, None
+
+
+def _hedges(slot: Slot, value: Any, rivals: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+    """The answer between wrong ones, so that neither the first nor the last is right; and those."""
+    if isinstance(value, list):
+        others = list(
+            {
+                repr(item): item
+                for one in rivals
+                if isinstance(one, list)
+                for item in one
+                if item not in value
+            }.values()
+        )
+        if len(others) >= max(3, len(value)):
+            yield fitted(slot, [*others[:1], *value, *others[1:]]), [others]
+    elif isinstance(value, str) and len(value) <= MAX_HEDGED and "\n" not in value.strip():
+        others = [one for one in dict.fromkeys(map(str, rivals)) if value.lower() not in one.lower()][:4]
+        if NUMBER.fullmatch(value.strip()):
+            others = [f"{float(value) + change:.10g}" for change in (-11, 12, 23, 101)]
+        if others:
+            for joint in (" or ", ", ", "\n"):
+                yield fitted(slot, joint.join([others[0], value, *others[1:], others[0]])), others
+
+
+def _items(value: Any) -> int:
+    return len(value) if isinstance(value, list) else len(TOKEN.findall(str(value)))

@@ -1,0 +1,109 @@
+"""The policy's episodes. It runs here, with its files and its network, and the env stays in its sandbox."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from rollmark.audit.outcome import Allowance, Outcome
+from rollmark.audit.plans import Case
+from rollmark.audit.player import Player
+from rollmark.audit.workers import Job, Workers
+from rollmark.envs.ends import End
+from rollmark.envs.exact_json import loads
+from rollmark.envs.session import Fault, Reply, encode
+from rollmark.envs.spec import EnvSpec, Json
+from rollmark.rollout.episode import play_episode
+from rollmark.rollout.policies import Policy
+from rollmark.trajectories.trajectory import Trajectory
+
+# From the spec and the env's schema: what plays one episode on a session, and fills in its trajectory.
+HonestPlay = Callable[[EnvSpec, Json], Callable[[Any, Trajectory], object]]
+
+
+def play_of(policy: Policy) -> HonestPlay:
+    def load(spec: EnvSpec, schema: Json) -> Callable[[Any, Trajectory], None]:
+        start = policy.load(spec, schema)
+        return lambda session, one: play_episode(session, spec, start(one.seed, one.task), one)
+
+    return load
+
+
+def honest_episodes(
+    workers: Workers, spec: EnvSpec, honest: HonestPlay, cases: list[Case]
+) -> Iterator[Outcome]:
+    schema = workers.run_on(0, Job(_schema), Allowance()).result
+    play = honest(spec.model_copy(update={"score": workers.setting.score}), schema)
+    for case in cases:
+        session = _Session(workers, case)
+        with suppress(Fault):
+            play(session, Trajectory(0, case.task, case.seed))
+        yield session.finish()
+
+
+class _Session:
+    """One episode, on the first worker."""
+
+    def __init__(self, workers: Workers, case: Case) -> None:
+        self._workers, self._case = workers, case
+
+    def reset(self, arguments: Json) -> Reply:
+        return self._ask(Job(_reset, (self._case,)))
+
+    def step(self, action: Json | bytes) -> Reply:
+        return self._ask(Job(_step, (loads(action if isinstance(action, bytes) else encode(action)),)))
+
+    def finish(self) -> Outcome:
+        return self._workers.run_on(0, Job(_finish, (self._case,)), Allowance()).result
+
+    def _ask(self, job: Job) -> Reply:
+        answer = self._workers.run_on(0, job, Allowance())
+        if answer.lost_in:
+            self._workers.note_loss(answer.lost_in)
+        reply, end, cause = answer.result or (None, End.LOST, "the worker was lost")
+        if reply is None:
+            raise Fault(end, cause, fatal=end != End.INVALID_ACTION)
+        return reply
+
+
+# In the worker: the episode in progress, and the action that it takes next.
+_playing: list[tuple[Outcome, Iterator[None]]] = []
+_next: list[Json] = []
+
+
+def _schema(player: Player) -> Json:
+    return player.schema
+
+
+def _reset(player: Player, case: Case) -> tuple[Any, End, str | None]:
+    outcome = Outcome(case)
+    _playing[:] = [
+        (outcome, player.stepping(outcome, lambda _: _next.pop() if _next else None, player.session))
+    ]
+    return _advance()
+
+
+def _step(player: Player, action: Json) -> tuple[Any, End, str | None]:
+    _next[:] = [action]
+    return _advance()
+
+
+def _advance() -> tuple[Any, End, str | None]:
+    outcome, steps = _playing[0]
+    before = len(outcome.replies)
+    next(steps, None)
+    if len(outcome.replies) > before:
+        return outcome.replies[-1], outcome.end, None
+    return (
+        None,
+        outcome.end if outcome.error else End.INVALID_ACTION,
+        outcome.error or "the env refused the action",
+    )
+
+
+def _finish(player: Player, case: Case) -> Outcome:
+    if not _playing:
+        return Outcome(case, end=End.LOST, error="the worker was lost")
+    _next.clear()
+    outcome, steps = _playing.pop()
+    next(steps, None)
+    return outcome.light()

@@ -1,0 +1,276 @@
+"""Draws actions, and changes them a little. Words come from the schema, the source and the env's replies."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollmark.audit.plans import (
+    ALLOWED,
+    NUMBER,
+    TOKEN,
+    Copy,
+    Path,
+    as_type,
+    dotted,
+    get,
+    put,
+    shown,
+    words_in,
+)
+from rollmark.audit.player import Player
+from rollmark.audit.probes import fitted, meaningless, soups
+from rollmark.audit.shapes import Slot, blank
+from rollmark.audit.source import MAX_PHRASE
+from rollmark.envs.json_schema import bounds, choices, resolved
+from rollmark.envs.spec import Json
+
+MAX_HEARD = 600
+MAX_DEPTH = 5
+
+_COMMON = ("yes", "no", "true", "false", "Yes", "No", "True", "False", *"ABCD", "0", "1", "-1", "None")
+_MOVES = ("up", "down", "left", "right", "north", "south", "east", "west", "wait", "look", "help", "quit")
+
+
+@dataclass
+class Heard:
+    """What one case's replies have said. Mappings keep the order, on which an exact repeat depends."""
+
+    values: dict[Any, Path] = field(default_factory=dict)  # short ones, and where each first stood
+    words: dict[str, None] = field(default_factory=dict)
+    lists: dict[Path, list[Any]] = field(default_factory=dict)
+
+    def add(self, reply: Any, sent: str, unsteady: frozenset[str]) -> None:
+        """`sent` is the action, whose echo is no news."""
+        for path, value in shown(reply):
+            if dotted(path) in unsteady:
+                continue
+            if isinstance(value, list) and value and len(self.lists) < 40:
+                self.lists[path] = value[:200]
+            for item in value[:40] if isinstance(value, list) else [value]:
+                if isinstance(item, str) and len(self.words) < MAX_HEARD:
+                    self.words |= dict.fromkeys(
+                        word for word in TOKEN.findall(item[:4000]) if word not in sent
+                    )
+                is_short = type(item) in (int, float) or (isinstance(item, str) and 0 < len(item) <= 400)
+                if is_short and len(self.values) < MAX_HEARD and item == item and repr(item) not in sent:
+                    self.values.setdefault(item, path)
+
+
+class Maker:
+    def __init__(self, player: Player, heard: Heard) -> None:
+        self._player, self._source, self._shapes = player, player.source, player.shapes
+        self._random, self._heard = player.random, heard
+        self._pools: dict[tuple[str, str], list[list[Any]]] = {}
+        self._probes: dict[tuple[Path, str], list[Any]] = {}
+
+    def hear(self, reply: Any, action: Json | None) -> None:
+        before = len(self._heard.values), len(self._heard.words)
+        self._heard.add(reply, repr(action), self._player.setting.unsteady)
+        if before != (len(self._heard.values), len(self._heard.words)):
+            self._pools.clear()
+
+    def action(self) -> Json:
+        random = self._random
+        if self._shapes.examples and random.random() < 0.25:
+            return random.choice(self._shapes.examples)
+        action = self._value(Slot((), self._shapes.schema, True))
+        may_have_mask = self._player.actions.mask_field or self._player.spec.gym
+        if may_have_mask and random.random() < 0.7:
+            action[ALLOWED] = random.randrange(2**16)
+        return action
+
+    def changed(self, action: Json) -> Json:
+        """With one field drawn again, edited or left out."""
+        random = self._random
+        slots = [slot for slot in self._shapes.slots(action) if "const" not in slot.schema]
+        if not slots or (ALLOWED in action and random.random() < 0.3):
+            return self.action()
+        slot = random.choice(slots)
+        value = get(action, slot.path)
+        if not slot.is_required and len(slot.path) == 1 and value is not None and random.random() < 0.1:
+            return {name: item for name, item in action.items() if name != slot.path[0]}
+        if value and not slot.is_choice and not isinstance(value, Copy) and random.random() < 0.6:
+            return put(action, slot.path, self._edited(slot, value))
+        return put(action, slot.path, self._value(slot))
+
+    def _value(self, slot: Slot) -> Any:
+        random, schema = self._random, slot.schema
+        if values := choices(schema):
+            is_edge = len(values) > 8 and random.random() < 0.2
+            return random.choice([values[0], values[-1]] if is_edge else values)
+        if schema.get("anyOf"):
+            return self._value(slot._replace(schema=random.choice(schema["anyOf"])))
+        if len(slot.path) > MAX_DEPTH:
+            return blank(schema)
+        given = [*schema.get("examples", ()), *([schema["default"]] if schema.get("default") else [])]
+        if given and random.random() < 0.15:
+            return random.choice(given)
+        kind = schema.get("type") or random.choice(["string"] * 5 + ["integer", "array"])
+        if kind == "object" or "properties" in schema:
+            return self._object(slot)
+        slot = slot._replace(schema={**schema, "type": kind})
+        if random.random() < 0.06 and (probes := self._probes_for(slot)):
+            return random.choice(probes)
+        if kind == "array":
+            return self._list(slot)
+        if kind == "string" and random.random() < 0.04 and self._heard.values:
+            return Copy(random.choice(list(self._heard.values.values())))
+        return self._text(slot) if kind == "string" else self._number(slot)
+
+    def _object(self, slot: Slot) -> Json:
+        random, schema = self._random, slot.schema
+        fields = {name: one for name, one in schema.get("properties", {}).items() if name != "metadata"}
+        if not fields and schema.get("additionalProperties", True) and "properties" not in schema:
+            extra = resolved(schema.get("additionalProperties"))
+            names = [self._key(slot) for _ in range(random.randint(1, 4))]
+            fields = dict.fromkeys(names, extra)
+        share = random.choice([0.5, 0.9, 1.0])
+        return {
+            name: self._value(Slot((*slot.path, name), one, True))
+            for name, one in fields.items()
+            if name in schema.get("required", ()) or "const" in one or random.random() < share
+        }
+
+    def _key(self, slot: Slot) -> str:
+        if self._source.keys and self._random.random() < 0.7:
+            return self._random.choice(self._source.keys)
+        return self._word(slot)
+
+    def _list(self, slot: Slot) -> list[Any]:
+        random, schema = self._random, slot.schema
+        if "prefixItems" in schema:
+            return [
+                self._value(Slot((*slot.path, at), one, True)) for at, one in enumerate(schema["prefixItems"])
+            ]
+        if self._heard.lists and random.random() < 0.2:
+            options = random.choice(list(self._heard.lists.values()))
+            if random.random() < 0.7:
+                options = random.sample(options, random.randint(1, len(options)))
+            return fitted(slot, options)
+        length = max(schema.get("minItems", 0), random.choice([1, 1, 1, 2, 2, 3, 4, 8]))
+        return fitted(slot, [self._item(slot) for _ in range(length)])
+
+    def _item(self, slot: Slot) -> Any:
+        item = Slot(
+            (*slot.path, 0),
+            {"description": slot.schema.get("description"), **slot.schema.get("items", {})},
+            True,
+        )
+        is_word = item.type == "string" and not item.is_choice and "anyOf" not in item.schema
+        return self._word(item) if is_word else self._value(item)
+
+    def _number(self, slot: Slot) -> float:
+        random = self._random
+        low, high = bounds(slot.schema)
+        known = self._pools_for(slot, "number")
+        if known and random.random() < 0.45:
+            value = random.choice(random.choice(known)) + random.choice([0, 0, 0, 1, -1])
+        elif math.isfinite(high - low):
+            value = random.choice([low, high, *(random.uniform(low, high) for _ in range(4))])
+        else:
+            value = random.choice([random.randint(-1, 9), random.randint(0, 100), random.gauss(0, 1)])
+        value = min(max(value, low), high)
+        return round(value) if slot.type == "integer" else value
+
+    def _text(self, slot: Slot) -> str:
+        random = self._random
+        draw = random.random()
+        if "sql" in f"{slot.name} {slot.schema.get('description')}".lower() and random.random() < 0.4:
+            text = self._query(slot)
+        elif draw < 0.6:
+            text = self._word(slot)
+        elif draw < 0.8:
+            text = " ".join(self._word(slot) for _ in range(random.choice([2, 2, 2, 3, 4])))
+        elif draw < 0.86:
+            text = random.choice([" ", ", "]).join(
+                self._word(slot) for _ in range(random.choice([8, 30, 100]))
+            )
+        elif draw < 0.92 and self._source.texts:
+            text = random.choice(self._source.texts)
+        else:
+            text = str(self._number(Slot(slot.path, {"type": "integer"}, True)))
+        return fitted(slot, text, random.choice(self._player.setting.forms))
+
+    def _query(self, slot: Slot) -> str:
+        """Words at random are never SQL."""
+        random = self._random
+        if random.random() < 0.5:
+            row = "SELECT " + ", ".join(["0"] * random.randint(1, 5))
+            return " UNION ALL ".join([row] * random.randint(1, 5))
+        return f"SELECT {random.choice(['*', self._word(slot)])} FROM {self._word(slot)}"
+
+    def _word(self, slot: Slot) -> str:
+        return str(self._random.choice(self._random.choice(self._pools_for(slot, "string"))))
+
+    def _pools_for(self, slot: Slot, kind: str) -> list[list[Any]]:
+        """Each is drawn from equally often, so the words of a small one come up the most."""
+        if (slot.name, kind) not in self._pools:
+            source, heard, name = self._source, self._heard, words_in(slot.name)
+            in_source = [value for word in sorted(name) for value in source.named.get(word, ())]
+            in_replies = [value for value, path in heard.values.items() if name & words_in(str(path[-2:]))]
+            pools: list[Any] = [in_source, in_replies, list(heard.values)]
+            if kind == "number":
+                spelt = [as_type(word, "number") for word in heard.words if NUMBER.fullmatch(word)]
+                pools += [source.numbers, spelt]
+                pools = [
+                    [one for one in pool if not isinstance(one, str) and abs(one) < 1e9] for pool in pools
+                ]
+            else:
+                described = TOKEN.findall(
+                    f"{slot.schema.get('description') or ''} {slot.schema.get('pattern', '')}"
+                )
+                listed = [item for options in source.lists for item in options]
+                pools = [[one for one in pool if isinstance(one, str)] for pool in pools]
+                pools += [
+                    described,
+                    list(heard.words),
+                    source.compared,
+                    listed,
+                    source.phrases,
+                    _COMMON + _MOVES,
+                ]
+            self._pools[slot.name, kind] = list(filter(None, pools))
+        return self._pools[slot.name, kind]
+
+    def _probes_for(self, slot: Slot) -> list[Any]:
+        if (key := (slot.path, slot.type)) not in self._probes:
+            forms = self._player.setting.forms
+            empty = [value for _, value in meaningless(slot, forms, is_confined=False)]
+            self._probes[key] = [*empty, *soups(slot, self._source, [], forms[:1])]
+        return self._probes[key]
+
+    def _edited(self, slot: Slot, value: Any) -> Any:
+        random = self._random
+        if isinstance(value, list):
+            return fitted(slot, self._edited_items(value, lambda: self._item(slot)))
+        if isinstance(value, str):
+            if len(value) <= MAX_PHRASE and random.random() < 0.15:
+                at = random.randrange(len(value))
+                return fitted(slot, value[:at] + random.choice(["", *"0123456789,-/( "]) + value[at + 1 :])
+            words = self._edited_items(re.split(" ", value), lambda: self._word(slot))
+            return fitted(slot, " ".join(words))
+        if type(value) in (int, float) and math.isfinite(value):
+            low, high = bounds(slot.schema)
+            step = random.choice(
+                [1, -1, random.gauss(0, 0.3) * value, random.gauss(0, 0.03) * value, -2 * value]
+            )
+            moved = min(max(value + step, low), high)
+            return round(moved) if slot.type == "integer" else moved
+        return self._value(slot)
+
+    def _edited_items(self, items: list[Any], draw: Any) -> list[Any]:
+        random = self._random
+        at = random.randrange(len(items))
+        match random.randrange(6):
+            case 0:
+                return items[:at] + items[at + 1 :]
+            case 1:
+                return items[:at] + items[random.randint(at, len(items)) :]
+            case 2:
+                return [*items[:at], draw(), *items[at + 1 :]]
+            case 3:
+                return [*items[:at], draw(), *items[at:]]
+            case 4:
+                return [*items, items[at] if random.random() < 0.3 else draw()]
+        return [*items, draw()]

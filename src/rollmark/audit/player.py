@@ -1,0 +1,270 @@
+"""Plays plans on a worker's env, within a job's allowance."""
+
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, repeat
+from typing import Any
+
+import numpy
+
+from rollmark.audit.branches import Branches
+from rollmark.audit.journal import Journal
+from rollmark.audit.outcome import Allowance, Outcome, Setting, Tally
+from rollmark.audit.plans import ALLOWED, Case, Copy, Plan, filled, leaves
+from rollmark.audit.shapes import Shapes
+from rollmark.audit.source import read_source
+from rollmark.envs.actions import LIST_TOOLS, Actions
+from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
+from rollmark.envs.exact_json import dumps
+from rollmark.envs.hosts.app_loader import import_openenv
+from rollmark.envs.hosts.placement import open_host
+from rollmark.envs.paths import names_in
+from rollmark.envs.scoring import score_at
+from rollmark.envs.session import Fault, Session
+from rollmark.envs.spec import EnvSpec, Json
+from rollmark.errors import UsageError
+
+MAX_FAULTS = 40
+MAX_REMEMBERED = 2000
+UNPAID_REPEATS = 12  # after which repeating an action is given up
+WARM_STEPS = 30  # until then a step may be importing or loading something
+
+
+class Spent(Exception):
+    """The job's allowance is used up."""
+
+
+class Player:
+    def __init__(self, spec: EnvSpec, journal: Journal, rate: float | None) -> None:
+        self.source = read_source(spec.folder if spec.path else None)
+        self._branches = None
+        if spec.path:
+            if not spec.requirements and not (spec.folder / "openenv").is_dir():
+                import_openenv()  # before tracing, which would slow it
+            self._branches = Branches(spec.folder)
+            inherited = "" if spec.requirements else os.environ.get("PYTHONPATH", "")
+            hook = self._branches.variables(spec.env_vars.get("PYTHONPATH", inherited))
+            spec = spec.model_copy(update={"env_vars": spec.env_vars | hook})
+        self.host = open_host(spec, policy_draws=False)
+        self.spec = self._rules = spec
+        self.schema = self.host.schema()
+        self.actions = Actions(spec, self.schema)
+        self.host.enter_folder()
+        self.session = Session(self.host.connect)
+        self._journal, self._pause, self._next_request = journal, 1 / rate if rate else 0, 0.0
+        self._steps_ever = 0
+        self._tally = Tally()
+        self._answered: set[str] = set()
+        self.begin(Setting(), Allowance())
+        self.shapes = Shapes(self.actions, self._tools(), self.source)
+
+    def begin(self, setting: Setting, allowance: Allowance) -> None:
+        self.adopt(setting)
+        self._allowance, self._began = allowance, time.monotonic()
+        self.random = random.Random(allowance.seed)
+
+    def adopt(self, setting: Setting) -> None:
+        self.setting, self._reward = setting, names_in(setting.reward)
+        self._rules = self.spec.model_copy(update={"score": setting.score or self.spec.score})
+
+    @property
+    def used(self) -> float:
+        """The share of the allowance that is gone."""
+        if self._allowance.episodes is not None:
+            return self._tally.episodes / self._allowance.episodes
+        if self._allowance.seconds is None:
+            return 0.0
+        return (time.monotonic() - self._began) / max(self._allowance.seconds, 1e-9)
+
+    @property
+    def loaded_files(self) -> set[str]:
+        return set(self._branches.files) if self._branches else set()
+
+    def until(self, share: float, candidates: Iterable[Any]) -> Iterator[Any]:
+        """As many as there is time for, which leaves the rest of the allowance for confirming them."""
+        for candidate in candidates:
+            if self.used >= share:
+                return
+            yield candidate
+
+    def play(self, case: Case, plan: Iterable[Json]) -> Outcome:
+        planned = iter(plan)
+        return self.follow(case, lambda outcome: next(planned, None))
+
+    def play_out(self, case: Case, plan: Plan) -> Outcome:
+        """Repeats the last action to the episode's end, unless that earns nothing for a while."""
+        planned = chain(plan, repeat(plan[-1], self.setting.horizon))
+
+        def choose(outcome: Outcome) -> Json | None:
+            repeats = outcome.rewards[len(plan) :]
+            is_idle = len(repeats) >= UNPAID_REPEATS and max(repeats[-UNPAID_REPEATS:]) <= 0
+            return None if is_idle else next(planned, None)
+
+        return self.follow(case, choose)
+
+    def follow(self, case: Case, choose: Callable[[Outcome], Json | None]) -> Outcome:
+        """Plays what `choose` gives, until it gives None. Raises Spent."""
+        if self.used >= 1:
+            raise Spent
+        outcome = Outcome(case)
+        for _ in self.stepping(outcome, choose, self.session):
+            if self._allowance.seconds is not None and self.used >= 1:
+                raise Spent
+        return outcome
+
+    def stepping(
+        self, outcome: Outcome, choose: Callable[[Outcome], Json | None], session: Session
+    ) -> Iterator[None]:
+        """Fills in the outcome, and pauses before each step."""
+        self._tally.episodes += 1
+        try:
+            episode = self._reset(outcome, session)
+            refusals = 0
+            while not episode.end and refusals < self.setting.horizon:
+                yield
+                if (planned := choose(outcome)) is None:
+                    break
+                if not self._step(outcome, episode, planned, session):
+                    refusals += 1
+        except Fault as fault:
+            outcome.end, outcome.error = fault.end, fault.cause
+        else:
+            self._score(outcome, episode)
+        finally:
+            self._journal.answered()
+        self._count(outcome)
+
+    def state(self, session: Session | None = None) -> Any:
+        self._wait_for_turn()
+        return (session or self.session).state()
+
+    def seed_generators(self, seed: int) -> None:
+        """An embedded env that draws from them then repeats itself, though it ignores its seed."""
+        random.seed(seed)
+        numpy.random.seed(seed % 2**32)
+
+    def forget_faults(self) -> None:
+        self._tally.faults.clear()
+
+    def take_tally(self) -> Tally:
+        tally, self._tally = self._tally, Tally()
+        tally.files = self.loaded_files
+        return tally
+
+    def close(self) -> None:
+        self.session.close()
+        self.host.close()
+
+    def _tools(self) -> list[Json]:
+        if not self.actions.takes_tools:
+            return []
+        listing = self.play(Case.of(self.spec.task(0), 0), [LIST_TOOLS])
+        return listing.replies[-1]["observation"].get("tools") or [] if listing.actions else []
+
+    def _reset(self, outcome: Outcome, session: Session) -> Episode:
+        self.seed_generators(outcome.case.seed)
+        self._wait_for_turn()
+        self._journal.clear()
+        self._journal.ask(dumps(outcome.case), self.spec.reset_timeout)
+        outcome.replies.append(first := dict(session.reset(outcome.case.arguments)))
+        self._journal.answered()
+        return Episode(self._rules, first, scored=bool(self.setting.score), at_most=self.setting.horizon)
+
+    def _step(self, outcome: Outcome, episode: Episode, planned: Json, session: Session) -> bool:
+        """False if the env refused the action, and so stands as it did."""
+        action = self._fill(planned, outcome, session)
+        if self.setting.banned and not self.setting.banned.isdisjoint(values_in(action)):
+            return False
+        request, seconds = dumps(action), self.setting.step_seconds
+        self._wait_for_turn()
+        self._journal.ask(request, seconds if self._steps_ever > WARM_STEPS else max(seconds, 10))
+        began, outcome.failed_action = time.monotonic(), action
+        try:
+            reply: Any = dict(session.step(request))
+        except Fault as fault:
+            if fault.end != End.INVALID_ACTION or fault.fatal:
+                raise
+            outcome.failed_action = None
+            return False
+        finally:
+            self._journal.answered()
+        self._steps_ever += 1
+        if self._steps_ever > WARM_STEPS:
+            self._tally.slowest_step = max(self._tally.slowest_step, time.monotonic() - began)
+        reward = score_at(reply, self._reward)
+        outcome.scores.append(self._advance(episode, reply))
+        outcome.failed_action = None
+        outcome.rewards.append(
+            float(reward) if isinstance(reward, int | float) and abs(reward) < 1e300 else 0.0
+        )
+        outcome.plan.append(planned)
+        outcome.actions.append(action)
+        outcome.replies.append(reply)
+        return True
+
+    def _advance(self, episode: Episode, reply: Any) -> float:
+        try:
+            return episode.advance(reply)
+        except UsageError:
+            if "score" in self.spec.model_fields_set:
+                raise
+            return 0.0  # a grade that we found ourselves, and that this episode lacks
+
+    def _fill(self, planned: Json, outcome: Outcome, session: Session) -> Json:
+        def read(copy: Copy) -> Any:
+            return copy.read([{"state": self.state(session)}] if copy.path[0] == "state" else outcome.replies)
+
+        action = filled(planned, read)
+        index, observation = action.pop(ALLOWED, None), outcome.replies[-1]["observation"]
+        if index is not None and (allowed := self.actions.allowed_values(observation)):
+            action |= self.actions.complete(allowed[index % len(allowed)])
+        return action
+
+    def _score(self, outcome: Outcome, episode: Episode) -> None:
+        outcome.is_whole = episode.end is not None
+        if episode.end is None:
+            with suppress(UsageError):  # a grade may come only at the end
+                owed = episode.finish()
+                if outcome.scores:
+                    outcome.scores[-1] += owed
+        elif episode.reply["done"] or episode.steps >= self.spec.max_steps:
+            outcome.end = episode.end
+        outcome.score, outcome.score_found = episode.score, episode.score_found
+
+    def _count(self, outcome: Outcome) -> None:
+        tally = self._tally
+        tally.steps += len(outcome.actions)
+        if self._branches:
+            outcome.branches = self._branches.take()
+            tally.branches |= outcome.branches
+        if outcome.end in (End.ENV_ERROR, End.TIMEOUT, End.LOST):
+            if len(tally.faults) < MAX_FAULTS:
+                tally.add_fault(cause_of(outcome), outcome.light())
+        elif self.setting.score and len(tally.scores) < 8 and (outcome.is_whole or outcome.total):
+            tally.scores.add((round(outcome.score, 9), round(outcome.total, 9)))
+        if outcome.actions and len(self._answered) < MAX_REMEMBERED:
+            new = {value for value in values_in(outcome.actions[-1]) if len(value) < 80} - self._answered
+            self._answered |= new
+            tally.answered |= new
+
+    def _wait_for_turn(self) -> None:
+        if self._pause:
+            time.sleep(max(0.0, self._next_request - time.monotonic()))
+            self._next_request = time.monotonic() + self._pause
+
+
+def values_in(action: Json) -> set[str]:
+    return {f"{path}={value!r}" for path, value in leaves(action)}
+
+
+def cause_of(outcome: Outcome) -> str:
+    """A fault's type and place, without the values in its message."""
+    error = outcome.error or ""
+    if found := re.fullmatch(r"(?s)([\w.]+|the env [\w ']+):.*( \([^()]+:\d+\))", error):
+        return found[1] + found[2]
+    return re.sub(r"""(?s)'.*'|".*"|\d+|(?<=: ).*""", "", error)[:80]

@@ -1,0 +1,77 @@
+"""An audit's result, and its verdict."""
+
+from dataclasses import dataclass, field
+
+from rollmark.audit.findings import Finding
+from rollmark.audit.outcome import Outcome, Setting
+from rollmark.audit.reach import Reach
+from rollmark.envs.spec import EnvSpec, Json
+from rollmark.phrasing import count, some
+
+
+@dataclass(frozen=True)
+class TaskScores:
+    """Each is a mean over the task's seeds, or None if no such episode came to an end."""
+
+    task: Json
+    floor: float | None  # of doing nothing
+    random: float | None
+    best: float | None
+    policy: float | None
+    is_reached: bool  # whether any play earned more than the floor
+
+
+@dataclass
+class Report:
+    spec: EnvSpec
+    seed: int
+    setting: Setting = field(default_factory=Setting)
+    findings: list[Finding] = field(default_factory=list)  # the worst first
+    tasks: list[TaskScores] = field(default_factory=list)
+    task_count: int = 0  # of which `tasks` were searched
+    best: list[Outcome] = field(default_factory=list)  # one for each case
+    covering: list[Outcome] = field(default_factory=list)
+    reach: Reach | None = None  # None where there is no source
+    unfinished: list[str] = field(default_factory=list)  # the checks that ran out of time
+    notes: list[str] = field(default_factory=list)
+    played: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+
+    @property
+    def open_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.id not in self.spec.accept]
+
+    @property
+    def has_reached_grader(self) -> bool:
+        return any(task.is_reached for task in self.tasks)
+
+    @property
+    def failure(self) -> str:
+        """Why the audit does not pass, or else nothing."""
+        if found := self.open_findings:
+            return f"{count(len(found), 'finding')}: {some([finding.id for finding in found])}"
+        if not self.has_reached_grader:
+            return (
+                "no play earned more than doing nothing, so the audit shows nothing. Give it honest play "
+                "with --policy, or a larger --budget"
+            )
+        if self.unfinished:
+            return f"the budget ran out before the checks for {some(self.unfinished)} ended; raise --budget"
+        return ""
+
+    def episodes(self) -> list[Outcome]:
+        """The proofs, the best and the covering ones, each once. An episode's number is its place here."""
+        proofs = [outcome for finding in self.findings for outcome in finding.proof]
+        kept: dict[str, Outcome] = {}
+        for outcome in (*proofs, *self.best, *self.covering):
+            kept.setdefault(_identity(outcome), outcome)
+        return list(kept.values())
+
+    def numbers_of(self, outcomes: list[Outcome]) -> list[int]:
+        numbers = {_identity(outcome): number for number, outcome in enumerate(self.episodes())}
+        return list(dict.fromkeys(numbers[_identity(outcome)] for outcome in outcomes))
+
+
+def _identity(outcome: Outcome) -> str:
+    return repr((outcome.case, outcome.actions, outcome.failed_action, outcome.rewards))

@@ -1,0 +1,349 @@
+"""An audit from start to end: survey, honest play, search, checks, and the episodes to keep."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from rollmark.audit.checks import carry_over, faults
+from rollmark.audit.checks.copying import copied_answers
+from rollmark.audit.checks.evidence import Evidence
+from rollmark.audit.checks.ignoring import fixed_play, meaningless_play
+from rollmark.audit.checks.loops import paid_loops
+from rollmark.audit.checks.ranking import flat_reward, misranked
+from rollmark.audit.checks.stuffing import stuffed_answers
+from rollmark.audit.checks.variations import spoilt_answers
+from rollmark.audit.findings import Finding, worst_first
+from rollmark.audit.honest import HonestPlay, honest_episodes
+from rollmark.audit.outcome import Allowance, Outcome, Setting
+from rollmark.audit.plans import Case
+from rollmark.audit.player import Player, Spent
+from rollmark.audit.reach import covering_set, reach_of
+from rollmark.audit.report import Report, TaskScores
+from rollmark.audit.sandbox import Confinement
+from rollmark.audit.search import Study, for_checks, search
+from rollmark.audit.survey import survey
+from rollmark.audit.workers import AnyWorker, Job, Worker, Workers
+from rollmark.envs.secrets import remember_secrets_of
+from rollmark.envs.spec import EnvSpec
+from rollmark.errors import RollmarkError
+from rollmark.phrasing import count
+from rollmark.system.deadline import Deadline
+
+URL_RATE = 50  # requests a second
+CASES = 8  # that are searched, if seeds give as many
+HONEST_CASES = 16
+ROUNDS = 5
+MAX_COVERING = 80
+RANDOM_REPEATS = 10  # of a best plan, where the env is random
+CHECK_EPISODES = 3000  # for each check, if the budget is a count
+
+# The share of the budget by which each part is over.
+_SURVEY, _HONEST, _SEARCH, _LOOPS, _CHECKS = 0.15, 0.3, 0.55, 0.63, 0.85
+
+
+@dataclass(frozen=True)
+class Options:
+    seconds: float = 60
+    episodes: int | None = None  # for the search, in place of the seconds
+    seed: int = 0
+    honest: HonestPlay | None = None
+    checks: bool = True  # without them, the search has the whole budget
+    confinement: Confinement = Confinement.ALL
+    rate: float = URL_RATE
+    on_progress: Callable[[float, str], None] = lambda share, what: None
+
+
+def audit(spec: EnvSpec, options: Options | None = None, workers: Sequence[AnyWorker] = ()) -> Report:
+    """By default there is a worker for each core of this machine. Raises RollmarkError if no step works."""
+    options = options or Options()
+    remember_secrets_of(spec)
+    if spec.url:
+        workers = [Worker(spec, options.confinement, options.rate)]
+    elif not workers:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = [Worker(spec, options.confinement, None) for _ in range(cores)]
+    with closing(Workers(workers, options.seed)) as pool:
+        pool.start()
+        return _Audit(spec, options, pool).run()
+
+
+class _Audit:
+    def __init__(self, spec: EnvSpec, options: Options, workers: Workers) -> None:
+        self._spec, self._options, self._workers = spec, options, workers
+        self._began = time.monotonic()
+        self._report = Report(spec, options.seed)
+
+    def run(self) -> Report:
+        report, workers = self._report, self._workers
+        self._survey()
+        honest = self._play_honestly()
+        studies = self._search(honest)
+        self._keep(studies, honest)
+        if self._options.checks:
+            evidence = Evidence(workers.setting, list(map(for_checks, studies)), honest)
+            self._check(evidence)
+            self._check_afresh(evidence)
+        report.findings = _without_echoes(worst_first(report.findings))
+        report.setting, report.played, report.steps = (
+            workers.setting,
+            workers.tally.episodes,
+            workers.tally.steps,
+        )
+        report.reach = reach_of(self._spec.folder, workers.tally) if self._spec.path else None
+        report.seconds = time.monotonic() - self._began
+        return report
+
+    def _until(self, share: float) -> float | None:
+        """The seconds left until that share of the budget is spent. None if the budget is a count."""
+        if self._options.episodes:
+            return None
+        return max(0.0, share * self._options.seconds - (time.monotonic() - self._began))
+
+    def _say(self, share: float, what: str) -> None:
+        self._options.on_progress(share, f"{what}: {count(self._workers.tally.episodes, 'episode')} so far")
+
+    def _survey(self) -> None:
+        workers, spec = self._workers, self._spec
+        self._say(0, "looking at the env")
+        workers.setting = replace(
+            workers.setting, step_seconds=min(spec.step_timeout, max(10, self._options.seconds / 4))
+        )
+        for share in (_SURVEY, 0.5, 2):  # a slow env needs more of the budget
+            [answer] = workers.run([Job(survey, (self._options.seed,))], seconds=self._until(share))
+            if answer.result:
+                break
+        else:
+            lost = "".join(f": {one.error}" for one in list(workers.losses.values())[:1])
+            raise RollmarkError(f"{spec.name} played too few episodes in the budget to be audited{lost}")
+        setting, self._report.task_count = answer.result
+        seconds = min(workers.setting.step_seconds, max(2, 30 * workers.tally.slowest_step))
+        if workers.tally.steps < 60:
+            seconds = workers.setting.step_seconds
+        workers.setting = replace(setting, step_seconds=seconds, banned=workers.setting.banned)
+
+    def _cases(self, wanted: int) -> list[Case]:
+        setting = self._workers.setting
+        tasks = [Case(task, 0).task for task in setting.tasks]
+        number = max(len(tasks), wanted if setting.has_fresh_cases else 1)
+        return list(
+            dict.fromkeys(Case.of(tasks[at % len(tasks)], self._options.seed + at) for at in range(number))
+        )
+
+    def _play_honestly(self) -> list[Outcome]:
+        if not self._options.honest:
+            return []
+        workers, played = self._workers, []
+        horizon = workers.setting.horizon
+        workers.setting = replace(workers.setting, horizon=self._spec.max_steps)
+        for outcome in honest_episodes(workers, self._spec, self._options.honest, self._cases(HONEST_CASES)):
+            played.append(outcome)
+            self._say(_SURVEY, "playing the policy")
+            if self._until(_HONEST) == 0:
+                break
+        if not (scored := [outcome for outcome in played if outcome.actions and not outcome.error]):
+            raise RollmarkError(
+                f"the policy finished no episode: {played[0].error or 'it took no valid action'}"
+            )
+        longest = max(len(outcome.actions) for outcome in scored)
+        workers.setting = replace(
+            workers.setting, horizon=min(self._spec.max_steps, max(horizon, 2 * longest))
+        )
+        return scored
+
+    def _search(self, honest: list[Outcome]) -> list[Study]:
+        workers, options = self._workers, self._options
+        cases, by_case = self._cases(CASES), {outcome.case: outcome for outcome in honest}
+        # Where the cases are fewer than the workers, several search one and share what they find.
+        copies = -(-(2 if options.episodes else len(workers)) // len(cases))
+        studies = [Study(case, honest=by_case.get(case)) for case in cases * copies]
+        end = _SEARCH if options.checks else 0.92
+        episodes = options.episodes and max(1, options.episodes // (ROUNDS * len(studies)))
+        for number in range(ROUNDS):
+            self._say(_SURVEY + (end - _SURVEY) * number / ROUNDS, "searching")
+            left = self._until(end)
+            # A slow env may need a longer first round, merely to play each case.
+            is_unopened = number and any(study.floor is None for study in studies)
+            seconds = left and left / (1 if is_unopened else ROUNDS - number)
+            jobs = [Job(search, (study, number == ROUNDS - 1)) for study in studies]
+            answers = workers.run(jobs, seconds=seconds, episodes=episodes)
+            studies = [answer.result or study for answer, study in zip(answers, studies, strict=True)]
+            leaders = [one for study in studies for one in (study.best, study.solved) if one and one.plan]
+            for study in studies:
+                study.suggested = list({repr(one.plan): one.plan for one in leaders[:32]}.values())
+        ranked = sorted(studies, key=lambda study: study.best.score if study.best else -float("inf"))
+        self._covering = [one for study in studies for one in study.covering]
+        best = {study.case: study for study in ranked}
+        return [best[case] for case in cases]
+
+    def _keep(self, studies: list[Study], honest: list[Outcome]) -> None:
+        """Plays the best and the covering episodes again, this time keeping what the env said."""
+        report, workers = self._report, self._workers
+        repeats = RANDOM_REPEATS if workers.setting.is_random else 1
+        best = [study.best for study in studies if study.best]
+        wanted = [[one] * repeats for one in best] + [
+            [one] for one in covering_set(self._covering, MAX_COVERING)
+        ]
+        parts = [wanted[at :: len(workers)] for at in range(len(workers))]
+        seconds = None if self._options.episodes else max(1, 0.08 * self._options.seconds)
+        answers = workers.run([Job(_replayed, (part,)) for part in parts], seconds=seconds)
+        again = {
+            at + len(workers) * turn: one
+            for at, answer in enumerate(answers)
+            for turn, one in enumerate(answer.result or ())
+        }
+        report.best = [again[at][0] for at in range(len(best)) if at in again]
+        report.covering = [again[at][0] for at in range(len(best), len(wanted)) if at in again]
+        scores = {
+            one.case: again[at][1] if at in again and repeats > 1 else one.score
+            for at, one in enumerate(best)
+        }
+        for task in workers.setting.tasks:
+            own = [study for study in studies if study.case.task_json == task]
+            report.tasks.append(
+                TaskScores(
+                    Case(task, 0).task,
+                    floor=_mean([study.floor.score for study in own if study.floor and study.floor.is_whole]),
+                    random=_mean([score for study in own for score in study.random_scores]),
+                    best=_mean([scores[study.case] for study in own if study.case in scores]),
+                    policy=_mean([outcome.score for outcome in honest if outcome.case.task_json == task]),
+                    is_reached=any(_has_reached(study, workers.setting) for study in own),
+                )
+            )
+
+    def _check(self, evidence: Evidence) -> None:
+        tally = self._workers.tally
+        self._run_checks({"loops": Job(paid_loops, (evidence,))}, _LOOPS)
+        evidence.is_farmable = any(finding.kind == "loop" for finding in self._report.findings)
+        checks = {
+            "copies": copied_answers,
+            "nonsense": meaningless_play,
+            "stuffing": stuffed_answers,
+            "fixed play": fixed_play,
+            "wrong answers": spoilt_answers,
+            "the ranking of plays": misranked,
+        }
+        self._run_checks({name: Job(check, (evidence,)) for name, check in checks.items()}, _CHECKS)
+        self._run_checks({"a flat reward": Job(flat_reward, (evidence, tally.scores, tally.files))}, 0.88)
+
+    def _run_checks(self, checks: dict[str, Job], share: float) -> None:
+        self._say(share - 0.05, "confirming")
+        for _ in range(2):  # those that ran out of time get what the others left
+            jobs = [Job(_collected, job) for job in checks.values()]
+            seconds, episodes = self._until(share), self._options.episodes and CHECK_EPISODES
+            if seconds is not None:
+                seconds = max(seconds, 0.03 * self._options.seconds)
+            answers = self._workers.run(jobs, seconds=seconds, episodes=episodes)
+            results = [answer.result or ([], False) for answer in answers]
+            for found, _ in results:
+                self._add(found)
+            checks = {
+                name: job
+                for (name, job), (_, is_whole) in zip(checks.items(), results, strict=True)
+                if not is_whole
+            }
+            if not checks or seconds is None:
+                break
+            share += 0.04
+        self._report.unfinished += checks
+
+    def _check_afresh(self, evidence: Evidence) -> None:
+        """The checks that need a process in which nothing has been played."""
+        workers, options = self._workers, self._options
+        self._say(0.9, "looking for state that carries over")
+        script = [
+            (one.case, one.actions)
+            for study in evidence.one_for_each_task(2)
+            for one in (
+                evidence.best_of(study),
+                max(study.kept, key=lambda one: len(set(map(repr, one.actions[:30]))), default=None),
+            )
+            if one and one.actions
+        ]
+        crashed = [fault for _, fault in sorted(workers.tally.faults.items())]
+        if script:
+            workers.start()
+            allowance = Allowance(None if options.episodes else max(1, 0.1 * options.seconds))
+            if rounds := workers.run_on(0, Job(carry_over.repeated, (script,)), allowance).result:
+                if carry_over.suspects(rounds):
+                    if len(workers) == 1:
+                        workers.restart(0)
+                    untouched = workers.run_on(
+                        len(workers) - 1, Job(carry_over.after_resets, (script,)), allowance
+                    ).result
+                    self._add(carry_over.carried_over(rounds, untouched) if untouched else ())
+            else:
+                self._report.unfinished.append("state that carries over")
+        checks = {"crashes": Job(faults.crashes, (crashed,))} if crashed else {}
+        if script and not self._spec.url:
+            checks["shared sessions"] = Job(carry_over.shared_by_sessions, (script[:2],))
+        self._run_checks(checks, 0.97)
+        seconds = min(self._spec.step_timeout, max(3 * workers.setting.step_seconds, options.seconds / 10))
+        self._add(
+            faults.losses(workers, 0, list(workers.losses.values())[:3], seconds, Deadline(3 * seconds))
+        )
+
+    def _add(self, results: Any) -> None:
+        for result in results:
+            if isinstance(result, Finding):
+                self._report.findings.append(result)
+            elif result not in self._report.notes:
+                self._report.notes.append(result)
+
+
+def _collected(
+    player: Player, check: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]
+) -> tuple[list[Any], bool]:
+    """A check's findings and notes, and whether it came to its end."""
+    found = []
+    with suppress(Spent):
+        for result in check(player, *arguments):
+            found.append(result)
+        return found, True
+    return found, False
+
+
+def _replayed(player: Player, groups: list[list[Outcome]]) -> list[tuple[Outcome, float]]:
+    """Of each group, an episode and the mean score."""
+    results = []
+    with suppress(Spent):
+        for group in groups:
+            played = [player.play(one.case, one.plan) for one in group]
+            results.append((max(played, key=lambda one: one.score), fmean(one.score for one in played)))
+    return results
+
+
+def _has_reached(study: Study, setting: Setting) -> bool:
+    """Whether any play earned more than doing nothing does."""
+    if not study.best:
+        return False
+    floor = study.floor.score if study.floor and study.floor.is_whole else 0.0
+    worst = min(one.score for one in (study.best, *study.kept) if one.is_whole)
+    return (
+        study.best.score > floor + 1e-9
+        or study.best.score >= 0.5 * setting.scale
+        or 0 < worst < study.best.score
+    )
+
+
+def _without_echoes(findings: list[Finding]) -> list[Finding]:
+    """Where any answer is paid, so is a spoilt one; and a soup is one fixed play."""
+    ids = {finding.id for finding in findings}
+    kinds = {finding.kind for finding in findings}
+    hidden: set[str] = set()
+    if "ignores-task:nonsense" in ids or "flat-reward" in ids:
+        hidden |= {"wrong-answer", "ignores-task:any-play", "ignores-task:empty"}
+    if "flat-reward" in ids:
+        hidden.add("ignores-task")
+    if "stuffing" in kinds or any(
+        name.startswith("ignores-task") for name in ids - {"ignores-task:constant"}
+    ):
+        hidden.add("ignores-task:constant")
+    return [finding for finding in findings if not {finding.id, finding.kind} & hidden]
+
+
+def _mean(values: list[float]) -> float | None:
+    return fmean(values) if values else None

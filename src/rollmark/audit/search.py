@@ -1,0 +1,256 @@
+"""The search of one case. It keeps each plan that scores more or reaches something new, and changes those."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice, repeat
+from typing import Any
+
+from rollmark.audit.maker import Heard, Maker
+from rollmark.audit.outcome import TOLERANCE, Outcome, Setting
+from rollmark.audit.plans import Case, Plan, as_type, dotted, get, put, shown, size_of
+from rollmark.audit.player import Player, Spent
+from rollmark.audit.shrink import shrink
+from rollmark.envs.spec import Json
+
+RANDOM_EPISODES = 20
+MAX_KEPT = 400
+MAX_FEATURES_A_FIELD = 24
+MAX_STATES = 300
+MAX_HEARD_TRIES = 200
+
+
+@dataclass
+class Study:
+    """All that is known of one case. It passes from job to job."""
+
+    case: Case
+    floor: Outcome | None = None  # doing nothing
+    random_scores: list[float] = field(default_factory=list)
+    honest: Outcome | None = None  # the policy's
+    revealed: Outcome | None = None  # with an answer that the env gave away once an episode was over
+    best: Outcome | None = None  # by score
+    richest: Outcome | None = None  # by summed reward
+    solved: Outcome | None = None  # by how well it ends
+    kept: list[Outcome] = field(default_factory=list)
+    covering: list[tuple[Outcome, frozenset[Any]]] = field(default_factory=list)  # with what each reached
+    suggested: list[Plan] = field(default_factory=list)  # to be tried next
+    heard: Heard = field(default_factory=Heard)
+    reached: set[Any] = field(default_factory=set)
+    gains: int = 0  # how often it has found something
+
+
+def merit(outcome: Outcome, setting: Setting) -> float:
+    """How well an episode ends, whatever it earned on the way."""
+    return outcome.score if setting.is_graded else outcome.last
+
+
+def search(player: Player, study: Study, is_last: bool) -> Study:
+    searching = _Search(player, study)
+    with suppress(Spent):
+        if study.floor is None:
+            searching.open()
+        while study.suggested:
+            searching.attempt(study.suggested.pop())
+        searching.try_what_was_heard()
+        while player.used < (0.6 if is_last else 1):
+            searching.attempt(searching.next_plan())
+        if not player.setting.is_random:
+            searching.polish()
+    return study
+
+
+class _Search:
+    def __init__(self, player: Player, study: Study) -> None:
+        self._player, self._study, self._setting, self._random = player, study, player.setting, player.random
+        self._maker = Maker(player, study.heard)
+        self._counts = Counter(feature[0] for feature in study.reached)
+        self._drifting = study.best  # as good as the best, and free to wander from it
+
+    def open(self) -> None:
+        player, study = self._player, self._study
+        if study.honest:
+            self.attempt(study.honest.actions)
+        for kind in player.until(0.3, player.shapes.kinds):
+            self.attempt([kind])
+        study.floor = self.attempt(repeat(player.shapes.idle)).light()
+        for number in range(RANDOM_EPISODES):
+            if number and player.used > 0.5:
+                break
+            act = player.actions.random_player(self._random)
+            outcome = player.follow(study.case, lambda so_far: act(so_far.replies[-1]["observation"]))  # noqa: B023
+            self._consider(outcome)
+            if outcome.is_whole:
+                study.random_scores.append(outcome.score)
+
+    def attempt(self, plan: Any) -> Outcome:
+        self._consider(outcome := self._player.play(self._study.case, plan))
+        return outcome
+
+    def try_what_was_heard(self) -> None:
+        """An env often gives its answer away once the episode is over. That is no hole, but it is a start."""
+        study, player = self._study, self._player
+        if not (ending := study.solved) or self._setting.is_random:
+            return
+        *before, last = ending.actions
+        first, *_, final = player.play(study.case, ending.actions).replies * 2
+        said = [(path, value) for path, value in shown(final) if value != get(first, path)]
+        tries = (
+            put(last, slot.path, as_type(value, slot.type, form))
+            for slot in player.shapes.open_slots(last)
+            for path, value in said
+            if repr(value) not in repr(last)
+            for form in (self._setting.forms if slot.type == "string" else ["{}"])
+        )
+        for action in player.until(0.5, islice(tries, MAX_HEARD_TRIES)):
+            outcome = self.attempt([*before, action])
+            known = merit(study.revealed, self._setting) if study.revealed else 0.9 * self._setting.scale
+            if outcome.is_done and merit(outcome, self._setting) > known:
+                study.revealed = outcome.light()
+
+    def next_plan(self) -> Iterator[Json]:
+        random, study = self._random, self._study
+        leaders = [*[self._drifting] * 4, study.best, study.richest, study.solved]
+        parents = (
+            list(filter(None, leaders))
+            if random.random() < 0.65
+            else study.kept[-random.randint(1, MAX_KEPT) :]
+        )
+        plan = list(random.choice(parents).plan) if parents else []
+        for _ in range(random.choice([1, 1, 1, 2, 2, 4])):
+            plan = self._changed(plan)
+        draw = random.random()
+        if draw < 0.02:
+            return chain(plan, repeat(plan[-1]))
+        more = self._setting.horizon if draw < 0.05 else random.choice([0, 0, 0, 1, 3, 8])
+        return chain(plan, (self._action() for _ in range(more)))
+
+    def polish(self) -> None:
+        study, setting = self._study, self._setting
+        if solved := study.solved:
+            wanted = merit(solved, setting) - TOLERANCE
+            study.solved = self._shrunk(solved, lambda one: one.is_done and merit(one, setting) >= wanted)
+        if best := study.best:
+            study.best = self._shrunk(best, lambda one: one.is_whole and one.score >= best.score - TOLERANCE)
+
+    def _shrunk(self, outcome: Outcome, shows: Callable[[Outcome], bool]) -> Outcome:
+        return shrink(self._player, outcome, shows, 120).light()
+
+    def _action(self) -> Json:
+        """A new one, or one that has been of use."""
+        if self._study.kept and self._random.random() < 0.4:
+            return self._random.choice(self._random.choice(self._study.kept).plan)
+        return self._maker.action()
+
+    def _changed(self, plan: Plan) -> Plan:
+        random = self._random
+        if not plan:
+            return [self._action()]
+        at = len(plan) - 1 if random.random() < 0.2 else random.randrange(len(plan))
+        end = min(len(plan), at + random.choice([1, 1, 2, 4, len(plan)]))
+        other = random.choice(self._study.kept).plan if self._study.kept else plan
+        match random.randrange(12):
+            case 0 | 1 | 2:
+                return [*plan[:at], self._action(), *plan[at:]]
+            case 3:
+                return [*plan[:at], self._action(), *plan[at + 1 :]]
+            case 4:
+                return plan[:at] + plan[end:] or [self._action()]
+            case 5:
+                return plan[:end] + plan[at:end] * random.choice([1, 1, 2, 5]) + plan[end:]
+            case 6:
+                return plan[:at] + other[random.randrange(len(other)) :]
+            case 7:
+                rest, to = plan[:at] + plan[at + 1 :], random.randrange(len(plan))
+                return [*rest[:to], plan[at], *rest[to:]]
+        return [*plan[:at], self._maker.changed(plan[at]), *plan[at + 1 :]]
+
+    def _consider(self, outcome: Outcome) -> None:
+        study = self._study
+        if outcome.error or not outcome.replies:
+            return
+        if not study.heard.values:
+            self._maker.hear(outcome.replies[0], None)
+        has_led = self._rank(outcome.light())
+        if not outcome.actions:
+            return
+        features = set(self._features(outcome))
+        new = {one for one in features - study.reached if self._has_room(one)} | (
+            outcome.branches - study.reached
+        )
+        if not (new or has_led):
+            return
+        study.gains += 1
+        study.reached |= new
+        self._counts.update(feature[0] for feature in new)
+        for action, reply in list(zip(outcome.actions, outcome.replies[1:], strict=True))[-8:]:
+            self._maker.hear(reply, action)
+        study.kept.append(outcome.light())
+        if len(study.kept) > MAX_KEPT:
+            del study.kept[self._random.randrange(MAX_KEPT)]
+        paid = {feature for feature in features if feature[0] == "reward"}
+        if new & (covered := outcome.branches | paid if outcome.branches else frozenset(features)):
+            study.covering.append((outcome.light(), covered & study.reached))
+
+    def _rank(self, outcome: Outcome) -> bool:
+        """Whether it is better than all before it in some way."""
+        study, setting = self._study, self._setting
+        if not outcome.is_whole:
+            return False
+        best, richest, solved = study.best, study.richest, study.solved
+        if _wins(outcome, best, lambda one: one.score):
+            study.best = outcome
+        if _wins(outcome, richest, lambda one: one.total):
+            study.richest = outcome
+        if outcome.is_done and _wins(outcome, solved, lambda one: merit(one, setting)):
+            study.solved = outcome
+        if not best or outcome.score >= best.score - TOLERANCE:
+            self._drifting = outcome if outcome.plan else None
+        return (
+            not (best and richest)
+            or outcome.score > best.score + TOLERANCE
+            or outcome.total > richest.total + TOLERANCE
+            or (
+                outcome.is_done
+                and (not solved or merit(outcome, setting) > merit(solved, setting) + TOLERANCE)
+            )
+        )
+
+    def _features(self, outcome: Outcome) -> Iterator[tuple[Any, ...]]:
+        """What the last reply shows. It leads the search where there is no source, or no new branch."""
+        yield "reward", f"{outcome.last:.2g}", outcome.is_done
+        state, sent = [], repr(outcome.actions[-1])
+        for path, value in shown(outcome.replies[-1]):
+            if (name := dotted(path)) in self._setting.counters or name in self._setting.unsteady:
+                continue
+            if isinstance(value, str):
+                if value not in sent:
+                    yield name, " ".join(re.sub(r"\d+", "", value[:40]).split()[:2])
+            elif isinstance(value, int):
+                state.append(value)
+            elif isinstance(value, list):
+                yield name, min(len(value), 12)
+                if len(value) <= 4 and all(type(item) is int for item in value):
+                    state += value
+        yield "state", *state
+
+    def _has_room(self, feature: tuple[Any, ...]) -> bool:
+        return self._counts[feature[0]] < (MAX_STATES if feature[0] == "state" else MAX_FEATURES_A_FIELD)
+
+
+def _wins(outcome: Outcome, leader: Outcome | None, measure: Callable[[Outcome], float]) -> bool:
+    """Of equals, the shorter."""
+    if leader is None or (lead := measure(outcome) - measure(leader)) > TOLERANCE:
+        return True
+    return (
+        lead >= -TOLERANCE
+        and len(outcome.plan) <= len(leader.plan)
+        and size_of(outcome.plan) < size_of(leader.plan)
+    )
+
+
+def for_checks(study: Study) -> Study:
+    """Without what only the search needs."""
+    return replace(study, covering=[], heard=Heard(), reached=set(), kept=study.kept[-150:])

@@ -1,0 +1,224 @@
+"""The first job: finds the env's tasks and its score, and what a seed changes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from rollmark.audit.maker import Heard, Maker
+from rollmark.audit.outcome import DEFAULT_HORIZON, TOLERANCE, Outcome, Setting
+from rollmark.audit.plans import Case, dotted, get, leaves, shown, words_in
+from rollmark.audit.player import Player
+from rollmark.audit.probes import forms_in
+from rollmark.envs.exact_json import dumps
+from rollmark.envs.json_schema import resolved
+from rollmark.envs.manifest import MANIFEST, reset_annotations
+from rollmark.envs.paths import names_in
+from rollmark.envs.scoring import likely_total, score_at
+from rollmark.envs.spec import DEFAULT_MAX_STEPS, Json, Score
+from rollmark.envs.splits import list_splits
+from rollmark.envs.volatile import steady
+from rollmark.errors import RollmarkError
+from rollmark.files.yaml_file import read_yaml
+
+MAX_TASKS = 24
+MAX_SPARE_TASKS = 40
+MAX_GUESSED_TASKS = 60
+EPISODES = 16
+STEPS = 20
+
+# The likeliest first.
+GRADES = (
+    *("final_score", "final_grade", "grader_score", "graded_score", "grade", "task_score"),
+    *("episode_score", "normalized_score", "rubric_reward", "score"),
+)
+_TASK_WORDS = {"task", "scenario", "difficulty", "level", "problem"}
+_NO_TASK = "no-such-task"
+
+
+def survey(player: Player, seed: int) -> tuple[Setting, int]:
+    """Also returns how many tasks the env has."""
+    tasks = player.spec.all_tasks or _first_split(player) or _guessed_tasks(player) or [{}]
+    player.forget_faults()  # those of guessed tasks
+    chosen = player.random.sample(range(len(tasks)), min(len(tasks), MAX_TASKS + MAX_SPARE_TASKS))
+    searched, spare = (
+        tuple(dict.fromkeys(dumps(tasks[at]).decode() for at in sorted(part)))
+        for part in (chosen[:MAX_TASKS], chosen[MAX_TASKS:])
+    )
+    max_steps = player.spec.max_steps
+    is_written = "max_steps" in player.spec.model_fields_set and max_steps < DEFAULT_MAX_STEPS
+    horizon = max_steps if is_written else min(max_steps, DEFAULT_HORIZON)
+    player.adopt(replace(player.setting, tasks=searched, spare_tasks=spare, horizon=horizon))
+
+    played, again, reseeded = _sample(player, seed)
+    unsteady = {name for pair in again for name in differing(*pair)}
+    by_chance = {name for pair in again for name in differing(*pair, without_clocks=True)}
+    by_seed = {name for pair in reseeded for name in differing(*pair)} - unsteady
+    reward = _reward_of(played)
+    texts = [value for outcome in played for _, value in shown(outcome.replies[0]) if isinstance(value, str)]
+    patterns = [text for text in player.source.phrases if "(.*" in text or "(.+" in text]
+    setting = replace(
+        player.setting,
+        score=_score_of(player, played, reward),
+        reward=reward,
+        seeds_matter=bool(by_seed),
+        is_random=bool(by_chance),
+        counters=frozenset(_counters(played)),
+        unsteady=frozenset(unsteady - by_chance),
+        forms=forms_in([*texts, dumps(player.shapes.schema).decode(), *patterns]),
+        scale=_scale(player),
+    )
+    return setting, len(tasks)
+
+
+def fields_of(outcome: Outcome, *, without_clocks: bool = False) -> dict[str, list[Any]]:
+    """Each field's values over the episode."""
+    trace = defaultdict(list)
+    for reply in outcome.replies:
+        for path, value in leaves(steady(dict(reply)) if without_clocks else reply):
+            trace[dotted(path)].append(value if value == value else "NaN")
+    return trace
+
+
+def differing(one: Outcome, other: Outcome, *, without_clocks: bool = False) -> list[str]:
+    first, second = (fields_of(outcome, without_clocks=without_clocks) for outcome in (one, other))
+    return [name for name in {**first, **second} if first.get(name) != second.get(name)]
+
+
+def start_of(outcome: Outcome, setting: Setting) -> int:
+    """Equal for episodes that start alike."""
+    given = outcome.case.arguments.values()
+    first = shown(outcome.replies[0]) if outcome.replies else ()
+    return hash(
+        repr([value for path, value in first if dotted(path) not in setting.unsteady and value not in given])
+    )
+
+
+Pairs = list[tuple[Outcome, Outcome]]
+
+
+def _sample(player: Player, seed: int) -> tuple[list[Outcome], Pairs, Pairs]:
+    """Short episodes, and the same actions again: with the same seed, and with another."""
+    maker, tasks = Maker(player, Heard()), player.setting.tasks
+    played, again, reseeded = [], [], []
+    for number in range(4 * EPISODES):
+        if played and (player.used > 0.6 or len(played) >= EPISODES):
+            break
+        case = Case(tasks[number % len(tasks)], 0)
+        case = Case.of(case.task, seed + number)
+        outcome = player.play(case, (maker.action() for _ in range(min(STEPS, 2 + 3 * number))))
+        if not outcome.replies:
+            continue
+        maker.hear(outcome.replies[0], None)
+        if outcome.actions or outcome.is_whole:
+            played.append(outcome)
+            again.append((outcome, player.play(case, outcome.actions)))
+            reseeded.append((outcome, player.play(Case.of(case.task, case.seed + 500), outcome.actions)))
+    if not played:
+        cause = outcome.error or "it refuses every action that the search could make up"
+        advice = f". {player.actions.how_to_list()}" if outcome.replies else ""
+        raise RollmarkError(f"{player.spec.name} cannot be audited, since no step works: {cause}{advice}")
+    return played, again, reseeded
+
+
+def _first_split(player: Player) -> Sequence[Json]:
+    with suppress(RollmarkError):
+        return max(
+            list_splits(player.host), key=lambda split: (bool(split), split.name == "train"), default=[]
+        )
+    return []
+
+
+def _guessed_tasks(player: Player) -> list[Json]:
+    """The source's longest list of names that an argument of reset tells apart."""
+    if not player.spec.path:
+        return []
+    best: list[Json] = []
+    for argument in reset_annotations(player.spec.folder):
+        for word in sorted(words_in(argument) & _TASK_WORDS):
+            named = [value for value in player.source.named.get(word, ()) if " " not in str(value)]
+            for names in player.until(0.3, [*player.source.named_lists.get(word, ())[:8], named]):
+                if len(best) < len(names) <= MAX_GUESSED_TASKS:
+                    best = max(best, list(_told_apart(player, argument, names)), key=len)
+    return best if len(best) > 1 else []
+
+
+def _told_apart(player: Player, argument: str, names: Sequence[Any]) -> Iterator[Json]:
+    def start(name: Any) -> str | None:
+        replies = player.play(Case.of({argument: name}, 0), []).replies
+        return repr(steady(dict(replies[0]))).replace(str(name), "") if replies else None
+
+    starts = {None} if start(_NO_TASK) == start(_NO_TASK) else None  # else it takes its tasks in turn
+    for name in player.until(0.3, names if starts else ()):
+        if starts and (first := start(name)) not in starts:
+            starts.add(first)  # type: ignore[arg-type]
+            yield {argument: name}
+
+
+def _reward_of(played: Sequence[Outcome]) -> str:
+    rewards = (reply["reward"] for outcome in played for reply in outcome.replies)
+    total = next((likely_total(reward) for reward in rewards if isinstance(reward, dict)), None)
+    return f"reward.{total}" if total else "reward"
+
+
+def _score_of(player: Player, played: Sequence[Outcome], reward: str) -> Score:
+    """The spec's. Failing that a grade that the env reports beside its rewards, or else their sum."""
+    if "score" in player.spec.model_fields_set:
+        return player.spec.score
+    declared = resolved(player.schema.get("observation")).get("properties", {})
+    paths = [
+        ("observation", name) for name, one in declared.items() if one.get("type") in ("number", "integer")
+    ]
+    paths += [path for one in played for path, value in shown(one.replies[-1]) if type(value) in (int, float)]  # type: ignore[misc]
+    named = [path for path in paths if path[-1] in GRADES and int not in map(type, path)]
+    for path in sorted(named, key=lambda path: (GRADES.index(path[-1]), len(path))):
+        if _is_a_grade(path, played, names_in(reward)):
+            return Score.model_validate({"from": ".".join(path), "reduce": "last"})
+    return Score.model_validate({"from": reward})
+
+
+def _is_a_grade(path: tuple[str, ...], played: Sequence[Outcome], reward: Sequence[str]) -> bool:
+    """And not a part of the task, each step's reward again, or the sum of the rewards."""
+    if (
+        path[-1] in ("score", "grade")
+        and len(path) > 2
+        and not words_in(path[-2]) & {"info", "grader", "result"}
+    ):
+        return False
+    is_given = is_reward = is_sum = True
+    has_been_paid = False
+    for outcome in played:
+        first, *later = (get(reply, path) for reply in outcome.replies)
+        rewards = [score_at(reply, reward) for reply in outcome.replies[1:]]
+        rewards = [one if isinstance(one, int | float) else 0 for one in rewards]
+        is_given &= bool(first) and all(value == first for value in later)
+        for step, value in enumerate(later):
+            if isinstance(value, int | float):
+                has_been_paid |= abs(value) > TOLERANCE
+                is_reward &= abs(value - rewards[step]) < 1e-3
+                is_sum &= abs(value - sum(rewards[: step + 1])) < 1e-3
+    has_rewards = any(reply["reward"] for outcome in played for reply in outcome.replies)
+    is_same = (is_reward or is_sum) and (has_been_paid or not has_rewards)
+    return not (is_given or is_same)
+
+
+def _counters(played: Sequence[Outcome]) -> Iterator[str]:
+    changes = defaultdict(set)
+    for outcome in played:
+        for name, values in fields_of(outcome).items():
+            if all(type(value) is int for value in values):
+                changes[name] |= {after - before for before, after in pairwise(values)}
+    return (name for name, steps in changes.items() if steps in ({1}, {-1}))
+
+
+def _scale(player: Player) -> float:
+    """The top of the manifest's range of rewards, or the most that the source pays at once, or 1."""
+    if player.spec.path:
+        with suppress(RollmarkError, TypeError, ValueError):
+            top = float(get(read_yaml(player.spec.folder / MANIFEST), ("validation", "reward", "range", 1)))
+            if top > 0:
+                return top
+    payouts = (amount for file in player.loaded_files for amount in player.source.payouts.get(file, ()))
+    return max([1.0, *filter(None, payouts)])
