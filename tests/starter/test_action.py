@@ -12,6 +12,7 @@ import pytest
 
 from rollmark.starter.project import SOURCE_FILE, start_project
 from tests.starter.actions import Job
+from tests.support import commit, git
 from tests.system.wheels import empty_venv, write_openenv_wheels, write_wheel
 
 BUILD_SYSTEM = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
@@ -33,6 +34,7 @@ def install(tmp_path, place, env_needs):
         (project / place / name).write_text(text)
     start_project(project, play=False)
     (project / SOURCE_FILE).write_text(f"# a comment\n{ours}\n")
+    commit(project, {})
     programs = empty_venv(tmp_path / "venv", wheels)
     job = Job(project, tmp_path / "temp", {})
     job.variables["PATH"] = f"{programs}:{job.variables['PATH']}"
@@ -49,6 +51,10 @@ def test_an_env_brings_its_dependencies_but_neither_itself_nor_the_old_openenv(t
     assert sorted(path.stem for path in listed) == ["openenv-0.10.0", "physics-1", "rollmark-1"]
     runs = subprocess.check_output([programs / "python", "-c", "import openenv.new; print(openenv.RUNS)"])
     assert runs == b"0.10.0\n"
+    for name in ("build/lib/my_env.py", "my_env.egg-info/PKG-INFO"):  # as setuptools leaves them
+        (left := job.workspace / "envs/it's «mine» #1" / name).parent.mkdir(parents=True)
+        left.touch()
+    assert not git(job.workspace, "status", "--porcelain", "--", ":!*.pyc")
 
 
 @pytest.mark.integration
