@@ -34,7 +34,7 @@ def stock():
         descriptors = [one.fileno() for one in listeners.values()]
         arguments = [f"{app}={one.fileno()}" for app, one in listeners.items()]
         command = [sys.executable, "-W", "ignore", FOLDER / "awkward.py", *arguments]
-        server = cleanup.enter_context(subprocess.Popen(command, pass_fds=descriptors))
+        server = cleanup.enter_context(subprocess.Popen(command, cwd=FOLDER, pass_fds=descriptors))
         cleanup.callback(server.kill)
         yield {app: f"http://127.0.0.1:{one.getsockname()[1]}" for app, one in listeners.items()}
 

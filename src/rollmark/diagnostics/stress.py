@@ -89,7 +89,7 @@ def stress(
                     break
             sessions = room
             clients = [_Client(connect, host.spec, actions, number) for number in range(sessions)]
-            group = SessionGroup(clients, embedded=host.placement == "embedded")
+            group = host.group(clients)
             report.levels.append(level := _run_level(clients, group, process, seconds))
             on_level(level)
             if not level.held:

@@ -8,14 +8,18 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from rollmark.envs.thread_folder import enter_on_this_thread
+
 Result = TypeVar("Result")
 
 
 class LoopThread:
     """It starts on first use, and lasts as long as the process."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    _loop: asyncio.AbstractEventLoop | None
+
+    def __init__(self, name: str, folder: str = "") -> None:
+        self._name, self._folder = name, folder
         self._forget_loop()
         os.register_at_fork(after_in_child=self._forget_loop)  # no thread survives a fork
 
@@ -38,11 +42,12 @@ class LoopThread:
 
     def _run_forever(self) -> None:
         assert self._loop
+        enter_on_this_thread(self._folder)
         self._loop.run_forever()
 
     def _forget_loop(self) -> None:
         self._starting = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop = None
         self._running: set[Future[None]] = set()
 
 

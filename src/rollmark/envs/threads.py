@@ -12,6 +12,7 @@ from typing import Any
 
 from rollmark.envs.session import Fault, Reply, Session
 from rollmark.envs.spec import Json
+from rollmark.envs.thread_folder import enter_on_this_thread
 
 WATCH_SECONDS = 0.1
 _SWITCH_SECONDS_A_THREAD = 50e-6
@@ -25,8 +26,8 @@ _changing_interval = threading.Lock()
 class GuardedSession:
     """One session on a thread of its own, so that its caller can stop waiting for an env that hangs."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, folder: str = "") -> None:
+        self._session, self._folder = session, folder
         self._requests: SimpleQueue[tuple[Call, Answer] | None] | None = None  # of its current thread
 
     def reset(self, arguments: Json) -> Reply:
@@ -76,6 +77,7 @@ class GuardedSession:
         return result
 
     def _serve(self, requests: SimpleQueue[tuple[Call, Answer] | None]) -> None:
+        enter_on_this_thread(self._folder)
         while request := requests.get():
             (method, argument), answer = request
             try:
@@ -89,8 +91,8 @@ class GuardedSession:
 class SessionGroup:
     """Sessions that are called at the same time."""
 
-    def __init__(self, sessions: Sequence[Session], *, embedded: bool) -> None:
-        self._sessions = list(map(GuardedSession, sessions))
+    def __init__(self, sessions: Sequence[Session], folder: str = "", *, embedded: bool) -> None:
+        self._sessions = [GuardedSession(session, folder) for session in sessions]
         # An embedded env may keep the GIL, and behind a long interval its neighbours would time out.
         self._interval = 0 if embedded else len(sessions) * _SWITCH_SECONDS_A_THREAD
 

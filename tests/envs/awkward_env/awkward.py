@@ -113,6 +113,7 @@ class Plain(Environment):
 
     def view(self, reward):
         thing, metadata = self.random.choice(THINGS), {"thing": self.random.choice(THINGS)}
+        metadata["is_at_home"] = Path("awkward.py").exists()
         return View(card=self.draw(), thing=thing, metadata=metadata, reward=reward, done=self.steps == STEPS)
 
 

@@ -118,7 +118,8 @@ def test_an_app_that_cannot_be_embedded_is_served():
         assert play(host, [], quirk="variables")[0]["observation"]["extra"]["COLOUR"] == "red"
 
 
-def test_an_env_that_reads_files_beside_it_moves_to_a_server():
+def test_an_env_that_reads_files_beside_it_moves_to_a_server_if_its_thread_cannot_go_there(monkeypatch):
+    monkeypatch.setattr("rollmark.envs.threads.enter_on_this_thread", lambda folder: None)
     with open_host(quirky("homebound")) as host:
         assert play(host, [], quirk="relative_file")[0]["observation"]["extra"] == "hello\n"
 

@@ -250,10 +250,10 @@ class SubEnvs:
 def _group_for(host: EnvHost, codec: Codec, count: int, training: bool) -> SessionGroup | UnguardedGroup:
     allow_sockets(count)
     sessions = [Session(host.connect) for _ in range(count)]
-    if not isinstance(host, EmbeddedHost):
-        return SessionGroup(sessions, embedded=False)
-    if host.spec.gym:
+    if isinstance(host, EmbeddedHost) and host.spec.gym:
         from rollmark.envs.gym.direct import direct_factory  # imports OpenEnv
 
         host.factory = direct_factory(host.spec, training)
-    return UnguardedGroup(sessions) if codec.only_computes else SessionGroup(sessions, embedded=True)
+        if codec.only_computes:
+            return UnguardedGroup(sessions)
+    return host.group(sessions)

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import traceback
+from asyncio import CancelledError
 from collections.abc import Callable
 from contextlib import AsyncExitStack, chdir, suppress
 from time import monotonic
@@ -88,7 +89,7 @@ class EmbeddedHost(EnvHost):
         self._servers.close()
         if not self._closed:
             self._closed = True
-            self.app.remove_host(self.folder or ".")
+            self.app.remove_host()
 
 
 class EmbeddedConnection(Connection):
@@ -145,12 +146,14 @@ class EmbeddedConnection(Connection):
     def abandon_if_hung(self) -> Fault | None:
         if monotonic() <= self._deadline:
             return None
-        stack = traceback.extract_stack(sys._current_frames().get(self._thread))
+        place = place_in_env(
+            traceback.extract_stack(sys._current_frames().get(self._thread)), self._host.folder
+        )
         if self._task:  # the thread only waits for the app's loop, which may be blocked for good
-            self._app.needs_server, stack = "one of its async calls hung", []
+            self._app.needs_server, place = "one of its async calls hung", ""
         if monotonic() <= self._deadline:  # it has just returned
             return None
-        self._hang = timeout_fault(self._timeout, place_in_env(stack, self._host.folder))
+        self._hang = timeout_fault(self._timeout, place)
         # This ends a loop in Python at once, and a blocking call as soon as it returns.
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(SystemExit))
         return self._hang
@@ -161,7 +164,7 @@ class EmbeddedConnection(Connection):
         watching = generators.seedings.set(self._seedings)
         try:
             reply = self._reply(method(request))
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, CancelledError) as error:
             raise self._fault_for(error)  # noqa: B904 (it sets the cause)
         finally:
             self._deadline = math.inf

@@ -32,12 +32,12 @@ class Inexact(NotEmbeddable):
 class EmbeddedApp:
     """Its start-up hooks run when the first host opens, and its shutdown hooks when the last one closes."""
 
-    def __init__(self, parts: AppParts, asgi: Any = None) -> None:
+    def __init__(self, parts: AppParts, asgi: Any = None, folder: str = "") -> None:
         self.parts = parts
-        self.loop = LoopThread("rollmark-env")
+        self.loop = LoopThread("rollmark-env", folder)
         self.needs_server = ""  # why no further session may start here
         self.seeds_generator = ""  # the same, but only where a policy may draw from it
-        self._asgi = asgi
+        self._asgi, self._folder = asgi, folder
         self._hosts = 0
         self._lifespan: tuple[LoopTask, AsyncExitStack] | None = None
         self._sole_instance = threading.Lock()
@@ -56,13 +56,13 @@ class EmbeddedApp:
             self._lifespan = task, stack
         self._hosts += 1
 
-    def remove_host(self, folder: str) -> None:
+    def remove_host(self) -> None:
         with loading:
             self._hosts -= 1
             if self._hosts or self._lifespan is None:
                 return
             (task, stack), self._lifespan = self._lifespan, None
-            with suppress(Exception, SystemExit), chdir(folder):  # a server's failed shutdown is only logged
+            with suppress(Exception, SystemExit), chdir(self._folder):  # as a server, which only logs it
                 task.run(stack.aclose(), STOP_GRACE)
             task.close()
             if has_own_shutdown(self._asgi):  # it may have closed what the module opened as it was imported
@@ -96,7 +96,7 @@ def embed(spec: EnvSpec, shares_generators: bool) -> EmbeddedApp:
             if shares_generators:
                 generators.undo(seen)
         if shares_generators and app.seeds_generator:
-            app.remove_host(str(spec.folder) if spec.path else ".")
+            app.remove_host()
             raise Inexact(app.seeds_generator)
         return app
 
@@ -127,7 +127,7 @@ def _import(spec: EnvSpec) -> EmbeddedApp:
     asgi = import_app(spec.folder, spec.app)
     if (parts := take_apart(asgi)) is None:
         raise NotEmbeddable("its /ws is not the one that OpenEnv's create_app makes")
-    app = EmbeddedApp(parts, asgi)
+    app = EmbeddedApp(parts, asgi, str(spec.folder))
     if parts.single_threaded:
         app.needs_server = "its class sets REQUIRES_SINGLE_THREAD_EXECUTOR"
     for middleware in asgi.user_middleware:

@@ -41,7 +41,10 @@ def watch_generators() -> None:
 
 
 def describe(seen: Seedings) -> str:
-    return f"it seeds the global generator of {' and '.join(seen)}, which it would share with the policy"
+    return (
+        f"it seeds the global generator of {' and '.join(seen)}, which it would share with the policy. "
+        "Give it a generator of its own, such as `random.Random(seed)`"
+    )
 
 
 def undo(seen: Seedings) -> None:

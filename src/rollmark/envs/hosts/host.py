@@ -2,19 +2,21 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.session import Connection, Session
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.splits import find_split
-from rollmark.envs.threads import GuardedSession
+from rollmark.envs.threads import GuardedSession, SessionGroup
 
 
 class EnvHost(ABC):
     """Safe to use from many threads."""
 
     placement: str
+    folder = ""  # of an env that runs in this process
 
     def __init__(self, spec: EnvSpec) -> None:
         self.spec = spec
@@ -45,12 +47,16 @@ class EnvHost(ABC):
 
     def enter_folder(self) -> None:
         """For a process that serves this env alone: an embedded env then runs where its server would."""
-        if self.spec.path and self.placement == "embedded":
-            os.chdir(self.spec.folder)
+        if self.folder:
+            os.chdir(self.folder)
 
     def session(self) -> GuardedSession:
         """A session that any thread may call, and that times out in every placement."""
-        return GuardedSession(Session(self.connect))
+        return GuardedSession(Session(self.connect), self.folder)
+
+    def group(self, sessions: Sequence[Session]) -> SessionGroup:
+        """The same, for this host's sessions that are called together."""
+        return SessionGroup(sessions, self.folder, embedded=self.placement == "embedded")
 
     def __enter__(self) -> Self:
         return self
