@@ -82,12 +82,12 @@ class SessionPlayer(Player):
             del self._last_episodes[session]
 
     def hung(self) -> list[int]:
-        hung = []
+        # First, since a thread that is given up may end its episode at once.
+        hung, playing = [], {one.episode: one for one in list(self._playing.values())}
         for session, episode in list(self._last_episodes.items()):
-            playing = [one for one in list(self._playing.values()) if one.episode == episode]
             if fault := session.abandon_if_hung():
                 hung.append(episode)
-                for trajectory in playing:
+                if trajectory := playing.get(episode):
                     self._timed_out[episode] = replace(trajectory, end=fault.end, error=fault.cause)
         return hung
 
