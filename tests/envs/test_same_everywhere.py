@@ -163,7 +163,7 @@ def test_the_pool_records_what_a_stock_server_sends(cluster, stock, app):
 def test_shutdown_hooks_run_and_an_app_that_has_shut_down_is_not_played_again(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("AWKWARD_DIARY", str(diary := tmp_path / "diary"))
     for is_served in (False, True):
-        with open_env(spec_of("hooked")) as env:
+        with open_env(spec_of("hooked") | {"name": "hooked"}) as env:
             assert env.reset(seed=7).observation["card"] == 7 and not diary.exists()
         assert diary.read_text() == "shut down"
         assert ("runs as a server" in capsys.readouterr().err) == is_served
