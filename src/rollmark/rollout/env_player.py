@@ -1,6 +1,5 @@
 """What an actor runs for a policy on an env."""
 
-import json
 import math
 import os
 import sys
@@ -19,6 +18,7 @@ from rollmark.envs.ends import RETRIED, End
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.hosts.url import UrlHost
+from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.session import Session
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.errors import UsageError
@@ -27,7 +27,7 @@ from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR
 from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import ConstantPolicy, Policy, RandomPolicy, Start, place_in_policy
 from rollmark.system.notes import note
-from rollmark.system.secrets import Redactor
+from rollmark.system.secrets import mask
 from rollmark.trajectories.batch import pack
 from rollmark.trajectories.faults import FailedAttempt
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
@@ -44,6 +44,7 @@ class SessionPlayer(Player):
 
     def __init__(self, spec: EnvSpec, placement: Placement | None) -> None:
         self._spec, self._placement = spec, placement
+        remember_secrets_of(spec)  # on the driver, which reports an actor's death
         self._started_in = os.getcwd()
         self._decision_timeout = max(spec.step_timeout, spec.reset_timeout)
         self.max_silence = self._decision_timeout + SILENCE_MARGIN
@@ -63,7 +64,6 @@ class SessionPlayer(Player):
         self._quarantine, self._quarantine_lock = ServerHost(self._spec), threading.Lock()
         self._servers_have_failed = False
         self._isolated: set[int] = set()
-        self._redactor = redactor_of(self._spec)
 
     def load(self) -> None:
         self._host.enter_folder()
@@ -116,10 +116,8 @@ class SessionPlayer(Player):
                 play_episode(session, self._spec, act, trajectory, compacting=True)
         finally:
             del self._playing[thread]
-        if trajectory.error is not None:
-            trajectory.error = self._redactor.text(trajectory.error)
-            if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement != "url":
-                self._servers_have_failed = True
+        if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement != "url":
+            self._servers_have_failed = True
 
     def _needs_quarantine(self, episode: int) -> bool:
         """A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down."""
@@ -169,7 +167,7 @@ class EnvPlayer(SessionPlayer):
         if episode in self._timed_out:
             return self._timed_out.pop(episode)
         trajectory = new_trajectory(self._spec, episode, self._seed, attempts)
-        trajectory.end, trajectory.error = end, redactor_of(self._spec).text(cause)
+        trajectory.end, trajectory.error = end, mask(cause)
         return trajectory
 
 
@@ -184,12 +182,6 @@ def start_limit(spec: EnvSpec, problem: str) -> TimeLimit:
     return TimeLimit(
         spec.start_timeout, f"{problem} in {spec.start_timeout:g} s. If it needs longer, {advice}"
     )
-
-
-def redactor_of(spec: EnvSpec) -> Redactor:
-    """For what an env says in its errors."""
-    headers = {name: os.path.expandvars(value) for name, value in spec.headers.items()}
-    return Redactor({**os.environ, **spec.variables(), "ENV_HEADERS": json.dumps(headers) if headers else ""})
 
 
 def check_seed(seed: int) -> None:
