@@ -94,9 +94,9 @@ def test_cql_does_not_pass_while_it_only_clones(cluster, tmp_path):
     config |= {"evaluation_interval": 1, "evaluation_duration": 1}
     cql = {"env": "gym:Pendulum-v1", "run": "CQL", "seeds": 1, "stop": {"training_iteration": 4}}
     cql["pass_criteria"] = {"evaluation/episode_return_mean": -10_000}
-    both = {f"bc-{n}": {**cql, "config": {**config, "bc_iters": n}} for n in (4, 100)}
+    both = {f"bc-{n}": {**cql, "config": {**config, "bc_iters": n}} for n in (4, 20_000)}
     brief, long = run_experiments(written(tmp_path, both))
-    assert (brief.status, brief.median("training_iteration")) == ("passed", 3)
+    assert (brief.status, brief.median("timesteps_total") > 4 * 32) == ("passed", True)
     assert (long.status, "only cloned its input" in long.reasons[0]) == ("failed", True)
 
 

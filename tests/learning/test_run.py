@@ -34,7 +34,7 @@ def trained(cluster, tmp_path_factory):
     lstm = own("multi_gpu_with_lstm_learning_tests", "ppo-lstm", smoke=True)
     experiments = [
         changed(lstm, "memoryless", seeds=1, config=ON_ONE_CPU | {"model": {"fcnet_hiddens": [64, 64]}}),
-        cartpole("healthy", config={"observation_filter": "MeanStdFilter"}),
+        cartpole("healthy", seeds=3, config={"observation_filter": "MeanStdFilter"}),
         cartpole("frozen", config={"lr": 0, "num_epochs": 1}, stop={"timesteps_total": 20000}),
         cartpole("unreported", pass_criteria={"learners/default_policy/entropi": 0}, stop=ONE_ITERATION),
         cartpole("raising", env="gym:tests.learning.odd_envs:Raising-v0", stop=ONE_ITERATION),
@@ -83,8 +83,8 @@ def test_a_skip_is_no_pass(trained, tmp_path):
 
 def test_the_curve_is_stored_with_its_threshold(trained):
     curve = next(curve for curve in trained.result["rollmark"]["curves"] if curve["name"] == "healthy")
-    [line] = curve["lines"]
-    assert line["y"][0] < 50 < curve["threshold"] <= line["y"][-1]
+    assert len(curve["lines"]) == 3
+    assert all(line["y"][0] < 50 < curve["threshold"] <= line["y"][-1] for line in curve["lines"])
 
 
 def test_a_checkpoint_plays_as_it_was_trained(trained, tmp_path):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from rollmark.agents.model.endpoint import Endpoint, OutageWait, probe_endpoint, require_tools
+from rollmark.agents.model.endpoint import ModelEndpoint, OutageWait, probe_endpoint, require_tools
 from rollmark.agents.model.scripted_engine import EngineFailure, ScriptedEngine
 from rollmark.errors import InfraError, UsageError
 
@@ -35,9 +35,9 @@ def test_an_engine_that_refuses_tools_is_told_its_flags():
             raise EngineFailure(400, '"auto" tool choice requires a parser')
 
     with ScriptedEngine(None) as engine:
-        require_tools(Endpoint(engine.url, "m", "tokens", False, None))
+        require_tools(ModelEndpoint(engine.url, "m", "tokens", False, None))
     with WithoutParser(None) as engine, pytest.raises(UsageError, match="--enable-auto-tool-choice"):
-        require_tools(Endpoint(engine.url, "m", "tokens", False, None))
+        require_tools(ModelEndpoint(engine.url, "m", "tokens", False, None))
 
 
 @pytest.mark.integration
@@ -71,7 +71,9 @@ def test_a_refused_key_is_not_repeated(monkeypatch):
 def test_rollouts_wait_for_an_engine_that_is_down_but_only_once(monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        wait = OutageWait(Endpoint(f"http://127.0.0.1:{closed.getsockname()[1]}", "m", "tokens", False, None))
+        wait = OutageWait(
+            ModelEndpoint(f"http://127.0.0.1:{closed.getsockname()[1]}", "m", "tokens", False, None)
+        )
         clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
         clock.sleep = lambda seconds: setattr(clock, "now", clock.now + 25)
         monkeypatch.setattr("rollmark.system.deadline.time", clock)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rollmark.agents.harbor.config import AGENTS_WITHOUT_A_MODEL, AgentConfig, load_config
 from rollmark.agents.harbor.routing import Router, TaskRoute
-from rollmark.agents.model.endpoint import Endpoint, probe_endpoint
+from rollmark.agents.model.endpoint import ModelEndpoint, probe_endpoint
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
 
@@ -24,7 +24,7 @@ class AgentPlan:
 
     def connect(
         self, url: str | None, model: str | None, evaluation: bool, *, allow_param_fixes: bool = False
-    ) -> Endpoint | None:
+    ) -> ModelEndpoint | None:
         """The engine for this plan's agent, or None if the agent needs none."""
         config = self.config
         if config.agent in AGENTS_WITHOUT_A_MODEL:

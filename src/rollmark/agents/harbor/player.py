@@ -15,7 +15,7 @@ from rollmark.agents.harbor.plan import AgentPlan
 from rollmark.agents.harbor.process import HarborDied, HarborProcess, HarborRequest
 from rollmark.agents.harbor.routing import TaskRoute
 from rollmark.agents.harbor.tasks import BACKSTOP_SECONDS
-from rollmark.agents.model.endpoint import Endpoint, OutageWait
+from rollmark.agents.model.endpoint import ModelEndpoint, OutageWait
 from rollmark.agents.rows import Ending, Row, Transcript, make_row
 from rollmark.envs.ends import RETRIED, End
 from rollmark.errors import UsageError
@@ -34,7 +34,7 @@ class HarborPlayer(Player):
     """Episode `i` is repeat `i % repeats` of route `i // repeats`."""
 
     plan: AgentPlan
-    endpoint: Endpoint | None
+    endpoint: ModelEndpoint | None
     jobs: Path
     planned_in: str = field(default_factory=os.getcwd)
 
@@ -105,7 +105,7 @@ class HarborPlayer(Player):
         return found_here(path, self.planned_in)
 
     @staticmethod
-    def _start_proxy(endpoint: Endpoint) -> Any:
+    def _start_proxy(endpoint: ModelEndpoint) -> Any:
         # The import takes seconds, which a run with no model need not pay.
         from rollmark.agents.model.capture import CaptureProxy
 

@@ -11,7 +11,7 @@ from rollmark.agents.harbor.plan import AgentPlan
 from rollmark.agents.harbor.player import HarborPlayer
 from rollmark.agents.harbor.sources import files_of, variables_of
 from rollmark.agents.harbor.summary import AgentSummary, summarize
-from rollmark.agents.model.endpoint import Endpoint
+from rollmark.agents.model.endpoint import ModelEndpoint
 from rollmark.agents.results import FILE_NAME, ResultsFile, RowSummary
 from rollmark.agents.rows import Row
 from rollmark.errors import UsageError
@@ -25,7 +25,7 @@ from rollmark.trajectories.manifest import claim_folder, record
 
 def run_plan(
     plan: AgentPlan,
-    endpoint: Endpoint | None,
+    endpoint: ModelEndpoint | None,
     cluster: Callable[[], AbstractContextManager[Any]] = nullcontext,
     *,
     resume: bool = False,
@@ -80,7 +80,7 @@ def _play(player: HarborPlayer, episodes: list[int], file: ResultsFile) -> None:
         run_episodes(player, episodes, sink, concurrency=concurrency, on_faults=on_faults)
 
 
-def _note_unused_top_p(plan: AgentPlan, endpoint: Endpoint | None) -> None:
+def _note_unused_top_p(plan: AgentPlan, endpoint: ModelEndpoint | None) -> None:
     cuts = any(
         route.sampling.get("top_p", 1) < 1 and route.sampling.get("temperature") != 0 for route in plan.routes
     )
@@ -88,7 +88,7 @@ def _note_unused_top_p(plan: AgentPlan, endpoint: Endpoint | None) -> None:
         note("top_p is used only with --evaluation: a rollout to train on samples the whole vocabulary")
 
 
-def _settings(plan: AgentPlan, endpoint: Endpoint | None) -> dict[str, Any]:
+def _settings(plan: AgentPlan, endpoint: ModelEndpoint | None) -> dict[str, Any]:
     """What must stay the same for a run to be resumed. Each row checks its own task."""
     elsewhere = {"concurrency", "harbor_datasets", "harbor_jobs_dir", "harbor_no_delete", "model_server"}
     catalogue = {"entrypoint", "domain", "description", "value", "datasets"}

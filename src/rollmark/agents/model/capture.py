@@ -17,7 +17,7 @@ from openenv.core.harness.capture.export import export_session
 from openenv.core.harness.capture.server import create_app
 from openenv.core.harness.capture.upstream import UpstreamHTTPError, training_sampling
 
-from rollmark.agents.model.endpoint import Endpoint
+from rollmark.agents.model.endpoint import ModelEndpoint
 from rollmark.agents.model.engine_client import engine_client
 from rollmark.agents.model.refusals import changes_the_model, is_overflow
 from rollmark.agents.rows import Ending, Transcript, Turn
@@ -125,7 +125,7 @@ class CaptureSession:
 class CaptureProxy:
     """Serves from a thread of its own until it is closed."""
 
-    def __init__(self, endpoint: Endpoint, *, pin_model: bool = True) -> None:
+    def __init__(self, endpoint: ModelEndpoint, *, pin_model: bool = True) -> None:
         """With `pin_model` the engine is asked for the endpoint's model, whichever the agent names."""
         logging.getLogger("intercept").setLevel(logging.ERROR)  # what it warns of ends up in the rows
         self.endpoint = endpoint

@@ -24,7 +24,7 @@ HOW_TO_GET_TOOLS = "Serve it with vLLM's --enable-auto-tool-choice --tool-call-p
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ModelEndpoint:
     url: str
     model: str
     capture_level: str  # OpenEnv's: tokens, logprobs or text
@@ -40,7 +40,7 @@ class Endpoint:
 class OutageWait:
     """Holds faulted rollouts back while their engine restarts, or they would use up their attempts."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: ModelEndpoint) -> None:
         self._endpoint = endpoint
         self._lock = threading.Lock()
         self._deadline: Deadline | None = None  # of the present outage; past it, nobody waits any more
@@ -65,7 +65,7 @@ def probe_endpoint(
     evaluation: bool = False,
     likely_model: str | None = None,
     allow_param_fixes: bool = False,
-) -> Endpoint:
+) -> ModelEndpoint:
     """Asks for one real completion. Without `model`, it is the engine's only one, or else `likely_model`."""
     url = _api_root(url)
     key = os.environ.get(KEY_VARIABLE, "").strip() or None
@@ -87,10 +87,10 @@ def probe_endpoint(
             else "returns no token ids"
         )
         raise UsageError(f"the engine at {url} {lack}, so nothing could be trained on. {_HOW_TO_GET_IDS}")
-    return Endpoint(url, model, report.capture_level, evaluation, key, allow_param_fixes)
+    return ModelEndpoint(url, model, report.capture_level, evaluation, key, allow_param_fixes)
 
 
-def require_tools(endpoint: Endpoint) -> None:
+def require_tools(endpoint: ModelEndpoint) -> None:
     """An engine may answer every plain call and refuse every one that offers a tool."""
     request = {
         "model": endpoint.model,

@@ -8,14 +8,14 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import httpx
 
-from rollmark.agents.model.endpoint import Endpoint
+from rollmark.agents.model.endpoint import ModelEndpoint
 
 CALL_SECONDS = 900
 CONNECT_SECONDS = 30
 IDLE_SECONDS = 2  # well under the 5 s after which vLLM hangs up, so that no call meets a closing connection
 
 
-def engine_client(endpoint: Endpoint) -> httpx.AsyncClient:
+def engine_client(endpoint: ModelEndpoint) -> httpx.AsyncClient:
     headers = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
     transport = _AiohttpTransport(httpx.URL(endpoint.url))
     return httpx.AsyncClient(base_url=endpoint.url, headers=headers, transport=transport, trust_env=False)

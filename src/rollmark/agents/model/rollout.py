@@ -11,7 +11,7 @@ import pyarrow.parquet
 from rollmark.agents.model.capture import CaptureProxy
 from rollmark.agents.model.endpoint import (
     HOW_TO_GET_TOOLS,
-    Endpoint,
+    ModelEndpoint,
     OutageWait,
     probe_endpoint,
     require_tools,
@@ -31,10 +31,11 @@ from rollmark.metrics import Metric, report_metrics, report_note
 from rollmark.phrasing import count
 from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.pool import run_episodes
-from rollmark.rollout.env_player import import_limit, redactor_of
+from rollmark.rollout.env_player import import_limit
 from rollmark.rollout.folder import open_folder
 from rollmark.rollout.progress import progress_bar
 from rollmark.system.notes import note
+from rollmark.system.secrets import mask
 from rollmark.trajectories.batch import pack
 from rollmark.trajectories.faults import CRASHES, FailedAttempt
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
@@ -118,7 +119,9 @@ def _check_idle_episodes(rows: ResultsFile, out: Path) -> None:
 class ModelPlayer(Player):
     cpus = 0  # it mostly waits for the engine
 
-    def __init__(self, spec: EnvSpec, endpoint: Endpoint, placement: Placement | None, seed: int) -> None:
+    def __init__(
+        self, spec: EnvSpec, endpoint: ModelEndpoint, placement: Placement | None, seed: int
+    ) -> None:
         self._spec, self._endpoint, self._placement, self._seed = spec, endpoint, placement, seed
         self.open_limit = import_limit(spec, placement)
 
@@ -171,7 +174,7 @@ class ModelPlayer(Player):
         self, trajectory: Trajectory, ending: Ending, transcript: Transcript | None = None
     ) -> tuple[Trajectory, Row]:
         if ending.error:
-            ending = replace(ending, error=redactor_of(self._spec).text(ending.error))
+            ending = replace(ending, error=mask(ending.error))
         trajectory.score, trajectory.error = ending.reward, ending.error if ending.reward is None else None
         given = {"episode": trajectory.episode, "task": trajectory.task, "seed": trajectory.seed}
         seconds, model = time.time() - trajectory.started, self._endpoint.model

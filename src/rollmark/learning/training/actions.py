@@ -22,14 +22,14 @@ def learner_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(map(learner_space, space))
     if isinstance(space, spaces.Discrete):
-        return spaces.Discrete(space.n)
+        return spaces.Discrete(int(space.n))
     low, high = (np.ravel(bound).astype(np.float64) for bound in _bounds(space))
     if _is_continuous(space):
         low, high = np.where(low > -NO_BOUND, low, -np.inf), np.where(high < NO_BOUND, high, np.inf)
         return spaces.Box(low.astype(np.float32), high.astype(np.float32))
     if isinstance(space, spaces.Box) and (high - low).max() >= MAX_CHOICES:
         raise UsageError(f"a learner cannot act in {space}: an integer may have {MAX_CHOICES:,} values")
-    return spaces.MultiDiscrete(high - low + 1)
+    return spaces.MultiDiscrete((high - low + 1).astype(np.int64))
 
 
 def to_env(space: spaces.Space[Any], action: Any) -> Any:

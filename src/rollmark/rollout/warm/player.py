@@ -13,7 +13,7 @@ from rollmark.envs.ends import RETRIED, End
 from rollmark.envs.spec import EnvSpec, Json, Placement
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.rollout.actors.player import AttemptResult
-from rollmark.rollout.env_player import SessionPlayer, redactor_of, start_limit
+from rollmark.rollout.env_player import SessionPlayer, start_limit
 from rollmark.rollout.extras import records
 from rollmark.rollout.policies import Act, Start
 from rollmark.system.deadline import Deadline
@@ -129,7 +129,7 @@ class WarmPlayer(SessionPlayer):
         if episode in self._timed_out:
             return self._timed_out.pop(episode), {}
         trajectory = Trajectory(episode, {}, 0, attempts)  # the driver has the task
-        trajectory.end, trajectory.error = end, redactor_of(self._spec).text(cause)
+        trajectory.end, trajectory.error = end, mask(cause)
         return trajectory, {}
 
     def close(self) -> None:
