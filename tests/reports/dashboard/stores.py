@@ -127,7 +127,7 @@ def branches(store, folder):
     nights(store, "bare", [0], frequency="nightly", **NO_METRICS)
     feature = {"source": Source(commit="f" * 40, branch="feature"), "frequency": "nightly"}
     nights(store, "stale", [7], ago=5, **feature)
-    nights(store, "wobbly", [7], flaky=True, **feature)
+    nights(store, "wobbly", [7], ago=3, flaky=True, **feature | {"frequency": "weekly"})
     nights(store, "perf", [7, 7], ago=1, **feature)
     nights(store, "bare", [0], ago=1, **feature, **EXITED, **NO_METRICS)
     nights(store, "perf", [55], ago=35, branch="abandoned", frequency="nightly", **EXITED)
@@ -171,7 +171,7 @@ def states(store, folder):
         ran("twins", steady(12) + steady(3, 80), hardware=hardware)
     import_rows(store, folder, f"twins,speed,{NOW - timedelta(days=2):%Y-%m-%d},5,,higher")
     ran("ahead", steady(5))
-    ran("ahead", [55], ago=-365, source=Source(commit=commit_of(TODAY), branch="main"))
+    ran("ahead", [99], ago=-365, source=Source(commit=commit_of(TODAY), branch="main"))
     nights(store, "removed", [1], ago=3, **EXITED)
 
 
