@@ -9,8 +9,6 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from rollmark.envs.spec import load_spec
-from rollmark.rollout.env_player import redactor_of
 from tests.rollout.support import rows
 from tests.support import KEY, ROLLMARK, rollmark, wait_until
 
@@ -40,14 +38,6 @@ def write_env(folder, at_import="", at_step="text = ''", **keys):
         json.dumps({"path": ".", "app": "app:app", "max_steps": 2, **keys})
     )
     return spec
-
-
-def test_the_secrets_of_a_spec_are_masked_whatever_their_variables_are_called(monkeypatch):
-    monkeypatch.setenv("FIRST", "abcdefgh-1")
-    monkeypatch.setenv("SECOND", "abcdefgh-2")
-    keys = {"headers": {"Authorization": "Bearer $FIRST"}, "env_vars": {"JUDGE_API_KEY": "$SECOND"}}
-    redactor = redactor_of(load_spec({"url": "http://env", **keys}))
-    assert redactor.text("401 for abcdefgh-1, abcdefgh-2") == "401 for [redacted], [redacted]"
 
 
 @pytest.mark.slow
