@@ -199,13 +199,8 @@ def test_envs_stay_warm_and_the_pool_outlives_its_actors(cluster, tmp_path):
             list(pool.play(lambda seen: time.sleep(3600), episodes=1))
         assert where(pool) != hung
         [lost] = pool.play(right, episodes=1, tasks=[{"quirk": "exits"}], seed=5)
-        assert (lost.score, lost.end, lost.task, lost.seed, lost.steps) == (
-            None,
-            "lost",
-            {"quirk": "exits"},
-            5,
-            [],
-        )
+        assert (lost.score, lost.end, lost.task, lost.seed) == (None, "lost", {"quirk": "exits"}, 5)
+        assert len(lost.steps) == 1  # its last attempt played on a server, which keeps the steps
         unfinished = pool.play(right, episodes=10**9)
     with pytest.raises(UsageError, match="the pool is closed"):
         list(unfinished)

@@ -148,7 +148,7 @@ class WireConnection(Connection):
             self._hung = True
             raise timeout_fault(timeout) from None
         except OSError as error:
-            raise Fault(End.LOST, self._server.mask(f"the connection was lost: {error}")) from None
+            raise Fault(End.LOST, f"the connection was lost: {error}") from None
         except ValueError as error:
             raise Fault(End.ENV_ERROR, f"the server's reply is not JSON: {error}") from None
         return answer if isinstance(answer, dict) else {"data": answer}
