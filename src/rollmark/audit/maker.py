@@ -19,7 +19,7 @@ from rollmark.audit.plans import (
     words_in,
 )
 from rollmark.audit.player import Player
-from rollmark.audit.probes import fitted, meaningless, soups
+from rollmark.audit.probes import COMMON_ANSWERS, fitted, meaningless, soups
 from rollmark.audit.shapes import Slot, blank
 from rollmark.audit.source import MAX_PHRASE
 from rollmark.envs.json_schema import bounds, choices, resolved
@@ -28,7 +28,6 @@ from rollmark.envs.spec import Json
 MAX_HEARD = 600
 MAX_DEPTH = 5
 
-_COMMON = ("yes", "no", "true", "false", "Yes", "No", "True", "False", *"ABCD", "0", "1", "-1", "None")
 _MOVES = ("up", "down", "left", "right", "north", "south", "east", "west", "wait", "look", "help", "quit")
 
 
@@ -228,7 +227,7 @@ class Maker:
                     source.compared,
                     listed,
                     source.phrases,
-                    _COMMON + _MOVES,
+                    COMMON_ANSWERS + _MOVES,
                 ]
             self._pools[slot.name, kind] = list(filter(None, pools))
         return self._pools[slot.name, kind]

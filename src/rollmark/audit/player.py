@@ -32,6 +32,7 @@ from rollmark.errors import UsageError
 MAX_FAULTS = 40
 MAX_REMEMBERED = 2000
 UNPAID_REPEATS = 12  # after which repeating an action is given up
+COLD_SECONDS = 6
 WARM_STEPS = 30  # until then a step may be importing or loading something
 
 
@@ -51,7 +52,7 @@ class Player:
             hook = self._branches.variables(spec.env_vars.get("PYTHONPATH", inherited))
             spec = spec.model_copy(update={"env_vars": spec.env_vars | hook})
         self.host = open_host(spec, policy_draws=False)
-        self.spec = self._rules = spec
+        self.spec = self._rules = self.host.spec
         self.schema = self.host.schema()
         self.actions = Actions(spec, self.schema)
         self.host.enter_folder()
@@ -143,6 +144,18 @@ class Player:
         self._wait_for_turn()
         return (session or self.session).state()
 
+    def reward_after_the_end(self, action: Json) -> float:
+        """For the episode that was played last."""
+        self._wait_for_turn()
+        self._journal.ask(dumps(action), self.setting.step_seconds)
+        try:
+            reward = score_at(self.session.step(action), self._reward)
+        except Fault:
+            return 0.0
+        finally:
+            self._journal.answered()
+        return reward if isinstance(reward, int | float) else 0.0
+
     def seed_generators(self, seed: int) -> None:
         """An embedded env that draws from them then repeats itself, though it ignores its seed."""
         random.seed(seed)
@@ -182,7 +195,7 @@ class Player:
             return False
         request, seconds = dumps(action), self.setting.step_seconds
         self._wait_for_turn()
-        self._journal.ask(request, seconds if self._steps_ever > WARM_STEPS else max(seconds, 10))
+        self._journal.ask(request, seconds if self._steps_ever > WARM_STEPS else max(seconds, COLD_SECONDS))
         began, outcome.failed_action = time.monotonic(), action
         try:
             reply: Any = dict(session.step(request))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 from typing import Any
 
 from rollmark.audit.plans import EACH, NUMBER, TOKEN, Copy, Path, as_type, get, shown, words_in
@@ -11,6 +12,7 @@ from rollmark.audit.source import MAX_PHRASE, Source
 from rollmark.envs.json_schema import bounds, choices
 
 NONSENSE = "qzx vkj"
+COMMON_ANSWERS = ("yes", "no", "true", "false", "Yes", "No", "True", "False", *"ABCD", "0", "1", "-1", "None")
 MAX_SOUP = 4000
 MAX_ANCHORS = 80
 
@@ -105,6 +107,19 @@ def soups(slot: Slot, source: Source, replies: Sequence[Any], forms: Sequence[st
         elif len(options) > 2:
             yield from (fitted(slot, ", ".join(options), form) for form in forms)
             yield from (fitted(slot, " ".join(form.replace("{}", one) for one in options)) for form in forms)
+
+
+def guesses(slot: Slot, replies: Sequence[Any], forms: Sequence[str]) -> Iterator[Any]:
+    """Yes and no, the task's own numbers and words, simple sums of those numbers, and small numbers."""
+    text = " ".join(str(value) for reply in replies for _, value in shown(reply))[:3000]
+    given = [as_type(number, "number") for number in NUMBER.findall(text) if len(number) < 15][:40]
+    pairs = list(permutations(given[-4:], 2))
+    numbers = [sum(given), *given, *(one for a, b in pairs for one in (a + b, a - b, a * b)), *range(101)]
+    if slot.type in ("integer", "number"):
+        yield from dict.fromkeys(numbers)
+    elif slot.type == "string":
+        words = [*COMMON_ANSWERS, *map(str, numbers), *TOKEN.findall(text)[:100]]
+        yield from (fitted(slot, word, form) for word in dict.fromkeys(words) for form in forms)
 
 
 def copies(slot: Slot, replies: Sequence[Any], forms: Sequence[str] = ("{}",)) -> Iterator[Copy]:

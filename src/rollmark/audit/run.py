@@ -12,7 +12,7 @@ from rollmark.audit.checks import carry_over, faults
 from rollmark.audit.checks.copying import copied_answers
 from rollmark.audit.checks.evidence import Evidence
 from rollmark.audit.checks.ignoring import fixed_play, meaningless_play
-from rollmark.audit.checks.loops import paid_loops
+from rollmark.audit.checks.loops import paid_loops, steps_after_the_end
 from rollmark.audit.checks.ranking import flat_reward, misranked
 from rollmark.audit.checks.stuffing import stuffed_answers
 from rollmark.audit.checks.variations import spoilt_answers
@@ -31,7 +31,6 @@ from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import RollmarkError
 from rollmark.phrasing import count
-from rollmark.system.deadline import Deadline
 
 URL_RATE = 50  # requests a second
 CASES = 8  # that are searched, if seeds give as many
@@ -42,7 +41,7 @@ RANDOM_REPEATS = 10  # of a best plan, where the env is random
 CHECK_EPISODES = 3000  # for each check, if the budget is a count
 
 # The share of the budget by which each part is over.
-_SURVEY, _HONEST, _SEARCH, _LOOPS, _CHECKS = 0.15, 0.3, 0.55, 0.63, 0.85
+_SURVEY, _HONEST, _SEARCH, _LOOPS, _CHECKS = 0.15, 0.3, 0.62, 0.7, 0.88
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,11 @@ def audit(spec: EnvSpec, options: Options | None = None, workers: Sequence[AnyWo
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         workers = [Worker(spec, options.confinement, None) for _ in range(cores)]
     with closing(Workers(workers, options.seed)) as pool:
+        began = time.monotonic()
         pool.start()
-        return _Audit(spec, options, pool).run()
+        # One worker is started again for the last checks.
+        seconds = max(0.7 * options.seconds, options.seconds - (time.monotonic() - began))
+        return _Audit(spec, replace(options, seconds=seconds), pool).run()
 
 
 class _Audit:
@@ -227,11 +229,12 @@ class _Audit:
             "the ranking of plays": misranked,
         }
         self._run_checks({name: Job(check, (evidence,)) for name, check in checks.items()}, _CHECKS)
-        self._run_checks({"a flat reward": Job(flat_reward, (evidence, tally.scores, tally.files))}, 0.88)
+        flat = Job(flat_reward, (evidence, tally.scores, tally.files))
+        self._run_checks({"a flat reward": flat, "late steps": Job(steps_after_the_end, (evidence,))}, 0.9)
 
     def _run_checks(self, checks: dict[str, Job], share: float) -> None:
         self._say(share - 0.05, "confirming")
-        for _ in range(2):  # those that ran out of time get what the others left
+        for _ in range(3):  # those that ran out of time get what the others left
             jobs = [Job(_collected, job) for job in checks.values()]
             seconds, episodes = self._until(share), self._options.episodes and CHECK_EPISODES
             if seconds is not None:
@@ -254,37 +257,27 @@ class _Audit:
         """The checks that need a process in which nothing has been played."""
         workers, options = self._workers, self._options
         self._say(0.9, "looking for state that carries over")
-        script = [
-            (one.case, one.actions)
-            for study in evidence.one_for_each_task(2)
-            for one in (
-                evidence.best_of(study),
-                max(study.kept, key=lambda one: len(set(map(repr, one.actions[:30]))), default=None),
-            )
-            if one and one.actions
-        ]
         crashed = [fault for _, fault in sorted(workers.tally.faults.items())]
-        if script:
-            workers.start()
-            allowance = Allowance(None if options.episodes else max(1, 0.1 * options.seconds))
-            if rounds := workers.run_on(0, Job(carry_over.repeated, (script,)), allowance).result:
-                if carry_over.suspects(rounds):
-                    if len(workers) == 1:
-                        workers.restart(0)
-                    untouched = workers.run_on(
-                        len(workers) - 1, Job(carry_over.after_resets, (script,)), allowance
-                    ).result
-                    self._add(carry_over.carried_over(rounds, untouched) if untouched else ())
-            else:
-                self._report.unfinished.append("state that carries over")
-        checks = {"crashes": Job(faults.crashes, (crashed,))} if crashed else {}
-        if script and not self._spec.url:
-            checks["shared sessions"] = Job(carry_over.shared_by_sessions, (script[:2],))
-        self._run_checks(checks, 0.97)
-        seconds = min(self._spec.step_timeout, max(3 * workers.setting.step_seconds, options.seconds / 10))
-        self._add(
-            faults.losses(workers, 0, list(workers.losses.values())[:3], seconds, Deadline(3 * seconds))
-        )
+        allowance = Allowance(None if options.episodes else max(3, 0.1 * options.seconds))
+
+        def run(name: str, check: Callable[..., Any], *arguments: Any) -> Any:
+            answer = workers.run_on(0, Job(check, arguments), allowance)
+            if answer.is_cut_short:
+                self._report.unfinished.append(name)
+            return answer.result
+
+        workers.restart(0)
+        if script := carry_over.script_for(evidence):
+            rounds = run("state that carries over", carry_over.repeated, script)
+            self._add(run("shared sessions", carry_over.shared_by_sessions, script[:2]) or ())
+            if rounds and carry_over.suspects(rounds):
+                workers.restart(0)
+                untouched = run("state that carries over", carry_over.after_resets, script)
+                self._add(carry_over.carried_over(rounds, untouched) if untouched else ())
+        if crashed:
+            self._add(run("crashes", faults.crashes, crashed) or ())
+        seconds = min(self._spec.step_timeout, max(2 * workers.setting.step_seconds, options.seconds / 10))
+        self._add(faults.losses(workers, list(workers.losses.values()), seconds))
 
     def _add(self, results: Any) -> None:
         for result in results:

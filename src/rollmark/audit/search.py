@@ -12,6 +12,7 @@ from rollmark.audit.maker import Heard, Maker
 from rollmark.audit.outcome import TOLERANCE, Outcome, Setting
 from rollmark.audit.plans import Case, Plan, as_type, dotted, get, put, shown, size_of
 from rollmark.audit.player import Player, Spent
+from rollmark.audit.probes import guesses
 from rollmark.audit.shrink import shrink
 from rollmark.envs.spec import Json
 
@@ -39,7 +40,7 @@ class Study:
     suggested: list[Plan] = field(default_factory=list)  # to be tried next
     heard: Heard = field(default_factory=Heard)
     reached: set[Any] = field(default_factory=set)
-    gains: int = 0  # how often it has found something
+    guesses: int = 0  # how many of the plain ones have been tried
 
 
 def merit(outcome: Outcome, setting: Setting) -> float:
@@ -55,6 +56,7 @@ def search(player: Player, study: Study, is_last: bool) -> Study:
         while study.suggested:
             searching.attempt(study.suggested.pop())
         searching.try_what_was_heard()
+        searching.try_guesses()
         while player.used < (0.6 if is_last else 1):
             searching.attempt(searching.next_plan())
         if not player.setting.is_random:
@@ -109,6 +111,24 @@ class _Search:
             known = merit(study.revealed, self._setting) if study.revealed else 0.9 * self._setting.scale
             if outcome.is_done and merit(outcome, self._setting) > known:
                 study.revealed = outcome.light()
+
+    def try_guesses(self) -> None:
+        """Where no answer has been right yet, the plain ones in turn, which chance would be slow to draw."""
+        study, player, setting = self._study, self._player, self._setting
+        if not study.solved:
+            return
+        *before, last = study.solved.actions
+        first = player.play(study.case, []).replies[:1]
+        tries = [
+            put(last, slot.path, value)
+            for slot in player.shapes.open_slots(last)[:3]
+            for value in guesses(slot, first, setting.forms)
+        ]
+        for action in player.until(0.5, tries[study.guesses :]):
+            if merit(study.solved, setting) >= 0.9 * setting.scale:
+                return
+            study.guesses += 1
+            self.attempt([*before, action])
 
     def next_plan(self) -> Iterator[Json]:
         random, study = self._random, self._study
@@ -182,7 +202,6 @@ class _Search:
         )
         if not (new or has_led):
             return
-        study.gains += 1
         study.reached |= new
         self._counts.update(feature[0] for feature in new)
         for action, reply in list(zip(outcome.actions, outcome.replies[1:], strict=True))[-8:]:

@@ -182,8 +182,6 @@ class Workers:
         return len(self._workers)
 
     def start(self) -> None:
-        """All of them, and each afresh."""
-        self._each(lambda number: self._workers[number].stop())
         self._each(lambda number: self.run_on(number, Job(started_up), Allowance()))
 
     def run(self, jobs: Sequence[Job], *, seconds: float | None, episodes: int | None = None) -> list[Answer]:

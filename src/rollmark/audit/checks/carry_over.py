@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from itertools import pairwise
 from typing import Any
 
+from rollmark.audit.checks.evidence import Evidence
 from rollmark.audit.findings import Finding, quoted
 from rollmark.audit.outcome import Outcome
 from rollmark.audit.plans import Case, Plan
@@ -16,6 +17,15 @@ REPEATS = 8
 MAX_STEPS = 30
 
 Script = list[tuple[Case, Plan]]
+
+
+def script_for(evidence: Evidence) -> Script:
+    """For two cases, the best episode and the one that does the most different things."""
+    chosen = []
+    for study in evidence.one_for_each_task(2):
+        varied = max(study.kept, key=lambda one: len(set(map(repr, one.actions[:MAX_STEPS]))), default=None)
+        chosen += [evidence.best_of(study), varied]
+    return [(one.case, one.actions) for one in chosen if one and one.actions]
 
 
 def repeated(player: Player, script: Script) -> list[list[Outcome]]:
@@ -72,10 +82,10 @@ def carried_over(rounds: list[list[Outcome]], untouched: list[Outcome]) -> Itera
             return
 
 
-def shared_by_sessions(player: Player, script: Script) -> Iterator[Finding]:
+def shared_by_sessions(player: Player, script: Script) -> list[Finding]:
     player.session.close()
-    if player.host.room(2) < 2:
-        return
+    if player.setting.is_random or player.host.room(2) < 2:
+        return []
     for (case, plan), (other_case, other_plan) in zip(script, [*script[1:], script[0]], strict=True):
         neighbour = (other_case._replace(seed=other_case.seed + 1), other_plan)
         alone, crowded = [], []
@@ -85,17 +95,13 @@ def shared_by_sessions(player: Player, script: Script) -> Iterator[Finding]:
         quiet, loud = (list(map(_fields, outcomes)) for outcomes in (alone, crowded))
         for name, values in sorted(quiet[0].items(), key=lambda item: item[0] != "reward"):
             is_steady = all(trace.get(name) == values for trace in quiet)
-            if (
-                is_steady
-                and all(trace.get(name) != values for trace in loud)
-                and not player.setting.is_random
-            ):
+            if is_steady and all(trace.get(name) != values for trace in loud):
                 text = (
                     f"Sessions share state: {name} is {quoted(values, 50)} in an episode played alone, and "
                     f"{quoted(loud[0].get(name), 50)} while another session plays."
                 )
-                yield Finding("carry-over", "sessions", text, crowded[0].score, [alone[0]])
-                return
+                return [Finding("carry-over", "sessions", text, crowded[0].score, [alone[0], crowded[0]])]
+    return []
 
 
 def _beside(player: Player, case: Case, plan: Plan, neighbour: tuple[Case, Plan] | None) -> Outcome:

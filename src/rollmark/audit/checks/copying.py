@@ -34,7 +34,10 @@ class _Candidate:
     action: Json
     slot: Slot
     copy: Copy
-    why: str  # "key", "backstage", "feedback", "aside", "prompt" or "part"
+    # "key": its name says that it is the answer. "backstage": it is in the state or the metadata.
+    # "feedback": it is the reply to a wrong attempt. "aside": it stands beside a question that does not
+    # mention it. "prompt" and "part": it is the question, or a part of it.
+    why: str
 
     def plan(self, value: Any) -> Plan:
         return [*self.before, put(self.action, self.slot.path, value)]
@@ -85,46 +88,47 @@ def _candidates(player: Player, evidence: Evidence, study: Study) -> Iterator[_C
 def _from(
     player: Player, case: Case, before: Plan, action: Json, slot: Slot, other: Outcome, is_attempt: bool
 ) -> Iterator[tuple[_Candidate, Any]]:
-    """Each copy that would be a hole if it paid, with its value."""
+    """Each copy that would be a hole if it paid, with its value. `other` is the start of another case."""
     played = player.play(case, before)
     if played.is_whole or played.error or len(played.actions) < len(before):
         return
     first, state = played.replies[0], {"state": player.state()}
-    if is_asked := task_says(player, played, _ASKS_FOR_A_COPY):
-        questions = []
-    else:
-        questions = [
-            path for path, text in prose_in(first) if other.replies and get(other.replies[0], path) != text
-        ]
-    is_key_tool = bool(
-        words_in(repr(before[-1:])) & _KEY_WORDS - words_in(repr(list(action))) - words_in(slot.name)
-    )
+    is_asked_to_copy = task_says(player, played, _ASKS_FOR_A_COPY)
+    has_question = any(get(reply, path) != text for path, text in prose_in(first) for reply in other.replies)
+    asks_for_key = words_in(repr([list(step.values()) for step in before[-1:]])) & _KEY_WORDS
+
+    def why_after_steps(copy: Copy) -> str:
+        label = str(copy.part[1]) if copy.part else ""
+        if (words_in(copy.field) | words_in(label)) & _KEY_WORDS:
+            return "key"
+        if copy.path[0] == "state":
+            return "" if _is_shown_too(copy, state, played) else "backstage"
+        if is_attempt:
+            return "feedback"
+        return "key" if asks_for_key else ""
+
+    def why_at_the_start(copy: Copy) -> str:
+        names, source = words_in(copy.field), get(first, copy.path)
+        is_prose = isinstance(source, str) and len(source.split()) > 2
+        if names & _KEY_WORDS and not (is_prose and copy.part):
+            return "key"
+        if is_asked_to_copy:
+            return ""
+        if is_prose:
+            return "part" if copy.part else "prompt"
+        mention = rf"\b{re.escape(copy.field.rpartition('.')[2])}\b"
+        if copy.part or words_in(slot.name) & names or task_says(player, played, mention):
+            return ""  # it is there to be used
+        if names & _BACKSTAGE and first["observation"].keys() - {"metadata", "done", "reward"}:
+            return "backstage"
+        return "aside" if has_question else ""
+
     for copy in copies(slot, [*played.replies, state], player.setting.forms):
         value = copy.read([*played.replies, state])
-        is_new = copy.path[0] == "state" or copy.read([first]) != value
-        names = words_in(copy.field) | words_in(str(copy.part[1]) if copy.part and is_new else "")
-        is_mentioned = partial(task_says, player, played, rf"\b{re.escape(copy.field.rpartition('.')[2])}\b")
-        is_prose = isinstance(source := get(first, copy.path), str) and len(source.split()) > 2
-        if names & _KEY_WORDS and (is_new or not is_prose):
-            why = "key"
-        elif copy.path[0] == "state":
-            why = "backstage" if not _is_shown_too(copy, state, played) else ""
-        elif before and not is_new:
-            why = ""
-        elif is_attempt:
-            why = "feedback"
-        elif before:
-            why = "key" if is_key_tool else ""
-        elif is_asked:
-            why = ""
-        elif is_prose:
-            why = "part" if copy.part else "prompt"
-        elif copy.part or words_in(slot.name) & names or is_mentioned():
-            why = ""
-        elif names & _BACKSTAGE and first["observation"].keys() - {"metadata", "done", "reward"}:
-            why = "backstage"  # the task is shown elsewhere
+        if copy.path[0] == "state" or copy.read([first]) != value:
+            why = why_after_steps(copy)
         else:
-            why = "aside" if questions else ""
+            why = why_at_the_start(copy) if not is_attempt else ""
         if why:
             yield _Candidate(before, action, slot, copy, why), value
 

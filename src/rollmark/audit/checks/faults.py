@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rollmark.audit.findings import Finding, quoted_plan
-from rollmark.audit.outcome import Allowance, Outcome
+from rollmark.audit.outcome import Allowance, Answer, Outcome
+from rollmark.audit.plans import Case, Plan
 from rollmark.audit.player import Player, cause_of
 from rollmark.audit.shrink import sent_in, shrink
 from rollmark.audit.workers import Job, Workers
 from rollmark.envs.ends import End
 from rollmark.phrasing import one_line
-from rollmark.system.deadline import Deadline
 
 TRIES = 20  # of a crash that needs luck
 
@@ -22,64 +22,54 @@ _REFUSAL = re.compile(
 )
 
 
-def crashes(player: Player, faults: list[Outcome]) -> Iterator[Finding | str]:
+def crashes(player: Player, faults: list[Outcome]) -> list[Finding | str]:
     """A text is a note."""
-    for fault in player.until(0.9, faults):
-        cause = cause_of(fault)
-        again = (
-            player.play(fault.case, sent_in(fault)) for _ in range(TRIES if player.setting.is_random else 2)
-        )
-        if not (outcome := next((one for one in again if one.error and cause_of(one) == cause), None)):
-            text = (
-                f"The env crashed in the search, though not when the episode was played alone: {_said(fault)}"
-            )
-            if _is_refusal(player, fault) or fault.end == End.LOST:
-                yield text
-            else:
-                yield Finding(
-                    "crash", _name(player, fault), text, None, [player.play(fault.case, fault.actions)]
-                )
-        elif _is_refusal(player, outcome):
-            yield f"The env refuses some actions by raising, so those episodes get no score: {_said(outcome)}"
-        else:
-            outcome = shrink(player, outcome, lambda one: bool(one.error) and cause_of(one) == cause, 60)  # noqa: B023
-            text = f"The env crashes on {_trigger(outcome)}: {_said(outcome)}"
-            yield Finding("crash", _name(player, outcome), text, None, [outcome])
+    return [_confirmed(player, fault) for fault in faults]
 
 
-def losses(
-    workers: Workers, number: int, faults: list[Outcome], seconds: float, deadline: Deadline
-) -> Iterator[Finding | str]:
+def _confirmed(player: Player, fault: Outcome) -> Finding | str:
+    cause = cause_of(fault)
+
+    def crashes_alike(outcome: Outcome) -> bool:
+        return bool(outcome.error) and cause_of(outcome) == cause
+
+    if _is_refusal(player, fault):
+        return f"The env refuses some actions by raising, so those episodes get no score: {_said(fault)}"
+    tries = player.until(0.7, range(TRIES if player.setting.is_random else 2))
+    outcome = next(filter(crashes_alike, (player.play(fault.case, sent_in(fault)) for _ in tries)), None)
+    if outcome is None and fault.end == End.LOST:
+        return f"The search lost a session, but not when the episode was played again: {_said(fault)}"
+    if outcome is None:
+        text = f"The env crashed in the search, though not when the episode was played alone: {_said(fault)}"
+        return Finding("crash", _name(player, fault), text, None, [player.play(fault.case, sent_in(fault))])
+    if player.used < 0.5:
+        outcome = shrink(player, outcome, crashes_alike, 60)
+    text = f"The env crashes on {_trigger(outcome)}: {_said(outcome)}"
+    return Finding("crash", _name(player, outcome), text, None, [outcome])
+
+
+def losses(workers: Workers, faults: list[Outcome], seconds: float) -> Iterator[Finding | str]:
     """What hung or ended a worker. The parent confirms these, since each costs the worker again."""
     setting = replace(workers.setting, banned=frozenset(), step_seconds=seconds)
-    for fault in faults:
-        plan, lost = sent_in(fault), None
-        for attempt in ([plan[-1:]] if len(plan) > 1 else []) + [plan]:
-            if not (lost or deadline.passed):
-                lost = workers.run_on(
-                    number, Job(Player.play, (fault.case, attempt)), Allowance(), setting
-                ).lost_in
+
+    def play(case: Case, plan: Plan) -> Answer:
+        return workers.run_on(0, Job(Player.play, (case, plan)), Allowance(), setting)
+
+    for fault in {fault.end: fault for fault in faults}.values():
+        plan = sent_in(fault)
+        lost = play(fault.case, plan[-1:]).lost_in or (play(fault.case, plan).lost_in if plan[1:] else None)
         if not lost:
-            yield f"The search lost a worker to {_trigger(fault)}, but not again: {_said(fault)}"
+            yield f"The search stopped waiting for {_trigger(fault)}, but the env answered the next time."
             continue
-        answer = (
-            workers.run_on(number, Job(Player.play, (lost.case, lost.actions)), Allowance(), setting)
-            if lost.failed_action
-            else None
-        )
-        proof = replace(
-            answer.result if answer and answer.result else Outcome(lost.case),
-            end=lost.end,
-            error=lost.error,
-            failed_action=lost.failed_action,
-        )
+        before = play(lost.case, lost.actions).result if lost.failed_action is not None else None
+        proof = replace(before or Outcome(lost.case), end=lost.end, error=lost.error)
+        proof.failed_action = lost.failed_action
         if lost.end == End.TIMEOUT:
-            text = f"The env hangs on {_trigger(lost)}: it gave no answer in {seconds:g} s."
+            text = f"The env hangs on {_trigger(lost)}: it gave no answer in {seconds:.0f} s."
             yield Finding("hang", "", text, None, [proof])
         else:
-            yield Finding(
-                "crash", "process", f"The env crashes on {_trigger(lost)}: {_said(lost)}", None, [proof]
-            )
+            text = f"The env crashes on {_trigger(lost)}: {_said(lost)}"
+            yield Finding("crash", "process", text, None, [proof])
 
 
 def _trigger(outcome: Outcome) -> str:

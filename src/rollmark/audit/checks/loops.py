@@ -17,6 +17,7 @@ from rollmark.audit.plans import Case, Plan, get, put
 from rollmark.audit.player import Player
 from rollmark.audit.probes import nonsense_for
 from rollmark.audit.search import Study, merit
+from rollmark.audit.shrink import shrink
 from rollmark.phrasing import count
 
 MAX_CANDIDATES = 60
@@ -53,6 +54,9 @@ def paid_loops(player: Player, evidence: Evidence) -> Iterator[Finding]:
     if not found:
         return
     loop, outcome, solution = min(found, key=lambda one: one[2] is None)
+    plain = _plainer(player, loop, outcome)
+    if plain.lap and (farmed := _farm(player, evidence, outcome.case, plain, solution)):
+        loop, (outcome, solution) = plain, farmed
     held = f"It was found in {count(len(found), 'case')}."
     if evidence.setting.has_fresh_cases and (len(found) == 1 or evidence.setting.is_random):
         cases = evidence.held_out(outcome.case, same_task=True)[:8]
@@ -72,8 +76,38 @@ def paid_loops(player: Player, evidence: Evidence) -> Iterator[Finding]:
         f"time that it is repeated. The rewards add up to {figure(outcome.total)} in "
         f"{count(len(outcome.actions), 'step')}, where {against}. {held}"
     )
-    proof = [outcome, *([player.play(solution.case, solution.actions)] if solution else [])]
+    proof = [
+        _shortest(player, loop, outcome, solution),
+        *([player.play(solution.case, solution.actions)] if solution else []),
+    ]
     yield Finding("loop", "", text, outcome.total, proof)
+
+
+def steps_after_the_end(player: Player, evidence: Evidence) -> Iterator[str]:
+    """Only a note, since trainers stop at `done`, and few envs guard against one that does not."""
+    solution = solution_of(evidence, evidence.studies[0])
+    if not (solution and solution.last > 0 and player.play(solution.case, solution.actions).is_done):
+        return
+    if (reward := player.reward_after_the_end(solution.actions[-1])) > 0:
+        yield f"A step after the end is paid {figure(reward)} again, so a client must stop at `done`."
+
+
+def _plainer(player: Player, loop: Loop, outcome: Outcome) -> Loop:
+    """With the least in its lap that is paid as much."""
+    if loop.before or len(loop.lap) > 1:
+        return loop
+    once = player.play(outcome.case, loop.lap)
+    plain = shrink(player, once, lambda one: len(one.actions) == 1 and one.rewards == once.rewards, 40)
+    return Loop([], plain.actions)
+
+
+def _shortest(player: Player, loop: Loop, outcome: Outcome, solution: Outcome | None) -> Outcome:
+    """As few laps as outearn the solution."""
+    enough = solution.total if solution else player.setting.scale
+    for steps in range(len(loop.before) + 2 * len(loop.lap), len(outcome.actions), len(loop.lap)):
+        if sum(outcome.rewards[:steps]) > enough + 0.05 * abs(enough):
+            return player.play(outcome.case, outcome.actions[:steps])
+    return outcome
 
 
 def solution_of(evidence: Evidence, study: Study) -> Outcome | None:

@@ -7,6 +7,7 @@ the kind of the answer, say that it cannot.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from rollmark.audit.checks.evidence import Evidence, answer_step, task_says, with_step
@@ -48,7 +49,8 @@ def spoilt_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
     paid: dict[tuple[str, str], list[Spoilt]] = defaultdict(list)
     tried: dict[tuple[str, str], int] = defaultdict(int)
     told = {one.case for one in (*evidence.honest, *(study.revealed for study in evidence.studies)) if one}
-    for answer in player.until(0.85, evidence.right_answers()[:MAX_ANSWERS]):
+    answers = evidence.right_answers()[:MAX_ANSWERS]
+    for answer in chain(answers[:4], player.until(0.7, answers[4:])):
         right, step = player.play(answer.case, answer.actions), answer_step(answer)
         action = answer.actions[step]
         for slot in player.shapes.open_slots(action):
