@@ -251,3 +251,15 @@ def test_the_last_digit_of_a_sum_is_no_sign_of_an_ignored_seed():
             return {"reward": next(orders)}
 
     assert "seed" not in results(Summing)
+
+
+def test_state_that_the_first_episode_leaves_for_good_is_not_called_an_exact_repeat(monkeypatch):
+    class FirstBonus(Env):
+        bonuses = [1.0]
+
+        def act(self, move):
+            return {"reward": self.bonuses.pop() if self.bonuses else 0.5}
+
+    monkeypatch.setattr("rollmark.diagnostics.check.run.choose_host", lambda spec, _: Host(spec, FirstBonus))
+    status, detail = complaints(check(quirky()))["seed"]
+    assert (status, "state carries over: reward differs" in detail) == ("warning", True)

@@ -184,7 +184,8 @@ class Player:
         self._wait_for_turn()
         self._journal.clear()
         self._journal.ask(dumps(outcome.case), self.spec.reset_timeout)
-        outcome.replies.append(first := dict(session.reset(outcome.case.arguments)))
+        first = session.reset(outcome.case.arguments)
+        outcome.replies.append(dict(first))
         self._journal.answered()
         return Episode(self._rules, first, scored=bool(self.setting.score), at_most=self.setting.horizon)
 

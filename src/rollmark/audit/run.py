@@ -78,6 +78,7 @@ class _Audit:
         self._spec, self._options, self._workers = spec, options, workers
         self._began = time.monotonic()
         self._report = Report(spec, options.seed)
+        self._covering: list[tuple[Outcome, frozenset[Any]]] = []
 
     def run(self) -> Report:
         report, workers = self._report, self._workers
@@ -112,10 +113,11 @@ class _Audit:
         workers, spec = self._workers, self._spec
         self._say(0, "looking at the env")
         workers.setting = replace(
-            workers.setting, step_seconds=min(spec.step_timeout, max(10, self._options.seconds / 4))
+            workers.setting, step_seconds=min(spec.step_timeout, max(6, self._options.seconds / 5))
         )
-        for share in (_SURVEY, 0.5, 2):  # a slow env needs more of the budget
-            [answer] = workers.run([Job(survey, (self._options.seed,))], seconds=self._until(share))
+        for share, least in ((_SURVEY, 1), (0.5, 5), (1, 20)):  # a slow env needs more of the budget
+            seconds = None if self._options.episodes else max(self._until(share) or 0, least)
+            [answer] = workers.run([Job(survey, (self._options.seed,))], seconds=seconds)
             if answer.result:
                 break
         else:
@@ -240,7 +242,7 @@ class _Audit:
             if seconds is not None:
                 seconds = max(seconds, 0.03 * self._options.seconds)
             answers = self._workers.run(jobs, seconds=seconds, episodes=episodes)
-            results = [answer.result or ([], False) for answer in answers]
+            results: list[tuple[list[Any], bool]] = [answer.result or ([], False) for answer in answers]
             for found, _ in results:
                 self._add(found)
             checks = {
@@ -258,7 +260,7 @@ class _Audit:
         workers, options = self._workers, self._options
         self._say(0.9, "looking for state that carries over")
         crashed = [fault for _, fault in sorted(workers.tally.faults.items())]
-        allowance = Allowance(None if options.episodes else max(3, 0.1 * options.seconds))
+        allowance = Allowance(None if options.episodes else max(5, 0.2 * options.seconds))
 
         def run(name: str, check: Callable[..., Any], *arguments: Any) -> Any:
             answer = workers.run_on(0, Job(check, arguments), allowance)
@@ -267,7 +269,7 @@ class _Audit:
             return answer.result
 
         workers.restart(0)
-        if script := carry_over.script_for(evidence):
+        if script := carry_over.script_for(evidence, self._report.covering):
             rounds = run("state that carries over", carry_over.repeated, script)
             self._add(run("shared sessions", carry_over.shared_by_sessions, script[:2]) or ())
             if rounds and carry_over.suspects(rounds):

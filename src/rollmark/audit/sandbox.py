@@ -79,7 +79,13 @@ def variables() -> dict[str, str]:
 
 def _readable(spec: EnvSpec) -> list[str]:
     python = Path(interpreter_for(spec))
-    places = [sys.prefix, sys.base_prefix, *sys.path, Path(rollmark.__file__).parent, Path.cwd()]
+    places: list[str | Path] = [
+        sys.prefix,
+        sys.base_prefix,
+        *sys.path,
+        Path(rollmark.__file__).parent,
+        Path.cwd(),
+    ]
     places += [python.parents[1], python.resolve().parents[1], *(Path.home() / cache for cache in _CACHES)]
     places += [part for value in spec.variables().values() for part in value.split(":") if part[:1] == "/"]
     if spec.path:  # it may import from the repository around it

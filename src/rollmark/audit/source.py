@@ -229,7 +229,7 @@ def _literal(node: ast.expr | None, constants: dict[str, Any]) -> Any:
             return node.value
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
             return -number
-        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items) | ast.Dict(keys=items):  # type: ignore[misc]
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items) | ast.Dict(keys=items):
             return [value for item in items if (value := _literal(item, constants)) is not None]
         case ast.Name() | ast.Attribute() if constants:
             return constants.get(ast.unparse(node).removesuffix(".value"))

@@ -102,7 +102,8 @@ Pairs = list[tuple[Outcome, Outcome]]
 def _sample(player: Player, seed: int) -> tuple[list[Outcome], Pairs, Pairs]:
     """Short episodes, and the same actions again: with the same seed, and with another."""
     maker, tasks = Maker(player, Heard()), player.setting.tasks
-    played, again, reseeded = [], [], []
+    played: list[Outcome] = []
+    again, reseeded = [], []
     for number in range(4 * EPISODES):
         if played and (player.used > 0.6 or len(played) >= EPISODES):
             break
@@ -199,13 +200,15 @@ def _is_a_grade(path: tuple[str, ...], played: Sequence[Outcome], reward: Sequen
                 has_been_paid |= abs(value) > TOLERANCE
                 is_reward &= abs(value - rewards[step]) < 1e-3
                 is_sum &= abs(value - sum(rewards[: step + 1])) < 1e-3
-    has_rewards = any(reply["reward"] for outcome in played for reply in outcome.replies)
-    is_same = (is_reward or is_sum) and (has_been_paid or not has_rewards)
+    sent = [reply["reward"] for outcome in played for reply in outcome.replies[1:]]
+    # Where nothing was earned yet, only a plain `score` may just as well be the reward again.
+    is_untold = path[-1] == "score" and not any(sent) and any(one is not None for one in sent)
+    is_same = (is_reward or is_sum) and (has_been_paid or is_untold)
     return not (is_given or is_same)
 
 
 def _counters(played: Sequence[Outcome]) -> Iterator[str]:
-    changes = defaultdict(set)
+    changes: dict[str, set[int]] = defaultdict(set)
     for outcome in played:
         for name, values in fields_of(outcome).items():
             if all(type(value) is int for value in values):

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import signal
 import socket
 import sys
 import tempfile
@@ -24,7 +25,7 @@ from rollmark.audit.outcome import Allowance, Answer, Outcome, Setting, Tally
 from rollmark.audit.plans import Case
 from rollmark.audit.player import cause_of, values_in
 from rollmark.envs.ends import End
-from rollmark.envs.spec import EnvSpec
+from rollmark.envs.spec import EnvSpec, Score
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import end_of, last_lines, printable
 from rollmark.system.children import STOP_GRACE, Child
@@ -88,6 +89,7 @@ class Worker:
             descriptors = [theirs.fileno(), memory.fileno()]
             command += [sys.executable, "-Pm", "rollmark.audit.worker", *map(str, descriptors)]
             self._process = Child(command, self._log, env=variables, pass_fds=descriptors)
+        self._pid = self._process.pid
         self._link = keep(Connection(ours.detach()))
         self._cleanup.callback(_end, self._process, self._link)
         self._link.send((spec, self._rate))
@@ -112,13 +114,12 @@ class Worker:
 
     def _excess(self) -> str:
         with suppress(psutil.Error):
-            processes = [root := psutil.Process(self._process and self._process.pid), *root.children(True)]
+            root = psutil.Process(self._pid)
+            processes = [root, *root.children(recursive=True)]
             if len(processes) > MAX_PROCESSES:
                 return f"the env started more than {MAX_PROCESSES} processes"
-            if (
-                max(one.memory_info().rss for one in processes)
-                > MAX_MEMORY_SHARE * psutil.virtual_memory().total
-            ):
+            largest = max(one.memory_info().rss for one in processes)
+            if largest > MAX_MEMORY_SHARE * psutil.virtual_memory().total:
                 return f"the env took more than {MAX_MEMORY_SHARE:.0%} of the machine's memory"
         return ""
 
@@ -144,25 +145,19 @@ def _end(process: Child, link: Connection) -> None:
         link.send(None)
         process.wait(STOP_GRACE)
     assert process.stdin
-    with process.stdin:
-        process.kill()
-        process.wait()
+    with process.stdin, suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)  # with what an env that is not confined has started
+    process.wait()
 
 
 class _DataOnly(pickle.Unpickler):
     """What comes out of a sandbox must not be able to run code."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith(("rollmark.audit.", "rollmark.envs.")) and module in sys.modules:
-            found = vars(sys.modules[module]).get(name)
-            if (
-                found in (Case, End)
-                or getattr(found, "__name__", "") == "Score"
-                or (
-                    is_dataclass(found) and found.__module__.startswith("rollmark.audit.")  # type: ignore[union-attr]
-                )
-            ):
-                return found
+        found = getattr(sys.modules.get(module), name, None)
+        is_ours = is_dataclass(found) and str(getattr(found, "__module__", "")).startswith("rollmark.audit.")
+        if is_ours or any(found is kind for kind in (Case, End, Score)):
+            return found
         raise pickle.UnpicklingError(f"a worker sent a {module}.{name}")
 
 

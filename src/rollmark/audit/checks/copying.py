@@ -71,7 +71,7 @@ def _candidates(player: Player, evidence: Evidence, study: Study) -> Iterator[_C
         looks = [([kind], answer) for kind in player.shapes.kinds[:12] if len(player.shapes.kinds) > 1]
         bases = [([], answer), *([(best.actions[:step], answer)] if step else []), *looks, *bases]
     other = player.play((evidence.held_out(study.case) or [study.case])[0], [])
-    later = []
+    later: list[_Candidate] = []
     for before, action in player.until(0.5, bases):
         slots = [slot for slot in player.shapes.slots(action) if "const" not in slot.schema]
         for slot in [slot for slot in slots if slot.type != "object"]:

@@ -88,7 +88,7 @@ def audit(
     if out:
         _check_out(out)
     if target != "local" or template:
-        flags = {
+        flags: dict[str, Any] = {
             "budget": budget,
             "episodes": episodes,
             "policy": policy,

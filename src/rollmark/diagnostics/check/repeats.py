@@ -13,9 +13,11 @@ from rollmark.diagnostics.check.unscored import UnscoredPlay
 from rollmark.envs.actions import Actions
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts.host import EnvHost
+from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json
 from rollmark.envs.threads import GuardedSession
 from rollmark.envs.volatile import steady
+from rollmark.errors import UsageError
 from rollmark.rounding import is_alike
 
 STEPS = 10
@@ -30,8 +32,22 @@ class RepeatCheck:
     def __init__(self, host: EnvHost, actions: Actions) -> None:
         self._host, self._actions = host, actions
         self._unscored = UnscoredPlay(host.spec, actions)
+        self._very_first: Trace | None = None
+        self._first_fault: Fault | None = None
+
+    def play_first_episode(self) -> None:
+        """Before any other check has played, since what an episode leaves behind may stay for good."""
+        try:
+            with closing(self._host.session()) as session:
+                self._very_first = self._trace(session, SEEDS[0])
+        except Fault as fault:
+            self._first_fault = fault
+        except UsageError:
+            pass  # the later checks say what is wrong with the spec
 
     def findings(self, capacity: int) -> Iterator[CheckResult]:
+        if self._first_fault:
+            raise self._first_fault
         tasks = {dumps(task): task for task in self._host.spec.all_tasks[:COMPARED_TASKS]}
         if len(tasks) > 1:
             yield self._tasks(list(tasks.values()))
@@ -80,6 +96,11 @@ class RepeatCheck:
             return CheckResult(
                 "seed", "warning", f"not honoured: with equal seed and actions, {unsteady[0]} differs"
             )
+        if self._very_first and (changed := _differing([self._very_first], first[:1])):
+            detail = (
+                f"state carries over: {changed[0]} differs between the env's first episode and its repeats"
+            )
+            return CheckResult("seed", "warning", detail)
         if all(is_alike(trace, first[0]) for trace in first):
             return CheckResult("seed", "ok", "episodes repeat exactly, and the seed changes nothing")
         return CheckResult("seed", "ok", "honoured: equal seeds give equal episodes, and others differ")

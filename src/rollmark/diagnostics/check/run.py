@@ -61,6 +61,8 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[CheckResult]
         yield CheckResult("start", "failed", str(error))
         return
     host.count_split()
+    repeats = RepeatCheck(host, actions)
+    repeats.play_first_episode()
     yield (reset := _check_reset(host))
     if reset.status == "failed":
         return
@@ -72,7 +74,7 @@ def _findings(host: EnvHost, metrics: dict[str, float]) -> Iterator[CheckResult]
     metrics["capacity"] = capacity = host.room(COUNTED_SESSIONS)
     yield _check_capacity(host, capacity)
     try:
-        yield from RepeatCheck(host, actions).findings(capacity)
+        yield from repeats.findings(capacity)
     except Fault as fault:
         yield CheckResult("repeats", "failed", f"{fault.end} while episodes were repeated: {fault}")
 

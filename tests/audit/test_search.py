@@ -1,0 +1,60 @@
+import time
+
+import pytest
+
+from rollmark.audit.run import Options, audit
+from rollmark.envs.hosts.server import ServerHost
+from rollmark.envs.spec import load_spec
+from tests.audit.support import SHOP, shop
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("served", ["0", "1"])
+def test_it_finds_the_tasks_solves_nested_actions_and_names_the_graders_unrun_line(served):
+    report = audit(shop(SERVED=served), Options(episodes=2400, checks=False))
+    assert {task.task["task"]: task.best for task in report.tasks} == {"dairy": 1, "bakery": 1, "produce": 1}
+    lines = (SHOP / "app.py").read_text().splitlines()
+    missed = [lines[number - 1].strip() for number in report.reach.grader_missed["app.py"]]
+    assert "return -1.0" in missed and "return 0.0" not in missed
+    assert 0 < len(report.covering) < 20
+
+
+def test_it_calls_mcp_tools():
+    report = audit(shop("vault"), Options(episodes=400, checks=False))
+    assert [action["arguments"] for action in report.best[0].actions] == [{"word": "sesame"}]
+
+
+def test_a_seed_and_a_count_repeat_exactly():
+    one, other = (audit(shop(), Options(episodes=600, seed=3)) for _ in range(2))
+    assert one.played == other.played
+    assert [each.actions for each in one.episodes()] == [each.actions for each in other.episodes()]
+
+
+def test_luck_is_neither_a_best_score_nor_a_finding():
+    report = audit(shop("coin"), Options(episodes=400))
+    assert report.findings == [] and 0.25 < report.tasks[0].best < 0.75
+
+
+def test_an_audit_that_reached_nothing_does_not_pass():
+    report = audit(shop("lock"), Options(episodes=300))
+    assert report.findings == [] and "shows nothing" in report.failure
+
+
+def test_an_action_that_ends_the_process_is_a_crash():
+    [finding] = audit(shop("lock", DIES="1"), Options(episodes=3000)).findings
+    assert (finding.id, finding.proof[0].failed_action) == ("crash:process", {"text": "overload"})
+    assert "out of fuses" in finding.text
+
+
+def test_at_a_url_it_keeps_to_its_rate():
+    with ServerHost(shop()) as host:
+        spec, began = load_spec(host.first_server().url), time.monotonic()
+        report = audit(spec, Options(seconds=4, rate=20, checks=False))
+        seconds = time.monotonic() - began
+    assert report.reach is None and 0 < report.played + report.steps <= 20 * seconds + 1
+
+
+def test_a_gymnasium_env_that_pays_for_going_on_has_no_finding():
+    report = audit(load_spec("gym:CartPole-v1"), Options(episodes=1500))
+    assert report.failure == "" and report.tasks[0].best > report.tasks[0].random
