@@ -67,7 +67,8 @@ def remarks(overview: Json) -> Iterator[str]:
     if unscored := overview["episodes"] - overview["scored"]:
         yield f"The means leave out {count(unscored, 'episode')} with no score."
     for end, first in overview["errors"].items():
-        yield f"The first {end} is episode {first['episode']}: {_cut(first['error'] or end, 300)}"
+        kind = "of those" if end in ("done", "max_steps") else end
+        yield f"The first {kind} is episode {first['episode']}: {_cut(first['error'] or end, 300)}"
     for end, first in overview.get("retried", {}).items():  # an older record's sample lacks it
         place = "" if first["episode"] is None else f", first in episode {first['episode']}"
         attempts = count(first["attempts"], "earlier attempt")
