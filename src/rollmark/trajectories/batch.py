@@ -120,7 +120,7 @@ def _joined(trajectories: Sequence[Trajectory]) -> Steps:
         return list(chain.from_iterable(getattr(each, name) for each in trajectories))
 
     return Steps(
-        "\n".join(listed("observations")).encode(),
+        b"\n".join(map(str.encode, listed("observations"))),  # one wide character would widen a joined text
         "\n".join(listed("actions")).encode(),
         _json_lines(listed("env_rewards")).encode(),
         array("d", listed("rewards")),
