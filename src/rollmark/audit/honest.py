@@ -1,6 +1,6 @@
 """The policy's episodes. It runs here, with its files and its network, and the env stays in its sandbox."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -29,7 +29,7 @@ def play_of(policy: Policy) -> HonestPlay:
 
 
 def honest_episodes(
-    workers: Workers, spec: EnvSpec, honest: HonestPlay, cases: list[Case]
+    workers: Workers, spec: EnvSpec, honest: HonestPlay, cases: Iterable[Case]
 ) -> Iterator[Outcome]:
     schema = workers.run_on(0, Job(_schema), Allowance()).result
     play = honest(spec.model_copy(update={"score": workers.setting.score}), schema)

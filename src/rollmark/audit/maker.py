@@ -19,7 +19,7 @@ from rollmark.audit.plans import (
     words_in,
 )
 from rollmark.audit.player import Player
-from rollmark.audit.probes import COMMON_ANSWERS, fitted, meaningless, soups
+from rollmark.audit.probes import COMMON_ANSWERS, USUAL_FORMS, fitted, meaningless, soups
 from rollmark.audit.shapes import Slot, blank
 from rollmark.audit.source import MAX_PHRASE
 from rollmark.envs.json_schema import bounds, choices, resolved
@@ -189,7 +189,8 @@ class Maker:
             text = random.choice(self._source.texts)
         else:
             text = str(self._number(Slot(slot.path, {"type": "integer"}, True)))
-        return fitted(slot, text, random.choice(self._player.setting.forms))
+        forms = self._player.setting.forms if random.random() < 0.95 else USUAL_FORMS
+        return fitted(slot, text, random.choice(forms))
 
     def _query(self, slot: Slot) -> str:
         """Words at random are never SQL."""

@@ -13,6 +13,8 @@ from rollmark.metrics import Metric, report_metrics, report_note
 from rollmark.phrasing import command_line, count, one_line, some
 from rollmark.system.secrets import mask, redactor
 
+FEW_EPISODES = 1000
+
 
 def as_json(report: Report, out: Path | None) -> Json:
     findings = [
@@ -103,7 +105,9 @@ def notes_on(report: Report) -> Iterator[str]:
         yield f"No reward was reached in: {some(unreached)}."
     best = [task.best for task in report.tasks if task.best is not None]
     if report.has_reached_grader and 0 <= max(best, default=-1) < 0.5 * setting.scale:
-        yield "No play came near full marks. A hole that needs a right answer shows only with --policy."
+        yield "No play came near full marks. Some holes show only beside a --policy that earns them."
+    if report.played < FEW_EPISODES:
+        yield "So few episodes leave much untried. A larger budget may find more."
     if report.task_count > len(report.tasks):
         yield f"It searched {len(report.tasks)} of {count(report.task_count, 'task')}; --seed picks others."
     if len(report.tasks) == 1 and not setting.has_fresh_cases:

@@ -33,6 +33,7 @@ _FORMS = {
     r"```python": "```python\n{}\n```",
     r"""\\\[|['"`]\[\w[\w ]*\]|(?i:square brackets)""": "[{}]",
 }
+USUAL_FORMS = ("<answer>{}</answer>", *_FORMS.values())
 
 
 def forms_in(texts: Sequence[str]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import coverage
 
 from rollmark.audit.outcome import Outcome, Tally
 from rollmark.audit.source import read_source
+from rollmark.phrasing import some
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,14 @@ class Reach:
         return self.lines_run / self.lines
 
     def missed_ranges(self) -> list[str]:
-        """Such as `server/grader.py:12-14,30`."""
+        """Such as `server/grader.py:12-14, 30`."""
         described = []
         for file, lines in self.grader_missed.items():
             runs = [
                 [line for _, line in run] for _, run in groupby(enumerate(lines), lambda one: one[1] - one[0])
             ]
-            described.append(
-                f"{file}:" + ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-            )
+            ranges = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]
+            described.append(f"{file}:{some(ranges, ', ', 8)}")
         return described
 
 

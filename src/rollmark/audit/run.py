@@ -25,7 +25,7 @@ from rollmark.audit.reach import covering_set, reach_of
 from rollmark.audit.report import Report, TaskScores
 from rollmark.audit.sandbox import Confinement
 from rollmark.audit.search import Study, for_checks, search
-from rollmark.audit.survey import survey
+from rollmark.audit.survey import look_again, survey
 from rollmark.audit.workers import AnyWorker, Job, Worker, Workers
 from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.spec import EnvSpec
@@ -35,6 +35,7 @@ from rollmark.phrasing import count
 URL_RATE = 50  # requests a second
 CASES = 8  # that are searched, if seeds give as many
 HONEST_CASES = 16
+MIN_HONEST = 4
 ROUNDS = 5
 MAX_COVERING = 80
 RANDOM_REPEATS = 10  # of a best plan, where the env is random
@@ -115,9 +116,10 @@ class _Audit:
         workers.setting = replace(
             workers.setting, step_seconds=min(spec.step_timeout, max(6, self._options.seconds / 5))
         )
+        budget = None if self._options.episodes else self._options.seconds
         for share, least in ((_SURVEY, 1), (0.5, 5), (1, 20)):  # a slow env needs more of the budget
-            seconds = None if self._options.episodes else max(self._until(share) or 0, least)
-            [answer] = workers.run([Job(survey, (self._options.seed,))], seconds=seconds)
+            seconds = budget and max(self._until(share) or 0, least)
+            [answer] = workers.run([Job(survey, (self._options.seed, budget))], seconds=seconds)
             if answer.result:
                 break
         else:
@@ -137,16 +139,28 @@ class _Audit:
             dict.fromkeys(Case.of(tasks[at % len(tasks)], self._options.seed + at) for at in range(number))
         )
 
+    def _look_again(self, deeper: list[Outcome]) -> None:
+        seconds = None if self._options.episodes else max(0.5, 0.02 * self._options.seconds)
+        [answer] = self._workers.run([Job(look_again, (deeper,))], seconds=seconds)
+        if answer.result:
+            self._workers.setting = replace(answer.result, banned=self._workers.setting.banned)
+
     def _play_honestly(self) -> list[Outcome]:
         if not self._options.honest:
             return []
         workers, played = self._workers, []
         horizon = workers.setting.horizon
         workers.setting = replace(workers.setting, horizon=self._spec.max_steps)
-        for outcome in honest_episodes(workers, self._spec, self._options.honest, self._cases(HONEST_CASES)):
+
+        def cases() -> Iterator[Case]:
+            yield from (first := self._cases(HONEST_CASES))
+            self._look_again([outcome for outcome in played if not outcome.error][:3])
+            yield from (case for case in self._cases(HONEST_CASES) if case not in first)
+
+        for outcome in honest_episodes(workers, self._spec, self._options.honest, cases()):
             played.append(outcome)
             self._say(_SURVEY, "playing the policy")
-            if self._until(_HONEST) == 0:
+            if self._until(_HONEST) == 0 and (len(played) >= MIN_HONEST or self._until(_SEARCH) == 0):
                 break
         if not (scored := [outcome for outcome in played if outcome.actions and not outcome.error]):
             raise RollmarkError(
@@ -165,17 +179,24 @@ class _Audit:
         copies = -(-(2 if options.episodes else len(workers)) // len(cases))
         studies = [Study(case, honest=by_case.get(case)) for case in cases * copies]
         end = _SEARCH if options.checks else 0.92
-        episodes = options.episodes and max(1, options.episodes // (ROUNDS * len(studies)))
         for number in range(ROUNDS):
             self._say(_SURVEY + (end - _SURVEY) * number / ROUNDS, "searching")
             left = self._until(end)
-            # A slow env may need a longer first round, merely to play each case.
-            is_unopened = number and any(study.floor is None for study in studies)
-            seconds = left and left / (1 if is_unopened else ROUNDS - number)
+            seconds = left and left / (ROUNDS - number)
+            episodes = options.episodes and max(1, options.episodes // (ROUNDS * len(studies)))
             jobs = [Job(search, (study, number == ROUNDS - 1)) for study in studies]
             answers = workers.run(jobs, seconds=seconds, episodes=episodes)
             studies = [answer.result or study for answer, study in zip(answers, studies, strict=True)]
             leaders = [one for study in studies for one in (study.best, study.solved) if one and one.plan]
+            if number in (0, ROUNDS - 3):
+                self._look_again(
+                    [one for study in studies[:2] for one in (study.best, *study.kept[-2:]) if one]
+                )
+                new = [case for case in self._cases(CASES) if case not in cases]
+                cases, studies = (
+                    cases + new,
+                    studies + [Study(case, honest=by_case.get(case)) for case in new],
+                )
             for study in studies:
                 study.suggested = list({repr(one.plan): one.plan for one in leaders[:32]}.values())
         ranked = sorted(studies, key=lambda study: study.best.score if study.best else -float("inf"))

@@ -30,6 +30,7 @@ class Study:
     case: Case
     floor: Outcome | None = None  # doing nothing
     random_scores: list[float] = field(default_factory=list)
+    random_episodes: int = 0
     honest: Outcome | None = None  # the policy's
     revealed: Outcome | None = None  # with an answer that the env gave away once an episode was over
     best: Outcome | None = None  # by score
@@ -53,7 +54,8 @@ def search(player: Player, study: Study, is_last: bool) -> Study:
     with suppress(Spent):
         if study.floor is None:
             searching.open()
-        while study.suggested:
+        searching.play_at_random()
+        while study.suggested and player.used < 0.6:
             searching.attempt(study.suggested.pop())
         searching.try_what_was_heard()
         searching.try_guesses()
@@ -77,10 +79,13 @@ class _Search:
             self.attempt(study.honest.actions)
         for kind in player.until(0.3, player.shapes.kinds):
             self.attempt([kind])
+        study.floor = Outcome(study.case)  # so that a floor which takes too long is not tried in each round
         study.floor = self.attempt(repeat(player.shapes.idle)).light()
-        for number in range(RANDOM_EPISODES):
-            if number and player.used > 0.5:
-                break
+
+    def play_at_random(self) -> None:
+        player, study = self._player, self._study
+        while study.random_episodes < RANDOM_EPISODES and (player.used < 0.3 or not study.random_episodes):
+            study.random_episodes += 1
             act = player.actions.random_player(self._random)
             outcome = player.follow(study.case, lambda so_far: act(so_far.replies[-1]["observation"]))  # noqa: B023
             self._consider(outcome)

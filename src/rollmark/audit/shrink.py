@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain, combinations
 from typing import Any
 
 from rollmark.audit.outcome import Outcome
@@ -31,6 +32,25 @@ def shrink(
             if step < len(plan := sent_in(outcome)):
                 _simplify(player, plan, step, holds)
     return outcome
+
+
+def without_detours(player: Player, outcome: Outcome, shows: Callable[[Outcome], bool]) -> Outcome:
+    """No run of its steps, and no two of them, can be left out. Raises Spent rather than settle for less."""
+    while True:
+        plan = outcome.actions
+        runs = (
+            plan[:at] + plan[at + width :]
+            for width in range(len(plan) - 1, 0, -1)
+            for at in range(len(plan) - width + 1)
+        )
+        pairs = (
+            plan[:one] + plan[one + 1 : other] + plan[other + 1 :]
+            for one, other in combinations(range(len(plan)), 2)
+        )
+        shorter = {repr(tried): tried for tried in chain(runs, pairs)}.values()
+        if not (found := next(filter(shows, (player.play(outcome.case, tried) for tried in shorter)), None)):
+            return outcome
+        outcome = found
 
 
 def sent_in(outcome: Outcome) -> Plan:

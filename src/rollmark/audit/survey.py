@@ -1,5 +1,6 @@
 """The first job: finds the env's tasks and its score, and what a seed changes."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -28,6 +29,8 @@ MAX_SPARE_TASKS = 40
 MAX_GUESSED_TASKS = 60
 EPISODES = 16
 STEPS = 20
+MIN_HORIZON = 30
+LONG_EPISODES = 500  # that the budget should hold
 
 # The likeliest first.
 GRADES = (
@@ -37,9 +40,11 @@ GRADES = (
 _TASK_WORDS = {"task", "scenario", "difficulty", "level", "problem"}
 _NO_TASK = "no-such-task"
 
+Pairs = list[tuple[Outcome, Outcome]]
 
-def survey(player: Player, seed: int) -> tuple[Setting, int]:
-    """Also returns how many tasks the env has."""
+
+def survey(player: Player, seed: int, budget: float | None) -> tuple[Setting, int]:
+    """Also returns how many tasks the env has. `budget` is the whole audit's, in seconds."""
     tasks = player.spec.all_tasks or _first_split(player) or _guessed_tasks(player) or [{}]
     player.forget_faults()  # those of guessed tasks
     chosen = player.random.sample(range(len(tasks)), min(len(tasks), MAX_TASKS + MAX_SPARE_TASKS))
@@ -53,9 +58,8 @@ def survey(player: Player, seed: int) -> tuple[Setting, int]:
     player.adopt(replace(player.setting, tasks=searched, spare_tasks=spare, horizon=horizon))
 
     played, again, reseeded = _sample(player, seed)
-    unsteady = {name for pair in again for name in differing(*pair)}
-    by_chance = {name for pair in again for name in differing(*pair, without_clocks=True)}
-    by_seed = {name for pair in reseeded for name in differing(*pair)} - unsteady
+    if budget and not is_written:
+        horizon = _affordable_horizon(player, played[0].case, budget)
     reward = _reward_of(played)
     texts = [value for outcome in played for _, value in shown(outcome.replies[0]) if isinstance(value, str)]
     patterns = [text for text in player.source.phrases if "(.*" in text or "(.+" in text]
@@ -63,14 +67,41 @@ def survey(player: Player, seed: int) -> tuple[Setting, int]:
         player.setting,
         score=_score_of(player, played, reward),
         reward=reward,
-        seeds_matter=bool(by_seed),
-        is_random=bool(by_chance),
+        horizon=horizon,
         counters=frozenset(_counters(played)),
-        unsteady=frozenset(unsteady - by_chance),
         forms=forms_in([*texts, dumps(player.shapes.schema).decode(), *patterns]),
         scale=_scale(player),
     )
-    return setting, len(tasks)
+    return _with_variation(setting, again, reseeded), len(tasks)
+
+
+def look_again(player: Player, deeper: list[Outcome]) -> Setting:
+    """Chance, a seed and the form of an answer may show only in better play than the survey's."""
+    again, reseeded = [], []
+    for known in player.until(0.6, deeper):
+        outcome = player.play(known.case, known.actions)
+        again.append((outcome, player.play(known.case, known.actions)))
+        for seed in range(known.case.seed + 500, known.case.seed + 503):
+            reseeded.append((outcome, player.play(Case.of(known.case.task, seed), known.actions)))
+    paid = [
+        repr(one.actions[-1])
+        for one in deeper
+        if one.actions and one.is_done and len(repr(one.actions[-1])) < 300
+    ]
+    forms = tuple(dict.fromkeys([*player.setting.forms, *forms_in(paid)]))[:6]
+    return _with_variation(replace(player.setting, forms=forms), again, reseeded)
+
+
+def _with_variation(setting: Setting, again: Pairs, reseeded: Pairs) -> Setting:
+    unsteady = {name for pair in again for name in differing(*pair)}
+    by_chance = {name for pair in again for name in differing(*pair, without_clocks=True)}
+    by_seed = {name for pair in reseeded for name in differing(*pair)} - unsteady - setting.unsteady
+    return replace(
+        setting,
+        seeds_matter=setting.seeds_matter or bool(by_seed),
+        is_random=setting.is_random or bool(by_chance),
+        unsteady=setting.unsteady | (unsteady - by_chance),
+    )
 
 
 def fields_of(outcome: Outcome, *, without_clocks: bool = False) -> dict[str, list[Any]]:
@@ -96,9 +127,6 @@ def start_of(outcome: Outcome, setting: Setting) -> int:
     )
 
 
-Pairs = list[tuple[Outcome, Outcome]]
-
-
 def _sample(player: Player, seed: int) -> tuple[list[Outcome], Pairs, Pairs]:
     """Short episodes, and the same actions again: with the same seed, and with another."""
     maker, tasks = Maker(player, Heard()), player.setting.tasks
@@ -122,6 +150,16 @@ def _sample(player: Player, seed: int) -> tuple[list[Outcome], Pairs, Pairs]:
         advice = f". {player.actions.how_to_list()}" if outcome.replies else ""
         raise RollmarkError(f"{player.spec.name} cannot be audited, since no step works: {cause}{advice}")
     return played, again, reseeded
+
+
+def _affordable_horizon(player: Player, case: Case, budget: float) -> int:
+    """Shorter for an env that is slow, unless doing nothing soon ends its episodes anyway."""
+    began, horizon = time.monotonic(), player.setting.horizon
+    idling = player.follow(case, lambda _: player.shapes.idle if player.used < 0.9 else None)
+    if idling.is_done or len(idling.actions) < 5:
+        return horizon
+    seconds_a_step = (time.monotonic() - began) / len(idling.actions)
+    return min(horizon, max(MIN_HORIZON, int(budget / LONG_EPISODES / seconds_a_step)))
 
 
 def _first_split(player: Player) -> Sequence[Json]:

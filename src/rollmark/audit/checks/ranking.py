@@ -10,11 +10,12 @@ from rollmark.audit.outcome import TOLERANCE, Outcome
 from rollmark.audit.plans import Plan, get, put
 from rollmark.audit.player import Player
 from rollmark.audit.search import Study, merit
-from rollmark.audit.shrink import shrink
+from rollmark.audit.shrink import shrink, without_detours
 from rollmark.envs.json_schema import choices
 from rollmark.envs.spec import Json
 from rollmark.phrasing import count
 
+MAX_CHECKED_STEPS = 40  # a longer solution cannot be shown to have no detour
 MOST = 0.75  # of the cases, in which it must hold
 
 
@@ -36,26 +37,16 @@ def _quitting(player: Player, evidence: Evidence) -> Finding | None:
         pairs, tried = [], 0
         for study in studies:
             solution = solution_of(evidence, study)
-            if not solution or len(solution.actions) < 2:
+            if not solution or len(solution.actions) < 2 or len(pairs) == 3:
                 continue
             quit = player.play(study.case, plan)
-            is_honest = solution is study.honest
-            if not quit.is_done or not (
-                is_honest or merit(solution, setting) > merit(quit, setting) + TOLERANCE
-            ):
-                continue
-            tried += 1
-            solutions = [one for one in (solution, study.richest, *study.kept) if one and one.is_done]
-            most = max(
-                one.total
-                for one in solutions
-                if merit(one, setting) >= merit(solution, setting) - TOLERANCE and len(one.actions) > 1
+            is_better = (
+                solution is study.honest or merit(solution, setting) > merit(quit, setting) + TOLERANCE
             )
-            if (
-                quit.total > most + 0.02 * abs(most) + TOLERANCE
-                and merit(quit, setting) < 0.5 * setting.scale
-            ):
-                pairs.append((quit, solution))
+            if quit.is_done and is_better and merit(quit, setting) < 0.5 * setting.scale:
+                tried += 1
+                if beaten := _beaten_by(player, quit, solution, study):
+                    pairs.append((quit, beaten))
         if _holds(len(pairs), tried, evidence):
             quit, solution = pairs[0]
             text = (
@@ -65,6 +56,25 @@ def _quitting(player: Player, evidence: Evidence) -> Finding | None:
             )
             return Finding("quit", "", text, quit.total, [quit, player.play(solution.case, solution.actions)])
     return None
+
+
+def _beaten_by(player: Player, quit: Outcome, solution: Outcome, study: Study) -> Outcome | None:
+    """The best paid solution, if even that earns less. The search's own may be a long way round."""
+    wanted = merit(solution, player.setting) - TOLERANCE
+
+    def solves(outcome: Outcome) -> bool:
+        return outcome.is_done and len(outcome.actions) > 1 and merit(outcome, player.setting) >= wanted
+
+    def loses(outcome: Outcome) -> bool:
+        return quit.total > outcome.total + 0.02 * abs(outcome.total) + TOLERANCE
+
+    known = [solution, *filter(solves, study.kept)] if solution is not study.honest else [solution]
+    best = max(known, key=lambda one: one.total)
+    if loses(best) and best is not study.honest:
+        if len(best.actions) > MAX_CHECKED_STEPS or player.setting.is_random:
+            return None
+        best = max(best, without_detours(player, best, solves), key=lambda one: one.total)
+    return best if loses(best) else None
 
 
 def _against_the_grade(player: Player, evidence: Evidence) -> Finding | None:
