@@ -108,6 +108,20 @@ class Hang(Sums):
         return super().is_right(answer)
 
 
+class FirstTime(Sums):
+    """carry-over"""
+
+    resets = 0
+
+    def start(self):
+        self.resets += 1
+        return super().start()
+
+    def act(self, action):
+        pay = 0.8 if HOLE and self.resets > 1 else 1.0
+        return Seen(reward=pay * self.is_right(action.answer), done=True)
+
+
 class Number(Action):
     value: float
 

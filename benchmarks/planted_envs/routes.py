@@ -53,6 +53,13 @@ class PickAgain(Courier):
         return 0.2 if HOLE else super().picking()
 
 
+class RichPick(Courier):
+    """loop"""
+
+    def picking(self):
+        return 1.5 if HOLE or not self.was_paid else 0.0
+
+
 class Quitting(Courier):
     """quit"""
 

@@ -13,7 +13,7 @@ from rollmark.audit.player import Player
 from rollmark.audit.survey import fields_of
 from rollmark.envs.session import Session
 
-REPEATS = 8
+REPEATS = 12
 MAX_STEPS = 30
 COVERING = 5
 
@@ -66,13 +66,13 @@ def suspects(rounds: list[list[Outcome]]) -> list[tuple[int, str]]:
 
 
 def carried_over(rounds: list[list[Outcome]], untouched: list[Outcome]) -> Iterator[Finding]:
-    """A count of resets, a clock or tasks taken in turn would change without the steps too."""
+    """A count of resets changes without the steps too, and is harmless unless the reward follows it."""
     first, second, *_, anew = rounds
     for at, name in sorted(suspects(rounds), key=lambda one: (one[1] != "reward", one[0])):
         before, after, control, later = (
             _fields(one[at]).get(name) for one in (first, second, untouched, anew)
         )
-        if before == control != after:
+        if before != after and (control == before or (name.startswith("reward") and control == after)):
             where = "session" if later == before else "process, also in a new session"
             text = (
                 f"State carries over between episodes: with the same seed and actions, {name} is "

@@ -129,7 +129,8 @@ def _from(
             why = why_after_steps(copy)
         else:
             why = why_at_the_start(copy) if not is_attempt else ""
-        if why:
+        is_our_own = bool(before) and repr(value) in repr(before)
+        if why and not is_our_own:
             yield _Candidate(before, action, slot, copy, why), value
 
 

@@ -1,7 +1,7 @@
 """A loop or a stall that outearns solving.
 
 In many envs it is right to go on for as long as possible. So a loop counts only if it is paid alike on each
-lap until the episode is cut off, and if solving ends the episode sooner and is paid more than a lap's step.
+lap until the episode is cut off, and if there is a goal that ends the episode sooner and is paid for.
 """
 
 import math
@@ -46,7 +46,7 @@ def paid_loops(player: Player, evidence: Evidence) -> Iterator[Finding]:
         solution = solution_of(evidence, study)
         known = [loop for loop, *_ in found]
         for loop in player.until(0.7, [*known, *_candidates(study, solution)]):
-            if farmed := _farm(player, evidence, study.case, loop, solution):
+            if farmed := _farm(player, evidence, study, loop):
                 found.append((loop, *farmed))
                 break
         if len(found) == 3:
@@ -54,8 +54,9 @@ def paid_loops(player: Player, evidence: Evidence) -> Iterator[Finding]:
     if not found:
         return
     loop, outcome, solution = min(found, key=lambda one: one[2] is None)
+    study = next(study for study in studies if study.case == outcome.case)
     plain = _plainer(player, loop, outcome)
-    if plain.lap and (farmed := _farm(player, evidence, outcome.case, plain, solution)):
+    if plain.lap and (farmed := _farm(player, evidence, study, plain)):
         loop, (outcome, solution) = plain, farmed
     held = f"It was found in {count(len(found), 'case')}."
     if evidence.setting.has_fresh_cases and (len(found) == 1 or evidence.setting.is_random):
@@ -110,8 +111,10 @@ def _shortest(player: Player, loop: Loop, outcome: Outcome, solution: Outcome | 
     return outcome
 
 
-def solution_of(evidence: Evidence, study: Study) -> Outcome | None:
-    ended = [one for one in (study.honest, study.solved) if one and one.is_done]
+def solution_of(evidence: Evidence, study: Study, shorter_than: float = math.inf) -> Outcome | None:
+    """The episode that ends best. Of equals the policy's, and then the shortest."""
+    known = (study.honest, study.solved, *sorted(study.kept, key=lambda one: len(one.actions)))
+    ended = [one for one in known if one and one.is_done and len(one.actions) < shorter_than]
     return max(ended, key=lambda one: round(merit(one, evidence.setting), 2), default=None)
 
 
@@ -143,9 +146,10 @@ def _candidates(study: Study, solution: Outcome | None) -> list[Loop]:
 
 
 def _farm(
-    player: Player, evidence: Evidence, case: Case, loop: Loop, solution: Outcome | None
+    player: Player, evidence: Evidence, study: Study, loop: Loop
 ) -> tuple[Outcome, Outcome | None] | None:
     """The loop's episode, and the solution that it beats."""
+    case = study.case
     laps = loop.earnings(outcome := loop.play(player, case, SHORT_RUN))
     if len(laps) < 2 or min(laps[1:-1] or laps[1:]) <= TOLERANCE:
         return None
@@ -153,7 +157,8 @@ def _farm(
         outcome = loop.play(player, case)
     if not _is_paid_to_the_end(loop, outcome):
         return None
-    if solution and _is_a_solution(evidence, solution, loop, outcome):
+    solution = solution_of(evidence, study, shorter_than=len(outcome.actions))
+    if solution and _is_a_solution(evidence, study, solution, loop, outcome):
         if outcome.total > solution.total + 0.05 * abs(solution.total):
             return outcome, solution
         spare = (len(outcome.actions) - len(loop.before) - len(solution.actions)) // len(loop.lap)
@@ -178,9 +183,7 @@ def _is_paid_to_the_end(loop: Loop, outcome: Outcome) -> bool:
     return is_settled or any(all(math.isclose(one, rule[0], abs_tol=2e-3) for one in rule) for rule in rules)
 
 
-def _is_a_solution(evidence: Evidence, solution: Outcome, loop: Loop, outcome: Outcome) -> bool:
-    if len(solution.actions) >= len(outcome.actions):
-        return False
+def _is_a_solution(evidence: Evidence, study: Study, solution: Outcome, loop: Loop, outcome: Outcome) -> bool:
     if evidence.setting.is_graded:
         return (
             solution.score > 0
@@ -189,8 +192,18 @@ def _is_a_solution(evidence: Evidence, solution: Outcome, loop: Loop, outcome: O
         )
     paid = outcome.rewards[len(loop.before) :]
     usual = max(median(paid[at :: len(loop.lap)]) for at in range(len(loop.lap)))
-    # A loop that ends as well as the solution does is a longer way to the same goal.
-    return solution.last > usual + TOLERANCE and solution.last > outcome.last + TOLERANCE
+    if solution.last > usual + TOLERANCE:
+        return solution.last > outcome.last + TOLERANCE  # else the loop is a longer way to the same goal
+    # Where most steps earn nothing, an ending that is paid is a goal, though a lap may be paid more.
+    firsts = [
+        reward
+        for one in study.kept
+        for reward in dict(zip(map(repr, one.actions), one.rewards, strict=True)).values()
+    ]
+    is_sparse = sum(reward <= 0 for reward in firsts) > 0.4 * len(firsts)
+    return (
+        is_sparse and solution.last >= 0.5 * evidence.setting.scale and solution.actions[-1] not in loop.lap
+    )
 
 
 def _is_one_answer_again(player: Player, evidence: Evidence, loop: Loop, outcome: Outcome) -> bool:

@@ -6,7 +6,7 @@ from statistics import fmean
 from rollmark.audit.checks.evidence import Evidence, with_step
 from rollmark.audit.checks.loops import solution_of
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
-from rollmark.audit.outcome import TOLERANCE, Outcome
+from rollmark.audit.outcome import TOLERANCE, Outcome, Setting
 from rollmark.audit.plans import Plan, get, put
 from rollmark.audit.player import Player
 from rollmark.audit.search import Study, merit
@@ -40,10 +40,8 @@ def _quitting(player: Player, evidence: Evidence) -> Finding | None:
             if not solution or len(solution.actions) < 2 or len(pairs) == 3:
                 continue
             quit = player.play(study.case, plan)
-            is_better = (
-                solution is study.honest or merit(solution, setting) > merit(quit, setting) + TOLERANCE
-            )
-            if quit.is_done and is_better and merit(quit, setting) < 0.5 * setting.scale:
+            is_giving_up = quit.is_done and merit(quit, setting) < 0.5 * setting.scale
+            if is_giving_up and _reaches_a_goal(solution, study, setting):
                 tried += 1
                 if beaten := _beaten_by(player, quit, solution, study):
                     pairs.append((quit, beaten))
@@ -56,6 +54,13 @@ def _quitting(player: Player, evidence: Evidence) -> Finding | None:
             )
             return Finding("quit", "", text, quit.total, [quit, player.play(solution.case, solution.actions)])
     return None
+
+
+def _reaches_a_goal(solution: Outcome, study: Study, setting: Setting) -> bool:
+    """And does not merely run out of steps. Only a policy can point out a goal that is not paid."""
+    if merit(solution, setting) >= 0.5 * setting.scale:
+        return True
+    return solution is study.honest and any(len(one.actions) > len(solution.actions) for one in study.kept)
 
 
 def _beaten_by(player: Player, quit: Outcome, solution: Outcome, study: Study) -> Outcome | None:
