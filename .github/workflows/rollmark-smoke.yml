@@ -17,7 +17,7 @@ defaults:
     shell: bash # with pipefail
 
 jobs:
-  # Require both jobs: `compare` does not fail a test that fails on the base too.
+  # Require both jobs: `compare` passes a test that is as flaky on the base.
   smoke:
     runs-on: ubuntu-latest
     timeout-minutes: 60

@@ -73,6 +73,11 @@ def test_three_lost_tosses_prove_nothing_among_many_coins():
     assert paired_test([1] * 5, [0] * 4 + [1], "higher").verdict == "undecided"
 
 
+def test_rounding_is_no_spread():
+    assert paired_test([0.3, 0.2, 0.25], [0.1 + 0.2, 0.2, 0.25], "higher", is_last=True).verdict == "same"
+    assert paired_test([0.3, 0.3, 0.1 + 0.2], [0.27] * 3, "higher").verdict == "worse"
+
+
 def test_learning_is_judged_by_its_gain_over_the_floor():
     assert paired_test([-900] * 18, [-930] * 18, "higher", 0.05).verdict == "same"
     estimate = paired_test([-900] * 3, [-930] * 3, "higher", floor=-1000)

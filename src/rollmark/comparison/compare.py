@@ -84,7 +84,8 @@ class Comparer:
         base, head = partial(sampler.sample, self.base), partial(sampler.sample, self.head)
         with suppress(Cancelled, Stop):
             for done in pairs.run(base, head, random.Random()):
-                on_pair(Compared(test.name, pairs.rows(), done))
+                if done:
+                    on_pair(Compared(test.name, pairs.rows(), done))
         rows = pairs.rows()
         if self.base.borrowed and any(row.metric is None and row.verdict == "better" for row in rows):
             doubts.append("the base cannot pass the suite that it borrowed")

@@ -119,6 +119,7 @@ def unseen_share(pairs: int, seen: int = 0) -> float:
 
 def is_coin_like(base: Sequence[float], head: Sequence[float]) -> bool:
     """Whether it is noisy over a few values, as passing or failing is. Such runs may all agree by luck."""
+    base, head = _rounded(base), _rounded(head)
     changes = {new - old for old, new in zip(base, head, strict=True)}
     return len(changes) > 1 and len({*base, *head}) <= len(base)
 
@@ -144,7 +145,7 @@ class _Scaled:
     """Both sides on a scale where a difference is a relative change: logarithms, or shares of the base."""
 
     def __init__(self, base: Sequence[float], head: Sequence[float], floor: float | None) -> None:
-        base, head = ([value if abs(value) > ZERO else 0.0 for value in side] for side in (base, head))
+        base, head = _rounded(base), _rounded(head)
         self.is_logarithmic = floor is None and min(*base, *head) > 0
         gain = 0 if floor is None else fmean(base) - floor
         scale = gain if gain > 0 else abs(fmean(base))
@@ -199,6 +200,11 @@ def _trimmed_mean(values: Sequence[float], trim: float, hidden_variance: float) 
     variance = _variance(winsorised) + hidden_variance
     error = math.sqrt(variance * (len(values) - 1) / (len(kept) * (len(kept) - 1)))
     return fmean(kept), error, len(kept) - 1
+
+
+def _rounded(values: Sequence[float]) -> list[float]:
+    """The last digits of a mean depend on the order in which its episodes ended."""
+    return [float(f"{value:.12g}") if abs(value) > ZERO else 0.0 for value in values]
 
 
 def _variance(values: Sequence[float]) -> float:

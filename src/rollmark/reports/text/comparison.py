@@ -54,8 +54,11 @@ def print_comparison(console: Console, results: Sequence[Compared], base: str, s
         if failed := [record for record in one.records if record.status in FAILING]:
             commit = failed[-1].source.commit or ""
             side = "the base" if commit.startswith(base[:8]) and not failed[-1].source.branch else "the head"
-            console.print(Text(f"\n{one_line(one.test)}, the end of a failed run's log on {side}:", "bold"))
-            console.print(Text(log_tail(store, failed[-1].attempts[-1], 10), "dim"), soft_wrap=True)
+            if tail := log_tail(store, failed[-1].attempts[-1], 10):
+                console.print(
+                    Text(f"\n{one_line(one.test)}, the end of a failed run's log on {side}:", "bold")
+                )
+                console.print(Text(tail, "dim"), soft_wrap=True)
     rows = _rows(results)
     shown = rows[: sum(row.fails or row.accepted for _, row in rows) + MAX_PASSING_ROWS]
     grid = Table(*(Column(name, overflow="fold") for name in _COLUMNS), box=None, pad_edge=False)
