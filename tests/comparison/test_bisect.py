@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rollmark.comparison.question import ask
+from rollmark.comparison.revisions import Revisions
 from rollmark.errors import UsageError
 from rollmark.history.record import ClusterFacts, MetricRule, Record, Source, new_id
 from rollmark.history.store.store import open_store
@@ -131,13 +132,24 @@ def test_a_failures_range_begins_before_its_flakiness(tmp_path, nights, first_ba
     commits = [commit(tmp_path, {}) for _ in nights]
     statuses = ["failed" if night == "x" else "passed" for night in nights]
     store = store_nights(tmp_path, list(zip(commits, statuses, strict=True)))
+    revisions = Revisions(tmp_path / "release_tests.yaml", store.local_dir)
     if first_bad is None:
         with pytest.raises(UsageError, match="give the range with --good"):
-            ask(store, tmp_path, "t", None, None, None, False)
+            ask(store, revisions, "t", None, None, None, False)
     else:
-        question = ask(store, tmp_path, "t", None, None, None, False)
+        question = ask(store, revisions, "t", None, None, None, False)
         assert question.good == commits[first_bad - 1]
         assert statuses[commits.index(question.bad)] == "failed"
+
+
+def test_an_alarm_is_found_also_from_a_checkout_that_is_behind_it(tmp_path):
+    good, bad = commit(tmp_path, project()), commit(tmp_path, {"a": ""})
+    store = store_nights(tmp_path, [(good, 100)] * 10 + [(bad, 60)] * 3)
+    for checked_out in (bad, good):
+        git(tmp_path, "switch", "--detach", checked_out)
+        revisions = Revisions(tmp_path / "release_tests.yaml", store.local_dir)
+        question = ask(store, revisions, "t", None, None, None, False)
+        assert (question.metric, question.good, question.bad) == ("speed", good, bad)
 
 
 @pytest.mark.integration

@@ -128,7 +128,7 @@ def test_a_loss_that_only_a_cold_cluster_has_raises_its_alarm_as_soon_as_without
     [settled] = nightly.run(jobs=2, on_finish=lambda record: finished.append(record.purpose))
     assert (settled.end, finished) == ("noise", ["suite"] * 2 + ["confirm"] * 6)
     assert (len(toy.launched) <= 2, nightly.clusters_left) == (True, 0)
-    assert nightly.gate.alarms == []
+    assert (len(nightly.gate.warnings), nightly.gate.alarms) == (1, [])
 
 
 @pytest.mark.parametrize("same_commit", [False, True])

@@ -48,18 +48,20 @@ class Confirmer:
     def __call__(self, test: PlannedTest, records: list[Record], runner: Runner) -> None:
         if runner.cancel.is_set() or any(record.status != "passed" for record in records):
             return
+        tonight = records[-1]
         try:
-            self._confirm(records[-1], runner)
+            if not tonight.source.commit:
+                raise UsageError("it is in no git commit; keep the suite in git")
+            if tonight.source.dirty:
+                raise UsageError(f"the working tree has uncommitted changes; commit them, or {_USE_COMPARE}")
+            with closing(Revisions(self.suite_path, runner.store.local_dir)) as revisions:
+                self._confirm(tonight, runner, revisions)
         except Exception as error:
             cause = error if isinstance(error, RollmarkError) else repr(error)
             runner.observer.note(f"{test.name} was not confirmed: {cause}")
 
-    def _confirm(self, tonight: Record, runner: Runner) -> None:
-        if not tonight.source.commit:
-            raise UsageError("it is in no git commit; keep the suite in git")
-        if tonight.source.dirty:
-            raise UsageError(f"the working tree has uncommitted changes; commit them, or {_USE_COMPARE}")
-        if not (found := list(self._suspects(tonight, runner))):
+    def _confirm(self, tonight: Record, runner: Runner, revisions: Revisions) -> None:
+        if not (found := list(self._suspects(tonight, runner, revisions))):
             return
         suspects = [suspect for suspect, _ in found]
         names = ", ".join(suspect.metric for suspect in suspects)
@@ -67,11 +69,13 @@ class Confirmer:
             raise UsageError(f"it looks worse in {names}, but no good run names its commit; {_USE_COMPARE}")
         if good.commit != tonight.source.commit:
             self.tell(f"{tonight.name}: it looks worse in {names}; comparing it with {good.commit:.8}")
-            self._compare(tonight, good, suspects, runner)
+            self._compare(tonight, good, suspects, runner, revisions)
         elif any(suspect.warns for suspect in suspects):
             raise UsageError(f"it looks worse in {names}, but this very commit was good before")
 
-    def _compare(self, tonight: Record, good: Run, suspects: list[Suspect], runner: Runner) -> None:
+    def _compare(
+        self, tonight: Record, good: Run, suspects: list[Suspect], runner: Runner, revisions: Revisions
+    ) -> None:
         phases = tonight.attempts[-1].phases
         seconds_a_pair = 2 * sum(phase.seconds for phase in phases if phase.name in ("prepare", "script"))
         if self.seconds <= MIN_PAIRS * seconds_a_pair:
@@ -86,10 +90,9 @@ class Confirmer:
                 stopped = _OUT_OF_TIME
                 raise Stop
 
-        with closing(Revisions(self.suite_path, runner.store.local_dir)) as revisions:
-            base, head = revisions.at(good.commit), revisions.at(tonight.source.commit)
-            comparer = Comparer(revisions, base, head, "confirm")
-            compared = comparer.compare(runner, head.plan(tonight.name, tonight.smoke), pairs, on_pair)
+        base, head = revisions.at(good.commit), revisions.at(tonight.source.commit)
+        comparer = Comparer(revisions, base, head, "confirm")
+        compared = comparer.compare(runner, head.plan(tonight.name, tonight.smoke), pairs, on_pair)
         if runner.cancel.is_set():
             stopped = "it was interrupted"
         settled = [suspect.settle(pairs, compared.rows, stopped) for suspect in suspects]
@@ -110,9 +113,12 @@ class Confirmer:
         runner.store.put_confirmation(confirmation)
         self.confirmations.append(confirmation)
 
-    def _suspects(self, tonight: Record, runner: Runner) -> Iterator[tuple[Suspect, Series]]:
+    def _suspects(
+        self, tonight: Record, runner: Runner, revisions: Revisions
+    ) -> Iterator[tuple[Suspect, Series]]:
         [history] = read_histories(runner.store, tonight.name)
-        for now in assessments_at(runner.store, tonight.name, tonight.source.commit, self.suite_path.parent):
+        checkout, suite = revisions.checkout, revisions.suite_name
+        for now in assessments_at(runner.store, tonight.name, tonight.source.commit, checkout, suite):
             series = now.series
             if series.runs[-1].run_id != tonight.run_id or not series.rule.direction or len(series.runs) < 2:
                 continue
@@ -140,6 +146,6 @@ def _last_good_run(found: Sequence[tuple[Suspect, Series]]) -> Run | None:
     latest = []
     for suspect, series in found:
         runs = (series.runs[-1 - back] for back in suspect.good_nights())
-        if run := next((run for run in runs if run.commit and not run.dirty), None):
+        if run := next((run for run in runs if run.commit), None):
             latest.append(run)
     return min(latest, key=lambda run: run.time, default=None)

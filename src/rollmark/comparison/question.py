@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from rollmark.comparison.paired import MARGIN
+from rollmark.comparison.revisions import Revisions
 from rollmark.errors import UsageError, did_you_mean
-from rollmark.history.detection.alarms import Change, assess, worst_first
+from rollmark.history.checkout import Checkout
+from rollmark.history.detection.alarms import Assessment, Change, worst_first
+from rollmark.history.evidence import Evidence
 from rollmark.history.record import FAILING, Record
 from rollmark.history.run import Run
-from rollmark.history.series import History, read_histories
 from rollmark.history.store.store import Store
 from rollmark.history.units import convert
+from rollmark.history.watch import assessments_at
 from rollmark.runner.snapshot import resolve_commit
 from rollmark.system.git import GitError, git
 
@@ -34,8 +38,10 @@ class Question:
     def is_bad_too(self, today: Sequence[Record]) -> bool:
         """Whether the good end now does worse than its stored run did."""
         then = self.good_record
-        if then is None or self.metric is None:
-            return bool(then) and sum(record.status in FAILING for record in today) > len(today) / 2
+        if then is None:
+            return False
+        if self.metric is None:
+            return sum(record.status in FAILING for record in today) > len(today) / 2
         rule, before = then.metric_rules.get(self.metric), then.metrics.get(self.metric)
         values = [value for record in today if (value := record.metrics.get(self.metric)) is not None]
         if rule is None or before is None or not values:
@@ -49,7 +55,7 @@ class Question:
 
 def ask(
     store: Store,
-    checkout: Path,
+    revisions: Revisions,
     test: str,
     metric: str | None,
     good: str | None,
@@ -57,35 +63,59 @@ def ask(
     smoke: bool,
 ) -> Question:
     """Raises UsageError if neither the user nor the store gives a range."""
-    history = _history_of(store, test)
-    branch = git(checkout, "branch", "--show-current")
+    checkout, known = revisions.checkout, _Past.of(store, revisions, test)
     alarms = [
-        one for found in assess(history) for one in found.open_alarms if metric in (None, one.series.metric)
+        alarm
+        for past in known
+        for alarm in past.open_alarms()
+        if metric in (None, alarm.series.metric) and (alarm.series.key.smoke or not smoke)
     ]
-    alarms = [one for one in worst_first(alarms) if one.series.key.smoke or not smoke]
-    alarms.sort(key=lambda one: (one.series.key.branch != branch, one.series.key.smoke))
-    runs = [run for run in history.runs if run.status and run.id not in history.excluded]
     if good:
         ends = resolve_commit(checkout, good), resolve_commit(checkout, bad or "HEAD")
         if ends[0] == ends[1]:
             raise UsageError(f"--good and --bad are the same commit, {ends[0][:8]}")
-        alarm = next(
-            (one for one in alarms if _covers(checkout, ends, one) and one.series.key.smoke == smoke), None
-        )
-        usable = [run for run in runs if run.smoke == smoke and run.measured and not run.dirty]
+        alike = (one for one in alarms if one.series.key.smoke == smoke)
+        alarm = next((one for one in alike if _covers(checkout, ends, one)), None)
+        usable = [run for past in known for run in past.runs if run.smoke == smoke and run.measured]
         stored = [_record(store, [run for run in usable if run.commit == end][:1]) for end in ends]
         return Question(test, alarm.series.metric if alarm else metric, smoke, *ends, False, alarm, *stored)
     if bad:
         raise UsageError("--bad needs --good")
     if alarms:
         return of_alarm(store, checkout, alarms[0])
-    if metric is None and (failure := _failure(runs, branch, smoke)):
-        return _between(store, checkout, *failure, None)
-    metrics = {series.metric for series in history.series}
+    for past in known:
+        if metric is None and (failure := _failure(past.runs, smoke)):
+            return _between(store, checkout, *failure, None)
+    metrics = {one.series.metric for past in known for one in past.assessments}
     if metric and metrics and metric not in metrics:
         raise UsageError(f"{test} has no metric {metric!r}{did_you_mean(metric, metrics)}")
     trouble = f"no open alarm on {metric}" if metric else "no open alarm, and no failure after a pass"
     raise UsageError(f"{test} has {trouble} in {store.location}; give the range with --good REF --bad REF")
+
+
+class _Past(NamedTuple):
+    """What the store knows of one test, along the ancestry of one commit."""
+
+    runs: list[Run]
+    assessments: list[Assessment]
+
+    @classmethod
+    def of(cls, store: Store, revisions: Revisions, test: str) -> list["_Past"]:
+        """The checkout's, and then each branch's, since the checkout may be behind the nightly runs."""
+        if not any(store.runs_by_test(test)):
+            return []
+        evidence = Evidence(store, Checkout.if_readable(revisions.checkout), test=test)
+        history, found = evidence.histories[test], []
+        for lineage in (evidence.checked_out(), *map(evidence.latest_on, evidence.branches)):
+            runs = [run for run in lineage.select(history.runs) if run.status and not run.dirty]
+            series = assessments_at(store, test, lineage.commit, revisions.checkout, revisions.suite_name)
+            found.append(cls([run for run in runs if run.id not in history.excluded], series))
+        return found
+
+    def open_alarms(self) -> list[Change]:
+        """Those of full runs first, and then the worst."""
+        alarms = worst_first(alarm for one in self.assessments for alarm in one.open_alarms)
+        return sorted(alarms, key=lambda alarm: alarm.series.key.smoke)
 
 
 def of_alarm(store: Store, checkout: Path, alarm: Change) -> Question:
@@ -93,11 +123,8 @@ def of_alarm(store: Store, checkout: Path, alarm: Change) -> Question:
 
 
 def _between(store: Store, checkout: Path, good: Run, bad: Run, alarm: Change | None) -> Question:
-    if not (good.commit and bad.commit) or good.dirty or bad.dirty:
-        cause = "had uncommitted changes" if good.commit and bad.commit else "name no commit"
-        raise UsageError(
-            f"the last good and first bad runs of {good.test} {cause}; give --good REF --bad REF"
-        )
+    if not (good.commit and bad.commit):
+        raise UsageError(f"the last good or first bad run of {good.test} names no commit; give --good REF")
     ends = (resolve_commit(checkout, good.commit), resolve_commit(checkout, bad.commit))
     records = (_record(store, [run]) for run in (good, bad))
     return Question(
@@ -105,13 +132,12 @@ def _between(store: Store, checkout: Path, good: Run, bad: Run, alarm: Change | 
     )
 
 
-def _failure(runs: list[Run], branch: str, smoke: bool) -> tuple[Run, Run] | None:
+def _failure(runs: list[Run], smoke: bool) -> tuple[Run, Run] | None:
     """The last run before the test's latest trouble, and the first run of it."""
     judged = [run for run in runs if run.status in ("passed", *FAILING) and (run.smoke or not smoke)]
-    judged = [run for run in judged if run.branch == branch] or judged
     if not (latest := next(filter(_has_trouble, reversed(judged)), None)):
         return None
-    line = [run for run in judged if (run.smoke, run.branch) == (latest.smoke, latest.branch)]
+    line = [run for run in judged if run.smoke == latest.smoke]
     first = _first_run_of_trouble([_has_trouble(run) for run in line])
     return (line[first - 1], line[first]) if first else None
 
@@ -146,11 +172,6 @@ def _covers(checkout: Path, ends: tuple[str, str], alarm: Change) -> bool:
     except GitError:
         return False
     return True
-
-
-def _history_of(store: Store, test: str) -> History:
-    """A bisect with a range of its own needs no history."""
-    return next(read_histories(store, test)) if any(store.runs_by_test(test)) else History(test, [])
 
 
 def _record(store: Store, runs: list[Run]) -> Record | None:

@@ -38,6 +38,7 @@ class NoSuchTest(UsageError):
 class Revision:
     snapshot: Snapshot
     suite_path: Path  # in the checkout
+    suite_name: str  # the same, from the repository's root
     checkout: Path
     scratch: Path
     not_code: tuple[Path, ...]
@@ -56,10 +57,6 @@ class Revision:
     @property
     def root(self) -> Path:
         return self.snapshot.path_of(self.checkout)
-
-    @property
-    def suite_name(self) -> str:
-        return os.path.relpath(self.suite_path.resolve(), self.checkout)
 
     @property
     def has_suite(self) -> bool:
@@ -175,6 +172,7 @@ class Revisions:
             raise UsageError(f"{suite_path}: no such file")
         self.checkout = checkout_of(suite_path.parent)
         self._suite_path = suite_path
+        self.suite_name = os.path.relpath(suite_path.resolve(), self.checkout)
         self._not_code = not_code
         self._taken: dict[str | None, Revision] = {}
         self._copies = ExitStack()
@@ -187,7 +185,7 @@ class Revisions:
             snapshot = keep(snapshot_of(self.checkout, commit)) if commit else Snapshot()
             scratch = Path(keep(tempfile.TemporaryDirectory(prefix="rollmark-")))
             self._taken[commit] = Revision(
-                snapshot, self._suite_path, self.checkout, scratch, (self._not_code,)
+                snapshot, self._suite_path, self.suite_name, self.checkout, scratch, (self._not_code,)
             )
         return self._taken[commit]
 

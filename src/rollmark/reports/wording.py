@@ -75,7 +75,7 @@ def rerun_details(confirmation: Confirmation, settled: Settled) -> str:
     if settled.end == "confirmed":
         return f"confirmed{size} in {count(settled.pairs, 'pair')} against {good}"
     if settled.end == "noise":
-        return "noted as noise"
+        return "fresh runs on a warm cluster did not show it"
     if settled.end == "undecided":
         return f"not settled{size}, since {settled.detail}"
     cause = "this commit was good before" if confirmation.good == confirmation.bad else f"{good} has it too"
@@ -85,8 +85,6 @@ def rerun_details(confirmation: Confirmation, settled: Settled) -> str:
 def suspects(change: Change) -> str:
     """What fresh runs said, and what changed between the last good run and the first bad one."""
     rerun = change.rerun and rerun_details(*change.rerun)
-    if change.rerun and change.rerun.settled.end == "noise":
-        rerun = "fresh runs on a warm cluster did not show it"
     return "; ".join(filter(None, [rerun, _changes_between(change)]))
 
 

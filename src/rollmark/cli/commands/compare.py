@@ -158,7 +158,7 @@ def bisect(
         closing(Revisions(suite, opened.local_dir)) as revisions,
         Progress(console(stderr=True)) as progress,
     ):
-        question = ask(opened, revisions.checkout, test, metric, good, bad, smoke)
+        question = ask(opened, revisions, test, metric, good, bad, smoke)
         try:
             with Runner(target, opened, progress, cancel=cancel) as runner:
                 found = bisect(runner, revisions, question, max_pairs, progress.say)
