@@ -41,17 +41,17 @@ class CheckoutWatch:
 
     def files_read(self) -> list[str]:
         """Since the last call. A file that was also written is a run's own state, or is being edited."""
-        read, written = {}, set()
+        read, written = set[str](), set[str]()
         for event in self._inotify.read(timeout=0):
             if event.mask & flags.Q_OVERFLOW:
-                read["more files than can be listed"] = None
+                read.add("more files than can be listed")
             elif event.name and not event.mask & flags.ISDIR and not event.name.startswith(".git"):
                 name = str((self._folders[event.wd] / event.name).relative_to(self._checkout))
                 if event.mask & flags.MODIFY:
                     written.add(name)
                 else:
-                    read[name] = None
-        return [name for name in read if name not in written]
+                    read.add(name)
+        return sorted(read - written)
 
     def close(self) -> None:
         self._inotify.close()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from statistics import median
 
-from rollmark.comparison.paired import is_look
+from rollmark.comparison.paired import Estimate, is_look
 from rollmark.comparison.pairs import Pairs
 from rollmark.comparison.rows import Row
 from rollmark.history.detection.detector import MIN_CHANGE
@@ -66,7 +66,7 @@ class Suspect:
         else:
             detail = "it is too noisy to say"
         # A stand-in's change is not this metric's.
-        estimate = row.estimate if row and head else None
+        estimate = row.estimate if row and head else Estimate("undecided")
         return Settled(
             metric=self.metric,
             end=end,
@@ -76,9 +76,9 @@ class Suspect:
             fresh=median(head) if head else None,
             bad_nights=max(1, len(list(takewhile(self.is_low, reversed(self.nights))))),
             pairs=len(pairs.samples),
-            change=estimate and estimate.change,
-            low=estimate and estimate.low,
-            high=estimate and estimate.high,
+            change=estimate.change,
+            low=estimate.low,
+            high=estimate.high,
             detail=detail,
         )
 
