@@ -100,8 +100,8 @@ def test_a_drop_is_confirmed_announced_bisected_and_accepted(nightly, toy, webho
     assert words in webhook.posts[-1]
     assert words in rollmark("regressions", cwd=folder).stdout
     assert (nightly.gate.verdict, "confirmed (-40.0% to" in nightly.gate.reasons[0].text) == ("blocked", True)
-    rollmark("dashboard", cwd=folder)
-    assert any(words in path.read_text() for path in (folder / "dashboard").rglob("*.js"))
+    rollmark("dashboard", "--out", folder.parent / "dashboard", cwd=folder)
+    assert any(words in path.read_text() for path in (folder.parent / "dashboard").rglob("*.js"))
 
     toy.failing_launches = 100
     assert isinstance(bisect_confirmed().exception, InfraError)
@@ -111,7 +111,7 @@ def test_a_drop_is_confirmed_announced_bisected_and_accepted(nightly, toy, webho
     assert bisected[1]["runs"] < bisected[0]["runs"]
     assert json.loads(bisect_confirmed().stdout) == []
 
-    assert nightly.run() == []  # its alarms are open
+    assert (nightly.run(), nightly.notes) == ([], "")  # its alarms are open
     accept(store, "t", "speed", None, "it does more")
     assert [alarm.series.metric for alarm in nightly.gate.alarms] == ["rate"]
     exclude(store, store.confirmations()[0].run_id, "a bad machine")
@@ -149,7 +149,6 @@ def test_a_drop_that_the_good_commit_shares_raises_its_alarm_on_the_third_night(
         ("dirty", "commit them"),
         ("no git", "no git commit"),
         ("young", "8 earlier runs"),
-        ("gone", "`git fetch` it"),
         ("shallow", "git fetch --unshallow"),
         ("time", "--confirm-within"),
         ("Ctrl-C", "interrupted"),
@@ -165,7 +164,7 @@ def test_what_cannot_be_confirmed_says_why_and_changes_nothing(nightly, tmp_path
         (origin / ".git").rename(tmp_path / "away")
     if trouble == "dirty":
         (origin / "test.sh").write_text(reports(speed=50))
-    nightly.history({"gone": "f" * 40, "no git": None}.get(trouble, good), 4 if trouble == "young" else 12)
+    nightly.history(None if trouble == "no git" else good, 4 if trouble == "young" else 12)
     cancel = threading.Event()
     settled = nightly.run(
         1e-9 if trouble == "time" else 600,

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from rollmark.comparison.compare import Comparer, Stop
-from rollmark.comparison.paired import MARGIN, MIN_PAIRS
+from rollmark.comparison.paired import MARGIN, MAX_PAIRS, MIN_PAIRS
 from rollmark.comparison.revisions import Revisions
 from rollmark.comparison.rows import Compared
-from rollmark.comparison.suspects import MAX_PAIRS, Suspect, is_futile, pairs_for, suspect_of
+from rollmark.comparison.suspects import Suspect, is_futile, pairs_for, suspect_of
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.history.detection.alarms import assess_series
 from rollmark.history.detection.noise import MIN_RUNS

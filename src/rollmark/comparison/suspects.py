@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from statistics import median
 
-from rollmark.comparison.paired import Estimate, is_look
+from rollmark.comparison.paired import MAX_PAIRS, Estimate, is_look
 from rollmark.comparison.pairs import Pairs
 from rollmark.comparison.rows import Row
 from rollmark.history.detection.detector import MIN_CHANGE
@@ -16,12 +16,11 @@ from rollmark.history.detection.findings import Findings
 from rollmark.history.record import ConfirmEnd, MetricRule, Settled
 
 # In deviations of the metric's noise.
-SUSPECT = 0.65  # far short of a warning, since a drop of two deviations must not slip by twice
+SUSPECT = 0.5  # far short of a warning, since a drop of two deviations must not slip by twice
 CLEARLY_BETTER = 4
-MAX_PAIRS = 27
-# One night in four is suspect, so a false `worse` must be this many times rarer than in a pull request.
-CAUTION = 10
-MIN_LOSS_SO_FAR = 0.4  # of the margin, for the pairs to go on
+# One night in three is suspect, so a false `worse` must be this many times rarer than in a pull request.
+CAUTION = 20
+MIN_LOSS_SO_FAR = 0.1  # of the margin, for the pairs to go on
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,13 @@ class Suspect:
 
     def good_nights(self) -> list[int]:
         """How many nights ago each was that is unlikely to have the drop, the latest first."""
-        most = max(0, self._loss(self.nights[-1]) - CLEARLY_BETTER * self.noise)
-        ago = range(1, len(self.nights))
-        return [back for back in ago if self._loss(self.nights[-1 - back]) <= most]
+        clearly_good = self._loss(self.nights[-1]) - CLEARLY_BETTER * self.noise
+        losses = {back: self._loss(self.nights[-1 - back]) for back in range(1, len(self.nights))}
+        if clearly_good > 0:
+            return [back for back, loss in losses.items() if loss <= clearly_good]
+        # With a shallow drop, one night at the usual level may have been luck.
+        usual = [back for back, loss in losses.items() if loss <= 0]
+        return usual[1:] or usual
 
     def settle(self, pairs: Pairs, rows: Sequence[Row], stopped: str | None = None) -> Settled:
         """Only `confirmed` has an effect. The other ends tell the reader what the pairs showed."""
@@ -104,9 +107,8 @@ def suspect_of(
     warns = bool(alarm) or now.suspect_since is not None
     nights = values[min(expected.since, tonight - 1) :]
     suspect = Suspect(metric, rule, nights, usual, expected.baseline.noise, warns)
-    # An open alarm already blocks, and a series with two modes is often in the worse one.
     in_worse_mode = expected.worse is not None and sign * values[-1] <= expected.worse.ceiling
-    is_surprise = warns or not (before.state == "regressed" or in_worse_mode)
+    is_surprise = warns or not in_worse_mode  # a series with two modes is often in that one
     return suspect if alarm or (is_surprise and suspect.is_low(values[-1])) else None
 
 

@@ -265,7 +265,7 @@ def _print_plan(
     hours, budget = list(map(max_node_hours, tests)), ""
     if confirm_seconds is not None:
         from rollmark.comparison.confirm import confirming_node_hours
-        from rollmark.comparison.suspects import MAX_PAIRS
+        from rollmark.comparison.paired import MAX_PAIRS
 
         extra = [confirming_node_hours(test, confirm_seconds) for test in tests]
         hours = [own + more for own, more in zip(hours, extra, strict=True)]
