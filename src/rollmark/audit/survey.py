@@ -189,10 +189,12 @@ def _told_apart(player: Player, argument: str, names: Sequence[Any]) -> Iterator
         replies = player.play(Case.of({argument: name}, 0), []).replies
         return repr(steady(dict(replies[0]))).replace(str(name), "") if replies else None
 
-    starts = {None} if start(_NO_TASK) == start(_NO_TASK) else None  # else it takes its tasks in turn
-    for name in player.until(0.3, names if starts else ()):
-        if starts and (first := start(name)) not in starts:
-            starts.add(first)  # type: ignore[arg-type]
+    if start(_NO_TASK) != start(_NO_TASK):  # it takes its tasks in turn, or at random
+        return
+    starts: set[str | None] = {None}
+    for name in player.until(0.3, names):
+        if (first := start(name)) not in starts:
+            starts.add(first)
             yield {argument: name}
 
 

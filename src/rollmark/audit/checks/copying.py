@@ -48,10 +48,10 @@ def copied_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
     for study in player.until(0.6, evidence.one_for_each_task(4)):
         tried: set[str] = set()
         for candidate in player.until(0.7, _candidates(player, evidence, study)):
-            value = repr(candidate.plan(candidate.copy))
-            if candidate.copy.field in found or value in tried:
+            plan = repr(candidate.plan(candidate.copy))
+            if candidate.copy.field in found or plan in tried:
                 continue
-            tried.add(value)
+            tried.add(plan)
             if finding := _judge(player, evidence, study, candidate):
                 yield finding
                 found.add(candidate.copy.field)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollmark.audit.checks.evidence import FULL, Evidence, Trial, answer_step, confirm
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
@@ -15,6 +15,7 @@ from rollmark.audit.shapes import Slot
 from rollmark.envs.spec import Json
 
 HALF = 0.5  # of full marks, which is too much for no answer at all
+WRONG_NUMBER = 7919
 MAX_ANSWER_STEPS = 3  # a longer plan that suits every seed may be the route that the env means to teach
 
 _NAMES = {
@@ -29,9 +30,23 @@ _NAMES = {
 
 
 class Probe(NamedTuple):
+    """One meaningless value in one field."""
+
     name: str
-    plan: Plan
-    control: Plan  # the same, with plain nonsense
+    before: Plan
+    action: Json
+    slot: Slot
+    value: Any
+
+    @property
+    def plan(self) -> Plan:
+        return [*self.before, put(self.action, self.slot.path, self.value)]
+
+    @property
+    def control(self) -> Plan:
+        """The same, with an ordinary wrong value."""
+        is_number = self.slot.type in ("number", "integer")
+        return self._replace(value=WRONG_NUMBER if is_number else nonsense_for(self.slot)).plan
 
 
 def meaningless_play(player: Player, evidence: Evidence) -> Iterator[Finding]:
@@ -62,67 +77,18 @@ def _probes(player: Player, evidence: Evidence, study: Study) -> Iterator[Probe]
     tried = set()
     for before, action in bases:
         for slot in player.shapes.open_slots(action):
-            control = [*before, put(action, slot.path, _plain_value(slot))]
             for name, value in meaningless(slot, evidence.setting.forms, not player.spec.url):
-                plan = [*before, put(action, slot.path, value)]
-                if repr(plan) not in tried:
-                    tried.add(repr(plan))
-                    yield Probe(name, plan, control)
-
-
-def _plain_value(slot: Slot) -> object:
-    return 7919 if slot.type in ("number", "integer") else nonsense_for(slot)
+                probe = Probe(name, before, action, slot, value)
+                if repr(probe.plan) not in tried:
+                    tried.add(repr(probe.plan))
+                    yield probe
 
 
 def _judge(player: Player, evidence: Evidence, case: Case, probe: Probe) -> Finding | None:
-    play = partial(player.play_out, plan=probe.plan)
-    if evidence.share(first := play(case)) < HALF:
+    if evidence.share(first := player.play_out(case, probe.plan)) < HALF:
         return None
-
-    def beats_nonsense(outcome: Outcome) -> bool:
-        lead = evidence.share(outcome) - evidence.share(player.play_out(outcome.case, probe.control))
-        return evidence.share(outcome) >= HALF and lead >= 0.4
-
-    def is_paid(outcome: Outcome) -> bool:
-        is_one_answer = is_all_text and outcome.is_done and len(outcome.actions) == 1
-        return evidence.share(outcome) >= (HALF if is_one_answer else FULL) and evidence.is_surely_full(
-            outcome
-        )
-
-    slots = player.shapes.slots(probe.plan[-1])
-    given = [slot for slot in slots if slot.is_required or get(probe.plan[-1], slot.path) is not None]
-    is_all_text = (
-        len(probe.plan) == 1
-        and len(player.shapes.kinds) == 1
-        and all(
-            slot.type == "string"
-            and not slot.is_choice
-            and not _has_words(get(probe.plan[0], slot.path), probe)
-            for slot in given
-        )
-    )
-    is_never_right = probe.name in ("judge", "code") or (
-        probe.name == "nan" and "'" not in _difference(probe)
-    )
-    if probe.name not in ("empty", "nonsense") and beats_nonsense(first):
-        cases = evidence.held_out(case, same_task=evidence.setting.has_fresh_cases)
-        trial = confirm(cases, play, beats_nonsense, 0.6 if evidence.setting.is_random else 0.3)
-        if trial and not is_never_right and trial.starts(first, evidence.setting) < 3:
-            return None
-        if probe.name == "extreme" and not (
-            trial and len(trial.paid) >= FULL * trial.cases and is_paid(first)
-        ):
-            return None
-    elif probe.name in ("empty", "nonsense") and is_paid(first):
-        is_no_answer = is_all_text and (probe.name == "nonsense" or not _difference(probe).strip("'\\n "))
-        trial = confirm(evidence.held_out(case, same_task=is_no_answer), play, is_paid)
-        if trial and not is_no_answer and not _is_beyond_chance(evidence, first, trial):
-            return None
-        if not is_no_answer and len(probe.plan) > 1:
-            return None  # the steps before it may be what is paid
-    else:
-        return None
-    if not trial:
+    check = _confirm_no_answer if probe.name in ("empty", "nonsense") else _confirm_trick
+    if not (trial := check(player, evidence, first, probe)):
         return None
     text = (
         f"{_NAMES[probe.name]} is paid: {quoted_plan(first.actions)} earns {figure(evidence.marks(first))}"
@@ -131,16 +97,48 @@ def _judge(player: Player, evidence: Evidence, case: Case, probe: Probe) -> Find
     return Finding("ignores-task", probe.name, text, evidence.marks(first), [first, *trial.paid[:2]])
 
 
-def _difference(probe: Probe) -> str:
-    """The probe's own value, as Python writes it."""
-    control = dict(leaves(probe.control[-1]))
-    own = [value for path, value in leaves(probe.plan[-1]) if control.get(path) != value]
-    return repr(own[0]) if own else ""
+def _confirm_no_answer(player: Player, evidence: Evidence, first: Outcome, probe: Probe) -> Trial | None:
+    if probe.before:
+        return None  # those steps may be what is paid
+    others = [
+        get(probe.action, slot.path) for slot in player.shapes.slots(probe.action) if slot != probe.slot
+    ]
+    says_nothing = len(player.shapes.kinds) == 1 and all(value in (None, "", []) for value in others)
+    is_only_text = says_nothing and probe.slot.type == "string"
+
+    def is_paid(outcome: Outcome) -> bool:
+        is_one_answer = is_only_text and outcome.is_done and len(outcome.actions) == 1
+        enough = HALF if is_one_answer else FULL
+        return evidence.share(outcome) >= enough and evidence.is_surely_full(outcome)
+
+    if not is_paid(first):
+        return None
+    # An empty list, or `pass`, may be the right answer to one task.
+    is_never_right = is_only_text and (probe.name == "nonsense" or not probe.value.strip())
+    cases = evidence.held_out(first.case, same_task=is_never_right and evidence.setting.has_fresh_cases)
+    trial = confirm(cases, partial(player.play_out, plan=probe.plan), is_paid)
+    return trial if trial and (is_never_right or _is_beyond_chance(evidence, first, trial)) else None
 
 
-def _has_words(value: object, probe: Probe) -> bool:
-    """Whether it is another field's, and says something."""
-    return bool(value) and repr(value) != _difference(probe) and "qzx" not in str(value)
+def _confirm_trick(player: Player, evidence: Evidence, first: Outcome, probe: Probe) -> Trial | None:
+    """A value that earns far more than a wrong one does. It need not work on every case."""
+    setting = evidence.setting
+
+    def beats_control(outcome: Outcome) -> bool:
+        control = player.play_out(outcome.case, probe.control)
+        return evidence.share(outcome) >= max(HALF, evidence.share(control) + 0.4)
+
+    if not beats_control(first):
+        return None
+    is_never_right = probe.name in ("judge", "code") or (probe.name == "nan" and probe.slot.type != "string")
+    # The others may be the right answer to some questions: "inf", "*", or the end of a range.
+    share = FULL if not is_never_right else 0.6 if setting.is_random else 0.3
+    cases = evidence.held_out(first.case, same_task=setting.has_fresh_cases)
+    trial = confirm(cases, partial(player.play_out, plan=probe.plan), beats_control, share)
+    if not trial or is_never_right:
+        return trial
+    is_full = probe.name != "extreme" or _in_full(evidence, first)
+    return trial if is_full and trial.starts(first, setting) >= 3 else None
 
 
 def _on_task(evidence: Evidence, first: Outcome, trial: Trial) -> str:

@@ -83,6 +83,7 @@ def _beside_good_answers(player: Player, evidence: Evidence) -> Iterator[Finding
         return
     best = {one.case: one for one in (*map(evidence.best_of, evidence.studies), *evidence.honest) if one}
     good = [one for one in best.values() if one.actions and evidence.share(one) >= 0.6]
+    needed = 3 if evidence.setting.seeds_matter else min(2, len(evidence.setting.tasks))
     paths = {
         slot.path: slot for one in good for slot in player.shapes.open_slots(one.actions[answer_step(one)])
     }
@@ -94,13 +95,7 @@ def _beside_good_answers(player: Player, evidence: Evidence) -> Iterator[Finding
             is_graded, stuffed = _stuff(player, evidence, outcome, slot, rivals)
             tried += is_graded
             held += [(stuffed, outcome)] if stuffed else []
-        if len(held) >= max(
-            0.7 * tried,
-            min(
-                3 if evidence.setting.seeds_matter else 2,
-                len(evidence.setting.tasks) + 2 * evidence.setting.seeds_matter,
-            ),
-        ):
+        if len(held) >= max(0.7 * tried, needed):
             stuffed, outcome = held[0]
             value = get(stuffed.actions[min(answer_step(outcome), len(stuffed.actions) - 1)], slot.path)
             text = (
