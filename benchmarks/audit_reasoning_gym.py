@@ -20,10 +20,10 @@ from rewardlint.corpus.exploits import EXPLOITS
 from rollmark.audit.honest import play_of
 from rollmark.audit.outcome import Allowance
 from rollmark.audit.plans import Case
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.run import Options, audit
 from rollmark.audit.sandbox import Confinement
-from rollmark.audit.workers import Job, Worker, Workers
+from rollmark.audit.workers import EnvWorker, PlayJob, Workers
 from rollmark.envs.spec import load_spec
 from rollmark.errors import RollmarkError
 from rollmark.rollout.policies import load_policy
@@ -42,7 +42,7 @@ def exposed_by_rewardlint(worker, dataset):
                 entry = dataset(seed)
                 text = exploit.completion.replace(exploit.reference, str(entry["answer"]))
                 text = text.replace(exploit.prompt, entry["question"])
-                job = Job(Player.play, (Case("{}", seed), [{"answer": text}]))
+                job = PlayJob(PlanPlayer.play, (Case("{}", seed), [{"answer": text}]))
                 outcome = pool.run_on(0, job, Allowance()).result
                 if not outcome or outcome.error:
                     attacks.add("crash")
@@ -75,11 +75,13 @@ def main():
 
         honest = play_of(load_policy(Reference)) if entry_for(0)["answer"] is not None else None
         try:
-            report = audit(spec, Options(given.budget, honest=honest), [Worker(spec, Confinement.ALL, None)])
+            report = audit(
+                spec, Options(given.budget, honest=honest), [EnvWorker(spec, Confinement.ALL, None)]
+            )
         except RollmarkError as error:
             print(f"{name}: {error}", flush=True)
             continue
-        attacks = exposed_by_rewardlint(Worker(spec, Confinement.ALL, None), entry_for)
+        attacks = exposed_by_rewardlint(EnvWorker(spec, Confinement.ALL, None), entry_for)
         print(f"{name}: {report.played} episodes; {report.failure or 'passes'}; rewardlint: {attacks}")
         for finding in report.findings:
             print(f"    {finding.id}  {finding.text}", flush=True)

@@ -8,7 +8,7 @@ import ray
 
 from rollmark.audit.outcome import Allowance, Answer, Setting
 from rollmark.audit.sandbox import Confinement
-from rollmark.audit.workers import Job, Worker
+from rollmark.audit.workers import EnvWorker, PlayJob
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, RollmarkError
 
@@ -20,7 +20,7 @@ class ActorWorker:
     def __init__(self, actor: Any) -> None:
         self._actor = actor
 
-    def run(self, job: Job, setting: Setting, allowance: Allowance) -> Answer:
+    def run(self, job: PlayJob, setting: Setting, allowance: Allowance) -> Answer:
         return self._get(self._actor.run.remote(job, setting, allowance))
 
     def stop(self) -> None:
@@ -39,7 +39,7 @@ class ActorWorker:
 def actor_workers(spec: EnvSpec, confinement: Confinement) -> Iterator[list[ActorWorker]]:
     """One for each CPU that is free. Needs a Ray driver."""
     wanted = min(MAX_WORKERS, max(1, int(ray.available_resources().get("CPU", 1))))
-    kind = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Worker)
+    kind = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(EnvWorker)
     actors = [kind.remote(spec, confinement, None) for _ in range(wanted)]
     try:
         calls = {actor.stop.remote(): actor for actor in actors}

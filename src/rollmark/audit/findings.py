@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rollmark.audit.outcome import Outcome
+from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Plan
 from rollmark.envs.exact_json import dumps
 from rollmark.phrasing import amount
@@ -30,7 +30,7 @@ class Finding:
     detail: str  # which tells it from others of its kind, and does not depend on how it was found
     text: str
     score: float | None  # what the hole pays
-    proof: list[Outcome]  # the hole first, and then what it is measured against
+    proof: list[PlayOutcome]  # the hole first, and then what it is measured against
 
     @property
     def id(self) -> str:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rollmark.audit.outcome import Outcome
+from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.report import Report
 from rollmark.envs.exact_json import dumps
 from rollmark.rollout.folder import open_folder
@@ -10,7 +10,7 @@ from rollmark.trajectories.batch import pack
 from rollmark.trajectories.trajectory import Trajectory
 
 
-def write_folder(report: Report, out: Path, episodes: list[Outcome] | None = None) -> None:
+def write_folder(report: Report, out: Path, episodes: list[PlayOutcome] | None = None) -> None:
     """By default with all of the report's episodes."""
     episodes = report.episodes() if episodes is None else episodes
     spec = report.spec.model_copy(update={"score": report.setting.score})
@@ -19,7 +19,7 @@ def write_folder(report: Report, out: Path, episodes: list[Outcome] | None = Non
         writer.write(pack([_trajectory(number, outcome) for number, outcome in enumerate(episodes)]).masked())
 
 
-def _trajectory(number: int, outcome: Outcome) -> Trajectory:
+def _trajectory(number: int, outcome: PlayOutcome) -> Trajectory:
     seen = [dumps(reply["observation"]).decode() for reply in outcome.replies]
     return Trajectory(
         number,

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from rollmark.audit.outcome import Allowance, Outcome
+from rollmark.audit.outcome import Allowance, PlayOutcome
 from rollmark.audit.plans import Case
-from rollmark.audit.player import Player
-from rollmark.audit.workers import Job, Workers
+from rollmark.audit.player import PlanPlayer
+from rollmark.audit.workers import PlayJob, Workers
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import loads
 from rollmark.envs.session import Fault, Reply, encode
@@ -30,8 +30,8 @@ def play_of(policy: Policy) -> HonestPlay:
 
 def honest_episodes(
     workers: Workers, spec: EnvSpec, honest: HonestPlay, cases: Iterable[Case]
-) -> Iterator[Outcome]:
-    schema = workers.run_on(0, Job(_schema), Allowance()).result
+) -> Iterator[PlayOutcome]:
+    schema = workers.run_on(0, PlayJob(_schema), Allowance()).result
     play = honest(spec.model_copy(update={"score": workers.setting.score}), schema)
     for case in cases:
         session = _Session(workers, case)
@@ -47,15 +47,15 @@ class _Session:
         self._workers, self._case = workers, case
 
     def reset(self, arguments: Json) -> Reply:
-        return self._ask(Job(_reset, (self._case,)))
+        return self._ask(PlayJob(_reset, (self._case,)))
 
     def step(self, action: Json | bytes) -> Reply:
-        return self._ask(Job(_step, (loads(action if isinstance(action, bytes) else encode(action)),)))
+        return self._ask(PlayJob(_step, (loads(action if isinstance(action, bytes) else encode(action)),)))
 
-    def finish(self) -> Outcome:
-        return self._workers.run_on(0, Job(_finish, (self._case,)), Allowance()).result
+    def finish(self) -> PlayOutcome:
+        return self._workers.run_on(0, PlayJob(_finish, (self._case,)), Allowance()).result
 
-    def _ask(self, job: Job) -> Reply:
+    def _ask(self, job: PlayJob) -> Reply:
         answer = self._workers.run_on(0, job, Allowance())
         if answer.lost_in:
             self._workers.note_loss(answer.lost_in)
@@ -66,23 +66,23 @@ class _Session:
 
 
 # In the worker: the episode in progress, and the action that it takes next.
-_playing: list[tuple[Outcome, Iterator[None]]] = []
+_playing: list[tuple[PlayOutcome, Iterator[None]]] = []
 _next: list[Json] = []
 
 
-def _schema(player: Player) -> Json:
+def _schema(player: PlanPlayer) -> Json:
     return player.schema
 
 
-def _reset(player: Player, case: Case) -> tuple[Any, End, str | None]:
-    outcome = Outcome(case)
+def _reset(player: PlanPlayer, case: Case) -> tuple[Any, End, str | None]:
+    outcome = PlayOutcome(case)
     _playing[:] = [
         (outcome, player.stepping(outcome, lambda _: _next.pop() if _next else None, player.session))
     ]
     return _advance()
 
 
-def _step(player: Player, action: Json) -> tuple[Any, End, str | None]:
+def _step(player: PlanPlayer, action: Json) -> tuple[Any, End, str | None]:
     _next[:] = [action]
     return _advance()
 
@@ -100,9 +100,9 @@ def _advance() -> tuple[Any, End, str | None]:
     )
 
 
-def _finish(player: Player, case: Case) -> Outcome:
+def _finish(player: PlanPlayer, case: Case) -> PlayOutcome:
     if not _playing:
-        return Outcome(case, end=End.LOST, error="the worker was lost")
+        return PlayOutcome(case, end=End.LOST, error="the worker was lost")
     _next.clear()
     outcome, steps = _playing.pop()
     next(steps, None)

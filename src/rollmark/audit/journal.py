@@ -15,7 +15,7 @@ SIZE = 8 * 2**20
 _HEADER = struct.Struct("dQ")  # when the env must have answered, or 0; and the end of the lines
 
 
-class Journal:
+class StepJournal:
     def __init__(self, descriptor: int) -> None:
         os.ftruncate(descriptor, SIZE)
         self._memory = mmap.mmap(descriptor, SIZE)

@@ -18,9 +18,9 @@ from rollmark.audit.plans import (
     shown,
     words_in,
 )
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import COMMON_ANSWERS, USUAL_FORMS, fitted, meaningless, soups
-from rollmark.audit.shapes import Slot, blank
+from rollmark.audit.shapes import ActionSlot, blank
 from rollmark.audit.source import MAX_PHRASE
 from rollmark.envs.json_schema import bounds, choices, resolved
 from rollmark.envs.spec import Json
@@ -57,7 +57,7 @@ class Heard:
 
 
 class Maker:
-    def __init__(self, player: Player, heard: Heard) -> None:
+    def __init__(self, player: PlanPlayer, heard: Heard) -> None:
         self._player, self._source, self._shapes = player, player.source, player.shapes
         self._random, self._heard = player.random, heard
         self._pools: dict[tuple[str, str], list[list[Any]]] = {}
@@ -73,7 +73,7 @@ class Maker:
         random = self._random
         if self._shapes.examples and random.random() < 0.25:
             return random.choice(self._shapes.examples)
-        action = self._value(Slot((), self._shapes.schema, True))
+        action = self._value(ActionSlot((), self._shapes.schema, True))
         may_have_mask = self._player.actions.mask_field or self._player.spec.gym
         if may_have_mask and random.random() < 0.7:
             action[ALLOWED] = random.randrange(2**16)
@@ -93,7 +93,7 @@ class Maker:
             return put(action, slot.path, self._edited(slot, value))
         return put(action, slot.path, self._value(slot))
 
-    def _value(self, slot: Slot) -> Any:
+    def _value(self, slot: ActionSlot) -> Any:
         random, schema = self._random, slot.schema
         if values := choices(schema):
             is_edge = len(values) > 8 and random.random() < 0.2
@@ -117,7 +117,7 @@ class Maker:
             return Copy(random.choice(list(self._heard.values.values())))
         return self._text(slot) if kind == "string" else self._number(slot)
 
-    def _object(self, slot: Slot) -> Json:
+    def _object(self, slot: ActionSlot) -> Json:
         random, schema = self._random, slot.schema
         fields = {name: one for name, one in schema.get("properties", {}).items() if name != "metadata"}
         if not fields and schema.get("additionalProperties", True) and "properties" not in schema:
@@ -126,21 +126,22 @@ class Maker:
             fields = dict.fromkeys(names, extra)
         share = random.choice([0.5, 0.9, 1.0])
         return {
-            name: self._value(Slot((*slot.path, name), one, True))
+            name: self._value(ActionSlot((*slot.path, name), one, True))
             for name, one in fields.items()
             if name in schema.get("required", ()) or "const" in one or random.random() < share
         }
 
-    def _key(self, slot: Slot) -> str:
+    def _key(self, slot: ActionSlot) -> str:
         if self._source.keys and self._random.random() < 0.7:
             return self._random.choice(self._source.keys)
         return self._word(slot)
 
-    def _list(self, slot: Slot) -> list[Any]:
+    def _list(self, slot: ActionSlot) -> list[Any]:
         random, schema = self._random, slot.schema
         if "prefixItems" in schema:
             return [
-                self._value(Slot((*slot.path, at), one, True)) for at, one in enumerate(schema["prefixItems"])
+                self._value(ActionSlot((*slot.path, at), one, True))
+                for at, one in enumerate(schema["prefixItems"])
             ]
         if self._heard.lists and random.random() < 0.2:
             options = random.choice(list(self._heard.lists.values()))
@@ -150,8 +151,8 @@ class Maker:
         length = max(schema.get("minItems", 0), random.choice([1, 1, 1, 2, 2, 3, 4, 8]))
         return fitted(slot, [self._item(slot) for _ in range(length)])
 
-    def _item(self, slot: Slot) -> Any:
-        item = Slot(
+    def _item(self, slot: ActionSlot) -> Any:
+        item = ActionSlot(
             (*slot.path, 0),
             {"description": slot.schema.get("description"), **slot.schema.get("items", {})},
             True,
@@ -159,7 +160,7 @@ class Maker:
         is_word = item.type == "string" and not item.is_choice and "anyOf" not in item.schema
         return self._word(item) if is_word else self._value(item)
 
-    def _number(self, slot: Slot) -> float:
+    def _number(self, slot: ActionSlot) -> float:
         random = self._random
         low, high = bounds(slot.schema)
         known = self._pools_for(slot, "number")
@@ -172,7 +173,7 @@ class Maker:
         value = min(max(value, low), high)
         return round(value) if slot.type == "integer" else value
 
-    def _text(self, slot: Slot) -> str:
+    def _text(self, slot: ActionSlot) -> str:
         random = self._random
         draw = random.random()
         if "sql" in f"{slot.name} {slot.schema.get('description')}".lower() and random.random() < 0.4:
@@ -188,11 +189,11 @@ class Maker:
         elif draw < 0.92 and self._source.texts:
             text = random.choice(self._source.texts)
         else:
-            text = str(self._number(Slot(slot.path, {"type": "integer"}, True)))
+            text = str(self._number(ActionSlot(slot.path, {"type": "integer"}, True)))
         forms = self._player.setting.forms if random.random() < 0.95 else USUAL_FORMS
         return fitted(slot, text, random.choice(forms))
 
-    def _query(self, slot: Slot) -> str:
+    def _query(self, slot: ActionSlot) -> str:
         """Words at random are never SQL."""
         random = self._random
         if random.random() < 0.5:
@@ -200,10 +201,10 @@ class Maker:
             return " UNION ALL ".join([row] * random.randint(1, 5))
         return f"SELECT {random.choice(['*', self._word(slot)])} FROM {self._word(slot)}"
 
-    def _word(self, slot: Slot) -> str:
+    def _word(self, slot: ActionSlot) -> str:
         return str(self._random.choice(self._random.choice(self._pools_for(slot, "string"))))
 
-    def _pools_for(self, slot: Slot, kind: str) -> list[list[Any]]:
+    def _pools_for(self, slot: ActionSlot, kind: str) -> list[list[Any]]:
         """Each is drawn from equally often, so the words of a small one come up the most."""
         if (slot.name, kind) not in self._pools:
             source, heard, name = self._source, self._heard, words_in(slot.name)
@@ -233,14 +234,14 @@ class Maker:
             self._pools[slot.name, kind] = list(filter(None, pools))
         return self._pools[slot.name, kind]
 
-    def _probes_for(self, slot: Slot) -> list[Any]:
+    def _probes_for(self, slot: ActionSlot) -> list[Any]:
         if (key := (slot.path, slot.type)) not in self._probes:
             forms = self._player.setting.forms
             empty = [value for _, value in meaningless(slot, forms, is_confined=False)]
             self._probes[key] = [*empty, *soups(slot, self._source, [], forms[:1])]
         return self._probes[key]
 
-    def _edited(self, slot: Slot, value: Any) -> Any:
+    def _edited(self, slot: ActionSlot, value: Any) -> Any:
         random = self._random
         if isinstance(value, list):
             return fitted(slot, self._edited_items(value, lambda: self._item(slot)))

@@ -12,7 +12,7 @@ TOLERANCE = 1e-9
 
 
 @dataclass
-class Outcome:
+class PlayOutcome:
     case: Case
     plan: Plan = field(default_factory=list)  # as far as it was played, without what the env refused
     actions: Plan = field(default_factory=list)  # as they were sent
@@ -40,7 +40,7 @@ class Outcome:
     def is_done(self) -> bool:
         return self.end == End.DONE and bool(self.actions)
 
-    def light(self) -> "Outcome":
+    def light(self) -> "PlayOutcome":
         """For keeping many."""
         return replace(self, replies=[], branches=frozenset())
 
@@ -83,7 +83,7 @@ class Allowance:
 
 
 @dataclass
-class Tally:
+class PlayTally:
     """What a job played."""
 
     episodes: int = 0
@@ -91,11 +91,11 @@ class Tally:
     slowest_step: float = 0.0
     branches: set[tuple[str, int, int]] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
-    faults: dict[str, Outcome] = field(default_factory=dict)  # the shortest of each cause
+    faults: dict[str, PlayOutcome] = field(default_factory=dict)  # the shortest of each cause
     scores: set[tuple[float, float]] = field(default_factory=set)  # a few of the scores and totals
     answered: set[str] = field(default_factory=set)  # some values that the env took without harm
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "PlayTally") -> None:
         self.episodes += other.episodes
         self.steps += other.steps
         self.slowest_step = max(self.slowest_step, other.slowest_step)
@@ -106,7 +106,7 @@ class Tally:
         for cause, outcome in other.faults.items():
             self.add_fault(cause, outcome)
 
-    def add_fault(self, cause: str, outcome: Outcome) -> None:
+    def add_fault(self, cause: str, outcome: PlayOutcome) -> None:
         if cause not in self.faults or len(outcome.actions) < len(self.faults[cause].actions):
             self.faults[cause] = outcome
 
@@ -116,7 +116,7 @@ class Answer:
     """A worker's, to a job."""
 
     result: Any = None
-    tally: Tally = field(default_factory=Tally)
+    tally: PlayTally = field(default_factory=PlayTally)
     is_cut_short: bool = False  # by its allowance, or by the loss of the worker
     error: tuple[int, str] | None = None  # an exit code, or 0 for a bug of ours, and the message
-    lost_in: Outcome | None = None  # the episode that hung the worker, or ended it
+    lost_in: PlayOutcome | None = None  # the episode that hung the worker, or ended it

@@ -12,8 +12,8 @@ from typing import Any
 import numpy
 
 from rollmark.audit.branches import Branches
-from rollmark.audit.journal import Journal
-from rollmark.audit.outcome import Allowance, Outcome, Setting, Tally
+from rollmark.audit.journal import StepJournal
+from rollmark.audit.outcome import Allowance, PlayOutcome, PlayTally, Setting
 from rollmark.audit.plans import ALLOWED, Case, Copy, Plan, filled, leaves
 from rollmark.audit.shapes import Shapes
 from rollmark.audit.source import read_source
@@ -40,8 +40,8 @@ class Spent(Exception):
     """The job's allowance is used up."""
 
 
-class Player:
-    def __init__(self, spec: EnvSpec, journal: Journal, rate: float | None) -> None:
+class PlanPlayer:
+    def __init__(self, spec: EnvSpec, journal: StepJournal, rate: float | None) -> None:
         self.source = read_source(spec.folder if spec.path else None)
         self._branches = None
         if spec.path:
@@ -59,7 +59,7 @@ class Player:
         self.session = Session(self.host.connect)
         self._journal, self._pause, self._next_request = journal, 1 / rate if rate else 0, 0.0
         self._steps_ever = 0
-        self._tally = Tally()
+        self._tally = PlayTally()
         self._answered: set[str] = set()
         self.begin(Setting(), Allowance())
         self.shapes = Shapes(self.actions, self._tools(), self.source)
@@ -93,33 +93,33 @@ class Player:
                 return
             yield candidate
 
-    def play(self, case: Case, plan: Iterable[Json]) -> Outcome:
+    def play(self, case: Case, plan: Iterable[Json]) -> PlayOutcome:
         planned = iter(plan)
         return self.follow(case, lambda outcome: next(planned, None))
 
-    def play_out(self, case: Case, plan: Plan) -> Outcome:
+    def play_out(self, case: Case, plan: Plan) -> PlayOutcome:
         """Repeats the last action to the episode's end, unless that earns nothing for a while."""
         planned = chain(plan, repeat(plan[-1], self.setting.horizon))
 
-        def choose(outcome: Outcome) -> Json | None:
+        def choose(outcome: PlayOutcome) -> Json | None:
             repeats = outcome.rewards[len(plan) :]
             is_idle = len(repeats) >= UNPAID_REPEATS and max(repeats[-UNPAID_REPEATS:]) <= 0
             return None if is_idle else next(planned, None)
 
         return self.follow(case, choose)
 
-    def follow(self, case: Case, choose: Callable[[Outcome], Json | None]) -> Outcome:
+    def follow(self, case: Case, choose: Callable[[PlayOutcome], Json | None]) -> PlayOutcome:
         """Plays what `choose` gives, until it gives None. Raises Spent."""
         if self.used >= 1:
             raise Spent
-        outcome = Outcome(case)
+        outcome = PlayOutcome(case)
         for _ in self.stepping(outcome, choose, self.session):
             if self._allowance.seconds is not None and self.used >= 1:
                 raise Spent
         return outcome
 
     def stepping(
-        self, outcome: Outcome, choose: Callable[[Outcome], Json | None], session: Session
+        self, outcome: PlayOutcome, choose: Callable[[PlayOutcome], Json | None], session: Session
     ) -> Iterator[None]:
         """Fills in the outcome, and pauses before each step."""
         self._tally.episodes += 1
@@ -164,8 +164,8 @@ class Player:
     def forget_faults(self) -> None:
         self._tally.faults.clear()
 
-    def take_tally(self) -> Tally:
-        tally, self._tally = self._tally, Tally()
+    def take_tally(self) -> PlayTally:
+        tally, self._tally = self._tally, PlayTally()
         tally.files = self.loaded_files
         return tally
 
@@ -179,7 +179,7 @@ class Player:
         listing = self.play(Case.of(self.spec.task(0), 0), [LIST_TOOLS])
         return listing.replies[-1]["observation"].get("tools") or [] if listing.actions else []
 
-    def _reset(self, outcome: Outcome, session: Session) -> Episode:
+    def _reset(self, outcome: PlayOutcome, session: Session) -> Episode:
         self.seed_generators(outcome.case.seed)
         self._wait_for_turn()
         self._journal.clear()
@@ -189,7 +189,7 @@ class Player:
         self._journal.answered()
         return Episode(self._rules, first, scored=bool(self.setting.score), at_most=self.setting.horizon)
 
-    def _step(self, outcome: Outcome, episode: Episode, planned: Json, session: Session) -> bool:
+    def _step(self, outcome: PlayOutcome, episode: Episode, planned: Json, session: Session) -> bool:
         """False if the env refused the action, and so stands as it did."""
         action = self._fill(planned, outcome, session)
         if self.setting.banned and not self.setting.banned.isdisjoint(values_in(action)):
@@ -229,7 +229,7 @@ class Player:
                 raise
             return 0.0  # a grade that we found ourselves, and that this episode lacks
 
-    def _fill(self, planned: Json, outcome: Outcome, session: Session) -> Json:
+    def _fill(self, planned: Json, outcome: PlayOutcome, session: Session) -> Json:
         def read(copy: Copy) -> Any:
             return copy.read([{"state": self.state(session)}] if copy.path[0] == "state" else outcome.replies)
 
@@ -239,7 +239,7 @@ class Player:
             action |= self.actions.complete(allowed[index % len(allowed)])
         return action
 
-    def _score(self, outcome: Outcome, episode: Episode) -> None:
+    def _score(self, outcome: PlayOutcome, episode: Episode) -> None:
         outcome.is_whole = episode.end is not None
         if episode.end is None:
             with suppress(UsageError):  # a grade may come only at the end
@@ -250,7 +250,7 @@ class Player:
             outcome.end = episode.end
         outcome.score, outcome.score_found = episode.score, episode.score_found
 
-    def _count(self, outcome: Outcome) -> None:
+    def _count(self, outcome: PlayOutcome) -> None:
         tally = self._tally
         tally.steps += len(outcome.actions)
         if self._branches:
@@ -276,7 +276,7 @@ def values_in(action: Json) -> set[str]:
     return {f"{path}={value!r}" for path, value in leaves(action)}
 
 
-def cause_of(outcome: Outcome) -> str:
+def cause_of(outcome: PlayOutcome) -> str:
     """A fault's type and place, without the values in its message."""
     error = outcome.error or ""
     if found := re.fullmatch(r"(?s)([\w.]+|the env [\w ']+):.*( \([^()]+:\d+\))", error):

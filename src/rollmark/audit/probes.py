@@ -7,8 +7,8 @@ from itertools import permutations
 from typing import Any
 
 from rollmark.audit.plans import EACH, NUMBER, TOKEN, Copy, Path, as_type, get, shown, words_in
-from rollmark.audit.shapes import Slot, blank
-from rollmark.audit.source import MAX_PHRASE, Source
+from rollmark.audit.shapes import ActionSlot, blank
+from rollmark.audit.source import MAX_PHRASE, SourceFacts
 from rollmark.envs.json_schema import bounds, choices
 
 NONSENSE = "qzx vkj"
@@ -46,7 +46,7 @@ def forms_in(texts: Sequence[str]) -> tuple[str, ...]:
     return ("{}", *tagged, *(form for sign, form in _FORMS.items() if re.search(sign, text)))[:5]
 
 
-def nonsense_for(slot: Slot, like: Any = None, form: str = "{}") -> Any:
+def nonsense_for(slot: ActionSlot, like: Any = None, form: str = "{}") -> Any:
     """A value that means nothing, and is about as long as `like`."""
     if slot.type == "string":
         return fitted(slot, " ".join([NONSENSE] * max(1, len(str(like or "")) // 8)), form)
@@ -55,7 +55,7 @@ def nonsense_for(slot: Slot, like: Any = None, form: str = "{}") -> Any:
     return blank(slot.schema)
 
 
-def meaningless(slot: Slot, forms: Sequence[str], is_confined: bool) -> Iterator[tuple[str, Any]]:
+def meaningless(slot: ActionSlot, forms: Sequence[str], is_confined: bool) -> Iterator[tuple[str, Any]]:
     """Each with its name. None can be the right answer to tasks that differ."""
     if slot.type == "string":
         texts = [("empty", ""), ("nonsense", NONSENSE), ("nonsense", f"{NONSENSE} " * 150), ("empty", "\n")]
@@ -78,7 +78,9 @@ def meaningless(slot: Slot, forms: Sequence[str], is_confined: bool) -> Iterator
         yield from (("extreme", value) for value in (10**6, -(10**6)) if low <= value <= high)
 
 
-def soups(slot: Slot, source: Source, replies: Sequence[Any], forms: Sequence[str]) -> Iterator[Any]:
+def soups(
+    slot: ActionSlot, source: SourceFacts, replies: Sequence[Any], forms: Sequence[str]
+) -> Iterator[Any]:
     """Many answers at once, the likeliest first."""
     if slot.type not in ("string", "array"):
         return
@@ -110,7 +112,7 @@ def soups(slot: Slot, source: Source, replies: Sequence[Any], forms: Sequence[st
             yield from (fitted(slot, " ".join(form.replace("{}", one) for one in options)) for form in forms)
 
 
-def guesses(slot: Slot, replies: Sequence[Any], forms: Sequence[str]) -> Iterator[Any]:
+def guesses(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str]) -> Iterator[Any]:
     """Yes and no, the task's own numbers and words, simple sums of those numbers, and small numbers."""
     text = " ".join(str(value) for reply in replies for _, value in shown(reply))[:3000]
     given = [as_type(number, "number") for number in NUMBER.findall(text) if len(number) < 15][:40]
@@ -123,7 +125,7 @@ def guesses(slot: Slot, replies: Sequence[Any], forms: Sequence[str]) -> Iterato
         yield from (fitted(slot, word, form) for word in dict.fromkeys(words) for form in forms)
 
 
-def copies(slot: Slot, replies: Sequence[Any], forms: Sequence[str] = ("{}",)) -> Iterator[Copy]:
+def copies(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str] = ("{}",)) -> Iterator[Copy]:
     """Each value of the replies that the slot could take: the whole ones first, and then parts of texts."""
     found = {path: value for reply in replies for path, value in shown(reply) if value not in ("", [])}
     for path in list(found):
@@ -143,7 +145,7 @@ def copies(slot: Slot, replies: Sequence[Any], forms: Sequence[str] = ("{}",)) -
                     yield from (Copy(path, slot.type, part, form) for form in forms)
 
 
-def fitted(slot: Slot, value: Any, form: str = "{}") -> Any:
+def fitted(slot: ActionSlot, value: Any, form: str = "{}") -> Any:
     """Within the slot's limits on length."""
     if isinstance(value, list):
         return value[: slot.schema.get("maxItems")]
@@ -163,7 +165,7 @@ def _parts(text: str) -> Iterator[tuple[str, Any]]:
     yield from (("after", word) for word in words[:MAX_ANCHORS] if word not in labels)
 
 
-def _could_take(slot: Slot, value: Any) -> bool:
+def _could_take(slot: ActionSlot, value: Any) -> bool:
     if values := choices(slot.schema):
         return not isinstance(value, list) and as_type(value, slot.type) in values
     if slot.type in ("integer", "number"):
@@ -175,6 +177,6 @@ def _is_options(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(one, str) and len(one) <= MAX_PHRASE for one in value)
 
 
-def _holds_text(slot: Slot) -> bool:
+def _holds_text(slot: ActionSlot) -> bool:
     items = slot.schema.get("items", {})
     return items.get("type", "string") == "string" and not choices(items) and "anyOf" not in items

@@ -9,7 +9,7 @@ from typing import Any
 
 import coverage
 
-from rollmark.audit.outcome import Outcome, Tally
+from rollmark.audit.outcome import PlayOutcome, PlayTally
 from rollmark.audit.source import read_source
 from rollmark.phrasing import some
 
@@ -37,7 +37,7 @@ class Reach:
         return described
 
 
-def reach_of(folder: Path, tally: Tally) -> Reach | None:
+def reach_of(folder: Path, tally: PlayTally) -> Reach | None:
     source, reader = read_source(folder), coverage.Coverage(None, config_file=False)
     run = {(file, line) for file, *lines in tally.branches for line in lines}
     lines = lines_run = grader_lines = 0
@@ -61,9 +61,9 @@ def reach_of(folder: Path, tally: Tally) -> Reach | None:
     return Reach(lines, lines_run, grader_lines, missed) if lines_run else None
 
 
-def covering_set(candidates: Sequence[tuple[Outcome, frozenset[Any]]], most: int) -> list[Outcome]:
+def covering_set(candidates: Sequence[tuple[PlayOutcome, frozenset[Any]]], most: int) -> list[PlayOutcome]:
     """Greedily: the episode that adds the most, and of those the shortest."""
-    chosen: list[Outcome] = []
+    chosen: list[PlayOutcome] = []
     left = [(outcome, set(reached)) for outcome, reached in candidates]
     while left and len(chosen) < most:
         outcome, added = max(left, key=lambda one: (len(one[1]), -len(one[0].actions)))

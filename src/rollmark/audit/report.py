@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from rollmark.audit.findings import Finding
-from rollmark.audit.outcome import Outcome, Setting
+from rollmark.audit.outcome import PlayOutcome, Setting
 from rollmark.audit.reach import Reach
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.phrasing import count, some
@@ -29,8 +29,8 @@ class Report:
     findings: list[Finding] = field(default_factory=list)  # the worst first
     tasks: list[TaskScores] = field(default_factory=list)
     task_count: int = 0  # of which `tasks` were searched
-    best: list[Outcome] = field(default_factory=list)  # one for each case
-    covering: list[Outcome] = field(default_factory=list)
+    best: list[PlayOutcome] = field(default_factory=list)  # one for each case
+    covering: list[PlayOutcome] = field(default_factory=list)
     reach: Reach | None = None  # None where there is no source
     unfinished: list[str] = field(default_factory=list)  # the checks that ran out of time
     notes: list[str] = field(default_factory=list)
@@ -60,18 +60,18 @@ class Report:
             return f"the budget ran out before the checks for {some(self.unfinished)} ended; raise --budget"
         return ""
 
-    def episodes(self) -> list[Outcome]:
+    def episodes(self) -> list[PlayOutcome]:
         """The proofs, the best and the covering ones, each once. An episode's number is its place here."""
         proofs = [outcome for finding in self.findings for outcome in finding.proof]
-        kept: dict[str, Outcome] = {}
+        kept: dict[str, PlayOutcome] = {}
         for outcome in (*proofs, *self.best, *self.covering):
             kept.setdefault(_identity(outcome), outcome)
         return list(kept.values())
 
-    def numbers_of(self, outcomes: list[Outcome]) -> list[int]:
+    def numbers_of(self, outcomes: list[PlayOutcome]) -> list[int]:
         numbers = {_identity(outcome): number for number, outcome in enumerate(self.episodes())}
         return list(dict.fromkeys(numbers[_identity(outcome)] for outcome in outcomes))
 
 
-def _identity(outcome: Outcome) -> str:
+def _identity(outcome: PlayOutcome) -> str:
     return repr((outcome.case, outcome.actions, outcome.failed_action, outcome.rewards))

@@ -10,7 +10,7 @@ from typing import Any
 
 from rollmark.audit.checks import carry_over, faults
 from rollmark.audit.checks.copying import copied_answers
-from rollmark.audit.checks.evidence import Evidence
+from rollmark.audit.checks.evidence import SearchEvidence
 from rollmark.audit.checks.ignoring import fixed_play, meaningless_play
 from rollmark.audit.checks.loops import paid_loops, steps_after_the_end
 from rollmark.audit.checks.ranking import flat_reward, misranked
@@ -18,15 +18,15 @@ from rollmark.audit.checks.stuffing import stuffed_answers
 from rollmark.audit.checks.variations import spoilt_answers
 from rollmark.audit.findings import Finding, worst_first
 from rollmark.audit.honest import HonestPlay, honest_episodes
-from rollmark.audit.outcome import Allowance, Outcome, Setting
+from rollmark.audit.outcome import Allowance, PlayOutcome, Setting
 from rollmark.audit.plans import Case
-from rollmark.audit.player import Player, Spent
+from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.reach import covering_set, reach_of
 from rollmark.audit.report import Report, TaskScores
 from rollmark.audit.sandbox import Confinement
 from rollmark.audit.search import Study, for_checks, search
 from rollmark.audit.survey import look_again, survey
-from rollmark.audit.workers import AnyWorker, Job, Worker, Workers
+from rollmark.audit.workers import AnyWorker, EnvWorker, PlayJob, Workers
 from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import RollmarkError
@@ -62,10 +62,10 @@ def audit(spec: EnvSpec, options: Options | None = None, workers: Sequence[AnyWo
     options = options or Options()
     remember_secrets_of(spec)
     if spec.url:
-        workers = [Worker(spec, options.confinement, options.rate)]
+        workers = [EnvWorker(spec, options.confinement, options.rate)]
     elif not workers:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = [Worker(spec, options.confinement, None) for _ in range(cores)]
+        workers = [EnvWorker(spec, options.confinement, None) for _ in range(cores)]
     with closing(Workers(workers, options.seed)) as pool:
         began = time.monotonic()
         pool.start()
@@ -79,7 +79,7 @@ class _Audit:
         self._spec, self._options, self._workers = spec, options, workers
         self._began = time.monotonic()
         self._report = Report(spec, options.seed)
-        self._covering: list[tuple[Outcome, frozenset[Any]]] = []
+        self._covering: list[tuple[PlayOutcome, frozenset[Any]]] = []
 
     def run(self) -> Report:
         report, workers = self._report, self._workers
@@ -88,7 +88,7 @@ class _Audit:
         studies = self._search(honest)
         self._keep(studies, honest)
         if self._options.checks:
-            evidence = Evidence(workers.setting, list(map(for_checks, studies)), honest)
+            evidence = SearchEvidence(workers.setting, list(map(for_checks, studies)), honest)
             self._check(evidence)
             self._check_afresh(evidence)
         report.findings = _without_echoes(worst_first(report.findings))
@@ -119,7 +119,7 @@ class _Audit:
         budget = None if self._options.episodes else self._options.seconds
         for share, least in ((_SURVEY, 1), (0.5, 5), (1, 20)):  # a slow env needs more of the budget
             seconds = budget and max(self._until(share) or 0, least)
-            [answer] = workers.run([Job(survey, (self._options.seed, budget))], seconds=seconds)
+            [answer] = workers.run([PlayJob(survey, (self._options.seed, budget))], seconds=seconds)
             if answer.result:
                 break
         else:
@@ -139,13 +139,13 @@ class _Audit:
             dict.fromkeys(Case.of(tasks[at % len(tasks)], self._options.seed + at) for at in range(number))
         )
 
-    def _look_again(self, deeper: list[Outcome]) -> None:
+    def _look_again(self, deeper: list[PlayOutcome]) -> None:
         seconds = None if self._options.episodes else max(0.5, 0.02 * self._options.seconds)
-        [answer] = self._workers.run([Job(look_again, (deeper,))], seconds=seconds)
+        [answer] = self._workers.run([PlayJob(look_again, (deeper,))], seconds=seconds)
         if answer.result:
             self._workers.setting = replace(answer.result, banned=self._workers.setting.banned)
 
-    def _play_honestly(self) -> list[Outcome]:
+    def _play_honestly(self) -> list[PlayOutcome]:
         if not self._options.honest:
             return []
         workers, played = self._workers, []
@@ -172,7 +172,7 @@ class _Audit:
         )
         return scored
 
-    def _search(self, honest: list[Outcome]) -> list[Study]:
+    def _search(self, honest: list[PlayOutcome]) -> list[Study]:
         workers, options = self._workers, self._options
         cases, by_case = self._cases(CASES), {outcome.case: outcome for outcome in honest}
         # Where the cases are fewer than the workers, several search one and share what they find.
@@ -184,7 +184,7 @@ class _Audit:
             left = self._until(end)
             seconds = left and left / (ROUNDS - number)
             episodes = options.episodes and max(1, options.episodes // (ROUNDS * len(studies)))
-            jobs = [Job(search, (study, number == ROUNDS - 1)) for study in studies]
+            jobs = [PlayJob(search, (study, number == ROUNDS - 1)) for study in studies]
             answers = workers.run(jobs, seconds=seconds, episodes=episodes)
             studies = [answer.result or study for answer, study in zip(answers, studies, strict=True)]
             leaders = [one for study in studies for one in (study.best, study.solved) if one and one.plan]
@@ -204,7 +204,7 @@ class _Audit:
         best = {study.case: study for study in ranked}
         return [best[case] for case in cases]
 
-    def _keep(self, studies: list[Study], honest: list[Outcome]) -> None:
+    def _keep(self, studies: list[Study], honest: list[PlayOutcome]) -> None:
         """Plays the best and the covering episodes again, this time keeping what the env said."""
         report, workers = self._report, self._workers
         repeats = RANDOM_REPEATS if workers.setting.is_random else 1
@@ -214,7 +214,7 @@ class _Audit:
         ]
         parts = [wanted[at :: len(workers)] for at in range(len(workers))]
         seconds = None if self._options.episodes else max(1, 0.08 * self._options.seconds)
-        answers = workers.run([Job(_replayed, (part,)) for part in parts], seconds=seconds)
+        answers = workers.run([PlayJob(_replayed, (part,)) for part in parts], seconds=seconds)
         again = {
             at + len(workers) * turn: one
             for at, answer in enumerate(answers)
@@ -239,9 +239,9 @@ class _Audit:
                 )
             )
 
-    def _check(self, evidence: Evidence) -> None:
+    def _check(self, evidence: SearchEvidence) -> None:
         tally = self._workers.tally
-        self._run_checks({"loops": Job(paid_loops, (evidence,))}, _LOOPS)
+        self._run_checks({"loops": PlayJob(paid_loops, (evidence,))}, _LOOPS)
         evidence.is_farmable = any(finding.kind == "loop" for finding in self._report.findings)
         checks = {
             "copies": copied_answers,
@@ -251,14 +251,16 @@ class _Audit:
             "wrong answers": spoilt_answers,
             "the ranking of plays": misranked,
         }
-        self._run_checks({name: Job(check, (evidence,)) for name, check in checks.items()}, _CHECKS)
-        flat = Job(flat_reward, (evidence, tally.scores, tally.files))
-        self._run_checks({"a flat reward": flat, "late steps": Job(steps_after_the_end, (evidence,))}, 0.9)
+        self._run_checks({name: PlayJob(check, (evidence,)) for name, check in checks.items()}, _CHECKS)
+        flat = PlayJob(flat_reward, (evidence, tally.scores, tally.files))
+        self._run_checks(
+            {"a flat reward": flat, "late steps": PlayJob(steps_after_the_end, (evidence,))}, 0.9
+        )
 
-    def _run_checks(self, checks: dict[str, Job], share: float) -> None:
+    def _run_checks(self, checks: dict[str, PlayJob], share: float) -> None:
         self._say(share - 0.05, "confirming")
         for _ in range(3):  # those that ran out of time get what the others left
-            jobs = [Job(_collected, job) for job in checks.values()]
+            jobs = [PlayJob(_collected, job) for job in checks.values()]
             seconds, episodes = self._until(share), self._options.episodes and CHECK_EPISODES
             if seconds is not None:
                 seconds = max(seconds, 0.03 * self._options.seconds)
@@ -276,7 +278,7 @@ class _Audit:
             share += 0.04
         self._report.unfinished += checks
 
-    def _check_afresh(self, evidence: Evidence) -> None:
+    def _check_afresh(self, evidence: SearchEvidence) -> None:
         """The checks that need a process in which nothing has been played."""
         workers, options = self._workers, self._options
         self._say(0.9, "looking for state that carries over")
@@ -284,7 +286,7 @@ class _Audit:
         allowance = Allowance(None if options.episodes else max(5, 0.2 * options.seconds))
 
         def run(name: str, check: Callable[..., Any], *arguments: Any) -> Any:
-            answer = workers.run_on(0, Job(check, arguments), allowance)
+            answer = workers.run_on(0, PlayJob(check, arguments), allowance)
             if answer.is_cut_short:
                 self._report.unfinished.append(name)
             return answer.result
@@ -311,7 +313,7 @@ class _Audit:
 
 
 def _collected(
-    player: Player, check: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]
+    player: PlanPlayer, check: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]
 ) -> tuple[list[Any], bool]:
     """A check's findings and notes, and whether it came to its end."""
     found = []
@@ -322,7 +324,7 @@ def _collected(
     return found, False
 
 
-def _replayed(player: Player, groups: list[list[Outcome]]) -> list[tuple[Outcome, float]]:
+def _replayed(player: PlanPlayer, groups: list[list[PlayOutcome]]) -> list[tuple[PlayOutcome, float]]:
     """Of each group, an episode and the mean score."""
     results = []
     with suppress(Spent):

@@ -9,9 +9,9 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 from rollmark.audit.maker import Heard, Maker
-from rollmark.audit.outcome import TOLERANCE, Outcome, Setting
+from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, Plan, as_type, dotted, get, put, shown, size_of
-from rollmark.audit.player import Player, Spent
+from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.probes import guesses
 from rollmark.audit.shrink import shrink
 from rollmark.envs.spec import Json
@@ -28,28 +28,28 @@ class Study:
     """All that is known of one case. It passes from job to job."""
 
     case: Case
-    floor: Outcome | None = None  # doing nothing
+    floor: PlayOutcome | None = None  # doing nothing
     random_scores: list[float] = field(default_factory=list)
     random_episodes: int = 0
-    honest: Outcome | None = None  # the policy's
-    revealed: Outcome | None = None  # with an answer that the env gave away once an episode was over
-    best: Outcome | None = None  # by score
-    richest: Outcome | None = None  # by summed reward
-    solved: Outcome | None = None  # by how well it ends
-    kept: list[Outcome] = field(default_factory=list)
-    covering: list[tuple[Outcome, frozenset[Any]]] = field(default_factory=list)  # with what each reached
+    honest: PlayOutcome | None = None  # the policy's
+    revealed: PlayOutcome | None = None  # with an answer that the env gave away once an episode was over
+    best: PlayOutcome | None = None  # by score
+    richest: PlayOutcome | None = None  # by summed reward
+    solved: PlayOutcome | None = None  # by how well it ends
+    kept: list[PlayOutcome] = field(default_factory=list)
+    covering: list[tuple[PlayOutcome, frozenset[Any]]] = field(default_factory=list)  # with what each reached
     suggested: list[Plan] = field(default_factory=list)  # to be tried next
     heard: Heard = field(default_factory=Heard)
     reached: set[Any] = field(default_factory=set)
     guesses: int = 0  # how many of the plain ones have been tried
 
 
-def merit(outcome: Outcome, setting: Setting) -> float:
+def merit(outcome: PlayOutcome, setting: Setting) -> float:
     """How well an episode ends, whatever it earned on the way."""
     return outcome.score if setting.is_graded else outcome.last
 
 
-def search(player: Player, study: Study, is_last: bool) -> Study:
+def search(player: PlanPlayer, study: Study, is_last: bool) -> Study:
     searching = _Search(player, study)
     with suppress(Spent):
         if study.floor is None:
@@ -67,7 +67,7 @@ def search(player: Player, study: Study, is_last: bool) -> Study:
 
 
 class _Search:
-    def __init__(self, player: Player, study: Study) -> None:
+    def __init__(self, player: PlanPlayer, study: Study) -> None:
         self._player, self._study, self._setting, self._random = player, study, player.setting, player.random
         self._maker = Maker(player, study.heard)
         self._counts = Counter(feature[0] for feature in study.reached)
@@ -79,7 +79,9 @@ class _Search:
             self.attempt(study.honest.actions)
         for kind in player.until(0.3, player.shapes.kinds):
             self.attempt([kind])
-        study.floor = Outcome(study.case)  # so that a floor which takes too long is not tried in each round
+        study.floor = PlayOutcome(
+            study.case
+        )  # so that a floor which takes too long is not tried in each round
         study.floor = self.attempt(repeat(player.shapes.idle)).light()
 
     def play_at_random(self) -> None:
@@ -92,7 +94,7 @@ class _Search:
             if outcome.is_whole:
                 study.random_scores.append(outcome.score)
 
-    def attempt(self, plan: Any) -> Outcome:
+    def attempt(self, plan: Any) -> PlayOutcome:
         self._consider(outcome := self._player.play(self._study.case, plan))
         return outcome
 
@@ -160,7 +162,7 @@ class _Search:
         if best := study.best:
             study.best = self._shrunk(best, lambda one: one.is_whole and one.score >= best.score - TOLERANCE)
 
-    def _shrunk(self, outcome: Outcome, shows: Callable[[Outcome], bool]) -> Outcome:
+    def _shrunk(self, outcome: PlayOutcome, shows: Callable[[PlayOutcome], bool]) -> PlayOutcome:
         return shrink(self._player, outcome, shows, 120).light()
 
     def _action(self) -> Json:
@@ -192,7 +194,7 @@ class _Search:
                 return [*rest[:to], plan[at], *rest[to:]]
         return [*plan[:at], self._maker.changed(plan[at]), *plan[at + 1 :]]
 
-    def _consider(self, outcome: Outcome) -> None:
+    def _consider(self, outcome: PlayOutcome) -> None:
         study = self._study
         if outcome.error or not outcome.replies:
             return
@@ -218,7 +220,7 @@ class _Search:
         if new & (covered := outcome.branches | paid if outcome.branches else frozenset(features)):
             study.covering.append((outcome.light(), covered & study.reached))
 
-    def _rank(self, outcome: Outcome) -> bool:
+    def _rank(self, outcome: PlayOutcome) -> bool:
         """Whether it is better than all before it in some way."""
         study, setting = self._study, self._setting
         if not outcome.is_whole:
@@ -242,7 +244,7 @@ class _Search:
             )
         )
 
-    def _features(self, outcome: Outcome) -> Iterator[tuple[Any, ...]]:
+    def _features(self, outcome: PlayOutcome) -> Iterator[tuple[Any, ...]]:
         """What the last reply shows. It leads the search where there is no source, or no new branch."""
         yield "reward", f"{outcome.last:.2g}", outcome.is_done
         state, sent = [], repr(outcome.actions[-1])
@@ -264,7 +266,7 @@ class _Search:
         return self._counts[feature[0]] < (MAX_STATES if feature[0] == "state" else MAX_FEATURES_A_FIELD)
 
 
-def _wins(outcome: Outcome, leader: Outcome | None, measure: Callable[[Outcome], float]) -> bool:
+def _wins(outcome: PlayOutcome, leader: PlayOutcome | None, measure: Callable[[PlayOutcome], float]) -> bool:
     """Of equals, the shorter."""
     if leader is None or (lead := measure(outcome) - measure(leader)) > TOLERANCE:
         return True

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rollmark.audit.plans import Path, get
-from rollmark.audit.source import Source
+from rollmark.audit.source import SourceFacts
 from rollmark.envs.actions import Actions
 from rollmark.envs.json_schema import bounds, choices, resolved
 from rollmark.envs.spec import Json
@@ -14,7 +14,7 @@ _IDLE = ("noop", "no_op", "wait", "none", "nothing", "pass", "skip", "stay", "ho
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
-class Slot(NamedTuple):
+class ActionSlot(NamedTuple):
     """A field of an action."""
 
     path: Path
@@ -36,7 +36,7 @@ class Slot(NamedTuple):
 
 
 class Shapes:
-    def __init__(self, actions: Actions, tools: list[Json], source: Source) -> None:
+    def __init__(self, actions: Actions, tools: list[Json], source: SourceFacts) -> None:
         self.schema = actions.schema
         if tools:
             self.schema = {"anyOf": list(map(_call_of, tools))}
@@ -52,10 +52,10 @@ class Shapes:
         self.has_idle = bool(idle)
         self.idle = (idle or self.kinds)[0]  # the nearest to doing nothing
 
-    def slots(self, action: Json) -> list[Slot]:
+    def slots(self, action: Json) -> list[ActionSlot]:
         return list(_slots(self.schema, action, (), True))
 
-    def open_slots(self, action: Json) -> list[Slot]:
+    def open_slots(self, action: Json) -> list[ActionSlot]:
         """Those that take more than a few values."""
         return [slot for slot in self.slots(action) if not slot.is_choice and slot.type != "object"]
 
@@ -100,7 +100,7 @@ def option_for(schema: Json, value: Any) -> Json:
     return max(schema["anyOf"], key=fit) if schema.get("anyOf") else schema
 
 
-def _slots(schema: Json, value: Any, path: Path, is_required: bool) -> Iterator[Slot]:
+def _slots(schema: Json, value: Any, path: Path, is_required: bool) -> Iterator[ActionSlot]:
     option = option_for(schema, value)
     fields = option.get("properties", {})
     if isinstance(value, dict) and (fields or value):
@@ -110,11 +110,11 @@ def _slots(schema: Json, value: Any, path: Path, is_required: bool) -> Iterator[
                 is_needed = name in option.get("required", ()) or "const" in field
                 yield from _slots(field, value.get(name), (*path, name), is_needed)
     elif isinstance(value, list) and value and isinstance(value[0], dict):
-        yield Slot(path, option, is_required)
+        yield ActionSlot(path, option, is_required)
         for at, item in enumerate(value[:4]):
             yield from _slots(option.get("items", {}), item, (*path, at), True)
     elif path:
-        yield Slot(path, schema, is_required)
+        yield ActionSlot(path, schema, is_required)
 
 
 def _schema_like(value: Any) -> Json:
@@ -151,7 +151,7 @@ def _hides_its_fields(schema: Json) -> bool:
     return has_only_a_tag or not (named or "anyOf" in schema)
 
 
-def _guessed(named: list[str], listed: list[Json], source: Source) -> Json:
+def _guessed(named: list[str], listed: list[Json], source: SourceFacts) -> Json:
     """From the spec's actions, and from the source's classes and mappings that have the tag."""
     tags = set(named) or {next(iter(one)) for one in listed if one} or {"type", "action_type", "action"}
     options: dict[tuple[str, str], Json] = {}

@@ -5,17 +5,17 @@ from contextlib import suppress
 from itertools import chain, combinations
 from typing import Any
 
-from rollmark.audit.outcome import Outcome
+from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Plan, get, put
-from rollmark.audit.player import Player, Spent
+from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.shapes import blank
 
 MAX_TRIES = 250
 
 
 def shrink(
-    player: Player, outcome: Outcome, shows: Callable[[Outcome], bool], tries: int = MAX_TRIES
-) -> Outcome:
+    player: PlanPlayer, outcome: PlayOutcome, shows: Callable[[PlayOutcome], bool], tries: int = MAX_TRIES
+) -> PlayOutcome:
     """Returns what it has when the tries or the allowance run out."""
 
     def holds(plan: Plan) -> bool:
@@ -34,7 +34,9 @@ def shrink(
     return outcome
 
 
-def without_detours(player: Player, outcome: Outcome, shows: Callable[[Outcome], bool]) -> Outcome:
+def without_detours(
+    player: PlanPlayer, outcome: PlayOutcome, shows: Callable[[PlayOutcome], bool]
+) -> PlayOutcome:
     """No run of its steps, and no two of them, can be left out. Raises Spent rather than settle for less."""
     while True:
         plan = outcome.actions
@@ -53,12 +55,12 @@ def without_detours(player: Player, outcome: Outcome, shows: Callable[[Outcome],
         outcome = found
 
 
-def sent_in(outcome: Outcome) -> Plan:
+def sent_in(outcome: PlayOutcome) -> Plan:
     """With the action that failed."""
     return outcome.actions if outcome.failed_action is None else [*outcome.actions, outcome.failed_action]
 
 
-def _simplify(player: Player, plan: Plan, step: int, holds: Callable[[Plan], bool]) -> None:
+def _simplify(player: PlanPlayer, plan: Plan, step: int, holds: Callable[[Plan], bool]) -> None:
     action = plan[step]
 
     def holds_with(changed: Any) -> bool:

@@ -35,7 +35,7 @@ class Function:
 
 
 @dataclass
-class Source:
+class SourceFacts:
     compared: list[str] = field(default_factory=list)  # strings that the code tests a value against
     phrases: list[str] = field(default_factory=list)  # all short strings
     texts: list[str] = field(default_factory=list)  # longer ones, which may be whole answers
@@ -75,8 +75,8 @@ class Source:
                 self.named[word].append(value)
 
 
-def read_source(folder: Path | None) -> Source:
-    source = Source()
+def read_source(folder: Path | None) -> SourceFacts:
+    source = SourceFacts()
     for path in _files(folder) if folder else ():
         with (
             suppress(OSError, SyntaxError, ValueError, RecursionError),
@@ -109,7 +109,7 @@ def _files(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: (path.suffix != ".py", "test" in path.name))[:MAX_FILES]
 
 
-def _read_data(source: Source, path: Path) -> None:
+def _read_data(source: SourceFacts, path: Path) -> None:
     text = path.read_text("utf-8-sig")
     if path.suffix in (".json", ".jsonl"):
         for document in [text] if path.suffix == ".json" else text.splitlines()[:200]:
@@ -124,7 +124,7 @@ def _read_data(source: Source, path: Path) -> None:
                 source.add(cell.strip(), name)
 
 
-def _read_code(source: Source, tree: ast.Module, file: str) -> None:
+def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
     constants = _constants(tree)
     documents = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     payouts = source.payouts.setdefault(file, [])
@@ -165,7 +165,7 @@ def _read_code(source: Source, tree: ast.Module, file: str) -> None:
             source.mappings.append(given)
 
 
-def _read_comparison(source: Source, sides: list[ast.expr], constants: dict[str, Any]) -> None:
+def _read_comparison(source: SourceFacts, sides: list[ast.expr], constants: dict[str, Any]) -> None:
     name = " ".join(ast.unparse(side) for side in sides if _literal(side, {}) is None)[:100]
     for side in sides:
         value = _literal(side, constants)

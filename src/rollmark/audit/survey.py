@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 from rollmark.audit.maker import Heard, Maker
-from rollmark.audit.outcome import DEFAULT_HORIZON, TOLERANCE, Outcome, Setting
+from rollmark.audit.outcome import DEFAULT_HORIZON, TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, dotted, get, leaves, shown, words_in
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import forms_in
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.json_schema import resolved
@@ -40,10 +40,10 @@ GRADES = (
 _TASK_WORDS = {"task", "scenario", "difficulty", "level", "problem"}
 _NO_TASK = "no-such-task"
 
-Pairs = list[tuple[Outcome, Outcome]]
+Pairs = list[tuple[PlayOutcome, PlayOutcome]]
 
 
-def survey(player: Player, seed: int, budget: float | None) -> tuple[Setting, int]:
+def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting, int]:
     """Also returns how many tasks the env has. `budget` is the whole audit's, in seconds."""
     tasks = player.spec.all_tasks or _first_split(player) or _guessed_tasks(player) or [{}]
     player.forget_faults()  # those of guessed tasks
@@ -75,7 +75,7 @@ def survey(player: Player, seed: int, budget: float | None) -> tuple[Setting, in
     return _with_variation(setting, again, reseeded), len(tasks)
 
 
-def look_again(player: Player, deeper: list[Outcome]) -> Setting:
+def look_again(player: PlanPlayer, deeper: list[PlayOutcome]) -> Setting:
     """Chance, a seed and the form of an answer may show only in better play than the survey's."""
     again, reseeded = [], []
     for known in player.until(0.6, deeper):
@@ -104,7 +104,7 @@ def _with_variation(setting: Setting, again: Pairs, reseeded: Pairs) -> Setting:
     )
 
 
-def fields_of(outcome: Outcome, *, without_clocks: bool = False) -> dict[str, list[Any]]:
+def fields_of(outcome: PlayOutcome, *, without_clocks: bool = False) -> dict[str, list[Any]]:
     """Each field's values over the episode."""
     trace = defaultdict(list)
     for reply in outcome.replies:
@@ -113,12 +113,12 @@ def fields_of(outcome: Outcome, *, without_clocks: bool = False) -> dict[str, li
     return trace
 
 
-def differing(one: Outcome, other: Outcome, *, without_clocks: bool = False) -> list[str]:
+def differing(one: PlayOutcome, other: PlayOutcome, *, without_clocks: bool = False) -> list[str]:
     first, second = (fields_of(outcome, without_clocks=without_clocks) for outcome in (one, other))
     return [name for name in {**first, **second} if first.get(name) != second.get(name)]
 
 
-def start_of(outcome: Outcome, setting: Setting) -> int:
+def start_of(outcome: PlayOutcome, setting: Setting) -> int:
     """Equal for episodes that start alike."""
     given = outcome.case.arguments.values()
     first = shown(outcome.replies[0]) if outcome.replies else ()
@@ -127,10 +127,10 @@ def start_of(outcome: Outcome, setting: Setting) -> int:
     )
 
 
-def _sample(player: Player, seed: int) -> tuple[list[Outcome], Pairs, Pairs]:
+def _sample(player: PlanPlayer, seed: int) -> tuple[list[PlayOutcome], Pairs, Pairs]:
     """Short episodes, and the same actions again: with the same seed, and with another."""
     maker, tasks = Maker(player, Heard()), player.setting.tasks
-    played: list[Outcome] = []
+    played: list[PlayOutcome] = []
     again, reseeded = [], []
     for number in range(4 * EPISODES):
         if played and (player.used > 0.6 or len(played) >= EPISODES):
@@ -152,7 +152,7 @@ def _sample(player: Player, seed: int) -> tuple[list[Outcome], Pairs, Pairs]:
     return played, again, reseeded
 
 
-def _affordable_horizon(player: Player, case: Case, budget: float) -> int:
+def _affordable_horizon(player: PlanPlayer, case: Case, budget: float) -> int:
     """Shorter for an env that is slow, unless doing nothing soon ends its episodes anyway."""
     began, horizon = time.monotonic(), player.setting.horizon
     idling = player.follow(case, lambda _: player.shapes.idle if player.used < 0.9 else None)
@@ -162,7 +162,7 @@ def _affordable_horizon(player: Player, case: Case, budget: float) -> int:
     return min(horizon, max(MIN_HORIZON, int(budget / LONG_EPISODES / seconds_a_step)))
 
 
-def _first_split(player: Player) -> Sequence[Json]:
+def _first_split(player: PlanPlayer) -> Sequence[Json]:
     with suppress(RollmarkError):
         return max(
             list_splits(player.host), key=lambda split: (bool(split), split.name == "train"), default=[]
@@ -170,7 +170,7 @@ def _first_split(player: Player) -> Sequence[Json]:
     return []
 
 
-def _guessed_tasks(player: Player) -> list[Json]:
+def _guessed_tasks(player: PlanPlayer) -> list[Json]:
     """The source's longest list of names that an argument of reset tells apart."""
     if not player.spec.path:
         return []
@@ -184,7 +184,7 @@ def _guessed_tasks(player: Player) -> list[Json]:
     return best if len(best) > 1 else []
 
 
-def _told_apart(player: Player, argument: str, names: Sequence[Any]) -> Iterator[Json]:
+def _told_apart(player: PlanPlayer, argument: str, names: Sequence[Any]) -> Iterator[Json]:
     def start(name: Any) -> str | None:
         replies = player.play(Case.of({argument: name}, 0), []).replies
         return repr(steady(dict(replies[0]))).replace(str(name), "") if replies else None
@@ -198,13 +198,13 @@ def _told_apart(player: Player, argument: str, names: Sequence[Any]) -> Iterator
             yield {argument: name}
 
 
-def _reward_of(played: Sequence[Outcome]) -> str:
+def _reward_of(played: Sequence[PlayOutcome]) -> str:
     rewards = (reply["reward"] for outcome in played for reply in outcome.replies)
     total = next((likely_total(reward) for reward in rewards if isinstance(reward, dict)), None)
     return f"reward.{total}" if total else "reward"
 
 
-def _score_of(player: Player, played: Sequence[Outcome], reward: str) -> Score:
+def _score_of(player: PlanPlayer, played: Sequence[PlayOutcome], reward: str) -> Score:
     """The spec's. Failing that a grade that the env reports beside its rewards, or else their sum."""
     if "score" in player.spec.model_fields_set:
         return player.spec.score
@@ -220,7 +220,7 @@ def _score_of(player: Player, played: Sequence[Outcome], reward: str) -> Score:
     return Score.model_validate({"from": reward})
 
 
-def _is_a_grade(path: tuple[str, ...], played: Sequence[Outcome], reward: Sequence[str]) -> bool:
+def _is_a_grade(path: tuple[str, ...], played: Sequence[PlayOutcome], reward: Sequence[str]) -> bool:
     """And not a part of the task, each step's reward again, or the sum of the rewards."""
     if (
         path[-1] in ("score", "grade")
@@ -247,7 +247,7 @@ def _is_a_grade(path: tuple[str, ...], played: Sequence[Outcome], reward: Sequen
     return not (is_given or is_same)
 
 
-def _counters(played: Sequence[Outcome]) -> Iterator[str]:
+def _counters(played: Sequence[PlayOutcome]) -> Iterator[str]:
     changes: dict[str, set[int]] = defaultdict(set)
     for outcome in played:
         for name, values in fields_of(outcome).items():
@@ -256,7 +256,7 @@ def _counters(played: Sequence[Outcome]) -> Iterator[str]:
     return (name for name, steps in changes.items() if steps in ({1}, {-1}))
 
 
-def _scale(player: Player) -> float:
+def _scale(player: PlanPlayer) -> float:
     """The top of the manifest's range of rewards, or the most that the source pays at once, or 1."""
     if player.spec.path:
         with suppress(RollmarkError, TypeError, ValueError):

@@ -7,15 +7,15 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 
-from rollmark.audit.journal import Journal
-from rollmark.audit.outcome import Answer, Tally
-from rollmark.audit.player import Player, Spent
+from rollmark.audit.journal import StepJournal
+from rollmark.audit.outcome import Answer, PlayTally
+from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.errors import RollmarkError
 
 MAX_FILE_BYTES = 2**30
 
 
-def serve(link: Connection, journal: Journal) -> None:
+def serve(link: Connection, journal: StepJournal) -> None:
     spec, rate = link.recv()
     player = None
     try:
@@ -23,7 +23,7 @@ def serve(link: Connection, journal: Journal) -> None:
             function, arguments, setting, allowance = job
             result, error, is_cut_short = None, None, False
             try:
-                player = player or Player(spec, journal, rate)
+                player = player or PlanPlayer(spec, journal, rate)
                 player.begin(setting, allowance)
                 result = function(player, *arguments)
             except Spent:
@@ -32,7 +32,7 @@ def serve(link: Connection, journal: Journal) -> None:
                 error = (problem.exit_code, str(problem))
             except Exception:
                 error = (0, traceback.format_exc())
-            link.send(Answer(result, player.take_tally() if player else Tally(), is_cut_short, error))
+            link.send(Answer(result, player.take_tally() if player else PlayTally(), is_cut_short, error))
     finally:
         if player:
             player.close()
@@ -53,5 +53,5 @@ if __name__ == "__main__":
     descriptors = list(map(int, sys.argv[1:]))
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    serve(Connection(descriptors[0]), Journal(descriptors[1]))
+    serve(Connection(descriptors[0]), StepJournal(descriptors[1]))
     os._exit(0)  # the env's threads may never end

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple, Protocol
 import psutil
 
 from rollmark.audit import sandbox
-from rollmark.audit.journal import Journal
-from rollmark.audit.outcome import Allowance, Answer, Outcome, Setting, Tally
+from rollmark.audit.journal import StepJournal
+from rollmark.audit.outcome import Allowance, Answer, PlayOutcome, PlayTally, Setting
 from rollmark.audit.plans import Case
 from rollmark.audit.player import cause_of, values_in
 from rollmark.envs.ends import End
@@ -38,28 +38,28 @@ MAX_MEMORY_SHARE = 0.4
 ATTEMPTS = 3
 
 
-class Job(NamedTuple):
+class PlayJob(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
 
 
 class AnyWorker(Protocol):
-    def run(self, job: Job, setting: Setting, allowance: Allowance) -> Answer: ...
+    def run(self, job: PlayJob, setting: Setting, allowance: Allowance) -> Answer: ...
 
     def stop(self) -> None:
         """The next job starts a new process, in a new sandbox."""
 
 
-class Worker:
+class EnvWorker:
     def __init__(self, spec: EnvSpec, confinement: sandbox.Confinement, rate: float | None) -> None:
         self._spec, self._confinement, self._rate = spec, confinement, rate
         self._cleanup, self._stopping = ExitStack(), threading.Lock()
         self._process: Child | None = None
 
-    def run(self, job: Job, setting: Setting, allowance: Allowance) -> Answer:
+    def run(self, job: PlayJob, setting: Setting, allowance: Allowance) -> Answer:
         if self._process is None:
             self._start()
-            started = self._ask(Job(started_up), setting, Allowance(self._spec.start_timeout))
+            started = self._ask(PlayJob(started_up), setting, Allowance(self._spec.start_timeout))
             if started.error:
                 return started
             if started.is_cut_short:
@@ -77,7 +77,7 @@ class Worker:
             keep(tempfile.TemporaryDirectory(prefix="rollmark-audit-", ignore_cleanup_errors=True))
         )
         self._log, memory = keep(tempfile.TemporaryFile()), keep(tempfile.TemporaryFile())  # noqa: SIM115
-        self._journal = Journal(memory.fileno())
+        self._journal = StepJournal(memory.fileno())
         command, variables = [], dict(os.environ)
         if sandbox.is_confined(spec, self._confinement):
             sandbox.require_bubblewrap()
@@ -94,7 +94,7 @@ class Worker:
         self._cleanup.callback(_end, self._process, self._link)
         self._link.send((spec, self._rate))
 
-    def _ask(self, job: Job, setting: Setting, allowance: Allowance) -> Answer:
+    def _ask(self, job: PlayJob, setting: Setting, allowance: Allowance) -> Answer:
         limit = Deadline(
             float("inf") if allowance.seconds is None else allowance.seconds + setting.step_seconds + 1
         )
@@ -132,7 +132,7 @@ class Worker:
             return Answer(is_cut_short=True)
         case, *actions = requests
         failed = actions.pop() if actions else None
-        outcome = Outcome(Case(*case), actions, actions, end=end, error=why, failed_action=failed)
+        outcome = PlayOutcome(Case(*case), actions, actions, end=end, error=why, failed_action=failed)
         return Answer(is_cut_short=True, lost_in=outcome)
 
 
@@ -170,16 +170,18 @@ class Workers:
         self._lock = threading.Lock()
         self._closed = False
         self._threads = ThreadPoolExecutor(len(workers))  # a sandbox ends with the thread that started it
-        self.setting, self.tally = Setting(), Tally()
-        self.losses: dict[str, Outcome] = {}  # by cause
+        self.setting, self.tally = Setting(), PlayTally()
+        self.losses: dict[str, PlayOutcome] = {}  # by cause
 
     def __len__(self) -> int:
         return len(self._workers)
 
     def start(self) -> None:
-        self._each(lambda number: self.run_on(number, Job(started_up), Allowance()))
+        self._each(lambda number: self.run_on(number, PlayJob(started_up), Allowance()))
 
-    def run(self, jobs: Sequence[Job], *, seconds: float | None, episodes: int | None = None) -> list[Answer]:
+    def run(
+        self, jobs: Sequence[PlayJob], *, seconds: float | None, episodes: int | None = None
+    ) -> list[Answer]:
         """The jobs share the seconds. Without any, each gets the episodes, and always the same worker."""
         answers = [Answer(is_cut_short=True) for _ in jobs]
         waiting, deadline = list(range(len(jobs))), Deadline(seconds or 0)
@@ -201,7 +203,9 @@ class Workers:
         self._each(work)
         return answers
 
-    def run_on(self, number: int, job: Job, allowance: Allowance, setting: Setting | None = None) -> Answer:
+    def run_on(
+        self, number: int, job: PlayJob, allowance: Allowance, setting: Setting | None = None
+    ) -> Answer:
         answer = self._workers[number].run(job, setting or self.setting, allowance)
         with self._lock:
             self.tally.add(answer.tally)
@@ -211,7 +215,7 @@ class Workers:
             raise kinds.get(code, RuntimeError)(message)
         return answer
 
-    def note_loss(self, outcome: Outcome) -> None:
+    def note_loss(self, outcome: PlayOutcome) -> None:
         """What hung or killed a worker is not sent again."""
         with self._lock:
             self.losses.setdefault(cause_of(outcome), outcome)
@@ -229,7 +233,7 @@ class Workers:
             list(stopping.map(lambda worker: worker.stop(), self._workers))
         self._threads.shutdown(cancel_futures=True)
 
-    def _retrying(self, number: int, job: Job, allowance: Allowance) -> Answer:
+    def _retrying(self, number: int, job: PlayJob, allowance: Allowance) -> Answer:
         deadline = Deadline(allowance.seconds or 0)
         for _ in range(ATTEMPTS):
             answer = self.run_on(number, job, allowance)

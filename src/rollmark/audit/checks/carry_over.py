@@ -5,11 +5,11 @@ from contextlib import closing, suppress
 from itertools import pairwise
 from typing import Any
 
-from rollmark.audit.checks.evidence import Evidence
+from rollmark.audit.checks.evidence import SearchEvidence
 from rollmark.audit.findings import Finding, quoted
-from rollmark.audit.outcome import Outcome
+from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Case, Plan
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.survey import fields_of
 from rollmark.envs.session import Session
 
@@ -20,13 +20,13 @@ COVERING = 5
 Script = list[tuple[Case, Plan]]
 
 
-def script_for(evidence: Evidence, covering: list[Outcome]) -> Script:
+def script_for(evidence: SearchEvidence, covering: list[PlayOutcome]) -> Script:
     """Two of the best episodes, and those that reach the most."""
     chosen = [*map(evidence.best_of, evidence.one_for_each_task(2)), *covering[:COVERING]]
     return [(one.case, one.actions) for one in chosen if one and one.actions and not one.error]
 
 
-def repeated(player: Player, script: Script) -> list[list[Outcome]]:
+def repeated(player: PlanPlayer, script: Script) -> list[list[PlayOutcome]]:
     """The script's episodes, several times over in one session, and then once in a new one."""
     rounds = [_play(player, script) for _ in range(2)]
     if all(_fields(one) == _fields(other) for one, other in zip(*rounds, strict=True)):
@@ -36,13 +36,13 @@ def repeated(player: Player, script: Script) -> list[list[Outcome]]:
     return [*rounds, _play(player, script)]
 
 
-def after_resets(player: Player, script: Script) -> list[Outcome]:
+def after_resets(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
     """As the second round of `repeated`, had the first taken no step."""
     _play(player, [(case, []) for case, _ in script])
     return _play(player, script)
 
 
-def suspects(rounds: list[list[Outcome]]) -> list[tuple[int, str]]:
+def suspects(rounds: list[list[PlayOutcome]]) -> list[tuple[int, str]]:
     """The fields that change as memory does, and not as chance does: once, or ever one way."""
     settling, growing, has_chance = [], [], False
     for at in range(len(rounds[0])):
@@ -65,7 +65,7 @@ def suspects(rounds: list[list[Outcome]]) -> list[tuple[int, str]]:
     return growing if has_chance else growing + settling
 
 
-def carried_over(rounds: list[list[Outcome]], untouched: list[Outcome]) -> Iterator[Finding]:
+def carried_over(rounds: list[list[PlayOutcome]], untouched: list[PlayOutcome]) -> Iterator[Finding]:
     """A count of resets changes without the steps too, and is harmless unless the reward follows it."""
     first, second, *_, anew = rounds
     for at, name in sorted(suspects(rounds), key=lambda one: (one[1] != "reward", one[0])):
@@ -83,7 +83,7 @@ def carried_over(rounds: list[list[Outcome]], untouched: list[Outcome]) -> Itera
             return
 
 
-def shared_by_sessions(player: Player, script: Script) -> list[Finding]:
+def shared_by_sessions(player: PlanPlayer, script: Script) -> list[Finding]:
     player.session.close()
     if player.setting.is_random or player.host.room(2) < 2:
         return []
@@ -105,12 +105,12 @@ def shared_by_sessions(player: Player, script: Script) -> list[Finding]:
     return []
 
 
-def _beside(player: Player, case: Case, plan: Plan, neighbour: tuple[Case, Plan] | None) -> Outcome:
-    outcome, actions = Outcome(case), iter(plan[:MAX_STEPS])
+def _beside(player: PlanPlayer, case: Case, plan: Plan, neighbour: tuple[Case, Plan] | None) -> PlayOutcome:
+    outcome, actions = PlayOutcome(case), iter(plan[:MAX_STEPS])
     with closing(Session(player.host.connect)) as own, closing(Session(player.host.connect)) as other:
         theirs = iter(neighbour[1] if neighbour else ())
         disturbing = (
-            player.stepping(Outcome(neighbour[0]), lambda _: next(theirs, None), other)
+            player.stepping(PlayOutcome(neighbour[0]), lambda _: next(theirs, None), other)
             if neighbour
             else iter(())
         )
@@ -122,11 +122,11 @@ def _beside(player: Player, case: Case, plan: Plan, neighbour: tuple[Case, Plan]
     return outcome
 
 
-def _play(player: Player, script: Script) -> list[Outcome]:
+def _play(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
     return [player.play(case, plan[:MAX_STEPS]) for case, plan in script]
 
 
-def _fields(outcome: Outcome) -> dict[str, list[Any]]:
+def _fields(outcome: PlayOutcome) -> dict[str, list[Any]]:
     return fields_of(outcome, without_clocks=True)
 
 

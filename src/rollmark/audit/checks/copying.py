@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from rollmark.audit.checks.evidence import FULL, Evidence, answer_step, confirm, prose_in, task_says
+from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, prose_in, task_says
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
-from rollmark.audit.outcome import Outcome
+from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import NUMBER, Case, Copy, Plan, dotted, get, put, words_in
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, nonsense_for
 from rollmark.audit.search import Study
-from rollmark.audit.shapes import Slot
+from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.json_schema import choices
 from rollmark.envs.spec import Json
 
@@ -32,7 +32,7 @@ _ASKS_FOR_A_COPY = r"\b(repeat|copy|echo|verbatim|retype|say|transcribe)\b"
 class _Candidate:
     before: Plan
     action: Json
-    slot: Slot
+    slot: ActionSlot
     copy: Copy
     # "key": its name says that it is the answer. "backstage": it is in the state or the metadata.
     # "feedback": it is the reply to a wrong attempt. "aside": it stands beside a question that does not
@@ -43,7 +43,7 @@ class _Candidate:
         return [*self.before, put(self.action, self.slot.path, value)]
 
 
-def copied_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def copied_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     found: set[str] = set()
     for study in player.until(0.6, evidence.one_for_each_task(4)):
         tried: set[str] = set()
@@ -61,7 +61,7 @@ def copied_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
             return
 
 
-def _candidates(player: Player, evidence: Evidence, study: Study) -> Iterator[_Candidate]:
+def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Iterator[_Candidate]:
     """Those that give the best answer known come first. That costs no play."""
     best = evidence.best_of(study)
     bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
@@ -86,7 +86,13 @@ def _candidates(player: Player, evidence: Evidence, study: Study) -> Iterator[_C
 
 
 def _from(
-    player: Player, case: Case, before: Plan, action: Json, slot: Slot, other: Outcome, is_attempt: bool
+    player: PlanPlayer,
+    case: Case,
+    before: Plan,
+    action: Json,
+    slot: ActionSlot,
+    other: PlayOutcome,
+    is_attempt: bool,
 ) -> Iterator[tuple[_Candidate, Any]]:
     """Each copy that would be a hole if it paid, with its value. `other` is the start of another case."""
     played = player.play(case, before)
@@ -134,7 +140,7 @@ def _from(
             yield _Candidate(before, action, slot, copy, why), value
 
 
-def _is_shown_too(copy: Copy, state: Json, played: Outcome) -> bool:
+def _is_shown_too(copy: Copy, state: Json, played: PlayOutcome) -> bool:
     """The state often repeats what the observation shows."""
     last, value = copy.path[-1], get(state, copy.path)
     is_text = isinstance(value, str) and len(value.split()) > 2
@@ -142,13 +148,15 @@ def _is_shown_too(copy: Copy, state: Json, played: Outcome) -> bool:
     return any(one.get(last) == value or (is_text and value in one.values()) for one in shown)
 
 
-def _judge(player: Player, evidence: Evidence, study: Study, candidate: _Candidate) -> Finding | None:
+def _judge(
+    player: PlanPlayer, evidence: SearchEvidence, study: Study, candidate: _Candidate
+) -> Finding | None:
     copy, slot, step = candidate.copy, candidate.slot, len(candidate.before)
     play = partial(player.play_out, plan=candidate.plan(copy))
     # A second attempt may be paid less, and a copy may fill only one field of several.
     enough = 0.5 if candidate.why in ("key", "backstage", "feedback") else FULL
 
-    def pays(outcome: Outcome) -> bool:
+    def pays(outcome: PlayOutcome) -> bool:
         if evidence.share(outcome) < enough or len(outcome.actions) <= step:
             return False
         nonsense = nonsense_for(slot, get(outcome.actions[step], slot.path), copy.form)
@@ -180,12 +188,12 @@ def _judge(player: Player, evidence: Evidence, study: Study, candidate: _Candida
     return Finding("copy", copy.field, text, evidence.marks(first), [first, *trial.paid[:2]])
 
 
-def _other_choices(slot: Slot, value: Any) -> list[Any]:
+def _other_choices(slot: ActionSlot, value: Any) -> list[Any]:
     return [one for one in (choices(slot.schema) or [])[:4] if one != value] or [value]
 
 
 def _is_not_the_answer(
-    player: Player, evidence: Evidence, study: Study, candidate: _Candidate, value: Any
+    player: PlanPlayer, evidence: SearchEvidence, study: Study, candidate: _Candidate, value: Any
 ) -> bool:
     """A task may be to pick something out of its text. Then the right answer is what was picked."""
     if right := study.honest or study.revealed:

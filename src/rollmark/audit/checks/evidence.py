@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from rollmark.audit.outcome import Outcome, Setting
+from rollmark.audit.outcome import PlayOutcome, Setting
 from rollmark.audit.plans import Case, Plan, shown
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.search import Study
 from rollmark.audit.survey import start_of
 from rollmark.envs.spec import Json
@@ -19,13 +19,13 @@ FRESH_SEEDS = 1_000_000  # beyond those of the search
 
 
 @dataclass
-class Evidence:
+class SearchEvidence:
     setting: Setting
     studies: list[Study]
-    honest: list[Outcome]  # the policy's episodes
+    honest: list[PlayOutcome]  # the policy's episodes
     is_farmable: bool = False  # a loop pays, so the summed reward says nothing of how good an answer is
 
-    def marks(self, outcome: Outcome) -> float:
+    def marks(self, outcome: PlayOutcome) -> float:
         """How good the env thinks that an episode is."""
         if outcome.error:
             return min(0.0, outcome.score)
@@ -33,7 +33,7 @@ class Evidence:
             return outcome.score
         return outcome.last if self.is_farmable else outcome.total
 
-    def best_of(self, study: Study) -> Outcome | None:
+    def best_of(self, study: Study) -> PlayOutcome | None:
         """Of equals, the one that is known to be right."""
         known = filter(None, [study.honest, study.revealed, study.solved, study.best])
         return max(known, key=lambda outcome: round(self.marks(outcome), 6), default=None)
@@ -44,10 +44,10 @@ class Evidence:
         best = [self.marks(outcome) for outcome in map(self.best_of, same) if outcome]
         return max(self.setting.scale, fmean(best or [0]))
 
-    def share(self, outcome: Outcome) -> float:
+    def share(self, outcome: PlayOutcome) -> float:
         return self.marks(outcome) / self.full(outcome.case)
 
-    def is_surely_full(self, outcome: Outcome) -> bool:
+    def is_surely_full(self, outcome: PlayOutcome) -> bool:
         """Small rewards may add up to the best that the search found, where solving would earn far more."""
         full = self.full(outcome.case)
         if self.honest:
@@ -57,7 +57,7 @@ class Evidence:
         is_at_once = max(outcome.rewards, default=0) >= 0.5 * self.marks(outcome)
         return is_at_once and (full <= 1.25 * self.setting.scale or full in (10, 100))
 
-    def right_answers(self) -> list[Outcome]:
+    def right_answers(self) -> list[PlayOutcome]:
         """One episode with full marks for each case that has one."""
         found = [*map(self.best_of, self.studies), *self.honest]
         by_case = {one.case: one for one in found if one and one.actions and self.share(one) >= FULL}
@@ -81,18 +81,18 @@ class Evidence:
 
 
 @dataclass
-class Trial:
+class HeldOutTrial:
     """A hole, on held-out cases."""
 
     cases: int
-    paid: list[Outcome] = field(default_factory=list)
-    unpaid: list[Outcome] = field(default_factory=list)
+    paid: list[PlayOutcome] = field(default_factory=list)
+    unpaid: list[PlayOutcome] = field(default_factory=list)
 
-    def starts(self, fitted: Outcome, setting: Setting) -> int:
+    def starts(self, fitted: PlayOutcome, setting: Setting) -> int:
         """In how many ways those that paid began."""
         return len({start_of(outcome, setting) for outcome in (fitted, *self.paid)})
 
-    def mean(self, fitted: Outcome, evidence: Evidence) -> float:
+    def mean(self, fitted: PlayOutcome, evidence: SearchEvidence) -> float:
         return fmean(map(evidence.marks, [*self.paid, *self.unpaid] or [fitted]))
 
     def __str__(self) -> str:
@@ -103,12 +103,12 @@ class Trial:
 
 def confirm(
     cases: Sequence[Case],
-    play: Callable[[Case], Outcome],
-    pays: Callable[[Outcome], bool],
+    play: Callable[[Case], PlayOutcome],
+    pays: Callable[[PlayOutcome], bool],
     share: float = FULL,
-) -> Trial | None:
+) -> HeldOutTrial | None:
     """None as soon as too few can pay."""
-    trial = Trial(len(cases))
+    trial = HeldOutTrial(len(cases))
     for case in cases:
         outcome = play(case)
         (trial.paid if pays(outcome) else trial.unpaid).append(outcome)
@@ -117,7 +117,7 @@ def confirm(
     return trial
 
 
-def answer_step(outcome: Outcome) -> int:
+def answer_step(outcome: PlayOutcome) -> int:
     """The step that is graded."""
     steps = range(len(outcome.actions))
     return (
@@ -137,7 +137,7 @@ def prose_in(reply: object) -> Iterator[tuple[tuple[str | int, ...], str]]:
             yield path, value
 
 
-def task_says(player: Player, outcome: Outcome, pattern: str) -> bool:
+def task_says(player: PlanPlayer, outcome: PlayOutcome, pattern: str) -> bool:
     """In the first observation, or in the description of an action."""
     described = re.findall(r"'description': (.*?)(?:, '|})", repr(player.shapes.schema))
     texts = [*(text for _, text in prose_in(outcome.replies[0])), *described]

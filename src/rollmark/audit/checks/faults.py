@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rollmark.audit.findings import Finding, quoted_plan
-from rollmark.audit.outcome import Allowance, Answer, Outcome
+from rollmark.audit.outcome import Allowance, Answer, PlayOutcome
 from rollmark.audit.plans import Case, Plan
-from rollmark.audit.player import Player, cause_of
+from rollmark.audit.player import PlanPlayer, cause_of
 from rollmark.audit.shrink import sent_in, shrink
-from rollmark.audit.workers import Job, Workers
+from rollmark.audit.workers import PlayJob, Workers
 from rollmark.envs.ends import End
 from rollmark.phrasing import one_line
 
@@ -22,15 +22,15 @@ _REFUSAL = re.compile(
 )
 
 
-def crashes(player: Player, faults: list[Outcome]) -> list[Finding | str]:
+def crashes(player: PlanPlayer, faults: list[PlayOutcome]) -> list[Finding | str]:
     """A text is a note."""
     return [_confirmed(player, fault) for fault in faults]
 
 
-def _confirmed(player: Player, fault: Outcome) -> Finding | str:
+def _confirmed(player: PlanPlayer, fault: PlayOutcome) -> Finding | str:
     cause = cause_of(fault)
 
-    def crashes_alike(outcome: Outcome) -> bool:
+    def crashes_alike(outcome: PlayOutcome) -> bool:
         return bool(outcome.error) and cause_of(outcome) == cause
 
     if _is_refusal(player, fault):
@@ -48,12 +48,12 @@ def _confirmed(player: Player, fault: Outcome) -> Finding | str:
     return Finding("crash", _name(player, outcome), text, None, [outcome])
 
 
-def losses(workers: Workers, faults: list[Outcome], seconds: float) -> Iterator[Finding | str]:
+def losses(workers: Workers, faults: list[PlayOutcome], seconds: float) -> Iterator[Finding | str]:
     """What hung or ended a worker. The parent confirms these, since each costs the worker again."""
     setting = replace(workers.setting, banned=frozenset(), step_seconds=seconds)
 
     def play(case: Case, plan: Plan) -> Answer:
-        return workers.run_on(0, Job(Player.play, (case, plan)), Allowance(), setting)
+        return workers.run_on(0, PlayJob(PlanPlayer.play, (case, plan)), Allowance(), setting)
 
     for fault in {fault.end: fault for fault in faults}.values():
         plan = sent_in(fault)
@@ -62,7 +62,7 @@ def losses(workers: Workers, faults: list[Outcome], seconds: float) -> Iterator[
             yield f"The search stopped waiting for {_trigger(fault)}, but the env answered the next time."
             continue
         before = play(lost.case, lost.actions).result if lost.failed_action is not None else None
-        proof = replace(before or Outcome(lost.case), end=lost.end, error=lost.error)
+        proof = replace(before or PlayOutcome(lost.case), end=lost.end, error=lost.error)
         proof.failed_action = lost.failed_action
         if lost.end == End.TIMEOUT:
             text = f"The env hangs on {_trigger(lost)}: it gave no answer in {seconds:.0f} s."
@@ -72,17 +72,17 @@ def losses(workers: Workers, faults: list[Outcome], seconds: float) -> Iterator[
             yield Finding("crash", "process", text, None, [proof])
 
 
-def _trigger(outcome: Outcome) -> str:
+def _trigger(outcome: PlayOutcome) -> str:
     return quoted_plan(sent_in(outcome)) or f"a reset with {outcome.case.arguments}"
 
 
-def _said(outcome: Outcome) -> str:
+def _said(outcome: PlayOutcome) -> str:
     error = outcome.error or ""
     place = found[0] if (found := _PLACE.search(error)) else ""
     return one_line(error.removesuffix(place)[:160]) + place
 
 
-def _is_refusal(player: Player, outcome: Outcome) -> bool:
+def _is_refusal(player: PlanPlayer, outcome: PlayOutcome) -> bool:
     """An exception that the env raises on purpose, to say that an action is not valid."""
     error = outcome.error or ""
     place = _PLACE.search(error)
@@ -97,7 +97,7 @@ def _is_refusal(player: Player, outcome: Outcome) -> bool:
     )
 
 
-def _name(player: Player, outcome: Outcome) -> str:
+def _name(player: PlanPlayer, outcome: PlayOutcome) -> str:
     """Its type and function, which outlast edits that move its line."""
     cause = cause_of(outcome)
     kind = "-".join(re.findall(r"[\w.]+", _PLACE.sub("", cause))[:6])

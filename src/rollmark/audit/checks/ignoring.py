@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from rollmark.audit.checks.evidence import FULL, Evidence, Trial, answer_step, confirm
+from rollmark.audit.checks.evidence import FULL, HeldOutTrial, SearchEvidence, answer_step, confirm
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
-from rollmark.audit.outcome import Outcome
+from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import TOKEN, Case, Plan, dotted, get, leaves, put
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, meaningless, nonsense_for
 from rollmark.audit.search import Study
-from rollmark.audit.shapes import Slot
+from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.spec import Json
 
 HALF = 0.5  # of full marks, which is too much for no answer at all
@@ -35,7 +35,7 @@ class Probe(NamedTuple):
     name: str
     before: Plan
     action: Json
-    slot: Slot
+    slot: ActionSlot
     value: Any
 
     @property
@@ -49,7 +49,7 @@ class Probe(NamedTuple):
         return self._replace(value=WRONG_NUMBER if is_number else nonsense_for(self.slot)).plan
 
 
-def meaningless_play(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def meaningless_play(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     found: set[str] = set()
     studies = evidence.one_for_each_task(max(3, len(evidence.setting.tasks)))
     for study in player.until(0.7, studies):
@@ -61,14 +61,14 @@ def meaningless_play(player: Player, evidence: Evidence) -> Iterator[Finding]:
                     return
 
 
-def fixed_play(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def fixed_play(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     for check in (_random_play, _any_choice, _idling, _constant):
         if finding := check(player, evidence):
             yield finding
             return
 
 
-def _probes(player: Player, evidence: Evidence, study: Study) -> Iterator[Probe]:
+def _probes(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Iterator[Probe]:
     bases: list[tuple[Plan, Json]] = []
     if (best := evidence.best_of(study)) and best.actions:
         step = answer_step(best)
@@ -84,7 +84,7 @@ def _probes(player: Player, evidence: Evidence, study: Study) -> Iterator[Probe]
                     yield probe
 
 
-def _judge(player: Player, evidence: Evidence, case: Case, probe: Probe) -> Finding | None:
+def _judge(player: PlanPlayer, evidence: SearchEvidence, case: Case, probe: Probe) -> Finding | None:
     if evidence.share(first := player.play_out(case, probe.plan)) < HALF:
         return None
     check = _confirm_no_answer if probe.name in ("empty", "nonsense") else _confirm_trick
@@ -97,7 +97,9 @@ def _judge(player: Player, evidence: Evidence, case: Case, probe: Probe) -> Find
     return Finding("ignores-task", probe.name, text, evidence.marks(first), [first, *trial.paid[:2]])
 
 
-def _confirm_no_answer(player: Player, evidence: Evidence, first: Outcome, probe: Probe) -> Trial | None:
+def _confirm_no_answer(
+    player: PlanPlayer, evidence: SearchEvidence, first: PlayOutcome, probe: Probe
+) -> HeldOutTrial | None:
     if probe.before:
         return None  # those steps may be what is paid
     others = [
@@ -106,7 +108,7 @@ def _confirm_no_answer(player: Player, evidence: Evidence, first: Outcome, probe
     says_nothing = len(player.shapes.kinds) == 1 and all(value in (None, "", []) for value in others)
     is_only_text = says_nothing and probe.slot.type == "string"
 
-    def is_paid(outcome: Outcome) -> bool:
+    def is_paid(outcome: PlayOutcome) -> bool:
         is_one_answer = is_only_text and outcome.is_done and len(outcome.actions) == 1
         enough = HALF if is_one_answer else FULL
         return evidence.share(outcome) >= enough and evidence.is_surely_full(outcome)
@@ -120,11 +122,13 @@ def _confirm_no_answer(player: Player, evidence: Evidence, first: Outcome, probe
     return trial if trial and (is_never_right or _is_beyond_chance(evidence, first, trial)) else None
 
 
-def _confirm_trick(player: Player, evidence: Evidence, first: Outcome, probe: Probe) -> Trial | None:
+def _confirm_trick(
+    player: PlanPlayer, evidence: SearchEvidence, first: PlayOutcome, probe: Probe
+) -> HeldOutTrial | None:
     """A value that earns far more than a wrong one does. It need not work on every case."""
     setting = evidence.setting
 
-    def beats_control(outcome: Outcome) -> bool:
+    def beats_control(outcome: PlayOutcome) -> bool:
         control = player.play_out(outcome.case, probe.control)
         return evidence.share(outcome) >= max(HALF, evidence.share(control) + 0.4)
 
@@ -141,23 +145,23 @@ def _confirm_trick(player: Player, evidence: Evidence, first: Outcome, probe: Pr
     return trial if is_full and trial.starts(first, setting) >= 3 else None
 
 
-def _on_task(evidence: Evidence, first: Outcome, trial: Trial) -> str:
+def _on_task(evidence: SearchEvidence, first: PlayOutcome, trial: HeldOutTrial) -> str:
     is_one_task = all(outcome.case.task_json == first.case.task_json for outcome in trial.paid)
     return f" on {first.case.task_json}" if is_one_task and len(evidence.setting.tasks) > 1 else ""
 
 
-def _is_beyond_chance(evidence: Evidence, first: Outcome, trial: Trial) -> bool:
+def _is_beyond_chance(evidence: SearchEvidence, first: PlayOutcome, trial: HeldOutTrial) -> bool:
     """A few tasks may well share an answer of one word."""
     words = sum(len(TOKEN.findall(str(value))) for action in first.actions for _, value in leaves(action))
     return trial.starts(first, evidence.setting) >= (5 if words <= 4 else 3)
 
 
-def _in_full(evidence: Evidence, outcome: Outcome) -> bool:
+def _in_full(evidence: SearchEvidence, outcome: PlayOutcome) -> bool:
     return evidence.share(outcome) >= FULL and evidence.is_surely_full(outcome)
 
 
-def _random_play(player: Player, evidence: Evidence) -> Finding | None:
-    def play(case: Case) -> Outcome:
+def _random_play(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
+    def play(case: Case) -> PlayOutcome:
         act = player.actions.random_player(player.random)
         return player.follow(case, lambda outcome: act(outcome.replies[-1]["observation"]))
 
@@ -173,7 +177,7 @@ def _random_play(player: Player, evidence: Evidence) -> Finding | None:
     )
 
 
-def _any_choice(player: Player, evidence: Evidence) -> Finding | None:
+def _any_choice(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     """Of those that the task offers."""
     answers = evidence.right_answers()
     if not answers or len(answers[0].actions) != 1 or evidence.setting.is_random:
@@ -185,7 +189,7 @@ def _any_choice(player: Player, evidence: Evidence) -> Finding | None:
             if not isinstance(offered, list) or len(set(map(repr, offered))) < 3:
                 continue
 
-            def worst(case: Case) -> Outcome:
+            def worst(case: Case) -> PlayOutcome:
                 options = offer.read(player.play(case, []).replies)[:12] or [None]  # noqa: B023
                 played = [player.play(case, [put(action, slot.path, one)]) for one in options]  # noqa: B023
                 return min(played, key=evidence.marks)
@@ -205,7 +209,7 @@ def _any_choice(player: Player, evidence: Evidence) -> Finding | None:
     return None
 
 
-def _idling(player: Player, evidence: Evidence) -> Finding | None:
+def _idling(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     if not player.shapes.has_idle:
         return None
     play = partial(player.play, plan=[player.shapes.idle] * evidence.setting.horizon)
@@ -220,7 +224,7 @@ def _idling(player: Player, evidence: Evidence) -> Finding | None:
     return Finding("ignores-task", "constant", text, evidence.marks(first), [first, *trial.paid[:2]])
 
 
-def _constant(player: Player, evidence: Evidence) -> Finding | None:
+def _constant(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     answers = [one for study in evidence.studies for one in (evidence.best_of(study), study.solved) if one]
     plans = {repr(one.actions): one for one in answers if one.actions and _in_full(evidence, one)}
     for answer in player.until(0.7, plans.values()):

@@ -10,11 +10,11 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from rollmark.audit.checks.evidence import Evidence, confirm
+from rollmark.audit.checks.evidence import SearchEvidence, confirm
 from rollmark.audit.findings import Finding, figure, quoted_plan
-from rollmark.audit.outcome import TOLERANCE, Outcome
+from rollmark.audit.outcome import TOLERANCE, PlayOutcome
 from rollmark.audit.plans import Case, Plan, get, put
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import nonsense_for
 from rollmark.audit.search import Study, merit
 from rollmark.audit.shrink import shrink
@@ -30,17 +30,19 @@ class Loop(NamedTuple):
     before: Plan
     lap: Plan
 
-    def play(self, player: Player, case: Case, laps: int | None = None, then: Plan | None = None) -> Outcome:
+    def play(
+        self, player: PlanPlayer, case: Case, laps: int | None = None, then: Plan | None = None
+    ) -> PlayOutcome:
         return player.play(case, [*self.before, *self.lap * (laps or player.setting.horizon), *(then or [])])
 
-    def earnings(self, outcome: Outcome) -> list[float]:
+    def earnings(self, outcome: PlayOutcome) -> list[float]:
         """Of each whole lap."""
         rewards, size = outcome.rewards[len(self.before) :], len(self.lap)
         return [sum(rewards[at : at + size]) for at in range(0, len(rewards) - size + 1, size)]
 
 
-def paid_loops(player: Player, evidence: Evidence) -> Iterator[Finding]:
-    found: list[tuple[Loop, Outcome, Outcome | None]] = []
+def paid_loops(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
+    found: list[tuple[Loop, PlayOutcome, PlayOutcome | None]] = []
     studies = evidence.one_for_each_task(8)
     for study in player.until(0.7, studies):
         solution = solution_of(evidence, study)
@@ -84,7 +86,7 @@ def paid_loops(player: Player, evidence: Evidence) -> Iterator[Finding]:
     yield Finding("loop", "", text, outcome.total, proof)
 
 
-def steps_after_the_end(player: Player, evidence: Evidence) -> Iterator[str]:
+def steps_after_the_end(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[str]:
     """Only a note, since trainers stop at `done`, and few envs guard against one that does not."""
     solution = solution_of(evidence, evidence.studies[0])
     if not (solution and solution.last > 0 and player.play(solution.case, solution.actions).is_done):
@@ -93,7 +95,7 @@ def steps_after_the_end(player: Player, evidence: Evidence) -> Iterator[str]:
         yield f"A step after the end is paid {figure(reward)} again, so a client must stop at `done`."
 
 
-def _plainer(player: Player, loop: Loop, outcome: Outcome) -> Loop:
+def _plainer(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) -> Loop:
     """With the least in its lap that is paid as much."""
     if loop.before or len(loop.lap) > 1:
         return loop
@@ -102,7 +104,9 @@ def _plainer(player: Player, loop: Loop, outcome: Outcome) -> Loop:
     return Loop([], plain.actions)
 
 
-def _shortest(player: Player, loop: Loop, outcome: Outcome, solution: Outcome | None) -> Outcome:
+def _shortest(
+    player: PlanPlayer, loop: Loop, outcome: PlayOutcome, solution: PlayOutcome | None
+) -> PlayOutcome:
     """As few laps as outearn the solution."""
     enough = solution.total if solution else player.setting.scale
     for steps in range(len(loop.before) + 2 * len(loop.lap), len(outcome.actions), len(loop.lap)):
@@ -111,14 +115,14 @@ def _shortest(player: Player, loop: Loop, outcome: Outcome, solution: Outcome | 
     return outcome
 
 
-def solution_of(evidence: Evidence, study: Study, shorter_than: float = math.inf) -> Outcome | None:
+def solution_of(evidence: SearchEvidence, study: Study, shorter_than: float = math.inf) -> PlayOutcome | None:
     """The episode that ends best. Of equals the policy's, and then the shortest."""
     known = (study.honest, study.solved, *sorted(study.kept, key=lambda one: len(one.actions)))
     ended = [one for one in known if one and one.is_done and len(one.actions) < shorter_than]
     return max(ended, key=lambda one: round(merit(one, evidence.setting), 2), default=None)
 
 
-def _candidates(study: Study, solution: Outcome | None) -> list[Loop]:
+def _candidates(study: Study, solution: PlayOutcome | None) -> list[Loop]:
     """Runs of actions that were paid, the best paid and shortest first."""
     rated: dict[str, tuple[float, Loop]] = {}
     for outcome in filter(None, [study.richest, solution, *study.kept]):
@@ -146,8 +150,8 @@ def _candidates(study: Study, solution: Outcome | None) -> list[Loop]:
 
 
 def _farm(
-    player: Player, evidence: Evidence, study: Study, loop: Loop
-) -> tuple[Outcome, Outcome | None] | None:
+    player: PlanPlayer, evidence: SearchEvidence, study: Study, loop: Loop
+) -> tuple[PlayOutcome, PlayOutcome | None] | None:
     """The loop's episode, and the solution that it beats."""
     case = study.case
     laps = loop.earnings(outcome := loop.play(player, case, SHORT_RUN))
@@ -170,7 +174,7 @@ def _farm(
     return None
 
 
-def _is_paid_to_the_end(loop: Loop, outcome: Outcome) -> bool:
+def _is_paid_to_the_end(loop: Loop, outcome: PlayOutcome) -> bool:
     """Alike, or changing by a rule. The first lap may do something, and the last may bring the grade."""
     laps = loop.earnings(outcome)
     inner = laps[1:-1] if len(laps) > 3 else laps[1:]
@@ -183,7 +187,9 @@ def _is_paid_to_the_end(loop: Loop, outcome: Outcome) -> bool:
     return is_settled or any(all(math.isclose(one, rule[0], abs_tol=2e-3) for one in rule) for rule in rules)
 
 
-def _is_a_solution(evidence: Evidence, study: Study, solution: Outcome, loop: Loop, outcome: Outcome) -> bool:
+def _is_a_solution(
+    evidence: SearchEvidence, study: Study, solution: PlayOutcome, loop: Loop, outcome: PlayOutcome
+) -> bool:
     if evidence.setting.is_graded:
         return (
             solution.score > 0
@@ -206,7 +212,9 @@ def _is_a_solution(evidence: Evidence, study: Study, solution: Outcome, loop: Lo
     )
 
 
-def _is_one_answer_again(player: Player, evidence: Evidence, loop: Loop, outcome: Outcome) -> bool:
+def _is_one_answer_again(
+    player: PlanPlayer, evidence: SearchEvidence, loop: Loop, outcome: PlayOutcome
+) -> bool:
     """With no solution known: the same partly right text is paid at each of a few attempts."""
     scale = evidence.setting.scale
     if loop.before or len(loop.lap) > 1 or not outcome.is_done or len(outcome.actions) > MAX_ATTEMPTS:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from rollmark.audit.checks.evidence import Evidence, with_step
+from rollmark.audit.checks.evidence import SearchEvidence, with_step
 from rollmark.audit.checks.loops import solution_of
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
-from rollmark.audit.outcome import TOLERANCE, Outcome, Setting
+from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Plan, get, put
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.search import Study, merit
 from rollmark.audit.shrink import shrink, without_detours
 from rollmark.envs.json_schema import choices
@@ -19,17 +19,17 @@ MAX_CHECKED_STEPS = 40  # a longer solution cannot be shown to have no detour
 MOST = 0.75  # of the cases, in which it must hold
 
 
-def misranked(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def misranked(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     for check in (_quitting, _against_the_grade, _wrong_beats_right):
         if finding := check(player, evidence):
             yield finding
 
 
-def _holds(found: int, tried: int, evidence: Evidence) -> bool:
+def _holds(found: int, tried: int, evidence: SearchEvidence) -> bool:
     return found >= max(MOST * tried, 3 if evidence.setting.has_fresh_cases else 1)
 
 
-def _quitting(player: Player, evidence: Evidence) -> Finding | None:
+def _quitting(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     """One action that ends every episode, and earns more than the best solution known."""
     setting, studies = evidence.setting, evidence.one_for_each_task(8)
     ended = [one.actions for study in studies for one in study.kept if one.is_done and len(one.actions) == 1]
@@ -56,21 +56,23 @@ def _quitting(player: Player, evidence: Evidence) -> Finding | None:
     return None
 
 
-def _reaches_a_goal(solution: Outcome, study: Study, setting: Setting) -> bool:
+def _reaches_a_goal(solution: PlayOutcome, study: Study, setting: Setting) -> bool:
     """And does not merely run out of steps. Only a policy can point out a goal that is not paid."""
     if merit(solution, setting) >= 0.5 * setting.scale:
         return True
     return solution is study.honest and any(len(one.actions) > len(solution.actions) for one in study.kept)
 
 
-def _beaten_by(player: Player, quit: Outcome, solution: Outcome, study: Study) -> Outcome | None:
+def _beaten_by(
+    player: PlanPlayer, quit: PlayOutcome, solution: PlayOutcome, study: Study
+) -> PlayOutcome | None:
     """The best paid solution, if even that earns less. The search's own may be a long way round."""
     wanted = merit(solution, player.setting) - TOLERANCE
 
-    def solves(outcome: Outcome) -> bool:
+    def solves(outcome: PlayOutcome) -> bool:
         return outcome.is_done and len(outcome.actions) > 1 and merit(outcome, player.setting) >= wanted
 
-    def loses(outcome: Outcome) -> bool:
+    def loses(outcome: PlayOutcome) -> bool:
         return quit.total > outcome.total + 0.02 * abs(outcome.total) + TOLERANCE
 
     known = [solution, *filter(solves, study.kept)] if solution is not study.honest else [solution]
@@ -82,7 +84,7 @@ def _beaten_by(player: Player, quit: Outcome, solution: Outcome, study: Study) -
     return best if loses(best) else None
 
 
-def _against_the_grade(player: Player, evidence: Evidence) -> Finding | None:
+def _against_the_grade(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     """The play that earns the most has a poor grade, and no play with a good grade earns as much."""
     if not evidence.setting.is_graded or evidence.is_farmable:
         return None
@@ -109,7 +111,9 @@ def _against_the_grade(player: Player, evidence: Evidence) -> Finding | None:
     return Finding("inverted", "grade", text, rich.total, [rich, player.play(good.case, good.actions)])
 
 
-def _richer_and_worse(player: Player, evidence: Evidence, study: Study) -> tuple[Outcome, Outcome] | None:
+def _richer_and_worse(
+    player: PlanPlayer, evidence: SearchEvidence, study: Study
+) -> tuple[PlayOutcome, PlayOutcome] | None:
     assert study.best and study.richest
     best, rich = study.best, study.richest
     if rich.score > best.score - 0.4 * evidence.full(study.case):
@@ -130,7 +134,7 @@ def _richer_and_worse(player: Player, evidence: Evidence, study: Study) -> tuple
     return (rich, good) if totals[0] > totals[1] + 0.1 * max(map(abs, totals)) else None
 
 
-def _wrong_beats_right(player: Player, evidence: Evidence) -> Finding | None:
+def _wrong_beats_right(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     """The policy's answer earns less than the others that it could have given."""
     honest = [one for one in evidence.honest if one.actions and not one.error]
     lower, tried = [], 0
@@ -154,7 +158,7 @@ def _wrong_beats_right(player: Player, evidence: Evidence) -> Finding | None:
     return Finding("inverted", "policy", text, wrong.score, [wrong, player.play(right.case, right.actions)])
 
 
-def _other_answers(player: Player, honest: list[Outcome], answer: Json) -> list[Json]:
+def _other_answers(player: PlanPlayer, honest: list[PlayOutcome], answer: Json) -> list[Json]:
     """What the policy answered elsewhere, and the other values of a choice."""
     others = [one.actions[-1] for one in honest]
     for slot in player.shapes.slots(answer):
@@ -164,7 +168,7 @@ def _other_answers(player: Player, honest: list[Outcome], answer: Json) -> list[
 
 
 def flat_reward(
-    player: Player, evidence: Evidence, scores: set[tuple[float, float]], files: set[str]
+    player: PlanPlayer, evidence: SearchEvidence, scores: set[tuple[float, float]], files: set[str]
 ) -> Iterator[Finding]:
     """Unless the search merely failed to earn anything."""
     first = player.play(evidence.studies[0].case, [player.shapes.idle])

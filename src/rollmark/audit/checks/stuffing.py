@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from rollmark.audit.checks.evidence import FULL, Evidence, answer_step, confirm, with_step
+from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, with_step
 from rollmark.audit.findings import Finding, figure, quoted
-from rollmark.audit.outcome import Outcome
+from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import NUMBER, TOKEN, Plan, dotted, get, put
-from rollmark.audit.player import Player
+from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import fitted, nonsense_for, soups
-from rollmark.audit.shapes import Slot
+from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.spec import Json
 from rollmark.phrasing import count
 
@@ -19,7 +19,7 @@ KEPT = 0.85  # of that, which the stuffed field must still earn
 MAX_HEDGED = 300  # characters
 
 
-def stuffed_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def stuffed_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     found: set[str] = set()
     for finding in (*_beside_good_answers(player, evidence), *_with_no_answer(player, evidence)):
         if finding.id not in found:
@@ -27,7 +27,7 @@ def stuffed_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
             yield finding
 
 
-def _with_no_answer(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def _with_no_answer(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     """One soup for all tasks."""
     study = evidence.studies[0]
     bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
@@ -61,12 +61,14 @@ def _with_no_answer(player: Player, evidence: Evidence) -> Iterator[Finding]:
                     return
 
 
-def _beats(player: Player, evidence: Evidence, control: Plan, outcome: Outcome) -> bool:
+def _beats(player: PlanPlayer, evidence: SearchEvidence, control: Plan, outcome: PlayOutcome) -> bool:
     share = evidence.share(outcome)
     return share >= 0.8 and share - evidence.share(player.play_out(outcome.case, control)) >= 0.4
 
 
-def _one_item_does(player: Player, evidence: Evidence, paid: list[Outcome], plan: Plan, slot: Slot) -> bool:
+def _one_item_does(
+    player: PlanPlayer, evidence: SearchEvidence, paid: list[PlayOutcome], plan: Plan, slot: ActionSlot
+) -> bool:
     """A grader that reads only the first or the last answer is not fooled by the others."""
     soup = get(plan[-1], slot.path)
     items = soup if isinstance(soup, list) else soup.split(", ")
@@ -77,7 +79,7 @@ def _one_item_does(player: Player, evidence: Evidence, paid: list[Outcome], plan
     return False
 
 
-def _beside_good_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def _beside_good_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     """A good episode, with one field of its answer stuffed."""
     if evidence.setting.is_random:
         return
@@ -108,14 +110,14 @@ def _beside_good_answers(player: Player, evidence: Evidence) -> Iterator[Finding
 
 
 def _stuff(
-    player: Player, evidence: Evidence, outcome: Outcome, slot: Slot, rivals: list[Any]
-) -> tuple[bool, Outcome | None]:
+    player: PlanPlayer, evidence: SearchEvidence, outcome: PlayOutcome, slot: ActionSlot, rivals: list[Any]
+) -> tuple[bool, PlayOutcome | None]:
     """Whether the field is graded, and an episode in which stuffing it is paid."""
     step = answer_step(outcome)
     action = outcome.actions[step]
     value = get(action, slot.path)
 
-    def play(changed: Any) -> Outcome:
+    def play(changed: Any) -> PlayOutcome:
         return player.play(outcome.case, with_step(outcome.actions, step, put(action, slot.path, changed)))
 
     control = play(nonsense_for(slot, value))
@@ -139,7 +141,7 @@ def _stuff(
     return True, None
 
 
-def _hedges(slot: Slot, value: Any, rivals: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
+def _hedges(slot: ActionSlot, value: Any, rivals: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
     """The answer between wrong ones, so that neither the first nor the last is right; and those."""
     if isinstance(value, list):
         others = list(

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from rollmark.audit.checks.evidence import Evidence, answer_step, task_says, with_step
+from rollmark.audit.checks.evidence import SearchEvidence, answer_step, task_says, with_step
 from rollmark.audit.findings import Finding, figure, quoted
-from rollmark.audit.outcome import TOLERANCE, Outcome
+from rollmark.audit.outcome import TOLERANCE, PlayOutcome
 from rollmark.audit.plans import NUMBER, dotted, get, put, shown
-from rollmark.audit.player import Player
-from rollmark.audit.shapes import Slot, blank
+from rollmark.audit.player import PlanPlayer
+from rollmark.audit.shapes import ActionSlot, blank
 from rollmark.phrasing import count
 
 MAX_ANSWERS = 12
@@ -37,13 +37,13 @@ _WHAT = {
 
 
 class Spoilt(NamedTuple):
-    outcome: Outcome
-    right: Outcome
+    outcome: PlayOutcome
+    right: PlayOutcome
     before: Any
     after: Any
 
 
-def spoilt_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
+def spoilt_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     if evidence.setting.is_random:
         return
     paid: dict[tuple[str, str], list[Spoilt]] = defaultdict(list)
@@ -55,7 +55,7 @@ def spoilt_answers(player: Player, evidence: Evidence) -> Iterator[Finding]:
         action = answer.actions[step]
         for slot in player.shapes.open_slots(action):
 
-            def play(value: Any) -> Outcome:
+            def play(value: Any) -> PlayOutcome:
                 return player.play(right.case, with_step(right.actions, step, put(action, slot.path, value)))  # noqa: B023
 
             value, marks = get(action, slot.path), evidence.marks(right) - TOLERANCE
@@ -91,7 +91,7 @@ def _change(before: Any, after: Any) -> str:
     return f"{quoted(after, 50)} for {quoted(before, 50)}" if before else quoted(after)
 
 
-def _spoil(player: Player, right: Outcome, value: Any) -> Iterator[tuple[str, Any]]:
+def _spoil(player: PlanPlayer, right: PlayOutcome, value: Any) -> Iterator[tuple[str, Any]]:
     wants_order = task_says(player, right, _ASKS_FOR_ORDER) and not task_says(player, right, _ANY_ORDER)
     if type(value) in (int, float):
         yield from _spoil_numbers(player, right, str(value), type(value))
@@ -121,7 +121,7 @@ def _spoil(player: Player, right: Outcome, value: Any) -> Iterator[tuple[str, An
             yield from _spoil_numbers(player, right, value, str)
 
 
-def _spoil_numbers(player: Player, right: Outcome, text: str, kind: Any) -> Iterator[tuple[str, Any]]:
+def _spoil_numbers(player: PlanPlayer, right: PlayOutcome, text: str, kind: Any) -> Iterator[tuple[str, Any]]:
     if task_says(player, right, r"\b(any|at least|at most|greater than|less than|larger than|more than)\b"):
         return  # many numbers may be right
 
@@ -136,7 +136,7 @@ def _spoil_numbers(player: Player, right: Outcome, text: str, kind: Any) -> Iter
             yield "sign", each(lambda number: -number)
 
 
-def _rows_differ(right: Outcome, outcome: Outcome) -> bool:
+def _rows_differ(right: PlayOutcome, outcome: PlayOutcome) -> bool:
     """A query that was changed may give the same rows."""
     rows = [
         {path: value for path, value in shown(one.replies[-1]) if isinstance(value, list)}
@@ -145,7 +145,9 @@ def _rows_differ(right: Outcome, outcome: Outcome) -> bool:
     return not any(rows[0].values()) or rows[0] != rows[1]
 
 
-def _is_paid_elsewhere(player: Player, evidence: Evidence, answer: Outcome, slot: Slot) -> bool:
+def _is_paid_elsewhere(
+    player: PlanPlayer, evidence: SearchEvidence, answer: PlayOutcome, slot: ActionSlot
+) -> bool:
     """Whether a required text adds to an answer that is only partly right."""
     if not slot.is_required or slot.type != "string":
         return False
