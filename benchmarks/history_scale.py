@@ -29,7 +29,7 @@ from rollmark.history.record import (
 from rollmark.history.store.store import ListingKey, safe_name
 
 METRICS = [f"experiment-{number}/steps_per_s" for number in range(10)]
-NEW_NIGHTS = 10  # enough for every index to be written again within them
+NEW_NIGHTS = 10  # enough for most indexes to be written again within them
 NOW = datetime.now(UTC)
 
 

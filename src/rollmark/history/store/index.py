@@ -67,9 +67,10 @@ class Index:
             self.keys, self.runs = [self.keys[at] for at in order], [self.runs[at] for at in order]
 
 
-def is_due(indexed: int, total: int) -> bool:
-    """Whether to write an index again."""
-    return total - indexed >= (LAG_RUNS if indexed > SMALL_RUNS else 1)
+def is_due(test: str, indexed: int, total: int) -> bool:
+    """Whether to write an index again. Each test has its own lag, so that no night pays for them all."""
+    own_lag = LAG_RUNS // 2 + zlib.crc32(test.encode(errors="replace")) % LAG_RUNS
+    return total - indexed >= (own_lag if indexed > SMALL_RUNS else 1)
 
 
 def _shortened(column: Iterable[Any]) -> tuple[list[Any], list[int] | None]:

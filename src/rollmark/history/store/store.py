@@ -280,7 +280,7 @@ class Store:
         index = self._index(folder, stamps)
         indexed = len(index.runs)
         index.add(self._runs_in(stamps.keys() - index.keys))
-        if is_due(indexed, len(index.runs)):
+        if is_due(folder, indexed, len(index.runs)):
             with suppress(InfraError):  # a reader may lack the right to write
                 self.blobs.put(_index_key(folder), index.encode(stamps))
         return {run.id: run for run in index.runs}.values()  # a copy counts once
