@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+from rollmark.history.detection.alarms import assess_series
 from rollmark.history.evidence import Evidence
 from rollmark.history.gate import judge
 from rollmark.history.record import (
@@ -59,6 +60,11 @@ def list_suite(store, tests, night=0, *, first=FIRST_NIGHT, branch="main", commi
     listed = [ListedTest(**{"frequency": "nightly"} | test) for test in keys]
     name = f"{at:%Y%m%dT%H%M%S%fZ}-{random.getrandbits(24):06x}"
     return store.put_listing(SuiteListing(id=name, at=at, tests=listed, **usual | fields))
+
+
+def assess(history):
+    """Its series by the branch that they ran on."""
+    return [assess_series(series, history) for series in history.series]
 
 
 def judge_latest(store):

@@ -5,10 +5,9 @@ import pytest
 from rollmark import load_history
 from rollmark.errors import UsageError
 from rollmark.history import decisions
-from rollmark.history.detection.alarms import assess
 from rollmark.history.record import MetricRule, Source
 from rollmark.history.series import read_histories
-from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, record, steady
+from tests.history.support import FIRST_NIGHT, assess, fill, fill_with_regression, record, steady
 
 
 def assessments(store):

@@ -4,13 +4,13 @@ import pytest
 
 from rollmark import load_history
 from rollmark.history import decisions
-from rollmark.history.detection.alarms import assess, worst_first
+from rollmark.history.detection.alarms import worst_first
 from rollmark.history.evidence import Evidence
 from rollmark.history.record import MetricRule, Source
 from rollmark.history.regressions import find_regressions
 from rollmark.history.series import read_histories
 from rollmark.history.units import convert
-from tests.history.support import FIRST_NIGHT, fill, fill_with_regression, gate_at, record, steady
+from tests.history.support import FIRST_NIGHT, assess, fill, fill_with_regression, gate_at, record, steady
 
 HOUR = 3600
 

@@ -11,12 +11,11 @@ from pathlib import Path
 import pytest
 
 from rollmark.errors import InfraError, UsageError
-from rollmark.history.detection.alarms import assess
 from rollmark.history.record import encode
 from rollmark.history.series import read_histories
 from rollmark.history.store.store import file_key, open_store, safe_name
 from tests.history.conftest import MINIO, MOTO
-from tests.history.support import fill, list_suite, record
+from tests.history.support import assess, fill, list_suite, record
 from tests.support import wait_until
 
 processes = multiprocessing.get_context("forkserver")

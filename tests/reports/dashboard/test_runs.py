@@ -5,12 +5,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from rollmark.history.detection.alarms import assess
 from rollmark.history.series import read_histories
 from rollmark.history.store.pruning import prune_store
 from rollmark.history.store.store import open_store
 from rollmark.reports.dashboard.site import write_site
 from tests.history.store.test_pruning import with_files
+from tests.history.support import assess
 from tests.reports.dashboard.support import address_of, open_run, table_rows, visit
 
 pytestmark = pytest.mark.integration

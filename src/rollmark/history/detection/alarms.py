@@ -154,10 +154,6 @@ def worst_first(alarms: Iterable[Change]) -> list[Change]:
     return sorted(alarms, key=lambda alarm: alarm.severity, reverse=True)
 
 
-def assess(history: History) -> list[Assessment]:
-    return [assess_series(series, history) for series in history.series]
-
-
 def assess_series(series: Series, history: History) -> Assessment:
     """By its last point's rule, unless trouble that began under an earlier rule is still there."""
     for rule, end in _earlier_rules(series):
