@@ -50,7 +50,8 @@ def test_piped_output_is_plain_says_each_note_once_and_holds_no_secret(cluster, 
     assert "[repeated" in printed  # which Ray adds, in a colour of its own
     assert [word for word in ("\x1b", "Warning", KEY) if word in printed] == [], printed
     errors = {row["error"] for row in rows(tmp_path / "out")}
-    assert errors <= {"KeyError: '[redacted]'", "'[redacted]' (EXECUTION_ERROR)"}  # embedded, or on a server
+    embedded, on_a_server = "KeyError: '[redacted]' (app.py:13)", "'[redacted]' (EXECUTION_ERROR)"
+    assert errors and errors <= {embedded, on_a_server}
 
 
 @pytest.mark.slow
