@@ -25,6 +25,7 @@ from rollmark.cli.commands import (
     prune,
     rollout,
     run,
+    serve,
     suite,
 )
 from rollmark.cli.help import use_plain_help
@@ -52,6 +53,7 @@ for commands in (
     learn,
     rollout,
     inspect,
+    serve,
     env,
     audit,
     history,

@@ -83,7 +83,8 @@ def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     if kind == pa.bool_():
         return _array(kind, len(values), present, np.packbits(values, bitorder="little"))
     if kind != pa.string():
-        return _array(kind, len(values), present, np.array(values, _DTYPES[kind]))
+        numbers = [0 if value is None else value for value in values]
+        return _array(kind, len(values), present, np.array(numbers, _DTYPES[kind]))
     texts = [value.encode() if isinstance(value, str) else value or b"" for value in values]
     return _strings(b"".join(texts), np.cumsum([0, *map(len, texts)]), present)
 

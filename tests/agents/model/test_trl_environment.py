@@ -123,14 +123,11 @@ def example(amount):
     return [{"role": "user", "content": "Play."}, {"role": "assistant", "content": "", "tool_calls": [call]}]
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_grpo_takes_optimiser_steps_with_a_real_model(tmp_path):
+def grpo_parts(folder):
+    """A model, its tokenizer, settings for two steps, and a prompt."""
     import torch
-    from datasets import Dataset
     from transformers import AutoModelForCausalLM, AutoTokenizer
-    from transformers.utils import get_json_schema
-    from trl import GRPOConfig, GRPOTrainer, chat_template_utils
+    from trl import GRPOConfig, chat_template_utils
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
@@ -139,12 +136,11 @@ def test_grpo_takes_optimiser_steps_with_a_real_model(tmp_path):
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     # Only the last layer trains, which spares two CPUs most of the backward pass.
     model.requires_grad_(False)
-    trained = model.model.layers[-1].requires_grad_(True).mlp.down_proj.weight
-    before = trained.detach().clone()
+    model.model.layers[-1].requires_grad_(True)
     # So small a model calls a tool only if it has seen that done.
     prompt = [*example(3), *example(2), {"role": "user", "content": "Play."}]
     settings = GRPOConfig(
-        str(tmp_path),
+        str(folder),
         max_steps=2,
         per_device_train_batch_size=6,
         num_generations=6,
@@ -158,6 +154,20 @@ def test_grpo_takes_optimiser_steps_with_a_real_model(tmp_path):
         save_strategy="no",
         report_to="none",
     )
+    return model, tokenizer, settings, prompt
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_grpo_takes_optimiser_steps_with_a_real_model(tmp_path):
+    import torch
+    from datasets import Dataset
+    from transformers.utils import get_json_schema
+    from trl import GRPOTrainer
+
+    model, tokenizer, settings, prompt = grpo_parts(tmp_path)
+    trained = model.model.layers[-1].mlp.down_proj.weight
+    before = trained.detach().clone()
     with rollmark.EnvironmentFactory(COUNTING) as factory:
         parameters = get_json_schema(factory().act)["function"]["parameters"]
         assert (parameters["properties"]["amount"]["type"], parameters["required"]) == ("integer", ["amount"])

@@ -121,6 +121,10 @@ class RemoteServer:
             return self._redactor.parsed(loads(data))
         return loads(data)
 
+    def masked(self, data: bytes) -> bytes:
+        """The same for a reply that is passed on unparsed."""
+        return self._redactor.whole(data) if self._variables else data
+
     def mask(self, text: str) -> str:
         return self._redactor.text(text)
 

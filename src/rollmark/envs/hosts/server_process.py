@@ -159,7 +159,7 @@ class PythonProcess(ServerProcess):
                 self._log,
                 sweep=True,  # an env's sandbox or browser often has a session of its own
                 cwd=folder or None,
-                env=_variables(spec),
+                env=server_variables(spec),
                 pass_fds=[listener.fileno()],
             )
         self.pid = process.pid
@@ -198,7 +198,7 @@ def _last_words(log: str) -> str:
     return last_lines(log, QUOTED_LINES)
 
 
-def _variables(spec: EnvSpec) -> dict[str, str]:
+def server_variables(spec: EnvSpec) -> dict[str, str]:
     variables = {name: value for name, value in os.environ.items() if name != "RAY_AUTH_TOKEN"}
     if spec.requirements:
         variables = without_secrets(variables)

@@ -106,6 +106,11 @@ class WireConnection(Connection):
         answer = self._ask(b'{"type":"state"}', self._spec.step_timeout)
         return answer.get("data") if answer.get("type") == "state" else None
 
+    def relay(self, request: bytes) -> bytes:
+        """Any message, and its reply as it came."""
+        timeout = max(self._spec.reset_timeout, self._spec.step_timeout)
+        return self._server.masked(self._exchange(request, timeout))
+
     def close(self) -> None:
         if self._closed:
             return
@@ -143,15 +148,19 @@ class WireConnection(Connection):
 
     def _ask(self, request: bytes, timeout: float) -> Json:
         try:
-            answer = self._server.parse(self._socket.exchange(request, timeout))
+            answer = self._server.parse(self._exchange(request, timeout))
+        except ValueError as error:
+            raise Fault(End.ENV_ERROR, f"the server's reply is not JSON: {error}") from None
+        return answer if isinstance(answer, dict) else {"data": answer}
+
+    def _exchange(self, request: bytes, timeout: float) -> bytes:
+        try:
+            return self._socket.exchange(request, timeout)
         except TimeoutError:
             self._hung = True
             raise timeout_fault(timeout) from None
         except OSError as error:
             raise Fault(End.LOST, f"the connection was lost: {error}") from None
-        except ValueError as error:
-            raise Fault(End.ENV_ERROR, f"the server's reply is not JSON: {error}") from None
-        return answer if isinstance(answer, dict) else {"data": answer}
 
 
 def _fault_for(error: Json, action: bytes | None) -> Fault:

@@ -1,0 +1,84 @@
+"""The nodes that `serve --on TARGET` plays on. The gateway itself stays on this machine."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from rollmark.clusters.connect import ATTACH_VARIABLE, ray_driver
+from rollmark.envs.spec import EnvSpec
+from rollmark.errors import InfraError, UsageError
+from rollmark.files.logs import last_lines
+from rollmark.serving.nodes import Nodes, ThisMachine
+
+ALLOCATION_SECONDS = 86400  # asked of a scheduler that needs a time limit
+
+
+@contextmanager
+def nodes_on(target: str, template: str | None, spec: EnvSpec) -> Iterator[Nodes]:
+    """One machine needs no Ray. A test of a suite uses its own cluster."""
+    is_local = target == "local" and not template
+    if spec.url and not is_local:
+        raise UsageError(f"{spec.name} runs at its URL, so --on and --template have nothing to place")
+    if spec.url or (is_local and not os.environ.get(ATTACH_VARIABLE)):
+        yield ThisMachine(spec)
+        return
+    with ray_driver() if is_local else _client_of(target, template, spec):
+        from rollmark.serving.ray_nodes import RayNodes
+
+        yield RayNodes(spec)
+
+
+@contextmanager
+def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterator[None]:
+    """Connects through Ray Client, with the folder and the packages that a `use_connect` test would get."""
+    from rollmark.clusters import targets
+    from rollmark.clusters.backend import ClusterRequest
+    from rollmark.clusters.ray_private import driver_environment
+    from rollmark.runner.lease import Lease, new_job_id
+    from rollmark.runner.pool import NO_DEADLINE
+    from rollmark.runner.upload.files import uploaded_files
+    from rollmark.runner.upload.packages import zip_files
+    from rollmark.runner.upload.runtime_env import client_environment, packages_to_install, runtime_env_for
+    from rollmark.suite.plan import PlannedTest
+    from rollmark.suite.planner import find_template
+    from rollmark.suite.shape import Software, single_node
+    from rollmark.suite.templates import load_shape
+
+    here, target = Path.cwd(), targets.resolve_target(target_name)
+    capabilities = target.backend.capabilities
+    if not (target.cluster or capabilities.ends_with_runner):
+        raise UsageError(
+            f"a cluster on {target.kind} would outlive a gateway that is killed. Start one with a lifetime, "
+            f"by `rollmark cluster up --on {target.kind}`, and give its name to --on"
+        )
+    if spec.path and not spec.folder.is_relative_to(here.resolve()):
+        raise UsageError(f"{spec.path}: with --on, the env must be in the current folder, which is uploaded")
+    shape = load_shape(find_template(template, [Path()])) if template else single_node()
+    test = PlannedTest(
+        name="serve", command="", timeout=0, working_dir=here, software=Software(), shape=shape
+    )
+    package = zip_files(here, uploaded_files(here))
+    with ExitStack() as cleanup:
+        if not (cluster := target.cluster):
+            lifetime = ALLOCATION_SECONDS if capabilities.fixed_allocation else NO_DEADLINE
+            cluster = targets.launch(target.kind, ClusterRequest(shape, test.software, lifetime))
+            cleanup.callback(targets.end_cluster, cluster)
+        lease = Lease(cluster, owned=not target.cluster, cancel=threading.Event())
+        cleanup.enter_context(closing(lease))
+        lease.wait_for_nodes(cluster.nodes if lease.owned and cluster.nodes else 1, test.wait_timeout)
+        lacking = packages_to_install(test, lease, package)
+        _, runtime_env = runtime_env_for(test, lease, package, new_job_id(), lacking)
+        cleanup.enter_context(driver_environment(client_environment(lease, runtime_env)))
+        import ray
+
+        try:
+            ray.init(lease.endpoint.client_address, runtime_env=runtime_env, logging_level=logging.ERROR)
+        except (OSError, RuntimeError) as error:
+            raise InfraError(
+                f"cannot connect to {cluster.name} with Ray Client: {last_lines(error)}"
+            ) from None
+        cleanup.callback(ray.shutdown)
+        yield

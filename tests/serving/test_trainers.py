@@ -1,0 +1,123 @@
+"""Real trainers and a real cluster, none of which knows that it talks to a gateway."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.agents.model.test_trl_environment import COUNTING, grpo_parts
+from tests.envs.support import QUIRKY, RIGHT, is_gone
+from tests.serving.support import quirky_spec, serving
+from tests.support import rollmark_json, wait_until
+
+pytestmark = pytest.mark.slow
+
+TWO_NODES = {
+    "head_node_type": {"name": "head", "instance_type": "m5.large"},
+    "worker_node_types": [
+        {"name": "worker", "instance_type": "m5.large", "min_workers": 1, "max_workers": 1}
+    ],
+}
+
+
+@pytest.mark.timeout(1800)
+def test_trls_grpo_trains_through_the_stock_client(tmp_path):
+    import torch
+    from datasets import Dataset
+    from openenv import GenericEnvClient
+    from trl import GRPOTrainer
+
+    clients, rewards = [], []
+
+    class Abacus:
+        def __init__(self):
+            clients.append(GenericEnvClient(base_url=served.url).sync())
+            self._client = clients[-1]
+
+        def reset(self, seed, **_):
+            self._result, self._reward = self._client.reset(seed=seed), 0.0
+            return json.dumps(self._result.observation)
+
+        def act(self, amount: int) -> str:
+            """Adds beads.
+
+            Args:
+                amount: How many.
+            """
+            if not self._result.done:
+                self._result = self._client.step({"amount": amount})
+                self._reward += self._result.reward or 0
+            return json.dumps(self._result.observation)
+
+        def get_reward(self):
+            rewards.append(self._reward)
+            return self._reward
+
+    model, tokenizer, settings, prompt = grpo_parts(tmp_path / "run")
+    trained = model.model.layers[-1].mlp.down_proj.weight
+    before = trained.detach().clone()
+    with serving(COUNTING, "--sessions", 8, "--out", tmp_path / "out") as served:
+        rows = Dataset.from_list([{"prompt": prompt, "seed": seed} for seed in range(2)])
+        GRPOTrainer(
+            model, args=settings, processing_class=tokenizer, train_dataset=rows, environment_factory=Abacus
+        ).train()
+        assert served.metric("sessions") >= settings.num_generations
+        for client in clients:
+            client.close()
+        assert served.stop() == 0
+    assert not torch.equal(trained, before)
+    seen = rollmark_json("inspect", tmp_path / "out")
+    assert seen["scored"] * seen["score_mean"] == pytest.approx(sum(rewards)) and sum(rewards) > 0
+
+
+@pytest.mark.timeout(1800)
+def test_verifiers_plays_its_openenv_tasks(tmp_path):
+    """It gets a virtual environment of its own. ROLLMARK_TEST_VERIFIERS may name one that has it."""
+    if not (venv := os.environ.get("ROLLMARK_TEST_VERIFIERS")):
+        uv, venv = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "venv"
+        subprocess.run([*uv, "venv", "--python", sys.executable, venv], check=True)
+        packages = ["verifiers==0.4.0", "openenv==0.10.0"]
+        subprocess.run([*uv, "pip", "install", "--python", venv, *packages], check=True)
+    with serving(quirky_spec("lone"), "--sessions", 4) as served:
+        command = [Path(venv, "bin", "python"), Path(__file__).with_name("verifiers_player.py"), served.url]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=tmp_path).stdout
+        assert json.loads(printed.splitlines()[-1]) == [3, 2, 1] * 4
+        served.wait_for("sessions", 0)
+
+
+def raylet_of(pid):
+    return next(one for one in psutil.Process(pid).parents() if one.name() == "raylet")
+
+
+def test_two_nodes_share_the_sessions_and_a_lost_one_ends_only_its_own(tmp_path):
+    shutil.copytree(QUIRKY, tmp_path / "env")
+    (tmp_path / "two.yaml").write_text(json.dumps(TWO_NODES))
+    (tmp_path / "env.yaml").write_text("path: env\napp: quirks:lone")
+    with serving("env.yaml", "--sessions", 4, "--template", "two.yaml", cwd=tmp_path) as served:
+        assert "on 2 nodes" in served.line and "action" in served.get("/schema").json()
+        clients = [served.client() for _ in range(4)]
+        pids = [one.ask("reset", {"quirk": "pid"})["observation"]["extra"] for one in clients]
+        raylets = list(map(raylet_of, pids))
+        assert all(psutil.Process(pid).cwd() != str(tmp_path / "env") for pid in pids)  # an uploaded copy
+        [victim] = {one for one in raylets if "--head" not in one.cmdline()}
+        assert raylets.count(victim) == 2
+        victim.kill()
+        served.wait_for("sessions", 2)
+        ends = [one.ask("step", RIGHT).get("end") for one in clients]
+        assert ends == ["lost" if one == victim else None for one in raylets]
+        served.wait_for("processes", 4)
+        pids = [one.ask("reset", {"quirk": "pid"})["observation"]["extra"] for one in clients]
+        assert len(set(pids)) == 4
+
+        next(one for one in psutil.Process(pids[0]).parents() if one.name().startswith("ray::")).kill()
+        served.wait_for("sessions", 0)
+        assert all("observation" in one.ask("reset", {}) for one in clients)
+
+        started = served.descendants()
+        served.process.kill()
+        wait_until(lambda: all(is_gone(one.pid) for one in started), 90)
