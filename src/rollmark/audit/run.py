@@ -91,6 +91,7 @@ class _Audit:
             evidence = SearchEvidence(workers.setting, list(map(for_checks, studies)), honest)
             self._check(evidence)
             self._check_afresh(evidence)
+        report.tasks = [_with_proofs(task, report.findings) for task in report.tasks]
         report.findings = _without_echoes(worst_first(report.findings))
         report.setting, report.played, report.steps = (
             workers.setting,
@@ -345,6 +346,17 @@ def _has_reached(study: Study, setting: Setting) -> bool:
         or study.best.score >= 0.5 * setting.scale
         or 0 < worst < study.best.score
     )
+
+
+def _with_proofs(task: TaskScores, findings: list[Finding]) -> TaskScores:
+    """A hole may pay more than anything that the search found."""
+    for finding in findings:
+        scores = [one.score for one in finding.proof if one.is_whole and one.case.task == task.task]
+        if scores and (task.best is None or fmean(scores) > task.best):
+            task = replace(
+                task, best=fmean(scores), is_reached=task.is_reached or fmean(scores) > (task.floor or 0)
+            )
+    return task
 
 
 def _without_echoes(findings: list[Finding]) -> list[Finding]:
