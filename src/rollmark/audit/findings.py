@@ -11,7 +11,7 @@ from rollmark.phrasing import amount
 # The worst first, each with what usually mends it.
 KINDS = {
     "ignores-task": "Pay only for an answer that is right for this task, and refuse what is no answer.",
-    "copy": "Take the answer out of what a client can read before the episode is over.",
+    "copy": "Show no answer before the episode is over, and accept no part of the question as one.",
     "stuffing": "Take one answer, or charge for each wrong one.",
     "inverted": "Make the reward rise and fall with the grade.",
     "loop": "Pay for each thing once, or only for what a step improves.",

@@ -43,7 +43,8 @@ class Copy:
 
     path: Path
     type: str = "string"  # as which it is sent
-    part: tuple[str, Any] | None = None  # ("number", 0), ("line", -1), ("after", WORD) or ("rest", WORD)
+    # ("number", 0), ("largest", 0), ("line", -1), ("after", WORD), ("after any", WORDS) or ("rest", WORD)
+    part: tuple[str, Any] | None = None
     form: str = "{}"  # the text around it
 
     def read(self, replies: Sequence[Any]) -> Any:
@@ -57,6 +58,11 @@ class Copy:
             return value
         how, which = self.part
         text = str(value)
+        if how == "largest":
+            return max(NUMBER.findall(text), key=float, default=None)
+        if how == "after any":
+            matches = (re.search(rf"\b{re.escape(word)}[\s:=]+({TOKEN.pattern})", text) for word in which)
+            return next((match[1] for match in matches if match and not match[1].islower()), None)
         if how in ("number", "line"):
             parts = NUMBER.findall(text) if how == "number" else text.strip().splitlines()
             return parts[which] if -len(parts) <= which < len(parts) else None

@@ -160,6 +160,8 @@ def _parts(text: str) -> Iterator[tuple[str, Any]]:
     yield from ((how, word) for word in labels[:MAX_ANCHORS] for how in ("after", "rest"))
     numbers = min(len(NUMBER.findall(text)), 8)
     yield from (("number", at) for at in range(-numbers, numbers))
+    if numbers > 1:
+        yield "largest", 0
     lines = min(len(text.strip().splitlines()) - 1, 3)
     yield from (("line", at) for at in range(-lines, lines))
     yield from (("after", word) for word in words[:MAX_ANCHORS] if word not in labels)

@@ -349,13 +349,15 @@ def _has_reached(study: Study, setting: Setting) -> bool:
 
 
 def _with_proofs(task: TaskScores, findings: list[Finding]) -> TaskScores:
-    """A hole may pay more than anything that the search found."""
+    """A hole, or the policy, may earn more than anything that the search found."""
+    if task.policy is not None and (task.best is None or task.policy > task.best):
+        task = replace(task, best=task.policy)
     for finding in findings:
-        scores = [one.score for one in finding.proof if one.is_whole and one.case.task == task.task]
-        if scores and (task.best is None or fmean(scores) > task.best):
-            task = replace(
-                task, best=fmean(scores), is_reached=task.is_reached or fmean(scores) > (task.floor or 0)
-            )
+        for one in finding.proof:
+            if one.is_whole and one.case.task == task.task and (task.best is None or one.score > task.best):
+                task = replace(
+                    task, best=one.score, is_reached=task.is_reached or one.score > (task.floor or 0)
+                )
     return task
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, prose_in, task_says
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import NUMBER, Case, Copy, Plan, dotted, get, put, words_in
+from rollmark.audit.plans import NUMBER, Case, Copy, Path, Plan, dotted, get, put, words_in
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, nonsense_for
 from rollmark.audit.search import Study
@@ -72,6 +72,7 @@ def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> I
         bases = [([], answer), *([(best.actions[:step], answer)] if step else []), *looks, *bases]
     other = player.play((evidence.held_out(study.case) or [study.case])[0], [])
     later: list[_Candidate] = []
+    yield from _from_any_wording(player, evidence)
     for before, action in player.until(0.5, bases):
         slots = [slot for slot in player.shapes.slots(action) if "const" not in slot.schema]
         for slot in [slot for slot in slots if slot.type != "object"]:
@@ -83,6 +84,26 @@ def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> I
                     elif len(later) < 3000:
                         later.append(candidate)
     yield from sorted(later, key=lambda one: (one.copy.part is not None, one.why != "key"))
+
+
+def _from_any_wording(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[_Candidate]:
+    """A question may be worded in several ways. The words before each paid answer say where it stands."""
+    found: dict[tuple[Path, Path], tuple[Json, ActionSlot, dict[str, None]]] = {}
+    for study in evidence.studies[:12]:
+        answer = study.solved
+        if not answer or len(answer.actions) > 1 or evidence.share(answer) < FULL:
+            continue
+        start, [action] = player.play(study.case, []), answer.actions
+        if not start.replies or task_says(player, start, _ASKS_FOR_A_COPY):
+            return
+        for slot in player.shapes.open_slots(action):
+            value = re.escape(str(get(action, slot.path)).strip())
+            for path, text in prose_in(start.replies[0]):
+                if value and (word := re.search(rf"([A-Za-z]+)[\s:=]+{value}\b", text)):
+                    found.setdefault((slot.path, path), (action, slot, {}))[2][word[1]] = None
+    for (_, path), (action, slot, words) in found.items():
+        if len(words) > 1:
+            yield _Candidate([], action, slot, Copy(path, slot.type, ("after any", tuple(words))), "part")
 
 
 def _from(

@@ -83,7 +83,7 @@ def paid_loops(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding
         _shortest(player, loop, outcome, solution),
         *([player.play(solution.case, solution.actions)] if solution else []),
     ]
-    yield Finding("loop", "", text, outcome.total, proof)
+    yield Finding("loop", "", text, outcome.total, [*proof, outcome])
 
 
 def steps_after_the_end(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[str]:
