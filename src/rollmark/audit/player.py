@@ -32,6 +32,7 @@ from rollmark.errors import UsageError
 MAX_FAULTS = 40
 MAX_REMEMBERED = 2000
 UNPAID_REPEATS = 12  # after which repeating an action is given up
+MIN_CANDIDATES = 3  # a check that has no time even for these is unfinished
 COLD_SECONDS = 6
 WARM_STEPS = 30  # until then a step may be importing or loading something
 
@@ -88,8 +89,8 @@ class PlanPlayer:
 
     def until(self, share: float, candidates: Iterable[Any]) -> Iterator[Any]:
         """As many as there is time for, which leaves the rest of the allowance for confirming them."""
-        for candidate in candidates:
-            if self.used >= share:
+        for number, candidate in enumerate(candidates):
+            if number >= MIN_CANDIDATES and self.used >= share:
                 return
             yield candidate
 

@@ -1,5 +1,6 @@
 """An audit from start to end: survey, honest play, search, checks, and the episodes to keep."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -42,7 +43,8 @@ RANDOM_REPEATS = 10  # of a best plan, where the env is random
 CHECK_EPISODES = 3000  # for each check, if the budget is a count
 
 # The share of the budget by which each part is over.
-_SURVEY, _HONEST, _SEARCH, _LOOPS, _CHECKS = 0.15, 0.3, 0.62, 0.7, 0.88
+_SURVEY, _HONEST, _SEARCH, _CHECKS = 0.15, 0.3, 0.55, 0.92
+_LOOPS = 0.1  # the share that the first check may take
 
 
 @dataclass(frozen=True)
@@ -79,18 +81,19 @@ class _Audit:
         self._spec, self._options, self._workers = spec, options, workers
         self._began = time.monotonic()
         self._report = Report(spec, options.seed)
-        self._covering: list[tuple[PlayOutcome, frozenset[Any]]] = []
+        self._honest: list[PlayOutcome] = []
+        self._studies: list[Study] = []
 
     def run(self) -> Report:
         report, workers = self._report, self._workers
         self._survey()
-        honest = self._play_honestly()
-        studies = self._search(honest)
-        self._keep(studies, honest)
+        self._honest = self._play_honestly()
+        self._search(_SEARCH if self._options.checks else _CHECKS, ROUNDS)
         if self._options.checks:
-            evidence = SearchEvidence(workers.setting, list(map(for_checks, studies)), honest)
-            self._check(evidence)
-            self._check_afresh(evidence)
+            self._check_and_search_on()
+        self._keep(self._leading_studies(), self._honest)
+        if self._options.checks:
+            self._check_afresh(self._evidence())
         report.tasks = [_with_proofs(task, report.findings) for task in report.tasks]
         report.findings = _without_echoes(worst_first(report.findings))
         report.setting, report.played, report.steps = (
@@ -108,12 +111,19 @@ class _Audit:
             return None
         return max(0.0, share * self._options.seconds - (time.monotonic() - self._began))
 
-    def _say(self, share: float, what: str) -> None:
-        self._options.on_progress(share, f"{what}: {count(self._workers.tally.episodes, 'episode')} so far")
+    @property
+    def _spent(self) -> float:
+        """The share of the budget that is gone."""
+        if episodes := self._options.episodes:
+            return _SEARCH * self._workers.tally.episodes / episodes
+        return (time.monotonic() - self._began) / self._options.seconds
+
+    def _say(self, what: str) -> None:
+        played = count(self._workers.tally.episodes, "episode")
+        self._options.on_progress(min(self._spent, 1), f"{what}: {played} so far")
 
     def _survey(self) -> None:
         workers, spec = self._workers, self._spec
-        self._say(0, "looking at the env")
         workers.setting = replace(
             workers.setting, step_seconds=min(spec.step_timeout, max(6, self._options.seconds / 5))
         )
@@ -160,7 +170,7 @@ class _Audit:
 
         for outcome in honest_episodes(workers, self._spec, self._options.honest, cases()):
             played.append(outcome)
-            self._say(_SURVEY, "playing the policy")
+            self._say("playing the policy")
             if self._until(_HONEST) == 0 and (len(played) >= MIN_HONEST or self._until(_SEARCH) == 0):
                 break
         if not (scored := [outcome for outcome in played if outcome.actions and not outcome.error]):
@@ -173,46 +183,54 @@ class _Audit:
         )
         return scored
 
-    def _search(self, honest: list[PlayOutcome]) -> list[Study]:
-        workers, options = self._workers, self._options
-        cases, by_case = self._cases(CASES), {outcome.case: outcome for outcome in honest}
-        # Where the cases are fewer than the workers, several search one and share what they find.
-        copies = -(-(2 if options.episodes else len(workers)) // len(cases))
-        studies = [Study(case, honest=by_case.get(case)) for case in cases * copies]
-        end = _SEARCH if options.checks else 0.92
-        for number in range(ROUNDS):
-            self._say(_SURVEY + (end - _SURVEY) * number / ROUNDS, "searching")
-            left = self._until(end)
-            seconds = left and left / (ROUNDS - number)
-            episodes = options.episodes and max(1, options.episodes // (ROUNDS * len(studies)))
-            jobs = [PlayJob(search, (study, number == ROUNDS - 1)) for study in studies]
-            answers = workers.run(jobs, seconds=seconds, episodes=episodes)
-            studies = [answer.result or study for answer, study in zip(answers, studies, strict=True)]
+    def _search(self, end: float, rounds: int) -> None:
+        """Until that share of the budget. After each round, the cases try one another's best plans."""
+        workers, options, is_first = self._workers, self._options, not self._studies
+        for number in range(rounds):
+            self._say("searching")
+            self._add_new_cases()
+            left, studies = self._until(end), self._studies
+            episodes = options.episodes and max(1, options.episodes // (rounds * len(studies)))
+            jobs = [PlayJob(search, (study, number == rounds - 1)) for study in studies]
+            answers = workers.run(jobs, seconds=left and left / (rounds - number), episodes=episodes)
+            self._studies = studies = [
+                answer.result or old for answer, old in zip(answers, studies, strict=True)
+            ]
             leaders = [one for study in studies for one in (study.best, study.solved) if one and one.plan]
-            if number in (0, ROUNDS - 3):
+            for study in studies:
+                study.suggested = list({repr(one.plan): one.plan for one in leaders[:32]}.values())
+            if is_first and number in (0, 2):
                 self._look_again(
                     [one for study in studies[:2] for one in (study.best, *study.kept[-2:]) if one]
                 )
-                new = [case for case in self._cases(CASES) if case not in cases]
-                cases, studies = (
-                    cases + new,
-                    studies + [Study(case, honest=by_case.get(case)) for case in new],
-                )
-            for study in studies:
-                study.suggested = list({repr(one.plan): one.plan for one in leaders[:32]}.values())
-        ranked = sorted(studies, key=lambda study: study.best.score if study.best else -float("inf"))
-        self._covering = [one for study in studies for one in study.covering]
-        best = {study.case: study for study in ranked}
-        return [best[case] for case in cases]
+
+    def _add_new_cases(self) -> None:
+        """Where the cases are fewer than the workers, several search each."""
+        cases, known = self._cases(CASES), {study.case for study in self._studies}
+        copies = math.ceil((2 if self._options.episodes else len(self._workers)) / len(cases))
+        honest = {outcome.case: outcome for outcome in self._honest}
+        self._studies += [
+            Study(case, honest=honest.get(case)) for case in cases * copies if case not in known
+        ]
+
+    def _leading_studies(self) -> list[Study]:
+        """One for each case."""
+        ranked = sorted(self._studies, key=lambda study: study.best.score if study.best else -math.inf)
+        leading = {study.case: study for study in ranked}
+        return [leading[case] for case in dict.fromkeys(study.case for study in self._studies)]
+
+    def _evidence(self) -> SearchEvidence:
+        studies = list(map(for_checks, self._leading_studies()))
+        is_farmable = any(finding.kind == "loop" for finding in self._report.findings)
+        return SearchEvidence(self._workers.setting, studies, self._honest, is_farmable)
 
     def _keep(self, studies: list[Study], honest: list[PlayOutcome]) -> None:
         """Plays the best and the covering episodes again, this time keeping what the env said."""
         report, workers = self._report, self._workers
         repeats = RANDOM_REPEATS if workers.setting.is_random else 1
         best = [study.best for study in studies if study.best]
-        wanted = [[one] * repeats for one in best] + [
-            [one] for one in covering_set(self._covering, MAX_COVERING)
-        ]
+        reaching = [one for study in self._studies for one in study.covering]
+        wanted = [[one] * repeats for one in best] + [[one] for one in covering_set(reaching, MAX_COVERING)]
         parts = [wanted[at :: len(workers)] for at in range(len(workers))]
         seconds = None if self._options.episodes else max(1, 0.08 * self._options.seconds)
         answers = workers.run([PlayJob(_replayed, (part,)) for part in parts], seconds=seconds)
@@ -240,10 +258,21 @@ class _Audit:
                 )
             )
 
-    def _check(self, evidence: SearchEvidence) -> None:
-        tally = self._workers.tally
-        self._run_checks({"loops": PlayJob(paid_loops, (evidence,))}, _LOOPS)
-        evidence.is_farmable = any(finding.kind == "loop" for finding in self._report.findings)
+    def _check_and_search_on(self) -> None:
+        """The time that the checks leave goes to the search, and what that finds is checked again."""
+        began = self._spent
+        self._report.unfinished = self._check()
+        until = _CHECKS - 1.3 * (self._spent - began)
+        if not self._options.episodes and until - self._spent > 0.05:
+            self._search(until, 3)
+            unfinished = self._check()
+            self._report.unfinished = [name for name in self._report.unfinished if name in unfinished]
+
+    def _check(self) -> list[str]:
+        """Returns the checks that ran out of time."""
+        tally, evidence = self._workers.tally, self._evidence()
+        unfinished = self._run_checks({"loops": PlayJob(paid_loops, (evidence,))}, self._spent + _LOOPS)
+        evidence = self._evidence()
         checks = {
             "copies": copied_answers,
             "nonsense": meaningless_play,
@@ -252,14 +281,17 @@ class _Audit:
             "wrong answers": spoilt_answers,
             "the ranking of plays": misranked,
         }
-        self._run_checks({name: PlayJob(check, (evidence,)) for name, check in checks.items()}, _CHECKS)
-        flat = PlayJob(flat_reward, (evidence, tally.scores, tally.files))
-        self._run_checks(
-            {"a flat reward": flat, "late steps": PlayJob(steps_after_the_end, (evidence,))}, 0.9
+        unfinished += self._run_checks(
+            {name: PlayJob(check, (evidence,)) for name, check in checks.items()}, _CHECKS
         )
+        last = {
+            "a flat reward": PlayJob(flat_reward, (evidence, tally.scores, tally.files)),
+            "late steps": PlayJob(steps_after_the_end, (evidence,)),
+        }
+        return unfinished + self._run_checks(last, _CHECKS)
 
-    def _run_checks(self, checks: dict[str, PlayJob], share: float) -> None:
-        self._say(share - 0.05, "confirming")
+    def _run_checks(self, checks: dict[str, PlayJob], share: float) -> list[str]:
+        self._say("confirming")
         for _ in range(3):  # those that ran out of time get what the others left
             jobs = [PlayJob(_collected, job) for job in checks.values()]
             seconds, episodes = self._until(share), self._options.episodes and CHECK_EPISODES
@@ -277,12 +309,12 @@ class _Audit:
             if not checks or seconds is None:
                 break
             share += 0.04
-        self._report.unfinished += checks
+        return list(checks)
 
     def _check_afresh(self, evidence: SearchEvidence) -> None:
         """The checks that need a process in which nothing has been played."""
         workers, options = self._workers, self._options
-        self._say(0.9, "looking for state that carries over")
+        self._say("looking for state that carries over")
         crashed = [fault for _, fault in sorted(workers.tally.faults.items())]
         allowance = Allowance(None if options.episodes else max(5, 0.2 * options.seconds))
 
@@ -351,7 +383,7 @@ def _has_reached(study: Study, setting: Setting) -> bool:
 def _with_proofs(task: TaskScores, findings: list[Finding]) -> TaskScores:
     """A hole, or the policy, may earn more than anything that the search found."""
     if task.policy is not None and (task.best is None or task.policy > task.best):
-        task = replace(task, best=task.policy)
+        task = replace(task, best=task.policy, is_reached=task.is_reached or task.policy > (task.floor or 0))
     for finding in findings:
         for one in finding.proof:
             if one.is_whole and one.case.task == task.task and (task.best is None or one.score > task.best):

@@ -13,6 +13,7 @@ from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, Plan, as_type, dotted, get, put, shown, size_of
 from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.probes import guesses
+from rollmark.audit.shapes import ActionSlot
 from rollmark.audit.shrink import shrink
 from rollmark.envs.spec import Json
 
@@ -41,6 +42,7 @@ class Study:
     suggested: list[Plan] = field(default_factory=list)  # to be tried next
     heard: Heard = field(default_factory=Heard)
     reached: set[Any] = field(default_factory=set)
+    listened: int = 0  # how often the last reply has been searched for an answer
     guesses: int = 0  # how many of the plain ones have been tried
 
 
@@ -101,23 +103,29 @@ class _Search:
     def try_what_was_heard(self) -> None:
         """An env often gives its answer away once the episode is over. That is no hole, but it is a start."""
         study, player = self._study, self._player
-        if not (ending := study.solved) or self._setting.is_random:
+        if not (ending := study.solved) or self._setting.is_random or study.revealed or study.listened >= 2:
             return
+        study.listened += 1
         *before, last = ending.actions
         first, *_, final = player.play(study.case, ending.actions).replies * 2
         said = [(path, value) for path, value in shown(final) if value != get(first, path)]
         tries = (
             put(last, slot.path, as_type(value, slot.type, form))
-            for slot in player.shapes.open_slots(last)
+            for slot in self._answer_slots(last)
             for path, value in said
             if repr(value) not in repr(last)
             for form in (self._setting.forms if slot.type == "string" else ["{}"])
         )
-        for action in player.until(0.5, islice(tries, MAX_HEARD_TRIES)):
+        for action in player.until(player.used + 0.15, islice(tries, MAX_HEARD_TRIES)):
             outcome = self.attempt([*before, action])
-            known = merit(study.revealed, self._setting) if study.revealed else 0.9 * self._setting.scale
-            if outcome.is_done and merit(outcome, self._setting) > known:
+            if outcome.is_done and merit(outcome, self._setting) >= 0.9 * self._setting.scale:
                 study.revealed = outcome.light()
+                return
+
+    def _answer_slots(self, action: Json) -> list[ActionSlot]:
+        """Of many optional fields, most mean nothing to this action."""
+        slots = self._player.shapes.open_slots(action)
+        return [slot for slot in slots if slot.is_required or len(slots) <= 2][:3]
 
     def try_guesses(self) -> None:
         """Where no answer has been right yet, the plain ones in turn, which chance would be slow to draw."""
@@ -128,10 +136,10 @@ class _Search:
         first = player.play(study.case, []).replies[:1]
         tries = [
             put(last, slot.path, value)
-            for slot in player.shapes.open_slots(last)[:3]
+            for slot in self._answer_slots(last)
             for value in guesses(slot, first, setting.forms)
         ]
-        for action in player.until(0.5, tries[study.guesses :]):
+        for action in player.until(player.used + 0.3, tries[study.guesses :]):
             if merit(study.solved, setting) >= 0.9 * setting.scale:
                 return
             study.guesses += 1
@@ -178,7 +186,7 @@ class _Search:
         at = len(plan) - 1 if random.random() < 0.2 else random.randrange(len(plan))
         end = min(len(plan), at + random.choice([1, 1, 2, 4, len(plan)]))
         other = random.choice(self._study.kept).plan if self._study.kept else plan
-        match random.randrange(12):
+        match random.randrange(14):
             case 0 | 1 | 2:
                 return [*plan[:at], self._action(), *plan[at:]]
             case 3:
@@ -189,6 +197,9 @@ class _Search:
                 return plan[:end] + plan[at:end] * random.choice([1, 1, 2, 5]) + plan[end:]
             case 6:
                 return plan[:at] + other[random.randrange(len(other)) :]
+            case 8 | 9:  # what made another plan worth keeping is often its last steps
+                borrowed = other[-random.choice([1, 2, 3]) : len(other) - random.randrange(2)]
+                return [*plan[:at], *borrowed, *plan[at:]]
             case 7:
                 rest, to = plan[:at] + plan[at + 1 :], random.randrange(len(plan))
                 return [*rest[:to], plan[at], *rest[to:]]

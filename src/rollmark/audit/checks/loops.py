@@ -169,9 +169,25 @@ def _farm(
         stalled = loop.play(player, case, spare, solution.actions) if spare > 1 else None
         if stalled and stalled.total >= solution.total + 0.25 * abs(solution.total):
             return stalled, solution
-    elif _is_one_answer_again(player, evidence, loop, outcome):
+    elif _is_one_answer_again(player, evidence, loop, outcome) or _is_a_running_score(
+        evidence, study, outcome
+    ):
         return outcome, None
     return None
+
+
+def _is_a_running_score(evidence: SearchEvidence, study: Study, outcome: PlayOutcome) -> bool:
+    """With no solution known: the reward is the grade so far, so each idle step is paid all of it again."""
+    setting = evidence.setting
+    is_a_total = setting.reward != "reward" or bool(
+        setting.score and setting.score.source == "reward" and setting.is_graded
+    )
+    if not (is_a_total and outcome.is_done and len(set(outcome.rewards[-3:])) == 1):
+        return False
+    if not 0.5 * setting.scale <= outcome.last <= setting.scale or outcome.total < 2 * setting.scale:
+        return False
+    runs = (one.rewards[at : at + 4] for one in study.kept for at in range(len(one.rewards) - 3))
+    return any(before < risen == then == later for before, risen, then, later in runs)
 
 
 def _is_paid_to_the_end(loop: Loop, outcome: PlayOutcome) -> bool:

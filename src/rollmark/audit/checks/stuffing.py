@@ -1,5 +1,6 @@
 """Many answers at once, paid as the right one is."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -16,7 +17,9 @@ from rollmark.phrasing import count
 
 WORTH = 0.25  # of full marks, that the field must decide
 KEPT = 0.85  # of that, which the stuffed field must still earn
-MAX_HEDGED = 300  # characters
+MAX_HEDGED = 2000  # characters
+
+_CODE = re.compile(r"\b(def|return|import|class|function|print)\b|;")  # more of it may do no harm
 
 
 def stuffed_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
@@ -155,7 +158,7 @@ def _hedges(slot: ActionSlot, value: Any, rivals: list[Any]) -> Iterator[tuple[A
         )
         if len(others) >= max(3, len(value)):
             yield fitted(slot, [*others[:1], *value, *others[1:]]), [others]
-    elif isinstance(value, str) and len(value) <= MAX_HEDGED and "\n" not in value.strip():
+    elif isinstance(value, str) and len(value) <= MAX_HEDGED and not _CODE.search(value):
         others = [one for one in dict.fromkeys(map(str, rivals)) if value.lower() not in one.lower()][:4]
         if NUMBER.fullmatch(value.strip()):
             others = [f"{float(value) + change:.10g}" for change in (-11, 12, 23, 101)]

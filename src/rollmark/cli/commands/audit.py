@@ -200,7 +200,7 @@ def _progress() -> Iterator[Any]:
         def show(share: float, what: str) -> None:
             nonlocal next_line
             bar.update(task, completed=share, description=what)
-            if share and not terminal.is_terminal and next_line.passed:
+            if not terminal.is_terminal and next_line.passed:
                 next_line = Deadline(LOG_SECONDS)
                 print(what, file=sys.stderr, flush=True)
 
