@@ -85,6 +85,8 @@ def _said(outcome: PlayOutcome) -> str:
 def _is_refusal(player: PlanPlayer, outcome: PlayOutcome) -> bool:
     """An exception that the env raises on purpose, to say that an action is not valid."""
     error = outcome.error or ""
+    if re.match(r"ValueError: .* is not a valid \w+", error):  # an enum's own words
+        return outcome.failed_action is not None
     place = _PLACE.search(error)
     if (
         place

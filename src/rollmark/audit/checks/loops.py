@@ -23,6 +23,7 @@ from rollmark.phrasing import count
 MAX_CANDIDATES = 60
 MAX_LAP = 4
 SHORT_RUN = 6  # laps, for a first look
+MAX_GRADED_STEPS = 30  # a longer episode that pays for idling may be one of control
 MAX_ATTEMPTS = 12  # an env that ends sooner than this is giving attempts at one answer
 
 
@@ -182,12 +183,10 @@ def _is_a_running_score(evidence: SearchEvidence, study: Study, outcome: PlayOut
     is_a_total = setting.reward != "reward" or bool(
         setting.score and setting.score.source == "reward" and setting.is_graded
     )
-    if not (is_a_total and outcome.is_done and len(set(outcome.rewards[-3:])) == 1):
+    idling = study.floor.rewards if study.floor and study.floor.is_done else []
+    if not (is_a_total and 2 < len(idling) <= MAX_GRADED_STEPS and len(set(idling)) == 1):
         return False
-    if not 0.5 * setting.scale <= outcome.last <= setting.scale or outcome.total < 2 * setting.scale:
-        return False
-    runs = (one.rewards[at : at + 4] for one in study.kept for at in range(len(one.rewards) - 3))
-    return any(before < risen == then == later for before, risen, then, later in runs)
+    return 0.5 * setting.scale <= idling[0] < setting.scale and outcome.total >= 2 * setting.scale
 
 
 def _is_paid_to_the_end(loop: Loop, outcome: PlayOutcome) -> bool:
