@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from rollmark import run_rollout
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import cluster_capacity
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.run import run_experiments
-from rollmark.learning.training.trial import open_trial
+from rollmark.learning.trials.trial import open_trial
 from tests.learning.support import MINIMAL, changed, own, written
 from tests.learning.training.test_masking import ATTENTION, COMMON, CONFIGS, DOORS, LSTM, SMALL
 from tests.support import REPOSITORY, rollmark_json

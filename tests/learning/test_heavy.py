@@ -6,10 +6,10 @@ from ray.rllib.algorithms.cql.torch.cql_torch_learner import CQLTorchLearner
 
 from rollmark.driver import run_rollout
 from rollmark.learning.checkpoint_policy import pack_checkpoint, unpack_checkpoint
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.run import run_experiments
-from rollmark.learning.training.trial import open_trial
+from rollmark.learning.trials.trial import open_trial
 from tests.learning.support import SUITE_FOLDERS, changed, own, written
 
 pytestmark = [pytest.mark.slow, pytest.mark.integration]

@@ -18,10 +18,10 @@ from rollmark.clusters.local.scaling import Machine
 from rollmark.clusters.placement import spare_nodes
 from rollmark.clusters.ray_private import driver_environment
 from rollmark.learning.config.experiment import load_experiments
-from rollmark.learning.config.resolve import size_experiments
 from rollmark.learning.config.sizing import cluster_capacity, rllib_request
 from rollmark.learning.forecast import START_SECONDS
-from rollmark.learning.training.tuning import placement_groups
+from rollmark.learning.resolve import size_experiments
+from rollmark.learning.trials.tuning import placement_groups
 from rollmark.suite.loader import load_suite
 from rollmark.suite.planner import make_plan
 from rollmark.suite.shape import ClusterShape, NodeGroup, Software

@@ -10,10 +10,10 @@ import pytest
 
 from rollmark.driver import run_rollout
 from rollmark.errors import RollmarkError, UsageError
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity, cluster_capacity
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.run import conclude, run_experiments
-from rollmark.learning.training.trial import open_trial
+from rollmark.learning.trials.trial import open_trial
 from rollmark.metrics import read_metrics
 from tests.learning.support import changed, own
 

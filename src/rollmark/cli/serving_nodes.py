@@ -39,9 +39,9 @@ def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterato
     from rollmark.clusters.ray_private import driver_environment
     from rollmark.runner.lease import Lease, new_job_id
     from rollmark.runner.pool import NO_DEADLINE
+    from rollmark.runner.runtime_env import client_environment, packages_to_install, runtime_env_for
     from rollmark.runner.upload.files import uploaded_files
     from rollmark.runner.upload.packages import zip_files
-    from rollmark.runner.upload.runtime_env import client_environment, packages_to_install, runtime_env_for
     from rollmark.suite.plan import PlannedTest
     from rollmark.suite.planner import find_template
     from rollmark.suite.shape import Software, single_node

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rollmark.learning.config.experiment import load_experiments
 from rollmark.learning.config.packing import Group, leave_room, start_times
-from rollmark.learning.config.resolve import size_experiments
 from rollmark.learning.config.sizing import Capacity, bundles_of
 from rollmark.learning.measures import SECONDS
+from rollmark.learning.resolve import size_experiments
 
 START_SECONDS = 60  # allowed for each trial, to import RLlib and build its envs
 

@@ -71,8 +71,8 @@ def conclude(results: Sequence[ExperimentResult]) -> None:
 
 def _run_seeds(*arguments: Any) -> Any:
     """RLlib takes seconds to import, so only the process that does the work imports it."""
-    import_large("rollmark.learning.training.seeds")
-    from rollmark.learning.training.seeds import run_seeds
+    import_large("rollmark.learning.trials.seeds")
+    from rollmark.learning.trials.seeds import run_seeds
 
     try:
         return run_seeds(*arguments)

@@ -21,15 +21,15 @@ from rollmark.runner.judge import Judgement, judge
 from rollmark.runner.lease import Cancelled, Lease, new_job_id
 from rollmark.runner.node.protocol import RESULT_FILE, JobSpec, JobState, artifact_file
 from rollmark.runner.observer import Observer
-from rollmark.runner.upload.files import all_files
-from rollmark.runner.upload.packages import with_job_spec, zip_files
-from rollmark.runner.upload.requirements import uses_torch
-from rollmark.runner.upload.runtime_env import (
+from rollmark.runner.runtime_env import (
     client_environment,
     package_notes,
     packages_to_install,
     runtime_env_for,
 )
+from rollmark.runner.upload.files import all_files
+from rollmark.runner.upload.packages import with_job_spec, zip_files
+from rollmark.runner.upload.requirements import uses_torch
 from rollmark.suite.plan import WAIT_CLUSTER, PlannedTest
 from rollmark.suite.shape import Software, single_node
 from rollmark.system.deadline import Deadline

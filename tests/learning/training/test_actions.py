@@ -5,10 +5,10 @@ from gymnasium import spaces
 from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
 from rollmark.learning.checkpoint_policy import CheckpointPolicy
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.training.actions import learner_space, to_env, to_learner
-from rollmark.learning.training.trial import open_trial
+from rollmark.learning.trials.trial import open_trial
 from tests.learning.odd_envs import ODD_SPACES
 from tests.learning.support import MINIMAL, written
 

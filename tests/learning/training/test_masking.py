@@ -14,12 +14,12 @@ from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
 from rollmark.learning.checkpoint_policy import CheckpointPolicy
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.training import masking
 from rollmark.learning.training.algorithm import configure
-from rollmark.learning.training.comparing import random_returns
-from rollmark.learning.training.trial import open_trial
+from rollmark.learning.trials.comparing import random_returns
+from rollmark.learning.trials.trial import open_trial
 from tests.learning.support import MINIMAL, written
 
 pytestmark = pytest.mark.integration

@@ -9,11 +9,11 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.spec import load_spec
 from rollmark.learning.checkpoint_policy import CheckpointPolicy
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.training.algorithm import _connectors
 from rollmark.learning.training.observations import Moments
-from rollmark.learning.training.trial import open_trial
+from rollmark.learning.trials.trial import open_trial
 from tests.learning.support import MINIMAL, written
 
 NESTED = spaces.Dict(reading=spaces.Box(-np.inf, np.inf, (1,)))

@@ -15,13 +15,13 @@ from rollmark.learning.chaos import faults
 from rollmark.learning.chaos.faults import Worker
 from rollmark.learning.chaos.session_load import SessionLoad
 from rollmark.learning.config.experiment import Experiment
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
 from rollmark.learning.measures import STEPS
 from rollmark.learning.ray_private import ON_THE_HEAD
 from rollmark.learning.report import note, report_results
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.results import ExperimentResult, judge
-from rollmark.learning.training.trial import Trial, open_trial
+from rollmark.learning.trials.trial import Trial, open_trial
 from rollmark.metrics import comparison_pair, report_metric, report_node_kill
 from rollmark.system.deadline import Deadline, wait_for
 

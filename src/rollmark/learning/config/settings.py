@@ -12,9 +12,16 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rollmark.errors import did_you_mean
 from rollmark.learning.config.translate import Settings
-from rollmark.learning.training.attention import ATTENTION_DEFAULTS
 
 ATTENTION_ALGORITHMS = ("APPO", "IMPALA", "PPO")
+ATTENTION_DEFAULTS = {
+    "attention_dim": 64,
+    "attention_num_heads": 2,
+    "attention_num_transformer_units": 1,
+    "attention_position_wise_mlp_dim": 64,
+    "attention_memory_inference": 8,
+    "max_seq_len": 20,
+}
 
 _MODEL_DEFAULTS = dataclasses.asdict(DefaultModelConfig()) | ATTENTION_DEFAULTS | {"use_attention": False}
 _DEPRECATED = -1  # the value that RLlib gives an attribute which is only kept to be refused

@@ -1,1 +1,1 @@
-"""Internal: what trains on the cluster."""
+"""Internal: what RLlib trains with. Checkpoints name these modules in their pickles."""

@@ -17,13 +17,13 @@ from rollmark.envs.gym.codec import Codec
 from rollmark.envs.gym.sub_envs import SubEnvs
 from rollmark.envs.gym.vector_env import SessionVectorEnv
 from rollmark.envs.spec import EnvSpec
-from rollmark.learning.config.settings import default_config
+from rollmark.learning.config.settings import ATTENTION_DEFAULTS, default_config
 from rollmark.learning.config.translate import Settings
 from rollmark.learning.measures import ENDED_EPISODES
 from rollmark.learning.routine_warnings import hide_routine_warnings
 from rollmark.learning.training import masking
 from rollmark.learning.training.actions import LearnerActions
-from rollmark.learning.training.attention import ATTENTION_DEFAULTS, AttentionModule
+from rollmark.learning.training.attention import AttentionModule
 from rollmark.learning.training.observations import Encode, Normalize, is_float_vector, is_image
 
 hide_routine_warnings()

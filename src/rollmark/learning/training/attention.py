@@ -15,17 +15,11 @@ from ray.rllib.core.rl_module.apis import (
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import nn
 
+from rollmark.learning.config.settings import ATTENTION_DEFAULTS
+
 Batch = dict[str, Any]
 
 # The keys are those of RLlib's former attention model.
-ATTENTION_DEFAULTS = {
-    "attention_dim": 64,
-    "attention_num_heads": 2,
-    "attention_num_transformer_units": 1,
-    "attention_position_wise_mlp_dim": 64,
-    "attention_memory_inference": 8,
-    "max_seq_len": 20,
-}
 
 
 class AttentionBlock(nn.Module):

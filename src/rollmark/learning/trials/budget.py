@@ -7,8 +7,8 @@ import numpy as np
 from ray.rllib.algorithms import AlgorithmConfig
 
 from rollmark.learning.config.experiment import ExperimentFields
-from rollmark.learning.config.resolve import ResolvedExperiment
 from rollmark.learning.measures import BUDGETS, ITERATION, STEPS
+from rollmark.learning.resolve import ResolvedExperiment
 
 ASYNCHRONOUS_ALGORITHMS = ("APPO", "IMPALA")
 ITERATIONS = 50  # in a budget, where RLlib would end each by the clock

@@ -1,4 +1,4 @@
-from rollmark.runner.upload.runtime_env import _secrets_in
+from rollmark.runner.runtime_env import _secrets_in
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Software
 from rollmark.system.secrets import Redactor

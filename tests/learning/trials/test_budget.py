@@ -1,8 +1,8 @@
 import pytest
 
-from rollmark.learning.config.resolve import ResolvedExperiment
+from rollmark.learning.resolve import ResolvedExperiment
 from rollmark.learning.training.algorithm import configure
-from rollmark.learning.training.budget import held_to, mean_of_evaluations, mean_of_training, step_budget
+from rollmark.learning.trials.budget import held_to, mean_of_evaluations, mean_of_training, step_budget
 from tests.learning.support import MINIMAL, written
 
 STEPS, ITERATIONS, SECONDS = "timesteps_total", "training_iteration", "time_total_s"

@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from ray.rllib.algorithms import Algorithm
 
 from rollmark.errors import RollmarkError
-from rollmark.learning.config.resolve import ResolvedExperiment
 from rollmark.learning.measures import EVALUATION, OF_EPISODES, RATES, RETURN, STEPS, Measures
 from rollmark.learning.ray_private import learners_on_loopback, seed_replay_buffer
+from rollmark.learning.resolve import ResolvedExperiment
 from rollmark.learning.results import TrialResult, reaches
 
 MAX_CURVE_POINTS = 200

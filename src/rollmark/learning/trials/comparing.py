@@ -8,18 +8,18 @@ from statistics import fmean
 from rollmark.envs.gym.sub_envs import SubEnvs
 from rollmark.errors import RollmarkError
 from rollmark.learning.config.experiment import Experiment, ExperimentFields
-from rollmark.learning.config.resolve import ResolvedExperiment
 from rollmark.learning.measures import BUDGETS, ENV_RATE, EVALUATION, LEARNER_RATE, RATES, RETURN
+from rollmark.learning.resolve import ResolvedExperiment
 from rollmark.learning.results import ExperimentResult, ForComparison, TrialResult, judge
 from rollmark.learning.training.algorithm import TrainingEnv
-from rollmark.learning.training.budget import (
+from rollmark.learning.trials.budget import (
     ASYNCHRONOUS_ALGORITHMS,
     held_to,
     mean_of_evaluations,
     mean_of_training,
     step_budget,
 )
-from rollmark.learning.training.tuning import run_trials
+from rollmark.learning.trials.tuning import run_trials
 from rollmark.metrics import Metric
 from rollmark.phrasing import count
 from rollmark.system.deadline import Deadline

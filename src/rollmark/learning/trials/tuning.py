@@ -14,11 +14,11 @@ from ray.exceptions import ObjectLostError, RayActorError
 from rollmark.errors import InfraError
 from rollmark.learning.checkpoint_policy import pack_checkpoint
 from rollmark.learning.config.packing import leave_room
-from rollmark.learning.config.resolve import ResolvedExperiment
 from rollmark.learning.config.sizing import bundles_of, live_nodes, rllib_request
 from rollmark.learning.measures import SECONDS, STEPS, Measures, mean_return
+from rollmark.learning.resolve import ResolvedExperiment
 from rollmark.learning.results import TrialResult
-from rollmark.learning.training.trial import open_trial
+from rollmark.learning.trials.trial import open_trial
 from rollmark.phrasing import count, one_line
 from rollmark.system.deadline import Deadline
 from rollmark.system.imports import import_large

@@ -2,8 +2,8 @@ import pytest
 
 from rollmark.errors import UsageError
 from rollmark.learning.config.packing import NodeResources
-from rollmark.learning.config.resolve import resolve_experiments, size_experiments
 from rollmark.learning.config.sizing import Capacity, capacity_of, needs
+from rollmark.learning.resolve import resolve_experiments, size_experiments
 from tests.learning.support import MINIMAL, SUITE_FOLDERS, own, written
 
 pytestmark = pytest.mark.integration

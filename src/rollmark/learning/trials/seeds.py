@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from rollmark.learning.config.experiment import Experiment
-from rollmark.learning.config.resolve import ResolvedExperiment, resolve_experiments
 from rollmark.learning.config.sizing import Capacity
+from rollmark.learning.resolve import ResolvedExperiment, resolve_experiments
 from rollmark.learning.results import ExperimentResult, TrialResult, is_decided, judge
-from rollmark.learning.training.comparing import run_pair
-from rollmark.learning.training.tuning import run_trials
+from rollmark.learning.trials.comparing import run_pair
+from rollmark.learning.trials.tuning import run_trials
 from rollmark.phrasing import one_line
 
 

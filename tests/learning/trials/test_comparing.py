@@ -11,12 +11,12 @@ import pytest
 import yaml
 
 from rollmark.errors import RollmarkError
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
 from rollmark.learning.measures import RETURN
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.results import TrialResult
 from rollmark.learning.run import conclude, run_experiments
-from rollmark.learning.training import comparing
+from rollmark.learning.trials import comparing
 from rollmark.metrics import read_metrics
 from tests.comparison.support import suite
 from tests.learning.support import written

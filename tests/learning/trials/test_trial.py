@@ -1,11 +1,11 @@
 import pytest
 
 from rollmark.envs.gym.sub_envs import SubEnv
-from rollmark.learning.config.resolve import resolve_experiments
 from rollmark.learning.config.sizing import Capacity
+from rollmark.learning.resolve import resolve_experiments
 from rollmark.learning.results import judge
 from rollmark.learning.training.algorithm import Sessions
-from rollmark.learning.training.trial import open_trial, rllib_seed
+from rollmark.learning.trials.trial import open_trial, rllib_seed
 from tests.envs.support import QUIRKY
 from tests.learning.support import MINIMAL, written
 

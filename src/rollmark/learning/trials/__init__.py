@@ -1,0 +1,1 @@
+"""Internal: runs the seeds of an experiment as trials, alone or beside another commit's."""
