@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from contextlib import suppress
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -140,6 +141,8 @@ def test_ctrl_c_lets_episodes_end_and_what_was_played_is_recorded(tmp_path):
         with served.client() as client:
             client.ask("reset", {"seed": 1, "quirk": "raises"})
             client.ask("step", RIGHT), client.ask("step", RIGHT)
+            client.ask("reset", {"quirk": "bad_observation"})
+            client.ask("step", RIGHT), client.ask("step", RIGHT)
             client.ask("reset", {})
             client.ask("step", RIGHT), client.ask("step", {"move": "up"})
         with served.client() as playing, served.client() as resting:
@@ -150,11 +153,15 @@ def test_ctrl_c_lets_episodes_end_and_what_was_played_is_recorded(tmp_path):
             with served.client() as late:
                 assert late.receive()["code"] == "CAPACITY_REACHED"
             assert [playing.ask("step", RIGHT)["done"] for _ in range(2)] == [False, True]
+            with suppress(ConnectionClosed):
+                assert "shutting down" in playing.ask("reset", {})["message"]
             assert served.process.wait(25) == 0
     seen = rollmark_json("inspect", tmp_path / "out")
-    assert seen["ends"] == {"env_error": 1, "gave_up": 1, "done": 1} and seen["whole"]
-    assert (seen["scored"], seen["score_mean"], seen["steps"]) == (2, 1.5, 4)
+    assert seen["ends"] == {"env_error": 2, "gave_up": 1, "done": 1} and seen["whole"]
+    assert (seen["scored"], seen["score_mean"], seen["steps"]) == (2, 1.5, 5)
     assert "floor gave way" in seen["errors"]["env_error"]["error"]
+    for view in (["--episode", 2], ["--html", tmp_path / "view.html"]):  # that episode has no seed
+        assert rollmark("inspect", tmp_path / "out", *view).returncode == 0
     assert "already holds" in rollmark("serve", "gym:CartPole-v1", "--out", tmp_path / "out").stderr
 
 

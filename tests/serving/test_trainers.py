@@ -1,10 +1,12 @@
 """Real trainers and a real cluster, none of which knows that it talks to a gateway."""
 
+import asyncio
 import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -88,6 +90,20 @@ def test_verifiers_plays_its_openenv_tasks(tmp_path):
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=tmp_path).stdout
         assert json.loads(printed.splitlines()[-1]) == [3, 2, 1] * 4
         served.wait_for("sessions", 0)
+
+
+@pytest.mark.timeout(900)
+def test_a_session_survives_a_generation_that_blocks_its_client_for_ten_minutes():
+    from openenv import GenericEnvClient
+
+    async def play(url):
+        async with GenericEnvClient(base_url=url) as client:
+            await client.reset(start=1)
+            time.sleep(600)  # so the client answers no ping
+            return await client.step(RIGHT)
+
+    with serving(quirky_spec("lone"), "--sessions", 1) as served:
+        assert asyncio.run(play(served.url)).observation["position"] == 2
 
 
 def raylet_of(pid):

@@ -109,11 +109,11 @@ class Forkers:
         variables.pop(TOKEN_VARIABLE, None)
         source["max_reply_bytes"] = MAX_REPLY_BYTES
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, open(2, "wb", closefd=False) as log:  # our stdout holds only the URL
             command = [python, forker.__file__, json.dumps(source), str(theirs.fileno())]
             options: Json = {"cwd": folder, "env": variables, "pass_fds": [theirs.fileno()]}
             # A sweep would also kill what stops a relay's containers.
-            return Tethered(command, sys.__stderr__, sweep=not relayed, **options), ours
+            return Tethered(command, log, sweep=not relayed, **options), ours
 
     def _stop(self, relayed: bool) -> None:
         process, control = self._running.pop(relayed)

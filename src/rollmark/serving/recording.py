@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
@@ -54,7 +54,8 @@ class Recording:
             self.end(End.GAVE_UP)
             task = _storable({key: value for key, value in data.items() if key != "episode_id"})
             has_seed = type(task.get("seed")) is int and abs(task["seed"]) < 2**63
-            self._trajectory, self._size = Trajectory(0, task, task.pop("seed") if has_seed else None), 0
+            seed: Any = task.pop("seed") if has_seed else None  # stored as null
+            self._trajectory, self._size = Trajectory(0, task, seed), 0
         elif kind == "step" and self._trajectory:
             self._trajectory.failed_action = dumps(_storable(data)).decode()
 
@@ -77,6 +78,12 @@ class Recording:
             self.end(self._episode.end)
         elif self._size > MAX_EPISODE_BYTES:
             self.end(End.INVALID, "the episode is larger than the 64 MiB that the gateway records")
+
+    def leave(self, lost: str) -> None:
+        """The client has gone. A reset that it still waited for, or was refused, is no episode."""
+        if self._episode:
+            self.end(End.LOST if lost else End.GAVE_UP, lost)
+        self._trajectory = None
 
     def end(self, end: End, cause: str = "") -> None:
         """With no cause it is scored. One that the trainer left before its first step is not kept."""

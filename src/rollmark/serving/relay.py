@@ -28,7 +28,8 @@ from rollmark.serving.session_thread import SessionThread
 
 SPEC_VARIABLE = "ROLLMARK_RELAYED_SPEC"  # pickled, in hex. A command line would show its headers
 
-Receive, Send = Callable[[], Awaitable[Json]], Callable[[Json], Awaitable[None]]
+Receive = Callable[[], Awaitable[Json]]
+Send = Callable[[Json], Awaitable[None]]
 
 
 def load() -> tuple["Relay", Json]:
@@ -38,8 +39,8 @@ def load() -> tuple["Relay", Json]:
     host.schema()
     if isinstance(host, UrlHost):
         host.queues = False  # the gateway has the queue
-        return Relay(host), {}
-    return Relay(host), {"sessions": MAX_SERVERS}
+        return Relay(host), {"processes_a_node": 1}
+    return Relay(host), {"processes_a_node": 1, "sessions": MAX_SERVERS}
 
 
 class Relay:

@@ -24,10 +24,10 @@ from rollmark.serving.protocol import data_of, parse
 from rollmark.serving.recording import Recorder
 from rollmark.serving.session import ServedSession, Service
 from rollmark.serving.settings import HTTP_REQUESTS, Settings
+from rollmark.serving.sizing import processes_for
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import note
 
-MIN_PROCESSES = 16  # so that a few sessions have one each, however few the CPUs
 TICK_SECONDS = 0.25
 BACKLOG = 8192
 SPARE_FILES = 256
@@ -139,14 +139,8 @@ class Run:
                 sessions = max(1, await asyncio.to_thread(host.room, sessions))
             if sessions < settings.sessions:
                 note(f"{self._spec.url} admits {count(sessions, 'session')}, so further clients queue")
-        if self._spec.url:
-            usual = 1
-        elif first.relayed:
-            usual = len(self._nodes.alive)
-        else:
-            usual = max(MIN_PROCESSES, int(sum(node.cpus for node in self._nodes.alive)))
-        needed = math.ceil(sessions / first.facts.get("sessions", sessions))
-        processes = min(sessions, max(needed, settings.processes or usual))
+        cpus = [node.cpus for node in self._nodes.alive]
+        processes = processes_for(sessions, settings.processes, first.facts, cpus)
         return Size(sessions, processes, settings.queue, settings.queue_seconds)
 
     async def _try_a_session(self, pool: Pool) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rollmark.envs.ends import End
-from rollmark.envs.session import Fault
+from rollmark.envs.session import Fault, validation_fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.serving import link
 from rollmark.serving.channel import Channel, Full, HungUp
@@ -82,7 +82,8 @@ class ServedSession:
         kind = message.get("type") if self.path == "/ws" else "mcp"
         if kind not in _KINDS:
             kind = "other"
-        if kind == "reset" and self.fault and not self.is_over:
+        if kind == "reset" and (self.fault or metrics.is_draining) and not self.is_over:
+            self.close()
             self._channel = self._open()
         # Listing tools plays nothing, and OpenEnv's MCP client does it before a reset.
         is_early = kind == "step" and self.needs_reset and data_of(message).get("type") != "list_tools"
@@ -104,7 +105,7 @@ class ServedSession:
             self.used_at, self.is_busy = time.monotonic(), False
         metrics.answered(kind, self.used_at - began)
         if ERROR.match(reply):
-            self._note_error(kind, data_of(parse(reply)))
+            self._note_error(kind, data_of(parse(reply)), message.get("data"))
         elif kind in ("reset", "step"):
             self._note_observation(kind, reply)
         return reply
@@ -121,7 +122,7 @@ class ServedSession:
     def close(self, lost: str = "") -> None:
         """`lost` is the cause, unless the client chose to leave."""
         if self._recording:
-            self._recording.end(End.LOST if lost else End.GAVE_UP, lost)
+            self._recording.leave(lost)
         self._channel.close()
 
     def _open(self) -> Channel:
@@ -141,14 +142,18 @@ class ServedSession:
         if self._recording:
             self._recording.observed(kind, reply)
 
-    def _note_error(self, kind: str, error: Json) -> None:
+    def _note_error(self, kind: str, error: Json, sent: object) -> None:
         code, cause = error.get("code"), str(error.get("message"))
-        if kind == "reset" and code != "VALIDATION_ERROR":  # it may have left half an episode
+        if kind == "reset":  # it may have left half an episode
             self.needs_reset, self._last_observation = True, b""
-        if code in ("EXECUTION_ERROR", "FACTORY_ERROR"):
+        if code == "VALIDATION_ERROR" and kind == "step":
+            fault = validation_fault(error.get("errors") or [], {} if sent is None else sent)
+            if fault.end == End.INVALID_ACTION:  # the env never saw it, and the episode goes on
+                self._service.metrics.faults[fault.end] += 1
+            else:
+                self._count(kind, fault.end, fault.cause)
+        elif kind == "reset" or code in ("EXECUTION_ERROR", "FACTORY_ERROR"):
             self._count(kind, End.ENV_ERROR, cause)
-        elif code == "VALIDATION_ERROR" and kind == "step":
-            self._service.metrics.faults[End.INVALID_ACTION] += 1
         if code in _LAST_CODES:
             self._channel.fail(HungUp(b""))
 

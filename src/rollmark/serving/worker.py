@@ -8,6 +8,8 @@ from __future__ import annotations
 import asyncio
 import gc
 import json
+import os
+import re
 import socket
 import traceback
 from collections.abc import Awaitable, Callable
@@ -21,6 +23,7 @@ from rollmark.envs.hosts import openenv_private
 from rollmark.envs.hosts.app_loader import import_app, import_openenv
 from rollmark.serving import link
 from rollmark.serving.session_thread import SessionThread
+from rollmark.system.processes import read_proc
 
 CLOSE_SECONDS = 2  # for the sessions that are open when the link closes
 _DISCONNECT = {"type": "websocket.disconnect", "code": 1000}
@@ -50,6 +53,7 @@ class Worker:
                 except (Exception, SystemExit) as error:
                     self._send_fault(0, "env_error", _describe(error, source))
                 else:
+                    facts["fit_in_memory"] = _processes_that_fit()
                     self._link.send(0, link.READY, json.dumps(facts).encode())
             await self._lost.wait()
             for inbox in self._inboxes.values():
@@ -187,6 +191,14 @@ def _load(source: Json) -> tuple[Any, Json]:
         return app, {"sessions": 1}
     openenv_private.use_session_threads(SessionThread)
     return app, {} if parts.concurrent else {"sessions": 1}
+
+
+def _processes_that_fit() -> int | None:
+    """How many more like this one the machine's free memory holds. Only Linux says."""
+    if not (own := re.search(rb"Private_Dirty: +(\d+)", read_proc(os.getpid(), "smaps_rollup"))):
+        return None
+    free = re.search(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
+    return int(free[1]) // max(1, int(own[1])) if free else None
 
 
 def _describe(error: BaseException, source: Json) -> str:

@@ -99,7 +99,8 @@ def _index(episodes: Iterable[Json], pieces: _Pieces) -> Json:
             if "kept_as" in one:
                 columns["keptAs"].append(one["kept_as"])
         header = {key: value for key, value in one.items() if key not in _STEP_PARTS}
-        header["seed"] = str(one["seed"])  # JavaScript would round a large one
+        # As text, since JavaScript would round a large one.
+        header["seed"] = "not given" if one["seed"] is None else str(one["seed"])
         pieces.add(header, len(orjson.dumps(header)))
         for step in zip(*(one[name] for name in _STEP_PARTS), strict=True):
             pieces.add(step, len(step[0]) + len(step[1]))
