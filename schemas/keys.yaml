@@ -117,6 +117,7 @@ EnvSpec:
   start_timeout: The time that a server may take to import, start or wake.
   score: How an episode is scored.
   actions: The list of actions that learners and the random policy choose from. By default they come from the env's schema.
+  sample_actions: As `actions`, where that is not given, but no model is shown them. `init` writes some that the env answered. The audit tries them too.
   observe: The fields that a learner sees, where `a.b` is a nested field. By default it sees every number and enum.
   mask: The field that says which actions are legal, or `false` for none. By default it is a field with a usual name.
   accept: Findings of `rollmark audit` that do not fail it. Each id maps to the reason.

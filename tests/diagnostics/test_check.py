@@ -11,8 +11,8 @@ from rollmark.envs.actions import Actions
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.metrics import read_metrics
+from tests.diagnostics.plain_envs import BrokenTools, Env, Host, Refused, fields
 from tests.envs.support import QUIRKY, quirky
-from tests.starter.probing.support import BrokenTools, Env, Host, Refused, fields
 from tests.support import rollmark, rollmark_json
 
 

@@ -75,6 +75,15 @@ def test_the_first_field_that_differs_is_named(tmp_path, monkeypatch, change, st
     assert done.json["notes"] == []
 
 
+def test_a_field_counts_whatever_its_name_and_what_is_ignored_is_said(tmp_path, monkeypatch):
+    play_folder(clock := tmp_path / "clock", quirky(task={"quirk": "clock"}), 2)
+    assert replay(clock).json["ignored"] == ["observation.timestamp"]
+
+    play_folder(steady := tmp_path / "steady", quirky(), 2)
+    change_steps(monkeypatch, lambda seen: setattr(seen, "timestamp", seen.timestamp.replace(year=1999)))
+    assert replay(steady).json["changed_fields"] == ["observation.timestamp"]
+
+
 def test_an_env_that_ignores_its_seed_is_said_to(tmp_path):
     done = replay(play_folder(tmp_path / "out", quirky(task={"quirk": "ignores_seed"}), 1))
     assert (done.code, "does not repeat itself" in done.json["notes"][0]) == (1, True)

@@ -179,6 +179,6 @@ def test_the_starter_passes_as_it_is(tmp_path, flags):
 
     records = rollmark_json("run", "--no-skips", *flags, cwd=tmp_path, timeout=560)
 
-    assert [record["status"] for record in records] == ["passed"] * 4
-    assert all(record["metrics"]["steps_per_s"] > 0 for record in records[1:3])
+    assert [record["status"] for record in records] == ["passed"] * (4 if flags else 6)
+    assert all(record["metrics"]["steps_per_s"] > 0 for record in records[-3:-1])
     assert yaml.safe_load((tmp_path / "release_tests/learning.yaml").read_text())["ppo"]["env"] == "env.yaml"

@@ -1,5 +1,7 @@
 """From an env to the files that `init` writes for it."""
 
+import shutil
+
 import pytest
 import yaml
 
@@ -9,8 +11,8 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.starter.project import LEARNING, SUITE, start_project
 from rollmark.starter.tested_env import SPEC
 from rollmark.suite.loader import load_suite
+from tests.diagnostics.plain_envs import Env, Host
 from tests.envs.support import QUIRKY
-from tests.starter.probing.support import Env, Host
 from tests.support import rollmark, rollmark_json
 
 
@@ -32,7 +34,9 @@ def project(tmp_path):
 
 @pytest.fixture
 def serve(monkeypatch):
-    """Takes a function from a spec to the env that is played for it."""
+    """Takes a function from a spec to the env that is played for it. The machine has no bubblewrap."""
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("rollmark.starter.examining.is_confined", lambda spec, confinement: True)
     return lambda env_for: monkeypatch.setattr(
         "rollmark.starter.tested_env.open_host", lambda spec, placement: Host(spec, env_for(spec))
     )
@@ -53,19 +57,16 @@ def raises(error):
     raise error
 
 
-def test_what_was_seen_is_what_is_written(project, serve):
-    serve(lambda spec: Graded)
+def test_without_bubblewrap_nothing_is_searched_and_the_suite_is_not_called_ready(project, serve):
+    serve(lambda spec: Env)
 
-    started = start_project(project)
+    [env] = start_project(project).envs
 
-    spec, rollout = load_spec(project / SPEC), entries(project)["rollout"]
-    assert (started.tests, started.failure) == (["check", "stress", "rollout", "learning"], None)
-    assert spec.tasks == [{"task": "easy"}, {"task": "harder"}]
-    assert (spec.score.source, spec.requirements) == ("observation.final_score", [])
+    assert (env.tests, env.failure) == (["check", "stress", "rollout"], None)
+    assert "apt install bubblewrap" in env.unready
+    rollout = entries(project)["rollout"]
     assert rollout["run"]["script"].endswith("--max-unscored 0%")
-    bounds, learning = rollout["metrics"]["score_mean"], read(project, LEARNING)["ppo"]
-    assert 0.3 < bounds["min"] < 0.5 < bounds["max"] < learning["pass_criteria"]["episode_return_mean"] < 1
-    assert learning["env"] == "env.yaml"
+    assert 1 < rollout["metrics"]["score_mean"]["min"] < 1.5 < rollout["metrics"]["score_mean"]["max"] < 2
 
 
 def test_an_env_that_needs_its_own_packages_gets_the_line(project, serve):
@@ -97,15 +98,15 @@ def test_packages_that_cannot_be_installed_hide_no_other_cause(project, serve, c
     assert ("requirements" in read(project, SPEC)) == is_written
 
 
-def test_an_env_whose_manifest_is_not_yaml_plays_with_the_tasks_in_its_source(project, serve):
+def test_an_env_whose_manifest_is_not_yaml_still_plays(project, serve):
     (project / "my_env/openenv.yaml").write_text("reward: {}\n  - id: easy")
-    (project / "my_env/app.py").write_text("app = None\nTASKS = ['easy', 'harder']")
+    (project / "my_env/app.py").write_text("app = None")
     serve(lambda spec: Graded)
 
     started = start_project(project)
 
-    assert "not valid YAML" in started.notes[0]
-    assert load_spec(project / SPEC).tasks == [{"task": "easy"}, {"task": "harder"}]
+    assert "not valid YAML" in started.envs[0].notes[0]
+    assert load_spec(project / SPEC).tasks == []
 
 
 def test_an_env_that_does_not_play_gets_check_alone_and_no_stand_in(project, serve):
@@ -155,34 +156,67 @@ def test_a_specs_own_keys_stay_as_written_and_its_secrets_stay_names(project, se
         "env_vars": {"KEY": "$MY_KEY", "PYTHON": "3.10"},
         "tasks": [{"task": "no: #1"}],
         "step_timeout": "2m",
-        "score": {"from": "observation.final_score", "reduce": "last"},
     }
 
 
 def test_no_bounds_are_written_for_a_kept_spec_until_it_has_the_keys_they_rest_on(project, serve):
-    serve(lambda spec: Graded)
+    class InParts(Env):
+        def act(self, move):
+            return {"reward": {"total": float(move == "good")}}
+
+    serve(lambda spec: InParts)
     (project / SPEC).parent.mkdir()
     (project / SPEC).write_text("path: ../my_env\n")
 
     first = start_project(project)
-    (project / SPEC).write_text("  path: ../my_env\n" + first.notes[0].partition("\n")[2])
+    (project / SPEC).write_text("  path: ../my_env\n" + first.envs[0].notes[0].partition("\n")[2])
     (project / SUITE).unlink()
 
     assert first.tests == ["check"]
-    assert start_project(project).tests == ["check", "stress", "rollout", "learning"]
+    assert start_project(project).tests == ["check", "stress", "rollout"]
 
 
-def test_naming_an_env_for_a_suite_that_exists_is_refused(project):
-    (project / SUITE).write_text("[]")
+def test_each_env_of_a_repository_gets_its_tests(project, serve):
+    serve(lambda spec: Env)
+    shutil.copytree(project / "my_env", project / "envs/Other Env")
 
-    with pytest.raises(UsageError, match="overwrites nothing"):
+    started = start_project(project)
+
+    assert [test.full.name for test in load_suite(project / SUITE).tests] == started.tests
+    assert started.tests[::3] == ["my_env_check", "other_env_check"]
+    assert load_spec(project / "release_tests/other_env/env.yaml").folder == project / "envs/Other Env"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_an_env_is_added_at_the_end_of_a_suite_and_only_once(project, serve, newline):
+    serve(lambda spec: Env)
+    mine = f"# mine{newline}- {{name: check, run: {{script: 'true', timeout: 5}}}}".encode()
+    (project / SUITE).write_bytes(mine)
+
+    started = start_project(project, str(project / "my_env"))
+
+    assert (project / SUITE).read_bytes().startswith(mine)
+    assert [test.full.name for test in load_suite(project / SUITE).tests] == ["check", *started.tests]
+    with pytest.raises(UsageError, match="spec of that env already"):
+        start_project(project, str(project / "my_env"))
+
+
+def test_a_suite_that_cannot_be_added_to_stays_as_it_is(project):
+    (project / SUITE).write_text(text := "[{name: a, run: {script: 'true', timeout: 5}}]")
+
+    with pytest.raises(UsageError, match="so it is unchanged"):
         start_project(project, "gym:CartPole-v1")
+    assert (project / SUITE).read_text() == text
+    assert sorted(path.name for path in project.iterdir()) == ["my_env", SUITE]
 
 
 @pytest.mark.slow
 def test_a_real_server_is_played_and_its_suite_fails_once_episodes_crash(tmp_path):
     (tmp_path / "walk.yaml").write_text(f"path: {QUIRKY}\napp: quirks:walk\ntasks: [{{quirk: ''}}]")
-    assert rollmark_json("init", "--env", "walk.yaml", cwd=tmp_path, timeout=300)["failure"] is None
+    assert (
+        rollmark_json("init", "--env", "walk.yaml", "--budget", "5s", cwd=tmp_path, timeout=300)["failure"]
+        is None
+    )
     (passed,) = rollmark_json("run", "rollout", cwd=tmp_path, timeout=500)
 
     (tmp_path / SPEC).write_text(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from rollmark.audit.clocks import steady
 from rollmark.audit.maker import Heard, Maker
 from rollmark.audit.outcome import DEFAULT_HORIZON, TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, dotted, get, leaves, shown, words_in
@@ -20,7 +21,6 @@ from rollmark.envs.paths import names_in
 from rollmark.envs.scoring import likely_total, score_at
 from rollmark.envs.spec import DEFAULT_MAX_STEPS, Json, Score
 from rollmark.envs.splits import list_splits
-from rollmark.envs.volatile import steady
 from rollmark.errors import RollmarkError
 from rollmark.files.yaml_file import read_yaml
 

@@ -41,7 +41,7 @@ class Actions:
         self.fields = fields_to_fill(self.schema)
         # Whether the env's actions are calls of MCP tools.
         self.takes_tools = {"tool_name", "arguments"} <= schema.get("action", {}).get("properties", {}).keys()
-        written = self._as_meant(spec.actions, {"items": self.schema}, ("actions",))
+        written = self._as_meant(spec.listed_actions, {"items": self.schema}, ("actions",))
         self.listed: list[Json] = written or every_action(self.fields)
         self.mask_field = find_mask(spec, schema)
         # The field that a mask speaks of, and that a bare value stands for.

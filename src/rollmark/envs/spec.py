@@ -36,7 +36,13 @@ DEFAULT_START_TIMEOUT = 300
 _SOURCES = ("path", "url", "gym", "image", "space")
 _PREFIXES = {"gym:": "gym", "docker:": "image", "hf:": "space"}
 _SAME_EPISODES = {"name", "step_timeout", "reset_timeout", "start_timeout", "headers", "accept"}
-_IN_IDENTITY_IF_SET = ("image", "space", "split", "mask")  # stored identities lack these keys
+_IN_IDENTITY_IF_SET = (
+    "image",
+    "space",
+    "split",
+    "mask",
+    "sample_actions",
+)  # stored identities lack these keys
 _OTHER_FORMS = " (ENV may also be a URL or gym:ID, docker:IMAGE or hf:OWNER/NAME)"
 
 Placement = Literal["embedded", "server"]
@@ -135,6 +141,7 @@ class EnvSpec(FileModel):
     start_timeout: Duration = DEFAULT_START_TIMEOUT
     score: Score = Field(default_factory=lambda: Score.model_validate({}))
     actions: list[Arguments] = Field(default_factory=list)
+    sample_actions: list[Arguments] = Field(default_factory=list)  # as `actions`, but no model sees them
     observe: Names = Field(default_factory=list)
     mask: Annotated[Text, BeforeValidator(_mask, json_schema_input_type=str | bool)] | None = None
     accept: dict[Text, Annotated[Text, AfterValidator(_checked_reason)]] = Field(default_factory=dict)
@@ -174,6 +181,11 @@ class EnvSpec(FileModel):
     def spelling(self, path: Steps) -> str | None:
         """How a value under `actions` was written, if not as JSON would. Only the env knows if it is text."""
         return self._spellings.get(path)
+
+    @property
+    def listed_actions(self) -> list[Json]:
+        """For random play and learners."""
+        return self.actions or self.sample_actions
 
     @property
     def folder(self) -> Path:
@@ -231,7 +243,7 @@ class EnvSpec(FileModel):
 
     def identity(self) -> Json:
         """All that decides which episodes a run holds."""
-        unused = {key for key in _IN_IDENTITY_IF_SET if getattr(self, key) is None}
+        unused = {key for key in _IN_IDENTITY_IF_SET if getattr(self, key) in (None, [])}
         identity = self.model_dump(by_alias=True, exclude=_SAME_EPISODES | unused)
         if self.image_file:
             identity["image"] = self.image_file.name
@@ -275,7 +287,8 @@ def _named_source(text: str) -> dict[str, str]:
 def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) -> EnvSpec:
     """The spec as written, with what it leaves out taken from the folder."""
     spec = parse_model(EnvSpec, _with_location_filled_in(written, file), file)
-    spellings = {path: one.text for path, one in spelt_in(written.get("actions"), ("actions",))}
+    listed = written.get("actions") or written.get("sample_actions")
+    spellings = {path: one.text for path, one in spelt_in(listed, ("actions",))}
     spec = spec.with_origin(file if is_written else None, spellings)
     found: Json
     if spec.path is not None:

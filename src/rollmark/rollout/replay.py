@@ -1,6 +1,8 @@
 """Plays an episode's recorded actions on an env again, and finds what differs. It needs no Ray."""
 
 import json
+import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,16 +17,17 @@ from rollmark.envs.masks import FLAGS_FIELD
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Placement
 from rollmark.envs.threads import GuardedSession
-from rollmark.envs.volatile import steady
+from rollmark.envs.volatile import VARIES, Varying, fits
 from rollmark.errors import InfraError, RollmarkError
+from rollmark.phrasing import some
 from rollmark.rollout.actors.player import ATTEMPTS
 from rollmark.rollout.progress import progress_bar
-from rollmark.rounding import is_alike
 from rollmark.system.secrets import redactor
 from rollmark.trajectories.reader import EpisodeSteps, Rollout, StoredEpisode
 from rollmark.trajectories.trajectory import NO_NUMBER
 
 ABSENT = "(absent)"
+PAUSE_SECONDS = 1.1  # in a second play, so that a clock of whole seconds moves
 _REPEATABLE = (End.ENV_ERROR, End.INVALID_ACTION)  # the faults that the same actions should bring again
 
 
@@ -33,6 +36,11 @@ class Difference(NamedTuple):
     field: str
     recorded: Any
     replayed: Any
+
+    @property
+    def kind(self) -> str:
+        """The field, whichever item of a list it is in."""
+        return re.sub(r"\[\d+\]", "[]", self.field)
 
 
 @dataclass
@@ -45,9 +53,13 @@ class Replay:
     differences: dict[StoredEpisode, Difference] = field(default_factory=dict)  # the first of each
     lost: list[str] = field(default_factory=list)  # a cause for each episode that infrastructure ended
     notes: list[str] = field(default_factory=list)
+    changed_fields: set[str] = field(default_factory=set)  # also after an episode's first difference
+    ignored: set[str] = field(default_factory=set)  # the fields that vary, wholly or in some words
 
     def add(self, episode: StoredEpisode, found: Sequence[Difference]) -> None:
         self.episodes += 1
+        self.rewards_changed += len({one.step for one in found if one.field.startswith("reward")})
+        self.changed_fields |= {one.kind for one in found}
         if found:
             self.differences[episode] = found[0]
 
@@ -83,11 +95,8 @@ def replay(
         for episode, steps in rollout.read(usable):
             try:
                 found = player.play(episode, steps)
-                if found and not result.differences and not _agree(found, player.play(episode, steps)):
-                    result.notes.append(
-                        f"Two replays of episode {episode.episode} differ from each other, so the env does "
-                        "not repeat itself for a seed; see `rollmark check`."
-                    )
+                if {one.kind for one in found} - result.changed_fields:
+                    found = player.play_again(episode, steps, found)
             except Fault as fault:
                 result.lost.append(fault.cause)
                 break  # the rest would each wait for the same server
@@ -96,8 +105,13 @@ def replay(
             if player.repeated_fault:
                 repeated_faults.append(f"episode {episode.episode}: {player.repeated_fault}")
             result.steps += player.steps
-            result.rewards_changed += len({one.step for one in found if one.field.startswith("reward")})
             advance(1)
+    result.ignored = player.ignored
+    if player.unrepeated:
+        result.notes.append(
+            f"Two replays of an episode differ in {some(sorted(player.unrepeated))}, so the env does not "
+            "repeat itself for a seed; see `rollmark check`."
+        )
     if repeated_faults:
         again = f"{len(repeated_faults):,} of the episodes ended in their fault again"
         result.notes.append(f"{again}, such as {repeated_faults[0]}")
@@ -109,6 +123,9 @@ def _is_empty(episode: StoredEpisode) -> bool:
 
 
 def differences(recorded: Any, replayed: Any, name: str, step: int) -> Iterator[Difference]:
+    """Either side may be masked."""
+    if VARIES in (recorded, replayed):
+        return
     if isinstance(recorded, dict) and isinstance(replayed, dict):
         for key in recorded | replayed:
             yield from differences(
@@ -117,7 +134,7 @@ def differences(recorded: Any, replayed: Any, name: str, step: int) -> Iterator[
     elif isinstance(recorded, list) and isinstance(replayed, list) and len(recorded) == len(replayed):
         for at, (old, new) in enumerate(zip(recorded, replayed, strict=True)):
             yield from differences(old, new, f"{name}[{at}]", step)
-    elif not is_alike(recorded, replayed):
+    elif not (fits(recorded, replayed) or fits(replayed, recorded)):
         yield Difference(step, name, recorded, replayed)
 
 
@@ -126,6 +143,29 @@ class _Replayer:
         self._spec, self._session, self._is_model, self._takes_tools = spec, session, is_model, takes_tools
         self.steps = 0  # of the latest episode
         self.repeated_fault: str | None = None  # with which that ended, as it had in the rollout
+        self.ignored: set[str] = set()
+        self.unrepeated: set[str] = set()  # what varies, and cannot be ignored
+        self._varying = Varying()
+        self._seen: list[Any] = []  # the latest episode's observations
+        self._pause = 0.0
+
+    def play_again(
+        self, stored: StoredEpisode, steps: EpisodeSteps, found: list[Difference]
+    ) -> list[Difference]:
+        """Finds which of the differences are only the env differing from itself."""
+        first, self._pause = self._seen, PAUSE_SECONDS
+        again = self.play(stored, steps)
+        self._pause = 0.0
+        if _in_results(found) != _in_results(again):
+            self.unrepeated.add("the rewards")
+            return found
+        for one, other in zip(first, self._seen, strict=False):
+            self._varying.learn(one, other, "observation")
+        if self._varying.by_chance:
+            self.unrepeated |= self._varying.by_chance
+            self._varying = Varying()
+            return found
+        return self.play(stored, steps)
 
     def play(self, stored: StoredEpisode, steps: EpisodeSteps) -> list[Difference]:
         """Raises the Fault of a session that is lost at every attempt."""
@@ -155,16 +195,23 @@ class _Replayer:
             if self._spec.gym and name == "observation" and FLAGS_FIELD not in then:
                 replayed = {**replayed}
                 replayed.pop(FLAGS_FIELD, None)  # older rollouts hold no masks of such envs
-            first = next(differences(steady(then), steady(replayed), name, step), None)
-            if first:  # a secret is masked in what was recorded
-                then, replayed = redactor().parsed([then, replayed])
-                first = next(differences(steady(then), steady(replayed), name, step), None)
-            return [first] if first else []
+            if name == "observation":
+                self._seen.append(replayed)
+            if not (found := list(differences(then, replayed, name, step))):
+                return []
+            then, replayed = redactor().parsed([then, replayed])  # a secret is masked in what was recorded
+            if name == "observation":
+                replayed = self._varying.masked(replayed, name)
+            left = list(differences(then, replayed, name, step))
+            self.ignored |= {one.kind for one in found} - {one.kind for one in left}
+            return left
 
-        self.steps, self.repeated_fault = 0, None
+        self.steps, self.repeated_fault, self._seen = 0, None, []
         seen = [*steps.observations, steps.final_observation]
         episode = Episode(self._spec, self._session.reset({"seed": stored.seed, **json.loads(stored.task)}))
         yield from changed("observation", seen[0], episode.observation, 0)
+        if self._pause:
+            time.sleep(self._pause)
         if self._takes_tools:
             self._session.step(LIST_TOOLS)  # as the model's rollout did, without recording it
         for step, action in enumerate(steps.actions):
@@ -192,5 +239,6 @@ class _Replayer:
         yield from differences(stored.score or 0.0, episode.score, "score", last)
 
 
-def _agree(some: Sequence[Difference], others: Sequence[Difference]) -> bool:
-    return [one for one in some if one.field != "end"] == [one for one in others if one.field != "end"]
+def _in_results(found: Sequence[Difference]) -> list[Difference]:
+    """A fault's words may hold an address or an id."""
+    return [one for one in found if one.field != "end" and not one.field.startswith("observation")]

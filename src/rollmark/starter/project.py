@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,19 +14,24 @@ from urllib.parse import unquote, urlsplit
 
 import jinja2
 
+from rollmark.envs.spec import Json, load_spec
 from rollmark.errors import UsageError
 from rollmark.files.atomic import write_atomically
 from rollmark.files.text import read_text
-from rollmark.starter.probing.findings import Findings
+from rollmark.golden.file import GOLDEN, golden_text
+from rollmark.starter.examining import Search
+from rollmark.starter.findings import Findings
 from rollmark.starter.spec_text import spec_text
 from rollmark.starter.tested_env import (
     CARTPOLE,
+    HOME,
     SPEC,
     TestedEnv,
     cartpole_findings,
     env_in_folder,
     examine,
     find_envs,
+    in_own_folder,
     kept_env,
     named_env,
 )
@@ -43,81 +49,210 @@ SOURCE_FILE = ".github/actions/rollmark/requirements.txt"
 
 
 @dataclass(frozen=True)
+class StartedEnv:
+    env: str
+    spec: str  # its file
+    tests: list[str]
+    seen: list[str]  # in playing it
+    notes: list[str]
+    findings: dict[str, str]  # of the audit, by id
+    unready: str | None  # why the tests cannot see a broken grader, and what to do
+    failure: str | None  # why it does not play
+
+
+@dataclass(frozen=True)
 class Started:
     written: list[str]
     kept: list[str]  # the user's own, of the same names
-    env: str
+    extended: list[str]  # the suite, if tests were added to it
     notes: list[str]
-    tests: list[str]  # of the suite, if it was written
-    seen: list[str]  # in playing the env
-    failure: str | None  # why the env does not play
+    envs: list[StartedEnv]  # that got tests
+
+    @property
+    def tests(self) -> list[str]:
+        return [test for env in self.envs for test in env.tests]
+
+    @property
+    def failure(self) -> str | None:
+        return next((env.failure for env in self.envs if env.failure), None)
 
 
-def start_project(folder: Path, env: str | None = None, *, play: bool = True) -> Started:
-    """A folder that has a suite already gets only the workflows."""
-    has_suite, envs = os.path.exists(folder / SUITE), find_envs(folder)
-    tested = _tested_env(folder, env, envs, has_suite)
-    if tested.keys == CARTPOLE.keys:
+Examined = list[tuple[TestedEnv, Findings]]
+
+
+def start_project(
+    folder: Path, env: str | None = None, *, play: bool = True, search: Search | None = None
+) -> Started:
+    """A suite that exists gets the workflows, and the tests of `env` at its end."""
+    has_suite = os.path.exists(folder / SUITE)
+    present = [env_in_folder(folder, folder / one) for one in find_envs(folder)]
+    envs = _tested_envs(folder, env, present, has_suite)
+    if has_suite and envs:
+        _extended_suite(folder, [(envs[0], Findings(was_played=True))])  # to refuse before the search
+    examined = [(one, _findings(folder, one, search or Search(), play=play)) for one in envs]
+    extended = _extended_suite(folder, examined) if has_suite and examined else None
+
+    needs_learn = any(found.learning for _, found in examined) or (
+        has_suite and _may_use_torch(folder / SUITE)
+    )
+    installed = [*examined, *((one, Findings()) for one in present if has_suite)]
+    packages = list(dict.fromkeys(filter(None, (_package_in(folder, *one) for one in installed))))
+    facts = {"packages": packages, "needs_learn": needs_learn, "source": _own_source()}
+    wanted = {
+        name: text for name, text in _shared_files(facts) if not has_suite or name.startswith(".github/")
+    }
+    for one, found in examined:
+        wanted |= _files_of(one, found)
+    # The suite comes last, so that a second try after a failure still writes what the suite needs.
+    if not extended:
+        wanted[SUITE] = "" if has_suite else _suite_text(examined, is_new=True)
+    written = [name for name, text in wanted.items() if _write_if_new(folder, name, text)]
+    kept = [name for name in wanted if name not in written]
+    if extended:
+        write_atomically(folder / SUITE, extended)
+
+    notes = list(_notes(folder))
+    if needs_learn and ACTION in kept and not _installs_learn(folder):
+        notes.append(f"The suite needs the extra [learn]: delete {ACTION}, and run `init` again.")
+    needs_sandbox = any(found.audit or found.golden for _, found in examined)
+    if needs_sandbox and ACTION in kept and "bubblewrap" not in read_text(folder / ACTION):
+        notes.append(f"The suite needs bubblewrap: delete {ACTION}, and run `init` again.")
+    if SOURCE_FILE in written and not facts["source"]:
+        notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
+    notes += _notes_on_packages(folder, packages, ACTION in kept and bool(examined))
+    return Started(written, kept, [SUITE] if extended else [], notes, [_started(*one) for one in examined])
+
+
+def _tested_envs(folder: Path, env: str | None, present: list[TestedEnv], has_suite: bool) -> list[TestedEnv]:
+    has_spec = os.path.exists(folder / SPEC)
+    if has_suite:
+        return [_added_env(folder, named_env(folder, env))] if env else []
+    if env:
+        named = named_env(folder, env)
+        return [named if named.is_kept or not has_spec else _added_env(folder, named)]
+    if has_spec:
+        return [kept_env(folder)]
+    if len(present) < 2:
+        return present or [CARTPOLE]
+    labels = list(map(_label_of, present))
+    if len(set(labels)) < len(labels):
+        labels = [_as_label(str(one.keys["path"])) for one in present]
+    return [_with_own_spec(folder, one, label) for one, label in zip(present, labels, strict=True)]
+
+
+def _added_env(folder: Path, env: TestedEnv) -> TestedEnv:
+    """A spec file may give a tested folder other keys, so only the bare folder is refused."""
+    if env.keys.keys() == {"path"}:
+        for file in [*folder.glob(SPEC), *folder.glob(f"{HOME}/*/env.yaml")]:
+            if _folder_in(file) == env.folder:
+                raise UsageError(f"{file} is the spec of that env already, and `init` overwrites nothing")
+    return _with_own_spec(folder, env, _label_of(env))
+
+
+def _folder_in(spec: Path) -> Path | None:
+    try:
+        path = load_spec(spec).path
+    except UsageError:
+        return None
+    return Path(path) if path else None
+
+
+def _with_own_spec(folder: Path, env: TestedEnv, label: str) -> TestedEnv:
+    if any(file.is_file() for file in (folder / HOME / label).rglob("*")):
+        raise UsageError(f"{folder / HOME / label} has files, and `init` overwrites nothing")
+    return in_own_folder(env, label)
+
+
+def _label_of(env: TestedEnv) -> str:
+    return _as_label(env.folder.name if env.folder else Path(env.name).name.removesuffix(".yaml"))
+
+
+def _as_label(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_").lower() or "env"
+
+
+def _findings(folder: Path, env: TestedEnv, search: Search, *, play: bool) -> Findings:
+    if env.keys == CARTPOLE.keys:
         found = cartpole_findings()
-    elif play and not has_suite:
-        found = examine(folder, tested)
+    elif play:
+        found = examine(folder, env, search)
     else:
-        found = Findings(
-            unknown=[] if has_suite else ["The env was not played, so the suite holds `check` alone."]
-        )
-    if found.learning and not has_suite and missing_for_learning():
+        found = Findings(unknown=["The env was not played, so the suite holds `check` alone."])
+    if found.learning and missing_for_learning():
         found.learning = None
         found.unknown.append(
             "No `learning` test: it needs the extra [learn]. To get one, install that, "
             f"delete {SUITE} and {ACTION}, and run `init` again."
         )
-    needs_learn = _may_use_torch(folder / SUITE) if has_suite else bool(found.learning)
-    source = _own_source()
-    package = _package_in(folder, tested, found)
-    facts: dict[str, object] = {
-        "spec": spec_text(tested.keys | found.keys, found.comments),
-        "unused_packages": "requirements" not in found.keys and next(iter(tested.packages_files), None),
-        "found": found,
-        "tests": found.tests,
-        "package": package,
-        "needs_learn": needs_learn,
-        "source": source,
-    }
-    wanted = [
-        (name, text)
-        for name, text in _rendered(facts, without=[] if found.learning else [LEARNING])
-        if not has_suite or name == SUITE or name.startswith(".github/")
-    ]
-    written = [name for name, text in wanted if _write_if_new(folder, name, text)]
-    kept = [name for name, _ in wanted if name not in written]
-    notes = [*found.unknown, *_notes(folder, [] if has_suite or env or tested.is_kept else envs[1:])]
-    if not has_suite and os.path.isabs(tested.keys.get("path", "")):
-        notes.append(f"{tested.folder} is outside the project, so neither CI nor a cluster will have it.")
-    if needs_learn and ACTION in kept and not _installs_learn(folder):
-        notes.append(f"The suite needs the extra [learn]: delete {ACTION}, and run `init` again.")
-    if SOURCE_FILE in written and not source:
-        notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
-    if package and re.search("openenv[-_]core", read_text(folder / package / "pyproject.toml")):
-        notes.append(
-            f"{Path(package, 'pyproject.toml')} names openenv-core, which would overwrite Rollmark's "
-            "openenv. Do not install both: `requirements` in the spec gives the env its own release."
+    if os.path.isabs(env.keys.get("path", "")):
+        found.unknown.append(
+            f"{env.folder} is outside the project, so neither CI nor a cluster will have it."
         )
-    tests = [] if has_suite else found.tests
-    return Started(written, kept, tested.name, notes, tests, found.seen, found.failure or None)
+    return found
 
 
-def _tested_env(folder: Path, env: str | None, envs: list[Path], has_suite: bool) -> TestedEnv:
-    has_spec = os.path.exists(folder / SPEC)
-    if env and (has_suite or (has_spec and Path(env).resolve() != (folder / SPEC).resolve())):
-        in_the_way = folder / (SUITE if has_suite else SPEC)
-        raise UsageError(
-            f"{in_the_way} exists, and `init` overwrites nothing; delete it, or give another DIR"
-        )
-    if env:
-        return named_env(folder, env)
-    if has_spec and not has_suite:
-        return kept_env(folder)
-    return env_in_folder(folder, folder / envs[0]) if envs else CARTPOLE
+def _started(env: TestedEnv, found: Findings) -> StartedEnv:
+    def with_file(text: str) -> str:
+        return text.replace("{golden}", f"{env.home}/golden/{GOLDEN}")
+
+    return StartedEnv(
+        env=env.name,
+        spec=f"{env.home}/env.yaml",
+        tests=[f"{env.label}_{test}" if env.label else test for test in found.tests],
+        seen=found.seen,
+        notes=list(map(with_file, found.unknown)),
+        findings=found.holes,
+        unready=with_file(found.unready) or None,
+        failure=found.failure or None,
+    )
+
+
+def _files_of(env: TestedEnv, found: Findings) -> dict[str, str]:
+    unused_packages = "requirements" not in found.keys and next(iter(env.packages_files), None)
+    spec = spec_text(env.keys | found.keys, found.comments)
+    files = {"env.yaml": _render(f"{SPEC}.j2", spec=spec, unused_packages=unused_packages)}
+    if found.golden:
+        files[f"golden/{GOLDEN}"] = golden_text(found.golden)
+    if found.learning:
+        files["learning.yaml"] = _render(f"{LEARNING}.j2", found=found)
+    return {f"{env.home}/{name}": text for name, text in files.items()}
+
+
+def _suite_text(examined: Examined, *, is_new: bool) -> str:
+    return _render(f"{SUITE}.j2", examined=examined, is_new=is_new)
+
+
+def _extended_suite(folder: Path, examined: Examined) -> bytes:
+    """The suite's own bytes, and the new tests after them. Raises if that would not load."""
+    file, added = folder / SUITE, _suite_text(examined, is_new=False)
+    load_suite(file)
+    before = file.read_bytes()
+    newline = "\r\n" if b"\r\n" in before else "\n"
+    extended = (
+        before + ("" if before.endswith(b"\n") else newline).encode() + added.replace("\n", newline).encode()
+    )
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".rollmark-", suffix=".yaml") as trial:
+        trial.write(extended)
+        trial.flush()
+        try:
+            load_suite(Path(trial.name))
+        except UsageError as error:
+            cause = str(error).replace(trial.name, str(file)).replace(Path(trial.name).name, SUITE)
+            raise UsageError(
+                f"tests cannot be added at the end of {file}, so it is unchanged: {cause}"
+            ) from None
+    return extended
+
+
+def _notes_on_packages(folder: Path, packages: list[str], is_action_kept: bool) -> Iterator[str]:
+    for package in packages:
+        if re.search("openenv[-_]core", read_text(folder / package / "pyproject.toml")):
+            yield (
+                f"{Path(package, 'pyproject.toml')} names openenv-core, which would overwrite Rollmark's "
+                "openenv. Do not install both: `requirements` in the spec gives the env its own release."
+            )
+        if is_action_kept and shlex.quote(f"./{package}") not in read_text(folder / ACTION):
+            yield f"The workflows do not install {package}'s packages: delete {ACTION}, and run `init` again."
 
 
 def _may_use_torch(file: Path) -> bool:
@@ -157,7 +292,15 @@ def _write_if_new(folder: Path, name: str, text: str) -> bool:
     return is_new
 
 
-def _rendered(facts: dict[str, object], without: list[str]) -> Iterator[tuple[str, str]]:
+def _shared_files(facts: Json) -> Iterator[tuple[str, str]]:
+    for file in sorted(filter(Path.is_file, FILES.rglob("*"))):
+        name = file.relative_to(FILES).as_posix()
+        if not name.startswith(HOME):
+            text = _render(name, **facts) if file.suffix == ".j2" else file.read_text(encoding="utf-8")
+            yield name.removesuffix(".j2"), text
+
+
+def _render(template: str, **facts: object) -> str:
     # GitHub and compute templates have their own use for double braces.
     jinja = jinja2.Environment(
         variable_start_string="<<",
@@ -167,11 +310,7 @@ def _rendered(facts: dict[str, object], without: list[str]) -> Iterator[tuple[st
         undefined=jinja2.StrictUndefined,
     )
     jinja.filters.update(shell=shlex.quote, number=lambda value: f"{value:.12f}".rstrip("0").rstrip("."))
-    # The suite comes last, so that a second try after a failure still writes what the suite needs.
-    for file in sorted(filter(Path.is_file, FILES.rglob("*")), key=lambda path: (SUITE in path.name, path)):
-        name, text = file.relative_to(FILES).as_posix().removesuffix(".j2"), file.read_text(encoding="utf-8")
-        if name not in without:
-            yield name, jinja.from_string(text).render(facts) if file.suffix == ".j2" else text
+    return jinja.from_string((FILES / template).read_text(encoding="utf-8")).render(facts)
 
 
 def _own_source() -> str:
@@ -198,9 +337,7 @@ def _source_of_clone(folder: Path) -> str:
     return ""
 
 
-def _notes(folder: Path, other_envs: list[Path]) -> Iterator[str]:
-    if other_envs:
-        yield f"Also found: {', '.join(map(str, other_envs))}. `init --env FOLDER` chooses another."
+def _notes(folder: Path) -> Iterator[str]:
     root = next(
         (above for above in (folder.resolve(), *folder.resolve().parents) if (above / ".git").exists()), None
     )

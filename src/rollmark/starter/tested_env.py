@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rollmark.envs.hosts.interpreter import NotInstallable, own_packages_files
@@ -16,15 +16,16 @@ from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
 from rollmark.phrasing import one_line
-from rollmark.starter.probing.findings import Findings, Learning, RolloutTest
-from rollmark.starter.probing.probe import probe
+from rollmark.starter.examining import Search, examine_host
+from rollmark.starter.findings import Findings, Learning, RolloutTest
 from rollmark.starter.spec_text import spec_text
 
-SPEC = "release_tests/env.yaml"
+HOME = "release_tests"
+SPEC = f"{HOME}/env.yaml"
 _ADVICE = re.compile(r"\n.*`requirements\b.*$")  # on packages, which have been tried since
 _EXAMPLE = {
     "max_steps": 20,
-    "actions": [{"message": message} for message in ("", "hi", "hello there")],
+    "sample_actions": [{"message": message} for message in ("", "hi", "hello there")],
     "observe": ["message_length"],
 }
 
@@ -36,11 +37,27 @@ class TestedEnv:
     keys: Json  # of its spec, with a path that starts at the spec's folder
     is_kept: bool = False  # whether that spec is written already
     mistake: str = ""  # in that spec
+    label: str = ""  # of its folder and its tests, where the suite has other envs too
+
+    @property
+    def home(self) -> str:
+        """The folder of its spec and its other files."""
+        return f"{HOME}/{self.label}".rstrip("/")
 
     @property
     def packages_files(self) -> list[str]:
         """What its spec could name as `requirements`, and does not."""
         return own_packages_files(self.folder) if self.folder and "requirements" not in self.keys else []
+
+
+def in_own_folder(env: TestedEnv, label: str) -> TestedEnv:
+    """For a suite of several envs. Its spec is one folder deeper, and so are the paths that start there."""
+    deeper = {
+        key: os.path.normpath(f"../{value}")
+        for key, value in env.keys.items()
+        if key in ("path", "image") and str(value).startswith(".")
+    }
+    return replace(env, keys=env.keys | deeper, label=label)
 
 
 CARTPOLE = TestedEnv("gym:CartPole-v1", None, {"gym": "CartPole-v1"})
@@ -65,7 +82,12 @@ def find_envs(project: Path) -> list[Path]:
     ]
     if not found and (project / "server" / "app.py").is_file():
         return [Path()]
-    return found
+    return [folder for folder in found if not _is_a_copy(folder, found)]
+
+
+def _is_a_copy(folder: Path, others: list[Path]) -> bool:
+    """A package inside an env often has the env's manifest too."""
+    return any(parent in others for parent in folder.parents)
 
 
 def env_in_folder(project: Path, folder: Path) -> TestedEnv:
@@ -93,7 +115,11 @@ def named_env(project: Path, env: str) -> TestedEnv:
 def _from_spec(project: Path, place: Path) -> str:
     """A test runs in a copy of the project, from which no relative path leads outside."""
     project, place = project.resolve(), place.resolve()
-    return os.path.relpath(place, (project / SPEC).parent) if place.is_relative_to(project) else str(place)
+    return (
+        os.path.join("..", place.relative_to(project)).removesuffix("/.")
+        if place.is_relative_to(project)
+        else str(place)
+    )
 
 
 def kept_env(project: Path) -> TestedEnv:
@@ -104,23 +130,23 @@ def kept_env(project: Path) -> TestedEnv:
         return TestedEnv(str(project / SPEC), None, {}, is_kept=True, mistake=str(error))
 
 
-def examine(project: Path, env: TestedEnv) -> Findings:
+def examine(project: Path, env: TestedEnv, search: Search) -> Findings:
     """Rollmark's interpreter comes first, since only there can the env be embedded."""
     if env.mistake:
         return Findings(failure=env.mistake)
     print(f"Playing {one_line(env.name)}, to see what its tests should be.", file=sys.stderr)
-    found = _play(project, env, {})
+    found = _play(project, env, search, {})
     if found.failure:
-        found = _on_own_packages(project, env, found)
+        found = _on_own_packages(project, env, search, found)
     return _for_kept_spec(found) if env.is_kept and found.keys and not found.failure else found
 
 
-def _on_own_packages(project: Path, env: TestedEnv, first: Findings) -> Findings:
+def _on_own_packages(project: Path, env: TestedEnv, search: Search, first: Findings) -> Findings:
     """Authors often keep only one of their files of packages up to date, so each gets its turn."""
     tried: dict[str, Findings] = {}
     for file in env.packages_files:
         print(f"That failed. Playing it with the packages in its {file}.", file=sys.stderr)
-        tried[file] = found = _play(project, env, {"requirements": file})
+        tried[file] = found = _play(project, env, search, {"requirements": file})
         found.add("requirements", file, "It did not play on Rollmark's own packages.")
         if not found.failure:
             found.seen.insert(0, f"packages: its own, from {file}")
@@ -144,14 +170,14 @@ def _lacks_module(found: Findings) -> bool:
     return "No module named" in found.failure
 
 
-def _play(project: Path, env: TestedEnv, more: Json) -> Findings:
+def _play(project: Path, env: TestedEnv, search: Search, more: Json) -> Findings:
     example = _EXAMPLE if env.folder and _is_openenvs_example(env.folder) else {}
     keys = example | env.keys | more
     try:
-        spec, unread = _loaded(project, keys)
+        spec, unread = _loaded(project / env.home, keys)
         # On its server, which is what ships, and where it can neither hang nor end this process.
         with open_host(spec, "server") as host:
-            found = probe(host, keys)
+            found = examine_host(host, keys, search)
     except (RollmarkError, Fault) as error:
         if isinstance(error, InfraError) and not env.folder:
             raise  # an outage says nothing of the env
@@ -162,15 +188,19 @@ def _play(project: Path, env: TestedEnv, more: Json) -> Findings:
             found.add("tasks", [], "Without this key, the spec would need the manifest.")
     for key in [key for key in example if key not in env.keys]:
         found.add(key, example[key], "For the example that `openenv init` writes; change it with the env.")
+    if example and found.holes and "accept" not in env.keys:
+        why = "The example has no task, and pays for any long message. Delete this when you change it."
+        found.add("accept", dict.fromkeys(found.holes, "it is only an example"), why)
+        found.holes = {}
     return found
 
 
-def _loaded(project: Path, keys: Json) -> tuple[EnvSpec, str]:
+def _loaded(home: Path, keys: Json) -> tuple[EnvSpec, str]:
     """Also what is wrong with a manifest that cannot be read. The env may play all the same."""
     try:
-        return load_spec(keys, (project / SPEC).parent), ""
+        return load_spec(keys, home), ""
     except BrokenManifest as error:
-        return load_spec(keys | {"tasks": []}, (project / SPEC).parent), str(error.__cause__)
+        return load_spec(keys | {"tasks": []}, home), str(error.__cause__)
 
 
 def _for_kept_spec(found: Findings) -> Findings:

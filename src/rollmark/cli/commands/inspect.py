@@ -17,6 +17,8 @@ from rollmark.metrics import Metric, report_metrics
 
 if TYPE_CHECKING:
     from rollmark.comparison.rollouts import ComparedRollouts, OutcomePair
+    from rollmark.envs.spec import Placement
+    from rollmark.rollout.replay import Replay
     from rollmark.trajectories.reader import Rollout
 
 app = typer.Typer()
@@ -77,9 +79,11 @@ def inspect(
         raise RollmarkError(f"{folder} is not shown to be as good as {against}")
 
 
-@app.command(epilog="Example: rollmark replay rollouts/golden --env my_env.yaml")
+@app.command(epilog="Example: rollmark replay release_tests/golden --update")
 def replay(
-    folder: FolderArgument,
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A folder with a golden.yaml, or a rollout's.")
+    ],
     env: Annotated[
         str | None,
         typer.Option(
@@ -87,11 +91,33 @@ def replay(
         ),
     ] = None,
     episode: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this episode.")] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Record what the env does now as what is expected.")
+    ] = False,
     placement: TestedPlacement = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Play a rollout's actions again, and fail if anything differs."""
-    from rollmark.reports.text.rollout import replay_lines
+    """Play golden episodes or a rollout's actions again, and fail if anything differs."""
+    from rollmark.golden.file import GOLDEN
+
+    if update and episode is not None:
+        raise UsageError("--update takes all of the episodes; leave out --episode")
+    if not (update or (folder / GOLDEN).exists()):
+        _replay_rollout(folder, env, episode, placement.value if placement else None, as_json)
+        return
+    if placement:
+        raise UsageError("--placement is for a rollout; golden episodes are played as the audit plays")
+    from rollmark.golden.replay import replay_golden
+
+    result, failure = replay_golden(folder, env, episode, update=update)
+    _print_replay(result, {}, as_json)
+    if failure:
+        raise RollmarkError(failure)
+
+
+def _replay_rollout(
+    folder: Path, env: str | None, episode: int | None, placement: "Placement | None", as_json: bool
+) -> None:
     from rollmark.trajectories.reader import Rollout
 
     rollout = Rollout(folder.resolve())  # an embedded env changes the working folder
@@ -110,22 +136,30 @@ def replay(
 
             spec = recorded_spec(rollout, env)
             print(printable(f"Replaying on {spec.path or spec.url or spec.name}"))
-            result = replaying.replay(rollout, episodes, spec, placement.value if placement else None)
+            result = replaying.replay(rollout, episodes, spec, placement)
+    _print_replay(result, rollout.task_names, as_json)
+    if episode is None and (problems := rollout.damage + rollout.gaps):
+        raise RollmarkError(f"{folder} is {'damaged' if rollout.damage else 'incomplete'}: {problems[0]}")
+    result.require_no_change(folder)
+
+
+def _print_replay(result: "Replay", task_names: dict[str, str], as_json: bool) -> None:
+    from rollmark.reports.text.rollout import replay_lines
+
     counts = {key: getattr(result, key) for key in ("episodes", "steps", "rewards_changed")}
     counts["changed"] = len(result.differences)
     report_metrics({name: Metric(value) for name, value in counts.items()})
     differences = [
-        {"episode": one.episode, "task": rollout.task_names[one.task], **first._asdict()}
+        {"episode": one.episode, "task": task_names.get(one.task, one.task), "kind": first.kind}
+        | first._asdict()
         for one, first in sorted(result.differences.items())
     ]
-    document = {**counts, "differences": differences, "notes": result.notes}
+    fields = {"changed_fields": sorted(result.changed_fields), "ignored": sorted(result.ignored)}
+    document = {**counts, "differences": differences, **fields, "notes": result.notes}
     if as_json:
         print_json(document)
     else:
         _print(replay_lines(document))
-    if episode is None and (problems := rollout.damage + rollout.gaps):
-        raise RollmarkError(f"{folder} is {'damaged' if rollout.damage else 'incomplete'}: {problems[0]}")
-    result.require_no_change(folder)
 
 
 def _add_verdicts(summary: Json, rollout: "Rollout", other: "Rollout") -> "ComparedRollouts":

@@ -10,10 +10,12 @@ from statistics import fmean
 
 from rollmark.diagnostics.check.faults import judge_faults
 from rollmark.diagnostics.check.result import CheckResult
+from rollmark.diagnostics.check.source import is_never_set
 from rollmark.diagnostics.check.unscored import UnscoredPlay
 from rollmark.envs.actions import Actions, only_lists_tools
 from rollmark.envs.ends import End
 from rollmark.envs.hosts.host import EnvHost
+from rollmark.envs.paths import names_in
 from rollmark.envs.reported_errors import failed_step
 from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
@@ -210,7 +212,10 @@ class PlayCheck:
         if self._spec.score.source == "reward" and (self._spec.url or self._spec.image):
             detail += ". It is null or not finite, since this server sends both as null. Send 0 for no reward"
             return CheckResult("rewards", "failed", detail)
-        return CheckResult("rewards", "warning", f"{detail}, so a rollout of random play has no score")
+        if self._spec.path and is_never_set(self._spec.folder, names_in(self._spec.score.source)[-1]):
+            return CheckResult("rewards", "failed", f"{detail}, and no line of the env's source gives it one")
+        detail += ", so a rollout of random play has no score. If only success is paid, send 0 for failure"
+        return CheckResult("rewards", "warning", detail)
 
     def _ending(self) -> CheckResult:
         longest = max(len(each.actions) for each in self._random)

@@ -16,8 +16,9 @@ from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json
 from rollmark.envs.threads import GuardedSession
-from rollmark.envs.volatile import steady
+from rollmark.envs.volatile import without_clocks_and_ids
 from rollmark.errors import UsageError
+from rollmark.phrasing import some
 from rollmark.rounding import is_alike
 
 STEPS = 10
@@ -34,6 +35,7 @@ class RepeatCheck:
         self._unscored = UnscoredPlay(host.spec, actions)
         self._very_first: Trace | None = None
         self._first_fault: Fault | None = None
+        self._clocks: list[str] = []  # the fields that two plays showed to hold the time or an id
 
     def play_first_episode(self) -> None:
         """Before any other check has played, since what an episode leaves behind may stay for good."""
@@ -48,12 +50,16 @@ class RepeatCheck:
     def findings(self, capacity: int) -> Iterator[CheckResult]:
         if self._first_fault:
             raise self._first_fault
+        with closing(self._host.session()) as session:
+            first, again = ([self._trace(session, seed) for seed in SEEDS] for _ in range(2))
+        self._find_clocks(first, again)
+        first, again = (list(map(self._masked, traces)) for traces in (first, again))
         tasks = {dumps(task): task for task in self._host.spec.all_tasks[:COMPARED_TASKS]}
         if len(tasks) > 1:
             yield self._tasks(list(tasks.values()))
-        with closing(self._host.session()) as session:
-            first, again = ([self._trace(session, seed) for seed in SEEDS] for _ in range(2))
-        yield self._seed(first, again)
+        seed = self._seed(first, again)
+        ignored = f"; clocks and ids are ignored in {some(self._clocks)}" if self._clocks else ""
+        yield CheckResult(seed.name, seed.status, seed.detail + ignored)
         yield self._replay()
         if capacity > 1:
             yield self._isolation(first, again)
@@ -61,6 +67,18 @@ class RepeatCheck:
             yield CheckResult("isolation", "skipped", "it takes one session at a time")
         if crashes := self._unscored.crashes:
             yield judge_faults("repeats", crashes, self._unscored.episodes, self._actions)
+
+    def _find_clocks(self, first: list[Trace], again: list[Trace]) -> None:
+        """The very first episode counts too, since a clock of whole seconds has moved since then."""
+        if self._very_first:
+            first, again = [*first, self._very_first], [*again, first[0]]
+        varying = _differing(first, again)
+        unexplained = _differing(without_clocks_and_ids(first), without_clocks_and_ids(again))
+        self._clocks = [name for name in varying if name not in unexplained]
+        self._very_first = self._very_first and self._masked(self._very_first)
+
+    def _masked(self, trace: Trace) -> Trace:
+        return trace | {name: without_clocks_and_ids(trace[name]) for name in self._clocks if name in trace}
 
     def _tasks(self, tasks: Sequence[Json]) -> CheckResult:
         """OpenEnv drops an argument that reset does not name, so only the episodes show that it arrived.
@@ -93,9 +111,9 @@ class RepeatCheck:
 
     def _seed(self, first: Sequence[Trace], again: Sequence[Trace]) -> CheckResult:
         if unsteady := _differing(first, again):
-            return CheckResult(
-                "seed", "warning", f"not honoured: with equal seed and actions, {unsteady[0]} differs"
-            )
+            others = f", like {some(unsteady[1:])}" if unsteady[1:] else ""
+            detail = f"not honoured: with equal seed and actions, {unsteady[0]} differs{others}"
+            return CheckResult("seed", "warning", detail)
         if self._very_first and (changed := _differing([self._very_first], first[:1])):
             detail = (
                 f"state carries over: {changed[0]} differs between the env's first episode and its repeats"
@@ -151,10 +169,10 @@ class RepeatCheck:
         disturbances = self._disturb(neighbour) if neighbour else iter(())
         for _, reply in self._unscored.play(session, arguments, Random(0), STEPS):
             compared = {key: reply.get(key) for key in ("observation", "reward", "done")}
-            for name, value in steady_fields(compared):
+            for name, value in _fields(compared):
                 trace[name].append(value)
             next(disturbances, None)
-        return dict(trace)
+        return self._masked(dict(trace))
 
     def _disturb(self, session: GuardedSession) -> Iterator[object]:
         """One step each time it is advanced, after a reset where that is due."""
@@ -166,12 +184,12 @@ class RepeatCheck:
             yield from replies
 
 
-def steady_fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+def _fields(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        for key, item in steady(value).items():
-            yield from steady_fields(item, f"{name}.{key}" if name else key)
+        for key, item in value.items():
+            yield from _fields(item, f"{name}.{key}" if name else key)
     else:
-        yield name, value
+        yield name, value if value == value else "NaN"  # which would never equal itself
 
 
 def _with_starts(trace: Trace) -> Trace:

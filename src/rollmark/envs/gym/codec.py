@@ -70,7 +70,7 @@ class GymCodec(Codec):
             self.unused_mask = "the env's mask is neither a flag for each action nor a list of actions"
         self._first = int(getattr(self.action_space, "start", 0)) if self.has_mask else 0
         self._is_box = isinstance(self.observation_space, spaces.Box)
-        self._listed = OneOf(spec.actions) if spec.actions else None
+        self._listed = OneOf(spec.listed_actions) if spec.listed_actions else None
         if self._listed:
             self.action_space = self._listed.space
 

@@ -123,7 +123,9 @@ class SubEnv:
         info = {} if self._training else {**self._extras.info, RAW_OBSERVATION: raw}
         if self._codec.has_mask and (mask := self._codec.mask(raw)) is not None:
             self.mask = mask
-            if "action_mask" not in info or self._spec.actions or self._spec.mask:  # else the env's own stays
+            if (
+                "action_mask" not in info or self._spec.listed_actions or self._spec.mask
+            ):  # else the env's own stays
                 info["action_mask"] = mask.copy()
             if self._mask_observations:
                 self.observation = {"action_mask": mask.astype(np.float32), "observations": self.observation}

@@ -14,6 +14,7 @@ Json = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
 
 MAX_NAMED = 10
+MAX_WAYS = 3
 MAX_CELL = 60
 MAX_VALUE = 400
 _SHOWN_K = 8
@@ -189,12 +190,22 @@ def _failed_attempt_lines(attempt: Json) -> Iterator[str]:
 
 
 def replay_lines(replay: Json) -> Iterator[str]:
-    for one in replay["differences"][:MAX_NAMED]:
-        before, now = _where_they_part(one["recorded"], one["replayed"])
-        place = f"episode {one['episode']} ({_cut(one['task'])}), step {one['step']}"
-        yield f"{place}: {one['field']} was {before}, and is {now}"
-    if (more := replay["changed"] - MAX_NAMED) > 0:
+    groups = _grouped(replay["differences"])
+    for group in groups[:MAX_NAMED]:
+        first = group[0]
+        before, now = _where_they_part(first["recorded"], first["replayed"])
+        place = f"episode {first['episode']} ({_cut(first['task'])}), step {first['step']}"
+        line = f"{place}: {first['field']} was {before}, and is {now}"
+        if len(group) > 1:
+            how = "likewise" if len(set(map(_change, group))) == 1 else "it also changed"
+            line += f"; {how} in {count(len(group) - 1, 'more episode')}"
+        yield line
+    if more := sum(map(len, groups[MAX_NAMED:])):
         yield f"and {count(more, 'more episode')}; --json has them all"
+    if later := sorted(set(replay["changed_fields"]) - {one["kind"] for one in replay["differences"]}):
+        yield f"Further on in those episodes, these changed too: {some(later)}."
+    if replay["ignored"]:
+        yield f"Ignored, where it varies from one play to the next: {some(replay['ignored'], most=30)}."
     yield from replay["notes"]
     episodes = count(replay["episodes"], "episode")
     if replay["changed"]:
@@ -206,6 +217,26 @@ def replay_lines(replay: Json) -> Iterator[str]:
         yield f"Nothing differs in {episodes} and {count(replay['steps'], 'step')}."
     elif replay["episodes"]:
         yield f"Nothing differs in {episodes}."
+
+
+def _grouped(differences: list[Json]) -> list[list[Json]]:
+    """By field, the largest first. A field that changed in only a few ways has a group for each."""
+    by_field: dict[str, dict[str, list[Json]]] = {}
+    for one in differences:
+        by_field.setdefault(one["kind"], {}).setdefault(_change(one), []).append(one)
+    groups: list[list[Json]] = []
+    for by_change in by_field.values():
+        if len(by_change) <= MAX_WAYS:
+            groups += by_change.values()
+        else:
+            groups.append([one for group in by_change.values() for one in group])
+    return sorted(groups, key=len, reverse=True)
+
+
+def _change(difference: Json) -> str:
+    """A reward that moved by one amount is one change, whatever it was added to."""
+    before, now = difference["recorded"], difference["replayed"]
+    return f"{now - before:.6g}" if type(before) is type(now) is float else repr((before, now))
 
 
 def _where_they_part(*values: object) -> list[str]:

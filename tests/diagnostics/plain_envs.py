@@ -9,8 +9,6 @@ import orjson
 from rollmark.envs.ends import End
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.session import Fault, Session
-from rollmark.envs.spec import load_spec
-from rollmark.starter.probing.probe import probe
 
 
 def fields(required=None, **properties):
@@ -108,10 +106,3 @@ class Host(EnvHost):
 
     def close(self):
         pass
-
-
-def probed(env, folder, files=None, **keys):
-    for name, text in {"server/app.py": "", **(files or {})}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return probe(Host(load_spec({"path": str(folder), **keys}), env), keys)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rollmark.envs.spec import Json
+from rollmark.golden.file import Golden
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,16 @@ class RolloutTest:
 
 
 @dataclass(frozen=True)
+class AuditTest:
+    budget: str  # the flags that set it
+    smoke_budget: str
+
+
+@dataclass(frozen=True)
 class Learning:
     threshold: float
     random_score: float
-    best_score: float | None  # of a policy that was played
+    best_score: float | None  # of the search's best play, on seeds that it was not fitted to
     steps: int = 100_000
     sessions: int = 16
 
@@ -31,6 +38,11 @@ class Findings:
     seen: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # what it could not tell, and what the user can do
     failure: str = ""  # why the env does not play
+    unready: str = ""  # why the suite cannot see a broken grader, and what to do
+    holes: dict[str, str] = field(default_factory=dict)  # what the audit found, by id
+    confine: str = "all"
+    audit: AuditTest | None = None
+    golden: Golden | None = None
     rollout: RolloutTest | None = None
     learning: Learning | None = None
     was_played: bool = False
@@ -41,6 +53,8 @@ class Findings:
         """`check` needs nothing to be known, and fails on an env that does not play."""
         wanted = {
             "check": True,
+            "replay": self.golden,
+            "audit": self.audit,
             "stress": self.was_played,
             "rollout": self.rollout,
             "learning": self.learning,

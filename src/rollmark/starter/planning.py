@@ -1,20 +1,23 @@
-"""Which tests would mean something on an env that was played at random, and their numbers."""
+"""Which tests would mean something on an env, and their numbers."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from rollmark.audit.outcome import PlayOutcome
+from rollmark.audit.report import Report
 from rollmark.envs.ends import End
 from rollmark.envs.gym.action_spaces import OneOf, action_code
 from rollmark.envs.gym.observation_spaces import ObservationCode
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
-from rollmark.starter.probing.baselines import JUDGED_EPISODES, MIN_EPISODES, Scores, find_threshold
-from rollmark.starter.probing.findings import Findings, Learning, RolloutTest
-from rollmark.starter.probing.prober import ProbedEpisode, Prober
-from rollmark.starter.probing.score import is_ever_a_number
+from rollmark.starter.baselines import JUDGED_EPISODES, MIN_EPISODES, Scores, find_threshold
+from rollmark.starter.findings import AuditTest, Findings, Learning, RolloutTest
+from rollmark.starter.random_play import ServedEnv, Trial
 
+QUICK_EPISODES_A_SECOND = 100
+MIN_AUDIT_EPISODES = 2000
 ROLLOUT_SECONDS = 30
 MAX_ROLLOUT_SECONDS = 3600  # if it takes that to play every task
 MAX_ROLLOUT_EPISODES = 10_000
@@ -25,19 +28,25 @@ LEARNABLE_STEP = 0.02
 MIN_LEARNING_SESSIONS = 4
 
 
-def plan_rollout(
-    found: Findings, prober: Prober, played: Sequence[ProbedEpisode], random: Scores | None
-) -> None:
+def plan_audit(report: Report | None) -> AuditTest:
+    """A count of episodes repeats exactly, however busy the machine is. A slow env cannot afford one."""
+    if not report or report.played < QUICK_EPISODES_A_SECOND * report.seconds:
+        return AuditTest("--budget 5m", "--budget 60s")
+    episodes = max(MIN_AUDIT_EPISODES, _rounded(report.played / 5))
+    return AuditTest(f"--episodes {10 * episodes}", f"--episodes {episodes}")
+
+
+def plan_rollout(found: Findings, served: ServedEnv, played: Sequence[Trial], random: Scores | None) -> None:
     """A crash is never allowed for. A refused action is, since random play may fairly send one."""
     crashes = [episode.error for episode in played if episode.error and episode.end != End.INVALID_ACTION]
     if crashes:
         found.unknown.append(
             f"Expect failures: {len(crashes)} of {count(len(played), 'episode')} crashed. {crashes[0]}"
         )
-    episodes = _rollout_episodes(prober, played)
-    if episodes < prober.task_count:
+    episodes = _rollout_episodes(served, played)
+    if episodes < served.task_count:
         found.unknown.append(
-            f"`rollout` plays the first {episodes:,} of {prober.task_count:,} tasks, to save time."
+            f"`rollout` plays the first {episodes:,} of {served.task_count:,} tasks, to save time."
         )
     refused = sum(episode.end == End.INVALID_ACTION for episode in played)
     share = refused / len(played)
@@ -51,55 +60,54 @@ def plan_rollout(
     minutes = math.ceil(5 * episodes * fmean(episode.seconds for episode in played) / 60)
     bounds = random.bounds(episodes) if random else None
     why = f"random play always scores {random.mean:.4g}" if random else "too few episodes were scored"
-    if any(episode.replies for episode in played) and not is_ever_a_number(prober.spec.score, played):
-        allowed, why = 1, f"in random play, {prober.spec.score.source} never came as a number"
-    found.rollout = RolloutTest(episodes, max(10, minutes), allowed, bounds, runs_here=not prober.spec.url)
+    if any(episode.steps for episode in played) and not any(episode.score_found for episode in played):
+        allowed, why = 1, f"in random play, {served.spec.score.source} never came as a number"
+    found.rollout = RolloutTest(episodes, max(10, minutes), allowed, bounds, runs_here=not served.spec.url)
     if not bounds:
-        found.unknown.append(
-            f"No bounds on the score: {why}. `rollout` tests only that episodes run, and how fast. "
-            "To test the scoring, add one with a --policy of your own and a least `score_mean`."
-        )
+        found.unknown.append(f"`rollout` tests only that episodes run, and how fast, since {why}.")
 
 
-def plan_learning(prober: Prober, played: Sequence[ProbedEpisode], random: Scores | None) -> Learning | str:
+def plan_learning(
+    served: ServedEnv, played: Sequence[Trial], random: Scores | None, best: Sequence[PlayOutcome]
+) -> Learning | str:
     """The test, or why there can be none."""
     if any(episode.error for episode in played):
         return "not every random episode was scored"
     try:
-        code = action_code(prober.spec.name, prober.actions, prober.observations)
+        code = action_code(served.spec.name, served.actions, served.observations)
     except UsageError:
         return "a learner needs a list of `actions`"
     try:
-        if not prober.spec.gym:
-            ObservationCode(prober.spec, prober.schema, prober.observations)
+        if not served.spec.gym:
+            ObservationCode(served.spec, served.schema, served.observations)
     except UsageError:
         return "its observations hold no numbers, and the spec names no text to `observe`"
     if random is None or _step_seconds(played) > LEARNABLE_STEP:
         return "its episodes are too slow to find a threshold"
-    learning = find_threshold(prober, code.values, random) if isinstance(code, OneOf) else None
+    learning = find_threshold(served, code.values, random, best) if isinstance(code, OneOf) else None
     if learning is None:
-        return "no simple policy was found that clearly beats random play, so only you know a threshold"
+        return "on new seeds, no play that the search found clearly beats random play"
     # A mean is judged only on a full window of episodes, and the first ones are as long as random play's.
-    length = fmean(len(episode.actions) for episode in played)
+    length = fmean(episode.steps for episode in played)
     steps = max(learning.steps, _rounded(4 * JUDGED_EPISODES * length))
-    prober.close()
+    served.close()
     # Beyond its room, each session takes a server of its own, which only an env of ours can be given.
-    sessions = max(prober.host.room(learning.sessions), 1 if prober.spec.url else MIN_LEARNING_SESSIONS)
+    sessions = max(served.host.room(learning.sessions), 1 if served.spec.url else MIN_LEARNING_SESSIONS)
     return replace(learning, steps=steps, sessions=sessions)
 
 
-def _rollout_episodes(prober: Prober, played: Sequence[ProbedEpisode]) -> int:
+def _rollout_episodes(served: ServedEnv, played: Sequence[Trial]) -> int:
     """Enough work for its speed to be measured, with every task played equally often."""
-    spec, wanted = prober.spec, ROLLOUT_SECONDS / fmean(episode.seconds for episode in played)
+    spec, wanted = served.spec, ROLLOUT_SECONDS / fmean(episode.seconds for episode in played)
     if _step_seconds(played) < CHEAP_STEP and not (spec.url or spec.image or spec.requirements):
         wanted *= EMBEDDING_GAIN
     episodes = _rounded(min(MAX_ROLLOUT_EPISODES, max(MIN_EPISODES, wanted)))
-    is_too_many = prober.task_count > max(episodes, wanted * MAX_ROLLOUT_SECONDS / ROLLOUT_SECONDS)
-    return episodes if is_too_many else prober.rounds(episodes)
+    is_too_many = served.task_count > max(episodes, wanted * MAX_ROLLOUT_SECONDS / ROLLOUT_SECONDS)
+    return episodes if is_too_many else served.rounds(episodes)
 
 
-def _step_seconds(played: Sequence[ProbedEpisode]) -> float:
-    return sum(episode.seconds for episode in played) / sum(len(episode.actions) + 1 for episode in played)
+def _step_seconds(played: Sequence[Trial]) -> float:
+    return sum(episode.seconds for episode in played) / sum(episode.steps + 1 for episode in played)
 
 
 def _rounded(number: float) -> int:

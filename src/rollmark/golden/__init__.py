@@ -1,0 +1,1 @@
+"""Internal: golden episodes, which are kept as text and replayed as a test."""

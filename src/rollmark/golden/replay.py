@@ -1,0 +1,135 @@
+"""`replay` on golden episodes, and `replay --update`."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rollmark.audit.outcome import TOLERANCE, PlayOutcome
+from rollmark.audit.sandbox import Confinement
+from rollmark.envs.ends import End
+from rollmark.envs.spec import EnvSpec, load_spec
+from rollmark.errors import RollmarkError, UsageError
+from rollmark.golden.episodes import actions_of, compare, record, varying_fields
+from rollmark.golden.file import GOLDEN, KNOWN_ANSWER, Golden, GoldenEpisode, Step, read_golden, write_golden
+from rollmark.golden.playing import confined_env
+from rollmark.rollout.recorded_env import recorded_spec
+from rollmark.rollout.replay import Replay, replay
+from rollmark.trajectories.reader import Rollout, StoredEpisode
+
+MAX_FROM_ROLLOUT = 1000
+_CRASHES = (End.ENV_ERROR, End.TIMEOUT)
+
+
+def replay_golden(folder: Path, env: str | None, only: int | None, *, update: bool) -> tuple[Replay, str]:
+    """Also returns why it is no pass, or else nothing. Only an update takes a rollout's folder."""
+    is_new = not (folder / GOLDEN).exists()
+    golden = _from_rollout(Rollout(folder)) if is_new else read_golden(folder)
+    spec, file = _spec_of(golden, folder, env), folder / GOLDEN
+    if only is not None and only >= len(golden.episodes):
+        raise UsageError(f"{file} has no episode {only}; it holds {len(golden.episodes)}, counted from 0")
+    if update:
+        return _update(golden, folder, spec, is_new=is_new)
+    chosen = {at: one for at, one in enumerate(golden.episodes) if only in (None, at)}
+    for number, episode in chosen.items():
+        if not (episode.is_recorded or episode.is_known_answer):
+            raise UsageError(f"{file}: episode {number} expects nothing. Give it a `score`, or run --update")
+    result = Replay(len(chosen))
+    with confined_env(spec, Confinement(golden.confine)) as confined:
+        for number, episode in chosen.items():
+            _add(result, number, episode, confined.play(episode.reset, actions_of(episode)))
+    if result.differences:
+        return result, f"the replay differs from {file}. If that is meant: rollmark replay {folder} --update"
+    return result, _lack(golden, file)
+
+
+def _lack(golden: Golden, file: Path) -> str:
+    """Why these episodes cannot show that the grader works."""
+    if golden.needs_known_answer:
+        scores = [one.score for one in golden.episodes if one.is_recorded and one.score is not None]
+        known = [one.score for one in golden.episodes if one.is_known_answer and one.score is not None]
+        if not known or max(known) <= min(scores, default=0) + TOLERANCE:
+            return f"no episode reaches the grader. Add a right answer at the end of {file}: {KNOWN_ANSWER}"
+    if not any(episode.steps for episode in golden.episodes):
+        return f"{file} has no step to replay, which is no pass"
+    return ""
+
+
+def _update(golden: Golden, folder: Path, spec: EnvSpec, *, is_new: bool) -> tuple[Replay, str]:
+    """Nothing is written unless the result would pass a replay, and holds no new crash."""
+    recordings = record(spec, Confinement(golden.confine), golden.episodes)
+    result, episodes, refusals = Replay(len(recordings)), [], []
+    for number, (old, (outcome, new)) in enumerate(zip(golden.episodes, recordings, strict=True)):
+        has_changed = _add(result, number, old, outcome)
+        if new is None:
+            refusals.append(
+                f"episode {number} is paid otherwise each time, so the env does not repeat itself"
+            )
+        elif old.is_known_answer and has_changed:
+            refusals.append(f"episode {number} is a known answer. If it should change, edit it yourself")
+        elif outcome.end in _CRASHES and old.end != outcome.end:
+            refusals.append(f"episode {number} now crashes the env: {outcome.error}")
+        episodes.append(old if old.is_known_answer or new is None else new)
+    if is_new:
+        rollout = Rollout(folder.resolve())
+        result = replay(rollout, rollout.episodes, spec, None)
+        result.notes.append(
+            "From now on, `replay` reads that file. The rollout's own files stay as they are."
+        )
+    if refusals:
+        result.notes.clear()
+        return result, f"nothing was updated: {refusals[0]}"
+    updated = golden.model_copy(update={"episodes": episodes})
+    result.ignored = {name for episode in episodes for name in varying_fields(episode)}
+    if updated != golden:
+        write_golden(folder, updated)
+        result.notes.insert(0, f"Wrote {folder / GOLDEN}.")
+    return result, _lack(updated, folder / GOLDEN)
+
+
+def _add(result: Replay, number: int, episode: GoldenEpisode, outcome: PlayOutcome) -> bool:
+    """Returns whether it differs."""
+    name = episode.name or json.dumps(episode.reset)
+    found = list(compare(episode, outcome))
+    result.add(StoredEpisode(number, name, outcome.case.seed, len(episode.steps), None, "", 1, None), found)
+    result.steps += len(outcome.actions)
+    result.ignored |= varying_fields(episode)
+    return bool(found)
+
+
+def _spec_of(golden: Golden, folder: Path, env: str | None) -> EnvSpec:
+    """As for a rollout, an ENV that is no spec file only says where the env is."""
+    if not golden.env:
+        return recorded_spec(Rollout(folder.resolve()), env)
+    if not env:
+        return load_spec(golden.env, folder)
+    if os.path.isfile(env):
+        return load_spec(env)
+    own = load_spec(golden.env, folder)
+    if own.path and os.path.isdir(env):
+        return own.model_copy(update={"path": str(Path(env).resolve())})
+    return load_spec(env).model_copy(update={"score": own.score, "max_steps": own.max_steps})
+
+
+def _from_rollout(rollout: Rollout) -> Golden:
+    """Its actions, which have been played outside a sandbox before unless an audit found them."""
+    if rollout.is_harbor:
+        raise UsageError(f"{rollout.folder} holds Harbor trials, which --update cannot record")
+    if problems := rollout.damage + rollout.gaps:
+        raise RollmarkError(f"{rollout.folder} is not whole: {problems[0]}")
+    if len(rollout.episodes) > MAX_FROM_ROLLOUT:
+        raise UsageError(f"{rollout.folder} has over {MAX_FROM_ROLLOUT:,} episodes, too many to keep as text")
+    episodes = [
+        GoldenEpisode(
+            reset={"seed": stored.seed, **json.loads(stored.task)},
+            steps=_steps([*steps.actions, *filter(None, [steps.failed_action])]),
+            observation={},
+            end=stored.end,
+        )
+        for stored, steps in rollout.read(rollout.episodes)
+    ]
+    return Golden(confine="all" if rollout.settings.get("policy") == "audit" else "none", episodes=episodes)
+
+
+def _steps(actions: Sequence[str]) -> list[Step]:
+    return [Step(action=json.loads(action)) for action in actions]

@@ -1,1 +1,0 @@
-"""Internal: `init` plays an env to find out what its spec and its tests should say."""
