@@ -42,10 +42,10 @@ def read_rows(path: Path, damage: list[str]) -> Iterator[ModelRow]:
         damage.append(f"{ROWS}: line {broken[0]} is unreadable{more}")
 
 
-def turns_at(path: Path, offset: int) -> list[tuple[str, str]]:
+def row_at(path: Path, offset: int) -> Json:
     with path.open("rb") as file:
         file.seek(offset)
-        return _turns(json.loads(file.readline()))
+        return json.loads(file.readline())
 
 
 def _summarised(row: Json, offset: int) -> ModelRow:
@@ -64,24 +64,28 @@ def _summarised(row: Json, offset: int) -> ModelRow:
     )
 
 
-def _turns(row: Json) -> list[tuple[str, str]]:
+def turns_of(row: Json) -> list[tuple[str, str]]:
+    return [_turn(item) for item in items_of(row)]
+
+
+def items_of(row: Json) -> list[Json]:
     prompt = row["responses_create_params"]["input"]
     items = [*(prompt if isinstance(prompt, list) else [prompt]), *row["response"]["output"]]
-    return [_turn(item) if isinstance(item, dict) else ("user", _text(item)) for item in items]
+    return [item if isinstance(item, dict) else {"role": "user", "content": item} for item in items]
 
 
 def _turn(item: Json) -> tuple[str, str]:
     if item.get("type") == "function_call":
-        return "tool call", f"{item.get('name')}({_text(item.get('arguments'))})"
+        return "tool call", f"{item.get('name')}({text_of(item.get('arguments'))})"
     if item.get("type") == "function_call_output":
-        return "tool result", _text(item.get("output"))
-    return str(item.get("role")), _text(item.get("content"))
+        return "tool result", text_of(item.get("output"))
+    return str(item.get("role")), text_of(item.get("content"))
 
 
-def _text(content: Any) -> str:
+def text_of(content: Any) -> str:
     if isinstance(content, list):
         return "\n".join(
-            _text(part.get("text", part) if isinstance(part, dict) else part) for part in content
+            text_of(part.get("text", part) if isinstance(part, dict) else part) for part in content
         )
     text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
     return text.encode(errors="replace").decode()

@@ -19,7 +19,7 @@ from rollmark.errors import UsageError, did_you_mean
 from rollmark.phrasing import count
 from rollmark.trajectories.faults import FailedAttempt, read_faults
 from rollmark.trajectories.manifest import FORMAT, MANIFEST, ROWS
-from rollmark.trajectories.model_rows import ModelRow, read_rows, turns_at
+from rollmark.trajectories.model_rows import ModelRow, read_rows, row_at, turns_of
 from rollmark.trajectories.parts import with_later_columns
 from rollmark.trajectories.trajectory import NO_NUMBER
 
@@ -106,8 +106,11 @@ class Rollout:
             for one in wanted:
                 steps = found.pop(one.episode, None) or EpisodeSteps()
                 if one.episode in self._row_offsets:
-                    steps.turns = turns_at(self.folder / ROWS, self._row_offsets[one.episode])
+                    steps.turns = turns_of(self.model_row(one))
                 yield one, steps
+
+    def model_row(self, episode: StoredEpisode) -> Json:
+        return row_at(self.folder / ROWS, self._row_offsets[episode.episode])
 
     def _read_manifest(self, has_episodes: bool) -> Json:
         path = self.folder / MANIFEST
