@@ -109,7 +109,7 @@ EnvSpec:
   kwargs: Arguments for `gymnasium.make`.
   requirements: A file such as `uv.lock`, or lines for pip. The env then gets an interpreter of its own.
   env_vars: Variables for the env. `$NAME` is filled in on the node, and is never stored.
-  tasks: A list of arguments for reset. Episodes take them in turn. By default they come from `openenv.yaml`.
+  tasks: A list of arguments for reset, or a JSON Lines file of them, such as `export --tasks` writes. Episodes take them in turn. By default they come from `openenv.yaml`.
   split: Take the tasks from this split of the env's task API.
   max_steps: The step at which an episode is cut off. `openenv.yaml` may set it, and a `gym` env keeps its own limit.
   step_timeout: The time that one step may take.
@@ -120,7 +120,13 @@ EnvSpec:
   sample_actions: As `actions`, where that is not given, but no model is shown them. `init` writes some that the env answered. The audit tries them too.
   observe: The fields that a learner sees, where `a.b` is a nested field. By default it sees every number and enum.
   mask: The field that says which actions are legal, or `false` for none. By default it is a field with a usual name.
+  prompt: What a language model is told and shown, and how its reply is read.
   accept: Findings of `rollmark audit` that do not fail it. Each id maps to the reason.
+Prompt:
+  system: The system prompt, in place of Rollmark's.
+  hide: Fields of the observation that a model does not see, where `a.b` is a nested field. `reward` hides the reward.
+  show_metadata: The keys of `metadata` that a model sees. By default it sees none.
+  reply_as: The field of the action that a reply in plain text fills. The model is then offered no tool.
 Score:
   from: A path into a step's reply, such as `reward`, `reward.total`, `observation.final_score` or `metadata.points`. `reward.*` adds up the parts of a reward.
   reduce: How the values of the steps become one score.

@@ -26,6 +26,7 @@ class Turn:
     reply: Message
     finish_reason: str | None
     tokens: Any
+    tools: list[Message] = field(default_factory=list)  # as the chat API takes them
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def make_row(
     parameters = {"input": [], **(parameters if isinstance(parameters, dict) else {})}
     if transcript.turns:
         parameters["input"] = [_input_item(message) for message in transcript.turns[0].request]
+    if tools := _tools(transcript.turns):
+        parameters["tools"] = tools
     return {
         **given,
         "responses_create_params": parameters,
@@ -96,10 +99,18 @@ def make_row(
 
 
 def _without_secrets(transcript: Transcript, secrets: Redactor) -> Transcript:
-    if not any(secrets.is_in(repr([turn.request, turn.reply]).encode()) for turn in transcript.turns):
+    if not any(
+        secrets.is_in(repr([turn.request, turn.reply, turn.tools]).encode()) for turn in transcript.turns
+    ):
         return transcript
     turns = [
-        replace(turn, request=secrets.parsed(turn.request), reply=secrets.parsed(turn.reply), tokens=None)
+        Turn(
+            secrets.parsed(turn.request),
+            secrets.parsed(turn.reply),
+            turn.finish_reason,
+            None,
+            secrets.parsed(turn.tools),
+        )
         for turn in transcript.turns
     ]
     return replace(transcript, turns=turns, untrainable_because="its tokens would give away a secret")
@@ -133,7 +144,7 @@ def _response(transcript: Transcript, model: str | None) -> dict[str, Any]:
         "output": list(_output_items(transcript.turns)),
         "parallel_tool_calls": False,
         "tool_choice": "auto",
-        "tools": [],
+        "tools": _tools(transcript.turns),
         "usage": {
             "input_tokens": transcript.input_tokens,
             "input_tokens_details": {"cached_tokens": 0},
@@ -142,6 +153,13 @@ def _response(transcript: Transcript, model: str | None) -> dict[str, Any]:
             "total_tokens": transcript.input_tokens + transcript.output_tokens,
         },
     }
+
+
+def _tools(turns: list[Turn]) -> list[dict[str, Any]]:
+    """Every tool that any turn was offered."""
+    functions = [tool["function"] for turn in turns for tool in turn.tools if "function" in tool]
+    by_name = {function.get("name"): function for function in functions}
+    return [{"type": "function", "strict": False, **function} for function in by_name.values()]
 
 
 def _output_items(turns: list[Turn]) -> Iterator[dict[str, Any]]:

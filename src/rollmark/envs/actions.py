@@ -35,10 +35,13 @@ _LISTS_TOOLS = re.compile(r"list_?tools(_?action)?", re.IGNORECASE)
 class Actions:
     """Checkpoints hold it pickled, so a new attribute must not be set in `__init__` alone."""
 
+    observed_fields: tuple[str, ...] = ()
+
     def __init__(self, spec: EnvSpec, schema: Json) -> None:
         self._spec = spec
         self.schema = {"type": "object", **resolved(schema.get("action"))}
         self.fields = fields_to_fill(self.schema)
+        self.observed_fields = tuple(resolved(schema.get("observation")).get("properties", ()))
         # Whether the env's actions are calls of MCP tools.
         self.takes_tools = {"tool_name", "arguments"} <= schema.get("action", {}).get("properties", {}).keys()
         written = self._as_meant(spec.listed_actions, {"items": self.schema}, ("actions",))

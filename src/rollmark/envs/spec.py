@@ -21,6 +21,7 @@ from rollmark.envs.exact_json import dumps_any, loads
 from rollmark.envs.headers import checked_headers
 from rollmark.envs.manifest import DEFAULT_APP, MANIFEST, reset_annotations, spec_keys_of, typed_by
 from rollmark.envs.splits import Split
+from rollmark.envs.task_file import read_tasks
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
 from rollmark.files.models import Duration, FileModel, Text, TextOrEmpty, doubts, parse_model, place_of
@@ -112,11 +113,22 @@ def _as_list(value: object) -> object:
 
 Arguments = Annotated[Json, BeforeValidator(plain), AfterValidator(_checked_json)]
 Names = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+# `load_spec` has replaced the name of a file with its tasks.
+Tasks = Annotated[
+    list[Arguments], BeforeValidator(lambda tasks: tasks, json_schema_input_type=list[Json] | str)
+]
 
 
 class Score(FileModel):
     source: Annotated[str, AfterValidator(_checked_source)] = Field("reward", alias="from")
     reduce: Literal["sum", "last", "difference"] = "sum"
+
+
+class Prompt(FileModel):
+    system: Text | None = None
+    hide: Names = Field(default_factory=list)
+    show_metadata: Names | None = None
+    reply_as: Text | None = None
 
 
 class EnvSpec(FileModel):
@@ -133,7 +145,7 @@ class EnvSpec(FileModel):
     kwargs: Arguments = Field(default_factory=dict)
     requirements: Names = Field(default_factory=list)  # pip's lines, or a file such as pyproject.toml
     env_vars: dict[Text, TextOrEmpty] = Field(default_factory=dict)
-    tasks: list[Arguments] = Field(default_factory=list)
+    tasks: Tasks = Field(default_factory=list)
     split: Text | None = None
     max_steps: int = Field(DEFAULT_MAX_STEPS, ge=1)
     step_timeout: Duration = 60
@@ -144,6 +156,7 @@ class EnvSpec(FileModel):
     sample_actions: list[Arguments] = Field(default_factory=list)  # as `actions`, but no model sees them
     observe: Names = Field(default_factory=list)
     mask: Annotated[Text, BeforeValidator(_mask, json_schema_input_type=str | bool)] | None = None
+    prompt: Prompt = Field(default_factory=lambda: Prompt.model_validate({}))
     accept: dict[Text, Annotated[Text, AfterValidator(_checked_reason)]] = Field(default_factory=dict)
 
     _file: str | None = PrivateAttr(None)
@@ -244,7 +257,9 @@ class EnvSpec(FileModel):
     def identity(self) -> Json:
         """All that decides which episodes a run holds."""
         unused = {key for key in _IN_IDENTITY_IF_SET if getattr(self, key) in (None, [])}
-        identity = self.model_dump(by_alias=True, exclude=_SAME_EPISODES | unused)
+        identity = self.model_dump(by_alias=True, exclude={"prompt", *_SAME_EPISODES, *unused})
+        if prompt := self.prompt.model_dump(exclude_defaults=True):
+            identity["prompt"] = prompt
         if self.image_file:
             identity["image"] = self.image_file.name
         return {**identity, "path": self.path and Path(self.path).name}  # the folder may move
@@ -286,6 +301,7 @@ def _named_source(text: str) -> dict[str, str]:
 
 def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) -> EnvSpec:
     """The spec as written, with what it leaves out taken from the folder."""
+    written = _with_tasks_read(written, base)
     spec = parse_model(EnvSpec, _with_location_filled_in(written, file), file)
     listed = written.get("actions") or written.get("sample_actions")
     spellings = {path: one.text for path, one in spelt_in(listed, ("actions",))}
@@ -317,6 +333,14 @@ def _complete(written: Any, base: Path, file: str, *, is_written: bool = False) 
             note_once(text)
     found["reset_timeout"] = max(MIN_RESET_TIMEOUT, 2 * spec.step_timeout)
     return spec.model_copy(update={key: found[key] for key in found.keys() - spec.model_fields_set})
+
+
+def _with_tasks_read(written: Any, base: Path) -> Any:
+    if not (isinstance(written, dict) and isinstance(name := written.get("tasks"), str)):
+        return written
+    filled = copy.copy(written)
+    filled["tasks"] = read_tasks(base / os.path.expanduser(name))
+    return filled
 
 
 def _type_tasks(spec: EnvSpec, written: Any) -> tuple[EnvSpec, Any]:

@@ -104,6 +104,8 @@ def named_env(project: Path, env: str) -> TestedEnv:
     if os.path.isfile(path) and path.suffix != ".sif":
         written = {key: value for key, value in read_yaml(path).items() if value is not None}
         keys = {key: loaded[key] if key in ("env_vars", "headers") else written[key] for key in written}
+        if isinstance(keys.get("tasks"), str):  # a file beside that spec
+            keys["tasks"] = loaded["tasks"]
     else:
         keys = next({key: loaded[key]} for key in ("gym", "image", "space", "url") if loaded[key])
     for key, place in (("path", folder), ("image", spec.image_file)):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rollmark.envs.spec import Json
+from rollmark.errors import UsageError
 from rollmark.rounding import is_below, is_close
 from rollmark.trajectories.reader import EpisodeSteps, Rollout, StoredEpisode
 
@@ -16,10 +17,7 @@ _Z = 1.959964  # of a 95% interval
 
 
 def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
-    """Without a `pass_score`, only scores from 0 to 1 get a pass@k."""
-    scores = _scores(rollout.episodes)
-    if pass_score is None and not any(is_below(score, 0) or is_below(1, score) for score in set(scores)):
-        pass_score = PASSING_SCORE
+    scores, pass_score = _scores(rollout.episodes), passing_score(rollout, pass_score)
     is_binary = all(is_close(score, 0) or is_close(score, 1) for score in set(scores))
     tasks: list[Json] = [
         {"task": name, "arguments": json.loads(own[0].task), **_statistics(own, is_binary)}
@@ -43,6 +41,16 @@ def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
         "timed": rollout.timed,
         "tasks": tasks,
     }
+
+
+def passing_score(rollout: Rollout, given: float | None) -> float | None:
+    """Unless one is given, only scores from 0 to 1 have one."""
+    if given is not None:
+        if not math.isfinite(given):
+            raise UsageError(f"--pass-score must be a number, not {given}")
+        return given
+    is_unbounded = any(is_below(score, 0) or is_below(1, score) for score in set(_scores(rollout.episodes)))
+    return None if is_unbounded else PASSING_SCORE
 
 
 def played_by(rollout: Rollout) -> Json:

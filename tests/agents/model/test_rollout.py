@@ -24,7 +24,7 @@ from tests.support import rollmark, rollmark_json
 pytestmark = pytest.mark.integration
 
 COUNTING = {"path": str(ABACUS), "max_steps": 5}
-DOUBLING = {"path": str(ABACUS), "app": "abacus_app:doubling"}
+DOUBLING = {"path": str(ABACUS), "app": "abacus_app:doubling", "prompt": {"show_metadata": "task"}}
 released = threading.Event()
 
 

@@ -92,7 +92,8 @@ def test_a_url_with_too_few_sessions_stops_the_trainer():
 
 
 def test_mcp_tools_are_the_only_tools():
-    with rollmark.EnvironmentFactory({"path": str(ABACUS), "app": "abacus_app:doubling"}) as factory:
+    spec = {"path": str(ABACUS), "app": "abacus_app:doubling", "prompt": {"show_metadata": "task"}}
+    with rollmark.EnvironmentFactory(spec) as factory:
         (environment := factory()).reset()
         public = [name for name in dir(environment) if not name.startswith("_")]
         assert public == ["double", "get_reward", "reset"]

@@ -111,6 +111,7 @@ class CaptureSession:
                 turn["response_message"],
                 turn["finish_reason"],
                 tokens.get(turn["node_id"]),
+                turn["request_tools"] or [],
             )
             for turn in document["turns"]
             if not turn["discarded"]

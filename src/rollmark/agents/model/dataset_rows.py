@@ -4,6 +4,7 @@ from numbers import Integral
 
 from rollmark.envs.session import Fault, encode
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.envs.task_file import STATISTICS_COLUMN
 from rollmark.errors import UsageError
 from rollmark.system.notes import note_once
 from rollmark.trajectories.trajectory import Trajectory, seed_of
@@ -14,12 +15,15 @@ class RowEpisodes:
         if group_size is not None and group_size < 1:
             raise UsageError(f"group_size must be at least 1, not {group_size}")
         self._spec, self._group_size = spec, group_size
+        self._task_prompts = {task["prompt"] for task in spec.tasks if isinstance(task.get("prompt"), str)}
         self._group = -1
         self._members = 0
         self._last_row: Json | None = None
 
     def new_trajectory(self, row: Json) -> Trajectory:
         arguments = _reset_arguments(row)
+        if isinstance(prompt := row.get("prompt"), str) and prompt in self._task_prompts:
+            arguments["prompt"] = prompt
         seed = arguments.pop("seed", None)
         if seed is None:
             seed = self._group_of({**arguments, "prompt": row.get("prompt")})
@@ -58,7 +62,7 @@ def _reset_arguments(row: Json) -> Json:
     """A dataset fills the columns that a row lacks with None."""
     arguments = {}
     for name, value in row.items():
-        if name == "prompt" or value is None:
+        if name in ("prompt", STATISTICS_COLUMN) or value is None:
             continue
         try:
             encode(value)

@@ -28,7 +28,9 @@ class _NoReply(Exception):
 
 def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages: list[Json]) -> Ending:
     """The env's faults are raised."""
-    request = {"model": model, "messages": messages, "tools": env.as_functions()}
+    request: Json = {"model": model, "messages": messages}
+    if not env.reply_field:
+        request["tools"] = env.as_functions()
     unreadable = 0
     # One plain connection each: a shared httpx pool slows down with every connection it holds.
     with closing(HTTPConnection("127.0.0.1", capture.port)) as proxy:
@@ -41,7 +43,7 @@ def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages
                 capture.check_param_fixes()
             if capture.stopped:
                 return capture.overflow_at_once or env.finish(capture.stopped)
-            has_unparsed_call = _UNPARSED_CALL.search(str(reply.get("content")))
+            has_unparsed_call = not env.reply_field and _UNPARSED_CALL.search(str(reply.get("content")))
             if not reply.get("tool_calls") and (is_cut_off or has_unparsed_call):
                 unreadable += 1
                 if unreadable == MAX_UNREADABLE_IN_A_ROW:
@@ -49,6 +51,9 @@ def play_with_model(env: EnvTools, capture: CaptureSession, model: str, messages
                 messages += [reply, {"role": "user", "content": _CUT_OFF if is_cut_off else _MALFORMED}]
                 continue
             unreadable = 0
+            if env.reply_field and not reply.get("tool_calls"):
+                messages += [reply, {"role": "user", "content": as_text(env.say(reply.get("content") or ""))}]
+                continue
             if not reply.get("tool_calls"):
                 # An env of MCP tools never says that it is done, so there the model decides.
                 return env.finish(End.DONE if env.takes_tools else End.GAVE_UP)

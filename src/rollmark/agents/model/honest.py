@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache, partial
 from typing import Any
 
 from rollmark.agents.model.capture import CaptureProxy
@@ -20,9 +21,11 @@ Play = Callable[[Any, Trajectory], None]  # one episode on a session
 @contextmanager
 def model_play(model: str, url: str) -> Iterator[Callable[[EnvSpec, Json], Play]]:
     endpoint = probe_endpoint(url, model, evaluation=True)
-    require_tools(endpoint)
+    check_engine = cache(partial(require_tools, endpoint))
 
     def load(spec: EnvSpec, schema: Json) -> Play:
+        if not spec.prompt.reply_as:
+            check_engine()
         actions = Actions(spec, schema)
 
         def play(session: Any, trajectory: Trajectory) -> None:

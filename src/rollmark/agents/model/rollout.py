@@ -65,7 +65,8 @@ def run_model_rollout(
     check_placement(spec, placement)
     spec = with_counted_split(spec)
     endpoint = probe_endpoint(model_url, model, evaluation=evaluation, allow_param_fixes=allow_param_fixes)
-    require_tools(endpoint)
+    if not spec.prompt.reply_as:
+        require_tools(endpoint)
     settings = {"policy": f"model:{endpoint.model}", "seed": seed, **endpoint.settings()}
     numbers = range(first_episode, first_episode + episodes)
     with open_folder(out, spec, settings, numbers, resume=resume) as writer:
@@ -94,11 +95,11 @@ def run_model_rollout(
             report_metrics({"tokens_per_s": Metric(speed, "tokens/s", "higher")})
         summary = writer.summary()
         rows.note_param_fixes()
-        _check_idle_episodes(rows, out)
+        _check_idle_episodes(spec, rows, out)
         return summary
 
 
-def _check_idle_episodes(rows: ResultsFile, out: Path) -> None:
+def _check_idle_episodes(spec: EnvSpec, rows: ResultsFile, out: Path) -> None:
     """An episode in which the model took no step has a score, but one that says nothing of how it plays."""
     played = pyarrow.parquet.read_table(out / "episodes", columns=["episode", "steps"]).to_pydict()
     steps = dict(zip(played["episode"], played["steps"], strict=True))
@@ -107,9 +108,13 @@ def _check_idle_episodes(rows: ResultsFile, out: Path) -> None:
         return
     text = f"the model took no step in {len(idle):,} of {count(len(asked), 'episode')}"
     if len(idle) == len(asked):
-        cause = next((one.error for one in idle if one.error), "it made no valid tool call")
+        usual = "the env refused each reply" if spec.prompt.reply_as else "it made no valid tool call"
+        cause = next((one.error for one in idle if one.error), usual)
+        problem = f"{text}, so there is no score to report: {cause}. Its replies are in {rows.path}."
+        if spec.prompt.reply_as:
+            raise RollmarkError(problem)
         raise RollmarkError(
-            f"{text}, so there is no score to report: {cause}. Its replies are in {rows.path}. "
+            f"{problem} To take plain text as the action, {spec.how_to_add('prompt: {reply_as: FIELD}')}. "
             f"If it did call tools, the engine's parser does not suit it. {HOW_TO_GET_TOOLS}"
         )
     note(f"{text}; the mean includes them")

@@ -3,6 +3,7 @@
 import json
 from time import perf_counter
 
+from rollmark.agents.model.shown import check_hidden, check_task_is_shown, shown
 from rollmark.agents.rows import Ending
 from rollmark.envs.actions import LIST_TOOLS, Actions
 from rollmark.envs.ends import End
@@ -12,7 +13,7 @@ from rollmark.envs.json_schema import resolved
 from rollmark.envs.session import Fault, encode
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.envs.threads import GuardedSession
-from rollmark.errors import did_you_mean
+from rollmark.errors import UsageError, did_you_mean
 from rollmark.trajectories.trajectory import Trajectory
 
 ACTION_TOOL = "act"
@@ -21,6 +22,10 @@ MAX_ACTIONS_SHOWN = 100
 _WITH_ACTIONS = (
     f"You are playing an environment. Call the tool `{ACTION_TOOL}` with one action at a time, "
     "to earn as much reward as you can. Go on until the environment says that it is done."
+)
+_IN_TEXT = (
+    "You are playing an environment. Each of your replies is passed to it whole, as the `{}` of one action. "
+    "Earn as much reward as you can."
 )
 _WITH_TOOLS = (
     "Use the tools to do what the environment asks. Answer without a tool call when you have finished."
@@ -35,11 +40,14 @@ class EnvTools:
     ) -> None:
         self._spec, self._actions, self._session, self._trajectory = spec, actions, session, trajectory
         self.takes_tools = actions.takes_tools
+        self.reply_field = spec.prompt.reply_as  # of the action, which a reply in plain text fills
+        self._check_reply_field()
         self.fault: Fault | None = None
         began = perf_counter()
         self.episode = Episode(spec, session.reset(trajectory.reset_arguments()))
         trajectory.reset_s, trajectory.step_s = perf_counter() - began, 0.0
         trajectory.final_observation = dumps(self.episode.observation).decode()
+        check_hidden(spec, {*actions.observed_fields, *self.episode.observation})
         self._tools = session.step(LIST_TOOLS)["observation"]["tools"] if self.takes_tools else [self._act()]
 
     @property
@@ -50,11 +58,14 @@ class EnvTools:
     def rewards(self) -> list[float]:
         return self._trajectory.rewards
 
-    def opening(self, prompt: list[Json] | None = None) -> list[Json]:
-        """The first messages. A `prompt` that has a system message replaces ours."""
+    def opening(self, prompt: list[Json] | None = None, *, tools_only: bool = False) -> list[Json]:
+        """The first messages. A `prompt` that has a system message replaces ours.
+
+        `tools_only` is for a trainer that samples for itself, and passes on nothing but tool calls.
+        """
         prompt, observed = prompt or [], self._observed()
         if not any(message["role"] == "system" for message in prompt):
-            prompt = [{"role": "system", "content": self._instructions()}, *prompt]
+            prompt = [{"role": "system", "content": self._instructions(tools_only)}, *prompt]
         if prompt[-1]["role"] == "user" and isinstance(prompt[-1]["content"], str):
             # Many chat templates refuse two user messages in a row.
             return [*prompt[:-1], {"role": "user", "content": f"{prompt[-1]['content']}\n\n{observed}"}]
@@ -62,9 +73,13 @@ class EnvTools:
 
     def introduction(self) -> str:
         """The opening as one text, for a trainer that writes the messages itself."""
-        return f"{self._instructions()}\n\n{self._observed()}"
+        return f"{self._instructions(tools_only=True)}\n\n{self._observed()}"
 
-    def _instructions(self) -> str:
+    def _instructions(self, tools_only: bool) -> str:
+        if self._spec.prompt.system:
+            return self._spec.prompt.system
+        if self.reply_field and not tools_only:
+            return _IN_TEXT.format(self.reply_field)
         if self.takes_tools:
             return _WITH_TOOLS
         if not self._spec.actions:
@@ -76,7 +91,8 @@ class EnvTools:
         return "\n".join(lines)
 
     def _observed(self) -> str:
-        first = self.episode.reply
+        check_task_is_shown(self._spec, self.episode.reply)
+        first = shown(self._spec, self.episode.reply)
         return as_text({key: first.get(key) for key in ("observation", "metadata") if first.get(key)})
 
     def call(self, name: str, arguments: object) -> Json:
@@ -106,7 +122,11 @@ class EnvTools:
         trajectory.actions.append(encode(action).decode())
         trajectory.env_rewards.append(reply["reward"])
         trajectory.final_observation = dumps(reply["observation"]).decode()
-        return {key: value for key, value in reply.items() if value != {}}
+        return shown(self._spec, reply)
+
+    def say(self, text: str) -> Json:
+        """Takes a reply in plain text as the action. Thoughts that the engine left in it are cut off."""
+        return self.call(ACTION_TOOL, {self.reply_field: text.rpartition("</think>")[2].strip()})
 
     def finish(self, end: End | None = None) -> Ending:
         """Scores the episode where it stands. Without `end`, it is done or else out of steps."""
@@ -130,6 +150,22 @@ class EnvTools:
             }
             for tool in self._tools
         ]
+
+    def _check_reply_field(self) -> None:
+        if not self.reply_field:
+            return
+        if self.takes_tools:
+            raise UsageError(f"prompt.reply_as: the actions of {self._spec.name} are tool calls; remove it")
+        fields = self._actions.schema.get("properties", {})
+        if fields and self.reply_field not in fields:
+            raise UsageError(
+                f"prompt.reply_as: the action of {self._spec.name} has no field {self.reply_field!r}"
+                f"{did_you_mean(self.reply_field, fields)}"
+            )
+        if others := [name for name in self._actions.schema.get("required", ()) if name != self.reply_field]:
+            raise UsageError(
+                f"prompt.reply_as: a reply fills one field, and the action also needs {others[0]!r}"
+            )
 
     def _act(self) -> Json:
         schema = self._actions.schema

@@ -80,12 +80,12 @@ class SessionFactory:
         session = self._host.session()
         try:
             env = EnvTools(self._spec, self._actions, session, new_trajectory(self._spec, seed, 0))
+            openings = env.opening(prompt), env.opening(prompt, tools_only=True)
         except BaseException:
             session.close()
             raise
         capture = self._proxy.session(self._spec.max_steps, self._sampling)
-        messages = env.opening(prompt)
-        return TrainerSession(env, session, capture, self.model, messages, self._require_tools, self._faults)
+        return TrainerSession(env, session, capture, self.model, openings, self._require_tools, self._faults)
 
     def close(self) -> None:
         self._proxy.close()
@@ -99,21 +99,23 @@ class TrainerSession:
         session: Any,
         capture: Any,
         model: str,
-        messages: list[Json],
+        openings: tuple[list[Json], list[Json]],
         check_engine: Callable[[], None],
         faults: FaultCounter,
     ) -> None:
         self._check_engine, self._faults = check_engine, faults
         self._is_counted = False
         self._env, self._session, self._capture = env, session, capture
-        self._model, self._messages = model, messages
+        self._model = model
+        self._messages, self._trainers_messages = openings
         self._ending: Future[Ending] = Future()
         self._player: threading.Thread | None = None
 
     def wait_for_completion(self, timeout_s: float | None = None) -> int:
         """0 if the episode has a reward and can be trained on. TRL drops any other, and goes on."""
         if self._player is None:
-            self._check_engine()
+            if not self._env.reply_field:
+                self._check_engine()
             self._player = threading.Thread(target=self._play, daemon=True)
             self._player.start()
         self._count(ending := self._ending.result(timeout_s))
@@ -146,7 +148,7 @@ class TrainerSession:
     # With a `harness_adapter`, TRL samples each turn itself and uses the next three.
 
     def initial_messages(self) -> list[Json]:
-        return list(self._messages)
+        return list(self._trainers_messages)
 
     def list_tools(self) -> list[Tool]:
         functions = [tool["function"] for tool in self._env.as_functions()]

@@ -1,6 +1,5 @@
 """`inspect` and `replay`: looking inside a rollout's folder."""
 
-import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
@@ -56,8 +55,6 @@ def inspect(
         raise UsageError("--strict needs --against")
     if episode is not None and (against or html):
         raise UsageError("--episode prints one episode; --against and --html take the whole rollout")
-    if pass_score is not None and not math.isfinite(pass_score):
-        raise UsageError(f"--pass-score must be a number, not {pass_score}")
     rollout, other = Rollout(folder), Rollout(against) if against else None
     summary = overview(rollout, pass_score)
     compared = _add_verdicts(summary, rollout, other) if other else None
