@@ -5,6 +5,7 @@ import yaml
 
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Case
+from rollmark.audit.report import TaskScores
 from rollmark.envs.ends import End
 from rollmark.envs.spec import load_spec
 from rollmark.starter import running_score
@@ -73,6 +74,16 @@ def test_a_running_score_is_told_by_experiment(pay, goal, is_running):
     carries_over = bool(points) and running_score.carries_over(env, points)
 
     assert (carries_over and running_score.pays_for_dawdling(episodes)) == is_running
+
+
+def test_a_grade_that_starts_high_is_a_running_score_though_no_play_ends_sooner():
+    env = Walk(lambda before, after: 0.7 + after / 20, None)
+    episodes = [env.play({}, [{"by": by} for by in plan]) for plan in ([0] * 20, [1, 0, 0, 0] * 5)]
+
+    assert running_score.carries_over(env, running_score.points_in(episodes))
+    for floor, is_paid in ((episodes[0].total, True), (1.0, False)):
+        tasks = [TaskScores({}, floor, None, episodes[1].total, None, True)]
+        assert running_score.pays_for_standing_still(episodes, tasks) == is_paid
 
 
 @pytest.mark.slow

@@ -157,7 +157,8 @@ class _Examination:
         with confined_env(self._served.spec, self._search.confinement) as env:
             if not running_score.carries_over(env, points):
                 return False
-        if running_score.pays_for_dawdling(episodes):
+        is_paid_to_stand = running_score.pays_for_standing_still(episodes, report.tasks)
+        if is_paid_to_stand or running_score.pays_for_dawdling(episodes):
             why = "A step is paid about what the one before it was, so the sum would pay for idling."
             self._set("score", {"from": reward, "reduce": "difference"}, why)
             return True

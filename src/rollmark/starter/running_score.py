@@ -1,9 +1,11 @@
 """The experiments that tell a running score from a reward for each step."""
 
 from collections.abc import Sequence
-from statistics import StatisticsError, correlation, linear_regression
+from itertools import islice, pairwise
+from statistics import StatisticsError, correlation, fmean, linear_regression
 
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome
+from rollmark.audit.report import TaskScores
 from rollmark.envs.spec import Json
 from rollmark.golden.playing import ConfinedEnv
 from rollmark.system.deadline import Deadline
@@ -29,15 +31,27 @@ def points_in(episodes: Sequence[PlayOutcome]) -> list[Point]:
 
 
 def carries_over(env: ConfinedEnv, points: Sequence[Point]) -> bool:
-    """Whether one and the same action is paid about what the step before it was, wherever it is put in."""
-    probes = {repr(action): action for episode, steps in points for action in episode.actions[:steps]}
+    """Whether the reward speaks of the state: everywhere, an action is paid about what another just was."""
+    probes = {repr(action): action for episode, steps in points for action in episode.actions}
     deadline = Deadline(SECONDS)
-    for probe in list(probes.values())[:PROBES]:
-        if _follows(env, points, probe):
+    for pair in islice(pairwise(probes.values()), PROBES):
+        if _follows(env, points, pair):
             return True
         if deadline.passed:
             break
     return False
+
+
+def pays_for_standing_still(episodes: Sequence[PlayOutcome], tasks: Sequence[TaskScores]) -> bool:
+    """Whether doing nothing earns half of the best sum, in a world that does not move by itself."""
+    is_still = [
+        abs(one - other) < TOLERANCE
+        for episode in episodes
+        for (action, one), (again, other) in pairwise(zip(episode.actions, episode.rewards, strict=True))
+        if action == again
+    ]
+    is_paid = [task.floor >= task.best / 2 > 0 for task in tasks if task.floor and task.best]
+    return bool(is_still) and fmean(is_still) > 0.75 and 2 * sum(is_paid) > len(tasks)
 
 
 def pays_for_dawdling(episodes: Sequence[PlayOutcome]) -> bool:
@@ -56,11 +70,11 @@ def pays_for_dawdling(episodes: Sequence[PlayOutcome]) -> bool:
     )
 
 
-def _follows(env: ConfinedEnv, points: Sequence[Point], probe: Json) -> bool:
+def _follows(env: ConfinedEnv, points: Sequence[Point], pair: tuple[Json, Json]) -> bool:
     before, after = [], []
     for episode, steps in points:
-        outcome = env.play(episode.case.arguments, [*episode.actions[:steps], probe])
-        if len(outcome.scores) > steps:
+        outcome = env.play(episode.case.arguments, [*episode.actions[:steps], *pair])
+        if len(outcome.scores) > steps + 1:
             before.append(outcome.scores[-2])
             after.append(outcome.scores[-1])
     try:

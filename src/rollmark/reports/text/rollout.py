@@ -130,6 +130,8 @@ def verdict_sentence(overview: Json) -> str:
 
 def episode_lines(episode: Json, kind: str) -> Iterator[str]:
     seed = f"{'repeat' if kind == 'harbor' else 'seed'} {episode['seed']}"
+    if episode["seed"] is None:
+        seed = "no seed"
     length = count(episode["steps"], "turn" if kind == "harbor" else "step")
     score = "no score" if episode["score"] is None else f"score {amount(episode['score'])}"
     ending = f"{episode['end']} after {length}"
