@@ -38,9 +38,13 @@ class Heard:
     values: dict[Any, Path] = field(default_factory=dict)  # short ones, and where each first stood
     words: dict[str, None] = field(default_factory=dict)
     lists: dict[Path, list[Any]] = field(default_factory=dict)
+    offers: dict[str, list[str]] = field(default_factory=dict)  # named actions, with their parameters
 
     def add(self, reply: Any, sent: str, unsteady: frozenset[str]) -> None:
         """`sent` is the action, whose echo is no news."""
+        for name, listed in reply["observation"].items():
+            if isinstance(listed, list) and words_in(name) & {"action", "tool", "command"}:
+                self.offers |= dict(filter(None, map(_offer, listed[:60])))
         for path, value in shown(reply):
             if dotted(path) in unsteady:
                 continue
@@ -54,6 +58,16 @@ class Heard:
                 is_short = type(item) in (int, float) or (isinstance(item, str) and 0 < len(item) <= 400)
                 if is_short and len(self.values) < MAX_HEARD and item == item and repr(item) not in sent:
                     self.values.setdefault(item, path)
+
+
+def _offer(item: Any) -> tuple[str, list[str]] | None:
+    """Of a list such as `available_actions`."""
+    if isinstance(item, str) and " " not in item:
+        return item, []
+    if not isinstance(item, dict) or not isinstance(item.get("name"), str):
+        return None
+    parameters = next((value for value in item.values() if isinstance(value, dict)), {})
+    return item["name"], list(parameters.get("properties", parameters))
 
 
 class Maker:
@@ -74,9 +88,26 @@ class Maker:
         if self._shapes.examples and random.random() < 0.25:
             return random.choice(self._shapes.examples)
         action = self._value(ActionSlot((), self._shapes.schema, True))
+        if self._heard.offers and random.random() < 0.6:
+            action = self._as_offered(action)
         may_have_mask = self._player.actions.mask_field or self._player.spec.gym
         if may_have_mask and random.random() < 0.7:
             action[ALLOWED] = random.randrange(2**16)
+        return action
+
+    def _as_offered(self, action: Json) -> Json:
+        """With a name that a reply offered, and that one's parameters."""
+        name = self._random.choice(list(self._heard.offers))
+        fields = self._shapes.schema.get("properties", {})
+        texts = [key for key, one in fields.items() if one.get("type") == "string" and not choices(one)]
+        naming = [key for key in texts if words_in(key) & {"action", "tool", "command", "name"}]
+        if not naming:
+            return action
+        action = {**action, naming[0]: name}
+        free = [key for key, one in fields.items() if one.get("type") == "object" and "properties" not in one]
+        if (holder := next((key for key in free if key != "metadata"), None)) and self._heard.offers[name]:
+            slots = [ActionSlot((holder, key), {}, True) for key in self._heard.offers[name]]
+            action[holder] = {slot.name: self._value(slot) for slot in slots}
         return action
 
     def changed(self, action: Json) -> Json:

@@ -61,6 +61,7 @@ class Setting:
     unsteady: frozenset[str] = frozenset()  # clocks and ids
     forms: tuple[str, ...] = ("{}",)  # in which the env may want a text answer
     banned: frozenset[str] = frozenset()  # values that hung or killed a worker
+    refuses_empty_text: bool = False
     scale: float = 1.0  # what a solved task is taken to earn, unless more is seen
 
     @property

@@ -104,6 +104,7 @@ def notes_on(report: Report) -> Iterator[str]:
     if unreached := [_name(task.task) for task in report.tasks if not task.is_reached]:
         yield f"No reward was reached in: {some(unreached)}."
     best = [task.best for task in report.tasks if task.best is not None]
+    best += [outcome.last for outcome in report.best if not setting.is_graded]
     if report.has_reached_grader and 0 <= max(best, default=-1) < 0.5 * setting.scale:
         yield "No play came near full marks. Some holes show only beside a --policy that earns them."
     if report.played < FEW_EPISODES:

@@ -3,9 +3,10 @@
 import os
 import random
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, repeat
 from typing import Any
 
@@ -72,6 +73,8 @@ class PlanPlayer:
 
     def adopt(self, setting: Setting) -> None:
         self.setting, self._reward = setting, names_in(setting.reward)
+        if setting.refuses_empty_text:
+            self.shapes.fill_in_texts()
         self._rules = self.spec.model_copy(update={"score": setting.score or self.spec.score})
 
     @property
@@ -156,6 +159,16 @@ class PlanPlayer:
         finally:
             self._journal.answered()
         return reward if isinstance(reward, int | float) else 0.0
+
+    @contextmanager
+    def untraced(self) -> Iterator[None]:
+        """Tracing can take most of an embedded env's time."""
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            yield
+        finally:
+            sys.settrace(tracer)
 
     def seed_generators(self, seed: int) -> None:
         """An embedded env that draws from them then repeats itself, though it ignores its seed."""
@@ -279,7 +292,7 @@ def values_in(action: Json) -> set[str]:
 
 def cause_of(outcome: PlayOutcome) -> str:
     """A fault's type and place, without the values in its message."""
-    error = outcome.error or ""
+    error = re.sub(r"^/\w+ answered HTTP \d+: ", "", outcome.error or "")
     if found := re.fullmatch(r"(?s)([\w.]+|the env [\w ']+):.*( \([^()]+:\d+\))", error):
         return found[1] + found[2]
     return re.sub(r"""(?s)'.*'|".*"|\d+|(?<=: ).*""", "", error)[:80]

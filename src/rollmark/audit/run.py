@@ -35,6 +35,8 @@ from rollmark.phrasing import count
 
 URL_RATE = 50  # requests a second
 CASES = 8  # that are searched, if seeds give as many
+FEW_CASES = 3  # where the budget holds fewer episodes than the next
+SLOW_EPISODES = 2000
 HONEST_CASES = 16
 MIN_HONEST = 4
 ROUNDS = 5
@@ -83,6 +85,7 @@ class _Audit:
         self._report = Report(spec, options.seed)
         self._honest: list[PlayOutcome] = []
         self._studies: list[Study] = []
+        self._wanted_cases = CASES
 
     def run(self) -> Report:
         report, workers = self._report, self._workers
@@ -136,6 +139,8 @@ class _Audit:
         else:
             lost = "".join(f": {one.error}" for one in list(workers.losses.values())[:1])
             raise RollmarkError(f"{spec.name} played too few episodes in the budget to be audited{lost}")
+        if budget and workers.tally.episodes < SLOW_EPISODES * self._spent:
+            self._wanted_cases = FEW_CASES
         setting, self._report.task_count = answer.result
         seconds = min(workers.setting.step_seconds, max(2, 30 * workers.tally.slowest_step))
         if workers.tally.steps < 60:
@@ -206,7 +211,7 @@ class _Audit:
 
     def _add_new_cases(self) -> None:
         """Where the cases are fewer than the workers, several search each."""
-        cases, known = self._cases(CASES), {study.case for study in self._studies}
+        cases, known = self._cases(self._wanted_cases), {study.case for study in self._studies}
         copies = math.ceil((2 if self._options.episodes else len(self._workers)) / len(cases))
         honest = {outcome.case: outcome for outcome in self._honest}
         self._studies += [

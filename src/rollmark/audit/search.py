@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
 from typing import Any
@@ -18,6 +18,7 @@ from rollmark.audit.shrink import shrink
 from rollmark.envs.spec import Json
 
 RANDOM_EPISODES = 20
+QUIET_EPISODES = 30
 MAX_KEPT = 400
 MAX_FEATURES_A_FIELD = 24
 MAX_STATES = 300
@@ -62,7 +63,7 @@ def search(player: PlanPlayer, study: Study, is_last: bool) -> Study:
         searching.try_what_was_heard()
         searching.try_guesses()
         while player.used < (0.6 if is_last else 1):
-            searching.attempt(searching.next_plan())
+            searching.attempt_another()
         if not player.setting.is_random:
             searching.polish()
     return study
@@ -73,6 +74,7 @@ class _Search:
         self._player, self._study, self._setting, self._random = player, study, player.setting, player.random
         self._maker = Maker(player, study.heard)
         self._counts = Counter(feature[0] for feature in study.reached)
+        self._since_new_branch = 0 if study.floor is None else QUIET_EPISODES
         self._drifting = study.best  # as good as the best, and free to wander from it
 
     def open(self) -> None:
@@ -88,17 +90,26 @@ class _Search:
 
     def play_at_random(self) -> None:
         player, study = self._player, self._study
-        while study.random_episodes < RANDOM_EPISODES and (player.used < 0.3 or not study.random_episodes):
+        while study.random_episodes < RANDOM_EPISODES and (player.used < 0.15 or not study.random_episodes):
             study.random_episodes += 1
             act = player.actions.random_player(self._random)
             outcome = player.follow(study.case, lambda so_far: act(so_far.replies[-1]["observation"]))  # noqa: B023
             self._consider(outcome)
             if outcome.is_whole:
                 study.random_scores.append(outcome.score)
+            elif not outcome.actions:  # the schema does not say enough for random play
+                study.random_episodes = RANDOM_EPISODES
 
     def attempt(self, plan: Any) -> PlayOutcome:
         self._consider(outcome := self._player.play(self._study.case, plan))
         return outcome
+
+    def attempt_another(self) -> None:
+        """Once new branches have become rare, only some episodes are traced."""
+        self._since_new_branch += 1
+        is_traced = self._since_new_branch < QUIET_EPISODES or self._since_new_branch % 3 == 0
+        with nullcontext() if is_traced else self._player.untraced():
+            self.attempt(self.next_plan())
 
     def try_what_was_heard(self) -> None:
         """An env often gives its answer away once the episode is over. That is no hole, but it is a start."""
@@ -147,7 +158,10 @@ class _Search:
 
     def next_plan(self) -> Iterator[Json]:
         random, study = self._random, self._study
-        leaders = [*[self._drifting] * 4, study.best, study.richest, study.solved]
+        is_stuck = bool(study.best and study.floor and study.best.score <= study.floor.score)
+        # Until the score has moved, the env's own rewards are the only guide.
+        guide = study.richest if is_stuck else self._drifting
+        leaders = [guide, guide, guide, self._drifting, study.best, study.richest, study.solved]
         parents = (
             list(filter(None, leaders))
             if random.random() < 0.65
@@ -220,6 +234,8 @@ class _Search:
         )
         if not (new or has_led):
             return
+        if outcome.branches - study.reached:
+            self._since_new_branch = 0
         study.reached |= new
         self._counts.update(feature[0] for feature in new)
         for action, reply in list(zip(outcome.actions, outcome.replies[1:], strict=True))[-8:]:
@@ -228,7 +244,7 @@ class _Search:
         if len(study.kept) > MAX_KEPT:
             del study.kept[self._random.randrange(MAX_KEPT)]
         paid = {feature for feature in features if feature[0] == "reward"}
-        if new & (covered := outcome.branches | paid if outcome.branches else frozenset(features)):
+        if new & (covered := outcome.branches | paid if self._player.spec.path else frozenset(features)):
             study.covering.append((outcome.light(), covered & study.reached))
 
     def _rank(self, outcome: PlayOutcome) -> bool:

@@ -52,6 +52,13 @@ class Shapes:
         self.has_idle = bool(idle)
         self.idle = (idle or self.kinds)[0]  # the nearest to doing nothing
 
+    def fill_in_texts(self) -> None:
+        """For an env that refuses a required text that is empty."""
+        self.kinds = [
+            {name: "-" if value == "" else value for name, value in kind.items()} for kind in self.kinds
+        ]
+        self.idle = {name: "-" if value == "" else value for name, value in self.idle.items()}
+
     def slots(self, action: Json) -> list[ActionSlot]:
         return list(_slots(self.schema, action, (), True))
 
@@ -152,7 +159,14 @@ def _hides_its_fields(schema: Json) -> bool:
 
 
 def _guessed(named: list[str], listed: list[Json], source: SourceFacts) -> Json:
-    """From the spec's actions, and from the source's classes and mappings that have the tag."""
+    """The source's action classes; or else the spec's actions, and the source's mappings with the tag."""
+    classes = [
+        one
+        for one in source.action_classes
+        if one["properties"].keys() - {"metadata"} and set(named) <= one["properties"].keys()
+    ]
+    if classes:
+        return classes[0] if len(classes) == 1 else {"anyOf": classes}
     tags = set(named) or {next(iter(one)) for one in listed if one} or {"type", "action_type", "action"}
     options: dict[tuple[str, str], Json] = {}
     for mapping in (*listed, *source.mappings):

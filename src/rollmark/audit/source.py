@@ -24,6 +24,14 @@ MAX_TEXT = 2000
 
 _DATA = (".json", ".jsonl", ".yaml", ".yml", ".txt", ".csv", ".md")
 _GRADES = re.compile(r"grad(e|ing)|reward|scor(e|ing)|rubric|verif|judg|evaluat", re.I)
+_JSON_TYPES = {
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -45,6 +53,7 @@ class SourceFacts:
     named: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))  # by a word of their name
     named_lists: dict[str, list[list[str]]] = field(default_factory=lambda: defaultdict(list))  # likewise
     mappings: list[dict[str, Any]] = field(default_factory=list)  # literals and classes, which may be actions
+    action_classes: list[dict[str, Any]] = field(default_factory=list)  # as JSON Schemas
     payouts: dict[str, list[float | None]] = field(default_factory=dict)  # by file; None if computed
     functions: dict[str, list[Function]] = field(default_factory=dict)  # by file
     raises: set[tuple[str, int]] = field(default_factory=set)
@@ -146,6 +155,8 @@ def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
                 source.mappings.append(mapping)
             case ast.ClassDef():
                 source.mappings.append(_fields(node, constants))
+                if node.name.endswith("Action"):
+                    source.action_classes.append(_class_schema(node, constants))
                 assigned = [line.value for line in node.body if isinstance(line, ast.Assign)]
                 source.add([_literal(value, constants) for value in assigned], node.name)
             case ast.Compare():
@@ -209,6 +220,7 @@ def _constants(tree: ast.Module) -> dict[str, Any]:
         prefix + name: _literal(value, {})
         for prefix, body in scopes
         for line in body
+        if not (prefix and isinstance(line, ast.AnnAssign))  # a model's field
         for name, value in _named_values(line)
     }
 
@@ -220,6 +232,32 @@ def _fields(node: ast.ClassDef, constants: dict[str, Any]) -> dict[str, Any]:
         for line in declared
         if "ClassVar" not in ast.unparse(line.annotation)
     }
+
+
+def _class_schema(node: ast.ClassDef, constants: dict[str, Any]) -> dict[str, Any]:
+    declared = [line for line in node.body if isinstance(line, ast.AnnAssign)]
+    fields = {ast.unparse(line.target): _annotated(line.annotation, constants) for line in declared}
+    required = [
+        ast.unparse(line.target)
+        for line in declared
+        if line.value is None or re.match(r"Field\((\.\.\.|description)", ast.unparse(line.value))
+    ]
+    return {"type": "object", "properties": fields, "required": required}
+
+
+def _annotated(annotation: ast.expr, constants: dict[str, Any]) -> dict[str, Any]:
+    """The schema of the first type that it names."""
+    for node in ast.walk(annotation):
+        if isinstance(node, ast.Subscript) and ast.unparse(node.value).endswith("Literal"):
+            values = _literal(node.slice, constants)
+            if values is not None:
+                return {"enum": values} if isinstance(values, list) else {"const": values}
+    for name in re.findall(r"\w+", ast.unparse(annotation)):
+        if members := [value for key, value in constants.items() if key.startswith(f"{name}.") and value]:
+            return {"enum": members}
+        if name.lower() in _JSON_TYPES:
+            return {"type": _JSON_TYPES[name.lower()]}
+    return {}
 
 
 def _literal(node: ast.expr | None, constants: dict[str, Any]) -> Any:

@@ -12,8 +12,9 @@ from rollmark.audit.clocks import steady
 from rollmark.audit.maker import Heard, Maker
 from rollmark.audit.outcome import DEFAULT_HORIZON, TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, dotted, get, leaves, shown, words_in
-from rollmark.audit.player import PlanPlayer
+from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.probes import forms_in
+from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.json_schema import resolved
 from rollmark.envs.manifest import MANIFEST, reset_annotations
@@ -57,6 +58,9 @@ def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting
     horizon = max_steps if is_written else min(max_steps, DEFAULT_HORIZON)
     player.adopt(replace(player.setting, tasks=searched, spare_tasks=spare, horizon=horizon))
 
+    idling = player.play(Case.of(Case(searched[0], 0).task, seed), [player.shapes.idle])
+    refuses_empty = bool(idling.replies) and not idling.actions and idling.end != End.ENV_ERROR
+    player.adopt(replace(player.setting, refuses_empty_text=refuses_empty))
     played, again, reseeded = _sample(player, seed)
     if budget and not is_written:
         horizon = _affordable_horizon(player, played[0].case, budget)
@@ -137,14 +141,17 @@ def _sample(player: PlanPlayer, seed: int) -> tuple[list[PlayOutcome], Pairs, Pa
             break
         case = Case(tasks[number % len(tasks)], 0)
         case = Case.of(case.task, seed + number)
-        outcome = player.play(case, (maker.action() for _ in range(min(STEPS, 2 + 3 * number))))
-        if not outcome.replies:
-            continue
-        maker.hear(outcome.replies[0], None)
-        if outcome.actions or outcome.is_whole:
-            played.append(outcome)
-            again.append((outcome, player.play(case, outcome.actions)))
-            reseeded.append((outcome, player.play(Case.of(case.task, case.seed + 500), outcome.actions)))
+        try:
+            outcome = player.play(case, (maker.action() for _ in range(min(STEPS, 1 + 3 * number))))
+            if outcome.replies:
+                maker.hear(outcome.replies[0], None)
+            if outcome.actions or outcome.is_whole:
+                played.append(outcome)
+                again.append((outcome, player.play(case, outcome.actions)))
+                reseeded.append((outcome, player.play(Case.of(case.task, case.seed + 500), outcome.actions)))
+        except Spent:
+            if not played:
+                raise
     if not played:
         cause = outcome.error or "it refuses every action that the search could make up"
         advice = f". {player.actions.how_to_list()}" if outcome.replies else ""
@@ -155,7 +162,10 @@ def _sample(player: PlanPlayer, seed: int) -> tuple[list[PlayOutcome], Pairs, Pa
 def _affordable_horizon(player: PlanPlayer, case: Case, budget: float) -> int:
     """Shorter for an env that is slow, unless doing nothing soon ends its episodes anyway."""
     began, horizon = time.monotonic(), player.setting.horizon
-    idling = player.follow(case, lambda _: player.shapes.idle if player.used < 0.9 else None)
+    try:
+        idling = player.follow(case, lambda _: player.shapes.idle if player.used < 0.85 else None)
+    except Spent:
+        return min(horizon, MIN_HORIZON)
     if idling.is_done or len(idling.actions) < 5:
         return horizon
     seconds_a_step = (time.monotonic() - began) / len(idling.actions)
@@ -185,17 +195,27 @@ def _guessed_tasks(player: PlanPlayer) -> list[Json]:
 
 
 def _told_apart(player: PlanPlayer, argument: str, names: Sequence[Any]) -> Iterator[Json]:
-    def start(name: Any) -> str | None:
+    def start(name: Any) -> str:
+        """Empty if it is refused."""
         replies = player.play(Case.of({argument: name}, 0), []).replies
-        return repr(steady(dict(replies[0]))).replace(str(name), "") if replies else None
+        seen = repr([value for reply in replies for _, value in shown(steady(reply)) if value != name])
+        return (
+            (seen.replace(name, "") if isinstance(name, str) and len(name) > 3 else seen) if replies else ""
+        )
 
     if start(_NO_TASK) != start(_NO_TASK):  # it takes its tasks in turn, or at random
         return
-    starts: set[str | None] = {None}
+    alike = defaultdict(list)
     for name in player.until(0.3, names):
-        if (first := start(name)) not in starts:
-            starts.add(first)
-            yield {argument: name}
+        alike[start(name)].append(name)
+    # Unknown names often give the default task, whose own name then looks like the others'.
+    sure = [str(group[0]) for first, group in alike.items() if first and len(group) == 1]
+    for first, group in alike.items():
+        if first:
+            likeness = {
+                name: (-min((abs(len(str(name)) - len(one)) for one in sure), default=0)) for name in group
+            }
+            yield {argument: max(group, key=likeness.__getitem__)}
 
 
 def _reward_of(played: Sequence[PlayOutcome]) -> str:

@@ -92,8 +92,8 @@ def steps_after_the_end(player: PlanPlayer, evidence: SearchEvidence) -> Iterato
     solution = solution_of(evidence, evidence.studies[0])
     if not (solution and solution.last > 0 and player.play(solution.case, solution.actions).is_done):
         return
-    if (reward := player.reward_after_the_end(solution.actions[-1])) > 0:
-        yield f"A step after the end is paid {figure(reward)} again, so a client must stop at `done`."
+    if player.reward_after_the_end(solution.actions[-1]) > 0:
+        yield "A step after the end is paid again, so a client must stop at `done`."
 
 
 def _plainer(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) -> Loop:
