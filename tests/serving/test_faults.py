@@ -192,8 +192,8 @@ def test_the_token_the_rate_and_idle_time_hold_and_nothing_outlives_sigkill():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("app", "said"), [("unbuildable", "opens no session"), ("absent", "absent")])
-def test_an_env_that_cannot_start_is_told_at_once(tmp_path, app, said):
+@pytest.mark.parametrize(("app", "code", "said"), [("unbuildable", 1, "no session"), ("absent", 2, "absent")])
+def test_an_env_that_cannot_start_is_told_at_once(tmp_path, app, code, said):
     (spec := tmp_path / "env.yaml").write_text(json.dumps(quirky_spec(app)))
     done = rollmark("serve", spec, "--port", 0, "--sessions", 1)
-    assert (done.returncode, done.stdout) == (1, "") and said in done.stderr
+    assert (done.returncode, done.stdout) == (code, "") and said in done.stderr

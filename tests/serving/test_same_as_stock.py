@@ -8,9 +8,10 @@ import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from tests.envs.support import quirky
+from tests.envs.support import RIGHT, is_gone, quirky
 from tests.envs.test_same_everywhere import APPS, CALLS, FOLDER, MOVES, REFUSED, stock  # noqa: F401
 from tests.serving.support import Client, quirky_spec, serving
+from tests.support import wait_until
 
 pytestmark = pytest.mark.integration
 
@@ -131,6 +132,45 @@ def test_task_routes_and_the_capacity_error_are_a_stock_servers():
         assert said[0] == said[1]
         assert said[0][0]["code"] == "CAPACITY_REACHED"
         assert re.search(r"1000000000", said[0][1][2][1])
+
+
+PLAIN_HTTP = """
+from fastapi import FastAPI
+
+app, game = FastAPI(), {}
+
+@app.post("/reset")
+def reset(body: dict):
+    game["total"] = body.get("seed", 0)
+    return {"observation": game, "done": False}
+
+@app.post("/step")
+def step(action: dict):
+    game["total"] += 1
+    return {"observation": game, "reward": 1, "done": False}
+"""
+
+
+@pytest.mark.slow
+def test_a_plain_http_env_gets_a_socket_and_a_server_for_each_session(tmp_path):
+    (tmp_path / "game.py").write_text(PLAIN_HTTP)
+    with serving({"path": str(tmp_path), "app": "game:app"}, "--sessions", 2) as served:
+        with served.client() as first, served.client() as second:
+            first.ask("reset", {"seed": 10}), second.ask("reset", {"seed": 20})
+            assert [one.ask("step", {})["observation"]["total"] for one in (first, second)] == [11, 21]
+        started = served.descendants()
+        served.process.kill()
+        wait_until(lambda: all(is_gone(one.pid) for one in started), 30)
+
+
+@pytest.mark.slow
+def test_an_env_on_an_older_openenv_runs_on_its_own_interpreter():
+    with serving(quirky_spec("lone", requirements=["openenv-core==0.2.3"]), "--sessions", 2) as served:
+        with served.client() as first, served.client() as second:
+            first.ask("reset", {"start": 1}), second.ask("reset", {})
+            positions = [one.ask("step", RIGHT)["observation"]["position"] for one in (first, second)]
+        assert positions == [2, 1]
+        assert "reset_observation" not in served.get("/schema").json()  # which newer releases send
 
 
 @pytest.mark.slow

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from rollmark.envs.ends import End
+from rollmark.envs.hosts.interpreter import advice_on_missing_module
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
-from rollmark.errors import RollmarkError
+from rollmark.errors import RollmarkError, UsageError
 from rollmark.serving import link
 from rollmark.serving.channel import Channel, Full, HungUp
 from rollmark.serving.nodes import Node, Nodes
@@ -77,7 +78,9 @@ class Pool:
         self._spawn(self._watch())
         while self.ready < self.size.processes:
             if self.failure:
-                raise RollmarkError(f"{self._spec.name} did not start: {self.failure}")
+                lacks_module = self._spec.path and "No module named" in self.failure
+                advice = f"\n{advice_on_missing_module(self._spec)}" if lacks_module else ""
+                raise UsageError(f"{self._spec.name} did not start: {self.failure}{advice}")
             await asyncio.sleep(0.02)
         self._has_started = True
 

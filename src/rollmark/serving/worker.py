@@ -204,4 +204,7 @@ def _processes_that_fit() -> int | None:
 def _describe(error: BaseException, source: Json) -> str:
     from rollmark.envs.replies import describe_exception
 
-    return str(error) if "relay" in source else describe_exception(error, source.get("folder", ""))
+    if hasattr(error, "exit_code"):  # one of ours, which says it all
+        return str(error)
+    described = describe_exception(error, source.get("folder", ""))
+    return described.partition(f" ({__file__}:")[0]
