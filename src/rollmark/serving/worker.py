@@ -11,6 +11,7 @@ import json
 import os
 import re
 import socket
+import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
@@ -161,6 +162,10 @@ def import_libraries(source: Json) -> None:
 
 def serve(source: Json, connection: socket.socket) -> None:
     """The app is imported before a loop runs, since it may call `asyncio.run` as it is."""
+    if sys.platform == "linux":
+        # A thread that is woken then waits its turn. Or it would run at once, only to find the GIL taken.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     loaded: tuple[Any, Json] | str
     try:
         loaded = _load(source)
