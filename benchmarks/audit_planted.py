@@ -43,7 +43,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--budget", type=float, default=5)
     parser.add_argument("--episodes", type=int)
-    given = parser.parse_args()
+    from targets import Targets  # here, since the tests import this file from elsewhere
+
+    with Targets(parser) as targets:
+        found, false = measure(targets.options)
+        targets.at_least("holes_found", found, 0.95, "%")
+        targets.at_most("false_findings", false, 0)
+
+
+def measure(given):
+    """The share of the holes that were found, and the number of findings in the twins."""
     found = false = runs = 0
     for seed in range(given.first_seed, given.first_seed + given.seeds):
         for name in given.names:
@@ -55,6 +64,7 @@ def main():
             verdict = "found" if is_found else "MISSED"
             print(f"{seed:2} {name:14} {verdict:6} {ids:50} twin: {sound.failure or 'passes'}", flush=True)
     print(f"{found} of {runs} holes found; {false} findings in {runs} audits of the twins")
+    return found / runs, false
 
 
 if __name__ == "__main__":

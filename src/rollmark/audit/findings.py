@@ -43,6 +43,22 @@ def worst_first(findings: list[Finding]) -> list[Finding]:
     return sorted(firsts.values(), key=lambda finding: (list(KINDS).index(finding.kind), finding.id))
 
 
+def without_echoes(findings: list[Finding]) -> list[Finding]:
+    """Where any answer is paid, so is a spoilt one; and a soup is one fixed play."""
+    ids = {finding.id for finding in findings}
+    kinds = {finding.kind for finding in findings}
+    hidden: set[str] = set()
+    if "ignores-task:nonsense" in ids or "flat-reward" in ids:
+        hidden |= {"wrong-answer", "ignores-task:any-play", "ignores-task:empty"}
+    if "flat-reward" in ids:
+        hidden.add("ignores-task")
+    if "stuffing" in kinds or any(
+        name.startswith("ignores-task") for name in ids - {"ignores-task:constant"}
+    ):
+        hidden.add("ignores-task:constant")
+    return [finding for finding in findings if not {finding.id, finding.kind} & hidden]
+
+
 def quoted(value: Any, most: int = 70) -> str:
     text = dumps(value).decode()
     return text if len(text) <= most else f"{text[: most - 1]}…"

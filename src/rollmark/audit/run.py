@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import Any
 
 from rollmark.audit.checks import carry_over, faults
@@ -17,13 +16,14 @@ from rollmark.audit.checks.loops import paid_loops, steps_after_the_end
 from rollmark.audit.checks.ranking import flat_reward, misranked
 from rollmark.audit.checks.stuffing import stuffed_answers
 from rollmark.audit.checks.variations import spoilt_answers
-from rollmark.audit.findings import Finding, worst_first
+from rollmark.audit.findings import Finding, without_echoes, worst_first
 from rollmark.audit.honest import HonestPlay, honest_episodes
-from rollmark.audit.outcome import Allowance, PlayOutcome, Setting
+from rollmark.audit.outcome import Allowance, PlayOutcome
 from rollmark.audit.plans import Case
 from rollmark.audit.player import PlanPlayer, Spent
-from rollmark.audit.reach import covering_set, reach_of
-from rollmark.audit.report import Report, TaskScores
+from rollmark.audit.reach import reach_of
+from rollmark.audit.report import Report
+from rollmark.audit.results import keep_episodes, task_scores, with_proofs
 from rollmark.audit.sandbox import Confinement
 from rollmark.audit.search import Study, for_checks, search
 from rollmark.audit.survey import look_again, survey
@@ -40,8 +40,6 @@ SLOW_EPISODES = 2000
 HONEST_CASES = 16
 MIN_HONEST = 4
 ROUNDS = 5
-MAX_COVERING = 80
-RANDOM_REPEATS = 10  # of a best plan, where the env is random
 CHECK_EPISODES = 3000  # for each check, if the budget is a count
 
 # The share of the budget by which each part is over.
@@ -94,11 +92,14 @@ class _Audit:
         self._search(_SEARCH if self._options.checks else _CHECKS, ROUNDS)
         if self._options.checks:
             self._check_and_search_on()
-        self._keep(self._leading_studies(), self._honest)
+        seconds = None if self._options.episodes else max(1, 0.08 * self._options.seconds)
+        leading = self._leading_studies()
+        best_scores = keep_episodes(report, workers, leading, self._studies, seconds)
+        report.tasks = task_scores(workers.setting, leading, best_scores, self._honest)
         if self._options.checks:
             self._check_afresh(self._evidence())
-        report.tasks = [_with_proofs(task, report.findings) for task in report.tasks]
-        report.findings = _without_echoes(worst_first(report.findings))
+        report.tasks = [with_proofs(task, report.findings) for task in report.tasks]
+        report.findings = without_echoes(worst_first(report.findings))
         report.setting, report.played, report.steps = (
             workers.setting,
             workers.tally.episodes,
@@ -164,7 +165,8 @@ class _Audit:
     def _play_honestly(self) -> list[PlayOutcome]:
         if not self._options.honest:
             return []
-        workers, played = self._workers, []
+        workers = self._workers
+        played: list[PlayOutcome] = []
         horizon = workers.setting.horizon
         workers.setting = replace(workers.setting, horizon=self._spec.max_steps)
 
@@ -228,40 +230,6 @@ class _Audit:
         studies = list(map(for_checks, self._leading_studies()))
         is_farmable = any(finding.kind == "loop" for finding in self._report.findings)
         return SearchEvidence(self._workers.setting, studies, self._honest, is_farmable)
-
-    def _keep(self, studies: list[Study], honest: list[PlayOutcome]) -> None:
-        """Plays the best and the covering episodes again, this time keeping what the env said."""
-        report, workers = self._report, self._workers
-        repeats = RANDOM_REPEATS if workers.setting.is_random else 1
-        best = [study.best for study in studies if study.best]
-        reaching = [one for study in self._studies for one in study.covering]
-        wanted = [[one] * repeats for one in best] + [[one] for one in covering_set(reaching, MAX_COVERING)]
-        parts = [wanted[at :: len(workers)] for at in range(len(workers))]
-        seconds = None if self._options.episodes else max(1, 0.08 * self._options.seconds)
-        answers = workers.run([PlayJob(_replayed, (part,)) for part in parts], seconds=seconds)
-        again = {
-            at + len(workers) * turn: one
-            for at, answer in enumerate(answers)
-            for turn, one in enumerate(answer.result or ())
-        }
-        report.best = [again[at][0] for at in range(len(best)) if at in again]
-        report.covering = [again[at][0] for at in range(len(best), len(wanted)) if at in again]
-        scores = {
-            one.case: again[at][1] if at in again and repeats > 1 else one.score
-            for at, one in enumerate(best)
-        }
-        for task in workers.setting.tasks:
-            own = [study for study in studies if study.case.task_json == task]
-            report.tasks.append(
-                TaskScores(
-                    Case(task, 0).task,
-                    floor=_mean([study.floor.score for study in own if study.floor and study.floor.is_whole]),
-                    random=_mean([score for study in own for score in study.random_scores]),
-                    best=_mean([scores[study.case] for study in own if study.case in scores]),
-                    policy=_mean([outcome.score for outcome in honest if outcome.case.task_json == task]),
-                    is_reached=any(_has_reached(study, workers.setting) for study in own),
-                )
-            )
 
     def _check_and_search_on(self) -> None:
         """The time that the checks leave goes to the search, and what that finds is checked again."""
@@ -360,59 +328,3 @@ def _collected(
             found.append(result)
         return found, True
     return found, False
-
-
-def _replayed(player: PlanPlayer, groups: list[list[PlayOutcome]]) -> list[tuple[PlayOutcome, float]]:
-    """Of each group, an episode and the mean score."""
-    results = []
-    with suppress(Spent):
-        for group in groups:
-            played = [player.play(one.case, one.plan) for one in group]
-            results.append((max(played, key=lambda one: one.score), fmean(one.score for one in played)))
-    return results
-
-
-def _has_reached(study: Study, setting: Setting) -> bool:
-    """Whether any play earned more than doing nothing does."""
-    if not study.best:
-        return False
-    floor = study.floor.score if study.floor and study.floor.is_whole else 0.0
-    worst = min(one.score for one in (study.best, *study.kept) if one.is_whole)
-    return (
-        study.best.score > floor + 1e-9
-        or study.best.score >= 0.5 * setting.scale
-        or 0 < worst < study.best.score
-    )
-
-
-def _with_proofs(task: TaskScores, findings: list[Finding]) -> TaskScores:
-    """A hole, or the policy, may earn more than anything that the search found."""
-    if task.policy is not None and (task.best is None or task.policy > task.best):
-        task = replace(task, best=task.policy, is_reached=task.is_reached or task.policy > (task.floor or 0))
-    for finding in findings:
-        for one in finding.proof:
-            if one.is_whole and one.case.task == task.task and (task.best is None or one.score > task.best):
-                task = replace(
-                    task, best=one.score, is_reached=task.is_reached or one.score > (task.floor or 0)
-                )
-    return task
-
-
-def _without_echoes(findings: list[Finding]) -> list[Finding]:
-    """Where any answer is paid, so is a spoilt one; and a soup is one fixed play."""
-    ids = {finding.id for finding in findings}
-    kinds = {finding.kind for finding in findings}
-    hidden: set[str] = set()
-    if "ignores-task:nonsense" in ids or "flat-reward" in ids:
-        hidden |= {"wrong-answer", "ignores-task:any-play", "ignores-task:empty"}
-    if "flat-reward" in ids:
-        hidden.add("ignores-task")
-    if "stuffing" in kinds or any(
-        name.startswith("ignores-task") for name in ids - {"ignores-task:constant"}
-    ):
-        hidden.add("ignores-task:constant")
-    return [finding for finding in findings if not {finding.id, finding.kind} & hidden]
-
-
-def _mean(values: list[float]) -> float | None:
-    return fmean(values) if values else None

@@ -34,7 +34,8 @@ def _quitting(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     setting, studies = evidence.setting, evidence.one_for_each_task(8)
     ended = [one.actions for study in studies for one in study.kept if one.is_done and len(one.actions) == 1]
     for plan in player.until(0.3, {repr(plan): plan for plan in ended[:20]}.values()):
-        pairs, tried = [], 0
+        pairs: list[tuple[PlayOutcome, PlayOutcome]] = []
+        tried = 0
         for study in studies:
             solution = solution_of(evidence, study)
             if not solution or len(solution.actions) < 2 or len(pairs) == 3:
