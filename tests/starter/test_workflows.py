@@ -90,7 +90,7 @@ class GitHub:
         job.outputs = job.run("rollmark-suite.yml", "test")
         return job
 
-    def pull_request(self, name, files, context=None):
+    def pull_request(self, name, files, context=None, rollmark=None):
         """Its branch began before main's latest commit. No variable is set, as for a fork."""
         self.push("feature", files, start="main~")
         git(self.project, "switch", "--detach", "main")
@@ -99,7 +99,8 @@ class GitHub:
             commit(self.project, {})
         git(self.project, "push", "origin", "HEAD:refs/heads/merge")
         on_toy = f'command=$1; shift; exec {" ".join(ROLLMARK)} "$command" --on toy "$@"'
-        job = self.job(context or {}, ref="merge", rollmark=on_toy)
+        lists = f'[ "$1" != list ] || exec {" ".join(ROLLMARK)} "$@"'
+        job = self.job(context or {}, ref="merge", rollmark=f"{lists}; {rollmark or on_toy}")
         job.run("rollmark-smoke.yml", name)
         return job
 
@@ -130,6 +131,46 @@ def test_a_merge_queue_is_compared_with_its_base(github):
 
     assert "merge_group" in workflow(github, "smoke")[True]  # as YAML reads `on`
     assert job.failed and "worse" in job.summary.lower() and base[:7] in job.summary, job.log
+
+
+def starter_suite(*commands):
+    targets = {"replay": "golden", "learn": "learning.yaml"}
+    scripts = {
+        one: f"python -m rollmark {one} release_tests/{targets.get(one, 'env.yaml')}" for one in commands
+    }
+    tests = [
+        {**SUITE[0], "name": name, "run": {"script": one, "timeout": 60}} for name, one in scripts.items()
+    ]
+    files = {
+        "env.yaml": "path: ..",
+        "golden/golden.yaml": "episodes:",
+        "learning.yaml": "ppo: {env: env.yaml}",
+    }
+    return {"release_tests.yaml": yaml.safe_dump(tests)} | {f"release_tests/{k}": v for k, v in files.items()}
+
+
+@pytest.mark.parametrize(
+    "name, commands, change, tests",
+    [
+        ("smoke", ["check", "replay", "learn"], {"a.py": ""}, "check replay"),
+        ("smoke", ["check", "learn"], {"a.py": ""}, "check learn"),
+        ("compare", ["check", "replay", "learn"], {"a.py": ""}, None),
+        ("compare", ["check", "learn"], {"a.py": ""}, "check learn"),
+        ("compare", ["check", "replay", "learn"], {"release_tests/golden/golden.yaml": "{}"}, "learn"),
+        ("compare", ["check", "replay", "learn"], starter_suite("check"), "*"),
+    ],
+)
+def test_a_pull_request_trains_only_if_behaviour_may_have_changed(github, name, commands, change, tests):
+    github.push("main", starter_suite(*commands))
+    github.push("main", {"notes.txt": "later"})
+
+    job = github.pull_request(name, change, rollmark='echo "$@"; [ "$2" != --env ]')
+
+    assert [line.partition(" -- ")[2] for line in job.log.splitlines() if " -- " in line] == (
+        [tests] if tests else []
+    ), job.log
+    # The stand-in fails `compare --env`, which must fail the job whatever runs after it.
+    assert ("--env release_tests/env.yaml" in job.log) == bool(job.failed) == (name == "compare")
 
 
 def workflow(github, name):

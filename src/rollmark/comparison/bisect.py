@@ -5,6 +5,7 @@ import random
 from collections import defaultdict, deque
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from rollmark.comparison.pairs import Sample
@@ -31,7 +32,7 @@ def bisect(
     if question.good == question.bad:
         changes = what_else_changed(store, question.good_record, question.bad_record)
         return _stored(runner, question, "surroundings", changes=changes)
-    commits = line_of_commits(revisions, question.good, question.bad)
+    commits = line_of_commits(revisions.checkout, question.good, question.bad)
     # A range that begins before the test existed gets it from the bad end, or else from the working tree.
     lender = revisions.at(None if revisions.at(question.bad).lacks(question.test) else question.bad)
     may_borrow = revisions.at(question.good).lacks(question.test) and not lender.lacks(question.test)
@@ -98,9 +99,8 @@ def _interrupted_runs(store: Store, test: str, group: str) -> dict[str | None, d
     return runs
 
 
-def line_of_commits(revisions: Revisions, good: str, bad: str) -> list[str]:
+def line_of_commits(checkout: Path, good: str, bad: str) -> list[str]:
     """The first parents from `bad` back to the first that `good` has, oldest first."""
-    checkout = revisions.checkout
     try:
         git(checkout, "merge-base", "--is-ancestor", good, bad)
         line = git(checkout, "rev-list", "--first-parent", "--reverse", bad, f"^{good}", "--").split()

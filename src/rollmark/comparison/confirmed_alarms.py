@@ -55,7 +55,7 @@ class AlarmBisector:
 
     def _verify(self, question: Question, culprit: str) -> Bisection | None:
         """Another metric's culprit is likely this one's too, but is named only once it is shown to be."""
-        line = line_of_commits(self.revisions, question.good, question.bad)
+        line = line_of_commits(self.revisions.checkout, question.good, question.bad)
         if len(line) == 2:
             return None
         parent = line[line.index(culprit) - 1]

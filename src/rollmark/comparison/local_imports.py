@@ -8,7 +8,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
@@ -36,8 +36,22 @@ def own_code_paths(checkout: Path, snapshot: Snapshot, links: Path) -> list[Path
         if not link.is_symlink():
             link.symlink_to(snapshot.path_of(source))
     searched = [Path(entry).resolve() for entry in sys.path[1:] if entry]  # the first is the script's folder
-    inside = [snapshot.path_of(folder) for folder in searched if _is_source(folder, checkout)]
+    inside = [snapshot.path_of(folder) for folder in searched if is_source(folder, checkout)]
     return [*inside, links] if any(links.iterdir()) else inside
+
+
+def own_variables(checkout: Path, snapshot: Snapshot, variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that lead into the checkout, such as GITHUB_WORKSPACE, pointed at the snapshot's copy."""
+
+    def own(entry: str) -> str:
+        path = Path(entry)
+        is_inside = path.is_absolute() and Path(os.path.realpath(path)).is_relative_to(checkout)
+        if is_inside and os.path.exists(snapshot.path_of(path)):
+            return str(snapshot.path_of(path))
+        return entry
+
+    moved = {name: os.pathsep.join(map(own, value.split(os.pathsep))) for name, value in variables.items()}
+    return {name: value for name, value in moved.items() if value != variables[name] and name != "PWD"}
 
 
 def install_beside(requirements: Sequence[str], working_dir: Path, target: Path) -> None:
@@ -82,7 +96,7 @@ def _installed_from(checkout: Path) -> dict[str, Path]:
     for package in metadata.distributions():
         origin = json.loads(package.read_text("direct_url.json") or "{}")
         project = Path(url2pathname(urlsplit(origin.get("url", "")).path)).resolve()
-        if "dir_info" not in origin or not _is_source(project, checkout):
+        if "dir_info" not in origin or not is_source(project, checkout):
             continue
         is_editable = origin["dir_info"].get("editable")
         for name in _import_names(package):
@@ -93,7 +107,7 @@ def _installed_from(checkout: Path) -> dict[str, Path]:
                     f"{package.name} is installed as a copy of {project}, where `{name}` cannot be "
                     f"found, so every revision would run that copy; install it with `pip install -e`"
                 )
-    return {name: source for name, source in found.items() if _is_source(source, checkout)}
+    return {name: source for name, source in found.items() if is_source(source, checkout)}
 
 
 def _import_names(package: metadata.Distribution) -> set[str]:
@@ -117,7 +131,7 @@ def _source_in(project: Path, name: str) -> Path | None:
     return project if (project / "__init__.py").exists() else None
 
 
-def _is_source(path: Path, checkout: Path) -> bool:
+def is_source(path: Path, checkout: Path) -> bool:
     """A virtual environment may be inside the checkout, and is no part of any revision."""
     prefix = Path(os.path.realpath(sys.prefix))
     is_in_venv = prefix.is_relative_to(checkout) and path.is_relative_to(prefix)

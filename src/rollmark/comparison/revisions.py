@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rollmark.clusters.install import comes_with_job
 from rollmark.comparison.checkout_watch import CheckoutWatch
-from rollmark.comparison.local_imports import install_beside, own_code_paths
+from rollmark.comparison.local_imports import install_beside, own_code_paths, own_variables
 from rollmark.errors import UsageError
 from rollmark.runner.snapshot import Snapshot, checkout_of, resolve_commit, snapshot_of
 from rollmark.suite.loader import Suite, load_suite
@@ -123,20 +123,8 @@ class Revision:
 
     def with_own_paths(self, test: PlannedTest) -> PlannedTest:
         """Points each variable that leads into the checkout, such as GITHUB_WORKSPACE, at this copy."""
-
-        def own(entry: str) -> str:
-            path = Path(entry)
-            is_inside = path.is_absolute() and Path(os.path.realpath(path)).is_relative_to(self.checkout)
-            if is_inside and os.path.exists(self.snapshot.path_of(path)):
-                return str(self.snapshot.path_of(path))
-            return entry
-
-        variables = {}
-        for name, value in {**os.environ, **test.software.env_vars}.items():
-            moved = os.pathsep.join(map(own, value.split(os.pathsep)))
-            if moved != value and name != "PWD":
-                variables[name] = moved
-        return test.with_variables(variables)
+        variables = {**os.environ, **test.software.env_vars}
+        return test.with_variables(own_variables(self.checkout, self.snapshot, variables))
 
     def _files(self) -> set[str]:
         if self.commit:

@@ -76,6 +76,10 @@ def parents() -> dict[int, int]:
     return parent_of
 
 
+def descendants() -> set[int]:
+    return _descendants({os.getpid()}, parents()) - {os.getpid()}
+
+
 def read_proc(pid: int, name: str) -> bytes:
     """Empty if the process has ended or is another user's."""
     try:

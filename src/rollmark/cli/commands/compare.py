@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rollmark.cli.announcing import append_summary, post_bisection
+from rollmark.cli.commands.cost import bisect_env, compare_env, refuse_with_env
 from rollmark.cli.commands.suite import NamesArgument, SmokeOption, print_notes, print_warnings
 from rollmark.cli.interruption import INTERRUPTED, interruption
 from rollmark.cli.options import (
@@ -27,6 +28,8 @@ from rollmark.phrasing import one_line
 
 if TYPE_CHECKING:
     from rollmark.clusters.targets import Target
+    from rollmark.comparison.rows import Compared
+    from rollmark.history.record import Bisection
     from rollmark.history.store.store import Store
 
 app = typer.Typer()
@@ -35,6 +38,16 @@ _RESUMABLE = "interrupted; the same command goes on from here"
 
 MaxPairsOption = Annotated[
     int, typer.Option(min=1, max=1000, metavar="N", help="The most pairs of runs for one decision.")
+]
+EnvOption = Annotated[
+    str | None,
+    typer.Option("--env", metavar="ENV", help="Instead of tests: this env's CPU time, waiting and memory."),
+]
+PolicyOption = Annotated[
+    str | None,
+    typer.Option(
+        "--policy", metavar="POLICY", help="With --env: constant:JSON or FILE.py:NAME.", show_default="random"
+    ),
 ]
 
 
@@ -45,6 +58,8 @@ def compare(
     head: Annotated[
         str | None, typer.Option(metavar="REF", help="The commit to judge.", show_default="the working tree")
     ] = None,
+    env: EnvOption = None,
+    policy: PolicyOption = None,
     smoke: SmokeOption = False,
     on: TargetOption = "local",
     max_pairs: MaxPairsOption = 40,
@@ -64,17 +79,23 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Judge a change against its base, in pairs of runs, and exit 1 if anything is worse or unjudged."""
+    at_most_one(json=as_json, markdown=markdown)
+    if env is not None:
+        refuse_with_env(NAME=names, smoke=smoke, on=on != "local")
+        compared, commit = compare_env(env, base, head, policy, max_pairs, accept or [])
+        _print_results([compared], base, commit, None, as_json, markdown)
+        raise _exit_for([compared], strict)
+    if policy:
+        raise UsageError("--policy needs --env")
     from rollmark.clusters.targets import resolve_target
     from rollmark.comparison.accepting import accepted_in_commits
     from rollmark.comparison.compare import Comparer
     from rollmark.comparison.revisions import Revisions
-    from rollmark.comparison.rows import passes
     from rollmark.reports.progress import Progress
     from rollmark.reports.text import comparison as text
     from rollmark.runner.limits import Limits, check_offline
     from rollmark.runner.runner import Runner
 
-    at_most_one(json=as_json, markdown=markdown)
     target, opened = resolve_target(on), store_at(store)
     with interruption() as cancel, closing(Revisions(suite, opened.local_dir)) as revisions:
         old, new = revisions.at(base), revisions.at(head)
@@ -92,25 +113,39 @@ def compare(
                 comparer.run(runner, tests, max_pairs, lambda one: progress.say(text.progress_line(one)))
             )
 
-    label = old.label if base.startswith(old.label[:7]) else f"{old.label} ({base})"
+    _print_results(results, base, old.label, opened, as_json, markdown)
+    raise typer.Exit(INTERRUPTED) if cancel.is_set() else _exit_for(results, strict)
+
+
+def _print_results(
+    results: list["Compared"], base: str, commit: str, store: "Store | None", as_json: bool, markdown: bool
+) -> None:
+    from rollmark.reports.text import comparison as text
+
+    label = commit[:8] if base.startswith(commit[:7]) else f"{commit[:8]} ({base})"
     append_summary(summary := text.comparison_summary(results, label))
     if as_json:
         print_json(text.as_json(results))
     elif markdown:
         print(summary, end="")
     else:
-        text.print_comparison(console(), results, label, opened)
-    if cancel.is_set():
-        raise typer.Exit(INTERRUPTED)
+        text.print_comparison(console(), results, label, store)
+
+
+def _exit_for(results: list["Compared"], strict: bool) -> Exception:
+    from rollmark.comparison.rows import passes
+
     is_worse = any(row.fails and row.verdict == "worse" for one in results for row in one.rows)
     if not is_worse and (lost := [one_line(one.test) for one in results if one.is_lost]):
-        raise InfraError(f"the infrastructure failed, so these were not compared: {', '.join(lost)}")
-    raise typer.Exit(0 if passes(results, strict=strict) else 1)
+        return InfraError(f"the infrastructure failed, so these were not compared: {', '.join(lost)}")
+    return typer.Exit(0 if passes(results, strict=strict) else 1)
 
 
 @app.command(epilog="Example: rollmark bisect rollout steps_per_s --good v1.2 --bad main")
 def bisect(
-    test: Annotated[str | None, typer.Argument(metavar="TEST", help="A test's name.")] = None,
+    test: Annotated[
+        str | None, typer.Argument(metavar="TEST", help="A test's name. With --env, the METRIC.")
+    ] = None,
     metric: Annotated[
         str | None,
         typer.Argument(metavar="METRIC", help="Default: that of the open alarm, or else the test's failure"),
@@ -129,6 +164,8 @@ def bisect(
             "--confirmed", help="Instead of TEST: every confirmed alarm that has not been bisected."
         ),
     ] = False,
+    env: EnvOption = None,
+    policy: PolicyOption = None,
     smoke: SmokeOption = False,
     on: TargetOption = "local",
     max_pairs: MaxPairsOption = 40,
@@ -137,12 +174,16 @@ def bisect(
     as_json: JsonOption = False,
 ) -> None:
     """Find the commit behind a drop or a failure, and exit 1 if none is found."""
+    if env is not None:
+        refuse_with_env(TEST=metric, confirmed=confirmed, smoke=smoke, on=on != "local")
+        raise _reported(bisect_env(env, test, good, bad, policy, max_pairs), as_json)
+    if policy:
+        raise UsageError("--policy needs --env")
     from rollmark.clusters.targets import resolve_target
     from rollmark.comparison.bisect import bisect
     from rollmark.comparison.question import ask
     from rollmark.comparison.revisions import Revisions
     from rollmark.reports.progress import Progress
-    from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
     from rollmark.runner.lease import Cancelled
     from rollmark.runner.runner import Runner
 
@@ -165,13 +206,19 @@ def bisect(
         except Cancelled:
             progress.say(_RESUMABLE)
             raise typer.Exit(INTERRUPTED) from None
+    raise _reported(found, as_json)
+
+
+def _reported(found: "Bisection", as_json: bool) -> typer.Exit:
+    from rollmark.reports.text.bisection import bisection_json, bisection_lines, bisection_summary
+
     if as_json:
         print_json(bisection_json(found))
     else:
         print("\n".join(map(one_line, bisection_lines(found))))
     append_summary(bisection_summary(found))
     post_bisection(found)
-    raise typer.Exit(0 if found.culprit else 1)
+    return typer.Exit(0 if found.culprit else 1)
 
 
 def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: int, as_json: bool) -> None:

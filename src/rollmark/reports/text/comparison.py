@@ -49,9 +49,9 @@ def as_json(results: Sequence[Compared]) -> list[dict[str, Any]]:
     ]
 
 
-def print_comparison(console: Console, results: Sequence[Compared], base: str, store: Store) -> None:
+def print_comparison(console: Console, results: Sequence[Compared], base: str, store: Store | None) -> None:
     for one in results:
-        if failed := [record for record in one.records if record.status in FAILING]:
+        if store and (failed := [record for record in one.records if record.status in FAILING]):
             commit = failed[-1].source.commit or ""
             side = "the base" if commit.startswith(base[:8]) and not failed[-1].source.branch else "the head"
             if tail := log_tail(store, failed[-1].attempts[-1], 10):
@@ -150,7 +150,9 @@ def _notes(results: Sequence[Compared]) -> list[str]:
         notes += [f"{one.test}: {note}" for note in one.notes]
         if _may_be_one_seed(one.rows):
             notes.append(f"{one.test}: {_ONE_SEED}")
-        if same := [row.estimate for row in one.rows if row.verdict == "same"]:
+        if same := [
+            row.estimate for row in one.rows if row.verdict == "same" and row.estimate.unseen is not None
+        ]:
             margin, unseen = max(one.margin or 0 for one in same), max(one.unseen or 0 for one in same)
             notes.append(f"{one.test}: {could_have_missed(margin, unseen)}")
     return notes

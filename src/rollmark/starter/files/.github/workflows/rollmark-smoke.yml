@@ -16,6 +16,17 @@ defaults:
   run:
     shell: bash # with pipefail
 
+env:
+  # For jq: the enabled tests. `replayed` is the command of a test whose env has golden episodes that the
+  # suite replays. If that env plays otherwise, either the replay fails or the golden episodes changed.
+  ENABLED: |
+    map(select(.frequency != "disabled")) | map(.script) as $scripts | .[]
+    | .replayed = first(
+        (.script | capture("^python -m rollmark (?<command>[a-z]+) (?<home>release_tests[^ ]*)/")
+          | "python -m rollmark replay \(.home)/golden" as $replay
+          | select(any($scripts[]; . == $replay)) | .command),
+        null)
+
 jobs:
   # Require both jobs: `compare` passes a test that is as flaky on the base.
   smoke:
@@ -27,7 +38,11 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/rollmark
       - name: Run the tests, and write the job's summary
-        run: exec rollmark run --smoke --junit junit.xml
+        run: |
+          # The other job trains when there is a reason to, and so does every night.
+          rollmark list --smoke --json | jq -r "$ENABLED"' | select(.replayed != "learn") | .name' >"$RUNNER_TEMP/tests"
+          mapfile -t tests <"$RUNNER_TEMP/tests"
+          exec rollmark run --smoke --junit junit.xml -- "${tests[@]}"
       - if: always()
         uses: actions/upload-artifact@v6
         with:
@@ -54,8 +69,30 @@ jobs:
           BASE: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}
         run: |
           base=$(git rev-parse "$BASE")
+          changed() { ! git diff --quiet "$base" HEAD -- "$@"; }
+          status=0
+
+          # What an episode costs, for each env that the base has too.
+          for spec in release_tests/env.yaml release_tests/*/env.yaml; do
+            if grep -qs '^path:' "$spec" && git cat-file -e "$base:$spec" 2>/dev/null; then
+              rollmark compare --env "$spec" --base "$base" --markdown || status=$?
+            fi
+          done
+
           read -ra tests <<< "$TESTS"
-          exec rollmark compare --base "$base" --smoke --markdown --max-pairs 20 -- "${tests[@]}"
+          if ! changed release_tests.yaml; then
+            wanted='.replayed == null'
+            if changed release_tests compute_templates .github/actions/rollmark \
+              '*requirements*.txt' '*pyproject.toml' '*uv.lock'; then
+              wanted+=' or .replayed == "learn" or .replayed == "rollout"'
+            fi
+            rollmark list --smoke --json -- "${tests[@]}" | jq -r "$ENABLED | select($wanted) | .name" >"$RUNNER_TEMP/tests"
+            mapfile -t tests <"$RUNNER_TEMP/tests"
+          fi
+          if ((${#tests[@]})); then
+            rollmark compare --base "$base" --smoke --markdown --max-pairs 20 -- "${tests[@]}" || status=$?
+          fi
+          exit "$status"
       - if: always()
         uses: actions/upload-artifact@v6
         with:

@@ -1,0 +1,1 @@
+"""Internal: what an env costs at two commits, measured in warm processes with no suite and no Ray."""
