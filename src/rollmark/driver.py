@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from numbers import Integral
 from pathlib import Path
@@ -81,9 +81,11 @@ def run_rollout(
     if episode is not None and not (isinstance(episode, Integral) and episode >= 0):
         raise UsageError(f"episode must be a whole number, at least 0, not {episode!r}")
     spec, loaded = _find_env(env, placement), find_policy(policy)
-    with connected(
-        LocalBackend(actors_only=True, meanwhile=partial(import_module, "rollmark.rollout.collect"))
-    ):
+    backend = LocalBackend(actors_only=True, meanwhile=partial(import_module, "rollmark.rollout.collect"))
+    with ExitStack() as stack:
+        connect = cache(lambda: stack.enter_context(connected(backend)))
+        if not resume:  # which may find nothing left to play
+            connect()
         from rollmark.rollout.collect import collect
         from rollmark.rollout.output import fresh_folder
         from rollmark.trajectories.sample import keep_in_record
@@ -99,6 +101,7 @@ def run_rollout(
             placement=placement,
             concurrency=concurrency,
             actors=actors,
+            connect=connect,
         )
     keep_in_record(summary.out)
     return summary

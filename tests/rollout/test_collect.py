@@ -62,6 +62,7 @@ def test_parts_that_actors_encode_resume_and_replay_like_any_other(tmp_path, mon
     monkeypatch.setattr(pool, "FEW_ACTORS", 1)
     summary = run_rollout(spec, episodes=90, out=out, resume=True)
     assert contents(out) == contents(tmp_path / "plain")
+    monkeypatch.delattr("rollmark.driver.connected")  # with nothing to play, it needs no Ray
     assert summary == replace(
         run_rollout(spec, episodes=90, out=out, resume=True),
         steps_per_s=summary.steps_per_s,

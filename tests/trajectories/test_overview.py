@@ -66,3 +66,19 @@ def test_an_episode_shows_what_changed_and_no_control_codes(tmp_path):
         'step 1: {"move": 1}\n  → reward 0.5\n  at_step: 2\n'
     )
     assert "\x1b" not in command("inspect", tmp_path).out
+
+
+def test_a_long_episode_is_printed_at_its_two_ends(tmp_path):
+    printed = command("inspect", write_folder(tmp_path, [episode(0, 1, steps=1000)]), "--episode", 0).out
+
+    assert printed.count("\nstep ") == 200 and "800 steps left out" in printed
+    assert "\nstep 99:" in printed and "\nstep 900:" in printed and "\nstep 999:" in printed
+
+
+def test_of_many_tasks_the_worst_are_printed(tmp_path):
+    write_folder(tmp_path, [episode(number, 300 - number, task=f"task {number}") for number in range(300)])
+
+    printed = command("inspect", tmp_path).out
+
+    assert printed.count("\ntask ") == 100 and "\ntask 299 " in printed and "\nall " in printed
+    assert "the worst 100 of 300 tasks" in printed

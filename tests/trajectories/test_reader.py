@@ -115,3 +115,10 @@ def test_harbor_trials_are_episodes_and_a_torn_row_is_damage(tmp_path):
     rows = tmp_path / "rollouts.jsonl"
     rows.write_bytes(rows.read_bytes()[:-20])
     assert Rollout(tmp_path).damage == ["rollouts.jsonl: line 4 is unreadable"]
+
+
+def test_one_episode_is_found_without_reading_the_other_parts(folder):
+    whole, around = Rollout(folder), Rollout(folder, around=2)
+
+    assert [one.episode for one in around.episodes] == [2, 3]
+    assert list(around.read([around.find(2)])) == list(whole.read([whole.find(2)]))

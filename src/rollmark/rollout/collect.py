@@ -1,5 +1,6 @@
 """`rollmark rollout`: a policy's episodes, from the actors into Parquet."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from rollmark.envs.ends import End
@@ -32,8 +33,12 @@ def collect(
     placement: Placement | None = None,
     concurrency: int | None = None,
     actors: int | None = None,
+    connect: Callable[[], object] = lambda: None,
 ) -> Summary:
-    """Needs a Ray driver. With `resume`, it plays those of the episodes that `out` does not hold yet."""
+    """With `resume`, it plays those of the episodes that `out` does not hold yet.
+
+    If there are any, it calls `connect`, after which this process must be a Ray driver.
+    """
     check_placement(spec, placement)
     check_counts(episodes=episodes, concurrency=concurrency, actors=actors)
     check_seed(seed)
@@ -49,6 +54,7 @@ def collect(
             note(f"the values that {policy.identity} holds, such as weights, are taken to be as they were")
         if done == episodes:
             return writer.summary()
+        connect()
         if spec.url:
             wanted = min(concurrency or SLOTS_PER_ACTOR, episodes - done)
             concurrency, actors = fit_to_url(spec, wanted, actors)

@@ -1,8 +1,10 @@
 """Progress on stderr: a bar on a terminal, and a line now and then in a log."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -18,7 +20,7 @@ def progress_bar(total: int, done: int, noun: str = "episode") -> Iterator[Calla
     console = Console(stderr=True)
     note_column = TextColumn("{task.description}", markup=False)
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note_column)
-    next_line = Deadline(LOG_SECONDS)
+    next_line, began, done_before = Deadline(LOG_SECONDS), time.monotonic(), done
     with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as progress:
         task = progress.add_task("", total=total, completed=done)
 
@@ -28,6 +30,10 @@ def progress_bar(total: int, done: int, noun: str = "episode") -> Iterator[Calla
             progress.update(task, completed=done, description=note)
             if not console.is_terminal and next_line.passed:
                 next_line = Deadline(LOG_SECONDS)
-                print(f"{done:,}/{phrasing.count(total, noun)}  {note}", file=sys.stderr, flush=True)
+                line = f"{done:,}/{phrasing.count(total, noun)}"
+                if done_before < done < total:
+                    seconds = (time.monotonic() - began) * (total - done) / (done - done_before)
+                    line += f", about {timedelta(seconds=round(seconds))} left"
+                print(f"{line}  {note}", file=sys.stderr, flush=True)
 
         yield advance

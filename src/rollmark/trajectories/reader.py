@@ -57,7 +57,8 @@ class EpisodeSteps:
 class Rollout:
     """It takes no lock and changes nothing, so the run may still be going."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, around: int | None = None) -> None:
+        """With `around`, an episode's number, it reads only the parts that hold it, and looks for no gaps."""
         self.folder = folder
         self.damage: list[str] = []
         self.seconds: dict[str, float] = defaultdict(float)  # by phase, over the `timed` episodes
@@ -69,7 +70,8 @@ class Rollout:
         self.settings: Json = self.manifest.get("settings", {})
         self.is_harbor = "env" not in self.settings and not parts and (folder / ROWS).exists()
         self.is_model = str(self.settings.get("policy")).startswith("model:")
-        episodes = [episode for part in parts for episode in self._read_part(part)]
+        wanted = parts if around is None else [part for part in parts if self._may_hold(part, around)]
+        episodes = [episode for part in wanted for episode in self._read_part(part)]
         rows = list(read_rows(folder / ROWS, self.damage))
         episodes = self._trials(rows) if self.is_harbor else self._with_rows(episodes, rows)
         by_number = {one.episode: one for one in episodes}
@@ -79,7 +81,7 @@ class Rollout:
         if parts and not self._score_found:
             self.episodes = [_without_score(one) for one in self.episodes]
         self.retried = self._without_last_attempts(read_faults(folder, self.damage))
-        self.gaps = self._find_gaps(parts)
+        self.gaps = self._find_gaps(parts) if wanted == parts else []
 
     @cached_property
     def task_names(self) -> dict[str, str]:
@@ -130,6 +132,16 @@ class Rollout:
         if version not in range(1, FORMAT + 1):
             raise UsageError(f"{path}: has format {version}, and this Rollmark reads format {FORMAT}")
         return stored
+
+    def _may_hold(self, part: str, number: int) -> bool:
+        """True for an unreadable part, so that `_read_part` reports it."""
+        try:
+            table = pq.ParquetFile(self.folder / "episodes" / part).read(["episode", "score_found"])
+        except _UNREADABLE:
+            return True
+        is_older = "score_found" not in table.column_names
+        self._score_found |= is_older or bool(pc.any(table["score_found"].fill_null(True)).as_py())
+        return bool(pc.any(pc.equal(table["episode"], min(number, 2**63 - 1))).as_py())
 
     def _read_part(self, part: str) -> list[StoredEpisode]:
         try:

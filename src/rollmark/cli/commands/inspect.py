@@ -1,5 +1,6 @@
 """`inspect` and `replay`: looking inside a rollout's folder."""
 
+import heapq
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from rollmark.trajectories.reader import Rollout
 
 app = typer.Typer()
+
+MAX_TASKS = 100  # in a printed table
 
 Json = dict[str, Any]
 FolderArgument = Annotated[
@@ -48,18 +51,21 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Show a rollout's scores by task, or one of its episodes."""
-    from rollmark.trajectories.overview import overview
+    from rollmark.trajectories.overview import episode_details, overview
     from rollmark.trajectories.reader import Rollout
 
     if strict and not against:
         raise UsageError("--strict needs --against")
     if episode is not None and (against or html):
         raise UsageError("--episode prints one episode; --against and --html take the whole rollout")
+    if episode is not None and not as_json:
+        return _print_episode(folder, episode)
     rollout, other = Rollout(folder), Rollout(against) if against else None
     summary = overview(rollout, pass_score)
     compared = _add_verdicts(summary, rollout, other) if other else None
     if episode is not None:
-        _print_episode(rollout, episode, summary, as_json)
+        [(stored, steps)] = rollout.read([rollout.find(episode)])
+        print_json({**summary, "episode": episode_details(rollout, stored, steps)})
     elif as_json:
         print_json(summary)
     else:
@@ -192,24 +198,44 @@ def _print_overview(summary: Json) -> None:
     _print([f"{summary['folder']}: {text.headline(summary)}", *text.warnings(summary)])
     if against := summary.get("against"):
         _print([*text.warnings(against, against["folder"]), ""])
-        print_table(*text.verdict_table(summary))
+        _print_tasks(text.verdict_table(summary), summary)
         _print(["", *text.verdict_remarks(summary), text.verdict_sentence(summary)])
     elif summary["episodes"]:
         print()
-        print_table(*text.task_table(summary))
+        _print_tasks(text.task_table(summary), summary)
         _print(["", *text.remarks(summary)])
 
 
-def _print_episode(rollout: "Rollout", number: int, summary: Json, as_json: bool) -> None:
-    from rollmark.reports.text.rollout import episode_lines, warnings
-    from rollmark.trajectories.overview import episode_details
+def _print_tasks(table: tuple[list[str], list[list[str]]], summary: Json) -> None:
+    """Of many tasks, those that matter most: the worse ones, or those with the lowest scores."""
+    (headings, rows), tasks = table, summary["tasks"]
+    if len(tasks) <= MAX_TASKS:
+        return print_table(headings, rows)
 
+    def rank(number: int) -> tuple[bool, float]:
+        task = tasks[number]
+        if against := task.get("against"):
+            return against["verdict"] != "worse", against["change"] or 0
+        return task["score_mean"] is not None, task["score_mean"] or 0
+
+    shown = heapq.nsmallest(MAX_TASKS, range(len(tasks)), key=rank)
+    print_table(headings, [*(rows[number] for number in shown), rows[-1]])
+    print(f"These are the worst {MAX_TASKS} of {len(tasks):,} tasks; --json and --html have them all.")
+
+
+def _print_episode(folder: Path, number: int) -> None:
+    from rollmark.reports.text.rollout import episode_lines, warnings
+    from rollmark.trajectories.overview import episode_details, played_by
+    from rollmark.trajectories.reader import Rollout
+
+    rollout = Rollout(folder, around=number)
+    if all(one.episode != number for one in rollout.episodes):
+        rollout = Rollout(folder)  # which can say what it holds instead
     [(stored, steps)] = rollout.read([rollout.find(number)])
-    details = episode_details(rollout, stored, steps)
-    if as_json:
-        print_json({**summary, "episode": details})
-    else:
-        _print([*warnings(summary), *episode_lines(details, summary["kind"])])
+    _print(warnings({"damaged": rollout.damage, "incomplete": rollout.gaps}))
+    _print(episode_lines(episode_details(rollout, stored, steps), played_by(rollout)["kind"]))
+    if rollout.damage:
+        raise RollmarkError(f"{folder} is damaged")
 
 
 def _print(lines: Iterable[str]) -> None:

@@ -5,8 +5,9 @@ import math
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -29,6 +30,7 @@ from rollmark.cli.options import (
     StoreOption,
     SuiteOption,
     TargetOption,
+    at_most_one,
     console,
     parse_seconds,
     print_json,
@@ -172,11 +174,22 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Which attempt's log. Default: the last")
     ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="If the test is running, go on until it ends.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Print the log of a test's latest run, byte for byte."""
+    at_most_one(follow=follow, json=as_json)
+    at_most_one(follow=follow, attempt=attempt)
     opened = store_at(store)
+    if any(opened.local_dir.glob("running/[0-9]*")) and _show_unfinished(
+        opened, test, attempt, follow, as_json
+    ):
+        return
+    if follow:
+        opened = store_at(store)  # the test may have ended since
     if not (record := opened.latest_record(test)):
         known = [runs[0].test for runs in opened.runs_by_test() if any(run.status for run in runs)]
         raise UsageError(f"{store} has no run of {test!r}{did_you_mean(test, known)}")
@@ -193,9 +206,37 @@ def logs(
         day = opened.pruned_on(record.id)
         fate = f"was pruned on {day}" if day else f"is missing from the store: {key}"
         raise RollmarkError(f"the log of the latest run of {test!r} {fate}") from None
+    _print_log(log, record, as_json)
+
+
+def _show_unfinished(store: "Store", test: str, attempt: int | None, follow: bool, as_json: bool) -> bool:
+    """Returns False if the stored log is still to be shown."""
+    from rollmark.runner.running import find_unfinished, follow_log
+
+    if not (unfinished := find_unfinished(store, test)):
+        return False
+    record = unfinished.draft.record
+    if follow:
+        shown = follow_log(unfinished, sys.stdout.buffer)
+        ended = store_at(store.location).latest_record(test)
+        if not ended or ended.id != record.id:
+            return shown > 0
+        return shown == len(ended.attempts) > 0
+    if attempt in (None, len(record.attempts) + 1):
+        with suppress(FileNotFoundError):
+            _print_log(unfinished.log.open("rb"), record, as_json)
+            print_notes([f"{test!r} is still running, and this is its log so far; --follow goes on"])
+            return True
+    if not store.latest_record(test):
+        raise UsageError(f"{test!r} is in a run that is still going, and has no such log yet; try --follow")
+    print_notes([f"{test!r} is in a run that is still going; this is the log of the run before"])
+    return False
+
+
+def _print_log(log: IO[bytes], record: "Record", as_json: bool) -> None:
     with log:
         if as_json:
-            sys.stdout.writelines(json_with_log({"test": test, "run": record.id}, log))
+            sys.stdout.writelines(json_with_log({"test": record.name, "run": record.id}, log))
         else:
             shutil.copyfileobj(log, sys.stdout.buffer)
 

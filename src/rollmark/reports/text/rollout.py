@@ -15,6 +15,7 @@ Table = tuple[list[str], list[list[str]]]
 
 MAX_NAMED = 10
 MAX_WAYS = 3
+STEPS_AT_EACH_END = 100  # of a long episode
 MAX_CELL = 60
 MAX_VALUE = 400
 _SHOWN_K = 8
@@ -154,7 +155,13 @@ def episode_lines(episode: Json, kind: str) -> Iterator[str]:
 def _step_lines(episode: Json) -> Iterator[str]:
     """After the first observation, only the fields that changed."""
     before: dict[str, str] = {}
+    left_out = range(STEPS_AT_EACH_END + 1, len(episode["observations"]) + 1 - STEPS_AT_EACH_END)
     for step, observation in enumerate([*episode["observations"], episode["final_observation"]]):
+        if step in left_out:
+            if step == left_out[0]:
+                yield f"\n… {count(len(left_out), 'step')} left out; --json has them all"
+                before = {}
+            continue
         if step:
             yield f"\nstep {step - 1}: {_cut(episode['actions'][step - 1], MAX_VALUE)}"
             yield _reward_line(episode["rewards"][step - 1], episode["env_rewards"][step - 1])
