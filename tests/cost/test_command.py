@@ -57,7 +57,7 @@ def test_an_uncommitted_slowdown_is_caught_and_its_function_is_named(tmp_path):
     [(name, text)] = env(SLOW).items()
     (tmp_path / name).write_text(text)
 
-    done = rollmark("compare", "--env", "walk", "--base", "main", cwd=tmp_path)
+    done = rollmark("compare", "--env", "walk", "--base", "main", "--max-pairs", 3, cwd=tmp_path)
 
     assert done.returncode == 1, done.stderr
     assert "slower: grade in walk/server/app.py" in done.stdout
