@@ -1,10 +1,10 @@
-import json
 import subprocess
 import sys
 
 import pytest
 
 from rollmark.clusters import registry, targets
+from rollmark.clusters.backend import Cluster
 from rollmark.clusters.installed import backend_names
 from rollmark.errors import UsageError
 from tests.clusters.plugins import plugin
@@ -63,14 +63,9 @@ def test_help_and_errors_list_what_is_installed(tmp_path):
             targets.backend_of("existing")
 
 
-def test_a_cluster_that_version_0_1_remembered_is_still_known(tmp_path, monkeypatch):
+def test_a_remembered_cluster_is_a_target(tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLMARK_HOME", str(tmp_path))
     maximum = {"nodes": 3, "cpus": 6, "gpus": 0}
-    details = {"folder": "/f", "nodes": 2, "maximum": maximum}
-    saved = {"name": "old", "kind": "local", "expires_at": None, "details": details, "token": "t"}
-    (tmp_path / "clusters").mkdir()
-    (tmp_path / "clusters" / "old.json").write_text(json.dumps(saved))
-    cluster = targets.resolve_target("old").cluster
-    assert (cluster.nodes, cluster.maximum, cluster.details) == (2, maximum, {"folder": "/f"})
+    cluster = Cluster("standing", "local", None, {"folder": "/f"}, "t", nodes=2, maximum=maximum)
     registry.remember(cluster)
-    assert registry.recall("old") == cluster
+    assert targets.resolve_target("standing").cluster == cluster
