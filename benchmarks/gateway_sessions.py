@@ -1,10 +1,9 @@
 """4,096 sessions whose step sleeps for a second. The clients share the machine, and check every reply."""
 
-import argparse
 import asyncio
 import time
 
-from gateway_support import adder, ask, client, cpu_seconds, gateway, megabytes, show_load
+from gateway_support import adder, ask, client, cpu_seconds, gateway, megabytes, show_load, size_options
 from targets import Targets
 
 from rollmark.envs.hosts.wire import allow_sockets
@@ -42,13 +41,9 @@ async def measure(url, process, sessions, targets):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--sessions", type=int, default=4096)
-    parser.add_argument("--template", help="serve through Ray, on a local cluster of this compute template")
-    with Targets(parser) as targets:
+    with Targets(size_options(4096)) as targets:
         sessions, template = targets.options.sessions, targets.options.template
         allow_sockets(sessions)
-        options = ["--template", template] if template else []
-        with gateway(adder("shared"), "--sessions", sessions, *options) as (url, process):
+        with gateway(adder("shared"), "--sessions", sessions, template=template) as (url, process):
             asyncio.run(measure(url, process, sessions, targets))
         show_load(targets)

@@ -4,7 +4,6 @@ A reply is wrong if it is neither the session's own next observation nor an erro
 session goes on after it was lost. 96 clients share 64 slots, so some always queue.
 """
 
-import argparse
 import asyncio
 import random
 import socket
@@ -14,7 +13,7 @@ from contextlib import suppress
 from statistics import median
 
 import psutil
-from gateway_support import adder, ask, client, gateway, megabytes, metric, show_load
+from gateway_support import adder, ask, client, gateway, megabytes, metric, show_load, size_options
 from targets import Targets
 
 SLOTS, CLIENTS, STEPS = 64, 96, 3
@@ -82,13 +81,10 @@ async def slots_that_work(url):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--sessions", type=int, default=100_000)
-    parser.add_argument("--template", help="serve through Ray, on a local cluster of this compute template")
-    with Targets(parser) as targets:
+    with Targets(size_options(100_000)) as targets:
         sessions, template = targets.options.sessions, targets.options.template
-        options = ["--sessions", SLOTS, *(["--template", template] if template else [])]
-        with gateway(adder("shared", step_timeout=3, reset_timeout=3), *options) as (url, process):
+        spec = adder("shared", step_timeout=3, reset_timeout=3)
+        with gateway(spec, "--sessions", SLOTS, template=template) as (url, process):
             began = time.monotonic()
             ends, memory = asyncio.run(soak(url, process, sessions, bool(template)))
             targets.show("time", time.monotonic() - began, "s")

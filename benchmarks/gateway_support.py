@@ -1,5 +1,6 @@
 """What the `gateway_*` benchmarks share: servers in processes of their own, and a light client."""
 
+import argparse
 import json
 import os
 import re
@@ -22,8 +23,10 @@ def adder(app, **keys):
 
 
 @contextmanager
-def gateway(spec, *options):
+def gateway(spec, *options, template=None):
     """Its URL and its process, once it serves."""
+    if template:
+        options = [*options, "--template", Path(template).resolve()]
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         json.dump(spec, file)
         file.flush()
@@ -81,6 +84,13 @@ def client():
 async def ask(peer, kind, data):
     await peer.send_str(json.dumps({"type": kind, "data": data}))
     return json.loads((await peer.receive()).data)["data"]
+
+
+def size_options(sessions):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--sessions", type=int, default=sessions)
+    parser.add_argument("--template", help="serve through Ray, on a local cluster of this compute template")
+    return parser
 
 
 def show_load(targets):
