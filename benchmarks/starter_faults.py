@@ -25,9 +25,9 @@ SWAPS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Div, ast.Div: ast.Mul
 SWAPS |= {ast.And: ast.Or, ast.Or: ast.And}
 
 
-def started(env, project, known=()):
+def started(env, project, known, budget):
     shutil.copytree(env, project / "env", ignore=shutil.ignore_patterns(".git"))
-    command = [sys.executable, "-m", "rollmark", "init", "--json"]
+    command = [sys.executable, "-m", "rollmark", "init", "--json", "--budget", budget]
     [result] = json.loads(subprocess.check_output(command, cwd=project))["envs"]
     print(env.name, *result["seen"], *result["findings"], sep="\n  ")
     if known:
@@ -103,6 +103,7 @@ def main():
     parser.add_argument("files", nargs="*")
     parser.add_argument("--tokens", type=int)
     parser.add_argument("--only")
+    parser.add_argument("--budget", default="30s")
     parser.add_argument("--tests", default="replay,check,audit")
     given = parser.parse_args()
     if given.tokens:
@@ -116,7 +117,7 @@ def main():
     results = []
     for env, known, mutants in plans:
         with tempfile.TemporaryDirectory() as project:
-            started(env, Path(project), known)
+            started(env, Path(project), known, given.budget)
             results += measure(Path(project), mutants, given.tests.split(","))
     faults = [failing for label, failing in results if not label.startswith("refactor")]
     refactors = [failing for label, failing in results if label.startswith("refactor")]

@@ -10,7 +10,8 @@ from rollmark.envs.ends import End
 from rollmark.envs.spec import load_spec
 from rollmark.starter import running_score
 from rollmark.starter.examining import Search
-from rollmark.starter.project import LEARNING, start_project
+from rollmark.starter.project import start_project
+from rollmark.starter.rendering import LEARNING
 from rollmark.starter.tested_env import SPEC
 from tests.golden.support import QUIZ, edit, write_env
 from tests.trajectories.folders import command

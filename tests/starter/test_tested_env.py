@@ -8,7 +8,8 @@ import yaml
 from rollmark.envs.hosts.interpreter import NotInstallable
 from rollmark.envs.spec import load_spec
 from rollmark.errors import InfraError, UsageError
-from rollmark.starter.project import LEARNING, SUITE, start_project
+from rollmark.starter.project import start_project
+from rollmark.starter.rendering import LEARNING, SUITE
 from rollmark.starter.tested_env import SPEC
 from rollmark.suite.loader import load_suite
 from tests.diagnostics.plain_envs import Env, Host

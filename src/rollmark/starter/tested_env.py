@@ -190,10 +190,6 @@ def _play(project: Path, env: TestedEnv, search: Search, more: Json) -> Findings
             found.add("tasks", [], "Without this key, the spec would need the manifest.")
     for key in [key for key in example if key not in env.keys]:
         found.add(key, example[key], "For the example that `openenv init` writes; change it with the env.")
-    if example and found.holes and "accept" not in env.keys:
-        why = "The example has no task, and pays for any long message. Delete this when you change it."
-        found.add("accept", dict.fromkeys(found.holes, "it is only an example"), why)
-        found.holes = {}
     return found
 
 
