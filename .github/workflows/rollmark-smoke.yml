@@ -17,15 +17,13 @@ defaults:
     shell: bash # with pipefail
 
 env:
-  # For jq: the enabled tests. `replayed` is the command of a test whose env has golden episodes that the
-  # suite replays. If that env plays otherwise, either the replay fails or the golden episodes changed.
+  # For jq: the enabled tests. `kind` is the command of one that `rollmark init` wrote. `replayed` says that the
+  # suite replays its env's golden episodes: if the env plays otherwise, that fails or golden.yaml has changed.
   ENABLED: |
     map(select(.frequency != "disabled")) | map(.script) as $scripts | .[]
-    | .replayed = first(
-        (.script | capture("^python -m rollmark (?<command>[a-z]+) (?<home>release_tests[^ ]*)/")
-          | "python -m rollmark replay \(.home)/golden" as $replay
-          | select(any($scripts[]; . == $replay)) | .command),
-        null)
+    | . + first((.script | capture("^python -m rollmark (?<kind>[a-z]+) (?<home>release_tests[^ ]*)/")), {})
+    | "python -m rollmark replay \(.home)/golden" as $replay
+    | .replayed = any($scripts[]; . == $replay)
 
 jobs:
   # Require both jobs: `compare` passes a test that is as flaky on the base.
@@ -40,7 +38,8 @@ jobs:
       - name: Run the tests, and write the job's summary
         run: |
           # The other job trains when there is a reason to, and so does every night.
-          rollmark list --smoke --json | jq -r "$ENABLED"' | select(.replayed != "learn") | .name' >"$RUNNER_TEMP/tests"
+          rollmark list --smoke --json |
+            jq -r "$ENABLED"' | select(.kind != "learn" or (.replayed | not)) | .name' >"$RUNNER_TEMP/tests"
           mapfile -t tests <"$RUNNER_TEMP/tests"
           exec rollmark run --smoke --junit junit.xml -- "${tests[@]}"
       - if: always()
@@ -79,16 +78,26 @@ jobs:
             fi
           done
 
-          read -ra tests <<< "$TESTS"
-          if ! changed release_tests.yaml; then
-            wanted='.replayed == null'
-            if changed release_tests compute_templates .github/actions/rollmark \
-              '*requirements*.txt' '*pyproject.toml' '*uv.lock'; then
-              wanted+=' or .replayed == "learn" or .replayed == "rollout"'
-            fi
-            rollmark list --smoke --json -- "${tests[@]}" | jq -r "$ENABLED | select($wanted) | .name" >"$RUNNER_TEMP/tests"
-            mapfile -t tests <"$RUNNER_TEMP/tests"
+          # check, replay and audit only pass or fail, so the other job's one run of them is enough.
+          wanted='(.kind | IN("check", "replay", "audit") | not) and (.replayed | not)'
+          if changed release_tests.yaml release_tests compute_templates .github/actions/rollmark \
+            '*requirements*.txt' '*pyproject.toml' '*uv.lock'; then
+            wanted+=' or (.kind | IN("learn", "rollout"))'
           fi
+          read -ra tests <<< "$TESTS"
+          rollmark list --smoke --json -- "${tests[@]}" |
+            jq -r "$ENABLED | select($wanted) | .name" >"$RUNNER_TEMP/tests"
+
+          # A test that the change removes or disables is compared too, so that it cannot go unseen.
+          if changed release_tests.yaml && git cat-file -e "$base:release_tests.yaml" 2>/dev/null; then
+            git worktree add --quiet --detach "$RUNNER_TEMP/base" "$base"
+            kept=$(rollmark list --json | jq "[$ENABLED | .name]")
+            (cd "$RUNNER_TEMP/base" && rollmark list --json) |
+              jq -r --argjson kept "$kept" "[$ENABLED | .name] - \$kept | .[]" >>"$RUNNER_TEMP/tests" ||
+              printf '%s\n' "${tests[@]}" >"$RUNNER_TEMP/tests" # the base's suite cannot be read
+          fi
+
+          mapfile -t tests <"$RUNNER_TEMP/tests"
           if ((${#tests[@]})); then
             rollmark compare --base "$base" --smoke --markdown --max-pairs 20 -- "${tests[@]}" || status=$?
           fi

@@ -155,9 +155,9 @@ def starter_suite(*commands):
         ("smoke", ["check", "replay", "learn"], {"a.py": ""}, "check replay"),
         ("smoke", ["check", "learn"], {"a.py": ""}, "check learn"),
         ("compare", ["check", "replay", "learn"], {"a.py": ""}, None),
-        ("compare", ["check", "learn"], {"a.py": ""}, "check learn"),
+        ("compare", ["check", "learn"], {"a.py": ""}, "learn"),
         ("compare", ["check", "replay", "learn"], {"release_tests/golden/golden.yaml": "{}"}, "learn"),
-        ("compare", ["check", "replay", "learn"], starter_suite("check"), "*"),
+        ("compare", ["check", "replay", "learn"], starter_suite("check", "learn"), "learn replay"),
     ],
 )
 def test_a_pull_request_trains_only_if_behaviour_may_have_changed(github, name, commands, change, tests):

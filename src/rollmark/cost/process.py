@@ -120,7 +120,10 @@ def _serve(side: Side, link: Connection, log: str) -> None:
             player.session.close()
     except (RollmarkError, Fault) as error:
         link.send((None, str(error)))
-    _end()
+    except Exception as error:
+        link.send((None, f"{type(error).__name__}: {error}"))
+    finally:
+        _end()
 
 
 def _enter(side: Side, log: str) -> None:
