@@ -121,8 +121,10 @@ def main():
             results += measure(Path(project), mutants, given.tests.split(","))
     faults = [failing for label, failing in results if not label.startswith("refactor")]
     refactors = [failing for label, failing in results if label.startswith("refactor")]
-    print(f"{sum(map(bool, faults))} of {len(faults)} faults caught")
-    print(f"{sum(map(bool, refactors))} of {len(refactors)} refactors failed")
+    caught, target = sum(map(bool, faults)), 0.85 if given.tokens else 0.9
+    print(f"{caught} of {len(faults)} faults caught; the target is {target:.0%}")
+    print(f"{sum(map(bool, refactors))} of {len(refactors)} refactors failed; the target is none")
+    sys.exit(caught < target * len(faults) or any(refactors))
 
 
 if __name__ == "__main__":
