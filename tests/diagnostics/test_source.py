@@ -23,6 +23,7 @@ def test_a_reward_that_only_success_brings_is_told_from_none(tmp_path, source, n
     assert is_never_set(tmp_path, "reward") == never
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "status"), [("", "failed"), ("reward=1 if action.key == 7**30 else None", "warning")]
 )
@@ -43,5 +44,5 @@ def test_check_fails_on_a_reward_that_never_comes_unless_it_may_be_sparse(
             def step(self, action):
                 return View(done=True, {more})
     """
-    report = check(load_spec(write_env(tmp_path / "env", body)), "embedded")
+    report = check(load_spec(write_env(tmp_path / "env", body)))
     assert [one.status for one in report.findings if one.name == "rewards"] == [status]

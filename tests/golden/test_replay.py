@@ -51,9 +51,12 @@ def test_a_change_fails_until_it_is_accepted_and_a_known_answer_never_gives_way(
 
 @pytest.mark.slow
 def test_a_rollout_is_updated_into_golden_episodes(golden, tmp_path):
+    # It is embedded here, so its module needs a name that no other test's env has.
+    app = (tmp_path / "env/server/app.py").rename(tmp_path / "env/golden_quiz.py")
+    (tmp_path / "env/openenv.yaml").write_text("app: golden_quiz:app")
     play_folder(tmp_path / "out", load_spec("env"), 2)
     assert command("replay", "out").code == 0
-    edit(tmp_path / "env/server/app.py", "09:00", "10:00")
+    edit(app, "09:00", "10:00")
 
     assert command("replay", "out").code == 1
     updated = command("replay", "out", "--update", "--json")
