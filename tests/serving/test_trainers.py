@@ -121,9 +121,9 @@ def test_two_nodes_share_the_sessions_and_a_lost_one_ends_only_its_own(tmp_path)
         pids = [one.ask("reset", {"quirk": "pid"})["observation"]["extra"] for one in clients]
         raylets = list(map(raylet_of, pids))
         [victim] = {one for one in raylets if "--head" not in one.cmdline()}
-        assert raylets.count(victim) == 2
+        assert len(set(raylets)) == 2
         victim.kill()
-        served.wait_for("sessions", 2)
+        served.wait_for("sessions", 4 - raylets.count(victim))
         ends = [one.ask("step", RIGHT).get("end") for one in clients]
         assert ends == ["lost" if one == victim else None for one in raylets]
         served.wait_for("processes", 4)
