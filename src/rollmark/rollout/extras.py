@@ -21,6 +21,6 @@ def record_extras(**extras: Any) -> None:
         ...     return random.randrange(2)
     """
     if (kept := records.get()) is not None:
-        from ray import cloudpickle
+        from rollmark.rollout.snapshot import pickled_for_driver
 
-        kept.append(cloudpickle.dumps(extras))
+        kept.append(pickled_for_driver(extras))

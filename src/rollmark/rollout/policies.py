@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -45,12 +46,17 @@ def load_policy(policy: str | Callable[..., Any]) -> Policy:
         except ValueError as error:
             example = """'constant:{"action": 1}'"""
             raise UsageError(f"{policy}: not JSON ({error}); quote it for the shell: {example}") from None
+    if policy.startswith("model:"):
+        raise UsageError(
+            f"a language model cannot play here. Use `rollmark rollout --policy {policy} --model-url URL`, "
+            "or, in a trainer, rollmark.EnvironmentFactory or rollmark.SessionFactory"
+        )
     file, _, name = policy.rpartition(":")
     if file.endswith(".py") and name:
         return FilePolicy(Path(file), name)
     raise UsageError(
         f"unknown policy {policy!r}{did_you_mean(policy, ['random'])} "
-        "(random, constant:JSON, FILE.py:NAME, model:NAME or an RLlib checkpoint's folder)"
+        "(random, constant:JSON, FILE.py:NAME, an RLlib checkpoint's folder or, in a command, model:NAME)"
     )
 
 
@@ -116,7 +122,7 @@ class CodePolicy:
                 """As `_call_users`, in a third of the calls."""
                 try:
                     action = decide(observation)
-                except (Exception, SystemExit) as error:
+                except BaseException as error:
                     raise _policys_bug(error) from None
                 return action if type(action) is dict else complete(action)
 
@@ -177,11 +183,13 @@ def _wanted_by_class(code: Callable[..., Any]) -> set[str] | None:
 def _call_users(code: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     try:
         return code(*arguments, **keywords)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         raise _policys_bug(error) from None
 
 
-def _policys_bug(error: BaseException) -> UsageError:
+def _policys_bug(error: BaseException) -> BaseException:
     """It ends the run: it says nothing about the env, and a retry would not cure it."""
+    if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+        return error  # the user's Ctrl-C
     place = place_in_policy(traceback.extract_tb(error.__traceback__))
     return UsageError(f"{place}the policy raised {type(error).__name__}: {error}")

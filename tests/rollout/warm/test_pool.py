@@ -116,6 +116,42 @@ def test_a_policys_bug_ends_its_own_call_alone(pool):
     assert [one.score for one in sound] == [3] * 6
 
 
+@pytest.mark.parametrize("error", [asyncio.CancelledError, KeyboardInterrupt, GeneratorExit])
+def test_an_error_that_is_no_exception_is_a_policys_bug_too(pool, error):
+    def policy(observation):
+        raise error
+
+    with pytest.raises(UsageError, match=f"the policy raised {error.__name__}"):
+        list(pool.play(policy, episodes=2))
+    assert [one.score for one in pool.play(right, episodes=1, tasks=[{}])] == [3]
+
+
+def test_each_list_of_tasks_goes_on_where_its_last_call_stopped(pool):
+    def pauses(tasks, **more):
+        played = sorted(pool.play(right, episodes=2, tasks=tasks, **more), key=lambda one: one.number)
+        return [round(one.task["pause"] * 1e4) for one in played]
+
+    three, other = ([{"pause": number / 1e4} for number in numbers] for numbers in ((0, 1, 2), (5, 6, 7)))
+    calls = [pauses(three), pauses(other), pauses(three, seed=0), pauses(three), pauses(three)]
+    assert calls == [[0, 1], [5, 6], [0, 1], [2, 0], [1, 2]]
+
+
+class Mover:
+    move = "right"
+
+    def act(self, observation):
+        return self.move
+
+
+def test_open_calls_keep_the_class_attributes_that_each_was_given(pool, monkeypatch):
+    older = pool.play(Mover, episodes=40, tasks=[{}])
+    first = next(older)
+    monkeypatch.setattr(Mover, "move", "left")
+    newer = list(pool.play(Mover, episodes=2, tasks=[{}]))
+    moves = [{step.action["move"] for one in call for step in one.steps} for call in ([first, *older], newer)]
+    assert moves == [{"right"}, {"left"}]
+
+
 def test_episodes_come_as_they_end_and_leaving_the_loop_stops_those_in_flight(pool, tmp_path):
     tasks = [{"quirk": "endless", "pause": 0.5}, {}]
     for one in pool.play(counting(tmp_path / "steps"), episodes=2, tasks=tasks):
@@ -159,6 +195,7 @@ def test_calls_can_be_awaited_together_and_cancelled(pool, tmp_path):
         ({"tasks": []}, "tasks must be a list"),
         ({"tasks": [{"level": object()}]}, "a task is not JSON"),
         ({"seed": -1}, "the seed must be"),
+        ({"policy": "model:qwen"}, "a language model cannot play here. Use `rollmark rollout"),
         ({"policy": None}, "a policy is a function"),
         ({"policy": partial(len, threading.Lock())}, "cannot be sent to the actors.*lock"),
     ],

@@ -120,7 +120,9 @@ class ActorPool:
         self._on_faults = on_faults
         self._poll_seconds, self._backlog_seconds = poll_seconds, backlog_seconds
         held_cpus = {"num_cpus": player.cpus} if player.holds_cpus else {}
-        self._actor_class = ray.remote(scheduling_strategy="SPREAD", **held_cpus)(EnvActor)
+        # Ray's GCS would keep an event for every poll.
+        remote = ray.remote(scheduling_strategy="SPREAD", enable_task_events=False, **held_cpus)
+        self._actor_class = remote(EnvActor)
         self._actors: list[_ActorState] = []
         self._calls: dict[Any, _ActorState] = {}
         self._idle: list[_ActorState] = []  # they hold nothing, and have no call to answer

@@ -160,7 +160,7 @@ class WarmPlayer(SessionPlayer):
 def _unpickled(payload: "ray.ObjectRef[bytes]") -> Any:
     try:
         return pickle.loads(ray.get(payload))
-    except Exception as error:
+    except BaseException as error:
         raise UsageError(f"an actor cannot load the policy: {type(error).__name__}: {error}") from None
 
 

@@ -1,5 +1,7 @@
 """Turns each call of `play` into a request, and keeps count of the tasks and seeds that are used up."""
 
+import hashlib
+import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,9 +16,11 @@ from rollmark.rollout.actors.cluster_watch import reaching_the_cluster
 from rollmark.rollout.actors.pool import SLOTS_PER_ACTOR, actors_for, check_counts
 from rollmark.rollout.env_player import check_seed, fit_to_url
 from rollmark.rollout.policies import Policy, pickled
+from rollmark.rollout.snapshot import snapshot
 from rollmark.rollout.warm.calls import Call, Dispatcher
 from rollmark.rollout.warm.player import MAX_EPISODES, Request, WarmPlayer
 from rollmark.rollout.warm.stream import EpisodeStream
+from rollmark.system.notes import note_once
 
 
 class WarmPool:
@@ -32,6 +36,7 @@ class WarmPool:
     ) -> None:
         self._spec, self._seed = spec, seed
         self._calls = self._groups = self._episodes = 0
+        self._next_tasks: dict[bytes, int] = {}  # by the digest of a list that is partly played
         self._counting = threading.Lock()
         if spec.url:
             concurrency, actors = fit_to_url(spec, concurrency or SLOTS_PER_ACTOR, actors)
@@ -60,11 +65,11 @@ class WarmPool:
         episodes, group_size = int(episodes), int(group_size)
         own_tasks = None if tasks is None else _checked(tasks)
         with reaching_the_cluster():
-            payload = ray.put(pickled((own_tasks, policy)))
+            payload = ray.put(_payload(own_tasks, policy))
         with self._counting:
             number, self._calls = self._calls, self._calls + 1
             if seed is None:
-                first_task = 0 if own_tasks else self._groups
+                first_task = self._take_tasks(own_tasks, episodes // group_size)
                 firsts = first_task, self._seed + self._groups, self._seed + self._episodes
                 self._groups += episodes // group_size
                 self._episodes += episodes
@@ -78,6 +83,27 @@ class WarmPool:
 
     def close(self) -> None:
         self._dispatcher.close()
+
+    def _take_tasks(self, own_tasks: list[Json] | None, groups: int) -> int:
+        """The index of the first. Each list keeps its own place, so that calls with another skip nothing."""
+        digest = hashlib.sha256(json.dumps(own_tasks, sort_keys=True).encode()).digest()
+        first = self._next_tasks.pop(digest, 0)
+        if following := (first + groups) % (len(own_tasks or self._spec.all_tasks) or 1):
+            self._next_tasks[digest] = following
+        return first
+
+
+def _payload(tasks: list[Json] | None, policy: Policy) -> bytes:
+    try:
+        return snapshot((tasks, policy))
+    except Exception as error:  # its module may hold what cannot be pickled, such as a client
+        payload = pickled((tasks, policy))
+        note_once(
+            f"the policy {policy.identity} uses a module that cannot be copied ({type(error).__name__}: "
+            f"{error}). Each actor imports it once, and sees no later change to its globals or class "
+            "attributes. Pass weights as arguments, with functools.partial"
+        )
+        return payload
 
 
 def _checked(tasks: Sequence[Mapping[str, Any]]) -> list[Json]:
