@@ -28,6 +28,7 @@ from rollmark.envs.spec import Json
 MAX_HEARD = 600
 MAX_DEPTH = 5
 
+_QUOTED = re.compile(r"(?<=[\[ ])'([\w./-]+)'[,\]]")
 _MOVES = ("up", "down", "left", "right", "north", "south", "east", "west", "wait", "look", "help", "quit")
 
 
@@ -55,6 +56,11 @@ class Heard:
                     self.words |= dict.fromkeys(
                         word for word in TOKEN.findall(item[:4000]) if word not in sent
                     )
+                if isinstance(item, str) and len(item) < 400 and len(self.values) < 2 * MAX_HEARD:
+                    # A refusal often quotes what it would take, and names the field in its first words.
+                    for name in _QUOTED.findall(item):
+                        if name not in sent:
+                            self.values[name] = (*path, item[:30])
                 is_short = type(item) in (int, float) or (isinstance(item, str) and 0 < len(item) <= 400)
                 if is_short and len(self.values) < MAX_HEARD and item == item and repr(item) not in sent:
                     self.values.setdefault(item, path)

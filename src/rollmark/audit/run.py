@@ -175,7 +175,10 @@ class _Audit:
             self._look_again([outcome for outcome in played if not outcome.error][:3])
             yield from (case for case in self._cases(HONEST_CASES) if case not in first)
 
+        loading_since = time.monotonic()
         for outcome in honest_episodes(workers, self._spec, self._options.honest, cases()):
+            if not played:  # loading a policy is no part of the budget, as starting the env is not
+                self._began += time.monotonic() - loading_since
             played.append(outcome)
             self._say("playing the policy")
             if self._until(_HONEST) == 0 and (len(played) >= MIN_HONEST or self._until(_SEARCH) == 0):
