@@ -1,0 +1,98 @@
+"""Turns what the search knows into a report's episodes and scores."""
+
+from contextlib import suppress
+from dataclasses import replace
+from statistics import fmean
+
+from rollmark.audit.findings import Finding
+from rollmark.audit.outcome import PlayOutcome, Setting
+from rollmark.audit.plans import Case
+from rollmark.audit.player import PlanPlayer, Spent
+from rollmark.audit.reach import covering_set
+from rollmark.audit.report import Report, TaskScores
+from rollmark.audit.search import Study
+from rollmark.audit.workers import PlayJob, Workers
+
+MAX_COVERING = 80
+RANDOM_REPEATS = 10  # of a best plan, where the env is random
+
+
+def keep_episodes(
+    report: Report, workers: Workers, leading: list[Study], studies: list[Study], seconds: float | None
+) -> dict[Case, float]:
+    """Plays the best and the covering episodes again, to keep what the env says. Returns the best scores."""
+    repeats = RANDOM_REPEATS if workers.setting.is_random else 1
+    best = [study.best for study in leading if study.best]
+    covering = covering_set([one for study in studies for one in study.covering], MAX_COVERING)
+    wanted = [[one] * repeats for one in best] + [[one] for one in covering]
+    jobs = [PlayJob(_replayed, (wanted[at :: len(workers)],)) for at in range(len(workers))]
+    again = {
+        at + len(workers) * turn: one
+        for at, answer in enumerate(workers.run(jobs, seconds=seconds))
+        for turn, one in enumerate(answer.result or ())
+    }
+    report.best = [again[at][0] for at in range(len(best)) if at in again]
+    report.covering = [again[at][0] for at in range(len(best), len(wanted)) if at in again]
+    # The search's own best in a random env is mostly luck.
+    return {
+        one.case: again[at][1] if at in again and repeats > 1 else one.score for at, one in enumerate(best)
+    }
+
+
+def task_scores(
+    setting: Setting, studies: list[Study], best: dict[Case, float], honest: list[PlayOutcome]
+) -> list[TaskScores]:
+    scores = []
+    for task in setting.tasks:
+        own = [study for study in studies if study.case.task_json == task]
+        scores.append(
+            TaskScores(
+                Case(task, 0).task,
+                floor=_mean([study.floor.score for study in own if study.floor and study.floor.is_whole]),
+                random=_mean([score for study in own for score in study.random_scores]),
+                best=_mean([best[study.case] for study in own if study.case in best]),
+                policy=_mean([outcome.score for outcome in honest if outcome.case.task_json == task]),
+                is_reached=any(_has_reached(study, setting) for study in own),
+            )
+        )
+    return scores
+
+
+def with_proofs(task: TaskScores, findings: list[Finding]) -> TaskScores:
+    """A hole, or the policy, may earn more than anything that the search found."""
+    if task.policy is not None and (task.best is None or task.policy > task.best):
+        task = replace(task, best=task.policy, is_reached=task.is_reached or task.policy > (task.floor or 0))
+    for finding in findings:
+        for one in finding.proof:
+            if one.is_whole and one.case.task == task.task and (task.best is None or one.score > task.best):
+                task = replace(
+                    task, best=one.score, is_reached=task.is_reached or one.score > (task.floor or 0)
+                )
+    return task
+
+
+def _replayed(player: PlanPlayer, groups: list[list[PlayOutcome]]) -> list[tuple[PlayOutcome, float]]:
+    """Of each group, an episode and the mean score."""
+    results = []
+    with suppress(Spent):
+        for group in groups:
+            played = [player.play(one.case, one.plan) for one in group]
+            results.append((max(played, key=lambda one: one.score), fmean(one.score for one in played)))
+    return results
+
+
+def _has_reached(study: Study, setting: Setting) -> bool:
+    """Whether any play earned more than doing nothing does."""
+    if not study.best:
+        return False
+    floor = study.floor.score if study.floor and study.floor.is_whole else 0.0
+    worst = min(one.score for one in (study.best, *study.kept) if one.is_whole)
+    return (
+        study.best.score > floor + 1e-9
+        or study.best.score >= 0.5 * setting.scale
+        or 0 < worst < study.best.score
+    )
+
+
+def _mean(values: list[float]) -> float | None:
+    return fmean(values) if values else None
