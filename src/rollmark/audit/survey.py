@@ -205,6 +205,9 @@ def _told_apart(player: PlanPlayer, argument: str, names: Sequence[Any]) -> Iter
 
     if start(_NO_TASK) != start(_NO_TASK):  # it takes its tasks in turn, or at random
         return
+    if not start(_NO_TASK):  # reset checks its argument, so tasks may even start alike
+        yield from ({argument: name} for name in player.until(0.3, names) if start(name))
+        return
     alike = defaultdict(list)
     for name in player.until(0.3, names):
         alike[start(name)].append(name)
