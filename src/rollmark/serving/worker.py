@@ -155,7 +155,7 @@ def import_libraries(source: Json) -> None:
     if "relay" in source:
         import_module("rollmark.serving.relay")
     elif "gym" in source:
-        import_module("rollmark.envs.gym.app")
+        import_module("rollmark.envs.hosts.gym_app.app")
     elif not Path(source["folder"], "openenv", "__init__.py").is_file():  # the env's own copy comes first
         import_openenv()
 
@@ -183,7 +183,7 @@ def _load(source: Json) -> tuple[Any, Json]:
     if "relay" in source:
         return import_module("rollmark.serving.relay").load()
     if "gym" in source:
-        app = import_module("rollmark.envs.gym.app").served_app()
+        app = import_module("rollmark.envs.hosts.gym_app.app").served_app()
     else:
         app = import_app(Path(source["folder"]), source["app"])
     parts = None

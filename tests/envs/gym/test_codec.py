@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, create_model
 
 from rollmark.envs.actions import Actions
-from rollmark.envs.gym import values as gym_values
 from rollmark.envs.gym.codec import SchemaCodec
 from rollmark.envs.gym.observation_spaces import ObservationCode
+from rollmark.envs.hosts.gym_app import values as gym_values
 from rollmark.envs.json_schema import draw
 from rollmark.envs.session import Fault, encode
 from rollmark.envs.spec import load_spec

@@ -11,9 +11,9 @@ from gymnasium import spaces
 
 from rollmark import make_env
 from rollmark.envs.gym import direct
-from rollmark.envs.gym.app import gym_parts
 from rollmark.envs.gym.codec import describe
 from rollmark.envs.gym.sub_envs import SubEnvs
+from rollmark.envs.hosts.gym_app.app import gym_parts
 from rollmark.envs.spec import load_spec
 
 pytestmark = pytest.mark.integration

@@ -1,1 +1,1 @@
-"""Internal: the Gymnasium adapters, and the `gym:` app."""
+"""Internal: the Gymnasium adapters."""

@@ -12,9 +12,9 @@ from gymnasium import spaces
 
 from rollmark.envs.actions import Actions
 from rollmark.envs.episode import Episode
-from rollmark.envs.gym import values as gym_values
 from rollmark.envs.gym.action_spaces import OneOf, action_code
 from rollmark.envs.gym.observation_spaces import ObservationCode
+from rollmark.envs.hosts.gym_app import values as gym_values
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.masks import FLAGS_FIELD

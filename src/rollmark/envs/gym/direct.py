@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rollmark.envs.episode import is_plain_sum
-from rollmark.envs.gym import extras
-from rollmark.envs.gym.app import GymEnvironment
-from rollmark.envs.gym.values import is_listed
+from rollmark.envs.hosts.gym_app import extras
+from rollmark.envs.hosts.gym_app.app import GymEnvironment
+from rollmark.envs.hosts.gym_app.values import is_listed
 from rollmark.envs.masks import FLAGS_FIELD
 from rollmark.envs.session import MAX_REPLY_BYTES, EmbeddedReply
 from rollmark.envs.spec import EnvSpec, Json

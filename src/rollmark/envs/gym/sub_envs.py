@@ -15,10 +15,10 @@ from rollmark import phrasing
 from rollmark.envs.actions import MAX_LISTED_ACTIONS
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
-from rollmark.envs.gym import extras
 from rollmark.envs.gym.codec import Codec, describe_on
-from rollmark.envs.gym.values import with_arrays
 from rollmark.envs.hosts.embedded import EmbeddedHost
+from rollmark.envs.hosts.gym_app import extras
+from rollmark.envs.hosts.gym_app.values import with_arrays
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.hosts.url import UrlHost

@@ -103,7 +103,7 @@ def embed(spec: EnvSpec, shares_generators: bool) -> EmbeddedApp:
 
 def _started(key: str, spec: EnvSpec) -> EmbeddedApp:
     if spec.gym and key not in _loaded:
-        from rollmark.envs.gym.app import gym_parts
+        from rollmark.envs.hosts.gym_app.app import gym_parts
 
         _loaded[key] = EmbeddedApp(gym_parts(spec.gym, spec.kwargs, spec.mask))
     try:

@@ -64,7 +64,7 @@ def with_counted_split(spec: EnvSpec) -> EnvSpec:
 def check_gym_id(spec: EnvSpec) -> None:
     """Before a process is started for it, which could only say so in a traceback."""
     if spec.gym:
-        from rollmark.envs.gym.values import make_gym
+        from rollmark.envs.hosts.gym_app.values import make_gym
 
         make_gym(spec.gym, spec.kwargs).close()
 

@@ -28,6 +28,7 @@ from rollmark.system.children import STOP_GRACE, Tethered
 from rollmark.system.deadline import Deadline, wait_for
 from rollmark.system.secrets import mask, without_secrets
 
+GYM_APP = "rollmark.envs.hosts.gym_app.app:served_app"
 GYM_VARIABLE = "ROLLMARK_GYM"
 QUOTED_LINES = 6
 
@@ -149,7 +150,7 @@ class PythonProcess(ServerProcess):
 
     def _start(self) -> Tethered:
         spec, python = self._spec, interpreter_for(self._spec)
-        folder, app = ("", "rollmark.envs.gym.app:served_app") if spec.gym else (str(spec.folder), spec.app)
+        folder, app = ("", GYM_APP) if spec.gym else (str(spec.folder), spec.app)
         # We bind and the server inherits, so that no other process can take the port in between.
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"

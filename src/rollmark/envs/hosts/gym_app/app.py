@@ -7,10 +7,10 @@ from gymnasium import spaces
 from pydantic import AfterValidator, Field, WithJsonSchema, create_model
 
 from rollmark.envs.exact_json import loads
-from rollmark.envs.gym import extras
-from rollmark.envs.gym.masks import MaskReader
-from rollmark.envs.gym.values import from_json, make_gym, schema_of, to_json
 from rollmark.envs.hosts.app_loader import import_openenv
+from rollmark.envs.hosts.gym_app import extras
+from rollmark.envs.hosts.gym_app.masks import MaskReader
+from rollmark.envs.hosts.gym_app.values import from_json, make_gym, schema_of, to_json
 from rollmark.envs.hosts.openenv_private import AppParts
 from rollmark.envs.hosts.server_process import GYM_VARIABLE
 from rollmark.envs.spec import Json

@@ -1,0 +1,1 @@
+"""Internal: `gym:ID`, any Gymnasium env as an OpenEnv app."""
