@@ -7,7 +7,7 @@ from importlib import import_module
 
 from rollmark import aliases  # noqa: F401  (importing it installs them)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `import rollmark` costs nothing. Type checkers read `__init__.pyi`.
 _EXPORTS = {
