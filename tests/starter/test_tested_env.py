@@ -63,7 +63,7 @@ def test_without_bubblewrap_nothing_is_searched_and_the_suite_is_not_called_read
 
     [env] = start_project(project).envs
 
-    assert (env.tests, env.failure) == (["check", "stress", "rollout"], None)
+    assert (env.tests, env.failure) == (["check", "audit", "stress", "rollout"], None)
     assert "apt install bubblewrap" in env.unready
     rollout = entries(project)["rollout"]
     assert rollout["run"]["script"].endswith("--max-unscored 0%")
@@ -174,7 +174,7 @@ def test_no_bounds_are_written_for_a_kept_spec_until_it_has_the_keys_they_rest_o
     (project / SUITE).unlink()
 
     assert first.tests == ["check"]
-    assert start_project(project).tests == ["check", "stress", "rollout"]
+    assert start_project(project).tests == ["check", "audit", "stress", "rollout"]
 
 
 def test_each_env_of_a_repository_gets_its_tests(project, serve):
@@ -184,7 +184,7 @@ def test_each_env_of_a_repository_gets_its_tests(project, serve):
     started = start_project(project)
 
     assert [test.full.name for test in load_suite(project / SUITE).tests] == started.tests
-    assert started.tests[::3] == ["my_env_check", "other_env_check"]
+    assert started.tests[::4] == ["my_env_check", "other_env_check"]
     assert load_spec(project / "release_tests/other_env/env.yaml").folder == project / "envs/Other Env"
 
 

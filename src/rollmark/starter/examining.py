@@ -101,9 +101,10 @@ class _Examination:
             if is_confined(self._served.spec, self._search.confinement):
                 require_bubblewrap()
         except InfraError as error:
+            found.audit = plan_audit(None)  # or the suite could pass without ever reaching the grader
             found.unready = (
-                f"It has no `audit` and no `replay`, since {error} Then delete the suite and the spec, and "
-                "run `init` again."
+                f"It has no `replay`, and `audit` cannot pass, since {error} Then delete the suite and the "
+                "spec, and run `init` again."
             )
             return None
         try:
