@@ -108,8 +108,9 @@ def test_input_past_a_limit_is_refused(lone):
     with lone.client() as client, pytest.raises(ConnectionClosed):
         client.ask("reset", {"load": "x" * 2**24})
     with lone.client() as client:
-        for _ in range(100):
-            client.send("reset", {"slow": 1})
+        with suppress(ConnectionClosed):  # the refusal may come before the last is sent
+            for _ in range(100):
+                client.send("reset", {"slow": 1})
         assert any("ahead of their replies" in message for message in client.socket)
     with pytest.raises(InvalidStatus, match="403"):
         lone.client(origin="https://site.example")

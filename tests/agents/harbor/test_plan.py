@@ -197,7 +197,8 @@ def test_a_dry_run_needs_no_harbor_and_writes_nothing(tmp_path):
 
 
 def test_the_manuals_config_loads(tmp_path):
-    example = (REPOSITORY / "docs/topics/agents.md").read_text().split("```yaml\n")[1].split("```")[0]
+    blocks = (REPOSITORY / "docs/topics/agents.md").read_text().split("```")
+    example = next(block for block in blocks if "harbor_datasets:" in block).removeprefix("yaml\n")
     write_task(tmp_path, "a", toml="agent.timeout_sec = 7200")
     (tmp_path / "agent.yaml").write_text(example)
     plan = make_plan(tmp_path / "agent.yaml", tmp_path)
