@@ -149,3 +149,10 @@ def test_alarms_rank_by_their_factor_in_either_direction(store):
         fill(store, [before] * 9 + [after], name, **rules)
     ranked = worst_first(alarm for one in assessments(store) for alarm in one.open_alarms)
     assert [alarm.series.test for alarm in ranked] == list("dcbea")
+
+
+def test_alarms_of_one_size_rank_by_name_whatever_their_last_digits(store):
+    for name, before in [("c", 0.5734), ("a", 0.3958), ("d", 0.2182), ("b", 0.7)]:
+        fill(store, [before] * 9 + [before * 0.9], name)
+    ranked = worst_first(alarm for one in assessments(store) for alarm in one.open_alarms)
+    assert [alarm.series.test for alarm in ranked] == list("abcd")

@@ -50,7 +50,7 @@ class Change:
         before, after = self.shift.before, self.shift.after
         if not before:
             return 2.0, 1.0  # there is no scale to go by; it counts as a doubling
-        ratio = after / before
+        ratio = round(after / before, 9)  # equal changes must tie, whatever their last digits
         return max(ratio, 1 / ratio) if ratio > 0 else math.inf, abs(ratio - 1)
 
     @property
@@ -151,7 +151,8 @@ class Assessment:
 
 def worst_first(alarms: Iterable[Change]) -> list[Change]:
     """The order of every list of alarms, so that a list that is cut short keeps the worst."""
-    return sorted(alarms, key=lambda alarm: alarm.severity, reverse=True)
+    by_name = sorted(alarms, key=lambda alarm: (alarm.series.test, alarm.series.metric))
+    return sorted(by_name, key=lambda alarm: alarm.severity, reverse=True)
 
 
 def assess_series(series: Series, history: History) -> Assessment:
