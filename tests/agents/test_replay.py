@@ -9,13 +9,14 @@ from tests.agents.support import ABACUS, run, write_task
 from tests.trajectories.folders import command
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+DOUBLING = {"app": "abacus_app:doubling", "prompt": {"show_metadata": "task"}}
 
 
 @pytest.mark.parametrize(
     ("keys", "call", "end"),
     [
         ({}, ("act", {"amount": 1}), "gave_up"),
-        ({"app": "abacus_app:doubling"}, ("double", {"number": 21}), "done"),
+        (DOUBLING, ("double", {"number": 21}), "done"),
     ],
 )
 def test_an_episode_that_the_model_ended_replays(tmp_path, keys, call, end):

@@ -171,7 +171,8 @@ def _serve(folder: str, target: str, descriptor: str) -> None:
     app = import_app(Path(folder), target) if folder else uvicorn.importer.import_from_string(target)()
     gc.freeze()
     gc.enable()
-    _mend_server(folder)
+    if "__file__" in globals():  # an image gets this script as text, and none of its neighbours
+        _mend_server(folder)
     interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
     uvicorn.Server(uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)).run(
         [listener]
