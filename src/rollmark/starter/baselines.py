@@ -69,9 +69,10 @@ def find_threshold(
     for number in range(first, first + served.rounds(TRIAL_EPISODES)):
         if (task := number % tasks) not in plans:
             own = [one for one in best if one.case.task == served.spec.task(task)] or best
-            plans[task] = _best_plan(
-                served, [_with_only(listed, one.actions) for one in own[:MAX_PLANS]], task
-            )
+            searched = [_with_only(listed, one.actions) for one in own[:MAX_PLANS]]
+            # The search's best may be all free text, of which nothing is left for a learner.
+            repeated = [[action] for action in listed[:MAX_PLANS]]
+            plans[task] = _best_plan(served, searched + repeated, task)
         scores.append(served.play(_following(served, plans[task]), number).score)
         if deadline.passed:
             break
