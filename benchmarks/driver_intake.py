@@ -21,7 +21,7 @@ from rollmark.envs.exact_json import dumps
 from rollmark.rollout.actors.player import AttemptResult, Player
 from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.shipping import Shipping
-from rollmark.trajectories.batch import Totals
+from rollmark.trajectories.batch import BatchTotals
 from rollmark.trajectories.encoding import EncodedPart
 from rollmark.trajectories.manifest import claim_folder
 from rollmark.trajectories.trajectory import Trajectory
@@ -70,7 +70,7 @@ class PartReplayer(Player):
     def load(self):
         self.parts = {}
         for path in self.folder.glob("episodes/part-*"):
-            rows, totals = pq.read_table(path).to_pydict(), Totals()
+            rows, totals = pq.read_table(path).to_pydict(), BatchTotals()
             totals.count(zip(rows["steps"], rows["score"], rows["end"], rows["error"], strict=True))
             files = [np.fromfile(one, np.uint8) for one in (self.folder / "steps" / path.name, path)]
             self.parts[rows["episode"][0]] = EncodedPart(*files, totals)

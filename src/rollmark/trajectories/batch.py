@@ -33,7 +33,7 @@ class EpisodeRow(NamedTuple):
 
 
 @dataclass
-class Totals:
+class BatchTotals:
     steps: int = 0
     scored: int = 0
     score_sum: float = 0.0
@@ -55,7 +55,7 @@ class Totals:
             self.score_sum += score
             self.score_found |= score_found
 
-    def add(self, later: "Totals") -> None:
+    def add(self, later: "BatchTotals") -> None:
         self.steps += later.steps
         self.scored += later.scored
         self.score_sum += later.score_sum
@@ -89,8 +89,8 @@ class Batch(NamedTuple):
         *pieces, tail = (_masked_steps(steps, secrets) for steps in (*self.pieces, self.tail))
         return self._replace(episodes=rows, pieces=pieces, tail=tail)
 
-    def totals(self) -> Totals:
-        totals = Totals()
+    def totals(self) -> BatchTotals:
+        totals = BatchTotals()
         for row in self.episodes:
             error = row.error.decode() if row.error else None
             totals.count(row.episode, row.steps, row.score, row.end, error, row.score_found)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollmark.trajectories.batch import Batch, Totals
+from rollmark.trajectories.batch import Batch, BatchTotals
 from rollmark.trajectories.parts import write_part
 from rollmark.trajectories.tables import EPISODES, STEPS, episode_tables, step_tables
 
@@ -15,7 +15,7 @@ class EncodedPart(NamedTuple):
 
     steps: np.ndarray
     episodes: np.ndarray
-    totals: Totals
+    totals: BatchTotals
 
 
 def encode_part(batch: Batch, run: str | None) -> EncodedPart:

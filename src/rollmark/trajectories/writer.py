@@ -20,7 +20,7 @@ from rollmark.envs.ends import RETRIED
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.atomic import atomic_path
 from rollmark.system.notes import note
-from rollmark.trajectories.batch import PART_BYTES, Batch, Totals
+from rollmark.trajectories.batch import PART_BYTES, Batch, BatchTotals
 from rollmark.trajectories.encoding import EncodedPart
 from rollmark.trajectories.faults import (
     CRASHES,
@@ -60,7 +60,7 @@ class TrajectoryWriter:
     def __init__(self, out: Path) -> None:
         self._out, self.run = out, recorded(out, "run")
         self._stored = bytearray()  # a flag for each episode number
-        self._totals = Totals()
+        self._totals = BatchTotals()
         self._new_steps = self._next_part = 0
         self._unwritten: list[Batch] = []
         self._unwritten_bytes = 0

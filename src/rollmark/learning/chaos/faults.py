@@ -14,7 +14,7 @@ from rollmark.errors import RollmarkError
 MARKER = "ROLLMARK_CHAOS"  # a variable of the servers that a chaos test started
 
 
-class Worker(NamedTuple):
+class WorkerProcess(NamedTuple):
     node: str
     pid: int
     started: float  # tells it from a later process with the same id
@@ -30,15 +30,15 @@ class Worker(NamedTuple):
         return process
 
 
-def kill_servers_of(worker: Worker) -> None:
+def kill_servers_of(worker: WorkerProcess) -> None:
     _kill(worker, lambda process: [child for child in process.children() if MARKER in child.environ()])
 
 
-def kill_actor(worker: Worker) -> None:
+def kill_actor(worker: WorkerProcess) -> None:
     _kill(worker, lambda process: [process])
 
 
-def kill_node_of(worker: Worker) -> None:
+def kill_node_of(worker: WorkerProcess) -> None:
     """A node is its raylet and the workers that it started. Their env servers must end by themselves."""
 
     def node(process: psutil.Process) -> list[psutil.Process]:
@@ -51,7 +51,7 @@ def kill_node_of(worker: Worker) -> None:
     _kill(worker, node)
 
 
-def survivors(workers: Collection[Worker], marker: str) -> list[str]:
+def survivors(workers: Collection[WorkerProcess], marker: str) -> list[str]:
     """Which of `workers`, and of the servers that carry `marker`, still run on any live node."""
 
     def look() -> list[str]:
@@ -71,7 +71,7 @@ def survivors(workers: Collection[Worker], marker: str) -> list[str]:
     ]
 
 
-def _kill(worker: Worker, choose: Callable[[psutil.Process], list[psutil.Process]]) -> None:
+def _kill(worker: WorkerProcess, choose: Callable[[psutil.Process], list[psutil.Process]]) -> None:
     def kill() -> int:
         victims = choose(worker.process())
         for victim in victims:

@@ -12,7 +12,7 @@ import ray
 from rollmark import phrasing
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.learning.chaos import faults
-from rollmark.learning.chaos.faults import Worker
+from rollmark.learning.chaos.faults import WorkerProcess
 from rollmark.learning.chaos.session_load import SessionLoad
 from rollmark.learning.config.experiment import Experiment
 from rollmark.learning.config.sizing import Capacity
@@ -75,7 +75,7 @@ class _Chaos:
 
     def __init__(self, trial: Trial) -> None:
         self.trial, self.measures = trial, trial.measures
-        self.workers: set[Worker] = set()
+        self.workers: set[WorkerProcess] = set()
 
     def stage(self, load: SessionLoad, sessions: int, actors: int, kill: "Kill") -> None:
         name = kill.__name__
@@ -107,7 +107,7 @@ class _Chaos:
         report_metric(f"{name}/recovery_seconds", seconds, unit="s", direction="lower")
         report_metric(f"{name}/sessions", sessions)
 
-    def kill_servers(self, runner: Worker, load: SessionLoad) -> Callable[[], bool]:
+    def kill_servers(self, runner: WorkerProcess, load: SessionLoad) -> Callable[[], bool]:
         runners, lost = self._runners(), self.measures.unscored.get("lost", 0)
         faults.kill_servers_of(runner)
         faults.kill_servers_of(load.workers()[0])
@@ -119,12 +119,12 @@ class _Chaos:
 
         return was_felt
 
-    def kill_actors(self, runner: Worker, load: SessionLoad) -> Callable[[], bool]:
+    def kill_actors(self, runner: WorkerProcess, load: SessionLoad) -> Callable[[], bool]:
         faults.kill_actor(runner)
         faults.kill_actor(load.workers()[0])
         return lambda: runner not in self._runners() and load.replayed() > 0
 
-    def kill_node(self, runner: Worker, load: SessionLoad) -> Callable[[], bool]:
+    def kill_node(self, runner: WorkerProcess, load: SessionLoad) -> Callable[[], bool]:
         report_node_kill()
         faults.kill_node_of(runner)
         return lambda: not any(node["Alive"] for node in ray.nodes() if node["NodeID"] == runner.node)
@@ -137,15 +137,17 @@ class _Chaos:
             self.trial.iterate()
             time.sleep(PAUSE_SECONDS)
 
-    def _runners(self) -> list[Worker]:
+    def _runners(self) -> list[WorkerProcess]:
         """The env runners that answer."""
         group = self.trial.algorithm.env_runner_group
-        runners: list[Worker] = group.foreach_env_runner(lambda _: Worker.this(), local_env_runner=False)
+        runners: list[WorkerProcess] = group.foreach_env_runner(
+            lambda _: WorkerProcess.this(), local_env_runner=False
+        )
         self.workers.update(runners)
         return sorted(runners)
 
 
-Kill = Callable[[Worker, SessionLoad], Callable[[], bool]]
+Kill = Callable[[WorkerProcess, SessionLoad], Callable[[], bool]]
 
 
 @contextmanager
@@ -161,7 +163,7 @@ def _head_reserved() -> Iterator[None]:
         ray.util.remove_placement_group(group)
 
 
-def _require_nothing_left(workers: set[Worker], marker: str) -> None:
+def _require_nothing_left(workers: set[WorkerProcess], marker: str) -> None:
     def leftovers() -> list[str]:
         found = faults.survivors(workers, marker)
         held = ray.cluster_resources()["CPU"] - ray.available_resources().get("CPU", 0)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 from rollmark.envs.spec import EnvSpec, Json
-from rollmark.learning.chaos.faults import Worker
+from rollmark.learning.chaos.faults import WorkerProcess
 from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.env_player import EnvPlayer
 from rollmark.rollout.policies import Act, RandomPolicy, Start
@@ -38,12 +38,12 @@ class _EpisodeOutcome(NamedTuple):
     episode: int
     attempts: int
     scored: bool
-    worker: Worker
+    worker: WorkerProcess
 
 
 class _TracedPlayer(EnvPlayer):
     def pack(self, results: list[Trajectory]) -> Any:
-        here = Worker.this()
+        here = WorkerProcess.this()
         return [_EpisodeOutcome(one.episode, one.attempts, one.score is not None, here) for one in results]
 
 
@@ -66,7 +66,7 @@ class SessionLoad:
         self._pool.shutdown()
         self._engine.result()
 
-    def workers(self, since: int = 0) -> list[Worker]:
+    def workers(self, since: int = 0) -> list[WorkerProcess]:
         """The actors that have scored an episode, after the first `since`."""
         if self._engine.done():
             self._engine.result()

@@ -19,7 +19,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.session import HUNG
 from rollmark.errors import RollmarkError
 from rollmark.rollout.actors.player import AttemptResult, Player
-from rollmark.rollout.actors.schedule import Assignments, Attempt
+from rollmark.rollout.actors.schedule import Assignments, PendingAttempt
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import take_notes
 from rollmark.trajectories.faults import FailedAttempt
@@ -63,7 +63,7 @@ class EnvActor:
         self._player = player
         self._fixed_slots = slots
         self._threads: list[threading.Thread] = []
-        self._queue: SimpleQueue[tuple[int, Attempt] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[int, PendingAttempt] | None] = SimpleQueue()
         self._held: Assignments = {}
         self._finished: deque[tuple[int, AttemptResult]] = deque()
         self._pieces: deque[Any] = deque()
@@ -213,7 +213,7 @@ class EnvActor:
     def _is_worth_waking(self) -> bool:
         return not self._wake.is_set() and (not self._has_the_last or len(self._finished) >= len(self._held))
 
-    def _next_assignment(self) -> tuple[int, Attempt] | None:
+    def _next_assignment(self) -> tuple[int, PendingAttempt] | None:
         try:
             return self._queue.get(timeout=self._player.rest_after)
         except Empty:

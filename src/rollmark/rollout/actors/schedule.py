@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 SHARED_DEATHS = 2  # after that many, an episode plays alone, which shows whether it is the cause
 
 
-class Attempt(NamedTuple):
+class PendingAttempt(NamedTuple):
     number: int
     retries_left: int
     shared_deaths: int = 0  # actors that died holding it among others; they use up no retry
@@ -20,14 +20,14 @@ class Attempt(NamedTuple):
 
 
 # By episode. All first attempts are one object, so that the driver builds nothing for each episode.
-Assignments = dict[int, Attempt]
+Assignments = dict[int, PendingAttempt]
 
 
 class Schedule:
     """Reads `episodes` lazily, so that its memory does not grow with the run."""
 
     def __init__(self, episodes: Iterable[int], attempts: int) -> None:
-        self._fresh, self._first = iter(episodes), Attempt(1, attempts - 1)
+        self._fresh, self._first = iter(episodes), PendingAttempt(1, attempts - 1)
         self._waiting: deque[int] = deque()
         self._suspects: deque[int] = deque()
         self._put_back: Assignments = {}
@@ -59,11 +59,11 @@ class Schedule:
             taken[episode] = self._put_back.pop(episode)
         return taken
 
-    def put_back(self, episode: int, attempt: Attempt) -> None:
+    def put_back(self, episode: int, attempt: PendingAttempt) -> None:
         (self._suspects if attempt.plays_alone else self._waiting).appendleft(episode)
         self._put_back[episode] = attempt
 
-    def retry(self, episode: int, failed: Attempt) -> None:
+    def retry(self, episode: int, failed: PendingAttempt) -> None:
         self.put_back(
             episode, failed._replace(number=failed.number + 1, retries_left=failed.retries_left - 1)
         )
@@ -82,5 +82,7 @@ class Schedule:
             self.retry(episode, attempt._replace(ended_actor=True))
         else:
             for episode, one in sorted(held.items(), reverse=True):
-                self.put_back(episode, Attempt(one.number + 1, one.retries_left, one.shared_deaths + 1))
+                self.put_back(
+                    episode, PendingAttempt(one.number + 1, one.retries_left, one.shared_deaths + 1)
+                )
         return {}
