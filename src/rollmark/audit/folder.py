@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from rollmark.audit.outcome import PlayOutcome
+from rollmark.audit.output import as_json
 from rollmark.audit.report import Report
 from rollmark.envs.exact_json import dumps
+from rollmark.metrics import json_safe
 from rollmark.rollout.folder import open_folder
 from rollmark.trajectories.batch import pack
+from rollmark.trajectories.manifest import record
 from rollmark.trajectories.trajectory import Trajectory
 
 
@@ -17,6 +20,14 @@ def write_folder(report: Report, out: Path, episodes: list[PlayOutcome] | None =
     settings = {"policy": "audit", "seed": report.seed}
     with open_folder(out, spec, settings, range(len(episodes)), resume=False) as writer:
         writer.write(pack([_trajectory(number, outcome) for number, outcome in enumerate(episodes)]).masked())
+
+
+def record_result(report: Report, out: Path) -> None:
+    """For the viewer and the dashboard. The proofs' actions are in the folder's episodes already."""
+    result = as_json(report, out=None)
+    for finding in result["findings"]:
+        del finding["proof"]
+    record(out, audit=json_safe(result))
 
 
 def _trajectory(number: int, outcome: PlayOutcome) -> Trajectory:

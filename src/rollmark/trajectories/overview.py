@@ -26,7 +26,7 @@ def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
     ]
     ks = [k for k in map(str, PASS_AT) if tasks and all(k in one["pass_at_k"] for one in tasks)]
     faults = (one for one in reversed(rollout.episodes) if one.score is None)
-    return {
+    summary = {
         "folder": str(rollout.folder),
         **played_by(rollout),
         "whole": not (rollout.damage or rollout.gaps),
@@ -41,6 +41,9 @@ def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
         "timed": rollout.timed,
         "tasks": tasks,
     }
+    if "audit" in rollout.manifest:
+        summary["audit"] = rollout.manifest["audit"]
+    return summary
 
 
 def passing_score(rollout: Rollout, given: float | None) -> float | None:

@@ -49,6 +49,9 @@ def keep_in_record(folder: Path, metric: str | None = None) -> None:
 
 def sample_of(rollout: Rollout) -> Json:
     reasons, summary = choose(rollout.episodes, rollout.retried), overview(rollout)
+    findings = summary["audit"]["findings"] if "audit" in summary else []
+    proofs = {number for finding in findings for number in finding["episodes"]}
+    reasons |= {one: "proof" for one in rollout.episodes if one.episode in proofs}
     # Secrets are masked before texts are cut, since half of one would not be recognised.
     mask = redactor().text
 

@@ -136,7 +136,7 @@ def _check_out(out: Path) -> None:
 
 def _write(report: "Report", out: Path | None) -> None:
     """A suite's record keeps a sample, also of a folder that is not kept."""
-    from rollmark.audit.folder import write_folder
+    from rollmark.audit.folder import record_result, write_folder
     from rollmark.audit.rfc008 import rfc008_report
     from rollmark.trajectories.sample import keep_in_record
 
@@ -145,6 +145,7 @@ def _write(report: "Report", out: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = out or Path(scratch)
         write_folder(report, folder)
+        record_result(report, folder)
         (folder / RFC008_FILE).write_text(json.dumps(json_safe(rfc008_report(report)), indent=2))
         keep_in_record(folder)
 
