@@ -207,15 +207,25 @@ def json_safe(value: Any) -> Any:
 def read_metrics(result: Mapping[str, Any]) -> dict[str, Metric]:
     """Every number in a result, named by its path (`stats/ppo/reward`), and every `perf_metrics` entry."""
     metrics = {name: Metric(_finite(value)) for name, value in _measured(result) if _is_number(value)}
-    directions = {perf_type: direction for direction, perf_type in _PERF_TYPES.items()}
     for name, entry in _perf_entries(result):
         unit = entry.get("perf_metric_unit")
         metrics[name] = Metric(
             _finite(entry.get("perf_metric_value")),
             str(unit) if unit else None,
-            directions.get(str(entry.get("perf_metric_type")).strip().upper()),
+            _direction_of(entry),
         )
     return metrics
+
+
+def unread_entries(result: Mapping[str, Any]) -> Iterator[str]:
+    """A note on each `perf_metrics` entry that will raise no alarm, though its author meant it to."""
+    entries = result.get("perf_metrics")
+    for number, entry in enumerate(entries if isinstance(entries, list) else [], 1):
+        if not _has_name(entry):
+            yield f"entry {number} of perf_metrics has no perf_metric_name, and was left out"
+        elif entry.get("perf_metric_type") and not _direction_of(entry):
+            name, kind = entry["perf_metric_name"], entry["perf_metric_type"]
+            yield f"the type of {name} is {kind!r}, and only THROUGHPUT or LATENCY gives it a direction"
 
 
 def non_numbers(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -241,8 +251,17 @@ def _perf_entry(name: str, metric: Metric) -> dict[str, Any]:
 def _perf_entries(result: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     entries = result.get("perf_metrics")
     for entry in entries if isinstance(entries, list) else []:
-        if isinstance(entry, dict) and "perf_metric_name" in entry:
+        if _has_name(entry):
             yield str(entry["perf_metric_name"]), entry
+
+
+def _has_name(entry: Any) -> bool:
+    return isinstance(entry, dict) and entry.get("perf_metric_name") not in (None, "")
+
+
+def _direction_of(entry: Mapping[str, Any]) -> Direction | None:
+    written = str(entry.get("perf_metric_type")).strip().upper()
+    return next((direction for direction, kind in _PERF_TYPES.items() if kind == written), None)
 
 
 def _measured(result: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -59,6 +59,12 @@ def test_the_default_image_follows_ray_python_and_gpus():
     assert container_image(may_grow_gpus, software) == "rayproject/ray:2.61.0-py312-gpu"
 
 
+@pytest.mark.parametrize("python", ["3.10", "3", "py311"])
+def test_no_image_is_chosen_whose_python_cannot_run_a_job(python):
+    with pytest.raises(UsageError, match=f"python is '{python}', but a node needs a version from 3.11 on"):
+        container_image(request().shape, Software(python=python))
+
+
 @pytest.mark.parametrize(("installed", "calls"), [(2, 0), (1, 2)])
 def test_apt_runs_only_if_a_package_is_missing(tmp_path, installed, calls):
     write_program(tmp_path / "dpkg", f"yes 'Status: install ok installed' | head -{installed}")

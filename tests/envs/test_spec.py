@@ -161,3 +161,18 @@ def test_an_image_file_is_found_from_its_spec_and_may_move(folder, monkeypatch):
     monkeypatch.setenv("WHERE", "docker:echo")
     shared = load_spec({"path": "$WHERE", "app": "a:b", "requirements": "uv.lock"})
     assert shared == load_spec({"image": "$WHERE"})
+
+
+@pytest.mark.parametrize(("written", "seed"), [("3", 3), ('"3"', 3), ("3.0", 3), ('"abc"', "abc")])
+def test_a_tasks_seed_is_the_same_number_however_it_was_saved(tmp_path, written, seed):
+    (tmp_path / "tasks.jsonl").write_text(f'{{"seed": {written}}}\n')
+    for tasks in ("tasks.jsonl", f"[{{seed: {written}}}]"):
+        (tmp_path / "env.yaml").write_text(f"gym: CartPole-v1\ntasks: {tasks}")
+        assert repr(load_spec(tmp_path / "env.yaml").reset_arguments(0, 0)) == repr({"seed": seed})
+
+
+def test_a_variable_that_cannot_be_filled_in_is_named(monkeypatch, capsys):
+    monkeypatch.setenv("IS_SET", "1")
+    load_spec({"gym": "CartPole-v1", "env_vars": {"A": "$IS_SET", "B": "${NOT_SET}", "C": "$5"}}).variables()
+    said = capsys.readouterr().err
+    assert said == "note: env_vars: NOT_SET is not set here, so the env's B is not filled in\n"

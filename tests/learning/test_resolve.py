@@ -99,6 +99,8 @@ def test_quoted_values_are_read(tmp_path):
         ({"config": {"monitor": True}}, "config.monitor was removed"),
         ({"config": {"minibatch_size": 999999}}, "RLlib refuses this config"),
         ({"config": {"model": {"use_attention": True}}, "run": "DQN"}, "use_attention needs one of"),
+        ({"config": {"model": {"use_attention": True, "attention_num_heads": 3}}}, "must be a multiple of"),
+        ({"config": {"model": {"use_attention": True, "attention_dim": 0}}}, "attention_dim: expected a"),
         ({"config": {"env_config": {"colour": 1}}}, ":2: gym:CartPole-v1: .*colour"),
         ({"env": "gym:CartPol-v1"}, ":2: .*CartPole"),
         ({"env": "nowhere.yaml"}, "no such spec file"),

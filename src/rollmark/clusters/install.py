@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from rollmark.errors import UsageError
 from rollmark.suite.shape import ClusterShape, Software
+from rollmark.system.supported import OLDEST_PYTHON
 from rollmark.system.versions import as_here
 
 RAY = "ray[client,default]"  # a job that needs RLlib or Tune brings their dependencies
@@ -52,9 +53,19 @@ def container_image(shape: ClusterShape, software: Software) -> str:
     if software.base_image:
         return software.base_image
     version = ray_build(software).version
-    major, minor, *_ = software.python.split(".") if software.python else sys.version_info
+    major, minor = _python_of(software)
     hardware = "gpu" if shape.maximum.gpus else "cpu"
     return f"rayproject/ray:{'nightly' if 'dev' in version else version}-py{major}{minor}-{hardware}"
+
+
+def _python_of(software: Software) -> tuple[int, int]:
+    if not software.python:
+        return sys.version_info[:2]
+    found = re.fullmatch(r"(\d+)\.(\d+)(\.\d+)?", software.python)
+    if not found or (version := (int(found[1]), int(found[2]))) < OLDEST_PYTHON:
+        oldest = "{}.{}".format(*OLDEST_PYTHON)
+        raise UsageError(f"python is {software.python!r}, but a node needs a version from {oldest} on")
+    return version
 
 
 def setup_commands(software: Software, uploads: str = ".") -> list[str]:

@@ -103,6 +103,13 @@ def _checked_json(value: Json) -> Json:
         raise ValueError(f"cannot be sent as JSON: {error}") from None
 
 
+def _with_whole_seed(task: Json) -> Json:
+    """`"3"` and `3.0`, as spreadsheets and pandas write them, would seed other episodes than 3 does."""
+    if whole := re.fullmatch(r"(-?\d{1,30})(\.0*)?", str(task.get("seed"))):
+        return {**task, "seed": int(whole[1])}
+    return task
+
+
 def _mask(field: object) -> object:
     return False if plain(field) is False else field  # also `off` and `no`
 
@@ -115,7 +122,8 @@ Arguments = Annotated[Json, BeforeValidator(plain), AfterValidator(_checked_json
 Names = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 # `load_spec` has replaced the name of a file with its tasks.
 Tasks = Annotated[
-    list[Arguments], BeforeValidator(lambda tasks: tasks, json_schema_input_type=list[Json] | str)
+    list[Annotated[Arguments, AfterValidator(_with_whole_seed)]],
+    BeforeValidator(lambda tasks: tasks, json_schema_input_type=list[Json] | str),
 ]
 
 
@@ -244,6 +252,10 @@ class EnvSpec(FileModel):
 
     def variables(self) -> dict[str, str]:
         """`env_vars`, with `$NAME` filled in on the node, so that no secret is stored."""
+        for name, value in self.env_vars.items():
+            for wanted in re.findall(r"\$\{?([A-Z_][A-Z\d_]*)\b", value):
+                if wanted not in os.environ:
+                    note_once(f"env_vars: {wanted} is not set here, so the env's {name} is not filled in")
         return {name: os.path.expandvars(value) for name, value in self.env_vars.items()}
 
     def how_to_add(self, line: str) -> str:

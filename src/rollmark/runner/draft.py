@@ -10,6 +10,7 @@ from pydantic import AliasChoices, AwareDatetime, BaseModel, Field
 from rollmark.files.logs import shortened
 from rollmark.history.record import FAILING, Attempt, ClusterFacts, Phase, Record
 from rollmark.history.store.store import file_key
+from rollmark.metrics import unread_entries
 from rollmark.phrasing import count
 from rollmark.runner.judge import Judgement
 from rollmark.runner.node.protocol import RESULT_FILE
@@ -89,6 +90,7 @@ class Draft(BaseModel):
             not_kept=state.not_kept,
         )
         skipped_parts = list(judgement.reported("skipped_parts", dict).items())[:MAX_NOTES]
+        of_result = [*unread_entries(judgement.result or {}), *judgement.reported("notes", list)]
         self.update(
             status=judgement.status,
             reason=attempt.reason,
@@ -103,7 +105,7 @@ class Draft(BaseModel):
             metric_rules=judgement.rules,
             result=judgement.result,
             skipped_parts={_short(part): _short(why) for part, why in skipped_parts},
-            notes=_limited([*state.notes, *_notes_on(state.not_kept), *judgement.reported("notes", list)]),
+            notes=_limited([*state.notes, *_notes_on(state.not_kept), *of_result]),
         )
         self.attempt_state = None
 

@@ -1,4 +1,4 @@
-"""Which Ray Rollmark works with, and whether the extra `[learn]` is installed. pyproject.toml agrees."""
+"""Which Ray and Python Rollmark works with, and whether `[learn]` is installed. pyproject.toml agrees."""
 
 from importlib import metadata
 from importlib.util import find_spec
@@ -9,6 +9,7 @@ from rollmark.errors import UsageError
 
 OLDEST_RAY, NEWEST_RAY = "2.55", "2.61"
 OLDEST_RAY_TO_LEARN = "2.61"
+OLDEST_PYTHON = (3, 11)
 # Ray 2.55 hides the GPUs from a task that asks for none, and warns that later releases do not.
 RAY_AS_NEWEST = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 # torch, and those of RLlib's dependencies that a plain install lacks. RLlib itself is always in Ray's wheel.

@@ -222,6 +222,22 @@ def test_a_result_file_is_dated_by_its_own_date_or_says_that_it_has_none(store, 
     assert "b.json has no clear time, so it is dated now" in str(bring('{"speed": 1}', "b.json"))
 
 
+def test_what_a_result_file_loses_is_told(store, bring):
+    entries = [
+        {"perf_metric_name": "speed", "perf_metric_value": "2", "perf_metric_type": "THRUPUT"},
+        {"perf_metric_name": None, "perf_metric_value": 3},
+    ]
+    notes = bring(
+        json.dumps({"last_update": "1770076800", "reward": "1.5", "perf_metrics": entries}), "a.json"
+    )
+    assert [note.partition("a.json: ")[2] for note in notes.notes] == [
+        "the type of speed is 'THRUPUT', and only THROUGHPUT or LATENCY gives it a direction.",
+        "entry 2 of perf_metrics has no perf_metric_name, and was left out.",
+        "reward is in quotes, so it was taken for text and left out.",
+    ]
+    assert rows(store, "metric", "value") == [("speed", 2)]
+
+
 def benchmark(name, median):
     stats = {"min": median / 2, "mean": median * 2, "median": median, "rounds": 5, "ops": 0.5 / median}
     return {"name": name, "fullname": f"tests/test_env.py::{name}", "params": {"size": 3}, "stats": stats}

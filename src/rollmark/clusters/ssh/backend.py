@@ -16,8 +16,8 @@ from rollmark.clusters.launcher.node import CLAIM, CLUSTER_KEY, KNOWN_HOSTS, UPL
 from rollmark.clusters.placement import limited_to, misfit, place
 from rollmark.clusters.ssh.hosts import Fleet, SshHost, on_each
 from rollmark.errors import InfraError, UsageError
+from rollmark.system.supported import OLDEST_PYTHON
 
-OLDEST_PYTHON = (3, 11)
 _PROVIDER_FILE = Path(__file__).with_name("ssh_provider.py")
 
 

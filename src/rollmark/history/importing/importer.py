@@ -77,7 +77,7 @@ def import_files(
         for number, (path, size) in enumerate(zip(paths, sizes, strict=True)):
             start = len(rows)
             if path.suffix.lower() == ".json":
-                read_json(path, rows, test, when)
+                tally.notes += read_json(path, rows, test, when)
                 advance(size)
             else:
                 tally.notes += read_csv(path, rows, json_safe(test), when, _in_steps(size, advance))

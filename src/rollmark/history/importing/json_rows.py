@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from time import time as now
 from typing import Any
@@ -13,7 +14,7 @@ from rollmark.files.times import parse_time
 from rollmark.history.importing.pytest_benchmark import is_pytest_benchmark, read_benchmarks
 from rollmark.history.importing.rows import Origin, Quantity, Rows
 from rollmark.history.run import SeriesKey
-from rollmark.metrics import OWN_KEY, read_metrics
+from rollmark.metrics import OWN_KEY, non_numbers, read_metrics, unread_entries
 
 _RESULT_MARKS = {"perf_metrics", "last_update", OWN_KEY}
 _TIME_KEYS = ("last_update", "datetime", "date", "timestamp")
@@ -25,13 +26,24 @@ _OTHER_TOOLS = {
 _CURE = "convert it to CSV with the columns test, metric, time and value"
 
 
-def read_json(path: Path, rows: Rows, test: str | None, time: float | None) -> None:
+def read_json(path: Path, rows: Rows, test: str | None, time: float | None) -> list[str]:
+    """Adds to `rows`. Returns what its author should know."""
     content = _read_object(path)
     if not _RESULT_MARKS & content.keys():
         if is_pytest_benchmark(content):
-            return read_benchmarks(content, path, rows, test, time)
+            read_benchmarks(content, path, rows, test, time)
+            return []
         _refuse_other_tools(content, path)
     _read_result(content, path, rows, test, time)
+    return [f"{path}: {note}." for note in (*unread_entries(content), *_quoted_numbers(content))]
+
+
+def _quoted_numbers(result: dict[str, Any]) -> Iterator[str]:
+    """They are not guessed at, since text such as "3.11" may as well be a version."""
+    imported = {*read_metrics(result), *_TIME_KEYS}
+    for name, value in non_numbers(result).items():
+        if name not in imported and isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d+)?", value):
+            yield f"{name} is in quotes, so it was taken for text and left out"
 
 
 def _refuse_other_tools(content: dict[str, Any], path: Path) -> None:

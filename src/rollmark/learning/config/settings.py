@@ -52,6 +52,7 @@ def check_settings(algorithm: str, settings: Settings) -> list[Problem]:
         if model.get("use_attention") and (algorithm not in ATTENTION_ALGORITHMS or model.get("use_lstm")):
             needs = f"use_attention needs one of {', '.join(ATTENTION_ALGORITHMS)}, and no use_lstm"
             problems.append((("model", "use_attention"), needs))
+        problems += _check_attention(ATTENTION_DEFAULTS | model) if model.get("use_attention") else ()
     if settings.get("observation_filter", "NoFilter") not in ("NoFilter", "MeanStdFilter"):
         problems.append((("observation_filter",), "observation_filter is NoFilter or MeanStdFilter"))
     return problems
@@ -69,6 +70,14 @@ def _check(
             yield path, f"{name} was removed from RLlib"
         elif wanted := _expected_type(key, written, defaults[key]):
             yield path, f"{name}: expected {wanted}, not {written!r}"
+
+
+def _check_attention(model: Settings) -> Iterator[Problem]:
+    """torch would otherwise refuse these sizes in each trial, once the cluster is up."""
+    if bad := [key for key in ATTENTION_DEFAULTS if not isinstance(model[key], int) or model[key] < 1]:
+        yield ("model", bad[0]), f"config.model.{bad[0]}: expected a whole number from 1 up"
+    elif model["attention_dim"] % model["attention_num_heads"]:
+        yield ("model", "attention_num_heads"), "attention_dim must be a multiple of attention_num_heads"
 
 
 def _expected_type(key: str, value: Any, default: Any) -> str | None:
