@@ -14,9 +14,29 @@ def test_a_field_named_action_is_not_taken_for_the_whole_action():
     def step(request: body, task_id: str): ...
 
     routes = Routes(app.openapi())
-    assert routes.schema()["action"]["properties"].keys() == {"action"}
+    assert routes.schema({})["action"]["properties"].keys() == {"action"}
     ids = routes.episode_ids({"task_id": "easy", "seed": 1}, as_reply({}, is_step=False))
     assert routes.step_request({"action": 2}, ids) == ({"task_id": "easy"}, {"action": 2})
+
+
+def test_the_published_schema_adds_choices_and_bounds_to_the_declared_fields():
+    app, body = FastAPI(), create_model("Step", verb=(str, ...), amount=(int, 0), note=(str, ""))
+
+    @app.post("/step")
+    def step(request: body): ...
+
+    described = {
+        "verb": {"type": "string", "enum": ["buy", "sell"]},
+        "amount": {"type": "integer", "maximum": 9, "default": 5},
+        "note": {"type": "integer", "enum": [1]},
+        "removed": {"type": "string"},
+    }
+    schema = Routes(app.openapi()).schema({"action": {"properties": described}, "observation": {}, "v": 1})
+    fields = schema["action"]["properties"]
+    assert (schema.keys(), fields.keys()) == ({"action", "observation"}, {"verb", "amount", "note"})
+    assert fields["verb"]["enum"] == ["buy", "sell"]
+    assert (fields["amount"]["maximum"], fields["amount"]["default"]) == (9, 0)
+    assert "enum" not in fields["note"]
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def _plain_routes(client: httpx.Client) -> tuple[Routes, Json] | None:
     if not paths and "state" in schema:  # a newer OpenEnv whose document is hidden
         return None
     routes = Routes(document)
-    return routes, {key: part for key, part in schema.items() if isinstance(part, dict)} | routes.schema()
+    return routes, routes.schema(schema)
 
 
 def _has_socket(client: httpx.Client) -> bool:

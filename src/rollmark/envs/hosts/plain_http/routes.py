@@ -53,13 +53,20 @@ class Routes:
         is_0_1 = paths.get("/step", {}).get("post", {}).get("description", "").startswith(_OPENENV_0_1_STEP)
         self._wraps_action = is_0_1 or self._holds_whole_action()
 
-    def schema(self) -> Json:
-        """In the form of OpenEnv's `/schema`."""
+    def schema(self, published: Json) -> Json:
+        """The server's own `/schema`, if it has one, with the action's fields as `/step` declares them."""
+        parts = {key: part for key, part in published.items() if isinstance(part, dict)}
         fields = {name: field for name, field in self.step.fields.items() if name not in self._ids}
         required = [name for name in self.step.required if name in fields]
         action = {"type": "object", "properties": fields, "required": required}
         action = fields.get("action", {}) if self._wraps_action else action
-        return {"action": action} if action.get("properties") else {}
+        if not action.get("properties"):
+            return parts
+        described = resolved(parts.get("action")).get("properties", {})
+        merged = {
+            name: _with_details(one, described.get(name, {})) for name, one in action["properties"].items()
+        }
+        return parts | {"action": action | {"properties": merged}}
 
     def reset_request(self, arguments: Json) -> tuple[Json, Json]:
         """As OpenEnv does, this drops the arguments that reset does not take."""
@@ -91,6 +98,12 @@ class Routes:
         if field is None or set(self.step.required) - {"action", *self._ids}:
             return False
         return field.get("type") == "object" or not field.keys() & {"type", "enum", "const", "anyOf"}
+
+
+def _with_details(declared: Json, described: Json) -> Json:
+    """A route often takes any text where `/schema` lists the choices. The route wins where they differ."""
+    is_same_type = declared.get("type") == described.get("type")
+    return described | declared if is_same_type else declared
 
 
 def as_reply(answer: Any, *, is_step: bool) -> Reply:
