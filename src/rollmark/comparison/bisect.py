@@ -13,10 +13,11 @@ from rollmark.comparison.question import Question
 from rollmark.comparison.revisions import Revision, Revisions, shared_cluster
 from rollmark.comparison.sampling import REDONE, Sampler, sample_of
 from rollmark.comparison.search import Search
-from rollmark.comparison.surroundings import what_else_changed
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.record import FAILING, BisectEnd, Bisection, Record, new_id
+from rollmark.history.run import run_of_record
 from rollmark.history.store.store import Store
+from rollmark.history.surroundings import what_else_changed
 from rollmark.phrasing import count
 from rollmark.runner.runner import Runner
 from rollmark.system.git import UNSHALLOW, GitError, git, is_shallow
@@ -30,7 +31,7 @@ def bisect(
     """Stores its answer. Raises Cancelled or InfraError, and the same call then goes on from there."""
     store = runner.store
     if question.good == question.bad:
-        changes = what_else_changed(store, question.good_record, question.bad_record)
+        changes = _changes_between(store, question.good_record, question.bad_record)
         return _stored(runner, question, "surroundings", changes=changes)
     commits = line_of_commits(revisions.checkout, question.good, question.bad)
     # A range that begins before the test existed gets it from the bad end, or else from the working tree.
@@ -147,11 +148,17 @@ def _conclude(
         )
     today = [record for record in records if record.source.commit == question.good]
     if search.end == "not_reproduced" and today and question.is_bad_too(today):
-        changes = what_else_changed(runner.store, question.good_record, today[-1])
+        changes = _changes_between(runner.store, question.good_record, today[-1])
         return _stored(runner, question, "surroundings", changes=changes, **known)
     if drop and drop.wants_more and search.end == "not_reproduced":
         return _stored(runner, question, "too_noisy", **known)
     return _stored(runner, question, search.end, **known)
+
+
+def _changes_between(store: Store, before: Record | None, after: Record | None) -> list[str]:
+    if before is None or after is None:
+        return []
+    return what_else_changed(run_of_record(before), run_of_record(after), store.packages)
 
 
 def _stored(runner: Runner, question: Question, end: BisectEnd, **known: Any) -> Bisection:

@@ -4,7 +4,7 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -55,6 +55,17 @@ def last_exception(log: str) -> LoggedException | None:
     if not (found := list(_EXCEPTION.finditer(log))):
         return None
     return LoggedException(found[-1][1], found[-1][0].strip(), log[found[-1].end() :])
+
+
+def tracebacks(lines: Sequence[str]) -> Iterator[range]:
+    """Where each stands among the lines, from its heading to the first line of its error."""
+    start = None
+    for position, line in enumerate(lines):
+        if line.endswith(_TRACEBACK.rstrip()):  # a progress bar may have left its text in front
+            start = position
+        elif start is not None and line[:1].strip():
+            yield range(start, position + 1)
+            start = None
 
 
 def printable(text: str | None) -> str:

@@ -11,7 +11,7 @@ from rollmark.history.evidence import Evidence
 from rollmark.history.health import Examination, Health, TestState
 from rollmark.history.record import FAILING, Quarantine
 from rollmark.history.run import CLOCK_SLACK, DAY, RETIRED_AFTER_DAYS, Run, short_time
-from rollmark.history.series import Series
+from rollmark.history.series import History, Series
 from rollmark.history.store.store import safe_name
 from rollmark.history.suites import CommitSuite, SuiteMember
 from rollmark.history.watch import Watch, watch
@@ -118,8 +118,8 @@ def _weigh_tests(gate: Gate, evidence: Evidence, lineage: Lineage, suite: Commit
             damaged[key.split("/")[1]].append(key)
     for test in suite.tests:
         name = test.listed.name
-        excluded = evidence.histories[name].excluded if name in evidence.histories else {}
-        health = Examination(test, lineage, evidence.now, excluded).health(
+        history = evidence.histories.get(name) or History(name, [])
+        health = Examination(test, lineage, evidence.now, history).health(
             exact=exact, damaged=damaged[safe_name(name)], quarantine=gate.quarantines.get(name)
         )
         gate.tests.append(health)

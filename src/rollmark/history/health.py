@@ -1,13 +1,14 @@
 """What one test's runs prove of one commit."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Literal, NamedTuple, get_args
 
 from rollmark.history.ancestry import Lineage
-from rollmark.history.record import FAILING, Quarantine, Status
+from rollmark.history.record import FAILING, Bisection, Quarantine, Status
 from rollmark.history.run import CLOCK_SLACK, DAY, Run, short_commit, short_time
+from rollmark.history.series import History
 from rollmark.history.suites import SuiteMember
 from rollmark.phrasing import count
 
@@ -41,6 +42,8 @@ class Health:
     smoke_only: bool  # its full form is disabled, so its smoke form is judged
     fresh_until: float | None  # set if it is passing
     quarantine: Quarantine | None  # set while one is in force
+    failures: list[Run]  # those that no pass has answered
+    bisection: Bisection | None  # that found the commit behind them
 
     @property
     def excuse(self) -> Excuse | None:
@@ -67,8 +70,8 @@ class Standing(NamedTuple):
 class Examination:
     """Judges one test at one commit."""
 
-    def __init__(self, test: SuiteMember, lineage: Lineage, now: float, excluded: Collection[str]) -> None:
-        self.test, self.lineage, self.now = test, lineage, now
+    def __init__(self, test: SuiteMember, lineage: Lineage, now: float, history: History) -> None:
+        self.test, self.lineage, self.now, self.history = test, lineage, now, history
         listed = test.listed
         self.smoke_only = listed.frequency == "disabled" and listed.smoke_frequency not in (None, "disabled")
         self.frequency = listed.smoke_frequency if self.smoke_only else listed.frequency
@@ -76,11 +79,13 @@ class Examination:
         self.runs = [
             run
             for run in test.runs
-            if run.status and not run.dirty and run.id not in excluded
+            if run.status and not run.dirty and run.id not in history.excluded
             if run.status in FAILING or (run.time <= now + CLOCK_SLACK and run.id not in test.adopted)
         ]
-        self.groups = _as_repeats(self.runs)
+        self.groups = as_repeats(self.runs)
         self.on_commit = [group for group in self.groups if group[0].commit == lineage.commit]
+        self.failures = self._open_failures()
+        self.bisection = self._bisection()
 
     def health(self, *, exact: bool, damaged: Sequence[str], quarantine: Quarantine | None) -> Health:
         """With `exact`, no pass is carried over. `damaged` has the keys of its unreadable records."""
@@ -98,12 +103,17 @@ class Examination:
             smoke_only=self.smoke_only,
             fresh_until=fresh_until,
             quarantine=quarantine,
+            failures=[run for group in self.failures for run in group if run.status in FAILING],
+            bisection=self.bisection,
         )
 
     def _standing(self, exact: bool, damaged: Sequence[str]) -> Standing:
-        if failure := self._open_failure():
-            verb = "timed out" if failure.status == "timeout" else "failed"
-            return Standing("failing", _with_reason(f"{verb} {self._describe(failure)}", failure), failure)
+        if self.failures:
+            failure = worst(self.failures[0])
+            text = f"{'timed out' if failure.status == 'timeout' else 'failed'} {self._describe(failure)}"
+            if (found := self.bisection) and found.culprit:
+                text += f" (culprit {short_commit(found.culprit)}: {found.subject})"
+            return Standing("failing", _with_reason(text, failure), failure)
         may_carry = self.frequency in RARER_THAN_NIGHTLY and not (exact or self.smoke_only)
         own = next(filter(self._is_full, reversed(self.on_commit)), [])
         proof = own or (self._nearest_full_run() if may_carry else [])
@@ -135,13 +145,35 @@ class Examination:
                 nearest.append(group)
         return max(nearest, key=_began, default=[])
 
-    def _open_failure(self) -> Run | None:
-        """The latest that no pass answers: one as complete, later on its commit or on a descendant."""
-        for position in reversed(range(len(self.groups))):
-            if any(run.status in FAILING for run in self.groups[position]):
-                failure = worst(self.groups[position])
-                if not any(self._answers(later, failure) for later in self.groups[position + 1 :]):
-                    return failure
+    def _open_failures(self) -> list[Repeats]:
+        """Latest first. A pass answers a failure if it is as complete, and later or on a descendant."""
+        found, later = [], []
+        for group in reversed(self.groups):
+            if any(run.status in FAILING for run in group):
+                failure = worst(group)
+                if not any(self._answers(one, failure) for one in reversed(later)):
+                    found.append(group)
+            else:
+                later.append(group)
+        return found
+
+    def _bisection(self) -> Bisection | None:
+        """The latest that named the commit behind the open failures."""
+        if not self.failures:
+            return None
+        failed = {group[0].commit for group in self.failures}
+        first = self.failures[-1][0]
+        passes = [run for run in self.runs if run.status == "passed" and run.smoke == first.smoke]
+        first_failure_at = self.lineage.place(first.commit, first.branch)
+        last_pass_at = self.lineage.place(passes[-1].commit, passes[-1].branch) if passes else None
+        for found in reversed(self.history.bisections):
+            culprit_at = self.lineage.place(found.culprit, None) if found.culprit else None
+            if found.metric or culprit_at is None or first_failure_at is None:
+                continue
+            # The user may have given ends that the suite never ran.
+            is_between = (last_pass_at or 0) < culprit_at <= first_failure_at
+            if found.bad in failed or is_between:
+                return found
         return None
 
     def _answers(self, group: Repeats, failure: Run) -> bool:
@@ -237,7 +269,7 @@ def worst(runs: Iterable[Run]) -> Run:
     return max(runs, key=badness)
 
 
-def _as_repeats(runs: Sequence[Run]) -> list[Repeats]:
+def as_repeats(runs: Sequence[Run]) -> list[Repeats]:
     """In the order of the last of each."""
     groups: dict[tuple[str | None, bool, str | None], Repeats] = {}
     for run in reversed(runs):
@@ -273,6 +305,16 @@ def _gap(passes: Repeats, *, count_skips: bool) -> str | None:
             if value is None and run.rules.get(metric, {}).get("direction"):
                 return f"its watched metric {metric} was not a number"
     return None
+
+
+def why_no_proof(passes: Repeats) -> str | None:
+    """What keeps a run's passes from proving anything in their form, whichever commit is judged."""
+    run = passes[0]
+    if run.dirty:
+        return "it ran with uncommitted changes"
+    if run.scaled_down and not run.smoke:
+        return "it ran on a scaled-down cluster"
+    return _gap(passes, count_skips=True)
 
 
 def _with_reason(text: str, run: Run) -> str:

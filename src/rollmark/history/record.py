@@ -104,6 +104,7 @@ class Record(Stored):
     team: str | None = None
     group: str | None = None
     script: str
+    prepare: str | None = None  # the command that ran before it; releases before 0.2 did not store it
     timeout: float
     started_at: AwareDatetime
     finished_at: AwareDatetime

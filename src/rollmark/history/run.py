@@ -56,6 +56,8 @@ class Run:
     listing: str | None = None
     scaled_down: bool = False
     skipped_parts: dict[str, str] = field(default_factory=dict)
+    machines: str | None = None
+    packages: str | None = None  # a key for `Store.packages`
     _metrics: dict[str, float | None] | None = field(default=None, init=False, compare=False, repr=False)
 
     @property
@@ -97,14 +99,6 @@ def short_commit(commit: str) -> str:
     return commit[:8]
 
 
-def changed_versions(before: Run, after: Run) -> dict[str, tuple[str, str]]:
-    return {
-        name: (old, new)
-        for name, new in after.versions.items()
-        if (old := before.versions.get(name, new)) != new
-    }
-
-
 def _outline(attempt: Attempt) -> tuple[Any, ...]:
     return attempt.status, attempt.reason, [(phase.name, phase.seconds) for phase in attempt.phases]
 
@@ -140,6 +134,8 @@ def run_of_record(record: Record) -> Run:
         listing=record.listing,
         scaled_down=bool(record.cluster and record.cluster.scaled_down),
         skipped_parts=record.skipped_parts,
+        machines=record.cluster.machines if record.cluster else None,
+        packages=record.packages,
     )
 
 

@@ -15,6 +15,7 @@ from rollmark.history.order import in_commit_order
 from rollmark.history.record import Bisection, Confirmation, Decision, MetricRule
 from rollmark.history.run import Run, SeriesKey
 from rollmark.history.store.store import Store
+from rollmark.history.surroundings import PackageReader
 from rollmark.history.units import convert
 
 Sample = tuple[Run, float]
@@ -54,6 +55,7 @@ class History:
     decisions: list[Decision] = field(default_factory=list)
     bisections: list[Bisection] = field(default_factory=list)
     confirmations: list[Confirmation] = field(default_factory=list)
+    read_packages: PackageReader = field(default=lambda key: {}, compare=False)
 
     @cached_property
     def excluded(self) -> dict[str, Decision]:
@@ -76,7 +78,7 @@ class History:
 def series_along(test: str, key: SeriesKey, line: list[Run], left_out: Container[str]) -> Iterator[Series]:
     """Each metric's series through some runs that are in order. `left_out` has the ids that give no point."""
     runs = [run for run in line if run.id not in left_out]
-    has_repeats = len(set(map(_night, runs))) < len(runs)
+    has_repeats = len(set(map(night_of, runs))) < len(runs)
     for metric, column in sorted(_columns(runs).items()):
         for series in _by_unit(test, metric, key, line, column):
             yield _join_repeats(series) if has_repeats else series
@@ -110,7 +112,7 @@ def _columns(runs: list[Run]) -> dict[str, _Column]:
     return columns
 
 
-def _night(run: Run) -> Hashable:
+def night_of(run: Run) -> Hashable:
     """Equal for the repeats of one run. Imported rows are repeats if they share their time."""
     return run.run_id or run.time, run.commit
 
@@ -118,7 +120,7 @@ def _night(run: Run) -> Hashable:
 def _join_repeats(series: Series) -> Series:
     samples_by_night = defaultdict(list)
     for run, value in zip(series.runs, series.values, strict=True):
-        samples_by_night[_night(run)].append((run, value))
+        samples_by_night[night_of(run)].append((run, value))
     nights = list(samples_by_night.values())
     return replace(
         series,
@@ -170,7 +172,7 @@ def read_histories(store: Store, test: str | None = None, branch: str | None = N
         name = runs[0].test
         if runs := [run for run in runs if branch is None or run.branch in (branch, None)]:
             bisected = [one for one in bisections if one.test == name]
-            yield History(name, runs, decisions[name], bisected, confirmations[name])
+            yield History(name, runs, decisions[name], bisected, confirmations[name], store.packages)
 
 
 def _select(store: Store, pattern: str | None) -> Iterator[list[Run]]:

@@ -11,7 +11,7 @@ from rollmark.history.health import Health
 from rollmark.history.record import Confirmation, Settled
 from rollmark.history.run import short_commit, short_time
 from rollmark.history.series import Series
-from rollmark.phrasing import amount, command_line, count
+from rollmark.phrasing import amount, command_line, count, some
 
 DASHBOARD_VARIABLE = "ROLLMARK_DASHBOARD_URL"
 VERDICTS: dict[Verdict, str] = {
@@ -62,10 +62,6 @@ def since(change: Change) -> str:
     )
 
 
-def upgrades(versions: dict[str, tuple[str, str]]) -> str:
-    return ", ".join(f"{name} {old} → {new}" for name, (old, new) in versions.items())
-
-
 def rerun_details(confirmation: Confirmation, settled: Settled) -> str:
     """What `run --confirm` found."""
     good = (confirmation.good or "")[:8]
@@ -94,7 +90,7 @@ def _changes_between(change: Change) -> str:
     if found and found.end == "surroundings":
         return ", ".join(["no commit, but the machine or a dependency", *found.changes[:5]])
     good, bad = change.bounds
-    parts = [upgrades(change.versions)]
+    parts = [some(change.surroundings, most=5)]
     if good.commit and bad.commit:
         same = good.commit == bad.commit
         commits = f"same commit {bad.commit[:8]}" if same else f"commits {good.commit[:8]}..{bad.commit[:8]}"
@@ -137,8 +133,12 @@ def verdict_reasons(gate: Gate) -> str:
         passing += f" passing ({len(gate.carried):,} carried over)"
     else:
         passing += " passing"
-    others = ", ".join(f"{number:,} {excuse}" for excuse, number in excuses.items())
-    return f"{passing}, with no open alarm." + (f" Not counted: {others}." if others else "")
+    others = [f"{number:,} {excuse}" for excuse, number in excuses.items()]
+    if gate.alarms:
+        others.append(count(len(gate.alarms), "open alarm"))
+    else:
+        passing += ", with no open alarm"
+    return f"{passing}. Not counted: {', '.join(others)}." if others else f"{passing}."
 
 
 def carried_over(test: Health) -> str:

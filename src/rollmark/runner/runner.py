@@ -177,6 +177,7 @@ class Runner:
             team=test.team,
             group=test.group,
             script=test.command,
+            prepare=test.prepare,
             timeout=test.timeout,
             started_at=now(),
             finished_at=now(),

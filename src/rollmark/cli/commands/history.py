@@ -52,12 +52,15 @@ def history(
     from rollmark.reports.text.history import print_runs, print_series
 
     at_most_one(json=as_json, csv=as_csv)
-    found = read_series(store_at(store), test, metric, branch)
+    opened = store_at(store)
+    found = read_series(opened, test, metric, branch)
     if as_json or as_csv:
         sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # whatever the locale
         (write_json if as_json else write_csv)(sys.stdout, found)
+    elif test:
+        print_runs(console(), found, opened.packages)
     else:
-        (print_runs if test else print_series)(console(), found)
+        print_series(console(), found)
 
 
 @history_app.command("import", epilog="Example: rollmark history import old_results.csv")

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,8 +12,9 @@ from rollmark.history.detection.detector import MIN_CHANGE, detect
 from rollmark.history.detection.findings import ConfirmedDrop, Findings, Shift, State
 from rollmark.history.detection.noise import MIN_RUNS
 from rollmark.history.record import Bisection, Confirmation, Decision, MetricRule, Settled
-from rollmark.history.run import Run, changed_versions, iso_time
+from rollmark.history.run import Run, iso_time
 from rollmark.history.series import History, Series
+from rollmark.history.surroundings import PackageReader, changed_versions, what_else_changed
 from rollmark.history.units import convert
 
 
@@ -30,6 +31,7 @@ class Change:
 
     series: Series
     shift: Shift
+    read_packages: PackageReader = field(compare=False)
     acceptance: Decision | None = None
     bisection: Bisection | None = None
     rerun: Rerun | None = None  # of the night that raised it
@@ -78,7 +80,12 @@ class Change:
 
     @property
     def versions(self) -> dict[str, tuple[str, str]]:
-        return changed_versions(*self.bounds)
+        return changed_versions(*self.bounds, self.read_packages)
+
+    @property
+    def surroundings(self) -> list[str]:
+        """The machines and the packages that changed between its bounds."""
+        return what_else_changed(*self.bounds, self.read_packages)
 
     def as_json(self) -> dict[str, Any]:
         runs, shift, (good, bad) = self.series.runs, self.shift, self.bounds
@@ -198,6 +205,7 @@ def _assess(series: Series, history: History) -> Assessment:
         Change(
             series,
             shift,
+            history.read_packages,
             accepted.get(shift.closed or 0) if shift.outcome == "accepted" else None,
             _bisection(series, shift, history),
             reruns.get(shift.raised) if shift.kind != "improvement" else None,

@@ -128,6 +128,7 @@ class Store:
         self.damaged: dict[str, str] = {}  # key → what is wrong, for those met so far
         self.owed_records: list[Record] = []  # those that it could not take, and that a journal holds
         self._owed: dict[str, bytes | Path] = {}
+        self._packages: dict[str, dict[str, str]] = {}
         self._folder = blobs if isinstance(blobs, FolderBlobs) else None
 
     def put_record(self, record: Record) -> None:
@@ -171,6 +172,18 @@ class Store:
         data = json.dumps(versions, sort_keys=True).encode()
         self.blobs.put(key := file_key("packages", f"{hashlib.sha256(data).hexdigest()[:20]}.json"), data)
         return key
+
+    def packages(self, key: str | None) -> dict[str, str]:
+        """Each package's version. It is empty for a run that listed none, or whose list is lost."""
+        if key is None:
+            return {}
+        if key not in self._packages:
+            [data] = self.blobs.read([key])
+            try:
+                self._packages[key] = dict(json.loads(data or b"{}"))
+            except (TypeError, ValueError):
+                self._packages[key] = {}
+        return self._packages[key]
 
     def put_imports(self, documents: Iterable[tuple[str, bytes]]) -> None:
         """Takes each with its test. None is stored until all are made, and a git store gets them at once."""

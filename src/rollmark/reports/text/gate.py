@@ -81,6 +81,7 @@ def gate_json(gate: Gate) -> dict[str, Any]:
                 "commit": test.run.commit if test.run else None,
                 "commits_back": test.commits_back,
                 "carried": test.is_carried,
+                "culprit": test.bisection.culprit if test.bisection else None,
             }
             for test in gate.tests
         ],

@@ -10,9 +10,10 @@ from rich.text import Text
 
 from rollmark.history.detection.alarms import Assessment, Change
 from rollmark.history.detection.noise import MIN_RUNS
-from rollmark.history.run import SeriesKey, changed_versions, short_time
+from rollmark.history.run import SeriesKey, short_time
 from rollmark.history.series import Series
-from rollmark.phrasing import amount, count, one_line
+from rollmark.history.surroundings import PackageReader, what_else_changed
+from rollmark.phrasing import amount, count, one_line, some
 from rollmark.reports import wording
 
 RUNS_SHOWN = 20
@@ -65,16 +66,17 @@ def print_series(console: Console, found: Iterable[Series]) -> None:
         console.print(f"And {more:,} more; name a test, or use --csv or --json.")
 
 
-def print_runs(console: Console, found: Iterable[Series]) -> None:
+def print_runs(console: Console, found: Iterable[Series], read_packages: PackageReader) -> None:
     """The latest runs of each series."""
     series = None
     for series in found:
         runs, skipped = series.runs, max(len(series.runs) - RUNS_SHOWN, 0)
         table = _table("time (UTC)", "value", "commit", "run", "what changed")
         for at in range(skipped, len(runs)):
-            run, versions = runs[at], changed_versions(runs[max(at - 1, 0)], runs[at])
+            run = runs[at]
+            changes = what_else_changed(runs[max(at - 1, 0)], run, read_packages)
             value = amount(series.values[at], series.rule.unit)
-            cells = [short_time(run.time), value, (run.commit or "")[:8], run.id, wording.upgrades(versions)]
+            cells = [short_time(run.time), value, (run.commit or "")[:8], run.id, some(changes, most=5)]
             table.add_row(*map(one_line, cells))
         console.print(_title(wording.series_title(series), series.key))
         console.print(table)
