@@ -28,8 +28,15 @@ NOTICE = "<!-- `make schemas` writes this page. Edit docs/generate.py, or what i
 COMMANDS = """\
 # Commands
 
-This page holds what `rollmark COMMAND --help` prints. With `--json`, stdout holds one document, and \
-everything else goes to stderr.
+This page holds what `rollmark COMMAND --help` prints. The options that many commands share are described \
+once, here:
+
+| Option | Meaning |
+| --- | --- |
+| `--suite FILE` | The [suite](../topics/suites.md). By default it is `release_tests.yaml`. |
+| `--store STORE` | The [store](../topics/history.md#stores). By default it is the folder `.rollmark`. |
+| `--json` | Print one JSON document on stdout, and everything else on stderr. |
+| `-h`, `--help` | Show the command's help. Every command has it. |
 
 | Exit code | Meaning |
 | --- | --- |
@@ -39,6 +46,7 @@ everything else goes to stderr.
 | 3 | Only infrastructure failed, or a record or a report could not be written. |
 | 130 | The command was interrupted. |
 """
+SHARED_OPTION = re.compile(r"^  (--suite|--store|--json|-h, --help) .*\n(?:   .*\n)*", re.MULTILINE)
 KEYS = """\
 # File keys
 
@@ -82,12 +90,20 @@ def _commands() -> str:
         if not hasattr(command, "commands") or "show" in command.commands or not words:
             with contextlib.redirect_stdout(shown := io.StringIO()):
                 root.main([*words, "--help"], "rollmark", standalone_mode=False, terminal_width=110)
-            yield f"## {' '.join(['rollmark', *words])}\n\n```text\n{shown.getvalue()}```\n"
+            yield f"## {' '.join(['rollmark', *words])}\n\n```text\n{_shortened(shown.getvalue())}```\n"
         for name, inner in getattr(command, "commands", {}).items():
             if name != "show":
                 yield from sections(inner, [*words, name])
 
     return "\n".join([COMMANDS, *sections(root, [])])
+
+
+def _shortened(help_text: str) -> str:
+    """One line names the shared options, in the place of the last of them, which is always `--help`."""
+    *shared, _ = SHARED_OPTION.findall(help_text)
+    line = f"  {', '.join(shared)}\n" if shared else ""
+    text = SHARED_OPTION.sub(lambda option: line if option[1] == "-h, --help" else "", help_text)
+    return text.replace("Options:\n\n", "")
 
 
 def _keys() -> str:
@@ -108,7 +124,7 @@ def _key_rows(model, prefix, outer):
             meaning += f" The choices are {', '.join(choices[:-1])} and {choices[-1]}."
         plain = isinstance(field.default, str | int | float) and field.default != ""
         default = f"`{str(field.default).lower() if isinstance(field.default, bool) else field.default}`"
-        yield f"| `{prefix}{'`, `'.join(keys)}` | {default * plain} | {meaning} |\n"
+        yield f"| `{prefix}{'`, `'.join(keys)}` | {default if plain else ''} | {meaning} |\n"
         for part in parts:
             nested = isinstance(part, type) and issubclass(part, BaseModel)
             if nested and not issubclass(part, (model, *outer)) and keys[0] != "head_node_type":

@@ -10,8 +10,8 @@ from docs.generate import pages
 from rollmark.cli.main import app
 from rollmark.suite.app_config import load_software
 from rollmark.suite.templates import load_shape
-from tests.manual.pages import DOCS, PAGES, blocks, follow, shell, shows
-from tests.support import REPOSITORY, rollmark
+from tests.manual.pages import PAGES, blocks, follow, shell, shows
+from tests.support import REPOSITORY
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))
 ROOT = typer.main.get_command(app)
@@ -73,8 +73,8 @@ def test_commands_in_sentences_have_the_flags_that_they_name(page):
         assert set(re.findall(r"--[\w-]+", " ".join(rest))) <= flags, arguments
 
 
-def test_the_readme_shows_only_output_that_a_guide_has():
-    real = [step for page in DOCS.glob("guides/*.md") for block in blocks(page) for step in block.steps]
+def test_the_readme_shows_only_output_that_another_page_has():
+    real = [step for page in PAGES[1:] for block in blocks(page) for step in block.steps]
     excerpts = [step for block in blocks(PAGES[0]) for step in block.steps]
     assert excerpts
     for command, excerpt in excerpts:
@@ -101,13 +101,12 @@ def test_the_errors_are_as_shown(tmp_path):
 
 
 def test_the_examples_of_suites(tmp_path):
-    *files, script = sorted(blocks("topics/suites.md"), key=lambda block: block.language == "python")
-    suite, *_, template, app_config = (block.text for block in files if block.language == "yaml")
-    for name, text in {"release_tests": suite, "0gpus_4cpus": template, "app_config": app_config}.items():
-        (tmp_path / f"{name}.yaml").write_text(text)
-    assert rollmark("validate", cwd=tmp_path).stdout == "release_tests.yaml is valid: 2 tests\n"
-    assert load_shape(tmp_path / "0gpus_4cpus.yaml").minimum == (2, 8, 1)
+    assert [shown == printed for _, shown, printed in follow("topics/suites.md", tmp_path)] == [True, True]
+    assert load_shape(tmp_path / "learners.yaml").minimum == (2, 8, 1)
     assert load_software(tmp_path / "app_config.yaml").pip_packages == ("ale-py",)
-
-    (tmp_path / "example.py").write_text(script.text)
     assert "5400" in shell("TEST_OUTPUT_JSON=out.json python example.py; cat out.json", tmp_path).stdout
+
+
+def test_the_dry_run_of_the_page_on_clusters():
+    [(_, shown, printed)] = follow("topics/clusters.md", REPOSITORY)
+    assert shown == printed
