@@ -2,11 +2,13 @@
 
 import json
 import math
+import sys
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 import pytest
+from fastapi import FastAPI
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ConfigDict, field_serializer
@@ -37,6 +39,11 @@ class Customised(Loose):
     @field_serializer("value", when_used="json")
     def hide(self, value):
         return value and "hidden"
+
+
+def test_a_plain_app_needs_no_openenv_to_be_told_apart(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openenv.core.env_server", None)
+    assert take_apart(FastAPI()) is None
 
 
 def test_an_app_gives_up_its_parts():

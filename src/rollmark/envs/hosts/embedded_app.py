@@ -126,7 +126,7 @@ def _started(key: str, spec: EnvSpec) -> EmbeddedApp:
 def _import(spec: EnvSpec) -> EmbeddedApp:
     asgi = import_app(spec.folder, spec.app)
     if (parts := take_apart(asgi)) is None:
-        raise NotEmbeddable("its /ws is not the one that OpenEnv's create_app makes")
+        raise NotEmbeddable("it has no /ws that OpenEnv's create_app made")
     app = EmbeddedApp(parts, asgi, str(spec.folder))
     if parts.single_threaded:
         app.needs_server = "its class sets REQUIRES_SINGLE_THREAD_EXECUTOR"

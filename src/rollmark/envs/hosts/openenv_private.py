@@ -46,9 +46,11 @@ def use_session_threads(executor: Callable[[], Any]) -> None:
 
 
 def _server_of(app: Any) -> Any:
+    route = next((route for route in getattr(app, "routes", []) if getattr(route, "path", "") == "/ws"), None)
+    if route is None:  # before the import, since a plain app may bring a stand-in for OpenEnv
+        return None
     from openenv.core.env_server import HTTPEnvServer
 
-    route = next((route for route in getattr(app, "routes", []) if getattr(route, "path", "") == "/ws"), None)
     for cell in getattr(getattr(route, "endpoint", None), "__closure__", None) or ():
         with suppress(ValueError):  # an empty cell
             if isinstance(server := cell.cell_contents, HTTPEnvServer):
