@@ -28,10 +28,17 @@ def test_ids_are_masked_in_their_text_and_the_rest_still_counts():
     ],
 )
 def test_the_present_is_a_clock_and_another_time_is_not(now, then):
-    masked = Varying().masked(now(), "any")
-    assert VARIES in masked
-    assert fits(masked, then)
-    assert Varying().masked(then, "timestamp") == then
+    varying, shown = Varying(), now()
+    varying.learn(shown, shown, "any")
+    varying.learn(then, then, "timestamp")
+
+    assert (list(varying.masks), varying.by_chance) == (["any"], set())
+    assert varying.masked(shown, "any") == Varying(varying.masks).masked(then, "any")
+
+
+def test_an_id_is_masked_also_when_it_draws_no_digit():
+    (varying := Varying()).learn("job 1a2b of 77ab, cost 3", "job 9fcd of 0e11, cost 3", "text")
+    assert varying.masked("job fade of abca, cost 4", "text") == "job <varies> of <varies>, cost 4"
 
 
 def test_what_one_item_shows_holds_for_all():

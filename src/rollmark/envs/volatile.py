@@ -3,57 +3,77 @@
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from rollmark.rounding import is_alike
 
 VARIES = "<varies>"  # stands for any value, or within a text for any one word
+WHOLE: Literal["all"] = "all"
+
+Masks = Mapping[str, Literal["all"] | Sequence[str]]  # by field: WHOLE, or the leads of the words that vary
 
 _WORD = re.compile(r"\w+(?:[.:+-]\w+)*")
-_WORD_WITH_DIGIT = rf"(?=[\w.:+-]*\d){_WORD.pattern}"
-_LEAD = re.compile(r"\D{0,12}\Z")
+_NUMBER_OR_ID = re.compile(r"\d|(?<![a-zA-Z])[a-fA-F]{4,}$")  # a short hex id may have no digit
 _RANDOM_ID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_LEAD_LENGTH = 12
 _NEAR_SECONDS = 3600
 
 
 class Varying:
-    """A field is a path with `[]` for any item, so what one episode shows holds for all."""
+    """A field is a path with `[]` for any item, so what one episode shows holds for all.
 
-    def __init__(self) -> None:
+    In a text, only a number or an id is masked. It is known by its lead: the text just before it.
+    """
+
+    def __init__(self, masks: Masks | None = None) -> None:
         self._whole: set[str] = set()
-        self._leads: dict[str, set[str]] = defaultdict(set)  # by field, the texts before the words that vary
+        self._leads: dict[str, set[str]] = defaultdict(set)
         self.by_chance: set[str] = set()  # the fields that varied as no clock or id does
+        for field, mask in (masks or {}).items():
+            if mask == WHOLE:
+                self._whole.add(field)
+            else:
+                self._leads[field] = set(mask)
+
+    @property
+    def masks(self) -> dict[str, Literal["all"] | list[str]]:
+        fields = sorted(self._whole | self._leads.keys())
+        return {field: WHOLE if field in self._whole else sorted(self._leads[field]) for field in fields}
 
     def learn(self, one: Any, other: Any, field: str) -> None:
-        """Takes the same value from two plays of an episode."""
+        """Takes the same value from two plays of an episode. They may share the present, which varies too."""
         if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
             for key in one:
                 self.learn(one[key], other[key], f"{field}.{key}")
         elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-            for pair in zip(one, other, strict=True):
-                self.learn(pair[0], pair[1], f"{field}[]")
-        elif not is_alike(one, other):
-            leads = _leads(one, other) if isinstance(one, str) and isinstance(other, str) else None
-            if leads is None:
-                self._whole.add(field)
-                if not (_may_be_clock_or_id(one, field) and _may_be_clock_or_id(other, field)):
-                    self.by_chance.add(field)
-            else:
+            for item, partner in zip(one, other, strict=True):
+                self.learn(item, partner, f"{field}[]")
+        elif not is_alike(one, other) or not is_alike(one, _without_the_present(one)):
+            if leads := _varying_leads(one, other):
                 self._leads[field] |= leads
+                return
+            self._whole.add(field)
+            is_only_the_present = is_alike(_without_the_present(one), _without_the_present(other))
+            are_clocks_or_ids = _may_be_clock_or_id(one, field) and _may_be_clock_or_id(other, field)
+            if not (is_only_the_present or are_clocks_or_ids):
+                self.by_chance.add(field)
 
     def masked(self, value: Any, field: str) -> Any:
-        """With VARIES for what was seen to vary, and for the present time, which two plays may share."""
+        """With VARIES for what was seen to vary."""
         if field in self._whole:
             return VARIES
         if isinstance(value, dict):
             return {key: self.masked(item, f"{field}.{key}") for key, item in value.items()}
         if isinstance(value, list):
             return [self.masked(item, f"{field}[]") for item in value]
-        value = _without_the_present(value)
-        if isinstance(value, str):
-            for lead in sorted(self._leads.get(field, ())):
-                value = re.sub(f"({lead}){_WORD_WITH_DIGIT}", rf"\1{VARIES}", value)
+        if isinstance(value, str) and field in self._leads:
+            leads = self._leads[field]
+            return "".join(
+                before + (VARIES if word and before[-_LEAD_LENGTH:] in leads else word)
+                for before, word in _numbers_and_ids(value)
+            )
         return value
 
 
@@ -90,33 +110,53 @@ def _may_be_clock_or_id(value: Any, field: str) -> bool:
     return type(value) in (int, float) and value >= 0 and not field.endswith("[]")
 
 
+def _todays() -> set[str]:
+    """The date in every time zone."""
+    now = datetime.now(UTC)
+    return {(now + timedelta(hours=hours)).date().isoformat() for hours in (-12, 0, 14)}
+
+
 def _without_the_present(value: Any) -> Any:
-    """A count of seconds or milliseconds since 1970, or a date that is today's in some time zone."""
+    """Masks a count of seconds or milliseconds since 1970, and today's date with its time."""
     if isinstance(value, int | float):
         now = time.time()
         is_now = any(
             unit * (now - _NEAR_SECONDS) < value < unit * (now + _NEAR_SECONDS) for unit in (1, 1000)
         )
         return VARIES if is_now else value
-    if isinstance(value, str) and "-" in value:
-        moment = datetime.now(UTC)
-        for day in {(moment + timedelta(hours=hours)).date().isoformat() for hours in (-12, 0, 14)}:
-            if day in value:
-                value = re.sub(rf"(?<={day} )\d\d:{_WORD.pattern}", VARIES, value)
-                value = _WORD.sub(lambda word: VARIES if day in word[0] else word[0], value)  # noqa: B023
+    if isinstance(value, str) and "-" in value and any(day in value for day in _todays()):
+        return "".join(before + (VARIES if is_now else word) for before, word, is_now in _dated(value))
     return value
 
 
-def _leads(one: str, other: str) -> set[str] | None:
-    """Patterns for what comes before the words that differ. None if more differs than numbers and ids."""
-    one, other = _without_the_present(one), _without_the_present(other)
-    if _WORD.split(one) != _WORD.split(other):
-        return None
-    leads = set()
-    for word, partner in zip(_WORD.finditer(one), _WORD.findall(other), strict=True):
-        if word[0] != partner:
-            if word[0] == one or not re.search(r"\d", word[0]):
-                return None
-            lead = _LEAD.findall(one[max(0, word.start() - 12) : word.start()])[0]
-            leads.add(re.escape(lead) or "^")
-    return leads
+def _numbers_and_ids(text: str) -> Iterator[tuple[str, str]]:
+    """Each with the text since the one before. Last comes the rest of the text, with an empty word."""
+    at = 0
+    for word in _WORD.finditer(text):
+        if _NUMBER_OR_ID.search(word[0]):
+            yield text[at : word.start()], word[0]
+            at = word.end()
+    yield text[at:], ""
+
+
+def _dated(text: str) -> Iterator[tuple[str, str, bool]]:
+    """As `_numbers_and_ids`, and whether each is today's date or the time after it."""
+    days, is_now = _todays(), False
+    for before, word in _numbers_and_ids(text):
+        is_its_time = is_now and before == " " and ":" in word
+        is_now = is_its_time or any(day in word for day in days)
+        yield before, word, is_now
+
+
+def _varying_leads(one: Any, other: Any) -> set[str]:
+    """Empty unless they are texts of several words, in which only numbers and ids vary."""
+    if not (isinstance(one, str) and isinstance(other, str)) or _WORD.fullmatch(one):
+        return set()
+    ours, theirs = list(_dated(one)), list(_numbers_and_ids(other))
+    if [before for before, *_ in ours] != [before for before, _ in theirs]:
+        return set()
+    return {
+        before[-_LEAD_LENGTH:]
+        for (before, word, is_now), (_, partner) in zip(ours, theirs, strict=True)
+        if is_now or word != partner
+    }
