@@ -39,7 +39,7 @@ class Branches:
     def take(self) -> frozenset[Branch]:
         """Those since the last call."""
         taken = []
-        for report in (self._tracer.take(), *self._from_servers()):
+        for report in (self._tracer.take(), *self._ask_servers("")):
             for file, arcs in report.items():
                 if file not in self._known:
                     self._known[file] = {}
@@ -52,7 +52,10 @@ class Branches:
                     taken.append(known[key])
         return frozenset(taken)
 
-    def _from_servers(self) -> list[dict[str, list[Any]]]:
+    def seed_servers(self, seed: int) -> None:
+        self._ask_servers(str(seed))
+
+    def _ask_servers(self, request: str) -> list[dict[str, list[Any]]]:
         with suppress(BlockingIOError):
             while True:
                 with self._listener.accept()[0] as link:
@@ -61,7 +64,7 @@ class Branches:
         reports = []
         for server in list(self._servers):
             try:
-                server.write(b"?")
+                server.write(f"{request}\n".encode())
                 server.flush()
                 reports.append(json.loads(server.readline()))
             except (OSError, ValueError):  # it has been replaced

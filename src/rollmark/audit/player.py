@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from itertools import chain, repeat
 from typing import Any
 
-import numpy
-
-from rollmark.audit.branches import Branches
+from rollmark.audit import tracing
+from rollmark.audit.branches import Branch, Branches
 from rollmark.audit.journal import StepJournal
 from rollmark.audit.outcome import Allowance, PlayOutcome, PlayTally, Setting
 from rollmark.audit.plans import ALLOWED, Case, Copy, Plan, filled, leaves
@@ -171,9 +170,13 @@ class PlanPlayer:
             sys.settrace(tracer)
 
     def seed_generators(self, seed: int) -> None:
-        """An embedded env that draws from them then repeats itself, though it ignores its seed."""
-        random.seed(seed)
-        numpy.random.seed(seed % 2**32)
+        tracing.seed_generators(seed)
+        if self._branches:
+            self._branches.seed_servers(seed)
+
+    def take_branches(self) -> frozenset[Branch]:
+        """Those since the last call, which the episode's outcome will then lack."""
+        return self._branches.take() if self._branches else frozenset()
 
     def forget_faults(self) -> None:
         self._tally.faults.clear()

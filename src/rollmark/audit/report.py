@@ -31,6 +31,9 @@ class Report:
     task_count: int = 0  # of which `tasks` were searched
     best: list[PlayOutcome] = field(default_factory=list)  # one for each case
     covering: list[PlayOutcome] = field(default_factory=list)
+    reaching: list[PlayOutcome] = field(
+        default_factory=list
+    )  # each case's own covering ones, without replies
     reach: Reach | None = None  # None where there is no source
     unfinished: list[str] = field(default_factory=list)  # the checks that ran out of time
     notes: list[str] = field(default_factory=list)

@@ -24,6 +24,7 @@ def keep_episodes(
     repeats = RANDOM_REPEATS if workers.setting.is_random else 1
     best = [study.best for study in leading if study.best]
     covering = covering_set([one for study in studies for one in study.covering], MAX_COVERING)
+    report.reaching = [outcome for study in studies for outcome, _ in study.covering]
     wanted = [[one] * repeats for one in best] + [[one] for one in covering]
     jobs = [PlayJob(_replayed, (wanted[at :: len(workers)],)) for at in range(len(workers))]
     again = {

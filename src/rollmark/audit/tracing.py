@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import os
+import random
 import socket
 import sys
 import threading
@@ -52,11 +53,20 @@ def lines_of(arc: Any) -> tuple[int, int]:
     return -start if signs & 1 else start, -end if signs & 2 else end
 
 
+def seed_generators(seed: int) -> None:
+    """An env that draws from them then repeats itself, though it ignores its seed."""
+    random.seed(seed)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(seed % 2**32)
+
+
 def _report(tracer: Tracer, address: str) -> None:
     with socket.socket(socket.AF_UNIX) as link:
         link.connect(address)
-        while link.recv(1):
-            link.sendall(json.dumps(tracer.take()).encode() + b"\n")
+        for request in link.makefile("rb"):  # a seed, or nothing to ask for the branches
+            if request.strip():
+                seed_generators(int(request))
+            link.sendall(json.dumps({} if request.strip() else tracer.take()).encode() + b"\n")
 
 
 if __name__ == "sitecustomize" and sys.argv[0].endswith("app_loader.py"):
