@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from rollmark.diagnostics.check.play import PlayCheck, looks_like_running_score, may_be_running_score
+from rollmark.diagnostics.check.play import PlayCheck
 from rollmark.diagnostics.check.repeats import RepeatCheck
 from rollmark.diagnostics.check.run import check
 from rollmark.envs.actions import Actions
@@ -107,35 +107,6 @@ def test_a_server_that_cannot_start_fails_with_its_last_words(tmp_path):
     (tmp_path / "server" / "app.py").write_text("raise KeyError('[bold]DATA_DIR')")
     done = rollmark("check", tmp_path)
     assert (done.returncode, "KeyError: '[bold]DATA_DIR'" in done.stdout) == (1, True)
-
-
-@pytest.mark.parametrize(
-    ("rewards", "running"),
-    [
-        ([0.1, 0.2, 0.2, 0.5, 0.9, 0.9], True),
-        ([0.83] * 8, True),
-        ([1] * 8, False),
-        ([0, 0, 0, 1], False),
-        ([-0.1, -0.1, 1], False),
-        ([0, 1, 0, 1, 0, 1, 0, 0], False),
-    ],
-)
-def test_what_counts_as_a_running_score(rewards, running):
-    assert looks_like_running_score([rewards] * 3) == running
-
-
-@pytest.mark.parametrize(
-    ("rewards", "running"),
-    [
-        ([0.73, 0.73, 0.83, 0.83, 0.58, 0.58, 0.68, 0.68, 0.58, 0.58], True),
-        ([0.1, 0.1, 0, 0, 0.3, 0.3, 0.2, 0.2, 0, 0], False),
-        ([0.53, 0.61, 0.58, 0.62, 0.55, 0.57], False),
-        ([1, 1, 0.5, 0.5, 1, 1, 1], False),
-        ([0.8], False),
-    ],
-)
-def test_a_grade_that_also_falls_may_be_a_running_score(rewards, running):
-    assert may_be_running_score([rewards] * 3) == running
 
 
 def test_listing_tools_that_all_fail_is_not_a_step_that_works():
@@ -263,3 +234,23 @@ def test_state_that_the_first_episode_leaves_for_good_is_not_called_an_exact_rep
     monkeypatch.setattr("rollmark.diagnostics.check.run.choose_host", lambda spec, _: Host(spec, FirstBonus))
     status, detail = complaints(check(quirky()))["seed"]
     assert (status, "state carries over: reward differs" in detail) == ("warning", True)
+
+
+@pytest.mark.parametrize("period", [2, 3, 4, 8])
+def test_episodes_that_come_in_a_cycle_are_not_said_to_repeat(period):
+    class InTurn(Env):
+        resets = 0
+
+        def start(self):
+            self.resets += 1
+            return {"ticket": self.resets % period}
+
+    assert "observation.ticket differs" in results(InTurn)["seed"][1]
+
+
+def test_a_wage_is_not_called_free_of_a_running_score_since_nothing_could_be_tried():
+    class Wage(Env):
+        def act(self, move):
+            return {"reward": 1}
+
+    assert results(Wage)["running score"][0] == "skipped"

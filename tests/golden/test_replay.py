@@ -50,6 +50,18 @@ def test_a_change_fails_until_it_is_accepted_and_a_known_answer_never_gives_way(
 
 
 @pytest.mark.slow
+def test_an_update_keeps_a_mask_of_ones_own_and_refuses_episodes_that_no_longer_play(golden, tmp_path):
+    mask = "varies: {observation.remaining_time: all}"
+    edit(golden, "needs_known_answer: true", mask)
+    assert "observation.remaining_time" in command("replay", "golden", "--update", "--json").json["ignored"]
+    assert command("replay", "golden", "--episode", 2).code == 0
+
+    edit(tmp_path / "env/server/app.py", "answer", "reply")
+
+    assert "refuses an action in 3 of 3 episodes" in command("replay", "golden", "--update").error
+
+
+@pytest.mark.slow
 def test_a_rollout_is_updated_into_golden_episodes(golden, tmp_path):
     # It is embedded here, so its module needs a name that no other test's env has.
     app = (tmp_path / "env/server/app.py").rename(tmp_path / "env/golden_quiz.py")

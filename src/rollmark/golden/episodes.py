@@ -1,155 +1,179 @@
 """Turns what an env said into a golden episode, and compares the two."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from itertools import zip_longest
+from typing import NamedTuple
 
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.sandbox import Confinement
 from rollmark.envs.ends import End
-from rollmark.envs.exact_json import dumps
 from rollmark.envs.spec import EnvSpec, Json
-from rollmark.envs.volatile import VARIES, Varying, fits
-from rollmark.golden.file import GoldenEpisode, Step
+from rollmark.envs.volatile import Varying, fits
+from rollmark.golden.file import Digests, GoldenEpisode, GoldenStep
+from rollmark.golden.observations import (
+    ROOT,
+    changes_in,
+    digests_of,
+    fields_of,
+    observation_in,
+    shortened,
+    tidied,
+)
 from rollmark.golden.playing import confined_env
 from rollmark.rollout.replay import ABSENT, PAUSE_SECONDS, Difference, differences
 from rollmark.rounding import is_alike
-from rollmark.system.secrets import redactor
 
-MAX_CHARACTERS = 4000  # of a value that is spelt out
+SPELT_CHARACTERS = 24_000  # of the episodes that are spelt out in a new file
 NOT_YET = "not yet"  # the end of an episode whose actions ran out first
-_ROOT = "observation"
+DIGEST = "(a digest)"
 
 
-class Recording(NamedTuple):
-    outcome: PlayOutcome
-    episode: GoldenEpisode | None  # None if two plays were not paid alike
+class TwoPlays(NamedTuple):
+    first: PlayOutcome
+    second: PlayOutcome
+
+    @property
+    def is_paid_alike(self) -> bool:
+        one, other = ([[reply["reward"] for reply in play.replies], play.end, play.score] for play in self)
+        return is_alike(one, other)
 
 
-def record(spec: EnvSpec, confinement: Confinement, episodes: Sequence[GoldenEpisode]) -> list[Recording]:
-    """Plays them twice, in two processes and in opposite orders, to find what varies."""
-    with confined_env(spec, confinement) as env:
-        first = [env.play(one.reset, actions_of(one)) for one in episodes]
-    with confined_env(spec, confinement) as env:
-        again = [
-            env.play(one.reset, actions_of(one), 0 if number else PAUSE_SECONDS)
-            for number, one in enumerate(reversed(episodes))
-        ][::-1]
-    varying, repeats = Varying(), list(map(is_paid_alike, first, again))
-    for one, other, has_repeated in zip(first, again, repeats, strict=True):
-        if has_repeated:
-            for pair in zip(one.replies, other.replies, strict=True):
-                varying.learn(_shown(pair[0]), _shown(pair[1]), _ROOT)
-    return [
-        Recording(outcome, _recorded(episode, outcome, varying) if has_repeated else None)
-        for episode, outcome, has_repeated in zip(episodes, first, repeats, strict=True)
-    ]
+def play_twice(spec: EnvSpec, confinement: Confinement, episodes: Sequence[GoldenEpisode]) -> list[TwoPlays]:
+    """In two processes, each time as a replay will: in their order, in one session."""
+
+    def play_all(pause: float) -> list[PlayOutcome]:
+        with confined_env(spec, confinement) as env:
+            return [env.play(one.reset, one.actions, 0 if at else pause) for at, one in enumerate(episodes)]
+
+    return list(map(TwoPlays, play_all(0), play_all(PAUSE_SECONDS)))
 
 
-def actions_of(episode: GoldenEpisode) -> list[Json]:
-    return [step.action for step in episode.steps]
+class Recorder:
+    """Writes and compares the episodes of one env, without what varies in it."""
+
+    def __init__(self, spec: EnvSpec, varying: Varying) -> None:
+        self._folder = spec.folder if spec.path else None
+        self.varying = varying
+
+    def learn(self, plays: TwoPlays) -> None:
+        for one, other in zip(
+            self._observations(plays.first), self._observations(plays.second), strict=False
+        ):
+            for name in one | other:
+                self.varying.learn(one.get(name), other.get(name), f"{ROOT}.{name}")
+
+    def record_all(
+        self, episodes: Sequence[GoldenEpisode], outcomes: Sequence[PlayOutcome]
+    ) -> list[GoldenEpisode]:
+        """The earliest that fit are spelt out, and the others get digests."""
+        recorded, room = [], SPELT_CHARACTERS
+        starts = set()  # which the file shares
+        for episode, outcome in zip(episodes, outcomes, strict=True):
+            spelt = self.record(episode, outcome, as_digests=False)
+            start = repr(spelt.observation)
+            size = sum(len(repr(step)) for step in spelt.steps) + (0 if start in starts else len(start))
+            if size <= room:
+                room -= size
+                starts.add(start)
+                recorded.append(spelt)
+            else:
+                recorded.append(self.record(episode, outcome, as_digests=True))
+        return recorded
+
+    def record(self, episode: GoldenEpisode, outcome: PlayOutcome, *, as_digests: bool) -> GoldenEpisode:
+        observations = self._masked(outcome) or [{}]
+        first, *later = changes_in([{} if as_digests else _spelt_out(one) for one in observations])
+        steps = [
+            GoldenStep(action=action, reward=tidied(reply["reward"]), observation=changes)
+            for action, reply, changes in zip(episode.actions, outcome.replies[1:], later, strict=False)
+        ]
+        if outcome.error and outcome.replies:
+            steps += [GoldenStep(action=failed) for failed in episode.actions[len(steps) :][:1]]
+        return GoldenEpisode(
+            name=episode.name,
+            reset=episode.reset,
+            observation=None if as_digests else first,
+            steps=steps,
+            end=_end_of(outcome),
+            score=None if outcome.error else tidied(outcome.score),
+            digests=digests_of(observations) if as_digests else None,
+        )
+
+    def compare(self, episode: GoldenEpisode, outcome: PlayOutcome) -> Iterator[Difference]:
+        """What was paid comes first. An observation belongs to the step that saw it, as in a rollout."""
+        yield from _results_that_differ(episode, outcome)
+        if not episode.is_recorded:
+            yield from _unlike_known_answer(episode, self._observations(outcome))
+        elif episode.digests is None:
+            yield from _fields_that_differ(episode, self._masked(outcome))
+        elif outcome.replies:
+            yield from _digests_that_differ(episode.digests, self._masked(outcome))
+
+    def _observations(self, outcome: PlayOutcome) -> list[Json]:
+        return [observation_in(reply, self._folder) for reply in outcome.replies]
+
+    def _masked(self, outcome: PlayOutcome) -> list[Json]:
+        return [self.varying.masked(observation, ROOT) for observation in self._observations(outcome)]
 
 
-def is_paid_alike(one: PlayOutcome, other: PlayOutcome) -> bool:
-    rewards = [[reply["reward"] for reply in outcome.replies[1:]] for outcome in (one, other)]
-    is_as_long = len(one.replies) == len(other.replies)
-    return (
-        is_as_long and one.end == other.end and is_alike([rewards[0], one.score], [rewards[1], other.score])
-    )
-
-
-def varying_fields(episode: GoldenEpisode) -> set[str]:
-    written = [episode.observation or {}, *(step.observation for step in episode.steps)]
-    names = (name for fields in written for name, value in fields.items() if VARIES in str(value))
-    return {Difference(0, f"{_ROOT}.{name}", None, None).kind for name in names}
-
-
-def compare(episode: GoldenEpisode, outcome: PlayOutcome) -> Iterator[Difference]:
-    """In the order of play. An observation belongs to the step that saw it, as in a rollout."""
-    written = [episode.observation or {}, *(step.observation for step in episode.steps)]
-    expected: Json = {}
-    for at, (changes, reply) in enumerate(zip(written, outcome.replies, strict=False)):
-        if at and (episode.is_recorded or episode.steps[at - 1].reward is not None):
-            yield from differences(episode.steps[at - 1].reward, reply["reward"], "reward", at - 1)
-        expected = expected | changes if episode.is_recorded else changes
-        seen = dict(_flat(_shown(reply), expected))
-        for name in expected | seen if episode.is_recorded else expected:
-            then, now = expected.get(name, ABSENT), seen.get(name, ABSENT)
-            if not (fits(then, now) or is_alike(then, _short(now))):
-                yield Difference(at, f"{_ROOT}.{name}", then, now)
+def _results_that_differ(episode: GoldenEpisode, outcome: PlayOutcome) -> Iterator[Difference]:
     played, end = len(outcome.actions), _end_of(outcome)
+    last = max(played - 1, 0)
     is_cut_short = played + bool(outcome.error) < len(episode.steps)
-    if is_cut_short or ((episode.end or outcome.error) and end != episode.end):
-        step = played if outcome.error else max(played - 1, 0)
-        now = f"{end}: {outcome.error}" if outcome.error else end
-        yield Difference(step, "end", NOT_YET if is_cut_short else episode.end or "done", now)
+    expected_end = NOT_YET if is_cut_short else episode.end
+    if outcome.error and end != expected_end:
+        yield Difference(played, "end", expected_end or "done", f"{end}: {outcome.error}")
+    for at, (step, reply) in enumerate(zip(episode.steps, outcome.replies[1:], strict=False)):
+        if episode.is_recorded or step.reward is not None:
+            yield from differences(step.reward, tidied(reply["reward"]), "reward", at)
+    if outcome.error:
+        return
+    if is_cut_short or expected_end not in (None, end):
+        yield Difference(last, "end", expected_end, end)
     elif episode.score is not None:
-        yield from differences(episode.score, outcome.score, "score", max(played - 1, 0))
+        yield from differences(episode.score, tidied(outcome.score), "score", last)
 
 
-def _recorded(episode: GoldenEpisode, outcome: PlayOutcome, varying: Varying) -> GoldenEpisode:
-    """What is written and still fits stays, so a <varies> that a person put in is kept."""
+def _unlike_known_answer(episode: GoldenEpisode, observations: list[Json]) -> Iterator[Difference]:
+    for at, (step, observation) in enumerate(zip(episode.steps, observations[1:], strict=False), 1):
+        seen = dict(fields_of(observation))
+        for name, expected in fields_of(step.observation):
+            if not fits(expected, now := seen.get(name, ABSENT)):
+                yield Difference(at, f"{ROOT}.{name}", expected, now)
+
+
+def _fields_that_differ(episode: GoldenEpisode, observations: list[Json]) -> Iterator[Difference]:
     written = [episode.observation or {}, *(step.observation for step in episode.steps)]
     expected: Json = {}
-    before: Json = {}
-    changes = []
-    for old, reply in zip(written, outcome.replies, strict=False):
-        expected |= old
-        shown = _shown(reply)
-        unmasked = dict(_flat(shown, expected))
-        now = {name: _short(value) for name, value in _flat(varying.masked(shown, _ROOT), expected)}
-        for name in now.keys() & expected.keys() & unmasked.keys():
-            if VARIES not in str(now[name]) and fits(expected[name], unmasked[name]):
-                now[name] = expected[name]
-        changed = {name: one for name, one in now.items() if not is_alike(before.get(name, ABSENT), one)}
-        changes.append(changed | {name: ABSENT for name in before if name not in now})
-        before = now
-    steps = [
-        Step(action=step.action, reward=reply["reward"], observation=changed)
-        for step, reply, changed in zip(episode.steps, outcome.replies[1:], changes[1:], strict=False)
+    for at, (changes, observation) in enumerate(zip(written, observations, strict=False)):
+        expected |= changes
+        seen = _spelt_out(observation)
+        for name in expected | seen:
+            then, now = expected.get(name, ABSENT), seen.get(name, ABSENT)
+            if not is_alike(then, now):
+                yield Difference(at, f"{ROOT}.{name}", then, now)
+
+
+def _digests_that_differ(expected: Digests, observations: list[Json]) -> Iterator[Difference]:
+    """Each field is placed at the first step that differs."""
+    seen = digests_of(observations)
+    steps = zip_longest(expected.steps.split(), seen.steps.split())
+    at = next((at for at, (then, now) in enumerate(steps) if then != now), len(observations))
+    if at == len(observations):
+        return  # if the episode was longer, its end has said so
+    names = [
+        name for name in expected.fields | seen.fields if expected.fields.get(name) != seen.fields.get(name)
     ]
-    if outcome.error and outcome.replies:
-        steps += [Step(action=step.action) for step in episode.steps[len(steps) :][:1]]
-    return GoldenEpisode(
-        name=episode.name,
-        reset=episode.reset,
-        observation=changes[0] if changes else {},
-        steps=steps,
-        end=_end_of(outcome),
-        score=None if outcome.error else float(f"{outcome.score:.12g}"),
-    )
+    if at == 0 or not names:
+        yield Difference(at, ROOT, DIGEST, observations[at])
+    changed_there = changes_in(observations)[at]
+    for name in sorted(names, key=lambda name: name not in changed_there):
+        yield Difference(at, f"{ROOT}.{name}", DIGEST, observations[at].get(name, ABSENT))
+
+
+def _spelt_out(observation: Json) -> Json:
+    return {name: shortened(value) for name, value in fields_of(observation)}
 
 
 def _end_of(outcome: PlayOutcome) -> str:
     return NOT_YET if outcome.end == End.GAVE_UP else str(outcome.end)
-
-
-def _shown(reply: Json) -> Json:
-    """All that a client can read in it, with secrets masked. OpenEnv may send the metadata twice."""
-    metadata = {"metadata": reply["metadata"]} if reply.get("metadata") else {}
-    shown: Json = redactor().parsed(metadata | reply["observation"])
-    return shown
-
-
-def _flat(value: Any, expected: Json, name: str = "") -> Iterator[tuple[str, Any]]:
-    """A field for each value, so that a list which grows adds lines. A list of numbers is one value."""
-    if expected.get(name) == VARIES or (name and not value):
-        yield name, value
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flat(item, expected, f"{name}.{key}" if name else key)
-    elif isinstance(value, list) and not all(isinstance(item, int | float) for item in value):
-        for at, item in enumerate(value):
-            yield from _flat(item, expected, f"{name}[{at}]")
-    else:
-        yield name, value
-
-
-def _short(value: Any) -> Any:
-    if not isinstance(value, str | list):
-        return value
-    text = value if isinstance(value, str) else dumps(value).decode()
-    if len(text) <= MAX_CHARACTERS or VARIES in text:
-        return value
-    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-    return f"{text[:200]}… ({len(text):,} characters, SHA-256 {digest})"

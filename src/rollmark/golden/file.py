@@ -19,31 +19,43 @@ KNOWN_ANSWER = "- {name: NAME, reset: RESET, steps: [{action: ACTION}], score: 1
 _HEADER = f"""\
 # Golden episodes. `rollmark replay` on this folder fails if the env plays one of them otherwise, and
 # `--update` accepts a change that was meant. A step's `observation` has only the fields that it changed.
-# <varies> stands for any value, or in a text for any word.
+# The later episodes keep `digests` in place of observations, which are checked just as closely.
 #
 # To add a known answer, put a line like this at the end. `--update` never changes what it expects.
 # {KNOWN_ANSWER}
 """
 
 
-class Step(FileModel):
+class GoldenStep(FileModel):
     action: Arguments
     reward: Annotated[Any, BeforeValidator(plain)] = None  # None where it was null, or is left open
     observation: Arguments = Field(default_factory=dict)
+
+
+class Digests(FileModel):
+    """Of an episode's observations. One says when they changed, and the other what did."""
+
+    steps: Text
+    fields: dict[str, Text] = Field(default_factory=dict)  # those that a step changes
 
 
 class GoldenEpisode(FileModel):
     name: Text = ""
     reset: Arguments = Field(default_factory=dict)
     observation: Arguments | None = None
-    steps: list[Step] = Field(default_factory=list)
+    steps: list[GoldenStep] = Field(default_factory=list)
     end: Text | None = None
     score: float | None = None
+    digests: Digests | None = None
+
+    @property
+    def actions(self) -> list[Json]:
+        return [step.action for step in self.steps]
 
     @property
     def is_recorded(self) -> bool:
         """Then all that the env says is compared. Otherwise only what is written is."""
-        return self.observation is not None
+        return self.observation is not None or self.digests is not None
 
     @property
     def is_known_answer(self) -> bool:
@@ -55,10 +67,11 @@ class Golden(FileModel):
     env: Text | None = None  # from the file's folder. Without it, that of the rollout in the folder
     confine: Literal["all", "files", "none"] = "all"
     needs_known_answer: bool = False  # since no recorded episode reached the grader
+    varies: dict[str, Literal["all"] | list[Text]] = Field(default_factory=dict)  # as `Varying.masks`
     episodes: list[GoldenEpisode] = Field(default_factory=list)
 
 
-class _Dumper(yaml.SafeDumper):
+class _GoldenDumper(yaml.SafeDumper):
     """Only a first observation is shared between episodes, so that each task is spelt out once."""
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -77,13 +90,15 @@ class _Inline(dict[str, Any]):
     pass
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(_FirstObservation, _Dumper.represent_dict)
-_Dumper.add_representer(_Inline, lambda it, one: it.represent_mapping("tag:yaml.org,2002:map", one, True))
-_Dumper.add_multi_representer(
+_GoldenDumper.add_representer(str, _GoldenDumper.represent_text)
+_GoldenDumper.add_representer(_FirstObservation, _GoldenDumper.represent_dict)
+_GoldenDumper.add_representer(
+    _Inline, lambda it, one: it.represent_mapping("tag:yaml.org,2002:map", one, True)
+)
+_GoldenDumper.add_representer(
     tuple, lambda it, one: it.represent_sequence("tag:yaml.org,2002:seq", one, True)
 )
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))
+_GoldenDumper.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))
 
 
 def read_golden(folder: Path) -> Golden:
@@ -101,8 +116,10 @@ def golden_text(golden: Golden) -> str:
     """Raises UsageError if it is more than `read_golden` would take."""
     firsts: dict[str, _FirstObservation] = {}
     document = golden.model_dump(exclude={"episodes"}, exclude_defaults=True)
+    if golden.varies:
+        document["varies"] = _with_inline_lists(golden.varies)
     document["episodes"] = [_as_written(episode, firsts) for episode in golden.episodes]
-    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
+    text = yaml.dump(document, Dumper=_GoldenDumper, sort_keys=False, allow_unicode=True, width=math.inf)
     parse_yaml(text, GOLDEN)
     return _HEADER + text.replace("\n- ", "\n\n- ").replace("episodes: []\n", "episodes:\n")
 
@@ -123,9 +140,10 @@ def _as_written(episode: GoldenEpisode, firsts: dict[str, _FirstObservation]) ->
         name=episode.name or None,
         reset=_Inline(episode.reset),
         observation=first,
-        steps=steps,
+        steps=list(map(_Inline, steps)) if episode.digests else steps,
         end=episode.end,
         score=episode.score,
+        digests=_Inline(episode.digests.model_dump(exclude_defaults=True)) if episode.digests else None,
     )
 
 

@@ -39,9 +39,16 @@ class ConfinedEnv:
 
 @contextmanager
 def confined_env(spec: EnvSpec, confinement: Confinement) -> Iterator[ConfinedEnv]:
-    remember_secrets_of(spec)
-    with closing(Workers([EnvWorker(spec, confinement, URL_RATE if spec.url else None)], 0)) as workers:
+    with confined_workers(spec, confinement, 1) as workers:
         yield ConfinedEnv(spec, workers)
+
+
+def confined_workers(spec: EnvSpec, confinement: Confinement, count: int) -> closing[Workers]:
+    """An env at a URL gets only one."""
+    remember_secrets_of(spec)
+    if spec.url:
+        return closing(Workers([EnvWorker(spec, confinement, URL_RATE)], 0))
+    return closing(Workers([EnvWorker(spec, confinement, None) for _ in range(count)], 0))
 
 
 def _play(player: PlanPlayer, case: Case, actions: list[Json], pause: float) -> PlayOutcome:

@@ -9,10 +9,21 @@ from rollmark.audit.outcome import TOLERANCE, PlayOutcome
 from rollmark.audit.sandbox import Confinement
 from rollmark.envs.ends import End
 from rollmark.envs.spec import EnvSpec, load_spec
+from rollmark.envs.volatile import Varying
 from rollmark.errors import RollmarkError, UsageError
-from rollmark.golden.episodes import actions_of, compare, record, varying_fields
-from rollmark.golden.file import GOLDEN, KNOWN_ANSWER, Golden, GoldenEpisode, Step, read_golden, write_golden
+from rollmark.golden.episodes import Recorder, play_twice
+from rollmark.golden.file import (
+    GOLDEN,
+    KNOWN_ANSWER,
+    Golden,
+    GoldenEpisode,
+    GoldenStep,
+    golden_text,
+    read_golden,
+    write_golden,
+)
 from rollmark.golden.playing import confined_env
+from rollmark.phrasing import count
 from rollmark.rollout.recorded_env import recorded_spec
 from rollmark.rollout.replay import Replay, replay
 from rollmark.trajectories.reader import Rollout, StoredEpisode
@@ -30,14 +41,18 @@ def replay_golden(folder: Path, env: str | None, only: int | None, *, update: bo
         raise UsageError(f"{file} has no episode {only}; it holds {len(golden.episodes)}, counted from 0")
     if update:
         return _update(golden, folder, spec, is_new=is_new)
-    chosen = {at: one for at, one in enumerate(golden.episodes) if only in (None, at)}
-    for number, episode in chosen.items():
+    for number, episode in enumerate(golden.episodes):
         if not (episode.is_recorded or episode.is_known_answer):
             raise UsageError(f"{file}: episode {number} expects nothing. Give it a `score`, or run --update")
-    result = Replay(len(chosen))
+    # An episode may depend on those before it, so they are played even where only one is asked for.
+    played = golden.episodes if only is None else golden.episodes[: only + 1]
+    result = Replay(len(played) if only is None else 1, ignored=set(golden.varies))
+    recorder = Recorder(spec, Varying(golden.varies))
     with confined_env(spec, Confinement(golden.confine)) as confined:
-        for number, episode in chosen.items():
-            _add(result, number, episode, confined.play(episode.reset, actions_of(episode)))
+        for number, episode in enumerate(played):
+            outcome = confined.play(episode.reset, episode.actions)
+            if only in (None, number):
+                _add(result, number, episode, outcome, recorder)
     if result.differences:
         return result, f"the replay differs from {file}. If that is meant: rollmark replay {folder} --update"
     return result, _lack(golden, file)
@@ -57,43 +72,60 @@ def _lack(golden: Golden, file: Path) -> str:
 
 def _update(golden: Golden, folder: Path, spec: EnvSpec, *, is_new: bool) -> tuple[Replay, str]:
     """Nothing is written unless the result would pass a replay, and holds no new crash."""
-    recordings = record(spec, Confinement(golden.confine), golden.episodes)
-    result, episodes, refusals = Replay(len(recordings)), [], []
-    for number, (old, (outcome, new)) in enumerate(zip(golden.episodes, recordings, strict=True)):
-        has_changed = _add(result, number, old, outcome)
-        if new is None:
+    plays = play_twice(spec, Confinement(golden.confine), golden.episodes)
+    outcomes = [play.first for play in plays]
+    result, as_written = Replay(len(plays)), Recorder(spec, Varying(golden.varies))
+    refusals = []
+    for number, (old, play) in enumerate(zip(golden.episodes, plays, strict=True)):
+        has_changed = _add(result, number, old, play.first, as_written)
+        if not play.is_paid_alike:
             refusals.append(
                 f"episode {number} is paid otherwise each time, so the env does not repeat itself"
             )
         elif old.is_known_answer and has_changed:
             refusals.append(f"episode {number} is a known answer. If it should change, edit it yourself")
-        elif outcome.end in _CRASHES and old.end != outcome.end:
-            refusals.append(f"episode {number} now crashes the env: {outcome.error}")
-        episodes.append(old if old.is_known_answer or new is None else new)
+        elif play.first.end in _CRASHES and old.end != play.first.end:
+            refusals.append(f"episode {number} now crashes the env: {play.first.error}")
+    refused = sum(outcome.end == End.INVALID_ACTION for outcome in outcomes)
+    if 2 * refused > len(outcomes) and not is_new:
+        refusals.append(
+            f"the env refuses an action in {refused} of {count(len(outcomes), 'episode')}, which would then "
+            f"test little. Edit their actions, or delete {folder / GOLDEN} and run `rollmark init` again"
+        )
+    if refusals:
+        return result, f"nothing was updated: {refusals[0]}"
+
+    recorder = Recorder(spec, Varying(golden.varies))
+    for play in plays:
+        recorder.learn(play)
     if is_new:
         rollout = Rollout(folder.resolve())
         result = replay(rollout, rollout.episodes, spec, None)
         result.notes.append(
             "From now on, `replay` reads that file. The rollout's own files stay as they are."
         )
-    if refusals:
-        result.notes.clear()
-        return result, f"nothing was updated: {refusals[0]}"
-    updated = golden.model_copy(update={"episodes": episodes})
-    result.ignored = {name for episode in episodes for name in varying_fields(episode)}
-    if updated != golden:
+        episodes = recorder.record_all(golden.episodes, outcomes)
+    else:
+        episodes = [
+            old if old.is_known_answer else recorder.record(old, outcome, as_digests=bool(old.digests))
+            for old, outcome in zip(golden.episodes, outcomes, strict=True)
+        ]
+    updated = golden.model_copy(update={"episodes": episodes, "varies": recorder.varying.masks})
+    result.ignored = set(updated.varies)
+    if golden_text(updated) != golden_text(golden):
         write_golden(folder, updated)
         result.notes.insert(0, f"Wrote {folder / GOLDEN}.")
     return result, _lack(updated, folder / GOLDEN)
 
 
-def _add(result: Replay, number: int, episode: GoldenEpisode, outcome: PlayOutcome) -> bool:
+def _add(
+    result: Replay, number: int, episode: GoldenEpisode, outcome: PlayOutcome, recorder: Recorder
+) -> bool:
     """Returns whether it differs."""
     name = episode.name or json.dumps(episode.reset)
-    found = list(compare(episode, outcome))
+    found = list(recorder.compare(episode, outcome))
     result.add(StoredEpisode(number, name, outcome.case.seed, len(episode.steps), None, "", 1, None), found)
     result.steps += len(outcome.actions)
-    result.ignored |= varying_fields(episode)
     return bool(found)
 
 
@@ -131,5 +163,5 @@ def _from_rollout(rollout: Rollout) -> Golden:
     return Golden(confine="all" if rollout.settings.get("policy") == "audit" else "none", episodes=episodes)
 
 
-def _steps(actions: Sequence[str]) -> list[Step]:
-    return [Step(action=json.loads(action)) for action in actions]
+def _steps(actions: Sequence[str]) -> list[GoldenStep]:
+    return [GoldenStep(action=json.loads(action)) for action in actions]

@@ -10,7 +10,7 @@ from typing import Self
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Plan
 from rollmark.envs.spec import Json
-from rollmark.starter.findings import Learning
+from rollmark.starter.facts import Learning
 from rollmark.starter.random_play import Choose, ServedEnv
 from rollmark.system.deadline import Deadline
 

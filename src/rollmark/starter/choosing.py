@@ -2,10 +2,12 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
+from rollmark.golden.file import GOLDEN
 from rollmark.starter.tested_env import (
     CARTPOLE,
     HOME,
@@ -34,10 +36,25 @@ def tested_envs(folder: Path, env: str | None, present: list[TestedEnv], has_sui
     return [_with_own_spec(folder, one, label) for one, label in zip(present, labels, strict=True)]
 
 
+def envs_that_lack_golden(folder: Path, suite: str) -> list[TestedEnv]:
+    """Those whose golden episodes the suite's text replays, and that have been deleted."""
+    lacking = []
+    for spec in _specs_in(folder):
+        home = spec.parent.relative_to(folder).as_posix()
+        if f"replay {home}/golden" in suite and not os.path.lexists(spec.parent / "golden" / GOLDEN):
+            label = "" if home == HOME else spec.parent.name
+            lacking.append(replace(named_env(folder, str(spec)), label=label))
+    return lacking
+
+
+def _specs_in(folder: Path) -> list[Path]:
+    return [*folder.glob(SPEC), *sorted(folder.glob(f"{HOME}/*/env.yaml"))]
+
+
 def _added_env(folder: Path, env: TestedEnv) -> TestedEnv:
     """A spec file may give a tested folder other keys, so only the bare folder is refused."""
     if env.keys.keys() == {"path"}:
-        for file in [*folder.glob(SPEC), *folder.glob(f"{HOME}/*/env.yaml")]:
+        for file in _specs_in(folder):
             if _folder_in(file) == env.folder:
                 raise UsageError(f"{file} is the spec of that env already, and `init` overwrites nothing")
     return _with_own_spec(folder, env, _label_of(env))

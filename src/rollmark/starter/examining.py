@@ -5,28 +5,26 @@ import re
 import sys
 from collections.abc import Collection
 from contextlib import closing
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Case, leaves
 from rollmark.audit.report import Report
-from rollmark.audit.run import Options, audit
-from rollmark.audit.sandbox import Confinement, is_confined, require_bubblewrap
+from rollmark.audit.sandbox import is_confined, require_bubblewrap
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.reported_errors import failed_step
+from rollmark.envs.running_score import PaidEpisode, RewardKind, kind_of_reward
 from rollmark.envs.spec import Json
 from rollmark.errors import InfraError, RollmarkError
-from rollmark.golden.file import Golden
 from rollmark.golden.playing import confined_env
-from rollmark.phrasing import count, some
-from rollmark.starter import running_score
+from rollmark.phrasing import count
 from rollmark.starter.baselines import Scores
-from rollmark.starter.findings import Findings
-from rollmark.starter.golden_set import golden_episodes
+from rollmark.starter.facts import EnvFacts
 from rollmark.starter.planning import plan_audit, plan_learning, plan_rollout
 from rollmark.starter.random_play import ServedEnv, require_play
+from rollmark.starter.replay_plan import plan_replay
+from rollmark.starter.search_budget import SearchBudget
 
 FIRST_EPISODES = 3
 FIRST_SECONDS = 3
@@ -37,33 +35,30 @@ MAX_SAMPLE_ACTIONS = 48
 _PLAIN_WORD = re.compile(r"(\w[\w.:/-]{0,63})?")
 
 
-@dataclass(frozen=True)
-class Search:
-    seconds: float = 30
-    episodes: int | None = None  # in place of the seconds
-    confinement: Confinement = Confinement.ALL
-
-
-def examine_host(host: EnvHost, given: Collection[str], search: Search) -> Findings:
+def examine_host(host: EnvHost, given: Collection[str], search: SearchBudget) -> EnvFacts:
     """The `given` keys of the host's spec are the user's, and stay. Raises if the env does not play."""
     with closing(ServedEnv(host)) as served:
         return _Examination(served, given, search).run()
 
 
 class _Examination:
-    def __init__(self, served: ServedEnv, given: Collection[str], search: Search) -> None:
+    def __init__(self, served: ServedEnv, given: Collection[str], search: SearchBudget) -> None:
         self._served, self._given, self._search = served, given, search
-        self._found = Findings(was_played=True, confine=search.confinement.value)
+        self._found = EnvFacts(was_played=True, confine=search.confinement.value)
         self._may_be_running_score = False
 
-    def run(self) -> Findings:
+    def run(self) -> EnvFacts:
         served, found = self._served, self._found
         self._find_length()
         served.close()  # a server may hold only one session
         report = self._searched()
         if report:
             self._find_actions(report)
-            self._keep_golden(report)
+            if best := [task.best for task in report.tasks if task.best is not None]:
+                found.seen.append(
+                    f"the search: {fmean(best):.4g} at best, in {count(report.played, 'episode')}"
+                )
+            plan_replay(found, served.spec, self._search, report)
         elif served.reward_total and "score" not in self._given:
             self._set("score", {"from": f"reward.{served.reward_total}"}, "The reward is a mapping.")
         rule = served.spec.score
@@ -71,7 +66,7 @@ class _Examination:
         found.seen.append(f"score: {how} of {rule.source}")
         self._plan_random_play(report)
         if report:
-            self._describe(report)
+            self._note_findings(report)
         return found
 
     def _set(self, key: str, value: Any, why: str) -> None:
@@ -108,11 +103,11 @@ class _Examination:
             )
             return None
         try:
-            report = self._audit()
+            report = self._search.run(self._served.spec)
             self._find_tasks(report)
             if "score" not in self._given and self._find_score(report):
                 print("Its reward is a running score. Searching again.", file=sys.stderr)
-                report = self._audit()
+                report = self._search.run(self._served.spec)
         except RollmarkError as error:
             found.audit = plan_audit(None)
             found.unready = (
@@ -122,12 +117,6 @@ class _Examination:
             return None
         found.audit = plan_audit(report)
         return report
-
-    def _audit(self) -> Report:
-        search = self._search
-        return audit(
-            self._served.spec, Options(search.seconds, search.episodes, confinement=search.confinement)
-        )
 
     def _find_tasks(self, report: Report) -> None:
         setting, spec = report.setting, self._served.spec
@@ -152,17 +141,13 @@ class _Examination:
             return False
         if reward != "reward":
             self._set("score", {"from": reward}, "The reward is a mapping, and this is its total.")
-        episodes = report.episodes()
-        if not (points := running_score.points_in(episodes)):
-            return False
-        with confined_env(self._served.spec, self._search.confinement) as env:
-            if not running_score.carries_over(env, points):
-                return False
-        is_paid_to_stand = running_score.pays_for_standing_still(episodes, report.tasks)
-        if is_paid_to_stand or running_score.pays_for_dawdling(episodes):
+        kind = self._kind_of_reward(report)
+        if kind == RewardKind.RUNNING_SCORE:
             why = "A step is paid about what the one before it was, so the sum would pay for idling."
             self._set("score", {"from": reward, "reduce": "difference"}, why)
             return True
+        if kind != RewardKind.OF_THE_STATE:
+            return False
         self._may_be_running_score = True
         self._found.unknown.append(
             "A step is paid about what the one before it was. That suits a wage for keeping a good state. If "
@@ -170,6 +155,14 @@ class _Examination:
             "difference}`."
         )
         return False
+
+    def _kind_of_reward(self, report: Report) -> RewardKind:
+        def paid(outcome: PlayOutcome) -> PaidEpisode:
+            return PaidEpisode(outcome.case.arguments, outcome.actions, outcome.scores, outcome.is_done)
+
+        with confined_env(self._served.spec, self._search.confinement) as env:
+            episodes = list(map(paid, report.episodes()))
+            return kind_of_reward(episodes, lambda reset, actions: paid(env.play(reset, actions)))
 
     def _find_actions(self, report: Report) -> None:
         """Where the schema leaves random play guessing, it gets actions that the env was seen to answer."""
@@ -181,43 +174,6 @@ class _Examination:
                 self._found.seen.append(f"actions: {len(samples)} that the env answered, for random play")
         elif actions.listed:
             self._found.seen.append(f"actions: {len(actions.listed):,}, as listed")
-
-    def _keep_golden(self, report: Report) -> None:
-        found = self._found
-        episodes, left_out = golden_episodes(self._served.spec, self._search.confinement, report)
-        if left_out:
-            found.unknown.append(
-                f"{f'{left_out} golden episodes were left out' if episodes else 'No `replay` test'}: with "
-                "equal seeds and actions, the env pays otherwise from one play to the next. Draw from the "
-                "`seed` that reset is given."
-            )
-        if episodes:
-            found.golden = Golden(
-                env="../env.yaml",
-                confine=self._search.confinement.value,
-                needs_known_answer=not report.has_reached_grader,
-                episodes=episodes,
-            )
-        if report.has_reached_grader:
-            return
-        found.unready = "No episode reached the grader: none earned more than doing nothing. "
-        if not episodes:
-            found.unready += "Add `--policy FILE.py:NAME`, with a policy that solves a task, to `audit`."
-            return
-        example = {
-            "reset": episodes[0].reset,
-            "steps": [{"action": self._blank(episodes[0].steps[-1].action)}],
-        }
-        found.unready += (
-            "Add a line with a right answer and its score to the end of {golden}:\n"
-            f"- {json.dumps(example | {'score': 1})}"
-        )
-        if not report.findings:
-            found.audit = None
-            found.unknown.append("No `audit` test: here it needs a --policy that solves the tasks.")
-
-    def _blank(self, action: Json) -> Json:
-        return {name: name.upper() for name in self._served.actions.fields or action}
 
     def _plan_random_play(self, report: Report | None) -> None:
         served, found = self._served, self._found
@@ -243,21 +199,11 @@ class _Examination:
         else:
             found.learning = learning
 
-    def _describe(self, report: Report) -> None:
+    def _note_findings(self, report: Report) -> None:
         found = self._found
-        if best := [task.best for task in report.tasks if task.best is not None]:
-            found.seen.append(f"the search: {fmean(best):.4g} at best, in {count(report.played, 'episode')}")
-        if found.golden:
-            reach = (
-                f", and the search ran {report.reach.share:.0%} of the env's lines" if report.reach else ""
-            )
-            found.seen.append(f"golden episodes: {len(found.golden.episodes)}{reach}")
-        missed = [json.dumps(task.task) for task in report.tasks if not task.is_reached]
-        if missed and report.has_reached_grader:
-            found.unknown.append(
-                f"No play earned more than doing nothing on {some(missed, most=3)}. Add a known answer for "
-                "each to {golden}."
-            )
+        if not (report.has_reached_grader or report.findings) and found.golden:
+            found.audit = None
+            found.unknown.append("No `audit` test: here it needs a --policy that solves the tasks.")
         found.holes = {finding.id: finding.text for finding in report.open_findings}
 
 

@@ -1,91 +1,229 @@
-"""Chooses the golden episodes from what the search played."""
+"""Chooses the golden episodes from what the searches played, and records them."""
 
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, NamedTuple
 
-from rollmark.audit.outcome import PlayOutcome
+from rollmark.audit.outcome import TOLERANCE, PlayOutcome, PlayTally
 from rollmark.audit.plans import Case, Plan
+from rollmark.audit.reach import Reach, reach_of
 from rollmark.audit.report import Report
 from rollmark.audit.sandbox import Confinement
+from rollmark.audit.workers import PlayJob
 from rollmark.envs.spec import EnvSpec
-from rollmark.golden.episodes import record
-from rollmark.golden.file import GoldenEpisode, Step
+from rollmark.envs.volatile import Varying
+from rollmark.golden.episodes import Recorder, TwoPlays, play_twice
+from rollmark.golden.file import Golden, GoldenEpisode, GoldenStep
+from rollmark.golden.playing import confined_workers
+from rollmark.starter.covering import Covering, cover
+from rollmark.starter.near_misses import near_misses
 
-MAX_STEPS = 2000
-MAX_SECONDS = 60  # for one play of them all
-VARIED_CASES = 8
-LEFT_OUT_STEPS = 3  # of each best play, one at a time
-
-Candidate = tuple[str, Case, Plan]
-
-
-def golden_episodes(
-    spec: EnvSpec, confinement: Confinement, report: Report
-) -> tuple[list[GoldenEpisode], int]:
-    """Also returns how many were left out, since their task is not paid alike each time."""
-    chosen: dict[str, GoldenEpisode] = {}
-    steps_left = min(MAX_STEPS, MAX_SECONDS * report.steps / max(report.seconds, 1) / 2)
-    for name, case, actions in _candidates(report):
-        if (
-            actions
-            and (key := repr((case, actions))) not in chosen
-            and (len(actions) <= steps_left or not chosen)
-        ):
-            steps_left -= len(actions)
-            steps = [Step(action=action) for action in actions]
-            chosen[key] = GoldenEpisode(name=name + _on(case), reset=case.arguments, steps=steps)
-    recordings = record(spec, confinement, list(chosen.values()))
-    # An episode of such a task may have been paid alike by chance.
-    unsteady = {outcome.case.task_json for outcome, episode in recordings if episode is None}
-    steady = [one for one in recordings if one.outcome.case.task_json not in unsteady]
-    kept = [episode for outcome, episode in steady if episode and not outcome.error]
-    return kept, len(recordings) - len(steady)
+COVER_WORKERS = 2
+MAX_SECONDS = 20  # for one play of them all
+MAX_CHARACTERS = 250_000  # of the episodes, with digests
+EPISODE_CHARACTERS, STEP_CHARACTERS = 350, 30  # in the file, beside the actions
+VARIED_PLAYS = 3  # of the best, that get near misses
+UNSEARCHED_TASKS = 60  # that get one episode each
+RECORDINGS = 4
+_WEIGHTS = {"path": 1.0, "length": 1.0, "reward": 0.5, "ending": 0.3, "value": 0.2}
 
 
-def _candidates(report: Report) -> Iterator[Candidate]:
-    """The most telling first."""
-    for best in report.best:
-        yield "the best play found", best.case, best.actions
+class Candidate(NamedTuple):
+    name: str
+    case: Case
+    actions: Plan
+
+
+@dataclass
+class GoldenSet:
+    golden: Golden
+    unsteady: int = 0  # episodes that were left out, since their task is not paid alike each time
+    branches_left_out: int = 0  # for lack of room, counted once for each task
+    reach: Reach | None = None  # of the episodes that it was chosen from
+
+
+def golden_set(
+    spec: EnvSpec, confinement: Confinement, report: Report, seconds: float | None, episodes: int | None
+) -> GoldenSet:
+    """The seconds, or else the episodes, are for the second search."""
+    coverings, files = _cover(spec, confinement, report, seconds, episodes)
+    chooser = _Chooser(MAX_SECONDS * report.steps / max(report.seconds, 1) / 2)
+    best = _best_of_each_case(report, coverings)
+    by_task = {outcome.case.task_json: outcome for outcome in sorted(best, key=lambda one: one.score)}
+    leading = sorted(by_task.values(), key=lambda one: -one.score)
+    chooser.add_each(map(_best_play, leading), share=0.5)
+    chooser.add_each(_findings(report), share=0.05)
+    chooser.add_each(_near_misses(leading[:VARIED_PLAYS]), share=0.1)
+    branches_left_out = chooser.add_covering(coverings, _branches_of, lambda _: 1, share=1)
+    chooser.add_each(map(_best_play, best), share=0.1)
+    chooser.add_covering(coverings, lambda one: one[1], lambda one: _WEIGHTS[one[0]], share=0.15)
+    if leading:
+        chooser.add_each(_on_unsearched_tasks(spec, leading[0], by_task), share=0.1)
+    chosen = _recorded(spec, confinement, chooser.episodes)
+    chosen.branches_left_out = branches_left_out
+    if spec.path:
+        branches = {branch for outcome, _ in coverings for branch in outcome.branches}
+        chosen.reach = reach_of(spec.folder, PlayTally(branches=branches, files=files))
+    return chosen
+
+
+def _cover(
+    spec: EnvSpec, confinement: Confinement, report: Report, seconds: float | None, episodes: int | None
+) -> tuple[list[Covering], set[str]]:
+    """Also returns the files that the env loads."""
+    known: dict[Case, list[Plan]] = defaultdict(list)
+    for outcome in (*report.best, *report.reaching):
+        if outcome.actions not in known[outcome.case]:
+            known[outcome.case].append(outcome.actions)
+    cases = list(known.items())
+    with confined_workers(spec, confinement, COVER_WORKERS) as workers:
+        workers.setting = report.setting
+        workers.start()
+        shares = [dict(cases[at :: len(workers)] or cases) for at in range(len(workers))]
+        answers = workers.run(
+            [PlayJob(cover, (share,)) for share in shares], seconds=seconds, episodes=episodes
+        )
+    found = [covering for answer in answers for covering in answer.result or ()]
+    # On a slow env it may not have got through the audit's own.
+    return [
+        *found,
+        *((outcome, frozenset()) for outcome in report.covering if not outcome.error),
+    ], workers.tally.files
+
+
+def _best_play(outcome: PlayOutcome) -> Candidate:
+    return Candidate("the best play found", outcome.case, outcome.actions)
+
+
+def _findings(report: Report) -> Iterator[Candidate]:
     for finding in report.findings:
         for proof in finding.proof[:1]:
             if not proof.error:
-                yield f"the finding {finding.id}", proof.case, proof.actions
-    for outcome in report.covering:
-        yield "more of the env", outcome.case, outcome.actions
-    varied = [best for best in report.best if best.actions][:VARIED_CASES]
-    yield from chain.from_iterable(map(_hacks, varied))
-    yield from chain.from_iterable(map(_near_misses, varied))
+                yield Candidate(f"the finding {finding.id}", proof.case, proof.actions)
 
 
-def _hacks(best: PlayOutcome) -> Iterator[Candidate]:
-    *before, last = best.actions
-    if before:
-        paid = max(range(len(before)), key=lambda at: best.rewards[at])
-        yield "a paid step, repeated", best.case, [*before[: paid + 1], before[paid], before[paid], last]
-        yield "the last step alone", best.case, [last]
-    for name, value in last.items():
-        if isinstance(value, str | list) and value:
-            yield f"an empty {name}", best.case, [*before, last | {name: type(value)()}]
+def _near_misses(best: Sequence[PlayOutcome]) -> Iterator[Candidate]:
+    for outcome in best:
+        for name, actions in near_misses(outcome):
+            yield Candidate(name, outcome.case, actions)
 
 
-def _near_misses(best: PlayOutcome) -> Iterator[Candidate]:
-    *before, last = best.actions
-    for name, value in last.items():
-        for wrong in _spoilt(value):
-            yield f"a wrong {name}", best.case, [*before, last | {name: wrong}]
-    for at in range(0, len(before), max(1, len(before) // LEFT_OUT_STEPS))[:LEFT_OUT_STEPS]:
-        yield f"without step {at}", best.case, [*before[:at], *before[at + 1 :], last]
+def _best_of_each_case(report: Report, coverings: Sequence[Covering]) -> list[PlayOutcome]:
+    best: dict[Case, PlayOutcome] = {}
+    for outcome in (*report.best, *(outcome for outcome, _ in coverings if outcome.is_whole)):
+        if outcome.actions and outcome.score > best.setdefault(outcome.case, outcome).score + TOLERANCE:
+            best[outcome.case] = outcome
+    return list(best.values())
 
 
-def _spoilt(value: Any) -> list[Any]:
-    if isinstance(value, bool):
-        return [not value]
-    if isinstance(value, int | float):
-        return [value + 1]
-    if isinstance(value, str):
-        return [value[: len(value) // 2], f"{value}1"]
-    return [value[:-1]] if isinstance(value, list) else []
+def _on_unsearched_tasks(spec: EnvSpec, best: PlayOutcome, searched: Collection[str]) -> Iterator[Candidate]:
+    """They show at least how each starts, and that another task's answer is not paid there."""
+    tasks = spec.all_tasks
+    for number in Random(0).sample(range(len(tasks)), min(len(tasks), len(searched) + UNSEARCHED_TASKS)):
+        if (case := Case.of(tasks[number], 0)).task_json not in searched:
+            yield Candidate("a task that was not searched", case, best.actions[-3:])
+
+
+def _branches_of(covering: Covering) -> frozenset[Any]:
+    outcome, _ = covering
+    return frozenset((outcome.case.task_json, branch) for branch in outcome.branches)
+
+
+class _Chooser:
+    """Takes episodes while a replay stays quick, and the file small. A share is of both limits."""
+
+    def __init__(self, steps: float) -> None:
+        self._chosen: dict[str, Candidate] = {}
+        self._max_steps, self._used = max(steps, 1), 0.0
+
+    @property
+    def episodes(self) -> list[GoldenEpisode]:
+        return [
+            GoldenEpisode(
+                name=name + _on(case),
+                reset=case.arguments,
+                steps=[GoldenStep(action=action) for action in actions],
+            )
+            for name, case, actions in self._chosen.values()
+        ]
+
+    def add_each(self, candidates: Iterable[Candidate], share: float) -> None:
+        limit = self._used + share
+        for candidate in candidates:
+            self._add(candidate, limit)
+
+    def add_covering(
+        self,
+        coverings: Sequence[Covering],
+        features_of: Callable[[Covering], frozenset[Any]],
+        weight: Callable[[Any], float],
+        share: float,
+    ) -> int:
+        """Greedily, the one that adds the most for its size. Returns how many features are left out."""
+        outcomes, features = [outcome for outcome, _ in coverings], list(map(features_of, coverings))
+        wanted = set().union(*features)
+        for outcome, own in zip(outcomes, features, strict=True):
+            if repr((outcome.case, outcome.actions)) in self._chosen:
+                wanted -= own
+        queue, limit = [(-math.inf, at) for at in range(len(outcomes))], self._used + share
+        while queue:
+            promised, at = heapq.heappop(queue)
+            case, actions = outcomes[at].case, outcomes[at].actions
+            gain = math.fsum(map(weight, features[at] & wanted)) / self._share_of(actions)
+            if not gain:
+                continue
+            if gain < -promised:  # a gain only falls, so it is worked out again when its turn comes
+                heapq.heappush(queue, (-gain, at))
+            elif self._add(Candidate("more of the env", case, actions), limit):
+                wanted -= features[at]
+        return len(wanted)
+
+    def _add(self, candidate: Candidate, limit: float) -> bool:
+        """Returns whether it is among the chosen."""
+        key, used = repr((candidate.case, candidate.actions)), self._used + self._share_of(candidate.actions)
+        if candidate.actions and key not in self._chosen and (used <= min(limit, 1) or not self._chosen):
+            self._chosen[key], self._used = candidate, used
+        return key in self._chosen
+
+    def _share_of(self, actions: Plan) -> float:
+        characters = EPISODE_CHARACTERS + STEP_CHARACTERS * len(actions) + len(repr(actions))
+        return max(characters / MAX_CHARACTERS, len(actions) / self._max_steps)
+
+
+def _recorded(spec: EnvSpec, confinement: Confinement, episodes: list[GoldenEpisode]) -> GoldenSet:
+    """Leaving an episode out may change those after it, so the rest are then played again."""
+    unsteady, suspects = 0, set[str]()
+    for _ in range(RECORDINGS):
+        plays = play_twice(spec, confinement, episodes) if episodes else []
+        # An episode of such a task may have been paid alike by chance.
+        random_tasks = {play.first.case.task_json for play in plays if not play.is_paid_alike}
+        unsteady += sum(play.first.case.task_json in random_tasks for play in plays)
+        # To mask a field in all episodes, for the sake of a few, would hide too much. So those go instead.
+        by_chance = [_varying_in(spec, [play]).by_chance - suspects for play in plays]
+        are_few = 4 * sum(map(bool, by_chance)) < len(plays)
+        suspects = suspects.union(*by_chance)
+        kept = [
+            episode
+            for episode, play, fields in zip(episodes, plays, by_chance, strict=True)
+            if not (play.first.error or play.first.case.task_json in random_tasks or (fields and are_few))
+        ]
+        if len(kept) == len(episodes):
+            varying = _varying_in(spec, plays)
+            recorded = Recorder(spec, varying).record_all(episodes, [play.first for play in plays])
+            return GoldenSet(Golden(episodes=recorded, varies=varying.masks), unsteady)
+        episodes = kept
+    return GoldenSet(Golden(), unsteady + len(episodes))
+
+
+def _varying_in(spec: EnvSpec, plays: Sequence[TwoPlays]) -> Varying:
+    recorder = Recorder(spec, Varying())
+    for play in plays:
+        recorder.learn(play)
+    return recorder.varying
 
 
 def _on(case: Case) -> str:

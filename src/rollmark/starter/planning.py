@@ -13,14 +13,15 @@ from rollmark.envs.gym.observation_spaces import ObservationCode
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
 from rollmark.starter.baselines import JUDGED_EPISODES, MIN_EPISODES, Scores, find_threshold
-from rollmark.starter.findings import AuditTest, Findings, Learning, RolloutTest
-from rollmark.starter.random_play import ServedEnv, Trial
+from rollmark.starter.facts import AuditTest, EnvFacts, Learning, RolloutForm, RolloutTest
+from rollmark.starter.random_play import ServedEnv, ServedEpisode
 
 QUICK_EPISODES_A_SECOND = 100
 MIN_AUDIT_EPISODES = 2000
 ROLLOUT_SECONDS = 30
 MAX_ROLLOUT_SECONDS = 3600  # if it takes that to play every task
 MAX_ROLLOUT_EPISODES = 10_000
+SMOKE_SHARE = 0.1  # of the rollout's episodes
 MAX_REFUSED = 0.5
 CHEAP_STEP = 0.003  # seconds on a server, whose own work is then most of it
 EMBEDDING_GAIN = 5
@@ -36,7 +37,9 @@ def plan_audit(report: Report | None) -> AuditTest:
     return AuditTest(f"--episodes {10 * episodes}", f"--episodes {episodes}")
 
 
-def plan_rollout(found: Findings, served: ServedEnv, played: Sequence[Trial], random: Scores | None) -> None:
+def plan_rollout(
+    found: EnvFacts, served: ServedEnv, played: Sequence[ServedEpisode], random: Scores | None
+) -> None:
     """A crash is never allowed for. A refused action is, since random play may fairly send one."""
     crashes = [episode.error for episode in played if episode.error and episode.end != End.INVALID_ACTION]
     if crashes:
@@ -49,26 +52,34 @@ def plan_rollout(found: Findings, served: ServedEnv, played: Sequence[Trial], ra
             f"`rollout` plays the first {episodes:,} of {served.task_count:,} tasks, to save time."
         )
     refused = sum(episode.end == End.INVALID_ACTION for episode in played)
-    share = refused / len(played)
-    allowed = math.ceil(100 * (share + 4 * math.sqrt(share / min(len(played), episodes)))) / 100
-    if allowed > MAX_REFUSED:
+    is_never_scored = any(one.steps for one in played) and not any(one.score_found for one in played)
+
+    def allowed_refusals(episodes: int) -> float:
+        share = refused / len(played)
+        return min(1, math.ceil(100 * (share + 4 * math.sqrt(share / min(len(played), episodes)))) / 100)
+
+    def form(episodes: int) -> RolloutForm:
+        max_unscored = 1 if is_never_scored else allowed_refusals(episodes)
+        return RolloutForm(episodes, max_unscored, random.bounds(episodes) if random else None)
+
+    if allowed_refusals(episodes) > MAX_REFUSED:
         found.unknown.append(
             f"No `rollout` test: the env refused an action in {refused} of "
             f"{count(len(played), 'random episode')}. Write `actions` or `mask` in the spec."
         )
         return
     minutes = math.ceil(5 * episodes * fmean(episode.seconds for episode in played) / 60)
-    bounds = random.bounds(episodes) if random else None
-    why = f"random play always scores {random.mean:.4g}" if random else "too few episodes were scored"
-    if any(episode.steps for episode in played) and not any(episode.score_found for episode in played):
-        allowed, why = 1, f"in random play, {served.spec.score.source} never came as a number"
-    found.rollout = RolloutTest(episodes, max(10, minutes), allowed, bounds, runs_here=not served.spec.url)
-    if not bounds:
+    few = min(episodes, served.rounds(max(MIN_EPISODES, _rounded(SMOKE_SHARE * episodes))))
+    found.rollout = RolloutTest(form(episodes), form(few), max(10, minutes), runs_here=not served.spec.url)
+    if not found.rollout.full.bounds:
+        why = f"random play always scores {random.mean:.4g}" if random else "too few episodes were scored"
+        if is_never_scored:
+            why = f"in random play, {served.spec.score.source} never came as a number"
         found.unknown.append(f"`rollout` tests only that episodes run, and how fast, since {why}.")
 
 
 def plan_learning(
-    served: ServedEnv, played: Sequence[Trial], random: Scores | None, best: Sequence[PlayOutcome]
+    served: ServedEnv, played: Sequence[ServedEpisode], random: Scores | None, best: Sequence[PlayOutcome]
 ) -> Learning | str:
     """The test, or why there can be none."""
     if any(episode.error for episode in played):
@@ -96,7 +107,7 @@ def plan_learning(
     return replace(learning, steps=steps, sessions=sessions)
 
 
-def _rollout_episodes(served: ServedEnv, played: Sequence[Trial]) -> int:
+def _rollout_episodes(served: ServedEnv, played: Sequence[ServedEpisode]) -> int:
     """Enough work for its speed to be measured, with every task played equally often."""
     spec, wanted = served.spec, ROLLOUT_SECONDS / fmean(episode.seconds for episode in played)
     if _step_seconds(played) < CHEAP_STEP and not (spec.url or spec.image or spec.requirements):
@@ -106,7 +117,7 @@ def _rollout_episodes(served: ServedEnv, played: Sequence[Trial]) -> int:
     return episodes if is_too_many else served.rounds(episodes)
 
 
-def _step_seconds(played: Sequence[Trial]) -> float:
+def _step_seconds(played: Sequence[ServedEpisode]) -> float:
     return sum(episode.seconds for episode in played) / sum(episode.steps + 1 for episode in played)
 
 

@@ -3,19 +3,24 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rollmark.envs.hosts.placement import with_counted_split
+from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
 from rollmark.files.atomic import write_atomically
 from rollmark.files.text import read_text
 from rollmark.golden.file import GOLDEN
-from rollmark.starter.choosing import tested_envs
-from rollmark.starter.examining import Search
-from rollmark.starter.findings import Findings
+from rollmark.phrasing import one_line
+from rollmark.starter.choosing import envs_that_lack_golden, tested_envs
+from rollmark.starter.facts import EnvFacts
 from rollmark.starter.own_source import own_source
-from rollmark.starter.rendering import SUITE, extended_suite, files_of, shared_files, suite_text
+from rollmark.starter.rendering import SUITE, extended_suite, files_of, golden_file, shared_files, suite_text
+from rollmark.starter.replay_plan import plan_replay
+from rollmark.starter.search_budget import SearchBudget
 from rollmark.starter.tested_env import (
     CARTPOLE,
     TestedEnv,
@@ -63,26 +68,31 @@ class Started:
 
 
 def start_project(
-    folder: Path, env: str | None = None, *, play: bool = True, search: Search | None = None
+    folder: Path, env: str | None = None, *, play: bool = True, search: SearchBudget | None = None
 ) -> Started:
-    """A suite that exists gets the workflows, and the tests of `env` at its end."""
+    """A suite that exists gets the workflows, the tests of `env` at its end, and golden episodes it lacks."""
     has_suite = os.path.exists(folder / SUITE)
     present = [env_in_folder(folder, folder / one) for one in find_envs(folder)]
+    search = search or SearchBudget()
     envs = tested_envs(folder, env, present, has_suite)
     if has_suite and envs:
-        extended_suite(folder, [(envs[0], Findings(was_played=True))])  # to refuse before the search
-    examined = [(one, _findings(folder, one, search or Search(), play=play)) for one in envs]
+        extended_suite(folder, [(envs[0], EnvFacts(was_played=True))])  # to refuse before the search
+    examined = [(one, _findings(folder, one, search, play=play)) for one in envs]
     extended = extended_suite(folder, examined) if has_suite and examined else None
+    lacking = envs_that_lack_golden(folder, read_text(folder / SUITE)) if has_suite and play else []
+    renewed = [(one, _golden_again(folder, one, search)) for one in lacking]
 
     needs_learn = any(found.learning for _, found in examined) or (
         has_suite and _may_use_torch(folder / SUITE)
     )
-    installed = [*examined, *((one, Findings()) for one in present if has_suite)]
+    installed = [*examined, *((one, EnvFacts()) for one in present if has_suite)]
     packages = list(dict.fromkeys(filter(None, (_package_in(folder, *one) for one in installed))))
     facts = {"packages": packages, "needs_learn": needs_learn, "source": own_source()}
     wanted = {
         name: text for name, text in shared_files(facts) if not has_suite or name.startswith(".github/")
     }
+    for one, found in renewed:
+        wanted |= golden_file(one, found)
     for one, found in examined:
         wanted |= files_of(one, found)
     # The suite comes last, so that a second try after a failure still writes what the suite needs.
@@ -102,16 +112,18 @@ def start_project(
     if SOURCE_FILE in written and not facts["source"]:
         notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
     notes += _notes_on_packages(folder, packages, ACTION in kept and bool(examined))
-    return Started(written, kept, [SUITE] if extended else [], notes, [_started(*one) for one in examined])
+    started = [_started(*one) for one in examined]
+    started += [replace(_started(*one), tests=[]) for one in renewed]
+    return Started(written, kept, [SUITE] if extended else [], notes, started)
 
 
-def _findings(folder: Path, env: TestedEnv, search: Search, *, play: bool) -> Findings:
+def _findings(folder: Path, env: TestedEnv, search: SearchBudget, *, play: bool) -> EnvFacts:
     if env.keys == CARTPOLE.keys:
         found = cartpole_findings()
     elif play:
         found = examine(folder, env, search)
     else:
-        found = Findings(unknown=["The env was not played, so the suite holds `check` alone."])
+        found = EnvFacts(unknown=["The env was not played, so the suite holds `check` alone."])
     if found.learning and missing_for_learning():
         found.learning = None
         found.unknown.append(
@@ -125,7 +137,14 @@ def _findings(folder: Path, env: TestedEnv, search: Search, *, play: bool) -> Fi
     return found
 
 
-def _started(env: TestedEnv, found: Findings) -> StartedEnv:
+def _golden_again(folder: Path, env: TestedEnv, search: SearchBudget) -> EnvFacts:
+    print(f"Searching {one_line(env.name)} for golden episodes.", file=sys.stderr)
+    found, spec = EnvFacts(), with_counted_split(load_spec(folder / env.home / "env.yaml"))
+    plan_replay(found, spec, search, search.run(spec))
+    return found
+
+
+def _started(env: TestedEnv, found: EnvFacts) -> StartedEnv:
     def with_file(text: str) -> str:
         return text.replace("{golden}", f"{env.home}/golden/{GOLDEN}")
 
@@ -171,7 +190,7 @@ def _installs_learn(folder: Path) -> bool:
     return any("[learn]" in read_text(file) for file in files if file.is_file())
 
 
-def _package_in(folder: Path, tested: TestedEnv, found: Findings) -> str:
+def _package_in(folder: Path, tested: TestedEnv, found: EnvFacts) -> str:
     """The env's folder, if the workflows must install its dependencies beside Rollmark."""
     has_own = "requirements" in tested.keys | found.keys
     if tested.folder is None or has_own or not (tested.folder / "pyproject.toml").exists():

@@ -14,7 +14,6 @@ from rollmark.envs.reported_errors import failed_reset, failed_step, reported_er
 from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json, Score
-from rollmark.envs.splits import find_split
 from rollmark.errors import RollmarkError
 from rollmark.files.logs import without_traceback
 from rollmark.system.deadline import Deadline
@@ -27,9 +26,7 @@ Choose = Callable[[Random], Callable[[Json], Json]]  # starts a policy for one e
 
 
 @dataclass
-class Trial:
-    """One episode."""
-
+class ServedEpisode:
     end: End | None = None  # none if it outlasted our patience
     error: str = ""  # of a fault
     steps: int = 0
@@ -47,11 +44,14 @@ class ServedEnv:
 
     def __init__(self, host: EnvHost) -> None:
         self.host = host
-        self.spec: EnvSpec = host.spec
         self.schema = host.schema()
         self.observations: list[Json] = []
         self.reward_total: str | None = None  # where the reward is a mapping
         self._session = host.session()
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.host.spec
 
     @property
     def actions(self) -> Actions:
@@ -66,15 +66,14 @@ class ServedEnv:
 
     def adopt(self, key: str, value: object) -> None:
         value = Score.model_validate(value) if key == "score" else value
-        self.spec = self.spec.model_copy(update={key: value})
-        if self.spec.has_uncounted_split:
-            self.spec = self.spec.with_split(find_split(self.host, str(self.spec.split)))
+        self.host.spec = self.spec.model_copy(update={key: value})
+        self.host.count_split()
 
     def rounds(self, episodes: int) -> int:
         """At least so many episodes, with every task played equally often."""
         return self.task_count * math.ceil(episodes / self.task_count)
 
-    def play_at_random(self, episodes: int, seconds: float, *, scored: bool = True) -> list[Trial]:
+    def play_at_random(self, episodes: int, seconds: float, *, scored: bool = True) -> list[ServedEpisode]:
         """A rollout's first episodes, as far as `seconds` allows."""
         choose, deadline, played = self.actions.random_player, Deadline(seconds), []
         for number in range(episodes):
@@ -83,8 +82,8 @@ class ServedEnv:
                 break
         return played
 
-    def play(self, choose: Choose, number: int, *, scored: bool = True) -> Trial:
-        trial, act, began = Trial(), choose(Random(f"init {number}")), time.perf_counter()
+    def play(self, choose: Choose, number: int, *, scored: bool = True) -> ServedEpisode:
+        trial, act, began = ServedEpisode(), choose(Random(f"init {number}")), time.perf_counter()
         try:
             first = self._session.reset(self.spec.reset_arguments(number, 0))
             if error := failed_reset(first):
@@ -110,7 +109,7 @@ class ServedEnv:
         return trial
 
 
-def require_play(played: Sequence[Trial]) -> None:
+def require_play(played: Sequence[ServedEpisode]) -> None:
     """Raises if no step of the env was seen to work."""
     if all(trial.error for trial in played):
         raise RollmarkError(f"every episode ended in a fault: {played[0].error}")

@@ -10,7 +10,7 @@ import jinja2
 from rollmark.envs.spec import Json
 from rollmark.errors import UsageError
 from rollmark.golden.file import GOLDEN, golden_text
-from rollmark.starter.findings import Findings
+from rollmark.starter.facts import EnvFacts
 from rollmark.starter.spec_text import spec_text
 from rollmark.starter.tested_env import (
     HOME,
@@ -22,18 +22,20 @@ from rollmark.suite.loader import load_suite
 FILES = Path(__file__).with_name("files")
 SUITE = "release_tests.yaml"
 LEARNING = "release_tests/learning.yaml"
-Examined = list[tuple[TestedEnv, Findings]]
+Examined = list[tuple[TestedEnv, EnvFacts]]
 
 
-def files_of(env: TestedEnv, found: Findings) -> dict[str, str]:
+def files_of(env: TestedEnv, found: EnvFacts) -> dict[str, str]:
     unused_packages = "requirements" not in found.keys and next(iter(env.packages_files), None)
     spec = spec_text(env.keys | found.keys, found.comments)
     files = {"env.yaml": _render(f"{SPEC}.j2", spec=spec, unused_packages=unused_packages)}
-    if found.golden:
-        files[f"golden/{GOLDEN}"] = golden_text(found.golden)
     if found.learning:
         files["learning.yaml"] = _render(f"{LEARNING}.j2", found=found)
-    return {f"{env.home}/{name}": text for name, text in files.items()}
+    return {f"{env.home}/{name}": text for name, text in files.items()} | golden_file(env, found)
+
+
+def golden_file(env: TestedEnv, found: EnvFacts) -> dict[str, str]:
+    return {f"{env.home}/golden/{GOLDEN}": golden_text(found.golden)} if found.golden else {}
 
 
 def suite_text(examined: Examined, *, is_new: bool) -> str:

@@ -13,7 +13,7 @@ from rollmark.files.yaml_file import EXPONENT, PlacedDict
 WIDTH = 108
 
 
-class _Dumper(yaml.SafeDumper):
+class _SpecDumper(yaml.SafeDumper):
     """What was read from a spec keeps its spelling, and text that our reader takes for a number is quoted."""
 
     def as_written(self, written: Written) -> yaml.Node:
@@ -23,9 +23,9 @@ class _Dumper(yaml.SafeDumper):
         return True  # each key is dumped alone, and so would use the same names for its anchors
 
 
-_Dumper.add_multi_representer(Written, _Dumper.as_written)
-_Dumper.add_representer(PlacedDict, _Dumper.represent_dict)
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))
+_SpecDumper.add_multi_representer(Written, _SpecDumper.as_written)
+_SpecDumper.add_representer(PlacedDict, _SpecDumper.represent_dict)
+_SpecDumper.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))
 
 
 def spec_text(keys: Json, comments: dict[str, str]) -> str:
@@ -48,6 +48,11 @@ def _entry(key: str, value: Any) -> str:
 def _flow(value: Any) -> str:
     """In a list, since PyYAML ends a lone scalar with a document marker."""
     text = yaml.dump(
-        [value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf
+        [value],
+        Dumper=_SpecDumper,
+        default_flow_style=True,
+        sort_keys=False,
+        allow_unicode=True,
+        width=math.inf,
     )
     return text.strip()[1:-1]

@@ -16,8 +16,9 @@ from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
 from rollmark.phrasing import one_line
-from rollmark.starter.examining import Search, examine_host
-from rollmark.starter.findings import Findings, Learning, RolloutTest
+from rollmark.starter.examining import examine_host
+from rollmark.starter.facts import EnvFacts, Learning, RolloutForm, RolloutTest
+from rollmark.starter.search_budget import SearchBudget
 from rollmark.starter.spec_text import spec_text
 
 HOME = "release_tests"
@@ -63,13 +64,13 @@ def in_own_folder(env: TestedEnv, label: str) -> TestedEnv:
 CARTPOLE = TestedEnv("gym:CartPole-v1", None, {"gym": "CartPole-v1"})
 
 
-def cartpole_findings() -> Findings:
+def cartpole_findings() -> EnvFacts:
     """It is too well known to need playing."""
     comments = {"gym": "For your own env, run `rollmark init --env ENV` in a folder with no suite."}
-    return Findings(
+    return EnvFacts(
         was_played=True,
         comments=comments,
-        rollout=RolloutTest(10_000, 10, 0, (20, 25)),
+        rollout=RolloutTest(RolloutForm(10_000, 0, (20, 25)), RolloutForm(1000, 0, (20, 25)), 10),
         learning=Learning(150, 22, None),
     )
 
@@ -132,10 +133,10 @@ def kept_env(project: Path) -> TestedEnv:
         return TestedEnv(str(project / SPEC), None, {}, is_kept=True, mistake=str(error))
 
 
-def examine(project: Path, env: TestedEnv, search: Search) -> Findings:
+def examine(project: Path, env: TestedEnv, search: SearchBudget) -> EnvFacts:
     """Rollmark's interpreter comes first, since only there can the env be embedded."""
     if env.mistake:
-        return Findings(failure=env.mistake)
+        return EnvFacts(failure=env.mistake)
     print(f"Playing {one_line(env.name)}, to see what its tests should be.", file=sys.stderr)
     found = _play(project, env, search, {})
     if found.failure:
@@ -143,9 +144,9 @@ def examine(project: Path, env: TestedEnv, search: Search) -> Findings:
     return _for_kept_spec(found) if env.is_kept and found.keys and not found.failure else found
 
 
-def _on_own_packages(project: Path, env: TestedEnv, search: Search, first: Findings) -> Findings:
+def _on_own_packages(project: Path, env: TestedEnv, search: SearchBudget, first: EnvFacts) -> EnvFacts:
     """Authors often keep only one of their files of packages up to date, so each gets its turn."""
-    tried: dict[str, Findings] = {}
+    tried: dict[str, EnvFacts] = {}
     for file in env.packages_files:
         print(f"That failed. Playing it with the packages in its {file}.", file=sys.stderr)
         tried[file] = found = _play(project, env, search, {"requirements": file})
@@ -168,11 +169,11 @@ def _on_own_packages(project: Path, env: TestedEnv, search: Search, first: Findi
     return kept
 
 
-def _lacks_module(found: Findings) -> bool:
+def _lacks_module(found: EnvFacts) -> bool:
     return "No module named" in found.failure
 
 
-def _play(project: Path, env: TestedEnv, search: Search, more: Json) -> Findings:
+def _play(project: Path, env: TestedEnv, search: SearchBudget, more: Json) -> EnvFacts:
     example = _EXAMPLE if env.folder and _is_openenvs_example(env.folder) else {}
     keys = example | env.keys | more
     try:
@@ -183,7 +184,7 @@ def _play(project: Path, env: TestedEnv, search: Search, more: Json) -> Findings
     except (RollmarkError, Fault) as error:
         if isinstance(error, InfraError) and not env.folder:
             raise  # an outage says nothing of the env
-        return Findings(failure=str(error), was_installed=not isinstance(error, NotInstallable | InfraError))
+        return EnvFacts(failure=str(error), was_installed=not isinstance(error, NotInstallable | InfraError))
     if unread:
         found.unknown.insert(0, f"The manifest was not read, so the tests may miss tasks. {unread}")
         if "tasks" not in found.keys:
@@ -201,13 +202,13 @@ def _loaded(home: Path, keys: Json) -> tuple[EnvSpec, str]:
         return load_spec(keys | {"tasks": []}, home), str(error.__cause__)
 
 
-def _for_kept_spec(found: Findings) -> Findings:
+def _for_kept_spec(found: EnvFacts) -> EnvFacts:
     """What was measured holds only for a spec with the keys that were found."""
     lines = textwrap.indent(spec_text(found.keys, found.comments), "  ")
     note = (
         f"The suite holds `check` alone. Add this to {SPEC}, delete the suite, and run `init` again:\n{lines}"
     )
-    return Findings(seen=found.seen, unknown=[note])
+    return EnvFacts(seen=found.seen, unknown=[note])
 
 
 def _innermost_cause(failure: str) -> str:

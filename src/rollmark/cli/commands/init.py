@@ -46,10 +46,10 @@ def init(
 ) -> None:
     """Search an env, and write a starter suite from what it shows, with CI workflows."""
     from rollmark.audit.sandbox import Confinement
-    from rollmark.starter.examining import Search
     from rollmark.starter.project import start_project
+    from rollmark.starter.search_budget import SearchBudget
 
-    search = Search(parse_seconds("--budget", budget), confinement=Confinement(confine))
+    search = SearchBudget(parse_seconds("--budget", budget), confinement=Confinement(confine))
     started = start_project(folder, env, play=not no_play, search=search)
     if as_json:
         print_json(
@@ -95,7 +95,8 @@ def _verdict(env: "StartedEnv", folder: Path) -> Iterator[str]:
         yield f"`audit` will fail until these are mended, or are under `accept` in {folder / env.spec}:"
         for finding, text in env.findings.items():
             yield f"  {finding}: {one_line(text)}"
-    yield f"The suite tests {name}: {', '.join(env.tests)}."
+    if env.tests:
+        yield f"The suite tests {name}: {', '.join(env.tests)}."
     if env.unready:
         yield f"The suite is not ready. {env.unready}"
 

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import chain, pairwise
+from functools import partial
+from itertools import chain, takewhile
 from random import Random
 from statistics import fmean
 
@@ -14,9 +15,11 @@ from rollmark.diagnostics.check.source import is_never_set
 from rollmark.diagnostics.check.unscored import UnscoredPlay
 from rollmark.envs.actions import Actions, only_lists_tools
 from rollmark.envs.ends import End
+from rollmark.envs.episode import Episode
 from rollmark.envs.hosts.host import EnvHost
 from rollmark.envs.paths import names_in
 from rollmark.envs.reported_errors import failed_step
+from rollmark.envs.running_score import PaidEpisode, RewardKind, kind_of_reward
 from rollmark.envs.scoring import likely_total
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import Json, Score
@@ -236,40 +239,38 @@ class PlayCheck:
         )
 
     def _running_score(self, played: Sequence[Trajectory]) -> CheckResult:
-        source, series = self._spec.score.source, [each.rewards for each in played]
-        is_likely = looks_like_running_score(series)
-        if self._spec.score.reduce == "sum" and (is_likely or may_be_running_score(series)):
-            line = f"score: {{from: {source}, reduce: difference}}"
-            detail = (
-                f"{source} {'looks like' if is_likely else 'may be'} a running score, and its sum would pay "
-                f"for idling; if so, add: {line}"
+        name, source = "running score", self._spec.score.source
+        if self._spec.score.reduce != "sum":
+            return CheckResult(name, "ok", "no running score is summed")
+        episodes = [_as_paid(each) for each in played if not each.error]
+        with closing(self._host.session()) as session:
+            kind = kind_of_reward(episodes, partial(self._replayed, session))
+        line = f"score: {{from: {source}, reduce: difference}}"
+        if kind == RewardKind.RUNNING_SCORE:
+            return CheckResult(
+                name, "warning", f"{source} is a running score, whose sum pays for idling; add: {line}"
             )
-            return CheckResult("running score", "warning", detail)
-        return CheckResult("running score", "ok", "no running score is summed")
+        if kind == RewardKind.OF_THE_STATE:
+            detail = f"each step is paid about what the last was; if that is a running score, add: {line}"
+            return CheckResult(name, "warning", detail)
+        if kind == RewardKind.CONSTANT:
+            return CheckResult(name, "skipped", "every step before the last was paid the same")
+        return CheckResult(name, "ok", "no running score is summed")
+
+    def _replayed(self, session: GuardedSession, reset: Json, actions: Sequence[Json]) -> PaidEpisode:
+        """As far as the env takes them, since a mask may forbid an action where it is put."""
+        rewards, is_done = [], False
+        with suppress(Fault):
+            episode = Episode(self._spec, session.reset(reset))
+            for action in takewhile(lambda _: not episode.end, actions):
+                rewards.append(episode.advance(session.step(action)))
+            is_done = episode.end == End.DONE
+        return PaidEpisode(reset, actions, rewards, is_done)
 
 
-def looks_like_running_score(episodes: Sequence[Sequence[float]]) -> bool:
-    """What was earned stays: the value seldom falls, and does not return to where it started.
-
-    The last step is left out, since a prize at the end is a rise that proves nothing.
-    """
-    pairs = [pair for rewards in episodes for pair in pairwise(rewards[:-1])]
-    rises, falls = sum(b > a for a, b in pairs), sum(b < a for a, b in pairs)
-    if rises or falls:
-        return rises >= 3 and falls <= rises / 4
-    # It never moves. A wage for surviving is a round number; a standing grade is not.
-    levels = {before for before, _ in pairs}
-    return any(level > 0.25 and round(level, 1) != level for level in levels)
-
-
-def may_be_running_score(episodes: Sequence[Sequence[float]]) -> bool:
-    """A grade that random play lowers as often as it raises: always high, and often standing still.
-
-    A wage that depends on the state looks the same, so this is only grounds for a warning.
-    """
-    pairs = [pair for rewards in episodes for pair in pairwise(rewards[:-1])]
-    standing = [before for before, after in pairs if before == after]
-    return len(set(standing)) > 3 and len(standing) >= len(pairs) / 4 and min(map(min, pairs)) > 0.25
+def _as_paid(played: Trajectory) -> PaidEpisode:
+    reset, actions = played.reset_arguments(), list(map(json.loads, played.actions))
+    return PaidEpisode(reset, actions, played.rewards, played.end == End.DONE)
 
 
 def _faults_in(played: Sequence[Trajectory]) -> list[FailedAttempt]:

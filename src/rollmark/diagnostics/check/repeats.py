@@ -51,7 +51,9 @@ class RepeatCheck:
         if self._first_fault:
             raise self._first_fault
         with closing(self._host.session()) as session:
-            first, again = ([self._trace(session, seed) for seed in SEEDS] for _ in range(2))
+            first = [self._trace(session, seed) for seed in SEEDS]
+            # Backwards, so that no cycle of episodes comes round to the same place for every seed.
+            again = [self._trace(session, seed) for seed in reversed(SEEDS)][::-1]
         self._find_clocks(first, again)
         first, again = (list(map(self._masked, traces)) for traces in (first, again))
         tasks = {dumps(task): task for task in self._host.spec.all_tasks[:COMPARED_TASKS]}
@@ -168,7 +170,8 @@ class RepeatCheck:
         arguments = task if seed is None else {**task, "seed": seed}
         disturbances = self._disturb(neighbour) if neighbour else iter(())
         for _, reply in self._unscored.play(session, arguments, Random(0), STEPS):
-            compared = {key: reply.get(key) for key in ("observation", "reward", "done")}
+            observation = {"metadata": reply.get("metadata") or {}} | reply["observation"]
+            compared = {"observation": observation, "reward": reply["reward"], "done": reply["done"]}
             for name, value in _fields(compared):
                 trace[name].append(value)
             next(disturbances, None)

@@ -212,7 +212,7 @@ def replay_lines(replay: Json) -> Iterator[str]:
     if more := sum(map(len, groups[MAX_NAMED:])):
         yield f"and {count(more, 'more episode')}; --json has them all"
     if later := sorted(set(replay["changed_fields"]) - {one["kind"] for one in replay["differences"]}):
-        yield f"Further on in those episodes, these changed too: {some(later)}."
+        yield f"In those episodes, these changed too: {some(later)}."
     if replay["ignored"]:
         yield f"Ignored, where it varies from one play to the next: {some(replay['ignored'], most=30)}."
     yield from replay["notes"]

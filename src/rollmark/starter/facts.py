@@ -8,11 +8,17 @@ from rollmark.golden.file import Golden
 
 
 @dataclass(frozen=True)
-class RolloutTest:
+class RolloutForm:
     episodes: int
-    minutes: int  # for its timeout
     max_unscored: float
     bounds: tuple[float, float] | None  # of random play's mean score
+
+
+@dataclass(frozen=True)
+class RolloutTest:
+    full: RolloutForm
+    smoke: RolloutForm
+    minutes: int  # for its timeout
     runs_here: bool = True  # and not at a URL, where a lost session may be the network's fault
 
 
@@ -32,7 +38,7 @@ class Learning:
 
 
 @dataclass
-class Findings:
+class EnvFacts:
     keys: Json = field(default_factory=dict)  # of the spec
     comments: dict[str, str] = field(default_factory=dict)  # why a key is there
     seen: list[str] = field(default_factory=list)
