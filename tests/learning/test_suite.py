@@ -1,15 +1,13 @@
 """The release suite, as a user runs it."""
 
 import json
-import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from rollmark.metrics import read_metrics
+from tests.manual.pages import blocks, shell, shows
 from tests.support import REPOSITORY, rollmark_json
 
 
@@ -34,22 +32,15 @@ def test_a_bad_file_ends_with_a_message(tmp_path, text):
 
 @pytest.mark.slow
 def test_the_manuals_examples(tmp_path):
-    blocks = dict(
-        re.findall(
-            r"```(\w+)\n(.*?)```", (REPOSITORY / "docs/topics/learning-tests.md").read_text(), re.DOTALL
-        )
-    )
-    (tmp_path / "experiments.yaml").write_text(blocks["yaml"])
-    variables = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        ["sh", "-ec", blocks["sh"]], cwd=tmp_path, env=variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r"PASSED +ppo-cartpole", done.stdout)
+    experiments, session, *_ = blocks("topics/learning-tests.md")
+    (tmp_path / "experiments.yaml").write_text(experiments.text)
+    for command, shown in session.steps:
+        done = shell(command, tmp_path)
+        assert done.returncode == 0, done.stdout
+        assert shows(f"…\n{shown}…\n", done.stdout), done.stdout
 
-    script, *_ = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/topics/scripts.md").read_text(), re.DOTALL
-    )
-    command = [sys.executable, "-c", script, "--smoke-test"]
-    subprocess.run(command, cwd=tmp_path, env=variables | {"TEST_OUTPUT_JSON": "result.json"}, check=True)
+    script, *_ = blocks("topics/scripts.md")
+    (tmp_path / "script.py").write_text(script.text)
+    done = shell("TEST_OUTPUT_JSON=result.json python script.py --smoke-test", tmp_path)
+    assert done.returncode == 0, done.stdout
     assert read_metrics(json.loads((tmp_path / "result.json").read_bytes()))["greedy_return"].value > 60
