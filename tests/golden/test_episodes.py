@@ -122,6 +122,13 @@ def test_any_one_value_that_changes_is_seen(recorded):
         assert fields(golden, outcome(*shown))[0] == (step, f"observation.{name}")
 
 
+def test_a_reward_of_parts_is_written_as_its_total_and_each_part_still_counts(recorded):
+    golden = recorded(*[outcome({}, {}, {}, reward={"total": 0.5, "style": 0.1})] * 2)
+
+    assert golden.episodes[0].steps[0].reward == 0.5
+    assert fields(golden, outcome({}, {}, {}, reward={"total": 0.5, "style": 0.2}))
+
+
 def test_a_reward_that_varies_is_noticed():
     assert not TwoPlays(outcome({}, {}, {}), outcome({}, {}, {}, reward=0.6)).is_paid_alike
 

@@ -16,6 +16,7 @@ from rollmark.golden.observations import (
     digests_of,
     fields_of,
     observation_in,
+    reward_in,
     shortened,
     tidied,
 )
@@ -84,7 +85,7 @@ class Recorder:
         observations = self._masked(outcome) or [{}]
         first, *later = changes_in([{} if as_digests else _spelt_out(one) for one in observations])
         steps = [
-            GoldenStep(action=action, reward=tidied(reply["reward"]), observation=changes)
+            GoldenStep(action=action, reward=reward_in(reply), observation=changes)
             for action, reply, changes in zip(episode.actions, outcome.replies[1:], later, strict=False)
         ]
         if outcome.error and outcome.replies:
@@ -125,7 +126,7 @@ def _results_that_differ(episode: GoldenEpisode, outcome: PlayOutcome) -> Iterat
         yield Difference(played, "end", expected_end or "done", f"{end}: {outcome.error}")
     for at, (step, reply) in enumerate(zip(episode.steps, outcome.replies[1:], strict=False)):
         if episode.is_recorded or step.reward is not None:
-            yield from differences(step.reward, tidied(reply["reward"]), "reward", at)
+            yield from differences(step.reward, reward_in(reply), "reward", at)
     if outcome.error:
         return
     if is_cut_short or expected_end not in (None, end):
@@ -164,9 +165,13 @@ def _digests_that_differ(expected: Digests, observations: list[Json]) -> Iterato
     names = [
         name for name in expected.fields | seen.fields if expected.fields.get(name) != seen.fields.get(name)
     ]
-    if at == 0 or not names:
-        yield Difference(at, ROOT, DIGEST, observations[at])
     changed_there = changes_in(observations)[at]
+    if at == 0:
+        yield Difference(at, ROOT, DIGEST, observations[at])
+    elif not names:  # a field is gone, or should be
+        names = [name for name, value in changed_there.items() if value == ABSENT]
+        if not names:
+            yield Difference(at, ROOT, DIGEST, observations[at])
     for name in sorted(names, key=lambda name: name not in changed_there):
         yield Difference(at, f"{ROOT}.{name}", DIGEST, observations[at].get(name, ABSENT))
 

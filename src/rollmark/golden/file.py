@@ -131,7 +131,7 @@ def _as_written(episode: GoldenEpisode, firsts: dict[str, _FirstObservation]) ->
     steps = [
         _without_nulls(
             action=_Inline(step.action),
-            reward=_Inline(step.reward) if isinstance(step.reward, dict) else step.reward,
+            reward=step.reward,
             observation=_with_inline_lists(step.observation) or None,
         )
         for step in episode.steps

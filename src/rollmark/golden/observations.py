@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from rollmark.envs.scoring import likely_total, score_at
 from rollmark.envs.spec import Json
 from rollmark.envs.volatile import VARIES
 from rollmark.golden.file import Digests
@@ -24,9 +25,20 @@ _LONG_DECIMAL = re.compile(r"(?<![\d.])\d+\.\d{11,}")
 
 def observation_in(reply: Json, folder: Path | None) -> Json:
     """All that a client can read in it, with secrets masked. OpenEnv may send the metadata twice."""
-    metadata = {"metadata": reply["metadata"]} if reply.get("metadata") else {}
-    shown: Json = tidied(redactor().parsed(metadata | reply["observation"]), folder)
+    beside = {"metadata": reply["metadata"]} if reply.get("metadata") else {}
+    if isinstance(reply["reward"], dict):
+        beside["reward_parts"] = reply["reward"]
+    shown: Json = tidied(redactor().parsed(beside | reply["observation"]), folder)
     return shown
+
+
+def reward_in(reply: Json) -> Any:
+    """Of a mapping only its total, since its parts are among the observation's fields."""
+    reward = reply["reward"]
+    if isinstance(reward, dict):
+        total = likely_total(reward)
+        reward = score_at(reply, ["reward", total]) if total else None  # type: ignore[arg-type]
+    return tidied(reward)
 
 
 def tidied(value: Any, folder: Path | None = None, digits: int = 12) -> Any:
@@ -76,7 +88,7 @@ def changes_in(observations: Sequence[Json]) -> list[Json]:
 
 def digests_of(observations: Sequence[Json]) -> Digests:
     first, *later = changes_in(observations)
-    names = dict.fromkeys(name for changes in later for name in changes)
+    names = dict.fromkeys(name for changes in later for name, value in changes.items() if value != ABSENT)
     return Digests(
         steps=" ".join(map(_digest, [first, *later])),
         fields={

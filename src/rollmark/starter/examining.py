@@ -54,19 +54,18 @@ class _Examination:
         report = self._searched()
         if report:
             self._find_actions(report)
-            if best := [task.best for task in report.tasks if task.best is not None]:
-                found.seen.append(
-                    f"the search: {fmean(best):.4g} at best, in {count(report.played, 'episode')}"
-                )
-            plan_replay(found, served.spec, self._search, report)
         elif served.reward_total and "score" not in self._given:
             self._set("score", {"from": f"reward.{served.reward_total}"}, "The reward is a mapping.")
         rule = served.spec.score
         how = {"sum": "the sum", "last": "the last value", "difference": "the running value"}[rule.reduce]
         found.seen.append(f"score: {how} of {rule.source}")
-        self._plan_random_play(report)
         if report:
+            if best := [task.best for task in report.tasks if task.best is not None]:
+                played = count(report.played, "episode")
+                found.seen.append(f"the search: {fmean(best):.4g} at best, in {played}")
+            plan_replay(found, served.spec, self._search, report)
             self._note_findings(report)
+        self._plan_random_play(report)
         return found
 
     def _set(self, key: str, value: Any, why: str) -> None:
