@@ -1,11 +1,13 @@
 """`compare --env` and `bisect --env` on real repositories. Planted costs are too large for load to hide."""
 
+import json
+
 import pytest
 
 from tests.support import commit, rollmark, rollmark_json
 
 ENV = """
-import os, time
+import os, threading, time
 from typing import Literal
 from openenv.core.env_server import Action, Environment, Observation, State, create_app
 {imports}
@@ -19,14 +21,15 @@ def grade():
     {grade}
 
 class Walk(Environment):
-    def reset(self, seed=None, episode_id=None):
+    def reset(self, seed=None, episode_id=None, task=0):
         self.steps = 0
+        {reset}
         return Observation()
 
     def step(self, action):
         self.steps += 1
         grade()
-        return Observation(reward=1, done=self.steps == {length})
+        return Observation(reward={reward}, done=self.steps == {length})
 
     @property
     def state(self):
@@ -38,8 +41,9 @@ SLOW = "sum(range(20000))"
 LIBRARY = {"imports": "import walk_library", "grade": "walk_library.work()"}
 
 
-def env(grade="", imports="", length=5):
-    return {"walk/server/app.py": ENV.format(grade=grade, imports=imports, length=length)}
+def env(grade="", imports="", length=5, reset="", reward=1):
+    text = ENV.format(grade=grade, imports=imports, length=length, reset=reset, reward=reward)
+    return {"walk/server/app.py": text}
 
 
 def library(size):
@@ -71,8 +75,8 @@ def test_a_comment_changes_nothing(tmp_path):
 
     rows = compare(tmp_path, "--max-pairs", 40, exit_code=0)
 
-    assert rows.keys() == {"cpu_time", "waiting", "memory_growth"}
-    assert rows["memory_growth"]["verdict"] == "same"
+    assert rows.keys() == {"cpu_time", "waiting", "memory_growth", "behaviour"}
+    assert rows["memory_growth"]["verdict"] == rows["behaviour"]["verdict"] == "same"
 
 
 @pytest.mark.slow
@@ -82,6 +86,7 @@ def test_a_comment_changes_nothing(tmp_path):
         ("time.sleep(0.001)", "waiting"),
         ("KEPT.append(bytes(200))", "memory_growth"),
         ("os.system('i=0; while [ $i -lt 500 ]; do i=$((i+1)); done')", "cpu_time"),
+        ("os.open('/dev/null', os.O_RDONLY) if time.time_ns() % 50_000 < 1000 else 0", "memory_growth"),
         ("1 / 0", None),
         ("os._exit(7)", None),
     ],
@@ -94,11 +99,56 @@ def test_what_gets_worse_fails(tmp_path, grade, metric):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "reset, metric",
+    [
+        ("task == 299 and sum(range(5 * 10**6))", "cpu_time"),
+        ("task == 299 and KEPT.append(bytes(10**6))", "memory_growth"),
+        ("seed % 100 or threading.Timer(0.002, sum, [range(10**6)]).start()", "cpu_time"),
+        ("seed % 300 or os.system('(i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done) &')", "cpu_time"),
+    ],
+)
+def test_a_cost_in_one_task_or_in_the_background_fails(tmp_path, reset, metric):
+    spec = {"spec.yaml": json.dumps({"path": "walk", "tasks": [{"task": task} for task in range(300)]})}
+    commit(tmp_path, env() | spec)
+    commit(tmp_path, env(reset=reset))
+
+    assert compare(tmp_path, "--env", "spec.yaml", "--max-pairs", 8)[metric]["verdict"] == "worse"
+
+
+@pytest.mark.slow
+def test_a_slower_start_fails(tmp_path):
+    commit(tmp_path, env())
+    commit(tmp_path, env(imports="time.sleep(0.5)"))
+
+    assert compare(tmp_path)["start_time"]["verdict"] == "worse"
+
+
+@pytest.mark.slow
+def test_a_changed_reward_is_told_and_fails_on_request(tmp_path):
+    commit(tmp_path, env())
+    commit(tmp_path, env(reward="0.5 if self.steps == 4 else 1"))
+
+    row = compare(tmp_path, "--same-behaviour")["behaviour"]
+
+    assert row["fails"] and "after 4 steps, reward was 1" in row["note"]
+
+
+@pytest.mark.slow
+def test_a_slowdown_that_no_episode_reaches_is_not_called_the_same(tmp_path):
+    commit(tmp_path, env("if KEPT:\n        pass"))
+    commit(tmp_path, env(f"if KEPT:\n        {SLOW}"))
+
+    row = compare(tmp_path, "--strict")["behaviour"]
+
+    assert row["verdict"] == "undecided" and "no episode ran walk/server/app.py:14" in row["note"]
+
+
+@pytest.mark.slow
 def test_golden_episodes_time_what_random_play_never_reaches(tmp_path):
     golden = "episodes: [{reset: {seed: -1}, steps: [{action: {way: left}}]}]"
     commit(tmp_path, env() | {"spec.yaml": "path: walk", "golden/golden.yaml": golden})
-    rare = f"self.steps = 0; seed == -1 and {SLOW}"
-    commit(tmp_path, {name: text.replace("self.steps = 0", rare) for name, text in env().items()})
+    commit(tmp_path, env(reset=f"seed == -1 and {SLOW}") | {"golden/golden.yaml": "episodes: []"})
 
     assert compare(tmp_path, "--env", "spec.yaml")["cpu_time"]["verdict"] == "worse"
 

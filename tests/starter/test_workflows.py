@@ -1,5 +1,6 @@
 """The workflows that `init` writes, run against a bare repository, each job on a new machine."""
 
+import json
 from glob import glob
 from pathlib import Path
 
@@ -149,28 +150,48 @@ def starter_suite(*commands):
     return {"release_tests.yaml": yaml.safe_dump(tests)} | {f"release_tests/{k}": v for k, v in files.items()}
 
 
+GOLDEN = {"release_tests/golden/golden.yaml": "{}"}
+CODE = {"a.py": ""}
+
+
+def chosen_tests(github, name, change, behaviour="same", exit_code=0):
+    """`rollmark` is a stand-in, whose `compare --env` gives this verdict on behaviour."""
+    github.push("main", starter_suite("check", "replay", "rollout", "learn"))
+    github.push("main", {"notes.txt": "later"})
+    rows = json.dumps([{"test": "env", "metric": "behaviour", "verdict": behaviour}] if behaviour else [])
+    script = f"""echo "$@" >&2; [ "$2" = --env ] || exit 0; echo '{rows}'; exit {exit_code}"""
+    job = github.pull_request(name, change, rollmark=script)
+    return job, " ".join(line.partition(" -- ")[2] for line in job.log.splitlines() if " -- " in line)
+
+
 @pytest.mark.parametrize(
-    "name, commands, change, tests",
+    "name, change, behaviour, tests",
     [
-        ("smoke", ["check", "replay", "learn"], {"a.py": ""}, "check replay"),
-        ("smoke", ["check", "learn"], {"a.py": ""}, "check learn"),
-        ("compare", ["check", "replay", "learn"], {"a.py": ""}, None),
-        ("compare", ["check", "learn"], {"a.py": ""}, "learn"),
-        ("compare", ["check", "replay", "learn"], {"release_tests/golden/golden.yaml": "{}"}, "learn"),
-        ("compare", ["check", "replay", "learn"], starter_suite("check", "learn"), "learn replay"),
+        ("smoke", CODE, None, "check replay rollout"),
+        ("compare", CODE, "same", ""),
+        ("compare", CODE, "undecided", "learn"),
+        ("compare", CODE, None, "learn"),
+        ("compare", GOLDEN, "same", ""),
+        ("compare", {"release_tests/learning.yaml": "ppo: {env: env.yaml, seeds: 2}"}, "same", "learn"),
+        ("compare", {"requirements.txt": "numpy"}, "same", "learn"),
+        ("compare", {"release_tests/env.yaml": "url: http://127.0.0.1:1"}, None, "rollout learn"),
+        ("compare", starter_suite("check", "rollout", "learn"), "same", "learn replay"),
     ],
 )
-def test_a_pull_request_trains_only_if_behaviour_may_have_changed(github, name, commands, change, tests):
-    github.push("main", starter_suite(*commands))
-    github.push("main", {"notes.txt": "later"})
+def test_a_pull_request_trains_only_if_behaviour_or_the_experiment_may_have_changed(
+    github, name, change, behaviour, tests
+):
+    job, chosen = chosen_tests(github, name, change, behaviour)
 
-    job = github.pull_request(name, change, rollmark='echo "$@"; [ "$2" != --env ]')
+    assert (job.failed, chosen) == ([], tests), job.log
 
-    assert [line.partition(" -- ")[2] for line in job.log.splitlines() if " -- " in line] == (
-        [tests] if tests else []
-    ), job.log
-    # The stand-in fails `compare --env`, which must fail the job whatever runs after it.
-    assert ("--env release_tests/env.yaml" in job.log) == bool(job.failed) == (name == "compare")
+
+@pytest.mark.parametrize("change, is_declared", [(CODE, False), (GOLDEN, True)])
+def test_behaviour_may_change_only_with_the_golden_episodes(github, change, is_declared):
+    job, chosen = chosen_tests(github, "compare", change, "worse", exit_code=1)
+
+    assert ("--same-behaviour" not in job.log) == is_declared
+    assert job.failed and chosen == "learn", "a comparison that passes later must not hide it"
 
 
 def workflow(github, name):

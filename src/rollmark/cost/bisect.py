@@ -7,6 +7,7 @@ from rollmark.comparison.bisect import line_of_commits
 from rollmark.comparison.rows import Compared, Row
 from rollmark.comparison.search import THRESHOLD
 from rollmark.cost.compare import CostComparer
+from rollmark.cost.judging import CPU_TIME
 from rollmark.history.record import Bisection, new_id
 from rollmark.phrasing import count
 from rollmark.system.git import git
@@ -43,6 +44,8 @@ def bisect_cost(
     tell("reproducing it between the two ends")
     rows = compare(good, bad).rows
     drop = _row_of(rows, metric) if metric else rows[0]
+    if drop is None and _was_measured(rows):
+        return ended(end="not_reproduced")
     if drop is None or drop.unjudged:
         return ended(end="cannot_run", detail=(drop or rows[0]).note)
     found = found.model_copy(update={"metric": drop.metric or metric, "drop": drop.estimate.change})
@@ -87,11 +90,16 @@ def _row_of(rows: list[Row], metric: str | None) -> Row | None:
     return next((row for row in rows if row.metric == metric), None)
 
 
+def _was_measured(rows: list[Row]) -> bool:
+    """Then a row that is absent, as `start_time` may be, is not worse."""
+    return _row_of(rows, CPU_TIME) is not None
+
+
 def _has_drop(rows: list[Row], drop: Row) -> bool | None:
     """None if the commit cannot be measured."""
     row = _row_of(rows, drop.metric)
     if row is None:
-        return False if drop.metric is None else None
+        return False if _was_measured(rows) else None
     if row.unjudged:
         return None
     if row.estimate.change is None or drop.estimate.change is None:

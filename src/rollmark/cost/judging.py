@@ -4,57 +4,51 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, median
 
-from rollmark.comparison.paired import Difference, Estimate, failure_test, paired_test
+from rollmark.comparison.paired import Estimate, failure_test, paired_test
 from rollmark.comparison.rows import Row, doubted
-from rollmark.cost.measuring import TimedPair
-from rollmark.cost.player import Memory, Timing
-from rollmark.phrasing import count
+from rollmark.cost.behaviour import Behaviour
+from rollmark.cost.leaks import MEMORY_GROWTH
+from rollmark.cost.measuring import TimedPair, TimedSide
+from rollmark.cost.meter import Usage
+from rollmark.cost.player import Timing
+from rollmark.phrasing import count, some
 
-CPU_TIME, WAITING, MEMORY_GROWTH = METRICS = ("cpu_time", "waiting", "memory_growth")
+CPU_TIME, WAITING, START_TIME, BEHAVIOUR = "cpu_time", "waiting", "start_time", "behaviour"
+COSTS = (CPU_TIME, WAITING, MEMORY_GROWTH, START_TIME)
 MARGIN = 0.025
 MUST_RULE_OUT = 0.05  # noise that could hide a slowdown of this size fails the comparison
-MIN_PAIRS_FOR_WORSE = 5
-MIN_PAIRS_FOR_SAME = 12
-LEAK = Memory(traced=256, resident=16 * 1024)  # bytes an episode
+MIN_PAIRS = 5
+ENOUGH_PAIRS = 12  # for a change that lies too near the margin to be decided
+START_MARGIN = 0.25  # the sides do not start in turns, so that is timed coarsely
+START_MARGIN_MS = 50
 
 
-def alike(pair: TimedPair) -> list[tuple[Timing, Timing]]:
+def is_alike(base: Timing, head: Timing) -> bool:
     """An episode that ends sooner on one side costs less there, and says nothing about speed."""
-    return [
-        (old, new)
-        for old, new in zip(pair.base, pair.head, strict=True)
-        if not old.fault and not new.fault and (old.steps, old.is_done) == (new.steps, new.is_done)
-    ]
+    return (base.steps, base.is_done, bool(base.fault)) == (head.steps, head.is_done, bool(head.fault))
 
 
 def time_rows(pairs: Sequence[TimedPair], *, is_last: bool) -> list[Row]:
     """CPU time and waiting, in milliseconds an episode."""
-    kept = [episodes for episodes in map(alike, pairs) if episodes]
-    share_kept = sum(map(len, kept)) / sum(len(pair.base) for pair in pairs)
+    weights = [_weights_of_alike(pair) for pair in pairs]
+    share_kept = fmean(map(sum, weights))
     unlike = (
         f"{1 - share_kept:.0%} of the episodes did not end alike on both sides, so they cannot be compared"
     )
+    kept = [(pair, its_weights) for pair, its_weights in zip(pairs, weights, strict=True) if any(its_weights)]
     if not kept:
         return [unjudged(metric, unlike) for metric in (CPU_TIME, WAITING)]
 
-    def means(side: int, field: str) -> list[float]:
-        return [1000 * fmean(getattr(one[side], field) for one in episodes) for episodes in kept]
-
-    cpu, new_cpu, waiting, new_waiting = (
-        means(0, "cpu"),
-        means(1, "cpu"),
-        means(0, "waiting"),
-        means(1, "waiting"),
-    )
+    base = [_mean_ms(pair.base, its_weights) for pair, its_weights in kept]
+    head = [_mean_ms(pair.head, its_weights) for pair, its_weights in kept]
+    base_cpu, head_cpu = [one.cpu for one in base], [one.cpu for one in head]
     # Most envs never wait, so a change in waiting is a share of the whole episode.
-    whole = [sum(parts) for parts in zip(cpu, waiting, strict=True)]
-    new_whole = [sum(parts) for parts in zip(cpu, new_waiting, strict=True)]
-    busy, idle = _estimate(cpu, new_cpu, is_last), _estimate(whole, new_whole, is_last)
-    if "worse" in (busy.verdict, idle.verdict):  # more pairs would not make it pass
-        busy, idle = (replace(one, verdict="same") if one.is_within_margin else one for one in (busy, idle))
+    whole = [old.cpu + max(0.0, old.waiting) for old in base]
+    new_whole = [total + new.waiting - old.waiting for total, old, new in zip(whole, base, head, strict=True)]
+    base_waiting, head_waiting = ([max(0.0, one.waiting) for one in side] for side in (base, head))
     rows = [
-        _time_row(CPU_TIME, busy, cpu, new_cpu),
-        _time_row(WAITING, idle, waiting, new_waiting),
+        _time_row(CPU_TIME, _estimate(base_cpu, head_cpu, is_last), base_cpu, head_cpu),
+        _time_row(WAITING, _estimate(whole, new_whole, is_last), base_waiting, head_waiting),
     ]
     if share_kept < 0.5:
         return [doubted(row, unlike) for row in rows]
@@ -63,59 +57,90 @@ def time_rows(pairs: Sequence[TimedPair], *, is_last: bool) -> list[Row]:
     return rows
 
 
-def memory_row(base: Sequence[Memory], head: Sequence[Memory]) -> Row:
-    """A leak grows in every window but one. A cache that fills up, or a list that doubles, does not."""
-    verdict: Difference = "same"
-    shown = "traced"
-    for kind in reversed(Memory._fields):
-        excess = sorted(getattr(new, kind) - getattr(old, kind) for old, new in zip(base, head, strict=True))
-        limit = max(getattr(LEAK, kind), 0.1 * median(getattr(old, kind) for old in base))
-        if excess[1] > limit:
-            verdict, shown = "worse", kind
-        elif excess[-2] < -limit and verdict != "worse":
-            verdict, shown = "better", kind
-    old, new = (median(getattr(window, shown) for window in side) for side in (base, head))
-    note = None
-    if verdict == "worse":
-        note = "the head holds on to more memory with every episode"
-    elif verdict == "same" and min(window.traced for window in head) > LEAK.traced:
-        note = "memory grew with every episode on both sides, so the base may leak already"
-    return Row(MEMORY_GROWTH, Estimate(verdict), 1, old, new, "B", "lower", note)
+def is_settled(row: Row) -> bool:
+    """Whether more pairs are not worth the wait."""
+    if row.unjudged or row.verdict != "undecided":
+        return True
+    return row.pairs >= ENOUGH_PAIRS and not _may_hide_slowdown(row.estimate)
 
 
-def fault_row(pairs: Sequence[TimedPair]) -> Row | None:
-    """For a head that fails in episodes which the base plays."""
-    base = [timing.fault for pair in pairs for timing in pair.base]
-    head = [timing.fault for pair in pairs for timing in pair.head]
-    new = [cause for old, cause in zip(base, head, strict=True) if cause and not old]
-    failed = [sum(map(bool, side)) for side in (base, head)]
-    if not new or (failed[0] and failure_test(failed[0], failed[1], len(base)) != "worse"):
+def start_row(pairs: Sequence[TimedPair]) -> Row | None:
+    """Only for a head that is plainly slower to start."""
+    base = [1000 * pair.base.start_seconds for pair in pairs]
+    head = [1000 * pair.head.start_seconds for pair in pairs]
+    found = paired_test(base, head, "lower", START_MARGIN)
+    if (found.low or 0) < START_MARGIN or median(head) - median(base) < START_MARGIN_MS:
         return None
-    note = f"the head fails in {count(len(new), 'episode')} that the base plays: {new[0]}"
-    return Row(None, Estimate("worse"), len(pairs), note=note)
+    note = "its imports, its constructor or its first episodes take longer"
+    return replace(_time_row(START_TIME, found, base, head), note=note)
+
+
+def fault_row(timings: Sequence[tuple[Timing, Timing]]) -> Row | None:
+    """For a head that fails in episodes which the base plays."""
+    new_faults = [new.fault for old, new in timings if new.fault and not old.fault]
+    base_faults = sum(bool(old.fault) for old, _ in timings)
+    head_faults = sum(bool(new.fault) for _, new in timings)
+    is_flaky = any(old.fault and not new.fault for old, new in timings)
+    if not new_faults or (is_flaky and failure_test(base_faults, head_faults, len(timings)) != "worse"):
+        return None
+    note = f"the head fails in {count(len(new_faults), 'episode')} that the base plays: {new_faults[0]}"
+    return Row(None, Estimate("worse"), 1, note=note)
+
+
+def behaviour_row(found: Behaviour, gaps: Sequence[str], *, must_be_same: bool) -> Row:
+    """`gaps` say what the episodes did not reach. It is `same` only without any."""
+    if found.change:
+        return Row(BEHAVIOUR, Estimate("worse" if must_be_same else "undecided"), 1, note=found.change)
+    if found.unrepeated:
+        note = f"two plays of one commit differ in {some(found.unrepeated)}; see `rollmark check`"
+        return Row(BEHAVIOUR, Estimate("undecided"), 1, note="; ".join([note, *gaps]))
+    if gaps:
+        return Row(BEHAVIOUR, Estimate("undecided"), 1, note="; ".join(gaps))
+    ignored = f"ignored, since it varies from one play to the next: {some(found.ignored)}"
+    return Row(BEHAVIOUR, Estimate("same"), 1, note=ignored if found.ignored else None)
 
 
 def unjudged(metric: str | None, cause: str) -> Row:
     return doubted(Row(metric, Estimate("undecided"), 0), cause)
 
 
+def _weights_of_alike(pair: TimedPair) -> list[float]:
+    episodes = zip(pair.base.timings, pair.head.timings, pair.weights, strict=True)
+    return [weight if is_alike(old, new) else 0.0 for old, new, weight in episodes]
+
+
+def _mean_ms(side: TimedSide, weights: Sequence[float]) -> Usage:
+    cpu = fmean([one.cpu for one in side.timings], weights) + side.background_cpu / len(side.timings)
+    return Usage(1000 * cpu, 1000 * fmean([one.waiting for one in side.timings], weights))
+
+
 def _estimate(base: list[float], head: list[float], is_last: bool) -> Estimate:
+    """A pair holds many episodes, so no loss hides in rare pairs, as it may in a test's rare runs."""
     found = paired_test(base, head, "lower", MARGIN, metrics=2, is_last=is_last)
-    if found.is_within_margin and (is_last or (len(base) >= MIN_PAIRS_FOR_SAME and not found.far_losses)):
-        return replace(found, verdict="same")
-    is_early = len(base) < MIN_PAIRS_FOR_WORSE and not is_last
-    if found.verdict in ("worse", "better") and (is_early or abs(found.change or 0) < MARGIN):
-        return replace(found, verdict="undecided")
-    return found
+    verdict = found.verdict
+    if found.is_within_margin:
+        verdict = "undecided" if found.far_losses and not is_last else "same"
+    elif abs(found.change or 0) < MARGIN:
+        verdict = "undecided"
+    if len(base) < MIN_PAIRS and not is_last:
+        verdict = "undecided"
+    return replace(found, verdict=verdict, unseen=None)
 
 
 def _time_row(metric: str, estimate: Estimate, base: list[float], head: list[float]) -> Row:
-    return Row(metric, estimate, len(base), median(base), median(head), "ms", "lower")
+    row = Row(metric, estimate, len(base), median(base), median(head), "ms", "lower")
+    if row.verdict == "undecided" and not _may_hide_slowdown(estimate):
+        note = f"a slowdown of {MUST_RULE_OUT:.0%} is ruled out, but not a change of {MARGIN:.1%}"
+        return replace(row, note=note)
+    return row
+
+
+def _may_hide_slowdown(estimate: Estimate) -> bool:
+    return estimate.high is None or estimate.high >= MUST_RULE_OUT
 
 
 def _failed_if_too_noisy(row: Row) -> Row:
-    high = row.estimate.high
-    if row.verdict == "undecided" and (high is None or high >= MUST_RULE_OUT):
+    if row.verdict == "undecided" and _may_hide_slowdown(row.estimate):
         cause = f"too noisy to rule out a slowdown of {MUST_RULE_OUT:.0%} in {count(row.pairs, 'pair')}"
         return doubted(row, f"{cause}; raise --max-pairs")
     return row

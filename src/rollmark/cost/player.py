@@ -2,28 +2,33 @@
 
 import cProfile
 import gc
+import itertools
 import pstats
 import random
 import sys
 import time
 import tracemalloc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rollmark.cost.meter import Meter
+from rollmark.cost.meter import Meter, resident_bytes_and_handles
+from rollmark.cost.reach import LineTracer
 from rollmark.envs.episode import Episode
+from rollmark.envs.exact_json import dumps_any
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.session import Fault, Session, encode
+from rollmark.envs.session import Fault, Reply, Session, encode
 from rollmark.envs.spec import Json
 from rollmark.rollout.policies import Policy
+from rollmark.system.deadline import Deadline
 
 MAX_RECORDED = 2000
 MIN_RECORDED = 4
-RECORDING_SECONDS = 0.5  # of CPU time, so that a loaded machine records as much
-MAX_RECORDING_SECONDS = 10
+RECORDING_SECONDS = 0.3  # on the meter, so that a loaded machine records as much
+MAX_RECORDING_SECONDS = 3
+OBSERVING_SECONDS = 1  # in one call, so that many slow episodes are not taken for a hang
 _NOT_THE_ENVS = {*sys.stdlib_module_names, "rollmark", "__main__", "__mp_main__"}
 
 
@@ -43,19 +48,30 @@ class Timing(NamedTuple):
     is_done: bool
     fault: str | None
 
+    @property
+    def seconds(self) -> float:
+        return self.cpu + max(0.0, self.waiting)
+
+
+class Observed(NamedTuple):
+    timing: Timing
+    replies: bytes  # as a JSON list
+
 
 class Memory(NamedTuple):
     """In bytes. Only `resident` sees a server's memory, and what C code holds."""
 
-    traced: int
-    resident: int
+    traced: float
+    resident: float
+    handles: float = 0  # a count of threads and open files
 
 
 class ScriptPlayer:
-    def __init__(self, host: EnvHost, root: Path) -> None:
+    def __init__(self, host: EnvHost, root: Path, meter: Meter, tracer: LineTracer) -> None:
+        """The meter and the tracer have run since before the env was imported."""
         self._host, self._spec, self._root = host, host.spec, root
+        self._meter, self._tracer = meter, tracer
         self.session = Session(host.connect)
-        self._meter = Meter()
         self._profile: cProfile.Profile | None = None
 
     def record(self, policy: Policy) -> tuple[list[Script], str | None]:
@@ -63,8 +79,8 @@ class ScriptPlayer:
         start = policy.load(self._spec, self._host.schema())
         scripts: list[Script] = []
         first_fault = None
-        began = time.monotonic()
-        for number in range(MAX_RECORDED):
+        tasks = self.count_tasks()
+        for played, number in enumerate(_episode_numbers(tasks), start=1):
             script = Script(self._spec.reset_arguments(number, 0), [])
             try:
                 act = start(number, self._spec.task(number))
@@ -77,13 +93,10 @@ class ScriptPlayer:
                     script.actions.append(action)
             except Fault as fault:
                 first_fault = first_fault or fault.cause
-            if number == 0:  # which may have started a server
+            if played == 1:  # which may have started a server
                 self._meter = Meter()
-                began = time.monotonic()
-            has_every_task = number + 1 >= len(self._spec.all_tasks)
-            has_enough = has_every_task and sum(self._meter.used()) > RECORDING_SECONDS
-            is_late = time.monotonic() - began > MAX_RECORDING_SECONDS
-            if number + 1 >= MIN_RECORDED and (has_enough or is_late):
+            limit = RECORDING_SECONDS if played >= tasks else MAX_RECORDING_SECONDS
+            if played >= MIN_RECORDED and sum(self._meter.elapsed()) > limit:
                 break
         return scripts, first_fault
 
@@ -102,23 +115,45 @@ class ScriptPlayer:
                 found.add("/".join(Path(file).parts[-depth:]))
         return found
 
-    def warm_up(self, scripts: Sequence[Script], core: int | None = None) -> bool:
-        """Returns whether the env plays in this process."""
-        self.play(scripts)
-        self._meter = Meter()
-        if core is not None:
-            self._meter.keep_on(core)
-        gc.collect()
+    def is_embedded(self) -> bool:
         return self._host.placement == "embedded" and not getattr(self._host, "needs_server", "")
 
+    def lines_run(self) -> dict[Path, set[int]]:
+        return self._tracer.stop()
+
+    def warm_up(self, scripts: Sequence[Script], core: int) -> float:
+        """Returns the seconds that the env took to start: its imports, its constructor, and cold caches."""
+        imports = sum(self._meter.elapsed())
+        cold, warm = (sum(timing.seconds for timing in self.play(scripts)) for _ in range(2))
+        gc.collect()
+        self._meter = Meter()
+        self._meter.keep_on(core)
+        return imports + max(0.0, cold - warm)
+
     def play(self, scripts: Sequence[Script]) -> list[Timing]:
-        return [self._timed(script) for script in scripts]
+        return [self._timed(script, None) for script in scripts]
+
+    def background_cpu(self) -> float:
+        return self._meter.background_cpu()
+
+    def observe(self, scripts: Sequence[Script]) -> list[Observed]:
+        """The first of the scripts, and as many more as fit in the time."""
+        observed = []
+        deadline = Deadline(OBSERVING_SECONDS)
+        for script in scripts:
+            replies: list[Reply] = []
+            timing = self._timed(script, replies)
+            # The two copies lie in different folders, which is no change.
+            observed.append(Observed(timing, dumps_any(replies).replace(bytes(self._root), b"")))
+            if deadline.passed:
+                break
+        return observed
 
     def memory_after(self, scripts: Sequence[Script]) -> Memory:
         tracemalloc.start()
         self.play(scripts)
         gc.collect()
-        return Memory(tracemalloc.get_traced_memory()[0], self._meter.resident_bytes())
+        return Memory(tracemalloc.get_traced_memory()[0], *resident_bytes_and_handles())
 
     def profile(self, scripts: Sequence[Script], with_waiting: bool) -> None:
         self._profile = self._profile or cProfile.Profile(
@@ -146,7 +181,7 @@ class ScriptPlayer:
             return None
         return f"{name} in {path.relative_to(self._root)}"
 
-    def _timed(self, script: Script) -> Timing:
+    def _timed(self, script: Script, replies: list[Reply] | None) -> Timing:
         steps, is_done, cause = 0, False, None
         _seed_generators(script)
         self._meter.start()
@@ -155,15 +190,26 @@ class ScriptPlayer:
             for action in script.actions:
                 if episode.end:
                     break
+                if replies is not None:
+                    replies.append(episode.reply)
                 episode.advance(self.session.step(action))
-            steps, is_done = episode.steps, episode.reply["done"]
+                steps += 1
+            if replies is not None:
+                replies.append(episode.reply)
+            is_done = episode.reply["done"]
         except Fault as fault:
             cause = fault.cause
-        return Timing(*self._meter.used(), steps, is_done, cause)
+        return Timing(*self._meter.stop(), steps, is_done, cause)
 
     def _reset(self, script: Script) -> Episode:
         _seed_generators(script)
         return Episode(self._spec, self.session.reset(script.reset), scored=False)
+
+
+def _episode_numbers(tasks: int) -> Iterator[int]:
+    """Every task comes once before any comes again. They are shuffled, since time may run out before that."""
+    first_round = random.Random(0).sample(range(tasks), min(tasks, MAX_RECORDED))
+    return itertools.chain(first_round, range(tasks, MAX_RECORDED))
 
 
 def _seed_generators(script: Script) -> None:

@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing import forkserver
@@ -15,13 +15,16 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from rollmark.cost.meter import Meter
 from rollmark.cost.player import ScriptPlayer
+from rollmark.cost.reach import LineTracer
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import RollmarkError
 from rollmark.files.logs import end_of, last_lines
 from rollmark.system.children import STOP_GRACE
+from rollmark.system.processes import adopt_orphans, end_descendants
 from rollmark.system.secrets import mask
 
 WATCH_SECONDS = 1
@@ -36,6 +39,7 @@ class Side:
 
     label: str
     spec: EnvSpec
+    spec_file: Path | None  # in the copy, if the commit has one
     root: Path  # of the commit's copy
     folder: Path  # to work in
     import_paths: list[str]
@@ -57,12 +61,13 @@ def start_fork_server() -> None:
 
 
 class EnvProcess:
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side, traced: Sequence[Path] = ()) -> None:
+        """It notes which lines run in the `traced` files, which are relative to the copy."""
         self._side = side
         self._log = tempfile.NamedTemporaryFile(prefix="rollmark-")  # noqa: SIM115 (until `close`)
         self._link, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("forkserver")
-        self._process = context.Process(target=_serve, args=(side, theirs, self._log.name))
+        self._process = context.Process(target=_serve, args=(side, traced, theirs, self._log.name))
         with theirs:
             self._process.start()
 
@@ -72,13 +77,19 @@ class EnvProcess:
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> Result:
+        self.send(method, *arguments, **keywords)
+        return self.receive()
+
+    def send(self, method: Callable[..., object], *arguments: object, **keywords: object) -> None:
+        with suppress(ConnectionError):  # `receive` will find why it ended
+            self._link.send((method, arguments, keywords))
+
+    def receive(self) -> Any:
         """Raises SideFailed."""
         spec = self._side.spec
         # The process reports a hang itself, unless the env keeps the GIL.
         limit = spec.start_timeout + spec.reset_timeout + spec.step_timeout
         try:
-            with suppress(ConnectionError):  # it may have left its last words
-                self._link.send((method, arguments, keywords))
             if not self._link.poll(limit):
                 raise SideFailed(self._side, f"the env did not answer within {limit:g} s")
             result, failure = self._link.recv()
@@ -102,17 +113,30 @@ class EnvProcess:
         self._log.close()
 
 
-def _serve(side: Side, link: Connection, log: str) -> None:
+def call_each(
+    processes: Sequence[EnvProcess],
+    method: Callable[Concatenate[ScriptPlayer, Arguments], Result],
+    *arguments: Arguments.args,
+    **keywords: Arguments.kwargs,
+) -> list[Result]:
+    """At the same time, so not for what is to be timed finely."""
+    for process in processes:
+        process.send(method, *arguments, **keywords)
+    return [process.receive() for process in processes]
+
+
+def _serve(side: Side, traced: Sequence[Path], link: Connection, log: str) -> None:
     _enter(side, log)
     # Each process has a small bias from where its objects lie. This makes that differ between processes.
     padding = [bytes(random.randrange(600)) for _ in range(random.randrange(5000))]
     del padding[:: random.randrange(2, 6)]
     players: list[ScriptPlayer] = []
     threading.Thread(target=_watch, args=(players, link), daemon=True).start()
+    tracer, meter = LineTracer(side.root, traced), Meter()
     try:
         with open_host(side.spec, policy_draws=False) as host:
             host.enter_folder()
-            players.append(player := ScriptPlayer(host, side.root))
+            players.append(player := ScriptPlayer(host, side.root, meter, tracer))
             with suppress(EOFError, ConnectionError):
                 while True:
                     method, arguments, keywords = link.recv()
@@ -128,6 +152,7 @@ def _serve(side: Side, link: Connection, log: str) -> None:
 
 def _enter(side: Side, log: str) -> None:
     os.setsid()
+    adopt_orphans()  # so that a process which the env detaches is still measured, and ended
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
@@ -150,4 +175,5 @@ def _watch(players: list[ScriptPlayer], link: Connection) -> None:
 
 def _end() -> None:
     """With whatever the env has started, since its threads and children may never end."""
+    end_descendants()
     os.killpg(0, signal.SIGKILL)

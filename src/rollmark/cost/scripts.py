@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,40 +19,47 @@ from rollmark.rollout.policies import Policy
 
 @dataclass
 class Workload:
-    scripts: list[Script]
-    notes: list[str]
-    installed_modules: set[str]
+    scripts: list[Script]  # golden ones and the policy's, in turns for as long as both last
+    weights: list[int]  # how often each is timed, so that either kind is about half of the episodes
+    note: str
+    unplayed_tasks: int
 
 
-def golden_scripts(spec_file: Path | None) -> list[Script]:
-    """From where `init` puts them. They reach the grader, which random play seldom does."""
-    if spec_file is None or not ((folder := spec_file.parent / "golden") / GOLDEN).is_file():
-        return []
-    return [
+def golden_scripts(spec_files: Iterable[Path | None]) -> list[Script]:
+    """From beside each spec, where `init` puts them. They reach the grader, which random play seldom does."""
+    files = [file.parent / "golden" / GOLDEN for file in spec_files if file]
+    distinct = {file.read_bytes(): file for file in files if file.is_file()}
+    scripts = [
         Script(episode.reset, [encode(step.action) for step in episode.steps])
-        for episode in read_golden(folder).episodes
+        for file in distinct.values()
+        for episode in read_golden(file.parent).episodes
         if episode.end not in RETRIED
     ]
+    return list({repr(script): script for script in scripts}.values())
 
 
 def record_workload(base: Side, policy: Policy, golden: Sequence[Script]) -> Workload:
     """Raises SideFailed if the base takes no step, since resets alone say little about an env's cost."""
     with closing(EnvProcess(base)) as process:
-        scripts, fault = process.call(ScriptPlayer.record, policy)
+        recorded, fault = process.call(ScriptPlayer.record, policy)
         tasks = process.call(ScriptPlayer.count_tasks)
-        timings = process.call(ScriptPlayer.play, golden)
-        golden = [script for script, timing in zip(golden, timings, strict=True) if not timing.fault]
-        actions = (action for script in [*scripts, *golden] for action in script.actions)
-        if all(only_lists_tools(json.loads(action)) for action in actions):
-            cure = "list `actions` in the spec, or give --policy"
-            raise SideFailed(base, f"it took no step ({fault or 'each episode ended at its reset'}); {cure}")
-        notes = [f"the episodes were {len(scripts):,} of the policy {policy.identity}"]
-        if len(scripts) < tasks:
-            notes[0] += f", for {count(tasks, 'task')}"
-        if golden:
-            notes[0] += f", in turn with {len(golden):,} golden ones"
-            pairs = zip(itertools.cycle(scripts or golden), itertools.cycle(golden))
-            scripts = [
-                one for pair in itertools.islice(pairs, max(len(scripts), len(golden))) for one in pair
-            ]
-        return Workload(scripts, notes, process.call(ScriptPlayer.installed_modules))
+        is_playable = any(map(_acts, recorded)) or any(
+            not process.call(ScriptPlayer.play, [script])[0].fault for script in filter(_acts, golden)
+        )
+    if not is_playable:
+        cure = "list `actions` in the spec, or give --policy"
+        raise SideFailed(base, f"it took no step ({fault or 'each episode ended at its reset'}); {cure}")
+
+    note = f"the episodes were {len(recorded):,} of the policy {policy.identity}"
+    if unplayed := max(0, tasks - len(recorded)):
+        note += f", for {count(tasks, 'task')}"
+    if golden:
+        note += f", and {len(golden):,} golden"
+    most = max(len(recorded), len(golden))
+    kinds = [[(script, round(most / len(kind))) for script in kind] for kind in (recorded, golden)]
+    weighted = [one for turn in itertools.zip_longest(*kinds) for one in turn if one]
+    return Workload([script for script, _ in weighted], [weight for _, weight in weighted], note, unplayed)
+
+
+def _acts(script: Script) -> bool:
+    return not all(only_lists_tools(json.loads(action)) for action in script.actions)

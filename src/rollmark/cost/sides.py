@@ -47,7 +47,8 @@ class Sides:
                 snapshot = stack.enter_context(snapshot_of(self.checkout, commit))
             else:
                 snapshot = self._copy_working_tree(scratch / "tree" / self.checkout.name)
-            spec = self._spec_in(snapshot, label)
+            spec_file = self._spec_file_in(snapshot)
+            spec = self._spec_in(snapshot, spec_file, label)
             here = Path.cwd()
             folder = snapshot.path_of(here) if here.is_relative_to(self.checkout) else snapshot.copy
             own = own_code_paths(self.checkout, snapshot, scratch / "links")
@@ -59,7 +60,7 @@ class Sides:
                 inherited = variables.get("PYTHONPATH")
                 variables["PYTHONPATH"] = os.pathsep.join(str(one) for one in [*own, inherited] if one)
             folder = folder if folder.is_dir() else snapshot.copy
-            yield Side(label, spec, snapshot.copy, folder, [*map(str, own), *shared], variables)
+            yield Side(label, spec, spec_file, snapshot.copy, folder, [*map(str, own), *shared], variables)
 
     def _copy_working_tree(self, copy: Path) -> Snapshot:
         copy.mkdir(parents=True)
@@ -70,12 +71,17 @@ class Sides:
             shutil.copy2(source, target)
         return _WorkingCopy(None, self.checkout, copy)
 
-    def _spec_in(self, snapshot: Snapshot, label: str) -> EnvSpec:
+    def _spec_file_in(self, snapshot: Snapshot) -> Path | None:
+        if self.file and self.file.is_relative_to(self.checkout) and snapshot.path_of(self.file).exists():
+            return snapshot.path_of(self.file)
+        return None
+
+    def _spec_in(self, snapshot: Snapshot, spec_file: Path | None, label: str) -> EnvSpec:
         """Its own, or today's if it has none."""
         spec = self.spec
-        if self.file and self.file.is_relative_to(self.checkout) and snapshot.path_of(self.file).exists():
+        if spec_file:
             try:
-                spec = load_spec(snapshot.path_of(self.file))
+                spec = load_spec(spec_file)
             except UsageError as error:
                 raise NotComparable(str(error).replace(f"{snapshot.copy}/", f"{label}:")) from None
         changed: dict[str, object] = {

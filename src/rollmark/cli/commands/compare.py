@@ -60,6 +60,9 @@ def compare(
     ] = None,
     env: EnvOption = None,
     policy: PolicyOption = None,
+    same_behaviour: Annotated[
+        bool, typer.Option("--same-behaviour", help="With --env: also exit 1 if an episode plays otherwise.")
+    ] = False,
     smoke: SmokeOption = False,
     on: TargetOption = "local",
     max_pairs: MaxPairsOption = 40,
@@ -82,11 +85,11 @@ def compare(
     at_most_one(json=as_json, markdown=markdown)
     if env is not None:
         refuse_with_env(NAME=names, smoke=smoke, on=on != "local")
-        compared, commit = compare_env(env, base, head, policy, max_pairs, accept or [])
+        compared, commit = compare_env(env, base, head, policy, max_pairs, accept or [], same_behaviour)
         _print_results([compared], base, commit, None, as_json, markdown)
         raise _exit_for([compared], strict)
-    if policy:
-        raise UsageError("--policy needs --env")
+    if policy or same_behaviour:
+        raise UsageError(f"{'--policy' if policy else '--same-behaviour'} needs --env")
     from rollmark.clusters.targets import resolve_target
     from rollmark.comparison.accepting import accepted_in_commits
     from rollmark.comparison.compare import Comparer

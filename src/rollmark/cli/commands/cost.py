@@ -23,24 +23,27 @@ def refuse_with_env(**given: object) -> None:
 
 
 def compare_env(
-    env: str, base: str, head: str | None, policy: str | None, max_pairs: int, accept: Sequence[str]
+    env: str,
+    base: str,
+    head: str | None,
+    policy: str | None,
+    max_pairs: int,
+    accept: Sequence[str],
+    same_behaviour: bool,
 ) -> tuple["Compared", str]:
     """With the base's commit."""
     comparer = _comparer(env, policy, max_pairs)
-    from dataclasses import replace
-
-    from rollmark.comparison.accepting import accepted_in_commits, is_accepted
+    from rollmark.comparison.accepting import accepted_in_commits
     from rollmark.reports.text.comparison import progress_line
     from rollmark.runner.snapshot import resolve_commit
 
     checkout = comparer.sides.checkout
     old, new = resolve_commit(checkout, base), head and resolve_commit(checkout, head)
-    meant = [*accept, *accepted_in_commits(checkout, old, new)]
+    comparer.accepted = [*accept, *accepted_in_commits(checkout, old, new)]
+    comparer.must_behave_alike = same_behaviour
     _say(f"note: comparing {new[:8] if new else 'the working tree'} with {base} ({old[:8]})")
     comparer.on_pair = lambda so_far: _say(progress_line(so_far))
-    compared = comparer.compare(old, new)
-    rows = [replace(row, accepted=is_accepted(meant, compared.test, row)) for row in compared.rows]
-    return replace(compared, rows=rows), old
+    return comparer.compare(old, new), old
 
 
 def bisect_env(
@@ -50,13 +53,11 @@ def bisect_env(
         raise UsageError("--env has no history to go by; give --good")
     comparer = _comparer(env, policy, max_pairs)
     from rollmark.cost.bisect import bisect_cost
-    from rollmark.cost.judging import METRICS
+    from rollmark.cost.judging import COSTS
     from rollmark.runner.snapshot import resolve_commit
 
-    if metric not in (None, *METRICS):
-        raise UsageError(
-            f"with --env the metric is one of {', '.join(METRICS)}{did_you_mean(metric, METRICS)}"
-        )
+    if metric not in (None, *COSTS):
+        raise UsageError(f"with --env the metric is one of {', '.join(COSTS)}{did_you_mean(metric, COSTS)}")
     good, bad = (resolve_commit(comparer.sides.checkout, ref) for ref in (good, bad or "HEAD"))
     if good == bad:
         raise UsageError(f"--good and --bad are both {good[:8]}")

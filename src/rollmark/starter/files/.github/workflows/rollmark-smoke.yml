@@ -17,13 +17,12 @@ defaults:
     shell: bash # with pipefail
 
 env:
-  # For jq: the enabled tests. `kind` is the command of one that `rollmark init` wrote. `replayed` says that the
-  # suite replays its env's golden episodes: if the env plays otherwise, that fails or golden.yaml has changed.
+  # For jq: the enabled tests. One that `rollmark init` wrote gets its command as `kind`, and its folder as `home`.
   ENABLED: |
-    map(select(.frequency != "disabled")) | map(.script) as $scripts | .[]
-    | . + first((.script | capture("^python -m rollmark (?<kind>[a-z]+) (?<home>release_tests[^ ]*)/")), {})
-    | "python -m rollmark replay \(.home)/golden" as $replay
-    | .replayed = any($scripts[]; . == $replay)
+    .[] | select(.frequency != "disabled")
+    | . + first((.script | select(contains("--policy") | not) | capture(
+        "^python -m rollmark (?<kind>[a-z]+) (?<home>release_tests[^ ]*)/(env.yaml|golden|learning.yaml)( |$)"
+      )), {})
 
 jobs:
   # Require both jobs: `compare` passes a test that is as flaky on the base.
@@ -38,8 +37,7 @@ jobs:
       - name: Run the tests, and write the job's summary
         run: |
           # The other job trains when there is a reason to, and so does every night.
-          rollmark list --smoke --json |
-            jq -r "$ENABLED"' | select(.kind != "learn" or (.replayed | not)) | .name' >"$RUNNER_TEMP/tests"
+          rollmark list --smoke --json | jq -r "$ENABLED"' | select(.kind != "learn") | .name' >"$RUNNER_TEMP/tests"
           mapfile -t tests <"$RUNNER_TEMP/tests"
           exec rollmark run --smoke --junit junit.xml -- "${tests[@]}"
       - if: always()
@@ -71,22 +69,35 @@ jobs:
           changed() { ! git diff --quiet "$base" HEAD -- "$@"; }
           status=0
 
-          # What an episode costs, for each env that the base has too.
+          # Play each env on both commits: what an episode costs, and whether it goes as it did.
+          local_envs=() unchanged_envs=()
           for spec in release_tests/env.yaml release_tests/*/env.yaml; do
-            if grep -qs '^path:' "$spec" && git cat-file -e "$base:$spec" 2>/dev/null; then
-              rollmark compare --env "$spec" --base "$base" --markdown || status=$?
+            home=${spec%/*}
+            grep -qs '^path:' "$spec" || continue
+            local_envs+=("$home")
+            git cat-file -e "$base:$spec" 2>/dev/null || continue
+            # A change of behaviour must be declared: by new golden episodes, or by a Rollmark-Accept line.
+            options=(--same-behaviour)
+            if changed "$home/golden"; then options=(); fi
+            rows=$(rollmark compare --env "$spec" --base "$base" --json "${options[@]}") || status=$?
+            jq -r '.[] | "\(.test) \(.metric // "(the test)"): \(.verdict). \(.note // "")"' <<<"$rows"
+            if jq -r '.[] | select(.metric == "behaviour") | .verdict' <<<"$rows" | grep -qx same; then
+              unchanged_envs+=("$home")
             fi
           done
+          if changed release_tests.yaml release_tests ':!*/golden/*' compute_templates .github/actions/rollmark \
+            '*requirements*.txt' '*pyproject.toml' '*uv.lock'; then
+            unchanged_envs=() # the experiment or the packages may have changed
+          fi
 
           # check, replay and audit only pass or fail, so the other job's one run of them is enough.
-          wanted='(.kind | IN("check", "replay", "audit") | not) and (.replayed | not)'
-          if changed release_tests.yaml release_tests compute_templates .github/actions/rollmark \
-            '*requirements*.txt' '*pyproject.toml' '*uv.lock'; then
-            wanted+=' or (.kind | IN("learn", "rollout"))'
-          fi
           read -ra tests <<< "$TESTS"
           rollmark list --smoke --json -- "${tests[@]}" |
-            jq -r "$ENABLED | select($wanted) | .name" >"$RUNNER_TEMP/tests"
+            jq -r --arg local "${local_envs[*]}" --arg unchanged "${unchanged_envs[*]}" "$ENABLED"' | select(
+              if .kind == "learn" then .home | IN($unchanged | split(" ")[]) | not
+              elif .kind == "rollout" or .kind == "stress" then .home | IN($local | split(" ")[]) | not
+              else .kind | IN("check", "replay", "audit") | not end
+            ) | .name' >"$RUNNER_TEMP/tests"
 
           # A test that the change removes or disables is compared too, so that it cannot go unseen.
           if changed release_tests.yaml && git cat-file -e "$base:release_tests.yaml" 2>/dev/null; then
