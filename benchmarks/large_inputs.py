@@ -32,8 +32,11 @@ class Cost(NamedTuple):
     megabytes: float  # at its peak
 
 
-def capped(folder: Path, *arguments: str) -> tuple[Cost, int, bytes]:
-    """Runs a command under the memory cap. Returns its cost, and its output's length and end."""
+def capped(folder: Path, *arguments: str, may_fail: bool = False) -> tuple[Cost, int, bytes]:
+    """Runs a command under the memory cap. Returns its cost, and its output's length and end.
+
+    With `may_fail`, a verdict of 1 is no error.
+    """
     command = [sys.executable, "-m", "rollmark", *arguments]
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE)
     resource.prlimit(process.pid, resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
@@ -43,7 +46,7 @@ def capped(folder: Path, *arguments: str) -> tuple[Cost, int, bytes]:
         length, end = length + len(piece), end[-MIB:] + piece
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    assert process.returncode == 0, f"{arguments} ended with {process.returncode}"
+    assert process.returncode in (0, int(may_fail)), f"{arguments} ended with {process.returncode}"
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000), length, end
 
 

@@ -22,6 +22,13 @@ def amount(value: float, unit: str | None = None) -> str:
     return f"{digits} {unit}" if unit else digits
 
 
+def duration(seconds: float) -> str:
+    """`45s`, `2m 5s`, `1h 20m`."""
+    minutes, rest = divmod(round(seconds), 60)
+    parts = ((minutes // 60, "h"), (minutes % 60, "m"), (rest if minutes < 60 else 0, "s"))
+    return " ".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0s"
+
+
 def plural(number: float, noun: str) -> str:
     return noun if number == 1 or noun.endswith("series") else f"{noun}s"
 

@@ -102,10 +102,10 @@ def test_what_gets_worse_fails(tmp_path, grade, metric):
 @pytest.mark.parametrize(
     "reset, metric",
     [
-        ("task == 299 and sum(range(5 * 10**6))", "cpu_time"),
+        ("task == 299 and sum(range(2 * 10**6))", "cpu_time"),
         ("task == 299 and KEPT.append(bytes(10**6))", "memory_growth"),
         ("seed % 100 or threading.Timer(0.002, sum, [range(10**6)]).start()", "cpu_time"),
-        ("seed % 300 or os.system('(i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done) &')", "cpu_time"),
+        ("seed % 300 or os.system('(i=0; while [ $i -lt 20000 ]; do i=$((i+1)); done) &')", "cpu_time"),
     ],
 )
 def test_a_cost_in_one_task_or_in_the_background_fails(tmp_path, reset, metric):

@@ -5,7 +5,8 @@ import pytest
 from rollmark.cost.judging import fault_row, is_settled, start_row, time_rows
 from rollmark.cost.leaks import memory_row
 from rollmark.cost.measuring import TimedPair, TimedSide, suspects_in
-from rollmark.cost.player import Memory, Timing
+from rollmark.cost.memory import Memory, held_memory
+from rollmark.cost.player import Timing
 
 
 def took(cpu, waiting=0.0):
@@ -98,3 +99,11 @@ def test_one_new_crash_fails_unless_the_base_crashes_by_chance():
     assert fault_row(one_new).fails
     assert fault_row([*one_new, (crashed, crashed)]).fails
     assert fault_row([*one_new, (crashed, played)]) is None
+
+
+@pytest.mark.parametrize("size", [100, 10_000])
+def test_the_heap_has_small_objects_and_large_ones(size):
+    before = held_memory().heap
+    kept = [bytes(size) for _ in range(10**7 // size)]
+
+    assert 1 <= (held_memory().heap - before) / sum(map(len, kept)) < 1.7

@@ -9,4 +9,4 @@ def test_a_log_gets_the_time_left_at_the_speed_of_this_run(monkeypatch, capsys):
         clock[0] = 30
         advance(100)
 
-    assert capsys.readouterr().err.strip() == "600/1,000 episodes, about 0:02:00 left"
+    assert capsys.readouterr().err.strip() == "600/1,000 episodes, about 2m left"

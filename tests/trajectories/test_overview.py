@@ -82,3 +82,13 @@ def test_of_many_tasks_the_worst_are_printed(tmp_path):
 
     assert printed.count("\ntask ") == 100 and "\ntask 299 " in printed and "\nall " in printed
     assert "the worst 100 of 300 tasks" in printed
+
+
+def test_one_episode_as_json_needs_only_its_own_files(tmp_path):
+    write_folder(tmp_path, [episode(0, 1)], [episode(1, 0)])
+    min((tmp_path / "steps").iterdir()).write_bytes(b"damaged")
+
+    done = command("inspect", tmp_path, "--episode", 1, "--json")
+
+    assert (done.code, done.json["damaged"], done.json["episode"]["score"]) == (0, [], 0)
+    assert command("inspect", tmp_path, "--episode", 0, "--json").code == 1

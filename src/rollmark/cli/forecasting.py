@@ -7,8 +7,7 @@ from rollmark.cli.options import print_table
 from rollmark.clusters.backend import Backend
 from rollmark.clusters.placement import spare_nodes
 from rollmark.metrics import CPU_FALLBACK_VARIABLE
-from rollmark.phrasing import one_line
-from rollmark.reports.durations import duration
+from rollmark.phrasing import duration, one_line
 from rollmark.suite.plan import PlannedTest
 from rollmark.system.notes import note_once
 from rollmark.system.supported import missing_for_learning

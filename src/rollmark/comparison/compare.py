@@ -1,6 +1,7 @@
 """`rollmark compare`: each test of a head against its base."""
 
 import random
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -82,10 +83,12 @@ class Comparer:
         cluster, notes, doubts = self._differences(test)
         sampler = Sampler(runner, self.revisions, cluster, self.purpose, self.group)
         base, head = partial(sampler.sample, self.base), partial(sampler.sample, self.head)
+        began = time.monotonic()
         with suppress(Cancelled, Stop):
             for done in pairs.run(base, head, random.Random()):
                 if done:
-                    on_pair(Compared(test.name, pairs.rows(), done))
+                    left = (time.monotonic() - began) / done * (pairs.max_pairs - done)
+                    on_pair(Compared(test.name, pairs.rows(), done, seconds_left=left))
         rows = pairs.rows()
         if self.base.borrowed and any(row.metric is None and row.verdict == "better" for row in rows):
             doubts.append("the base cannot pass the suite that it borrowed")

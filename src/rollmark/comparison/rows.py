@@ -72,6 +72,7 @@ class Compared:
     notes: Sequence[str] = ()
     is_lost: bool = False  # to the infrastructure
     records: Sequence[Record] = ()
+    seconds_left: float = 0  # while it goes on: until the last pair, at the pace so far
 
 
 def doubted(row: Row, cause: str) -> Row:

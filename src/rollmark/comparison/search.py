@@ -14,11 +14,11 @@ from statistics import fmean, median, stdev
 import numpy as np
 from numpy.typing import NDArray
 
+from rollmark.comparison.pace import Pace
 from rollmark.comparison.paired import MAX_PAIRS
 from rollmark.comparison.pairs import Pairs, Sample
 from rollmark.comparison.rows import Row
 from rollmark.history.record import BisectEnd
-from rollmark.phrasing import count
 
 CERTAINTY = 0.97  # for a suspect to be verified
 MAX_EVIDENCE = math.log(200)  # of one step, since any run may have been disturbed
@@ -53,6 +53,7 @@ class Search:
     _pairs_used: int = 0  # no number is used twice, since a seed that is run again is no fresh evidence
 
     def run(self) -> None:
+        self._pace = Pace()
         self.tell("reproducing it between the two ends")
         measure = self._status_only if self.seeks_failure else self.measure
         self.reproduction = self._compare(self.good, self.commits[-1], measure, self.metric)
@@ -103,7 +104,7 @@ class Search:
             inner = runnable[1:-1]
             middle = inner[np.abs(chance_bad[inner] - 0.5).argmin()]
             left = int(np.count_nonzero((chance_bad > 0.01) & (chance_bad < 0.99))) + 1
-            self.tell(f"trying {self.commits[middle][:8]}, with {count(left, 'suspect')} left")
+            self.tell(self._pace.trying(self.commits[middle], left))
             log_odds[: middle + 1] += self._weigh(self.commits[middle], evidence)
 
     def _weigh(self, commit: str, evidence: Evidence) -> float:

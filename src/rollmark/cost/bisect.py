@@ -4,12 +4,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from rollmark.comparison.bisect import line_of_commits
+from rollmark.comparison.pace import Pace
 from rollmark.comparison.rows import Compared, Row
 from rollmark.comparison.search import THRESHOLD
 from rollmark.cost.compare import CostComparer
 from rollmark.cost.judging import CPU_TIME
 from rollmark.history.record import Bisection, new_id
-from rollmark.phrasing import count
 from rollmark.system.git import git
 
 
@@ -41,6 +41,7 @@ def bisect_cost(
     def ended(**known: object) -> Bisection:
         return found.model_copy(update={"runs": runs, "skipped": skipped, **known})
 
+    pace = Pace()
     tell("reproducing it between the two ends")
     rows = compare(good, bad).rows
     drop = _row_of(rows, metric) if metric else rows[0]
@@ -55,7 +56,7 @@ def bisect_cost(
     low, high = 0, len(commits) - 1
     while left := [place for place in range(low + 1, high) if commits[place] not in skipped]:
         middle = left[len(left) // 2]
-        tell(f"trying {commits[middle][:8]}, with {count(high - low, 'suspect')} left")
+        tell(pace.trying(commits[middle], high - low))
         has_it = _has_drop(compare(good, commits[middle]).rows, drop)
         if has_it is None:
             skipped.append(commits[middle])

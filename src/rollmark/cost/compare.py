@@ -1,5 +1,6 @@
 """`rollmark compare --env`: the cost and the behaviour of an env's episodes at a head, against a base."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -82,6 +83,7 @@ class CostComparer:
 
     def _time(self, measurer: Measurer) -> tuple[list[TimedPair], list[Row]]:
         pairs: list[TimedPair] = []
+        began = time.monotonic()
         with closing(CheckoutWatch(self.sides.checkout, [self.sides.not_code])) as watch:
             while True:
                 pairs.append(_pair_on_own_files(measurer, watch))
@@ -91,7 +93,8 @@ class CostComparer:
                     has_failed = any(row.verdict == "worse" and not self._is_accepted(row) for row in rows)
                     if is_last or has_failed or all(map(judging.is_settled, rows)):
                         return pairs, rows
-                    self.on_pair(Compared(self.name, rows, len(pairs)))
+                    left = (time.monotonic() - began) / len(pairs) * (self.max_pairs - len(pairs))
+                    self.on_pair(Compared(self.name, rows, len(pairs), seconds_left=left))
 
     def _behaviour_row(self, base: Side, head: Side, workload: Workload, surveyed: Survey) -> Row:
         scripts = workload.scripts[: len(surveyed.base)]

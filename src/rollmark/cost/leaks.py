@@ -8,19 +8,19 @@ from statistics import fmean, median
 
 from rollmark.comparison.paired import Difference, Estimate
 from rollmark.comparison.rows import Row
-from rollmark.cost.player import Memory, Script, ScriptPlayer
+from rollmark.cost.memory import Memory
+from rollmark.cost.player import Script, ScriptPlayer
 from rollmark.cost.process import EnvProcess, Side, call_each
 
 MEMORY_GROWTH = "memory_growth"
-LEAK = Memory(traced=256, resident=16 * 1024, handles=0.001)  # in an episode
-WINDOWS = 6
-MIN_WINDOW = 2  # episodes
-REPEATS = 3
+LEAK = Memory(heap=256, resident=16 * 1024, handles=0.001)  # in an episode
+WINDOWS = 10
+REPEATS = 5
 
 
 def find_leak(base: Side, head: Side, scripts: Sequence[Script]) -> Row:
     """Raises SideFailed."""
-    size = max(MIN_WINDOW, math.ceil(len(scripts) / WINDOWS))
+    size = math.ceil(len(scripts) / WINDOWS)
     cycle = itertools.cycle(scripts)
     warm_up, *windows = (list(itertools.islice(cycle, size)) for _ in range(WINDOWS + 1))
     with closing(EnvProcess(base)) as old, closing(EnvProcess(head)) as new:
@@ -38,14 +38,14 @@ def memory_row(base: Sequence[Memory], head: Sequence[Memory]) -> Row:
     leaking = [kind for kind in Memory._fields if _excess(base, head, kind)[1] > _limit(base, kind)]
     mended = [kind for kind in Memory._fields if _excess(base, head, kind)[-2] < -_limit(base, kind)]
     verdict: Difference = "same"
-    shown, note = "traced", None
+    shown, note = "heap", None
     if leaking:
         verdict, shown = "worse", leaking[0]
         what = "threads, processes or open files" if "handles" in leaking else "memory"
         note = f"the head holds on to more {what} as it plays"
     elif mended:
         verdict, shown = "better", mended[0]
-    elif min(window.traced for window in head) > LEAK.traced:
+    elif min(window.heap for window in head) > LEAK.heap:
         note = "memory grew with every episode on both sides, so the base may leak already"
     old, new = (round(median(getattr(window, shown) for window in side), 3) for side in (base, head))
     unit = "handles" if shown == "handles" else "B"

@@ -68,17 +68,6 @@ class Meter:
         return nanoseconds / 1e9
 
 
-def resident_bytes_and_handles() -> tuple[int, int]:
-    """Handles are threads and open files. Both are counted over this process and its descendants."""
-    resident = handles = 0
-    for pid in (os.getpid(), *descendants()):
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            resident += process.memory_info().rss
-            handles += process.num_threads() + process.num_fds()
-    return resident, handles
-
-
 def _cpu_seconds(pids: list[int]) -> float:
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = ended.ru_utime + ended.ru_stime

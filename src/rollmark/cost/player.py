@@ -7,14 +7,14 @@ import pstats
 import random
 import sys
 import time
-import tracemalloc
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rollmark.cost.meter import Meter, resident_bytes_and_handles
+from rollmark.cost.memory import Memory, held_memory
+from rollmark.cost.meter import Meter
 from rollmark.cost.reach import LineTracer
 from rollmark.envs.episode import Episode
 from rollmark.envs.exact_json import dumps_any
@@ -56,14 +56,6 @@ class Timing(NamedTuple):
 class Observed(NamedTuple):
     timing: Timing
     replies: bytes  # as a JSON list
-
-
-class Memory(NamedTuple):
-    """In bytes. Only `resident` sees a server's memory, and what C code holds."""
-
-    traced: float
-    resident: float
-    handles: float = 0  # a count of threads and open files
 
 
 class ScriptPlayer:
@@ -150,10 +142,8 @@ class ScriptPlayer:
         return observed
 
     def memory_after(self, scripts: Sequence[Script]) -> Memory:
-        tracemalloc.start()
         self.play(scripts)
-        gc.collect()
-        return Memory(tracemalloc.get_traced_memory()[0], *resident_bytes_and_handles())
+        return held_memory()
 
     def profile(self, scripts: Sequence[Script], with_waiting: bool) -> None:
         self._profile = self._profile or cProfile.Profile(

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -33,7 +32,7 @@ def progress_bar(total: int, done: int, noun: str = "episode") -> Iterator[Calla
                 line = f"{done:,}/{phrasing.count(total, noun)}"
                 if done_before < done < total:
                     seconds = (time.monotonic() - began) * (total - done) / (done - done_before)
-                    line += f", about {timedelta(seconds=round(seconds))} left"
+                    line += f", about {phrasing.duration(seconds)} left"
                 print(f"{line}  {note}", file=sys.stderr, flush=True)
 
         yield advance

@@ -91,6 +91,7 @@ def test_a_rollout_writes_parquet_and_tokens_and_resumes(cluster, engine, tmp_pa
     max((tmp_path / "episodes").iterdir()).unlink()
     assert rollout(episodes=8, resume=True, concurrency=3).episodes == 8
     assert sorted(row["episode"] for row in read_rows(tmp_path)) == list(range(8))
+    assert rollout(episodes=8, resume=True, connect=lambda: pytest.fail("nothing is left")).episodes == 8
 
 
 def test_a_model_that_never_acts_has_no_mean_score(cluster, tmp_path):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -60,8 +61,12 @@ def run_model_rollout(
     seed: int = 0,
     placement: Placement | None = None,
     concurrency: int | None = None,
+    connect: Callable[[], object] = lambda: None,
 ) -> Summary:
-    """Needs a Ray driver. With `resume`, it plays those of the episodes that `out` does not hold yet."""
+    """With `resume`, it plays those of the episodes that `out` does not hold yet.
+
+    If there are any, it calls `connect`, after which this process must be a Ray driver.
+    """
     check_placement(spec, placement)
     spec = with_counted_split(spec)
     endpoint = probe_endpoint(model_url, model, evaluation=evaluation, allow_param_fixes=allow_param_fixes)
@@ -75,6 +80,8 @@ def run_model_rollout(
         rows = ResultsFile(
             out, keep=lambda row: row["_ng_task_index"] in numbers and row["_ng_task_index"] not in missing
         )
+        if missing:
+            connect()
         with progress_bar(episodes, episodes - len(missing)) as advance:
 
             def sink(played: list[tuple[Trajectory, Row]]) -> None:
@@ -82,15 +89,15 @@ def run_model_rollout(
                 writer.write(pack([trajectory for trajectory, _ in played]).masked())
                 advance(len(played))
 
-            player = ModelPlayer(spec, endpoint, placement, seed)
-            run_episodes(
-                player,
-                sorted(missing),
-                sink,
-                concurrency=concurrency,
-                on_start=writer.start_clock,
-                on_faults=writer.write_faults,
-            )
+            if missing:
+                run_episodes(
+                    ModelPlayer(spec, endpoint, placement, seed),
+                    sorted(missing),
+                    sink,
+                    concurrency=concurrency,
+                    on_start=writer.start_clock,
+                    on_faults=writer.write_faults,
+                )
         if speed := rows.tokens_per_s():
             report_metrics({"tokens_per_s": Metric(speed, "tokens/s", "higher")})
         summary = writer.summary()

@@ -57,7 +57,7 @@ def up(
     from contextlib import ExitStack, closing
 
     from rollmark.clusters import registry, targets
-    from rollmark.reports.durations import duration
+    from rollmark.phrasing import duration
     from rollmark.runner.lease import Cancelled, Lease
 
     backend = targets.backend_of(on)
@@ -88,7 +88,7 @@ def up(
 @cluster_app.command("list", epilog="Example: rollmark cluster list --on aws")
 def list_clusters(on: AnyKindOption = None, as_json: JsonOption = False) -> None:
     """Show this machine's clusters and those that it launched, or all of ours on one target."""
-    from rollmark.reports.durations import duration
+    from rollmark.phrasing import duration
 
     def time_left(cluster: "Cluster") -> str:
         if cluster.expires_at is None:

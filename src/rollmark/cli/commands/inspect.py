@@ -51,22 +51,19 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Show a rollout's scores by task, or one of its episodes."""
-    from rollmark.trajectories.overview import episode_details, overview
+    from rollmark.trajectories.overview import overview
     from rollmark.trajectories.reader import Rollout
 
     if strict and not against:
         raise UsageError("--strict needs --against")
     if episode is not None and (against or html):
         raise UsageError("--episode prints one episode; --against and --html take the whole rollout")
-    if episode is not None and not as_json:
-        return _print_episode(folder, episode)
+    if episode is not None:
+        return _print_episode(folder, episode, as_json)
     rollout, other = Rollout(folder), Rollout(against) if against else None
     summary = overview(rollout, pass_score)
     compared = _add_verdicts(summary, rollout, other) if other else None
-    if episode is not None:
-        [(stored, steps)] = rollout.read([rollout.find(episode)])
-        print_json({**summary, "episode": episode_details(rollout, stored, steps)})
-    elif as_json:
+    if as_json:
         print_json(summary)
     else:
         _print_overview(summary)
@@ -223,7 +220,7 @@ def _print_tasks(table: tuple[list[str], list[list[str]]], summary: Json) -> Non
     print(f"These are the worst {MAX_TASKS} of {len(tasks):,} tasks; --json and --html have them all.")
 
 
-def _print_episode(folder: Path, number: int) -> None:
+def _print_episode(folder: Path, number: int, as_json: bool) -> None:
     from rollmark.reports.text.rollout import episode_lines, warnings
     from rollmark.trajectories.overview import episode_details, played_by
     from rollmark.trajectories.reader import Rollout
@@ -232,8 +229,13 @@ def _print_episode(folder: Path, number: int) -> None:
     if all(one.episode != number for one in rollout.episodes):
         rollout = Rollout(folder)  # which can say what it holds instead
     [(stored, steps)] = rollout.read([rollout.find(number)])
-    _print(warnings({"damaged": rollout.damage, "incomplete": rollout.gaps}))
-    _print(episode_lines(episode_details(rollout, stored, steps), played_by(rollout)["kind"]))
+    about = {"folder": str(folder), **played_by(rollout), "damaged": rollout.damage}
+    details = episode_details(rollout, stored, steps)
+    if as_json:
+        print_json({**about, "episode": details})
+    else:
+        _print(warnings({"damaged": rollout.damage, "incomplete": rollout.gaps}))
+        _print(episode_lines(details, about["kind"]))
     if rollout.damage:
         raise RollmarkError(f"{folder} is damaged")
 

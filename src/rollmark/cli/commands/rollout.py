@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -113,7 +113,7 @@ def rollout(
 
             if episode is not None:
                 settings.update(episodes=1, first_episode=episode)
-            with ray_driver():
+            with ExitStack() as stack:
                 summary = run_model_rollout(
                     spec,
                     model=model,
@@ -121,6 +121,7 @@ def rollout(
                     evaluation=evaluation,
                     allow_param_fixes=allow_param_fixes,
                     out=out,
+                    connect=lambda: stack.enter_context(ray_driver()),
                     **settings,
                 )
         else:

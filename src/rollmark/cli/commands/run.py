@@ -127,6 +127,7 @@ def run(
 
     opened = store_at(store, reattaches=True)
     with Progress(console(stderr=True)) as progress, interruption() as cancel:
+        progress.expect({test.name: test.repeats for test in tests}, _usual_seconds(opened, tests), jobs)
         snapshot, confirmer = Snapshot(), None
         if confirm_seconds is not None:
             from rollmark.comparison.confirm import Confirmer
@@ -267,6 +268,20 @@ def _latest_failure(store: "Store", test: str) -> "Record | None":
     return next((record for record in same_run if record.status not in ("passed", "skipped")), None)
 
 
+def _usual_seconds(store: "Store", tests: Sequence["PlannedTest"]) -> dict[str, float]:
+    """How long each test took when it last passed, in the same form."""
+    forms = {(test.name, test.smoke) for test in tests}
+    try:
+        return {
+            run.test: run.seconds
+            for runs in store.runs_by_test(tests[0].name if len(tests) == 1 else None)
+            for run in runs
+            if run.seconds and run.status == "passed" and (run.test, run.smoke) in forms
+        }
+    except (RollmarkError, OSError):  # the tests still run, and their records wait for the store
+        return {}
+
+
 def _check_writable(path: Path) -> None:
     from rollmark.files.atomic import clear_output
 
@@ -298,7 +313,7 @@ def _print_plan(
     as_json: bool,
 ) -> None:
     from rollmark.cli.forecasting import forecast_for, forecast_json, print_forecast, warnings_of
-    from rollmark.reports.durations import duration
+    from rollmark.phrasing import duration
     from rollmark.runner.limits import max_node_hours
 
     forecasts = [(test, found) for test in tests if (found := forecast_for(test, backend))]

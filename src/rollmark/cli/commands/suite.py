@@ -47,7 +47,7 @@ def list_tests(
     as_json: JsonOption = False,
 ) -> None:
     """Show the suite's tests, expanded."""
-    from rollmark.reports.durations import duration
+    from rollmark.phrasing import duration
     from rollmark.suite.loader import inert_note, load_suite
     from rollmark.suite.selection import select
 

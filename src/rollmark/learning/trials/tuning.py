@@ -15,11 +15,11 @@ from rollmark.errors import InfraError
 from rollmark.learning.checkpoint_policy import pack_checkpoint
 from rollmark.learning.config.packing import leave_room
 from rollmark.learning.config.sizing import bundles_of, live_nodes, rllib_request
-from rollmark.learning.measures import SECONDS, STEPS, Measures, mean_return
+from rollmark.learning.measures import BUDGETS, SECONDS, STEPS, Measures, mean_return
 from rollmark.learning.resolve import ResolvedExperiment
 from rollmark.learning.results import TrialResult
 from rollmark.learning.trials.trial import open_trial
-from rollmark.phrasing import count, one_line
+from rollmark.phrasing import count, duration, one_line
 from rollmark.system.deadline import Deadline
 from rollmark.system.imports import import_large
 from rollmark.system.overrides import overridden
@@ -88,7 +88,9 @@ def _run_one(experiment: ResolvedExperiment, seed: int, keep_checkpoint: bool) -
         nonlocal next_report
         if next_report.passed:
             next_report = Deadline(PROGRESS_SECONDS)
-            tune.report({"progress": _progress(measures.latest)})
+            tune.report(
+                {"progress": _progress(measures.latest) + _time_left(measures.latest, experiment.stop)}
+            )
 
     try:
         with open_trial(experiment, seed) as trial:
@@ -119,6 +121,14 @@ def _progress(measures: dict[str, float]) -> str:
     mean = mean_return(measures)
     returns = "no episode scored" if mean is None else f"mean return {mean:.4g}"
     return f"{count(round(measures[STEPS]), 'step')} in {measures[SECONDS]:.0f} s, {returns}"
+
+
+def _time_left(measures: dict[str, float], stop: dict[str, float]) -> str:
+    """Until the first limit, at the pace so far. Meeting the criteria ends a trial sooner."""
+    done = [measures[name] / stop[name] for name in BUDGETS if stop.get(name) and measures.get(name)]
+    if not done or max(done) >= 1:
+        return ""
+    return f"; up to {duration(measures[SECONDS] * (1 / max(done) - 1))} left"
 
 
 class _Collector(tune.Callback):

@@ -12,7 +12,7 @@ from rollmark.comparison.accepting import TRAILER, name_to_accept
 from rollmark.comparison.rows import Compared, Row
 from rollmark.history.record import FAILING
 from rollmark.history.store.store import Store
-from rollmark.phrasing import amount, count, one_line
+from rollmark.phrasing import amount, count, duration, one_line
 from rollmark.reports.markdown import escape, table
 from rollmark.reports.text.record import log_tail
 from rollmark.reports.wording import interval, share
@@ -98,7 +98,8 @@ def progress_line(so_far: Compared) -> str:
     """Changes only: a verdict between two looks would be one more chance of a false alarm."""
     measured = [row for row in so_far.rows if row.metric and row.estimate.change is not None]
     changes = [f"{row.metric} {share(row.estimate.change)}" for row in measured[:3]]
-    return ", ".join([f"{so_far.test}: {count(so_far.pairs, 'pair')}", *changes])
+    line = ", ".join([f"{so_far.test}: {count(so_far.pairs, 'pair')}", *changes])
+    return f"{line}; up to {duration(so_far.seconds_left)} left" if so_far.seconds_left else line
 
 
 def could_have_missed(margin: float | None, unseen: float, runs: str = "runs") -> str:

@@ -9,8 +9,7 @@ from rollmark.errors import RollmarkError
 from rollmark.files.logs import printable
 from rollmark.history.record import Attempt, Record
 from rollmark.history.store.store import Store
-from rollmark.phrasing import one_line
-from rollmark.reports.durations import duration
+from rollmark.phrasing import duration, one_line
 
 TAIL_LINES = 20
 TAIL_BYTES = 2**16
