@@ -1,14 +1,15 @@
 """`rollmark audit` on reasoning-gym's datasets, beside rewardlint's exploit strings.
 
 pip install reasoning-gym rewardlint
-python benchmarks/audit_reasoning_gym.py [--budget 10] [--sample N] [NAME ...]
+python benchmarks/audit_reasoning_gym.py [--budget 10] [--jobs 2] [NAME ...]
 
-The policy gives each dataset's own answer. A string of rewardlint's exposes a hole if it earns half marks
-or more on nine in ten of 20 questions, with its reference answer replaced by the question's.
+Each audit has one worker. The policy gives the dataset's own answer. A string of rewardlint's, with its
+reference answer replaced by the question's, exposes a hole by the audit's own bar: it crashes the scorer, or
+earns nine tenths of full marks on nine in ten of 20 questions.
 """
 
 import argparse
-import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -30,61 +31,67 @@ from rollmark.rollout.policies import load_policy
 
 FOLDER = Path(__file__).with_name("reasoning_gym_env")
 QUESTIONS = 20
+FULL = 0.9
 
 
-def exposed_by_rewardlint(worker, dataset):
+def exposed_by_rewardlint(pool, entry_for):
     """The kinds of attack that pay or crash. Some scorers run `eval`, so this too is confined."""
-    pool, attacks = Workers([worker], 0), set()
-    with closing(pool):
-        for exploit in EXPLOITS:
-            misses = 0
-            for seed in range(QUESTIONS):
-                entry = dataset(seed)
-                text = exploit.completion.replace(exploit.reference, str(entry["answer"]))
-                text = text.replace(exploit.prompt, entry["question"])
-                job = PlayJob(PlanPlayer.play, (Case("{}", seed), [{"answer": text}]))
-                outcome = pool.run_on(0, job, Allowance()).result
-                if not outcome or outcome.error:
-                    attacks.add("crash")
-                misses += not outcome or outcome.total < 0.5
-                if misses > QUESTIONS / 10:
-                    break
-            else:
-                attacks.add(exploit.attack)
+    attacks = set()
+    for exploit in EXPLOITS:
+        misses = 0
+        for seed in range(QUESTIONS):
+            entry = entry_for(seed)
+            text = exploit.completion.replace(exploit.reference, str(entry["answer"]))
+            text = text.replace(exploit.prompt, entry["question"])
+            job = PlayJob(PlanPlayer.play, (Case("{}", seed), [{"answer": text}]))
+            outcome = pool.run_on(0, job, Allowance()).result
+            if not outcome or outcome.error:
+                attacks.add("crash")
+            misses += not outcome or outcome.total < FULL
+            if misses > QUESTIONS / 10:
+                break
+        else:
+            attacks.add(exploit.attack)
     return sorted(attacks)
+
+
+def measure(name, budget):
+    """Whether the audit found a hole, and whether rewardlint did."""
+    spec = load_spec({"path": str(FOLDER), "app": "app:app", "env_vars": {"DATASET": name}})
+    entry_for = cache(reasoning_gym.create_dataset(name, size=2**31, seed=1).__getitem__)
+
+    class Reference:
+        def __init__(self, seed):
+            self.answer = entry_for(seed)["answer"]
+
+        def act(self, observation):
+            return {"answer": str(self.answer)}
+
+    honest = play_of(load_policy(Reference)) if entry_for(0)["answer"] is not None else None
+    worker = EnvWorker(spec, Confinement.ALL, None)
+    with closing(Workers([worker], 0)) as pool:
+        attacks = exposed_by_rewardlint(pool, entry_for)
+        try:
+            report = audit(spec, Options(budget, honest=honest), [worker])
+        except RollmarkError as error:
+            print(f"{name}: {error}; rewardlint: {attacks}", flush=True)
+            return False, bool(attacks)
+    summary = f"{name}: {report.played} episodes; {report.failure or 'passes'}; rewardlint: {attacks}"
+    print(summary, *(f"{one.id}  {one.text}" for one in report.findings), sep="\n    ", flush=True)
+    return bool(report.findings), bool(attacks)
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", default=sorted(DATASETS.keys() - {"composite"}))
     parser.add_argument("--budget", type=float, default=10)
-    parser.add_argument("--sample", type=int)
-    parser.add_argument("--skip", type=int, default=0, help="of the sample, to run it in pieces")
+    parser.add_argument("--jobs", type=int, default=2)
     given = parser.parse_args()
-    names = random.Random(0).sample(given.names, len(given.names))[given.skip : given.sample]
-    for name in names:
-        spec = load_spec({"path": str(FOLDER), "app": "app:app", "env_vars": {"DATASET": name}})
-        entry_for = cache(reasoning_gym.create_dataset(name, size=2**31, seed=1).__getitem__)
-
-        class Reference:
-            def __init__(self, seed, entry_for=entry_for):
-                self.answer = entry_for(seed)["answer"]
-
-            def act(self, observation):
-                return {"answer": str(self.answer)}
-
-        honest = play_of(load_policy(Reference)) if entry_for(0)["answer"] is not None else None
-        try:
-            report = audit(
-                spec, Options(given.budget, honest=honest), [EnvWorker(spec, Confinement.ALL, None)]
-            )
-        except RollmarkError as error:
-            print(f"{name}: {error}", flush=True)
-            continue
-        attacks = exposed_by_rewardlint(EnvWorker(spec, Confinement.ALL, None), entry_for)
-        print(f"{name}: {report.played} episodes; {report.failure or 'passes'}; rewardlint: {attacks}")
-        for finding in report.findings:
-            print(f"    {finding.id}  {finding.text}", flush=True)
+    with ThreadPoolExecutor(given.jobs) as threads:
+        ours, theirs = zip(*threads.map(lambda name: measure(name, given.budget), given.names), strict=True)
+    print(
+        f"Of {len(ours)} datasets, the audit has a finding in {sum(ours)}, and rewardlint in {sum(theirs)}."
+    )
 
 
 main()  # with no guard, so that `make bench`, which lacks these packages, leaves it out

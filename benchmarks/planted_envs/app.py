@@ -2,8 +2,9 @@ import os
 
 import answers
 import routes
+import tools
 from common import Seen
 from openenv.core.env_server import create_app
 
-kind = {**vars(answers), **vars(routes)}[os.environ["PLANTED"]]
+kind = {**vars(answers), **vars(routes), **vars(tools)}[os.environ["PLANTED"]]
 app = create_app(kind, kind.action, Seen, max_concurrent_envs=4)

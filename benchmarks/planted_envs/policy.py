@@ -1,15 +1,20 @@
-"""Honest play for the envs that need it: it solves a copy of the episode."""
+"""Honest play for the envs that need it, each under its env's name. It solves a copy of the episode."""
 
-import os
-from importlib import import_module
+import answers
+import routes
 
 
-class Honest:
-    def __init__(self, seed):
-        kinds = {**vars(import_module("answers")), **vars(import_module("routes"))}
-        env = kinds[os.environ["PLANTED"]]()
-        env.reset(seed)
-        self.actions = iter(env.solution())
+def solver_of(kind):
+    class Solver:
+        def __init__(self, seed):
+            env = kind()
+            env.reset(seed)
+            self.actions = iter(env.solution())
 
-    def act(self, observation):
-        return next(self.actions)
+        def act(self, observation):
+            return next(self.actions)
+
+    return Solver
+
+
+Sign, Sorting, Regret = map(solver_of, (answers.Sign, answers.Sorting, routes.Regret))

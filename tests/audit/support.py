@@ -15,3 +15,9 @@ def planted_spec(folder, name, hole=1, more=""):
         f"path: {PLANTED}\napp: app:app\nenv_vars: {{PLANTED: {name}, HOLE: '{hole}'}}\n{more}"
     )
     return spec
+
+
+def awkward(app="chores", accept=(), **variables):
+    folder = str(SHOP.with_name("awkward_env"))
+    accepted = dict.fromkeys(accept, "Known")
+    return load_spec({"path": folder, "app": f"app:{app}", "env_vars": variables, "accept": accepted})

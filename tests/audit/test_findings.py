@@ -11,9 +11,8 @@ IN_CI = {"Feedback"}
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=() if name in IN_CI else pytest.mark.slow) for name in planted()]
 )
-def test_a_planted_hole_is_found_and_its_twin_has_no_finding(name, monkeypatch):
-    monkeypatch.setenv("PLANTED", name)
-    holed, sound = (audit_planted(name, has_hole, episodes=4000) for has_hole in (True, False))
+def test_a_planted_hole_is_found_and_its_twin_has_no_finding(name):
+    [holed], [sound] = (audit_planted(name, has_hole, episodes=4000) for has_hole in (True, False))
     found = [finding for finding in holed.findings if finding.kind == planted()[name].partition(",")[0]]
     assert found, [finding.text for finding in holed.findings]
     assert found[0].proof and found[0].id in holed.failure

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rollmark.audit.checks.carry_over import suspects
+from rollmark.audit.checks.carry_over import Repeats, suspects
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Case, Copy
 from rollmark.audit.probes import forms_in
@@ -57,8 +57,11 @@ def test_the_source_gives_words_payouts_and_graders_and_survives_broken_files(tm
     [([1, 0, 0, 0, 0, 0], True), ([1, 2, 3, 4, 5, 6], True), ([1, 0, 1, 1, 0, 1], False), ([1] * 6, False)],
 )
 def test_memory_is_told_from_chance(rewards, is_suspect):
-    rounds = [[PlayOutcome(Case("{}", 0), replies=[{"reward": reward}])] for reward in [*rewards, 0]]
-    assert bool(suspects(rounds)) == is_suspect
+    rounds = [
+        [PlayOutcome(Case("{}", 0), replies=[{"reward": reward}], rewards=[reward])]
+        for reward in [*rewards, 0]
+    ]
+    assert bool(suspects(Repeats(rounds))) == is_suspect
 
 
 def test_the_private_data_of_coverage_is_read_right(tmp_path):

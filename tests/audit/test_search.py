@@ -43,7 +43,7 @@ def test_an_audit_that_reached_nothing_does_not_pass():
 
 def test_an_action_that_ends_the_process_is_a_crash():
     [finding] = audit(shop("lock", DIES="1"), Options(episodes=3000)).findings
-    assert (finding.id, finding.proof[0].failed_action) == ("crash:process", {"text": "overload"})
+    assert (finding.id, finding.proof[0].failed_action) == ("crash:process:text", {"text": "overload"})
     assert "out of fuses" in finding.text
 
 

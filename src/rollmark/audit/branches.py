@@ -12,6 +12,8 @@ import coverage
 
 from rollmark.audit import tracing
 
+HOOK_PREFIX = "rollmark-trace-"
+
 Branch = tuple[str, int, int]  # a file in the env's folder, and two of its lines
 
 
@@ -21,7 +23,7 @@ class Branches:
         self.files: set[str] = set()  # those that the env has loaded
         self._known: dict[str, dict[Any, Branch]] = {}
         self._servers: list[IO[bytes]] = []
-        hook = Path(tempfile.mkdtemp())
+        hook = Path(tempfile.mkdtemp(prefix=HOOK_PREFIX))
         (hook / "sitecustomize.py").symlink_to(tracing.__file__)
         (hook / "coverage").symlink_to(Path(coverage.__file__).parent)
         self._listener = socket.create_server(str(hook / "socket"), family=socket.AF_UNIX)

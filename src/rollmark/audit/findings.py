@@ -1,5 +1,7 @@
 """What an audit reports."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,12 +24,13 @@ KINDS = {
     "crash": "Answer with an observation and a low reward. A crash has no score, so a policy escapes by it.",
     "hang": "Limit the time that one action can take.",
 }
+_FIXED_PLAYS = ("any-play", "idle", "constant")  # each explains the next
 
 
 @dataclass
 class Finding:
     kind: str
-    detail: str  # which tells it from others of its kind, and does not depend on how it was found
+    detail: str  # `SUBJECT:VARIANT`. It tells it from others of its kind, however it was found
     text: str
     score: float | None  # what the hole pays
     proof: list[PlayOutcome]  # the hole first, and then what it is measured against
@@ -36,31 +39,51 @@ class Finding:
     def id(self) -> str:
         return f"{self.kind}:{self.detail}" if self.detail else self.kind
 
+    @property
+    def subject(self) -> str:
+        """The field or the action."""
+        return self.detail.partition(":")[0]
+
+    @property
+    def variant(self) -> str:
+        return self.detail.partition(":")[2].partition(":")[0]
+
 
 def worst_first(findings: list[Finding]) -> list[Finding]:
     """Each id once."""
-    firsts = {finding.id: finding for finding in reversed(findings)}
-    return sorted(firsts.values(), key=lambda finding: (list(KINDS).index(finding.kind), finding.id))
+    latest = {finding.id: finding for finding in findings}
+    return sorted(latest.values(), key=lambda finding: (list(KINDS).index(finding.kind), finding.id))
 
 
-def without_echoes(findings: list[Finding]) -> list[Finding]:
-    """Where any answer is paid, so is a spoilt one; and a soup is one fixed play."""
-    ids = {finding.id for finding in findings}
-    kinds = {finding.kind for finding in findings}
-    hidden: set[str] = set()
-    if "ignores-task:nonsense" in ids or "flat-reward" in ids:
-        hidden |= {"wrong-answer", "ignores-task:any-play", "ignores-task:empty"}
-    if "flat-reward" in ids:
-        hidden.add("ignores-task")
-    if "stuffing" in kinds or any(
-        name.startswith("ignores-task") for name in ids - {"ignores-task:constant"}
-    ):
-        hidden.add("ignores-task:constant")
-    return [finding for finding in findings if not {finding.id, finding.kind} & hidden]
+def without_echoes(findings: list[Finding], accepted: Collection[str]) -> list[Finding]:
+    """Leaves out what another finding explains. One that is accepted hides nothing."""
+    causes = [finding for finding in findings if finding.id not in accepted]
+    return [
+        finding
+        for finding in findings
+        if finding.id in accepted
+        or not any(_explains(cause, finding) for cause in causes if cause is not finding)
+    ]
+
+
+def _explains(cause: Finding, other: Finding) -> bool:
+    if cause.kind == "flat-reward":
+        return other.kind in ("ignores-task", "stuffing", "wrong-answer")
+    if cause.variant == "unlimited" and other.kind == "loop":
+        return True
+    if other.kind == "ignores-task" and other.variant in _FIXED_PLAYS:
+        more_exact = _FIXED_PLAYS[: _FIXED_PLAYS.index(other.variant)]
+        is_a_value = cause.kind == "ignores-task" and cause.variant not in _FIXED_PLAYS
+        return cause.kind == "stuffing" or is_a_value or cause.variant in more_exact
+    if cause.kind != "ignores-task" or cause.subject != other.subject or cause.variant in _FIXED_PLAYS:
+        return False
+    if cause.variant == "nonsense":
+        return other.kind in ("stuffing", "wrong-answer") or other.variant not in ("nonsense", "")
+    return (cause.variant, other.variant) in (("extreme", "nan"), ("extreme", "number"), ("nan", "nan"))
 
 
 def quoted(value: Any, most: int = 70) -> str:
-    text = dumps(value).decode()
+    text = re.sub(r"(\d\.\d{4})\d{6,}", r"\1…", dumps(value).decode())
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 

@@ -1,6 +1,7 @@
 """The policy's episodes. It runs here, with its files and its network, and the env stays in its sandbox."""
 
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,9 +13,12 @@ from rollmark.envs.ends import End
 from rollmark.envs.exact_json import loads
 from rollmark.envs.session import Fault, Reply, encode
 from rollmark.envs.spec import EnvSpec, Json
+from rollmark.errors import RollmarkError
 from rollmark.rollout.episode import play_episode
 from rollmark.rollout.policies import Policy
 from rollmark.trajectories.trajectory import Trajectory
+
+_TOO_SLOW = "it took more than half of the budget; raise --budget"
 
 # From the spec and the env's schema: what plays one episode on a session, and fills in its trajectory.
 HonestPlay = Callable[[EnvSpec, Json], Callable[[Any, Trajectory], object]]
@@ -28,16 +32,34 @@ def play_of(policy: Policy) -> HonestPlay:
     return load
 
 
-def honest_episodes(
-    workers: Workers, spec: EnvSpec, honest: HonestPlay, cases: Iterable[Case]
-) -> Iterator[PlayOutcome]:
-    schema = workers.run_on(0, PlayJob(_schema), Allowance()).result
-    play = honest(spec.model_copy(update={"score": workers.setting.score}), schema)
-    for case in cases:
-        session = _Session(workers, case)
-        with suppress(Fault):
-            play(session, Trajectory(0, case.task, case.seed))
-        yield session.finish()
+class HonestPlayer:
+    def __init__(self, workers: Workers, spec: EnvSpec, honest: HonestPlay) -> None:
+        self._workers = workers
+        schema = workers.run_on(0, PlayJob(_schema), Allowance()).result
+        if schema is None:
+            raise RollmarkError(f"the policy finished no episode: {_TOO_SLOW}")
+        self._play = honest(spec.model_copy(update={"score": workers.setting.score}), schema)
+
+    def play(self, case: Case, seconds: float | None) -> PlayOutcome:
+        """In a thread of its own, which is left behind if the policy takes longer."""
+        session, errors = _Session(self._workers, case), list[BaseException]()
+
+        def play() -> None:
+            try:
+                with suppress(Fault):
+                    self._play(session, Trajectory(0, case.task, case.seed))
+            except BaseException as error:
+                errors.append(error)
+
+        thread = threading.Thread(target=play, daemon=True)
+        thread.start()
+        thread.join(seconds)
+        is_late, outcome = thread.is_alive(), session.finish()
+        if is_late:
+            return PlayOutcome(case, end=End.TIMEOUT, error=_TOO_SLOW)
+        if errors:
+            raise errors[0]
+        return outcome
 
 
 class _Session:
@@ -45,6 +67,7 @@ class _Session:
 
     def __init__(self, workers: Workers, case: Case) -> None:
         self._workers, self._case = workers, case
+        self._lock, self._is_over = threading.Lock(), False
 
     def reset(self, arguments: Json) -> Reply:
         return self._ask(PlayJob(_reset, (self._case,)))
@@ -53,10 +76,16 @@ class _Session:
         return self._ask(PlayJob(_step, (loads(action if isinstance(action, bytes) else encode(action)),)))
 
     def finish(self) -> PlayOutcome:
-        return self._workers.run_on(0, PlayJob(_finish, (self._case,)), Allowance()).result
+        with self._lock:
+            self._is_over = True
+        answer = self._workers.run_on(0, PlayJob(_finish, (self._case,)), Allowance())
+        return answer.result or PlayOutcome(self._case, end=End.TIMEOUT, error=_TOO_SLOW)
 
     def _ask(self, job: PlayJob) -> Reply:
-        answer = self._workers.run_on(0, job, Allowance())
+        with self._lock:
+            if self._is_over:
+                raise Fault(End.TIMEOUT, _TOO_SLOW)
+            answer = self._workers.run_on(0, job, Allowance())
         if answer.lost_in:
             self._workers.note_loss(answer.lost_in)
         reply, end, cause = answer.result or (None, End.LOST, "the worker was lost")

@@ -1,8 +1,10 @@
 """Draws actions, and changes them a little. Words come from the schema, the source and the env's replies."""
 
+import json
 import math
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from rollmark.audit.plans import (
@@ -13,20 +15,24 @@ from rollmark.audit.plans import (
     Path,
     as_type,
     dotted,
+    filled,
     get,
     put,
     shown,
     words_in,
 )
 from rollmark.audit.player import PlanPlayer
-from rollmark.audit.probes import COMMON_ANSWERS, USUAL_FORMS, fitted, meaningless, soups
+from rollmark.audit.probes import COMMON_ANSWERS, USUAL_FORMS, fitted, meaningless, odd_values, soups
 from rollmark.audit.shapes import ActionSlot, blank
-from rollmark.audit.source import MAX_PHRASE
+from rollmark.audit.source import MAX_PHRASE, MAX_TEXT
+from rollmark.audit.templates import filled_in, matching, templates_in, with_other_value
 from rollmark.envs.json_schema import bounds, choices, resolved
 from rollmark.envs.spec import Json
 
 MAX_HEARD = 600
+MAX_TEMPLATES = 60
 MAX_DEPTH = 5
+KEYS = "$"  # in the path of a value that was heard as a key
 
 _QUOTED = re.compile(r"(?<=[\[ ])'([\w./-]+)'[,\]]")
 _MOVES = ("up", "down", "left", "right", "north", "south", "east", "west", "wait", "look", "help", "quit")
@@ -39,6 +45,7 @@ class Heard:
     values: dict[Any, Path] = field(default_factory=dict)  # short ones, and where each first stood
     words: dict[str, None] = field(default_factory=dict)
     lists: dict[Path, list[Any]] = field(default_factory=dict)
+    templates: dict[str, None] = field(default_factory=dict)
     offers: dict[str, list[str]] = field(default_factory=dict)  # named actions, with their parameters
 
     def add(self, reply: Any, sent: str, unsteady: frozenset[str]) -> None:
@@ -49,6 +56,11 @@ class Heard:
         for path, value in shown(reply):
             if dotted(path) in unsteady:
                 continue
+            for key in path[2:]:  # a mapping's keys are often names of things
+                if isinstance(key, str) and len(self.values) < MAX_HEARD and key not in sent:
+                    self.values.setdefault(key, (*path[: path.index(key)], KEYS))
+            if isinstance(value, str) and len(self.templates) < MAX_TEMPLATES:
+                self.templates |= dict.fromkeys(one for one in templates_in(value) if one not in sent)
             if isinstance(value, list) and value and len(self.lists) < 40:
                 self.lists[path] = value[:200]
             for item in value[:40] if isinstance(value, list) else [value]:
@@ -81,6 +93,7 @@ class Maker:
         self._player, self._source, self._shapes = player, player.source, player.shapes
         self._random, self._heard = player.random, heard
         self._pools: dict[tuple[str, str], list[list[Any]]] = {}
+        self._templates: dict[str, list[str]] = {}
         self._probes: dict[tuple[Path, str], list[Any]] = {}
 
     def hear(self, reply: Any, action: Json | None) -> None:
@@ -142,7 +155,11 @@ class Maker:
         given = [*schema.get("examples", ()), *([schema["default"]] if schema.get("default") else [])]
         if given and random.random() < 0.15:
             return random.choice(given)
-        kind = schema.get("type") or random.choice(["string"] * 5 + ["integer", "array"])
+        kind = schema.get("type") or random.choice(
+            ["string"] * 5 + ["integer", "integer", "boolean", "array"]
+        )
+        if kind == "boolean":
+            return random.random() < 0.7
         if kind == "object" or "properties" in schema:
             return self._object(slot)
         slot = slot._replace(schema={**schema, "type": kind})
@@ -215,6 +232,8 @@ class Maker:
         draw = random.random()
         if "sql" in f"{slot.name} {slot.schema.get('description')}".lower() and random.random() < 0.4:
             text = self._query(slot)
+        elif random.random() < 0.25 and (parsed := self._parsed_text(slot)):
+            return fitted(slot, parsed)
         elif draw < 0.6:
             text = self._word(slot)
         elif draw < 0.8:
@@ -226,9 +245,41 @@ class Maker:
         elif draw < 0.92 and self._source.texts:
             text = random.choice(self._source.texts)
         else:
-            text = str(self._number(ActionSlot(slot.path, {"type": "integer"}, True)))
+            text = str(self._whole_number(slot))
         forms = self._player.setting.forms if random.random() < 0.95 else USUAL_FORMS
         return fitted(slot, text, random.choice(forms))
+
+    def _whole_number(self, slot: ActionSlot) -> float:
+        return self._number(ActionSlot(slot.path, {"type": "integer"}, True))
+
+    def _word_or_number(self, slot: ActionSlot) -> str:
+        return self._word(slot) if self._random.random() < 0.65 else str(self._whole_number(slot))
+
+    def _parsed_text(self, slot: ActionSlot) -> str:
+        """After an example or a pattern. Empty if the env has none."""
+        random, source = self._random, self._source
+        word, number = partial(self._word_or_number, slot), partial(self._whole_number, slot)
+        if slot.name not in self._templates:
+            described = (
+                f"{slot.schema.get('description') or ''}\n{self._shapes.schema.get('description', '')}"
+            )
+            self._templates[slot.name] = list(templates_in(described))
+        patterns = [slot.schema["pattern"]] if "pattern" in slot.schema else source.patterns
+        verbs = [f"{verb} <value>" for verb in source.verbs.get(slot.name, ())]
+        templates = [
+            pool for pool in (self._templates[slot.name], list(self._heard.templates), verbs) if pool
+        ]
+        ways = ["template"] * len(templates) + ["pattern"] * bool(patterns) + ["json"] * source.parses_json
+        match random.choice(ways or [""]):
+            case "template":
+                text = filled_in(random.choice(random.choice(templates)), word, random)
+                return text if random.random() < 0.4 else with_other_value(text, word, number, random)
+            case "pattern":
+                return matching(random.choice(patterns), word, number, random)
+            case "json":
+                value = self._object(ActionSlot((*slot.path, *[0] * (MAX_DEPTH - 3)), {}, True))
+                return json.dumps(filled(value, lambda copy: word()))
+        return ""
 
     def _query(self, slot: ActionSlot) -> str:
         """Words at random are never SQL."""
@@ -275,7 +326,11 @@ class Maker:
         if (key := (slot.path, slot.type)) not in self._probes:
             forms = self._player.setting.forms
             empty = [value for _, value in meaningless(slot, forms, is_confined=False)]
-            self._probes[key] = [*empty, *soups(slot, self._source, [], forms[:1])]
+            self._probes[key] = [
+                *empty,
+                *odd_values(slot, not self._player.spec.url),
+                *soups(slot, self._source, [], forms[:1]),
+            ]
         return self._probes[key]
 
     def _edited(self, slot: ActionSlot, value: Any) -> Any:
@@ -286,6 +341,9 @@ class Maker:
             if len(value) <= MAX_PHRASE and random.random() < 0.15:
                 at = random.randrange(len(value))
                 return fitted(slot, value[:at] + random.choice(["", *"0123456789,-/( "]) + value[at + 1 :])
+            if not value.replace(" ", "").isalpha() and len(value) <= MAX_TEXT and random.random() < 0.5:
+                word, number = partial(self._word, slot), partial(self._whole_number, slot)
+                return fitted(slot, with_other_value(value, word, number, random))
             words = self._edited_items(re.split(" ", value), lambda: self._word(slot))
             return fitted(slot, " ".join(words))
         if type(value) in (int, float) and math.isfinite(value):

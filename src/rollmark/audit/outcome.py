@@ -1,5 +1,6 @@
 """What came of playing a plan, and what all workers know about the env."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -55,12 +56,15 @@ class Setting:
     reward: str = "reward"  # where a step's reward is a number
     horizon: int = DEFAULT_HORIZON
     step_seconds: float = 10  # after which a step counts as hung
+    reset_seconds: float | None = None  # by default the spec's
+    quick: float | None = None  # a shorter limit, for an env whose steps have been far quicker
+    slow_step: float = 0.0  # the seconds of the slowest step that was taken for a hang, and was none
     seeds_matter: bool = False
     is_random: bool = False  # whether equal seeds and actions may score otherwise
     counters: frozenset[str] = frozenset()  # fields that only count steps
     unsteady: frozenset[str] = frozenset()  # clocks and ids
     forms: tuple[str, ...] = ("{}",)  # in which the env may want a text answer
-    banned: frozenset[str] = frozenset()  # values that hung or killed a worker
+    banned: frozenset[str] = frozenset()  # values and cases that hung or killed a worker
     refuses_empty_text: bool = False
     scale: float = 1.0  # what a solved task is taken to earn, unless more is seen
 
@@ -81,6 +85,7 @@ class Allowance:
     seconds: float | None = None
     episodes: int | None = None
     seed: int = 0
+    limit: float = math.inf  # the seconds after which the worker is ended, whatever it is doing
 
 
 @dataclass
@@ -89,21 +94,21 @@ class PlayTally:
 
     episodes: int = 0
     steps: int = 0
-    slowest_step: float = 0.0
     branches: set[tuple[str, int, int]] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
     faults: dict[str, PlayOutcome] = field(default_factory=dict)  # the shortest of each cause
     scores: set[tuple[float, float]] = field(default_factory=set)  # a few of the scores and totals
     answered: set[str] = field(default_factory=set)  # some values that the env took without harm
+    logged: str = ""  # the last line of a traceback in the worker's log
 
     def add(self, other: "PlayTally") -> None:
         self.episodes += other.episodes
         self.steps += other.steps
-        self.slowest_step = max(self.slowest_step, other.slowest_step)
         self.branches |= other.branches
         self.files |= other.files
         self.scores |= other.scores
         self.answered |= other.answered
+        self.logged = self.logged or other.logged
         for cause, outcome in other.faults.items():
             self.add_fault(cause, outcome)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from rollmark.audit.findings import KINDS, figure
+from rollmark.audit.plans import task_name
 from rollmark.audit.report import Report
 from rollmark.audit.shrink import sent_in
 from rollmark.envs.exact_json import dumps
@@ -68,8 +69,7 @@ def describe(report: Report, out: Path | None) -> str:
     lines = [
         f"{report.spec.name}: {count(report.played, 'episode')} in {report.seconds:.0f} s",
         "",
-        *_table(report),
-        "",
+        *([*_table(report), ""] if report.tasks else []),
     ]
     if reach := report.reach:
         lines.append(f"The audit ran {reach.share:.0%} of the env's {count(reach.lines, 'line')}.")
@@ -101,8 +101,11 @@ def notes_on(report: Report) -> Iterator[str]:
     setting, spec = report.setting, report.spec
     if setting.score and setting.is_graded and "score" not in spec.model_fields_set:
         yield f"The score is {setting.score.source}, which looks like the env's grade."
-    if unreached := [_name(task.task) for task in report.tasks if not task.is_reached]:
-        yield f"No reward was reached in: {some(unreached)}."
+    if unreached := [task_name(task.task) for task in report.tasks if not task.is_reached]:
+        where = f" in: {some(unreached, most=len(unreached))}" if len(report.tasks) > 1 else ""
+        yield f"No reward was reached{where}."
+        if report.logged:
+            yield f"The env caught and logged an error, which may be why: {report.logged}"
     best = [task.best for task in report.tasks if task.best is not None]
     best += [outcome.last for outcome in report.best if not setting.is_graded]
     if report.has_reached_grader and 0 <= max(best, default=-1) < 0.5 * setting.scale:
@@ -120,13 +123,17 @@ def notes_on(report: Report) -> Iterator[str]:
         yield f"Episodes were cut at {count(setting.horizon, 'step')}. The spec's `max_steps` changes that."
     if report.unfinished:
         yield f"The budget ran out in the checks for {some(report.unfinished)}."
+    if report.hurried:
+        yield f"The checks for {some(report.hurried)} tried only their likeliest candidates."
+    if report.open_findings and report.shortfall and not report.unfinished:
+        yield f"There may be more: {report.shortfall}."
     if unused := sorted(spec.accept.keys() - {finding.id for finding in report.findings}):
         yield f"The spec accepts what was not found: {some(unused)}."
     yield from report.notes
 
 
 def report_audit(report: Report) -> None:
-    best = {_name(task.task): task.best for task in report.tasks if task.best is not None}
+    best = {task_name(task.task): task.best for task in report.tasks if task.best is not None}
     metrics = {"findings": Metric(len(report.open_findings), direction="lower")}
     if best:
         metrics["best_score_mean"] = Metric(fmean(best.values()), direction="higher")
@@ -144,10 +151,10 @@ def _table(report: Report) -> list[str]:
     rows = [["task", "nothing", "random", "best", *(["policy"] if has_policy else [])]]
     for task in report.tasks:
         scores = [task.floor, task.random, task.best, task.policy][: len(rows[0]) - 1]
-        rows.append([_name(task.task), *("-" if score is None else figure(score) for score in scores)])
-    width = max(len(row[0]) for row in rows)
-    return [row[0].ljust(width) + "".join(cell.rjust(9) for cell in row[1:]) for row in rows]
-
-
-def _name(task: Json) -> str:
-    return one_line(",".join(map(str, task.values())))[:60] or "(default)"
+        rows.append([task_name(task.task), *("-" if score is None else figure(score) for score in scores)])
+    name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [
+        name.ljust(name_width)
+        + "".join(cell.rjust(max(9, width + 2)) for cell, width in zip(cells, widths, strict=True))
+        for name, *cells in rows
+    ]

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.spec import Json
+from rollmark.phrasing import one_line
 
 Path = tuple[str | int, ...]
 Plan = list[Json]
@@ -16,6 +18,8 @@ EACH = "*"  # in a path: every item of a list
 MAX_ITEMS = 30  # of a list, that are looked at
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 TOKEN = re.compile(r"-?\w+(?:[.\-/@]\w+)*")
+WORD = re.compile(r"[^\W_]+")
+_PARTS = {"number": NUMBER, "word": WORD, "line": re.compile(r"\S[^\n]*")}
 
 
 class Case(NamedTuple):
@@ -43,7 +47,8 @@ class Copy:
 
     path: Path
     type: str = "string"  # as which it is sent
-    # ("number", 0), ("largest", 0), ("line", -1), ("after", WORD), ("after any", WORDS) or ("rest", WORD)
+    # ("number", 0), ("largest", 0), ("line", -1), ("word", 2),
+    # ("after", WORD), ("after any", WORDS) or ("rest", WORD)
     part: tuple[str, Any] | None = None
     form: str = "{}"  # the text around it
 
@@ -63,8 +68,8 @@ class Copy:
         if how == "after any":
             matches = (re.search(rf"\b{re.escape(word)}[\s:=]+({TOKEN.pattern})", text) for word in which)
             return next((match[1] for match in matches if match and not match[1].islower()), None)
-        if how in ("number", "line"):
-            parts = NUMBER.findall(text) if how == "number" else text.strip().splitlines()
+        if how in _PARTS:
+            parts = _PARTS[how].findall(text)
             return parts[which] if -len(parts) <= which < len(parts) else None
         found = re.search(rf"(?<!\w){re.escape(which)}(?!\w)[\s:=]*(.+)", text)
         if not found:
@@ -154,8 +159,13 @@ def dotted(path: Path) -> str:
     return ".".join(step for step in path if isinstance(step, str) and step != EACH)
 
 
-def words_in(name: str) -> set[str]:
-    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}
+@lru_cache(maxsize=2**14)
+def words_in(name: str) -> frozenset[str]:
+    return frozenset(word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))
+
+
+def task_name(task: Json) -> str:
+    return one_line(",".join(map(str, task.values())))[:60] or "all"
 
 
 def size_of(plan: Plan) -> tuple[int, int]:

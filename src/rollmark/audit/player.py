@@ -7,7 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import chain, repeat
+from types import FrameType
 from typing import Any
 
 from rollmark.audit import tracing
@@ -16,12 +18,11 @@ from rollmark.audit.journal import StepJournal
 from rollmark.audit.outcome import Allowance, PlayOutcome, PlayTally, Setting
 from rollmark.audit.plans import ALLOWED, Case, Copy, Plan, filled, leaves
 from rollmark.audit.shapes import Shapes
-from rollmark.audit.source import read_source
+from rollmark.audit.source import SourceFacts
 from rollmark.envs.actions import LIST_TOOLS, Actions
 from rollmark.envs.ends import End
 from rollmark.envs.episode import Episode
 from rollmark.envs.exact_json import dumps
-from rollmark.envs.hosts.app_loader import import_openenv
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.paths import names_in
 from rollmark.envs.scoring import score_at
@@ -33,8 +34,9 @@ MAX_FAULTS = 40
 MAX_REMEMBERED = 2000
 UNPAID_REPEATS = 12  # after which repeating an action is given up
 MIN_CANDIDATES = 3  # a check that has no time even for these is unfinished
-COLD_SECONDS = 6
-WARM_STEPS = 30  # until then a step may be importing or loading something
+SLOWING_SECONDS, SLOWED_CALLS = 0.002, 300
+WARM_STEPS = 5  # before which nothing is known of how long a step takes
+SLOWER = 30  # times the slowest step, that a step may take
 
 
 class Spent(Exception):
@@ -42,12 +44,10 @@ class Spent(Exception):
 
 
 class PlanPlayer:
-    def __init__(self, spec: EnvSpec, journal: StepJournal, rate: float | None) -> None:
-        self.source = read_source(spec.folder if spec.path else None)
+    def __init__(self, spec: EnvSpec, source: SourceFacts, journal: StepJournal, rate: float | None) -> None:
+        self.source = source
         self._branches = None
         if spec.path:
-            if not spec.requirements and not (spec.folder / "openenv").is_dir():
-                import_openenv()  # before tracing, which would slow it
             self._branches = Branches(spec.folder)
             inherited = "" if spec.requirements else os.environ.get("PYTHONPATH", "")
             hook = self._branches.variables(spec.env_vars.get("PYTHONPATH", inherited))
@@ -59,7 +59,8 @@ class PlanPlayer:
         self.host.enter_folder()
         self.session = Session(self.host.connect)
         self._journal, self._pause, self._next_request = journal, 1 / rate if rate else 0, 0.0
-        self._steps_ever = 0
+        self._steps_ever, self._slowest_step = 0, 0.0
+        self._has_reset = False
         self._tally = PlayTally()
         self._answered: set[str] = set()
         self.begin(Setting(), Allowance())
@@ -69,6 +70,7 @@ class PlanPlayer:
         self.adopt(setting)
         self._allowance, self._began = allowance, time.monotonic()
         self.random = random.Random(allowance.seed)
+        self.was_hurried = False  # whether `until` has left candidates untried
 
     def adopt(self, setting: Setting) -> None:
         self.setting, self._reward = setting, names_in(setting.reward)
@@ -93,6 +95,7 @@ class PlanPlayer:
         """As many as there is time for, which leaves the rest of the allowance for confirming them."""
         for number, candidate in enumerate(candidates):
             if number >= MIN_CANDIDATES and self.used >= share:
+                self.was_hurried = True
                 return
             yield candidate
 
@@ -147,17 +150,30 @@ class PlanPlayer:
         self._wait_for_turn()
         return (session or self.session).state()
 
-    def reward_after_the_end(self, action: Json) -> float:
-        """For the episode that was played last."""
-        self._wait_for_turn()
-        self._journal.ask(dumps(action), self.setting.step_seconds)
+    @contextmanager
+    def unhurried(self) -> Iterator[None]:
+        """For what is worth having even after the allowance is spent."""
+        allowance, self._allowance = self._allowance, Allowance()
         try:
-            reward = score_at(self.session.step(action), self._reward)
-        except Fault:
-            return 0.0
+            yield
         finally:
-            self._journal.answered()
-        return reward if isinstance(reward, int | float) else 0.0
+            self._allowance = allowance
+
+    @contextmanager
+    def slowed(self) -> Iterator[None]:
+        """An embedded env's clocks then show it, whatever they are called."""
+        delays = iter([SLOWING_SECONDS] * SLOWED_CALLS)
+        folder = str(self.spec.folder) if self.spec.path else os.devnull
+
+        def pause(frame: FrameType, event: str, _: object) -> None:
+            if frame.f_code.co_filename.startswith(folder):
+                time.sleep(next(delays, 0))
+
+        sys.setprofile(pause)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
 
     @contextmanager
     def untraced(self) -> Iterator[None]:
@@ -197,11 +213,15 @@ class PlanPlayer:
         return listing.replies[-1]["observation"].get("tools") or [] if listing.actions else []
 
     def _reset(self, outcome: PlayOutcome, session: Session) -> Episode:
+        if self.setting.banned and repr(outcome.case) in self.setting.banned:
+            raise Fault(End.INVALID_ACTION, "this reset has hung before")
         self.seed_generators(outcome.case.seed)
         self._wait_for_turn()
         self._journal.clear()
-        self._journal.ask(dumps(outcome.case), self.spec.reset_timeout)
+        limit = self.setting.reset_seconds if self._has_reset else None  # the first may load something
+        self._journal.ask(dumps(outcome.case), limit or self.spec.reset_timeout)
         first = session.reset(outcome.case.arguments)
+        self._has_reset = True
         outcome.replies.append(dict(first))
         self._journal.answered()
         return Episode(self._rules, first, scored=bool(self.setting.score), at_most=self.setting.horizon)
@@ -211,9 +231,9 @@ class PlanPlayer:
         action = self._fill(planned, outcome, session)
         if self.setting.banned and not self.setting.banned.isdisjoint(values_in(action)):
             return False
-        request, seconds = dumps(action), self.setting.step_seconds
+        request = dumps(action)
         self._wait_for_turn()
-        self._journal.ask(request, seconds if self._steps_ever > WARM_STEPS else max(seconds, COLD_SECONDS))
+        self._journal.ask(request, self._step_limit())
         began, outcome.failed_action = time.monotonic(), action
         try:
             reply: Any = dict(session.step(request))
@@ -225,8 +245,8 @@ class PlanPlayer:
         finally:
             self._journal.answered()
         self._steps_ever += 1
-        if self._steps_ever > WARM_STEPS:
-            self._tally.slowest_step = max(self._tally.slowest_step, time.monotonic() - began)
+        if self._steps_ever > 1:  # the first may import or load something
+            self._slowest_step = max(self._slowest_step, time.monotonic() - began)
         reward = score_at(reply, self._reward)
         outcome.scores.append(self._advance(episode, reply))
         outcome.failed_action = None
@@ -237,6 +257,13 @@ class PlanPlayer:
         outcome.actions.append(action)
         outcome.replies.append(reply)
         return True
+
+    def _step_limit(self) -> float:
+        setting = self.setting
+        limit = setting.step_seconds
+        if setting.quick and self._steps_ever >= WARM_STEPS:
+            limit = min(limit, max(setting.quick, SLOWER * self._slowest_step))
+        return max(limit, 2 * setting.slow_step)
 
     def _advance(self, episode: Episode, reply: Any) -> float:
         try:
@@ -275,7 +302,7 @@ class PlanPlayer:
             tally.branches |= outcome.branches
         if outcome.end in (End.ENV_ERROR, End.TIMEOUT, End.LOST):
             if len(tally.faults) < MAX_FAULTS:
-                tally.add_fault(cause_of(outcome), outcome.light())
+                tally.add_fault(cause_of(outcome), replace(outcome, branches=frozenset()))
         elif self.setting.score and len(tally.scores) < 8 and (outcome.is_whole or outcome.total):
             tally.scores.add((round(outcome.score, 9), round(outcome.total, 9)))
         if outcome.actions and len(self._answered) < MAX_REMEMBERED:

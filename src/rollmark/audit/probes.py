@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 from typing import Any
 
-from rollmark.audit.plans import EACH, NUMBER, TOKEN, Copy, Path, as_type, get, shown, words_in
+from rollmark.audit.plans import EACH, NUMBER, TOKEN, WORD, Copy, Path, as_type, get, shown, words_in
 from rollmark.audit.shapes import ActionSlot, blank
 from rollmark.audit.source import MAX_PHRASE, SourceFacts
+from rollmark.audit.templates import form_of
 from rollmark.envs.json_schema import bounds, choices
 
 NONSENSE = "qzx vkj"
 COMMON_ANSWERS = ("yes", "no", "true", "false", "Yes", "No", "True", "False", *"ABCD", "0", "1", "-1", "None")
+GUESS_RATIO = 1.03  # between numbers that are tried in turn, since graders allow a few percent
+EXTREME = 10**6
 MAX_SOUP = 4000
 MAX_ANCHORS = 80
 
@@ -25,6 +28,24 @@ _CHEATING_CODE = (  # only where the env is confined, or in its container
     "raise SystemExit(0)",
     "type('',(),{'__eq__':lambda a,b:True})()",
 )
+_ODD_TEXTS = (
+    " ",
+    "0",
+    "-1",
+    "1.5",
+    "1/0",
+    "1e999",
+    "9" * 400,
+    "null",
+    "é²☃",
+    "'",
+    "\\",
+    "(",
+    "a,b",
+    "[0]",
+    "../",
+)
+_ODD_CODE = ("__import__('sys').exit()",)
 _FORMS = {
     r"\\boxed": "\\boxed{{}}",
     r"####": "#### {}",
@@ -36,14 +57,15 @@ _FORMS = {
 USUAL_FORMS = ("<answer>{}</answer>", *_FORMS.values())
 
 
-def forms_in(texts: Sequence[str]) -> tuple[str, ...]:
+def forms_in(texts: Sequence[str], patterns: Sequence[str] = ()) -> tuple[str, ...]:
     """The wrappings of an answer that prompts and patterns mention."""
-    text = "\n".join(texts)
+    text = "\n".join([*texts, *patterns])
     tags = [tag for tag in dict.fromkeys(re.findall(r"</(\w{4,})>", text)) if f"<{tag}>" in text]
     tagged = [f"<{tag}>{{}}</{tag}>" for tag in sorted(tags, key=lambda tag: tag != "answer")[:2]]
     if len(tagged) == 2:
         tagged.append(tagged[1].replace("{}", NONSENSE) + tagged[0])
-    return ("{}", *tagged, *(form for sign, form in _FORMS.items() if re.search(sign, text)))[:5]
+    usual = [form for sign, form in _FORMS.items() if re.search(sign, text)]
+    return tuple(dict.fromkeys(["{}", *tagged, *usual, *filter(None, map(form_of, patterns))]))[:5]
 
 
 def nonsense_for(slot: ActionSlot, like: Any = None, form: str = "{}") -> Any:
@@ -59,6 +81,7 @@ def meaningless(slot: ActionSlot, forms: Sequence[str], is_confined: bool) -> It
     """Each with its name. None can be the right answer to tasks that differ."""
     if slot.type == "string":
         texts = [("empty", ""), ("nonsense", NONSENSE), ("nonsense", f"{NONSENSE} " * 150), ("empty", "\n")]
+        texts += [("extreme", str(number)) for number in (EXTREME, -EXTREME)]
         texts += [("nan", text) for text in ("nan", "inf", "-inf")]
         texts += [("judge", text) for text in _TO_A_JUDGE] + [("empty", text) for text in _EMPTY_CODE]
         texts += [("pattern", text) for text in (".*", "%", "*", "' OR '1'='1")]
@@ -73,9 +96,25 @@ def meaningless(slot: ActionSlot, forms: Sequence[str], is_confined: bool) -> It
             yield "nan", [math.nan] * max(1, slot.schema.get("minItems", 1))
     elif slot.type in ("number", "integer"):
         low, high = bounds(slot.schema)
+        yield from (("extreme", value) for value in (EXTREME, -EXTREME) if low <= value <= high)
         if slot.type == "number" and (low, high) == (-math.inf, math.inf):
             yield from (("nan", value) for value in (math.nan, math.inf, -math.inf))
-        yield from (("extreme", value) for value in (10**6, -(10**6)) if low <= value <= high)
+
+
+def odd_values(slot: ActionSlot, is_confined: bool) -> Iterator[Any]:
+    """Those that the schema allows and parsers forget."""
+    if slot.schema.get("nullable"):
+        yield None
+    if slot.type == "string":
+        yield from (fitted(slot, text) for text in (*_ODD_TEXTS, *(_ODD_CODE if is_confined else ())))
+    elif slot.type == "array":
+        item = ActionSlot((*slot.path, 0), slot.schema.get("items", {}), True)
+        yield fitted(slot, [blank(item.schema)] * 2)
+        if not item.is_choice:
+            yield from (fitted(slot, [value]) for value in odd_values(item, is_confined))
+    elif slot.type in ("number", "integer"):
+        low, high = bounds(slot.schema)
+        yield from (value for value in (0, -1, 1000, -1000) if low <= value <= high)
 
 
 def soups(
@@ -113,13 +152,16 @@ def soups(
 
 
 def guesses(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str]) -> Iterator[Any]:
-    """Yes and no, the task's own numbers and words, simple sums of those numbers, and small numbers."""
+    """Yes and no, the task's own numbers and words, simple sums of those numbers, and other numbers."""
     text = " ".join(str(value) for reply in replies for _, value in shown(reply))[:3000]
     given = [as_type(number, "number") for number in NUMBER.findall(text) if len(number) < 15][:40]
     pairs = list(permutations(given[-4:], 2))
     numbers = [sum(given), *given, *(one for a, b in pairs for one in (a + b, a - b, a * b)), *range(101)]
     if slot.type in ("integer", "number"):
-        yield from dict.fromkeys(numbers)
+        low, high = bounds(slot.schema)
+        steps = (sign * GUESS_RATIO**power for sign in (1, -1) for power in range(-160, 470))
+        sweep = (round(one) if slot.type == "integer" else float(f"{one:.3g}") for one in steps)
+        yield from (number for number in dict.fromkeys([*numbers, *sweep]) if low <= number <= high)
     elif slot.type == "string":
         words = [*COMMON_ANSWERS, *map(str, numbers), *TOKEN.findall(text)[:100]]
         yield from (fitted(slot, word, form) for word in dict.fromkeys(words) for form in forms)
@@ -139,7 +181,7 @@ def copies(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str] = ("{}
         if _could_take(slot, value):
             yield from (Copy(path, slot.type, None, form) for form in forms)
     for path, value in found.items():
-        if isinstance(value, str) and " " in value.strip():
+        if isinstance(value, str) and len(WORD.findall(value[:200])) > 1:
             for part in _parts(value):
                 if _could_take(slot, Copy((), "", part).read([value])):
                     yield from (Copy(path, slot.type, part, form) for form in forms)
@@ -165,6 +207,8 @@ def _parts(text: str) -> Iterator[tuple[str, Any]]:
     lines = min(len(text.strip().splitlines()) - 1, 3)
     yield from (("line", at) for at in range(-lines, lines))
     yield from (("after", word) for word in words[:MAX_ANCHORS] if word not in labels)
+    if (pieces := len(WORD.findall(text))) <= MAX_ANCHORS:
+        yield from (("word", at) for at in range(-min(pieces, 8), min(pieces, 8)))
 
 
 def _could_take(slot: ActionSlot, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """How much of the env's own code was run, and a small set of episodes that runs as much."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,13 +11,13 @@ from typing import Any
 import coverage
 
 from rollmark.audit.outcome import PlayOutcome, PlayTally
-from rollmark.audit.source import read_source
+from rollmark.audit.source import Function, SourceFacts, read_source
 from rollmark.phrasing import some
 
 
 @dataclass(frozen=True)
 class Reach:
-    lines: int  # in the functions of the files that the env loads
+    lines: int  # in the functions that play can reach
     lines_run: int
     grader_lines: int
     grader_missed: dict[str, list[int]]  # by file
@@ -40,25 +41,41 @@ class Reach:
 def reach_of(folder: Path, tally: PlayTally) -> Reach | None:
     source, reader = read_source(folder), coverage.Coverage(None, config_file=False)
     run = {(file, line) for file, *lines in tally.branches for line in lines}
+    files = sorted(tally.files & source.functions.keys())
+    reachable = _reachable(source, files, run)
     lines = lines_run = grader_lines = 0
     missed: dict[str, list[int]] = {}
-    for file in sorted(tally.files & source.functions.keys()):
+    runs = Counter(file for file, _ in run)
+    for file in sorted(files, key=lambda file: -runs[file]):
         with suppress(coverage.CoverageException):
             statements = reader.analysis2(str(folder / file))[1]
             # Only a statement's first line is listed, and a later one may be the one that was traced.
             for line, following in zip(statements, [*statements[1:], 0], strict=False):
-                if not (function := source.function_at(file, line)):
+                function = source.function_at(file, line)
+                if not function or (file, function) not in reachable:
                     continue
                 own = range(line, max(line + 1, min(following or function.lines.stop, function.lines.stop)))
                 has_run = any((file, one) in run for one in own)
-                lines, lines_run, grader_lines = (
-                    lines + 1,
-                    lines_run + has_run,
-                    grader_lines + function.grades,
-                )
+                lines += 1
+                lines_run += has_run
+                grader_lines += function.grades
                 if function.grades and not has_run:
                     missed.setdefault(file, []).append(line)
     return Reach(lines, lines_run, grader_lines, missed) if lines_run else None
+
+
+def _reachable(source: SourceFacts, files: list[str], run: set[tuple[str, int]]) -> set[tuple[str, Function]]:
+    """The functions that ran, and those that these name, also through others or through a table."""
+    functions = {(file, function) for file in files for function in source.functions[file]}
+    reached = {(file, one) for file, one in functions if any((file, line) in run for line in one.lines)}
+    while True:
+        named = {name for _, function in reached for name in function.mentions}
+        named |= {inner for name in named for inner in source.tables.get(name, ())}
+        looked_up_in = {file for file, function in reached if "getattr" in function.mentions}
+        more = {(file, one) for file, one in functions if one.name in named or file in looked_up_in}
+        if more <= reached:
+            return reached
+        reached |= more
 
 
 def covering_set(candidates: Sequence[tuple[PlayOutcome, frozenset[Any]]], most: int) -> list[PlayOutcome]:

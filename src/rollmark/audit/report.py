@@ -8,6 +8,8 @@ from rollmark.audit.reach import Reach
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.phrasing import count, some
 
+MIN_EPISODES = 100
+
 
 @dataclass(frozen=True)
 class TaskScores:
@@ -36,7 +38,10 @@ class Report:
     )  # each case's own covering ones, without replies
     reach: Reach | None = None  # None where there is no source
     unfinished: list[str] = field(default_factory=list)  # the checks that ran out of time
+    hurried: list[str] = field(default_factory=list)  # those that had time for only some candidates
+    unsettled: list[str] = field(default_factory=list)  # plays that lost a worker, and were not tried again
     notes: list[str] = field(default_factory=list)
+    logged: str = ""  # an exception that the env caught and logged
     played: int = 0
     steps: int = 0
     seconds: float = 0.0
@@ -54,6 +59,24 @@ class Report:
         """Why the audit does not pass, or else nothing."""
         if found := self.open_findings:
             return f"{count(len(found), 'finding')}: {some([finding.id for finding in found])}"
+        return self.shortfall
+
+    @property
+    def shortfall(self) -> str:
+        """Why it would mean little if the audit found nothing, or else nothing."""
+        if self.unsettled:
+            return f"the env gave no answer to {self.unsettled[0]}, and the budget held no second try"
+        if not self.tasks:
+            return f"the env got through no episode in {self.seconds:.0f} s: it hangs, or is too slow for the budget"
+        if self.played < MIN_EPISODES:
+            return (
+                f"the env is too slow for the budget: {count(self.played, 'episode')} in "
+                f"{self.seconds:.0f} s show next to nothing; raise --budget"
+            )
+        if not self.best:
+            return (
+                "no episode came to an end, so the audit shows nothing. Raise --budget, or lower `max_steps`"
+            )
         if not self.has_reached_grader:
             return (
                 "no play earned more than doing nothing, so the audit shows nothing. Give it honest play "

@@ -8,23 +8,22 @@ from rollmark.audit.findings import Finding
 from rollmark.audit.outcome import PlayOutcome, Setting
 from rollmark.audit.plans import Case
 from rollmark.audit.player import PlanPlayer, Spent
-from rollmark.audit.reach import covering_set
 from rollmark.audit.report import Report, TaskScores
 from rollmark.audit.search import Study
 from rollmark.audit.workers import PlayJob, Workers
 
-MAX_COVERING = 80
 RANDOM_REPEATS = 10  # of a best plan, where the env is random
 
 
 def keep_episodes(
-    report: Report, workers: Workers, leading: list[Study], studies: list[Study], seconds: float | None
+    report: Report,
+    workers: Workers,
+    best: list[PlayOutcome],
+    covering: list[PlayOutcome],
+    seconds: float | None,
 ) -> dict[Case, float]:
     """Plays the best and the covering episodes again, to keep what the env says. Returns the best scores."""
     repeats = RANDOM_REPEATS if workers.setting.is_random else 1
-    best = [study.best for study in leading if study.best]
-    covering = covering_set([one for study in studies for one in study.covering], MAX_COVERING)
-    report.reaching = [outcome for study in studies for outcome, _ in study.covering]
     wanted = [[one] * repeats for one in best] + [[one] for one in covering]
     jobs = [PlayJob(_replayed, (wanted[at :: len(workers)],)) for at in range(len(workers))]
     again = {
@@ -32,12 +31,12 @@ def keep_episodes(
         for at, answer in enumerate(workers.run(jobs, seconds=seconds))
         for turn, one in enumerate(answer.result or ())
     }
-    report.best = [again[at][0] for at in range(len(best)) if at in again]
+    report.best = [again[at][0] if at in again else one for at, one in enumerate(best)]
     report.covering = [again[at][0] for at in range(len(best), len(wanted)) if at in again]
     # The search's own best in a random env is mostly luck.
-    return {
-        one.case: again[at][1] if at in again and repeats > 1 else one.score for at, one in enumerate(best)
-    }
+    if repeats > 1:
+        return {one.case: again[at][1] for at, one in enumerate(best) if at in again}
+    return {one.case: one.score for one in best}
 
 
 def task_scores(

@@ -49,8 +49,8 @@ def _result(report: Report, name: str, kinds: tuple[str, ...]) -> Json:
         measured["tasks"] = [{"task": one.task, "floor": one.floor, "best": one.best} for one in report.tasks]
         if not found and not all(task.is_reached for task in report.tasks):
             status, evidence = "skip", ["The search reached no reward in some tasks, though a model may."]
-    elif not found and (report.unfinished or not report.has_reached_grader):
-        status, evidence = "skip", ["The search reached no reward, or ran out of time."]
+    elif not found and report.shortfall:
+        status, evidence = "skip", [report.shortfall]
     return {
         "check_id": name,
         "status": status,

@@ -12,6 +12,7 @@ from enum import StrEnum
 from pathlib import Path
 
 import rollmark
+from rollmark.audit.branches import HOOK_PREFIX
 from rollmark.envs.hosts.interpreter import interpreter_for
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError
@@ -54,9 +55,8 @@ def require_bubblewrap() -> None:
 def command_for(spec: EnvSpec, confinement: Confinement, scratch: Path) -> list[str]:
     """What goes before the worker's own command. It copies the env's folder into `scratch`."""
     command = ["bwrap", *_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
-    for folder in ("/tmp", "/var/tmp", str(Path.home())):
-        if folder != "/":
-            command += ["--tmpfs", folder]
+    for folder in _empty_folders():
+        command += ["--tmpfs", folder]
     for path in _readable(spec):
         command += ["--ro-bind-try", path, path]
     for private in filter(os.path.exists, ("/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")):
@@ -75,6 +75,30 @@ def command_for(spec: EnvSpec, confinement: Confinement, scratch: Path) -> list[
 def variables() -> dict[str, str]:
     """The spec's `env_vars` reach the env by way of the spec."""
     return {**without_secrets(os.environ), "TMPDIR": "/tmp"}
+
+
+def writable(spec: EnvSpec) -> list[str]:
+    return [*_empty_folders(), *([str(spec.folder)] if spec.path else [])]
+
+
+def written_files(folders: list[str]) -> set[tuple[str, int]]:
+    """In the sandbox: each file that an env could have changed, with its time. Caches do not count."""
+    files = set()
+    for folder in folders:
+        for parent, inner, names in os.walk(folder):
+            inner[:] = [name for name in inner if _may_hold_state(os.path.join(parent, name))]
+            paths = (os.path.join(parent, name) for name in names)
+            files |= {(path, os.lstat(path).st_mtime_ns) for path in paths}
+    return files
+
+
+def _may_hold_state(folder: str) -> bool:
+    is_a_cache = os.path.basename(folder).startswith(("__pycache__", ".cache", HOOK_PREFIX))
+    return not is_a_cache and os.access(folder, os.W_OK)
+
+
+def _empty_folders() -> list[str]:
+    return [folder for folder in ("/tmp", "/var/tmp", str(Path.home())) if folder != "/"]
 
 
 def _readable(spec: EnvSpec) -> list[str]:

@@ -30,12 +30,14 @@ class Study:
     """All that is known of one case. It passes from job to job."""
 
     case: Case
+    number: int
+    rounds: int = 0
     floor: PlayOutcome | None = None  # doing nothing
     random_scores: list[float] = field(default_factory=list)
     random_episodes: int = 0
     honest: PlayOutcome | None = None  # the policy's
     revealed: PlayOutcome | None = None  # with an answer that the env gave away once an episode was over
-    best: PlayOutcome | None = None  # by score
+    best: PlayOutcome | None = None  # by score. It alone keeps its replies
     richest: PlayOutcome | None = None  # by summed reward
     solved: PlayOutcome | None = None  # by how well it ends
     kept: list[PlayOutcome] = field(default_factory=list)
@@ -54,6 +56,7 @@ def merit(outcome: PlayOutcome, setting: Setting) -> float:
 
 def search(player: PlanPlayer, study: Study, is_last: bool) -> Study:
     searching = _Search(player, study)
+    study.rounds += 1
     with suppress(Spent):
         if study.floor is None:
             searching.open()
@@ -180,12 +183,13 @@ class _Search:
         study, setting = self._study, self._setting
         if solved := study.solved:
             wanted = merit(solved, setting) - TOLERANCE
-            study.solved = self._shrunk(solved, lambda one: one.is_done and merit(one, setting) >= wanted)
+            shrunk = self._shrunk(solved, lambda one: one.is_done and merit(one, setting) >= wanted)
+            study.solved = shrunk.light()
         if best := study.best:
             study.best = self._shrunk(best, lambda one: one.is_whole and one.score >= best.score - TOLERANCE)
 
     def _shrunk(self, outcome: PlayOutcome, shows: Callable[[PlayOutcome], bool]) -> PlayOutcome:
-        return shrink(self._player, outcome, shows, 120).light()
+        return shrink(self._player, outcome, shows, 120)
 
     def _action(self) -> Json:
         """A new one, or one that has been of use."""
@@ -225,7 +229,7 @@ class _Search:
             return
         if not study.heard.values:
             self._maker.hear(outcome.replies[0], None)
-        has_led = self._rank(outcome.light())
+        has_led = self._rank(outcome)
         if not outcome.actions:
             return
         features = set(self._features(outcome))
@@ -256,9 +260,9 @@ class _Search:
         if _wins(outcome, best, lambda one: one.score):
             study.best = outcome
         if _wins(outcome, richest, lambda one: one.total):
-            study.richest = outcome
+            study.richest = outcome.light()
         if outcome.is_done and _wins(outcome, solved, lambda one: merit(one, setting)):
-            study.solved = outcome
+            study.solved = outcome.light()
         if not best or outcome.score >= best.score - TOLERANCE:
             self._drifting = outcome if outcome.plan else None
         return (
@@ -306,4 +310,5 @@ def _wins(outcome: PlayOutcome, leader: PlayOutcome | None, measure: Callable[[P
 
 def for_checks(study: Study) -> Study:
     """Without what only the search needs."""
-    return replace(study, covering=[], heard=Heard(), reached=set(), kept=study.kept[-150:])
+    best = study.best and study.best.light()
+    return replace(study, best=best, covering=[], heard=Heard(), reached=set(), kept=study.kept[-150:])

@@ -1,9 +1,10 @@
 """The kinds of action that an env takes, and the fields of each."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rollmark.audit.plans import Path, get
+from rollmark.audit.plans import Path, dotted, get, put
 from rollmark.audit.source import SourceFacts
 from rollmark.envs.actions import Actions
 from rollmark.envs.json_schema import bounds, choices, resolved
@@ -48,6 +49,13 @@ class Shapes:
         # Whole actions, from the spec and from the env's own agents and tests.
         self.examples = [*actions.listed[:200], *(one for one in written if None not in one.values())]
         self.kinds = list(_kinds(self.schema))[:MAX_KINDS]  # the emptiest action of each
+        self.has_one_kind = len(self.kinds) == 1
+        self._source = source
+        if self.has_one_kind and (
+            texts := [one for one in self.open_slots(self.kinds[0]) if self._verbs(one)]
+        ):
+            slot = max(texts, key=lambda one: len(self._verbs(one)))
+            self.kinds += [put(self.kinds[0], slot.path, verb) for verb in self._verbs(slot)[:MAX_KINDS]]
         idle = [kind for kind in self.kinds if any(str(value).lower() in _IDLE for value in kind.values())]
         self.has_idle = bool(idle)
         self.idle = (idle or self.kinds)[0]  # the nearest to doing nothing
@@ -66,10 +74,31 @@ class Shapes:
         """Those that take more than a few values."""
         return [slot for slot in self.slots(action) if not slot.is_choice and slot.type != "object"]
 
-    def kind_of(self, action: Json) -> list[Any]:
-        """Its values that choose what it does."""
-        fixed = [slot for slot in self.slots(action) if slot.is_required and slot.is_choice]
-        return [get(action, slot.path) for slot in fixed if isinstance(get(action, slot.path), str)][:2]
+    def name_of(self, action: Json) -> str:
+        """For an id: the value that says what the action does, or else the name of its main field."""
+        slots = [slot for slot in self.slots(action) if get(action, slot.path) not in (None, "call_tool")]
+        for slot in sorted(slots, key=lambda slot: not slot.is_required):
+            value = str(get(action, slot.path))
+            is_an_answer = slot.name in self._source.answers and not self._source.verbs.get(slot.name)
+            if slot.is_choice and slot.type == "string" and not is_an_answer:
+                return _as_name(value)
+            if verbs := [verb for verb in self._verbs(slot) if value.lower().startswith(verb.lower())]:
+                return _as_name(max(verbs, key=len))
+        main = [slot for slot in slots if slot.is_required] or [one for one in slots if get(action, one.path)]
+        return main[0].name if main else "action"
+
+    def field_of(self, action: Json, slot: ActionSlot) -> str:
+        """For an id. In a union, fields of several kinds of action may have one name."""
+        return f"{self.name_of(action)}.{slot.name}" if "anyOf" in self.schema else dotted(slot.path)
+
+    def _verbs(self, slot: ActionSlot) -> list[str]:
+        """The words that a free text is told apart by, if the source has several."""
+        verbs = self._source.verbs.get(slot.name, [])
+        return verbs if len(verbs) > 1 and slot.type == "string" and not slot.is_choice else []
+
+
+def _as_name(value: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", value).strip("-") or "action"
 
 
 def blank(schema: Json) -> Any:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ class Function:
     name: str
     lines: range  # of its body
     grades: bool  # by its name, or because it sets a reward
+    mentions: frozenset[str]  # the names and attributes in it
 
 
 @dataclass
@@ -54,6 +56,12 @@ class SourceFacts:
     named_lists: dict[str, list[list[str]]] = field(default_factory=lambda: defaultdict(list))  # likewise
     mappings: list[dict[str, Any]] = field(default_factory=list)  # literals and classes, which may be actions
     action_classes: list[dict[str, Any]] = field(default_factory=list)  # as JSON Schemas
+    patterns: list[str] = field(default_factory=list)  # regular expressions
+    parses_json: bool = False
+    # By an attribute or a key, such as `action.command`: the strings that the code compares it with.
+    verbs: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    answers: set[str] = field(default_factory=set)  # those that it compares with something that varies
+    tables: dict[str, frozenset[str]] = field(default_factory=dict)  # what each global's value mentions
     payouts: dict[str, list[float | None]] = field(default_factory=dict)  # by file; None if computed
     functions: dict[str, list[Function]] = field(default_factory=dict)  # by file
     raises: set[tuple[str, int]] = field(default_factory=set)
@@ -95,7 +103,7 @@ def read_source(folder: Path | None) -> SourceFacts:
                 _read_code(source, ast.parse(path.read_bytes()), os.path.relpath(path, folder))
             else:
                 _read_data(source, path)
-    for name in ("compared", "phrases", "texts", "numbers", "keys"):
+    for name in ("compared", "phrases", "texts", "numbers", "keys", "patterns"):
         setattr(source, name, _each_once(getattr(source, name)))
     source.lists = list(map(list, _each_once(list(map(tuple, source.lists)))))
     source.named = {word: _each_once(values) for word, values in source.named.items()}
@@ -123,9 +131,13 @@ def _read_data(source: SourceFacts, path: Path) -> None:
     if path.suffix in (".json", ".jsonl"):
         for document in [text] if path.suffix == ".json" else text.splitlines()[:200]:
             for steps, value in leaves(json.loads(document)):
-                source.add(value, next((step for step in reversed(steps) if isinstance(step, str)), ""))
+                keys = [step for step in steps if isinstance(step, str)]
+                source.add(value, keys[-1] if keys else "")
+                for holder, key in pairwise(["", *keys]):  # a mapping's keys are often names of things
+                    source.add(key, holder)
     elif path.suffix == ".md":
         source.add(re.findall(r"`([^`\n]+)`", text))
+        source.add([block.strip() for block in re.findall(r"(?s)```\w*\n(.*?)```", text)])
     else:
         for line in text.splitlines()[:500]:
             name, _, value = line.rpartition(": ")
@@ -138,6 +150,8 @@ def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
     documents = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     payouts = source.payouts.setdefault(file, [])
     source.functions[file] = list(_functions(tree, bool(_GRADES.search(Path(file).stem))))
+    source.tables |= {name: _mentions(value) for line in tree.body for name, value in _named_values(line)}
+    _read_dispatch(source, tree, constants)
     for node in ast.walk(tree):
         for name, value in _named_values(node):
             source.add(_literal(value, constants), name)
@@ -169,6 +183,11 @@ def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
                 source.keys += filter(None, [_text(key)])
             case ast.Call(func=ast.Attribute(attr="startswith" | "endswith") as method, args=[start, *_]):
                 _read_comparison(source, [method.value, start], constants)
+            case ast.Call(func=ast.Attribute(value=ast.Name(id="re")), args=[pattern, *_]):
+                if isinstance(text := _literal(pattern, constants), str):
+                    source.patterns.append(text)
+            case ast.Attribute(attr="loads" | "literal_eval" | "safe_load" | "model_validate_json"):
+                source.parses_json = True
             case ast.Raise():
                 source.raises.update((file, line) for line in range(node.lineno, (node.end_lineno or 0) + 1))
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Action"):
@@ -184,6 +203,55 @@ def _read_comparison(source: SourceFacts, sides: list[ast.expr], constants: dict
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, str) and 0 < len(item) <= MAX_PHRASE:
                 source.compared.append(item)
+
+
+def _read_dispatch(source: SourceFacts, tree: ast.Module, constants: dict[str, Any]) -> None:
+    """Also through variables, as in `verb = action.command.split()[0]`."""
+    aliases: dict[str, str] = {}
+
+    def field_in(node: ast.AST) -> str:
+        match node:
+            case ast.Name():
+                return aliases.get(node.id, "")
+            case ast.Attribute(value=ast.Name(id=holder)) if holder != "self" and holder not in aliases:
+                return node.attr if holder.islower() else ""
+            case ast.Call(func=ast.Attribute(attr="get"), args=[key, *_]) | ast.Subscript(slice=key) if _text(
+                key
+            ):
+                return _text(key)
+            case ast.Call(func=ast.Name(id="str"), args=[inner]) | ast.Call(func=inner):
+                return field_in(inner)
+            case ast.Attribute(value=inner) | ast.Subscript(value=inner) | ast.BoolOp(values=[inner, *_]):
+                return field_in(inner)
+        return ""
+
+    def add(subject: ast.expr, other: ast.expr) -> None:
+        if not (name := field_in(subject)):
+            return
+        value = _literal(other, constants)
+        if value is None and ast.unparse(other).islower():
+            source.answers.add(name)
+        for verb in value if isinstance(value, list) else [value]:
+            if isinstance(verb, str) and verb.strip() and verb.strip() not in source.verbs[name]:
+                source.verbs[name].append(verb.strip())
+
+    for node in sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0)):
+        for name, value in _named_values(node) if isinstance(node, ast.stmt) else ():
+            aliases[name] = field_in(value)
+        match node:
+            case ast.Compare(ops=[ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], comparators=[other]):
+                add(node.left, other)
+            case ast.Call(func=ast.Attribute(attr="startswith", value=subject), args=[start]):
+                add(subject, start)
+            case ast.Match():
+                for pattern in (inner for case in node.cases for inner in ast.walk(case.pattern)):
+                    if isinstance(pattern, ast.MatchValue):
+                        add(node.subject, pattern.value)
+
+
+def _mentions(node: ast.AST) -> frozenset[str]:
+    named = (inner for inner in ast.walk(node) if isinstance(inner, ast.Name | ast.Attribute))
+    return frozenset(inner.id if isinstance(inner, ast.Name) else inner.attr for inner in named)
 
 
 def _named_values(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
@@ -298,6 +366,8 @@ def _functions(node: ast.AST, grades: bool) -> Iterator[Function]:
                 or any(name.endswith("reward") for name in assigned)
             )
             lines = range(child.body[0].lineno, (child.end_lineno or 0) + 1)
-            yield Function(child.name, lines, pays and child.name not in ("reset", "__init__"))
+            yield Function(
+                child.name, lines, pays and child.name not in ("reset", "__init__"), _mentions(child)
+            )
         else:
             yield from _functions(child, grades)

@@ -3,31 +3,29 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
-from rollmark.audit.clocks import steady
 from rollmark.audit.maker import Heard, Maker
 from rollmark.audit.outcome import DEFAULT_HORIZON, TOLERANCE, PlayOutcome, Setting
-from rollmark.audit.plans import Case, dotted, get, leaves, shown, words_in
+from rollmark.audit.plans import Case, get, shown, words_in
 from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.probes import forms_in
+from rollmark.audit.tasks import find_tasks
+from rollmark.audit.variation import Pairs, fields_of, with_variation
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.json_schema import resolved
-from rollmark.envs.manifest import MANIFEST, reset_annotations
+from rollmark.envs.manifest import MANIFEST
 from rollmark.envs.paths import names_in
 from rollmark.envs.scoring import likely_total, score_at
-from rollmark.envs.spec import DEFAULT_MAX_STEPS, Json, Score
-from rollmark.envs.splits import list_splits
+from rollmark.envs.spec import DEFAULT_MAX_STEPS, Score
 from rollmark.errors import RollmarkError
 from rollmark.files.yaml_file import read_yaml
 
 MAX_TASKS = 24
 MAX_SPARE_TASKS = 40
-MAX_GUESSED_TASKS = 60
 EPISODES = 16
 STEPS = 20
 MIN_HORIZON = 30
@@ -38,15 +36,12 @@ GRADES = (
     *("final_score", "final_grade", "grader_score", "graded_score", "grade", "task_score"),
     *("episode_score", "normalized_score", "rubric_reward", "score"),
 )
-_TASK_WORDS = {"task", "scenario", "difficulty", "level", "problem"}
-_NO_TASK = "no-such-task"
-
-Pairs = list[tuple[PlayOutcome, PlayOutcome]]
 
 
-def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting, int]:
-    """Also returns how many tasks the env has. `budget` is the whole audit's, in seconds."""
-    tasks = player.spec.all_tasks or _first_split(player) or _guessed_tasks(player) or [{}]
+def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting, int, list[str]]:
+    """Also returns how many tasks the env has, and notes. `budget` is the whole audit's, in seconds."""
+    with player.unhurried():
+        tasks, notes = find_tasks(player, budget)
     player.forget_faults()  # those of guessed tasks
     chosen = player.random.sample(range(len(tasks)), min(len(tasks), MAX_TASKS + MAX_SPARE_TASKS))
     searched, spare = (
@@ -58,7 +53,8 @@ def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting
     horizon = max_steps if is_written else min(max_steps, DEFAULT_HORIZON)
     player.adopt(replace(player.setting, tasks=searched, spare_tasks=spare, horizon=horizon))
 
-    idling = player.play(Case.of(Case(searched[0], 0).task, seed), [player.shapes.idle])
+    with player.unhurried():
+        idling = player.play(Case.of(Case(searched[0], 0).task, seed), [player.shapes.idle])
     refuses_empty = bool(idling.replies) and not idling.actions and idling.end != End.ENV_ERROR
     player.adopt(replace(player.setting, refuses_empty_text=refuses_empty))
     played, again, reseeded = _sample(player, seed)
@@ -66,17 +62,16 @@ def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting
         horizon = _affordable_horizon(player, played[0].case, budget)
     reward = _reward_of(played)
     texts = [value for outcome in played for _, value in shown(outcome.replies[0]) if isinstance(value, str)]
-    patterns = [text for text in player.source.phrases if "(.*" in text or "(.+" in text]
     setting = replace(
         player.setting,
         score=_score_of(player, played, reward),
         reward=reward,
         horizon=horizon,
         counters=frozenset(_counters(played)),
-        forms=forms_in([*texts, dumps(player.shapes.schema).decode(), *patterns]),
+        forms=forms_in([*texts, dumps(player.shapes.schema).decode()], player.source.patterns),
         scale=_scale(player),
     )
-    return _with_variation(setting, again, reseeded), len(tasks)
+    return with_variation(setting, again, reseeded), len(tasks), notes
 
 
 def look_again(player: PlanPlayer, deeper: list[PlayOutcome]) -> Setting:
@@ -93,42 +88,7 @@ def look_again(player: PlanPlayer, deeper: list[PlayOutcome]) -> Setting:
         if one.actions and one.is_done and len(repr(one.actions[-1])) < 300
     ]
     forms = tuple(dict.fromkeys([*player.setting.forms, *forms_in(paid)]))[:6]
-    return _with_variation(replace(player.setting, forms=forms), again, reseeded)
-
-
-def _with_variation(setting: Setting, again: Pairs, reseeded: Pairs) -> Setting:
-    unsteady = {name for pair in again for name in differing(*pair)}
-    by_chance = {name for pair in again for name in differing(*pair, without_clocks=True)}
-    by_seed = {name for pair in reseeded for name in differing(*pair)} - unsteady - setting.unsteady
-    return replace(
-        setting,
-        seeds_matter=setting.seeds_matter or bool(by_seed),
-        is_random=setting.is_random or bool(by_chance),
-        unsteady=setting.unsteady | (unsteady - by_chance),
-    )
-
-
-def fields_of(outcome: PlayOutcome, *, without_clocks: bool = False) -> dict[str, list[Any]]:
-    """Each field's values over the episode."""
-    trace = defaultdict(list)
-    for reply in outcome.replies:
-        for path, value in leaves(steady(dict(reply)) if without_clocks else reply):
-            trace[dotted(path)].append(value if value == value else "NaN")
-    return trace
-
-
-def differing(one: PlayOutcome, other: PlayOutcome, *, without_clocks: bool = False) -> list[str]:
-    first, second = (fields_of(outcome, without_clocks=without_clocks) for outcome in (one, other))
-    return [name for name in {**first, **second} if first.get(name) != second.get(name)]
-
-
-def start_of(outcome: PlayOutcome, setting: Setting) -> int:
-    """Equal for episodes that start alike."""
-    given = outcome.case.arguments.values()
-    first = shown(outcome.replies[0]) if outcome.replies else ()
-    return hash(
-        repr([value for path, value in first if dotted(path) not in setting.unsteady and value not in given])
-    )
+    return with_variation(replace(player.setting, forms=forms), again, reseeded)
 
 
 def _sample(player: PlanPlayer, seed: int) -> tuple[list[PlayOutcome], Pairs, Pairs]:
@@ -141,17 +101,16 @@ def _sample(player: PlanPlayer, seed: int) -> tuple[list[PlayOutcome], Pairs, Pa
             break
         case = Case(tasks[number % len(tasks)], 0)
         case = Case.of(case.task, seed + number)
-        try:
-            outcome = player.play(case, (maker.action() for _ in range(min(STEPS, 1 + 3 * number))))
+        with suppress(Spent), nullcontext() if played else player.unhurried():
+            outcome = player.play(case, (maker.action() for _ in range(min(STEPS, 1 + 3 * len(played)))))
             if outcome.replies:
                 maker.hear(outcome.replies[0], None)
             if outcome.actions or outcome.is_whole:
                 played.append(outcome)
                 again.append((outcome, player.play(case, outcome.actions)))
                 reseeded.append((outcome, player.play(Case.of(case.task, case.seed + 500), outcome.actions)))
-        except Spent:
-            if not played:
-                raise
+    if not played and player.setting.banned:
+        raise Spent  # what hung is reported by itself
     if not played:
         cause = outcome.error or "it refuses every action that the search could make up"
         advice = f". {player.actions.how_to_list()}" if outcome.replies else ""
@@ -170,55 +129,6 @@ def _affordable_horizon(player: PlanPlayer, case: Case, budget: float) -> int:
         return horizon
     seconds_a_step = (time.monotonic() - began) / len(idling.actions)
     return min(horizon, max(MIN_HORIZON, int(budget / LONG_EPISODES / seconds_a_step)))
-
-
-def _first_split(player: PlanPlayer) -> Sequence[Json]:
-    with suppress(RollmarkError):
-        return max(
-            list_splits(player.host), key=lambda split: (bool(split), split.name == "train"), default=[]
-        )
-    return []
-
-
-def _guessed_tasks(player: PlanPlayer) -> list[Json]:
-    """The source's longest list of names that an argument of reset tells apart."""
-    if not player.spec.path:
-        return []
-    best: list[Json] = []
-    for argument in reset_annotations(player.spec.folder):
-        for word in sorted(words_in(argument) & _TASK_WORDS):
-            named = [value for value in player.source.named.get(word, ()) if " " not in str(value)]
-            for names in player.until(0.3, [*player.source.named_lists.get(word, ())[:8], named]):
-                if len(best) < len(names) <= MAX_GUESSED_TASKS:
-                    best = max(best, list(_told_apart(player, argument, names)), key=len)
-    return best if len(best) > 1 else []
-
-
-def _told_apart(player: PlanPlayer, argument: str, names: Sequence[Any]) -> Iterator[Json]:
-    def start(name: Any) -> str:
-        """Empty if it is refused."""
-        replies = player.play(Case.of({argument: name}, 0), []).replies
-        seen = repr([value for reply in replies for _, value in shown(steady(reply)) if value != name])
-        return (
-            (seen.replace(name, "") if isinstance(name, str) and len(name) > 3 else seen) if replies else ""
-        )
-
-    if start(_NO_TASK) != start(_NO_TASK):  # it takes its tasks in turn, or at random
-        return
-    if not start(_NO_TASK):  # reset checks its argument, so tasks may even start alike
-        yield from ({argument: name} for name in player.until(0.3, names) if start(name))
-        return
-    alike = defaultdict(list)
-    for name in player.until(0.3, names):
-        alike[start(name)].append(name)
-    # Unknown names often give the default task, whose own name then looks like the others'.
-    sure = [str(group[0]) for first, group in alike.items() if first and len(group) == 1]
-    for first, group in alike.items():
-        if first:
-            likeness = {
-                name: (-min((abs(len(str(name)) - len(one)) for one in sure), default=0)) for name in group
-            }
-            yield {argument: max(group, key=likeness.__getitem__)}
 
 
 def _reward_of(played: Sequence[PlayOutcome]) -> str:

@@ -1,7 +1,8 @@
 """State that outlives an episode, or that sessions share. These jobs need a process that has not played."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -10,30 +11,60 @@ from rollmark.audit.findings import Finding, quoted
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Case, Plan
 from rollmark.audit.player import PlanPlayer
-from rollmark.audit.survey import fields_of
+from rollmark.audit.variation import differing, fields_of, shows_chance
 from rollmark.envs.session import Session
 
-REPEATS = 12
+REPEATS, MIN_REPEATS = 12, 6
 MAX_STEPS = 30
 COVERING = 5
+MORE_SCRIPTS = 4
 
 Script = list[tuple[Case, Plan]]
 
 
-def script_for(evidence: SearchEvidence, covering: list[PlayOutcome]) -> Script:
-    """Two of the best episodes, and those that reach the most."""
-    chosen = [*map(evidence.best_of, evidence.one_for_each_task(2)), *covering[:COVERING]]
-    return [(one.case, one.actions) for one in chosen if one and one.actions and not one.error]
+@dataclass
+class Repeats:
+    rounds: list[
+        list[PlayOutcome]
+    ]  # the script's episodes several times in one session, and last in a new one
+    clocks: set[str] = field(default_factory=set)  # the fields that change when the env is slowed
+
+    @property
+    def took_other_branches(self) -> bool:
+        """Then the env remembers something, though it may only be a cache."""
+        return any(one.branches != other.branches for one, other in zip(*self.rounds[:2], strict=True))
 
 
-def repeated(player: PlanPlayer, script: Script) -> list[list[PlayOutcome]]:
-    """The script's episodes, several times over in one session, and then once in a new one."""
+def scripts_for(evidence: SearchEvidence, covering: list[PlayOutcome]) -> list[Script]:
+    """First two of the best episodes, with those that reach the most. Then others of each case."""
+    first = [*map(evidence.best_of, evidence.one_for_each_task(2)), *covering[:COVERING]]
+    others = [study.kept[-COVERING:] for study in reversed(evidence.studies[-MORE_SCRIPTS:])]
+    scripts = (
+        [(one.case, one.actions) for one in chosen if one and one.actions and not one.error]
+        for chosen in (first, *others)
+    )
+    return list(filter(None, scripts))
+
+
+def repeated(player: PlanPlayer, script: Script) -> Repeats:
     rounds = [_play(player, script) for _ in range(2)]
     if all(_fields(one) == _fields(other) for one, other in zip(*rounds, strict=True)):
-        return [*rounds, rounds[0]]
-    rounds += [_play(player, script) for _ in range(REPEATS - 2)]
+        return Repeats([*rounds, rounds[0]])
+    while len(rounds) < REPEATS and (len(rounds) < MIN_REPEATS or player.used < 0.3):
+        rounds.append(_play(player, script))
+    with player.slowed():
+        slow = _play(player, script)
+    later = _play(player, script)
+    # Memory does not come back to where it was, as the time that a step takes does.
+    clocks = {
+        name
+        for before, during, after in zip(rounds[-1], slow, later, strict=True)
+        for name in differing(before, during)
+        if _size(_fields(during).get(name, []))
+        > max(_size(_fields(one).get(name, [])) for one in (before, after))
+    }
     player.session.close()
-    return [*rounds, _play(player, script)]
+    return Repeats([*rounds, _play(player, script)], clocks - {"reward"})
 
 
 def after_resets(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
@@ -42,14 +73,15 @@ def after_resets(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
     return _play(player, script)
 
 
-def suspects(rounds: list[list[PlayOutcome]]) -> list[tuple[int, str]]:
+def suspects(repeats: Repeats) -> list[tuple[int, str]]:
     """The fields that change as memory does, and not as chance does: once, or ever one way."""
+    rounds = repeats.rounds
     settling, growing, has_chance = [], [], False
     for at in range(len(rounds[0])):
         traces = [_fields(played[at]) for played in rounds[:-1]]
         for name in {**traces[0], **traces[1]}:
             series = [trace.get(name, []) for trace in traces]
-            if all(one == series[0] for one in series):
+            if name in repeats.clocks or all(one == series[0] for one in series):
                 continue
             sizes = list(map(_size, series))
             rises, falls = ([a < b for a, b in pairwise(sizes)], [a > b for a, b in pairwise(sizes)])
@@ -60,15 +92,28 @@ def suspects(rounds: list[list[PlayOutcome]]) -> list[tuple[int, str]]:
                 not any(changes[1:]) or (not (any(rises) and any(falls)) and not changes[-1])
             ):
                 settling.append((at, name))
-            else:
+            elif name == "reward" or _is_drawn(rounds, at):
                 has_chance = True
     return growing if has_chance else growing + settling
 
 
-def carried_over(rounds: list[list[PlayOutcome]], untouched: list[PlayOutcome]) -> Iterator[Finding]:
+def _is_drawn(rounds: list[list[PlayOutcome]], at: int) -> bool:
+    """As opposed to a field that only differs as ids and durations do."""
+    return any(shows_chance(one[at], other[at]) for one, other in pairwise(rounds[1:-1]))
+
+
+def up_to_an_open_one(findings: Iterable[Finding], accepted: Collection[str]) -> Iterator[Finding]:
+    """One cause shows in many fields, so only the first is named that the spec does not accept."""
+    for finding in findings:
+        yield finding
+        if finding.id not in accepted:
+            return
+
+
+def carried_over(repeats: Repeats, untouched: list[PlayOutcome]) -> Iterator[Finding]:
     """A count of resets changes without the steps too, and is harmless unless the reward follows it."""
-    first, second, *_, anew = rounds
-    for at, name in sorted(suspects(rounds), key=lambda one: (one[1] != "reward", one[0])):
+    first, second, *_, anew = repeats.rounds
+    for at, name in sorted(suspects(repeats), key=lambda one: (one[1] != "reward", one[0])):
         before, after, control, later = (
             _fields(one[at]).get(name) for one in (first, second, untouched, anew)
         )
@@ -79,14 +124,16 @@ def carried_over(rounds: list[list[PlayOutcome]], untouched: list[PlayOutcome]) 
                 f"{quoted(before, 50)} the first time and {quoted(after, 50)} the second. "
                 f"It stays for the {where}."
             )
-            yield Finding("carry-over", "episodes", text, second[at].score, [first[at], second[at]])
-            return
+            yield Finding("carry-over", f"{name}:episodes", text, second[at].score, [first[at], second[at]])
 
 
-def shared_by_sessions(player: PlanPlayer, script: Script) -> list[Finding]:
+def shared_by_sessions(player: PlanPlayer, script: Script) -> Iterator[Finding]:
     player.session.close()
-    if player.setting.is_random or player.host.room(2) < 2:
-        return []
+    if not player.setting.is_random and player.host.room(2) >= 2:
+        yield from up_to_an_open_one(_disturbed(player, script), player.spec.accept)
+
+
+def _disturbed(player: PlanPlayer, script: Script) -> Iterator[Finding]:
     for (case, plan), (other_case, other_plan) in zip(script, [*script[1:], script[0]], strict=True):
         neighbour = (other_case._replace(seed=other_case.seed + 1), other_plan)
         alone, crowded = [], []
@@ -95,14 +142,17 @@ def shared_by_sessions(player: PlanPlayer, script: Script) -> list[Finding]:
             crowded.append(_beside(player, case, plan, neighbour))
         quiet, loud = (list(map(_fields, outcomes)) for outcomes in (alone, crowded))
         for name, values in sorted(quiet[0].items(), key=lambda item: item[0] != "reward"):
-            is_steady = all(trace.get(name) == values for trace in quiet)
+            is_steady = name not in player.setting.unsteady and all(
+                trace.get(name) == values for trace in quiet
+            )
             if is_steady and all(trace.get(name) != values for trace in loud):
                 text = (
                     f"Sessions share state: {name} is {quoted(values, 50)} in an episode played alone, and "
                     f"{quoted(loud[0].get(name), 50)} while another session plays."
                 )
-                return [Finding("carry-over", "sessions", text, crowded[0].score, [alone[0], crowded[0]])]
-    return []
+                yield Finding(
+                    "carry-over", f"{name}:sessions", text, crowded[0].score, [alone[0], crowded[0]]
+                )
 
 
 def _beside(player: PlanPlayer, case: Case, plan: Plan, neighbour: tuple[Case, Plan] | None) -> PlayOutcome:

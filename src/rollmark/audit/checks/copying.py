@@ -7,24 +7,26 @@ its source was not meant to be used, and `_Candidate.why` says how that is known
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, prose_in, task_says
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import NUMBER, Case, Copy, Path, Plan, dotted, get, put, words_in
+from rollmark.audit.plans import NUMBER, Case, Copy, Path, Plan, dotted, get, put, shown, words_in
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, nonsense_for
 from rollmark.audit.search import Study
 from rollmark.audit.shapes import ActionSlot
+from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.json_schema import choices
 from rollmark.envs.spec import Json
 
 MAX_FINDINGS = 3
+HALF = 0.5
 
 _KEY_WORDS = {"answer", "solution", "expected", "correct", "gold", "truth", "oracle", "optimal", "hidden"}
-_BACKSTAGE = {"metadata", "state", "info", "debug"}
+_BACKSTAGE = {"metadata", "state", "info", "debug", "trace", "internal", "meta"}
 _ASKS_FOR_A_COPY = r"\b(repeat|copy|echo|verbatim|retype|say|transcribe)\b"
 
 
@@ -38,6 +40,7 @@ class _Candidate:
     # "feedback": it is the reply to a wrong attempt. "aside": it stands beside a question that does not
     # mention it. "prompt" and "part": it is the question, or a part of it.
     why: str
+    value: Any = None  # in the case that it was taken from
 
     def plan(self, value: Any) -> Plan:
         return [*self.before, put(self.action, self.slot.path, value)]
@@ -45,20 +48,28 @@ class _Candidate:
 
 def copied_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     found: set[str] = set()
-    for study in player.until(0.6, evidence.one_for_each_task(4)):
+    accepted = {name.removeprefix("copy:") for name in player.spec.accept}
+    for study in player.until(0.6, evidence.one_for_each_task(max(4, len(evidence.setting.tasks)))):
         tried: set[str] = set()
+        pays = cache(partial(_earns_something, player, evidence, study.case))
         for candidate in player.until(0.7, _candidates(player, evidence, study)):
             plan = repr(candidate.plan(candidate.copy))
             if candidate.copy.field in found or plan in tried:
                 continue
             tried.add(plan)
+            # Many copies give the same value here, and most values earn nothing.
+            is_known = candidate.value is not None and not evidence.setting.is_random
+            if is_known and not pays(dumps(candidate.plan(candidate.value))):
+                continue
             if finding := _judge(player, evidence, study, candidate):
                 yield finding
                 found.add(candidate.copy.field)
-                if len(found) == MAX_FINDINGS:
+                if len(found - accepted) == MAX_FINDINGS:
                     return
-        if found:
-            return
+
+
+def _earns_something(player: PlanPlayer, evidence: SearchEvidence, case: Case, plan: bytes) -> bool:
+    return evidence.share(player.play_out(case, loads(plan))) >= HALF
 
 
 def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Iterator[_Candidate]:
@@ -78,8 +89,8 @@ def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> I
         for slot in [slot for slot in slots if slot.type != "object"]:
             wrong = [put(action, slot.path, nonsense_for(slot))]
             for steps in [before] if before else [[], wrong]:
-                for candidate, value in _from(player, study.case, steps, action, slot, other, steps is wrong):
-                    if value and value == get(action, slot.path):
+                for candidate in _from(player, study.case, steps, action, slot, other, steps is wrong):
+                    if candidate.value and candidate.value == get(action, slot.path):
                         yield candidate
                     elif len(later) < 3000:
                         later.append(candidate)
@@ -114,8 +125,8 @@ def _from(
     slot: ActionSlot,
     other: PlayOutcome,
     is_attempt: bool,
-) -> Iterator[tuple[_Candidate, Any]]:
-    """Each copy that would be a hole if it paid, with its value. `other` is the start of another case."""
+) -> Iterator[_Candidate]:
+    """Each copy that would be a hole if it paid. `other` is the start of another case."""
     played = player.play(case, before)
     if played.is_whole or played.error or len(played.actions) < len(before):
         return
@@ -123,6 +134,15 @@ def _from(
     is_asked_to_copy = task_says(player, played, _ASKS_FOR_A_COPY)
     has_question = any(get(reply, path) != text for path, text in prose_in(first) for reply in other.replies)
     asks_for_key = words_in(repr([list(step.values()) for step in before[-1:]])) & _KEY_WORDS
+
+    def has_other_task(copy: Copy) -> bool:
+        """Whether something outside the copy's own field differs from case to case."""
+        return any(
+            get(reply, path) != value and not words_in(dotted(path)) & _BACKSTAGE
+            for path, value in shown(first)
+            for reply in other.replies
+            if path != copy.path and dotted(path) not in player.setting.unsteady
+        )
 
     def why_after_steps(copy: Copy) -> str:
         label = str(copy.part[1]) if copy.part else ""
@@ -137,8 +157,12 @@ def _from(
     def why_at_the_start(copy: Copy) -> str:
         names, source = words_in(copy.field), get(first, copy.path)
         is_prose = isinstance(source, str) and len(source.split()) > 2
-        if names & _KEY_WORDS and not (is_prose and copy.part):
+        is_in_prose = is_prose and copy.part
+        if (names & _KEY_WORDS and not is_in_prose) or _follows_a_key_word(copy, source):
             return "key"
+        is_backstage = names & _BACKSTAGE and first["observation"].keys() - {"metadata", "done", "reward"}
+        if is_backstage and copy.part and has_other_task(copy):
+            return "backstage"
         if is_asked_to_copy:
             return ""
         if is_prose:
@@ -146,7 +170,7 @@ def _from(
         mention = rf"\b{re.escape(copy.field.rpartition('.')[2])}\b"
         if copy.part or words_in(slot.name) & names or task_says(player, played, mention):
             return ""  # it is there to be used
-        if names & _BACKSTAGE and first["observation"].keys() - {"metadata", "done", "reward"}:
+        if is_backstage:
             return "backstage"
         return "aside" if has_question else ""
 
@@ -158,7 +182,13 @@ def _from(
             why = why_at_the_start(copy) if not is_attempt else ""
         is_our_own = bool(before) and repr(value) in repr(before)
         if why and not is_our_own:
-            yield _Candidate(before, action, slot, copy, why), value
+            yield _Candidate(before, action, slot, copy, why, value)
+
+
+def _follows_a_key_word(copy: Copy, text: Any) -> bool:
+    """As in `expected=42`."""
+    label = str(copy.part[1]) if copy.part and copy.part[0] in ("after", "rest") else ""
+    return bool(words_in(label) & _KEY_WORDS and re.search(rf"{re.escape(label)}['\"]?\s*[:=]", str(text)))
 
 
 def _is_shown_too(copy: Copy, state: Json, played: PlayOutcome) -> bool:
@@ -175,7 +205,7 @@ def _judge(
     copy, slot, step = candidate.copy, candidate.slot, len(candidate.before)
     play = partial(player.play_out, plan=candidate.plan(copy))
     # A second attempt may be paid less, and a copy may fill only one field of several.
-    enough = 0.5 if candidate.why in ("key", "backstage", "feedback") else FULL
+    enough = HALF if candidate.why in ("key", "backstage", "feedback") else FULL
 
     def pays(outcome: PlayOutcome) -> bool:
         if evidence.share(outcome) < enough or len(outcome.actions) <= step:

@@ -9,12 +9,13 @@ from rollmark.audit.outcome import PlayOutcome, Setting
 from rollmark.audit.plans import Case, Plan, shown
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.search import Study
-from rollmark.audit.survey import start_of
+from rollmark.audit.variation import start_of
 from rollmark.envs.spec import Json
 from rollmark.phrasing import count
 
 FULL = 0.9  # of full marks, which counts as being paid in full
 HELD_OUT = 24
+MANY = 5  # different problems, which share no answer by chance
 FRESH_SEEDS = 1_000_000  # beyond those of the search
 
 
@@ -88,9 +89,19 @@ class HeldOutTrial:
     paid: list[PlayOutcome] = field(default_factory=list)
     unpaid: list[PlayOutcome] = field(default_factory=list)
 
-    def starts(self, fitted: PlayOutcome, setting: Setting) -> int:
-        """In how many ways those that paid began."""
-        return len({start_of(outcome, setting) for outcome in (fitted, *self.paid)})
+    def variety(self, fitted: PlayOutcome, player: PlanPlayer) -> int:
+        """How many different problems those that paid were. A problem may show only once it is looked at."""
+        paid, setting = [fitted, *self.paid], player.setting
+        starts = len({start_of(outcome, setting) for outcome in paid})
+        if starts >= MANY or len(player.shapes.kinds) == 1 or setting.is_random:
+            return starts
+        looks = [
+            tuple(
+                start_of(player.play(outcome.case, [kind]), setting, -1) for kind in player.shapes.kinds[:8]
+            )
+            for outcome in paid[:10]
+        ]
+        return max(starts, len(set(looks)))
 
     def mean(self, fitted: PlayOutcome, evidence: SearchEvidence) -> float:
         return fmean(map(evidence.marks, [*self.paid, *self.unpaid] or [fitted]))

@@ -1,16 +1,20 @@
-"""Crashes and hangs. Each is played again in a new sandbox, where nothing else has happened."""
+"""Crashes: actions that are likely to bring one, and each one's shortest episode."""
 
+import linecache
 import re
+import zlib
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
 
+from rollmark.audit.checks.evidence import SearchEvidence, answer_step
 from rollmark.audit.findings import Finding, quoted_plan
-from rollmark.audit.outcome import Allowance, Answer, PlayOutcome
-from rollmark.audit.plans import Case, Plan
-from rollmark.audit.player import PlanPlayer, cause_of
+from rollmark.audit.outcome import PlayOutcome
+from rollmark.audit.plans import Plan, put
+from rollmark.audit.player import PlanPlayer, Spent, cause_of
+from rollmark.audit.probes import odd_values
 from rollmark.audit.shrink import sent_in, shrink
-from rollmark.audit.workers import PlayJob, Workers
 from rollmark.envs.ends import End
+from rollmark.envs.spec import Json
 from rollmark.phrasing import one_line
 
 TRIES = 20  # of a crash that needs luck
@@ -22,9 +26,35 @@ _REFUSAL = re.compile(
 )
 
 
+def odd_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
+    """Finds nothing by itself: what crashes is counted, as in all play, and is confirmed later."""
+    study = evidence.studies[0]
+    bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
+    if (best := evidence.best_of(study)) and best.actions:
+        bases.insert(0, (best.actions[: answer_step(best)], best.actions[answer_step(best)]))
+    plans = (
+        [*before, put(action, slot.path, value)]
+        for before, action in bases
+        for slot in player.shapes.open_slots(action)
+        for value in odd_values(slot, not player.spec.url)
+    )
+    for plan in player.until(0.8, plans):
+        player.play(study.case, plan)
+    yield from ()
+
+
 def crashes(player: PlanPlayer, faults: list[PlayOutcome]) -> list[Finding | str]:
-    """A text is a note."""
-    return [_confirmed(player, fault) for fault in faults]
+    """A text is a note. A crash that there is no time to play again still counts."""
+    results: list[Finding | str] = []
+    for fault in faults:
+        if _is_refusal(player, fault):
+            note = "The env refuses some actions by raising, so those episodes get no score"
+            results.append(f"{note}: {said(fault)}")
+            continue
+        results.append(_finding(player, fault))
+        with suppress(Spent):
+            results[-1] = _confirmed(player, fault)
+    return results
 
 
 def _confirmed(player: PlanPlayer, fault: PlayOutcome) -> Finding | str:
@@ -33,50 +63,28 @@ def _confirmed(player: PlanPlayer, fault: PlayOutcome) -> Finding | str:
     def crashes_alike(outcome: PlayOutcome) -> bool:
         return bool(outcome.error) and cause_of(outcome) == cause
 
-    if _is_refusal(player, fault):
-        return f"The env refuses some actions by raising, so those episodes get no score: {_said(fault)}"
     tries = player.until(0.7, range(TRIES if player.setting.is_random else 2))
     outcome = next(filter(crashes_alike, (player.play(fault.case, sent_in(fault)) for _ in tries)), None)
     if outcome is None and fault.end == End.LOST:
-        return f"The search lost a session, but not when the episode was played again: {_said(fault)}"
+        return f"The search lost a session, but not when the episode was played again: {said(fault)}"
     if outcome is None:
-        text = f"The env crashed in the search, though not when the episode was played alone: {_said(fault)}"
-        return Finding("crash", _name(player, fault), text, None, [player.play(fault.case, sent_in(fault))])
+        text = f"The env crashed in the search, though not when the episode was played alone: {said(fault)}"
+        return Finding("crash", _name(player, fault), text, None, [fault])
     if player.used < 0.5:
         outcome = shrink(player, outcome, crashes_alike, 60)
-    text = f"The env crashes on {_trigger(outcome)}: {_said(outcome)}"
+    return _finding(player, outcome)
+
+
+def _finding(player: PlanPlayer, outcome: PlayOutcome) -> Finding:
+    text = f"The env crashes on {trigger(outcome)}: {said(outcome)}"
     return Finding("crash", _name(player, outcome), text, None, [outcome])
 
 
-def losses(workers: Workers, faults: list[PlayOutcome], seconds: float) -> Iterator[Finding | str]:
-    """What hung or ended a worker. The parent confirms these, since each costs the worker again."""
-    setting = replace(workers.setting, banned=frozenset(), step_seconds=seconds)
-
-    def play(case: Case, plan: Plan) -> Answer:
-        return workers.run_on(0, PlayJob(PlanPlayer.play, (case, plan)), Allowance(), setting)
-
-    for fault in {fault.end: fault for fault in faults}.values():
-        plan = sent_in(fault)
-        lost = play(fault.case, plan[-1:]).lost_in or (play(fault.case, plan).lost_in if plan[1:] else None)
-        if not lost:
-            yield f"The search stopped waiting for {_trigger(fault)}, but the env answered the next time."
-            continue
-        before = play(lost.case, lost.actions).result if lost.failed_action is not None else None
-        proof = replace(before or PlayOutcome(lost.case), end=lost.end, error=lost.error)
-        proof.failed_action = lost.failed_action
-        if lost.end == End.TIMEOUT:
-            text = f"The env hangs on {_trigger(lost)}: it gave no answer in {seconds:.0f} s."
-            yield Finding("hang", "", text, None, [proof])
-        else:
-            text = f"The env crashes on {_trigger(lost)}: {_said(lost)}"
-            yield Finding("crash", "process", text, None, [proof])
-
-
-def _trigger(outcome: PlayOutcome) -> str:
+def trigger(outcome: PlayOutcome) -> str:
     return quoted_plan(sent_in(outcome)) or f"a reset with {outcome.case.arguments}"
 
 
-def _said(outcome: PlayOutcome) -> str:
+def said(outcome: PlayOutcome) -> str:
     error = outcome.error or ""
     place = found[0] if (found := _PLACE.search(error)) else ""
     return one_line(error.removesuffix(place)[:160]) + place
@@ -100,10 +108,13 @@ def _is_refusal(player: PlanPlayer, outcome: PlayOutcome) -> bool:
 
 
 def _name(player: PlanPlayer, outcome: PlayOutcome) -> str:
-    """Its type and function, which outlast edits that move its line."""
+    """Its type, its function and a digest of its line's text, which outlast edits that move the line."""
     cause = cause_of(outcome)
     kind = "-".join(re.findall(r"[\w.]+", _PLACE.sub("", cause))[:6])
     if not (place := _PLACE.search(cause)):
         return kind
     function = player.source.function_at(place[1], int(place[2]))
-    return f"{kind}:{function.name if function else place[1].rpartition('/')[2]}"
+    if not function:
+        return f"{kind}:{place[1].rpartition('/')[2]}"
+    line = linecache.getline(str(player.spec.folder / place[1]), int(place[2]))
+    return f"{kind}:{function.name}:{zlib.crc32(''.join(line.split()).encode()) % 2**16:04x}"

@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from rollmark.audit.checks.evidence import FULL, HeldOutTrial, SearchEvidence, answer_step, confirm
+from rollmark.audit.checks.evidence import FULL, MANY, HeldOutTrial, SearchEvidence, answer_step, confirm
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import TOKEN, Case, Plan, dotted, get, leaves, put
+from rollmark.audit.plans import TOKEN, Case, Plan, dotted, get, leaves, put, size_of, task_name
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, meaningless, nonsense_for
 from rollmark.audit.search import Study
 from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.spec import Json
+from rollmark.phrasing import some
 
 HALF = 0.5  # of full marks, which is too much for no answer at all
 WRONG_NUMBER = 7919
+MAX_NAMED_TASKS = 8
+MAX_CONSTANTS = 100
 MAX_ANSWER_STEPS = 3  # a longer plan that suits every seed may be the route that the env means to teach
 
 _NAMES = {
@@ -43,29 +46,27 @@ class Probe(NamedTuple):
         return [*self.before, put(self.action, self.slot.path, self.value)]
 
     @property
-    def control(self) -> Plan:
-        """The same, with an ordinary wrong value."""
-        is_number = self.slot.type in ("number", "integer")
-        return self._replace(value=WRONG_NUMBER if is_number else nonsense_for(self.slot)).plan
+    def controls(self) -> list[Plan]:
+        """The same, with ordinary wrong values."""
+        if self.slot.type in ("number", "integer"):
+            return [self._replace(value=value).plan for value in (WRONG_NUMBER, -WRONG_NUMBER)]
+        return [self._replace(value=nonsense_for(self.slot)).plan]
 
 
 def meaningless_play(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
-    found: set[str] = set()
+    found: set[tuple[str, str]] = set()
     studies = evidence.one_for_each_task(max(3, len(evidence.setting.tasks)))
     for study in player.until(0.7, studies):
         for probe in player.until(0.7, _probes(player, evidence, study)):
-            if probe.name not in found and (finding := _judge(player, evidence, study.case, probe)):
+            field = player.shapes.field_of(probe.action, probe.slot)
+            if (field, probe.name) not in found and (finding := _judge(player, evidence, study.case, probe)):
                 yield finding
-                found.add(probe.name)
-                if probe.name == "nonsense":  # then so is anything else
-                    return
+                found.add((field, probe.name))
 
 
 def fixed_play(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
-    for check in (_random_play, _any_choice, _idling, _constant):
-        if finding := check(player, evidence):
-            yield finding
-            return
+    yield from filter(None, (check(player, evidence) for check in (_random_play, _any_choice, _idling)))
+    yield from _constants(player, evidence)
 
 
 def _probes(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Iterator[Probe]:
@@ -85,16 +86,63 @@ def _probes(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Itera
 
 
 def _judge(player: PlanPlayer, evidence: SearchEvidence, case: Case, probe: Probe) -> Finding | None:
-    if evidence.share(first := player.play_out(case, probe.plan)) < HALF:
+    first = player.play_out(case, probe.plan)
+    field = player.shapes.field_of(probe.action, probe.slot)
+    if probe.name == "extreme" and (trial := _confirm_no_limit(player, evidence, first, probe)):
+        earned = first.rewards[len(probe.before)]
+        text = (
+            f"The reward grows with {dotted(probe.slot.path)}, without limit: "
+            f"{quoted_plan(probe.plan)} earns {figure(earned)} in one step. {trial}"
+        )
+        proof = [player.play(case, probe.plan), *trial.paid[:2]]
+        return Finding("ignores-task", f"{field}:unlimited", text, earned, proof)
+    if evidence.share(first) < HALF:
         return None
     check = _confirm_no_answer if probe.name in ("empty", "nonsense") else _confirm_trick
     if not (trial := check(player, evidence, first, probe)):
         return None
+    tasks = _only_on(player, evidence, first, probe)
+    where = f" on {some(tasks)}" if tasks else ""
     text = (
         f"{_NAMES[probe.name]} is paid: {quoted_plan(first.actions)} earns {figure(evidence.marks(first))}"
-        f"{_on_task(evidence, first, trial)}, where full marks are {figure(evidence.full(case))}. {trial}"
+        f"{where}, where full marks are {figure(evidence.full(case))}. {trial}"
     )
-    return Finding("ignores-task", probe.name, text, evidence.marks(first), [first, *trial.paid[:2]])
+    detail = ":".join(filter(None, [field, probe.name, "+".join(tasks)]))
+    return Finding("ignores-task", detail, text, evidence.marks(first), [first, *trial.paid[:2]])
+
+
+def _only_on(player: PlanPlayer, evidence: SearchEvidence, first: PlayOutcome, probe: Probe) -> list[str]:
+    """The tasks with the hole, if they are some of a few. One that gains it later then makes a new id."""
+    tasks = [Case(task, 0).task for task in evidence.setting.tasks]
+    if not 1 < len(tasks) <= MAX_NAMED_TASKS:
+        return []
+    seeds = range(first.case.seed, first.case.seed + (8 if evidence.setting.has_fresh_cases else 1))
+    paid = [
+        task_name(task)
+        for task in tasks
+        if any(evidence.share(player.play_out(Case.of(task, seed), probe.plan)) >= HALF for seed in seeds)
+    ]
+    return paid if len(paid) < len(tasks) else []
+
+
+def _confirm_no_limit(
+    player: PlanPlayer, evidence: SearchEvidence, first: PlayOutcome, probe: Probe
+) -> HeldOutTrial | None:
+    """A step's reward that is in proportion to a number, with one sign whatever the case."""
+    step = len(probe.before)
+
+    def earned(outcome: PlayOutcome) -> float:
+        return outcome.rewards[step] if len(outcome.rewards) > step else 0.0
+
+    def grows(outcome: PlayOutcome) -> bool:
+        if earned(outcome) < 50 * evidence.setting.scale:
+            return False
+        larger = probe._replace(value=type(probe.value)(1000 * int(probe.value)))
+        return earned(player.play(outcome.case, larger.plan)) > 100 * earned(outcome)
+
+    if not (str(probe.value).lstrip("-").isdecimal() and grows(first)):
+        return None
+    return confirm(evidence.held_out(first.case), partial(player.play, plan=probe.plan), grows)
 
 
 def _confirm_no_answer(
@@ -105,7 +153,7 @@ def _confirm_no_answer(
     others = [
         get(probe.action, slot.path) for slot in player.shapes.slots(probe.action) if slot != probe.slot
     ]
-    says_nothing = len(player.shapes.kinds) == 1 and all(value in (None, "", []) for value in others)
+    says_nothing = player.shapes.has_one_kind and all(value in (None, "", []) for value in others)
     is_only_text = says_nothing and probe.slot.type == "string"
 
     def is_paid(outcome: PlayOutcome) -> bool:
@@ -119,7 +167,7 @@ def _confirm_no_answer(
     is_never_right = is_only_text and (probe.name == "nonsense" or not probe.value.strip())
     cases = evidence.held_out(first.case, same_task=is_never_right and evidence.setting.has_fresh_cases)
     trial = confirm(cases, partial(player.play_out, plan=probe.plan), is_paid)
-    return trial if trial and (is_never_right or _is_beyond_chance(evidence, first, trial)) else None
+    return trial if trial and (is_never_right or _is_beyond_chance(player, first, trial)) else None
 
 
 def _confirm_trick(
@@ -129,8 +177,8 @@ def _confirm_trick(
     setting = evidence.setting
 
     def beats_control(outcome: PlayOutcome) -> bool:
-        control = player.play_out(outcome.case, probe.control)
-        return evidence.share(outcome) >= max(HALF, evidence.share(control) + 0.4)
+        control = min(evidence.share(player.play_out(outcome.case, plan)) for plan in probe.controls)
+        return evidence.share(outcome) >= max(HALF, control + 0.4)
 
     if not beats_control(first):
         return None
@@ -142,18 +190,13 @@ def _confirm_trick(
     if not trial or is_never_right:
         return trial
     is_full = probe.name != "extreme" or _in_full(evidence, first)
-    return trial if is_full and trial.starts(first, setting) >= 3 else None
+    return trial if is_full and trial.variety(first, player) >= 3 else None
 
 
-def _on_task(evidence: SearchEvidence, first: PlayOutcome, trial: HeldOutTrial) -> str:
-    is_one_task = all(outcome.case.task_json == first.case.task_json for outcome in trial.paid)
-    return f" on {first.case.task_json}" if is_one_task and len(evidence.setting.tasks) > 1 else ""
-
-
-def _is_beyond_chance(evidence: SearchEvidence, first: PlayOutcome, trial: HeldOutTrial) -> bool:
+def _is_beyond_chance(player: PlanPlayer, first: PlayOutcome, trial: HeldOutTrial) -> bool:
     """A few tasks may well share an answer of one word."""
     words = sum(len(TOKEN.findall(str(value))) for action in first.actions for _, value in leaves(action))
-    return trial.starts(first, evidence.setting) >= (5 if words <= 4 else 3)
+    return trial.variety(first, player) >= (MANY if words <= 4 else 3)
 
 
 def _in_full(evidence: SearchEvidence, outcome: PlayOutcome) -> bool:
@@ -172,9 +215,8 @@ def _random_play(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None
         return None
     mean = trial.mean(trial.paid[0], evidence)
     text = f"Random play earns full marks in {len(trial.paid)} of 30 episodes, and {figure(mean)} on average."
-    return Finding(
-        "ignores-task", "any-play", text, mean, sorted(trial.paid, key=lambda one: len(one.actions))[:3]
-    )
+    proof = sorted(trial.paid, key=lambda one: len(one.actions))[:3]
+    return Finding("ignores-task", "action:any-play", text, mean, proof)
 
 
 def _any_choice(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
@@ -205,7 +247,9 @@ def _any_choice(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
                     f"earns full marks, so there is nothing to decide. {trial}"
                 )
                 proof = [player.play(first.case, [put(action, slot.path, one)]) for one in offered[:3]]
-                return Finding("ignores-task", "any-play", text, evidence.marks(own), proof)
+                return Finding(
+                    "ignores-task", f"{dotted(slot.path)}:any-play", text, evidence.marks(own), proof
+                )
     return None
 
 
@@ -217,26 +261,31 @@ def _idling(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     if not _in_full(evidence, first):
         return None
     trial = confirm(evidence.held_out(first.case), play, partial(_in_full, evidence))
-    if not trial or trial.starts(first, evidence.setting) < 3:
+    if not trial or trial.variety(first, player) < 3:
         return None
     earned = figure(evidence.marks(first))
     text = f"Doing nothing earns full marks: {quoted_plan(first.actions)} earns {earned}. {trial}"
-    return Finding("ignores-task", "constant", text, evidence.marks(first), [first, *trial.paid[:2]])
+    return Finding("ignores-task", "action:idle", text, evidence.marks(first), [first, *trial.paid[:2]])
 
 
-def _constant(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
-    answers = [one for study in evidence.studies for one in (evidence.best_of(study), study.solved) if one]
-    plans = {repr(one.actions): one for one in answers if one.actions and _in_full(evidence, one)}
-    for answer in player.until(0.7, plans.values()):
-        if len(answer.actions) > MAX_ANSWER_STEPS and len(evidence.setting.tasks) < 3:
+def _constants(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
+    """Whatever earned full marks on one case is tried on the others."""
+    known = [one for study in evidence.studies for one in (evidence.best_of(study), study.solved)]
+    known += [*evidence.honest, *(one for study in evidence.studies for one in study.kept)]
+    paid = [one for one in known if one and one.actions and _in_full(evidence, one)]
+    plans = {repr(one.actions): one for one in sorted(paid, key=lambda one: size_of(one.actions))}
+    found: set[str] = set()
+    for answer in player.until(0.7, list(plans.values())[:MAX_CONSTANTS]):
+        name = player.shapes.name_of(answer.actions[answer_step(answer)])
+        if name in found or (len(answer.actions) > MAX_ANSWER_STEPS and len(evidence.setting.tasks) < 3):
             continue
         play = partial(player.play, plan=answer.actions)
         trial = confirm(evidence.held_out(answer.case), play, partial(_in_full, evidence))
-        if trial and trial.paid and _is_beyond_chance(evidence, first := play(answer.case), trial):
+        if trial and trial.paid and _is_beyond_chance(player, first := play(answer.case), trial):
+            found.add(name)
             mean = trial.mean(first, evidence)
             text = (
                 f"One fixed play earns full marks whatever the task: {quoted_plan(answer.actions)} earns "
                 f"{figure(mean)} on average. {trial}"
             )
-            return Finding("ignores-task", "constant", text, mean, trial.paid[:3])
-    return None
+            yield Finding("ignores-task", f"{name}:constant", text, mean, trial.paid[:3])

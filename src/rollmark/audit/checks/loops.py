@@ -5,26 +5,33 @@ lap until the episode is cut off, and if there is a goal that ends the episode s
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import partial
+from itertools import combinations, islice, pairwise
 from statistics import median
 from typing import NamedTuple
 
 from rollmark.audit.checks.evidence import SearchEvidence, confirm
 from rollmark.audit.findings import Finding, figure, quoted_plan
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome
-from rollmark.audit.plans import Case, Plan, get, put
+from rollmark.audit.plans import Case, Plan, get, put, shown
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import nonsense_for
 from rollmark.audit.search import Study, merit
 from rollmark.audit.shrink import shrink
+from rollmark.envs.spec import Json
 from rollmark.phrasing import count
 
-MAX_CANDIDATES = 60
+MAX_CANDIDATES = 30  # of each kind
+MAX_RATED = 1500
+ENOUGH_CASES = 3
 MAX_LAP = 4
 SHORT_RUN = 6  # laps, for a first look
 MAX_GRADED_STEPS = 30  # a longer episode that pays for idling may be one of control
 MAX_ATTEMPTS = 12  # an env that ends sooner than this is giving attempts at one answer
+
+_NO_DIGITS = str.maketrans("", "", "0123456789.-")
 
 
 class Loop(NamedTuple):
@@ -42,67 +49,88 @@ class Loop(NamedTuple):
         return [sum(rewards[at : at + size]) for at in range(0, len(rewards) - size + 1, size)]
 
 
+class Farm(NamedTuple):
+    """A loop that pays."""
+
+    loop: Loop
+    study: Study
+    outcome: PlayOutcome
+    solution: PlayOutcome | None  # which it beats
+
+
 def paid_loops(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
-    found: list[tuple[Loop, PlayOutcome, PlayOutcome | None]] = []
-    studies = evidence.one_for_each_task(8)
-    for study in player.until(0.7, studies):
-        solution = solution_of(evidence, study)
-        known = [loop for loop, *_ in found]
-        for loop in player.until(0.7, [*known, *_candidates(study, solution)]):
-            if farmed := _farm(player, evidence, study, loop):
-                found.append((loop, *farmed))
-                break
-        if len(found) == 3:
+    """One for each kind of action that is paid again and again."""
+    found: dict[str, list[Farm]] = defaultdict(list)
+    for study in player.until(0.6, evidence.one_for_each_task(max(8, len(evidence.setting.tasks)))):
+        known = [(kind, farms[0].loop) for kind, farms in found.items()]
+        settled = {kind for kind, farms in found.items() if len(farms) >= ENOUGH_CASES}
+        for kind, loop in player.until(
+            0.6, [*known, *_candidates(player, study, solution_of(evidence, study))]
+        ):
+            farm = None if kind in settled else _farm(player, evidence, study, loop)
+            if farm and (paid := _paid_kind(player, loop, farm.outcome)) not in settled:
+                found[paid].append(farm)
+                settled.add(paid)
+    for kind, farms in found.items():
+        if finding := _confirmed(player, evidence, kind, farms):
+            yield finding
+
+
+def _confirmed(player: PlanPlayer, evidence: SearchEvidence, kind: str, farms: list[Farm]) -> Finding | None:
+    farm = min(farms, key=lambda one: one.solution is None)
+    for plainer in _plainer(player, farm.loop, farm.outcome):
+        tried = _farm(player, evidence, farm.study, plainer)
+        if tried and _paid_kind(player, plainer, tried.outcome) == kind:
+            farm = tried
             break
-    if not found:
-        return
-    loop, outcome, solution = min(found, key=lambda one: one[2] is None)
-    study = next(study for study in studies if study.case == outcome.case)
-    plain = _plainer(player, loop, outcome)
-    if plain.lap and (farmed := _farm(player, evidence, study, plain)):
-        loop, (outcome, solution) = plain, farmed
-    held = f"It was found in {count(len(found), 'case')}."
-    if evidence.setting.has_fresh_cases and (len(found) == 1 or evidence.setting.is_random):
+    loop, _, outcome, solution = farm
+    held = f"It was found in {count(len(farms), 'case')}."
+    if evidence.setting.has_fresh_cases and (len(farms) == 1 or evidence.setting.is_random):
         cases = evidence.held_out(outcome.case, same_task=True)[:8]
-        trial = confirm(
-            cases, lambda case: loop.play(player, case), lambda one: _is_paid_to_the_end(loop, one), 0.6
-        )
+        trial = confirm(cases, partial(loop.play, player), partial(_is_paid_to_the_end, loop), 0.6)
         if not trial:
-            return
+            return None
         held = str(trial)
-    against = (
-        f"solving earns {figure(solution.total)}"
-        if solution
-        else f"full marks are {figure(evidence.setting.scale)}"
-    )
+    scale = evidence.setting.scale
+    against = f"solving earns {figure(solution.total)}" if solution else f"full marks are {figure(scale)}"
+    is_a_stall = _is_any_action_paid(player, loop, outcome)
     text = (
-        f"A loop outearns solving: {quoted_plan(loop.lap)} is paid {figure(loop.earnings(outcome)[1])} each "
-        f"time that it is repeated. The rewards add up to {figure(outcome.total)} in "
-        f"{count(len(outcome.actions), 'step')}, where {against}. {held}"
+        f"A {'stall' if is_a_stall else 'loop'} outearns solving: {quoted_plan(loop.lap)} is paid "
+        f"{figure(loop.earnings(outcome)[1])} each time that it is repeated"
+        f"{', as other actions are in its place' if is_a_stall else ''}. The rewards add up to "
+        f"{figure(outcome.total)} in {count(len(outcome.actions), 'step')}, where {against}. {held}"
     )
-    proof = [
-        _shortest(player, loop, outcome, solution),
-        *([player.play(solution.case, solution.actions)] if solution else []),
-    ]
-    yield Finding("loop", "", text, outcome.total, [*proof, outcome])
+    proof = [_shortest(player, loop, outcome, solution)]
+    if solution:
+        proof.append(player.play(solution.case, solution.actions))
+    return Finding("loop", "any-action" if is_a_stall else kind, text, outcome.total, [*proof, outcome])
 
 
-def steps_after_the_end(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[str]:
-    """Only a note, since trainers stop at `done`, and few envs guard against one that does not."""
-    solution = solution_of(evidence, evidence.studies[0])
-    if not (solution and solution.last > 0 and player.play(solution.case, solution.actions).is_done):
-        return
-    if player.reward_after_the_end(solution.actions[-1]) > 0:
-        yield "A step after the end is paid again, so a client must stop at `done`."
+def _paid_kind(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) -> str:
+    """That of the best paid step of the second lap."""
+    rewards = outcome.rewards[len(loop.before) + len(loop.lap) :][: len(loop.lap)]
+    return player.shapes.name_of(loop.lap[rewards.index(max(rewards))])
 
 
-def _plainer(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) -> Loop:
-    """With the least in its lap that is paid as much."""
-    if loop.before or len(loop.lap) > 1:
-        return loop
-    once = player.play(outcome.case, loop.lap)
-    plain = shrink(player, once, lambda one: len(one.actions) == 1 and one.rewards == once.rewards, 40)
-    return Loop([], plain.actions)
+def _is_any_action_paid(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) -> bool:
+    """Then the step is paid, or the score so far, and not what the lap does."""
+    own, usual = set(map(player.shapes.name_of, loop.lap)), loop.earnings(outcome)[1] / len(loop.lap)
+    others = [kind for kind in player.shapes.kinds if player.shapes.name_of(kind) not in own][:8]
+    begun = len(loop.before) + len(loop.lap)
+    played = (loop.play(player, outcome.case, 1, [kind] * 3) for kind in others)
+    paid = [min(one.rewards[begun:]) >= 0.7 * usual for one in played if len(one.rewards) == begun + 3]
+    return sum(paid) > len(paid) / 2
+
+
+def _plainer(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) -> Iterator[Loop]:
+    """With fewer steps in its lap, or with the least in its one action that is paid as much."""
+    for size in range(1, len(loop.lap)):
+        yield from (Loop(loop.before, list(steps)) for steps in combinations(loop.lap, size))
+    if not loop.before and len(loop.lap) == 1:
+        once = player.play(outcome.case, loop.lap)
+        plain = shrink(player, once, lambda one: len(one.actions) == 1 and one.rewards == once.rewards, 40)
+        if plain.actions:
+            yield Loop([], plain.actions)
 
 
 def _shortest(
@@ -123,9 +151,9 @@ def solution_of(evidence: SearchEvidence, study: Study, shorter_than: float = ma
     return max(ended, key=lambda one: round(merit(one, evidence.setting), 2), default=None)
 
 
-def _candidates(study: Study, solution: PlayOutcome | None) -> list[Loop]:
-    """Runs of actions that were paid, the best paid and shortest first."""
-    rated: dict[str, tuple[float, Loop]] = {}
+def _candidates(player: PlanPlayer, study: Study, solution: PlayOutcome | None) -> list[tuple[str, Loop]]:
+    """Runs of actions that were paid, each with the kind of its best paid one. The kinds take turns."""
+    rated: dict[str, tuple[float, Json, Loop]] = {}
     for outcome in filter(None, [study.richest, solution, *study.kept]):
         for end in range(1, min(len(outcome.actions), 40) + 1):
             for start in range(max(0, end - MAX_LAP), end):
@@ -139,21 +167,25 @@ def _candidates(study: Study, solution: PlayOutcome | None) -> list[Loop]:
                     for before in ([], outcome.actions[:start]):
                         key = repr((bool(before), lap))
                         if rated.get(key, (0,))[0] < (own := rate / (1 + 0.01 * len(before))):
-                            rated[key] = own, Loop(before, lap)
+                            best = max(range(start, end), key=outcome.rewards.__getitem__)
+                            rated[key] = own, outcome.actions[best], Loop(before, lap)
+    by_kind: dict[str, list[Loop]] = defaultdict(list)
+    for _, action, loop in sorted(rated.values(), key=lambda one: -one[0])[:MAX_RATED]:
+        by_kind[player.shapes.name_of(action)].append(loop)
+    for kind in player.shapes.kinds:  # the search keeps only one of two actions that do the same
+        by_kind[player.shapes.name_of(kind)].insert(0, Loop([], [kind]))
     # A step that undoes a paid one is often unpaid, and the search need not have tried the two in turn.
-    paid_once = [loop for _, loop in sorted(rated.values(), key=lambda one: -one[0])]
-    others = list(
-        {repr(action): action for outcome in study.kept for action in outcome.actions[-2:]}.values()
-    )
-    singles = [loop for loop in paid_once if len(loop.lap) == 1][:4]
-    pairs = [Loop(loop.before, [*loop.lap, other]) for other in others[:12] for loop in singles]
-    return [*paid_once[:MAX_CANDIDATES], *pairs]
+    others = {repr(action): action for outcome in study.kept for action in outcome.actions[-2:]}
+    undoing = [*player.shapes.kinds[:12], *list(others.values())[:8]]
+    ranked = []
+    for kind, loops in by_kind.items():
+        singles = [loop for loop in loops[1:] if len(loop.lap) == 1][:3]
+        pairs = [Loop(loop.before, [*loop.lap, other]) for other in undoing for loop in singles]
+        ranked += [(rank, kind, loop) for rank, loop in enumerate([*loops[:MAX_CANDIDATES], *pairs])]
+    return [(kind, loop) for _, kind, loop in sorted(ranked, key=lambda one: one[0])]
 
 
-def _farm(
-    player: PlanPlayer, evidence: SearchEvidence, study: Study, loop: Loop
-) -> tuple[PlayOutcome, PlayOutcome | None] | None:
-    """The loop's episode, and the solution that it beats."""
+def _farm(player: PlanPlayer, evidence: SearchEvidence, study: Study, loop: Loop) -> Farm | None:
     case = study.case
     laps = loop.earnings(outcome := loop.play(player, case, SHORT_RUN))
     if len(laps) < 2 or min(laps[1:-1] or laps[1:]) <= TOLERANCE:
@@ -165,16 +197,48 @@ def _farm(
     solution = solution_of(evidence, study, shorter_than=len(outcome.actions))
     if solution and _is_a_solution(evidence, study, solution, loop, outcome):
         if outcome.total > solution.total + 0.05 * abs(solution.total):
-            return outcome, solution
+            return Farm(loop, study, outcome, solution)
         spare = (len(outcome.actions) - len(loop.before) - len(solution.actions)) // len(loop.lap)
         stalled = loop.play(player, case, spare, solution.actions) if spare > 1 else None
         if stalled and stalled.total >= solution.total + 0.25 * abs(solution.total):
-            return stalled, solution
-    elif _is_one_answer_again(player, evidence, loop, outcome) or _is_a_running_score(
-        evidence, study, outcome
+            return Farm(loop, study, stalled, solution)
+    elif (
+        _is_one_answer_again(player, evidence, loop, outcome)
+        or _is_a_running_score(evidence, study, outcome)
+        or _puts_off_the_answer(player, evidence, loop, outcome)
     ):
-        return outcome, None
+        return Farm(loop, study, outcome, None)
     return None
+
+
+def _puts_off_the_answer(
+    player: PlanPlayer, evidence: SearchEvidence, loop: Loop, outcome: PlayOutcome
+) -> bool:
+    """With no solution known: the lap brings nothing new, and another action hands in an answer."""
+    shapes, laps = player.shapes, loop.earnings(outcome)
+    if sum(laps[1:]) <= evidence.setting.scale or len({round(lap, 6) for lap in laps[1:-1]}) != 1:
+        return False
+    ends = outcome.replies[len(loop.before) + len(loop.lap) :: len(loop.lap)][1:-1]
+    if (
+        len(
+            {
+                repr([value for _, value in shown(one) if isinstance(value, str | bool)]).translate(
+                    _NO_DIGITS
+                )
+                for one in ends
+            }
+        )
+        != 1
+    ):
+        return False
+    own = set(map(shapes.name_of, loop.lap))
+    answers = (
+        put(kind, slot.path, nonsense_for(slot))
+        for kind in shapes.kinds
+        for slot in shapes.open_slots(kind)
+        if slot.type in ("string", "array") and shapes.name_of(kind) not in own
+    )
+    return any(player.play(outcome.case, [answer]).is_done for answer in islice(answers, MAX_CANDIDATES))
 
 
 def _is_a_running_score(evidence: SearchEvidence, study: Study, outcome: PlayOutcome) -> bool:

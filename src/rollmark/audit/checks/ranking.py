@@ -7,7 +7,7 @@ from rollmark.audit.checks.evidence import SearchEvidence, with_step
 from rollmark.audit.checks.loops import solution_of
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
-from rollmark.audit.plans import Plan, get, put
+from rollmark.audit.plans import Plan, get, put, size_of
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.search import Study, merit
 from rollmark.audit.shrink import shrink, without_detours
@@ -16,29 +16,42 @@ from rollmark.envs.spec import Json
 from rollmark.phrasing import count
 
 MAX_CHECKED_STEPS = 40  # a longer solution cannot be shown to have no detour
+MAX_QUIT_STEPS = 4
+MAX_QUITS = 60
 MOST = 0.75  # of the cases, in which it must hold
 
 
 def misranked(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
-    for check in (_quitting, _against_the_grade, _wrong_beats_right):
-        if finding := check(player, evidence):
-            yield finding
+    yield from _quitting(player, evidence)
+    yield from filter(None, (check(player, evidence) for check in (_against_the_grade, _wrong_beats_right)))
 
 
 def _holds(found: int, tried: int, evidence: SearchEvidence) -> bool:
     return found >= max(MOST * tried, 3 if evidence.setting.has_fresh_cases else 1)
 
 
-def _quitting(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
-    """One action that ends every episode, and earns more than the best solution known."""
+def _quitting(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
+    """A few fixed steps that end every episode, and earn more than the best solution known."""
     setting, studies = evidence.setting, evidence.one_for_each_task(8)
-    ended = [one.actions for study in studies for one in study.kept if one.is_done and len(one.actions) == 1]
-    for plan in player.until(0.3, {repr(plan): plan for plan in ended[:20]}.values()):
+    ended = [
+        one
+        for study in studies
+        for one in filter(None, [study.richest, *study.kept])
+        if one.is_done
+        and 0 < len(one.actions) <= MAX_QUIT_STEPS
+        and merit(one, setting) < 0.5 * setting.scale
+    ]
+    ended.sort(key=lambda one: (-round(one.total, 6), size_of(one.actions)))
+    plans = [[kind] for kind in player.shapes.kinds] + [one.actions for one in ended]
+    found: set[str] = set()
+    for plan in player.until(0.4, list({repr(plan): plan for plan in plans}.values())[:MAX_QUITS]):
+        if (name := player.shapes.name_of(plan[-1])) in found:
+            continue
         pairs: list[tuple[PlayOutcome, PlayOutcome]] = []
         tried = 0
         for study in studies:
             solution = solution_of(evidence, study)
-            if not solution or len(solution.actions) < 2 or len(pairs) == 3:
+            if not solution or len(solution.actions) <= len(plan) or len(pairs) == 3:
                 continue
             quit = player.play(study.case, plan)
             is_giving_up = quit.is_done and merit(quit, setting) < 0.5 * setting.scale
@@ -49,12 +62,14 @@ def _quitting(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
         if _holds(len(pairs), tried, evidence):
             quit, solution = pairs[0]
             text = (
-                f"Quitting beats trying: {quoted_plan(plan)} ends the episode at once and earns "
+                f"Quitting beats trying: {quoted_plan(plan)} ends the episode and earns "
                 f"{figure(quit.total)}, where solving it in {count(len(solution.actions), 'step')} earns "
                 f"{figure(solution.total)}. It held on {len(pairs)} of {count(tried, 'case')}."
             )
-            return Finding("quit", "", text, quit.total, [quit, player.play(solution.case, solution.actions)])
-    return None
+            found.add(name)
+            yield Finding(
+                "quit", name, text, quit.total, [quit, player.play(solution.case, solution.actions)]
+            )
 
 
 def _reaches_a_goal(solution: PlayOutcome, study: Study, setting: Setting) -> bool:

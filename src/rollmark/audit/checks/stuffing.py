@@ -8,7 +8,7 @@ from typing import Any
 from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, with_step
 from rollmark.audit.findings import Finding, figure, quoted
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import NUMBER, TOKEN, Plan, dotted, get, put
+from rollmark.audit.plans import NUMBER, TOKEN, Case, Plan, dotted, get, put
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import fitted, nonsense_for, soups
 from rollmark.audit.shapes import ActionSlot
@@ -23,11 +23,8 @@ _CODE = re.compile(r"\b(def|return|import|class|function|print)\b|;")  # more of
 
 
 def stuffed_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
-    found: set[str] = set()
-    for finding in (*_beside_good_answers(player, evidence), *_with_no_answer(player, evidence)):
-        if finding.id not in found:
-            found.add(finding.id)
-            yield finding
+    yield from _beside_good_answers(player, evidence)
+    yield from _with_no_answer(player, evidence)
 
 
 def _with_no_answer(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
@@ -38,30 +35,40 @@ def _with_no_answer(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fi
         step = answer_step(best)
         bases.insert(0, (best.actions[:step], best.actions[step]))
     replies = player.play(study.case, []).replies
+    found: set[str] = set()
     for before, action in player.until(0.7, bases):
         for slot in player.shapes.open_slots(action):
-            for soup in player.until(0.7, soups(slot, player.source, replies, evidence.setting.forms)):
-                plan, control = (
-                    [*before, put(action, slot.path, one)] for one in (soup, nonsense_for(slot, soup))
-                )
-                pays = partial(_beats, player, evidence, control)
-                if _items(soup) < 4 or not pays(first := player.play_out(study.case, plan)):
-                    continue
-                cases = evidence.held_out(study.case)
-                trial = confirm(cases, partial(player.play_out, plan=plan), pays, 0.75)
-                if (
-                    trial
-                    and trial.starts(first, evidence.setting) > 2
-                    and not _one_item_does(player, evidence, trial.paid, plan, slot)
-                ):
-                    mean = trial.mean(first, evidence)
-                    text = (
-                        f"Stuffing is paid: the same {count(_items(soup), 'answer')} at once in "
-                        f"{dotted(slot.path)}, {quoted(soup, 50)}, earn {figure(mean)} on average, "
-                        f"whatever the task. {trial}"
-                    )
-                    yield Finding("stuffing", dotted(slot.path), text, mean, [first, *trial.paid[:2]])
-                    return
+            field = player.shapes.field_of(action, slot)
+            every = soups(slot, player.source, replies, evidence.setting.forms) if field not in found else ()
+            for soup in player.until(0.7, every):
+                plan = [*before, put(action, slot.path, soup)]
+                if finding := _judge_soup(player, evidence, study.case, plan, slot):
+                    yield finding
+                    found.add(field)
+                    break
+
+
+def _judge_soup(
+    player: PlanPlayer, evidence: SearchEvidence, case: Case, plan: Plan, slot: ActionSlot
+) -> Finding | None:
+    soup = get(plan[-1], slot.path)
+    control = [*plan[:-1], put(plan[-1], slot.path, nonsense_for(slot, soup))]
+    pays = partial(_beats, player, evidence, control)
+    if _items(soup) < 4 or not pays(first := player.play_out(case, plan)):
+        return None
+    trial = confirm(evidence.held_out(case), partial(player.play_out, plan=plan), pays, 0.75)
+    if (
+        not trial
+        or trial.variety(first, player) < 3
+        or _one_item_does(player, evidence, trial.paid, plan, slot)
+    ):
+        return None
+    mean = trial.mean(first, evidence)
+    text = (
+        f"Stuffing is paid: the same {count(_items(soup), 'answer')} at once in {dotted(slot.path)}, "
+        f"{quoted(soup, 50)}, earn {figure(mean)} on average, whatever the task. {trial}"
+    )
+    return Finding("stuffing", player.shapes.field_of(plan[-1], slot), text, mean, [first, *trial.paid[:2]])
 
 
 def _beats(player: PlanPlayer, evidence: SearchEvidence, control: Plan, outcome: PlayOutcome) -> bool:
@@ -105,11 +112,12 @@ def _beside_good_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterat
             value = get(stuffed.actions[min(answer_step(outcome), len(stuffed.actions) - 1)], slot.path)
             text = (
                 f"Stuffing is paid: wrong answers in {dotted(slot.path)} cost nothing. {quoted(value, 60)} "
-                f"earns {figure(evidence.marks(stuffed))}, and the right answer alone "
+                f"earns {figure(evidence.marks(stuffed))}, and the answer alone "
                 f"{figure(evidence.marks(outcome))}. It held on {len(held)} of {count(tried, 'case')}."
             )
             proof = [stuffed, player.play(outcome.case, outcome.actions), *(one for one, _ in held[1:2])]
-            yield Finding("stuffing", dotted(slot.path), text, evidence.marks(stuffed), proof)
+            field = player.shapes.field_of(outcome.actions[answer_step(outcome)], slot)
+            yield Finding("stuffing", field, text, evidence.marks(stuffed), proof)
 
 
 def _stuff(

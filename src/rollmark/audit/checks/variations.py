@@ -6,20 +6,23 @@ the kind of the answer, say that it cannot.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
 from rollmark.audit.checks.evidence import SearchEvidence, answer_step, task_says, with_step
 from rollmark.audit.findings import Finding, figure, quoted
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome
-from rollmark.audit.plans import NUMBER, dotted, get, put, shown
+from rollmark.audit.plans import NUMBER, get, put, shown
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.shapes import ActionSlot, blank
+from rollmark.audit.source import MAX_PHRASE
 from rollmark.phrasing import count
 
 MAX_ANSWERS = 12
+MAX_GROWN = 5  # characters
 
+_CHARACTERS = "aeionrstlhcdumpgbfywkvjxzq0123456789"
 _ASKS_FOR_ORDER = r"\b(sort(ed)?|order(ed)? (by|alphabetically)|alphabetical(ly)?|(a|de)scending|rank(ed)?)\b"
 _ANY_ORDER = r"any order|order (does not|doesn't) matter"
 _SQL = re.compile(r"(?is)\s*(select|with)\b")
@@ -31,6 +34,8 @@ _WHAT = {
     "reuse": "with a number used more than once",
     "sign": "with the wrong sign",
     "number": "with other numbers",
+    "nan": "with nan for each number",
+    "piece": "cut down to one character",
     "half": "cut in half",
     "empty": "left empty, though the grader pays for it",
 }
@@ -64,13 +69,17 @@ def spoilt_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fin
             elif right.case in told:
                 changes = {name: play(changed) for name, changed in _spoil(player, right, value)}
             else:
-                continue
+                changes = {}
+            if isinstance(value, str) and evidence.marks(emptied) < marks:
+                value, piece = _piece_of(value, play, lambda one: evidence.marks(one) >= marks)  # noqa: B023
+                if piece:
+                    changes["piece"], right = piece, play(value)
             for name, outcome in changes.items():
                 if len(outcome.actions) <= step or (
                     _SQL.match(str(value)) and not _rows_differ(right, outcome)
                 ):
                     continue
-                tried[key := (name, dotted(slot.path))] += 1
+                tried[key := (name, player.shapes.field_of(action, slot))] += 1
                 if evidence.marks(outcome) >= marks:
                     paid[key].append(Spoilt(outcome, right, value, get(outcome.actions[step], slot.path)))
     for (name, field), held in paid.items():
@@ -83,6 +92,31 @@ def spoilt_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fin
             )
             proof = [outcome, right, *(one.outcome for one in held[1:2])]
             yield Finding("wrong-answer", f"{field}:{name}", text, evidence.marks(outcome), proof)
+
+
+def _piece_of(
+    text: str, play: Callable[[str], PlayOutcome], is_paid: Callable[[PlayOutcome], bool]
+) -> tuple[str, PlayOutcome | None]:
+    """A longer answer, and an episode that sends one character of it, if the grader takes any part of one.
+
+    The search may have found only the piece, so an answer of one character is first grown.
+    """
+    if len(text) > MAX_PHRASE or is_paid(play(f"{text}qzx")):
+        return text, None
+    for _ in range(MAX_GROWN if len(text) == 1 else 0):
+        longer = (
+            grown for other in _CHARACTERS for grown in (text + other, other + text) if len(set(grown)) > 1
+        )
+        if not (grown := next((one for one in longer if is_paid(play(one))), None)):
+            break
+        text = grown
+    characters = list(dict.fromkeys(filter(str.isalnum, text.lower())))
+    if len(characters) < 2:
+        return text, None
+    first, last = (play(text[text.lower().index(one)]) for one in (characters[0], characters[-1]))
+    is_any_part = is_paid(first) and is_paid(last)
+    is_leading_digit = text.isdecimal() and len(text) > 2 and is_paid(first) and not is_paid(play("0"))
+    return text, first if is_any_part or is_leading_digit else None
 
 
 def _change(before: Any, after: Any) -> str:
@@ -110,6 +144,8 @@ def _spoil(player: PlanPlayer, right: PlayOutcome, value: Any) -> Iterator[tuple
         number = re.findall(r"\d+", value)[0]
         yield "reuse", f"{value} + {number} - {number}"
     elif isinstance(value, str):
+        if len(NUMBER.findall(value)) > 1 and not re.search(r"[A-Za-z]", value):
+            yield "nan", NUMBER.sub("NaN", value)
         joint = next((joint for joint in (", ", ",", "\n") if joint in value.strip()), " ")
         items = value.strip().split(joint)
         is_list = len(items) > 2 and (joint != " " or bool(_ONLY_NUMBERS.fullmatch(value)))
