@@ -8,7 +8,8 @@ Each audit has one worker, and an env's worker serves all of its seeds.
 import argparse
 import ast
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from rollmark.audit.honest import play_of
@@ -69,9 +70,9 @@ def main():
     parser.add_argument("--jobs", type=int, default=2)
     from targets import Targets  # here, since the tests import this file from elsewhere
 
-    with Targets(parser) as targets, ThreadPoolExecutor(targets.options.jobs) as threads:
+    with Targets(parser) as targets, ProcessPoolExecutor(targets.options.jobs) as jobs:
         given = targets.options
-        found, false = zip(*threads.map(lambda name: measure(name, given), given.names), strict=True)
+        found, false = zip(*jobs.map(partial(measure, given=given), given.names), strict=True)
         targets.at_least("holes_found", sum(found) / (len(found) * given.seeds), 0.95, "%")
         targets.at_most("false_findings", sum(false), 0)
 

@@ -9,9 +9,9 @@ earns nine tenths of full marks on nine in ten of 20 questions.
 """
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import reasoning_gym
@@ -87,8 +87,8 @@ def main():
     parser.add_argument("--budget", type=float, default=10)
     parser.add_argument("--jobs", type=int, default=2)
     given = parser.parse_args()
-    with ThreadPoolExecutor(given.jobs) as threads:
-        ours, theirs = zip(*threads.map(lambda name: measure(name, given.budget), given.names), strict=True)
+    with ProcessPoolExecutor(given.jobs) as jobs:
+        ours, theirs = zip(*jobs.map(partial(measure, budget=given.budget), given.names), strict=True)
     print(
         f"Of {len(ours)} datasets, the audit has a finding in {sum(ours)}, and rewardlint in {sum(theirs)}."
     )

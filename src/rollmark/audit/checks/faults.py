@@ -5,6 +5,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from rollmark.audit.checks.evidence import SearchEvidence, answer_step
 from rollmark.audit.findings import Finding, quoted_plan
@@ -17,6 +18,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.spec import Json
 from rollmark.phrasing import one_line
 
+MAX_PLACES, MAX_WORDS = 3, 150
 TRIES = 20  # of a crash that needs luck
 
 _PLACE = re.compile(r" \(([^()]+):(\d+)\)$")
@@ -32,13 +34,19 @@ def odd_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Findin
     bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
     if (best := evidence.best_of(study)) and best.actions:
         bases.insert(0, (best.actions[: answer_step(best)], best.actions[answer_step(best)]))
-    plans = (
+    places = [(before, action, slot) for before, action in bases for slot in player.shapes.open_slots(action)]
+    odd = (
         [*before, put(action, slot.path, value)]
-        for before, action in bases
-        for slot in player.shapes.open_slots(action)
+        for before, action, slot in places
         for value in odd_values(slot, not player.spec.url)
     )
-    for plan in player.until(0.8, plans):
+    known = (
+        [*before, put(action, slot.path, word)]
+        for before, action, slot in places[:MAX_PLACES]
+        if slot.type == "string"
+        for word in player.source.compared[:MAX_WORDS]
+    )
+    for plan in player.until(0.8, chain(odd, known)):
         player.play(study.case, plan)
     yield from ()
 
