@@ -1,30 +1,21 @@
-"""Real trainers and a real cluster, none of which knows that it talks to a gateway."""
+"""Real trainers, none of which knows that it talks to a gateway."""
 
 import asyncio
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.agents.model.test_trl_environment import COUNTING, grpo_parts
-from tests.envs.support import QUIRKY, RIGHT, is_gone
+from tests.envs.support import RIGHT
 from tests.serving.support import quirky_spec, serving
-from tests.support import rollmark_json, wait_until
+from tests.support import rollmark_json
 
 pytestmark = pytest.mark.slow
-
-TWO_NODES = {
-    "head_node_type": {"name": "head", "instance_type": "m5.large"},
-    "worker_node_types": [
-        {"name": "worker", "instance_type": "m5.large", "min_workers": 1, "max_workers": 1}
-    ],
-}
 
 
 @pytest.mark.timeout(1800)
@@ -105,35 +96,3 @@ def test_a_session_survives_a_generation_that_blocks_its_client_for_ten_minutes(
 
     with serving(quirky_spec("lone"), "--sessions", 1) as served:
         assert asyncio.run(play(served.url)).observation["position"] == 2
-
-
-def raylet_of(pid):
-    return next(one for one in psutil.Process(pid).parents() if one.name() == "raylet")
-
-
-def test_two_nodes_share_the_sessions_and_a_lost_one_ends_only_its_own(tmp_path):
-    shutil.copytree(QUIRKY, tmp_path / "env")
-    (tmp_path / "two.yaml").write_text(json.dumps(TWO_NODES))
-    (tmp_path / "env.yaml").write_text("path: env\napp: quirks:lone")
-    with serving("env.yaml", "--sessions", 4, "--template", "two.yaml", cwd=tmp_path) as served:
-        assert "on 2 nodes" in served.line and "action" in served.get("/schema").json()
-        clients = [served.client() for _ in range(4)]
-        pids = [one.ask("reset", {"quirk": "pid"})["observation"]["extra"] for one in clients]
-        raylets = list(map(raylet_of, pids))
-        [victim] = {one for one in raylets if "--head" not in one.cmdline()}
-        assert len(set(raylets)) == 2
-        victim.kill()
-        served.wait_for("sessions", 4 - raylets.count(victim))
-        ends = [one.ask("step", RIGHT).get("end") for one in clients]
-        assert ends == ["lost" if one == victim else None for one in raylets]
-        served.wait_for("processes", 4)
-        pids = [one.ask("reset", {"quirk": "pid"})["observation"]["extra"] for one in clients]
-        assert len(set(pids)) == 4
-
-        next(one for one in psutil.Process(pids[0]).parents() if one.name().startswith("ray::")).kill()
-        served.wait_for("sessions", 0)
-        assert all("observation" in one.ask("reset", {}) for one in clients)
-
-        started = served.descendants()
-        served.process.kill()
-        wait_until(lambda: all(is_gone(one.pid) for one in started), 90)

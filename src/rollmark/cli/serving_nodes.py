@@ -13,8 +13,6 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import last_lines
 from rollmark.serving.nodes import Nodes, ThisMachine
 
-ALLOCATION_SECONDS = 86400  # asked of a scheduler that needs a time limit
-
 
 @contextmanager
 def nodes_on(target: str, template: str | None, spec: EnvSpec) -> Iterator[Nodes]:
@@ -35,10 +33,9 @@ def nodes_on(target: str, template: str | None, spec: EnvSpec) -> Iterator[Nodes
 def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterator[None]:
     """Connects through Ray Client, with the folder and the packages that a `use_connect` test would get."""
     from rollmark.clusters import targets
-    from rollmark.clusters.backend import ClusterRequest
+    from rollmark.clusters.keeper import cluster_for_now
     from rollmark.clusters.ray_private import driver_environment
     from rollmark.runner.lease import Lease, new_job_id
-    from rollmark.runner.pool import NO_DEADLINE
     from rollmark.runner.runtime_env import client_environment, packages_to_install, runtime_env_for
     from rollmark.runner.upload.files import uploaded_files
     from rollmark.runner.upload.packages import zip_files
@@ -48,12 +45,6 @@ def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterato
     from rollmark.suite.templates import load_shape
 
     here, target = Path.cwd(), targets.resolve_target(target_name)
-    capabilities = target.backend.capabilities
-    if not (target.cluster or capabilities.ends_with_runner):
-        raise UsageError(
-            f"a cluster on {target.kind} would outlive a gateway that is killed. Start one with a lifetime, "
-            f"by `rollmark cluster up --on {target.kind}`, and give its name to --on"
-        )
     if spec.path and not spec.folder.is_relative_to(here.resolve()):
         raise UsageError(f"{spec.path}: with --on, the env must be in the current folder, which is uploaded")
     shape = load_shape(find_template(template, [Path()])) if template else single_node()
@@ -62,10 +53,7 @@ def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterato
     )
     package = zip_files(here, uploaded_files(here))
     with ExitStack() as cleanup:
-        if not (cluster := target.cluster):
-            lifetime = ALLOCATION_SECONDS if capabilities.fixed_allocation else NO_DEADLINE
-            cluster = targets.launch(target.kind, ClusterRequest(shape, test.software, lifetime))
-            cleanup.callback(targets.end_cluster, cluster)
+        cluster = target.cluster or cleanup.enter_context(cluster_for_now(target.kind, shape))
         lease = Lease(cluster, owned=not target.cluster, cancel=threading.Event())
         cleanup.enter_context(closing(lease))
         lease.wait_for_nodes(cluster.nodes if lease.owned and cluster.nodes else 1, test.wait_timeout)

@@ -12,6 +12,8 @@ from rollmark.errors import InfraError, RollmarkError
 from rollmark.suite.shape import ClusterShape, Software
 from rollmark.system.deadline import wait_for
 
+NO_DEADLINE = 365 * 86400  # the lifetime of a cluster that ends with the runner
+
 
 def new_name() -> str:
     return f"rollmark-{secrets.token_hex(4)}"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rollmark.clusters import registry, targets
-from rollmark.clusters.backend import Cluster
+from rollmark.clusters.backend import NO_DEADLINE, Cluster
 from rollmark.clusters.targets import Target
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.runner.journal import Journal
@@ -18,7 +18,6 @@ from rollmark.runner.observer import Observer
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.shape import Totals
 
-NO_DEADLINE = 365 * 86400  # the lifetime of a cluster that ends with the runner
 # Seconds that a cluster must have left, beyond the timeouts of the test that takes it over.
 SETUP_MARGIN = 300
 
