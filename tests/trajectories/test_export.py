@@ -1,10 +1,11 @@
 import json
+from uuid import uuid4
 
 import pytest
 
 from rollmark.envs.spec import load_spec
 from rollmark.errors import UsageError
-from tests.trajectories.folders import by_task, command, harbor_folder, model_folder
+from tests.trajectories.folders import by_task, command, episode, harbor_folder, model_folder, write_folder
 
 
 def rows_of(path):
@@ -19,6 +20,39 @@ def test_only_tasks_whose_scores_differ_are_written_and_a_spec_reads_them(tmp_pa
     assert row["rollout_stats"] == {"episodes": 4, "pass_rate": 0.25, "score_mean": 0.25}
     (tmp_path / "env.yaml").write_text("url: http://127.0.0.1:1\ntasks: tasks.jsonl\n")
     assert load_spec(tmp_path / "env.yaml").tasks == [{"task_id": "mixed"}]
+
+
+def exported(tmp_path, *played):
+    """Each episode is its seed, its first observation and its score."""
+    episodes = [episode(n, score, seed=seed, text=text) for n, (seed, text, score) in enumerate(played)]
+    done = command("export", write_folder(tmp_path / "out", episodes), "--tasks", tmp_path / "tasks.jsonl")
+    if done.code:
+        return done.error
+    return [(row.get("seed"), row["rollout_stats"]["episodes"]) for row in rows_of(tmp_path / "tasks.jsonl")]
+
+
+@pytest.mark.parametrize(
+    ("played", "expected"),
+    [
+        ([(0, "1+1", 1), (1, "9*9", 0)], "list seeds as the spec's tasks"),
+        ([(0, "1+1", 1), (1, "9*9", 0), (2, "1+1", 1), (3, "9*9", 0)], "each always scored the same"),
+        ([(0, "guess", 1), (0, "guess", 1), (1, "guess", 0), (1, "guess", 0)], "each always scored the same"),
+    ],
+)
+def test_an_easy_seed_beside_a_hard_one_is_no_signal(tmp_path, played, expected):
+    assert expected in exported(tmp_path, *played)
+
+
+@pytest.mark.parametrize(
+    ("played", "expected"),
+    [
+        ([(0, "1+1", 1), (1, "9*9", 0), (2, "1+1", 1), (3, "9*9", 1)], [(1, 2)]),
+        ([(5, "a", 1), (5, "b", 0), (6, "a", 0), (6, "a", 0)], [(5, 2)]),
+        ([(n, f"{uuid4()} at 2021-03-04T05:06:0{n}.5", n) for n in (0, 1)], [(None, 2)]),
+    ],
+)
+def test_a_row_has_a_seed_if_the_seed_chose_its_problem(tmp_path, played, expected):
+    assert exported(tmp_path, *played) == expected
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Turn a rollout into training data, as JSON Lines."""
-    from rollmark.trajectories.export import best_episodes, chat_rows, tasks_with_signal
+    from rollmark.trajectories.export import best_episodes, chat_rows, problems_of, tasks_with_signal
     from rollmark.trajectories.overview import passing_score
     from rollmark.trajectories.reader import Rollout
 
@@ -45,14 +45,17 @@ def export(
     rollout = Rollout(folder)
     pass_score = passing_score(rollout, pass_score)
     _check_whole(rollout)
-    task_rows = tasks_with_signal(rollout, pass_score) if tasks else []
+    problems = problems_of(rollout) if tasks else []
+    task_rows = tasks_with_signal(rollout, problems, pass_score) if tasks else []
+    if unjudged := sum(len(one.scores) < 2 for one in problems):
+        note(f"left out: {count(unjudged, 'task')} with only one scored episode from the same start")
     best = best_episodes(rollout, pass_score) if chats else []
     if chats and rollout.is_model and not rollout.settings["env"].get("prompt", {}).get("reply_as"):
         _note_missing_tools(rollout.model_row(best[0]))
     lines = []
     if tasks:
         _write_rows(tasks, task_rows)
-        lines.append(f"{tasks}: {len(task_rows):,} of {count(len(rollout.task_names), 'task')}")
+        lines.append(f"{tasks}: {len(task_rows):,} of {count(len(problems), 'task')}")
     if chats:
         _write_rows(chats, chat_rows(rollout, best))
         lines.append(f"{chats}: {len(best):,} of {count(len(rollout.episodes), 'episode')}")
