@@ -39,6 +39,7 @@ if __name__ == "__main__":
             "stock": (*stock, 15),
             "stock_uncompressed": (*stock, 0),
             "gateway": (*servers.enter_context(gateway(spec)), 15),
+            "gateway_16_processes": (*servers.enter_context(gateway(spec, "--processes", 16)), 15),
             "gateway_2_processes": (*servers.enter_context(gateway(spec, "--processes", 2)), 15),
         }
         rounds = [

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from statistics import fmean
 
 from gateway_support import adder, ask, client, cpu_seconds, gateway, megabytes, show_load, size_options
 from targets import Targets
@@ -16,13 +17,19 @@ async def measure(url, process, sessions, targets):
         peer = await session.ws_connect(f"{url}/ws")
         return peer, await ask(peer, "reset", {"seed": seed})
 
-    async def errors_of(seed, peer, first):
-        replies = [first] + [await ask(peer, "step", {"amount": 1, "pause": 1}) for _ in range(STEPS)]
-        return sum(
-            one.get("observation", {}).get("total") != n or one["observation"]["seed"] != seed
-            for n, one in enumerate(replies)
-        )
+    def is_wrong(reply, seed, total):
+        seen = reply.get("observation", {})
+        return (seen.get("seed"), seen.get("total")) != (seed, total)
 
+    async def errors_of(seed, peer, first):
+        errors = is_wrong(first, seed, 0)
+        for step in range(STEPS):
+            asked = time.monotonic()
+            errors += is_wrong(await ask(peer, "step", {"amount": 1, "pause": 1}), seed, step + 1)
+            delays[step].append(time.monotonic() - asked - 1)
+        return errors
+
+    delays = [[] for _ in range(STEPS)]
     async with client() as session:
         began = time.monotonic()
         joined = await asyncio.gather(*(join(session, seed) for seed in range(sessions)))
@@ -33,6 +40,8 @@ async def measure(url, process, sessions, targets):
         seconds, steps = time.monotonic() - began, sessions * STEPS
         targets.show("cpu_a_step/all", 1e6 * (cpu_seconds(process) - all_before) / steps, "µs")
         targets.show("cpu_a_step/gateway", 1e6 * (sum(process.cpu_times()[:2]) - own_before) / steps, "µs")
+        for step in (0, 1, STEPS // 2, STEPS - 1):
+            targets.show(f"mean_delay/step_{step + 1}", 1e3 * fmean(delays[step]), "ms")
         targets.show("memory/all", megabytes(process), "MB")
         targets.show("memory/gateway", process.memory_info().rss / 1e6, "MB")
         targets.at_most("errors", sum(errors), 0)

@@ -19,6 +19,7 @@ from targets import Targets
 SLOTS, CLIENTS, STEPS = 64, 96, 3
 FAULTS = {"": 1, "drop": 0.01, "raise": 0.003, "exit": 0.0002, "hang": 0.00003}  # weights, for each step
 SESSIONS_A_KILL, SESSIONS_A_FORKER_KILL, SAMPLES = 1000, 20_000, 50
+kills = Counter()
 
 
 async def play(session, url, seed):
@@ -51,6 +52,7 @@ def kill_one(process, seed, name, *, is_parent):
     with suppress(psutil.NoSuchProcess, IndexError):
         named = [one for one in process.children(recursive=True) if name in " ".join(one.cmdline()[:2])]
         random.Random(seed).choice([one for one in named if bool(one.children()) == is_parent]).kill()
+        kills["parents" if is_parent else "workers"] += 1
 
 
 async def soak(url, process, sessions, on_ray):
@@ -93,6 +95,8 @@ if __name__ == "__main__":
             targets.at_most("slots_held", metric(url, "sessions") + metric(url, "queue"), 0)
             targets.at_least("slots_that_work", asyncio.run(slots_that_work(url)), SLOTS)
             targets.show("processes_replaced", metric(url, "replacements_total"))
+        targets.at_least("killed/workers", kills["workers"], 1)
+        targets.at_least("killed/actors" if template else "killed/forkers", kills["parents"], 1)
         targets.at_least("share_played", ends["played"] / sessions, 0.85, "%")
         for end, number in ends.most_common():
             targets.show(f"sessions/{end}", number)

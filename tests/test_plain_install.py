@@ -9,6 +9,7 @@ import pytest
 from rollmark import RolloutPool
 from rollmark.system.supported import OLDEST_RAY
 from tests.released.support import unpacked
+from tests.serving.support import serving
 from tests.support import REPOSITORY, rollmark, rollmark_json
 
 pytestmark = [pytest.mark.plain_install, pytest.mark.integration]
@@ -31,6 +32,17 @@ def test_a_rollout_is_recorded_without_a_warning(tmp_path):
     done = rollmark("rollout", "gym:CartPole-v1", "--episodes=6", "--placement=server", "--out", tmp_path)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
     assert rollmark_json("inspect", tmp_path)["scored"] == 6
+
+
+@pytest.mark.parametrize("options", [[], ["--template", REPOSITORY / "compute_templates/0gpus_4cpus.yaml"]])
+def test_an_env_is_served_and_its_tasks_are_exported(tmp_path, options):
+    with serving("gym:CartPole-v1", "--sessions", 2, "--out", "out", *options, cwd=tmp_path) as served:
+        with served.client() as client:
+            for steps in (1, 2):
+                client.ask("reset", {"seed": 7})
+                assert [client.ask("step", {"action": 0})["reward"] for _ in range(steps)] == [1] * steps
+        assert served.stop() == 0
+    assert rollmark_json("export", "out", "--tasks", "tasks.jsonl", cwd=tmp_path)["tasks"] == 1
 
 
 def test_a_pool_plays():

@@ -87,6 +87,7 @@ def test_a_step_needs_a_reset_that_worked(lone):
         client.ask("reset", {})
         assert client.ask("reset", {"quirk": "broken_reset"})["code"] == "EXECUTION_ERROR"
         assert "call reset first" in client.ask("step", RIGHT)["message"]
+        assert "the last reset failed" in lone.get("/health").json()["reason"]
         for _ in range(2):
             client.ask("reset", {"quirk": "broken_reset"})
         health = lone.get("/health")
@@ -135,6 +136,18 @@ def test_a_hang_spares_the_sessions_that_share_its_process():
             with client:
                 assert client.ask("step", RIGHT)["reward"] == 1
         wait_until(lambda: is_gone(pid), 30)
+
+
+@pytest.mark.slow
+def test_a_slow_call_that_its_client_left_costs_a_shared_process_only_if_it_hangs():
+    with serving(quirky_spec(reset_timeout=8), "--sessions", 2, "--processes", 1) as served:
+        for seconds, replaced in ((4, 0), (3600, 1)):
+            with served.client() as client:
+                client.send("reset", {"slow": seconds})
+                assert client.socket.ping().wait(30)
+            served.wait_for("sessions", 0)
+            time.sleep(8)
+            assert served.get("/metrics").text.count('replacements_total{end="timeout"} 1') == replaced
 
 
 def test_ctrl_c_lets_episodes_end_and_what_was_played_is_recorded(tmp_path):

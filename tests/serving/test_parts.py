@@ -22,7 +22,7 @@ def test_all_but_loopback_needs_a_token(host):
 
 def test_processes_follow_the_env_the_cpus_and_the_memory():
     shared, lone = {"fit_in_memory": 100}, {"fit_in_memory": 100, "sessions": 1}
-    assert [processes_for(sessions, None, shared, [2]) for sessions in (4, 4096)] == [4, 16]
+    assert [processes_for(sessions, None, shared, [2]) for sessions in (4, 4096)] == [4, 8]
     assert processes_for(4096, None, shared, [32, 32]) == 64
     assert [processes_for(64, 2, facts, [2]) for facts in (shared, lone)] == [2, 64]
     with pytest.raises(UsageError, match=r"holds 200\. Lower --sessions"):

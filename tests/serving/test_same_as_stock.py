@@ -8,7 +8,8 @@ import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from tests.envs.support import RIGHT, is_gone, quirky
+from tests.envs.hosts.containers.test_process import archive, image, servers  # noqa: F401
+from tests.envs.support import LEFT, RIGHT, is_gone, quirky
 from tests.envs.test_same_everywhere import APPS, CALLS, FOLDER, MOVES, REFUSED, stock  # noqa: F401
 from tests.serving.support import Client, quirky_spec, serving
 from tests.support import wait_until
@@ -26,6 +27,7 @@ ODD = ["{", "[1]", '{"type":"jump"}', '{"type":[]}', '{"type":"step"}', '{"type"
 REQUESTS = [
     *(("GET", path, None) for path in ("/schema", "/metadata", "/state", "/health", "/list_environments")),
     *(("GET", path, None) for path in ("/openapi.json", "/nothing", "/x/splits", "/step")),
+    ("POST", "/health", None),
     ("POST", "/reset", {"seed": 3}),
     ("POST", "/step", {"action": {"way": "up"}}),
     *(("POST", "/mcp", rpc) for rpc in RPCS),
@@ -59,8 +61,7 @@ def replies(url, texts, path="/ws"):
 def responses(url, requests):
     with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
         answers = [client.request(method, path, json=body) for method, path, body in requests]
-    as_text = [one.text.replace(": ", ":") for one in answers]
-    return [(one.status_code, text) for one, text in zip(answers, as_text, strict=True)]
+    return [(one.status_code, one.headers.get("content-type"), one.text) for one in answers]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +134,7 @@ def test_task_routes_and_the_capacity_error_are_a_stock_servers():
                     said.append((third.receive(), responses(url, requests)))
         assert said[0] == said[1]
         assert said[0][0]["code"] == "CAPACITY_REACHED"
-        assert re.search(r"1000000000", said[0][1][2][1])
+        assert re.search(r"1000000000", said[0][1][2][-1])
 
 
 PLAIN_HTTP = """
@@ -163,6 +164,24 @@ def test_a_plain_http_env_gets_a_socket_and_a_server_for_each_session(tmp_path):
         started = served.descendants()
         served.process.kill()
         wait_until(lambda: all(is_gone(one.pid) for one in started), 30)
+
+
+@pytest.mark.slow
+def test_an_image_gets_as_many_containers_as_its_sessions_need(image):  # noqa: F811
+    """One holds six sessions, and one more answers HTTP."""
+    with serving({"image": image}, "--sessions", 8) as served:
+        assert len(containers := servers()) == 3 and "action" in served.get("/schema").json()
+        clients = [served.client() for _ in range(8)]
+        for start, client in enumerate(clients):
+            client.ask("reset", {"start": start % 2})
+        assert [one.ask("step", RIGHT)["observation"]["position"] for one in clients] == [1, 2] * 4
+        clients[0].ask("reset", {"quirk": "exits"}), clients[0].ask("step", RIGHT)
+        assert clients[0].ask("step", RIGHT)["end"] == "lost"
+        assert clients[1].ask("step", LEFT)["observation"]["position"] == 1
+        assert clients[0].ask("reset", {})["observation"]["position"] == 0
+        containers += servers()
+        served.process.kill()
+        wait_until(lambda: all(is_gone(one.pid) for one in containers), 30)
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.session import Fault, timeout_fault
 from rollmark.serving import link
 
-ABANDON_SECONDS = 2  # that a request may still take once its client has gone
+ABANDON_SECONDS = 2  # that a request still holds its slot once its client has gone
 
 
 class Full(Fault):
@@ -24,84 +24,92 @@ class Full(Fault):
 class HungUp(Fault):
     """The env's server ended the session. `last_words` is what it said unasked, such as a FACTORY_ERROR."""
 
-    def __init__(self, last_words: bytes) -> None:
+    def __init__(self, last_words: bytes = b"") -> None:
         super().__init__(End.ENV_ERROR, "the env's server ended the session")
         self.last_words = last_words
 
 
 class Channel:
-    """It has at most one request open."""
+    """It calls back and is not awaited, since waking a task costs as much as the rest of a step."""
 
     def __init__(self, number: int, kind: int, opening: bytes, close_seconds: float) -> None:
         self.number = number
-        self.fault: Fault | None = None  # why it takes no more requests
+        self.fault: Fault | None = None  # why it takes no more messages
+        self.on_message: Callable[[bytes], None] = lambda data: None
         self.on_fault: Callable[[Fault], None] = lambda fault: None
-        self.on_abandoned: Callable[[], None] = lambda: None  # it was closed in the queue
-        self.deadline = math.inf  # for the worker's next word
-        self.is_closing = False
+        self.on_closed_in_queue: Callable[[], None] = lambda: None
+        self.reply_by = math.inf
+        self.close_by = math.inf
         self._close_seconds = close_seconds
+        self._is_closing = False
         self._link: link.Link | None = None
         self._unsent = [(kind, opening)]
-        self._answer: asyncio.Future[bytes] | None = None
         self._seconds = math.inf  # that the open request may take
-        self._is_busy = False
 
     def admit(self, to: link.Link) -> None:
         self._link = to
         for kind, data in self._unsent:
             to.send(self.number, kind, data)
         self._unsent.clear()
-        if self._is_busy:
-            self.deadline = time.monotonic() + self._seconds
+        self.reply_by = time.monotonic() + self._seconds
 
-    def ask(self, text: bytes | None, seconds: float) -> asyncio.Future[bytes]:
-        """The reply, or a Fault. The time runs from admission. With no text, it is the opening's reply."""
-        if self.fault:
-            raise self.fault.with_traceback(None)
-        self._answer, self._seconds = asyncio.get_running_loop().create_future(), seconds
-        self._is_busy = True
+    def send(self, text: bytes, seconds: float = math.inf) -> None:
+        """`seconds` is for the worker's next message, and runs from admission."""
+        self._seconds = seconds
         if self._link:
-            self.deadline = time.monotonic() + seconds
-        if text is not None and self._link:
+            self.reply_by = time.monotonic() + seconds
             self._link.send(self.number, link.MESSAGE, text)
-        elif text is not None:
-            self._unsent.append((link.MESSAGE, text))
-        return self._answer
-
-    def receive(self, reply: bytes) -> None:
-        """A reply that nobody asked for ends the session, so that none is ever taken for the next one's."""
-        answer, self._answer, self._is_busy = self._answer, None, False
-        if self.is_closing:
-            self.deadline = time.monotonic() + self._close_seconds
-        elif answer is None:
-            self.fail(HungUp(reply))
         else:
-            self.deadline = math.inf
-            if not answer.cancelled():
-                answer.set_result(reply)
+            self._unsent.append((link.MESSAGE, text))
+
+    async def opened(self, seconds: float) -> list[bytes]:
+        """Waits for the answer to the opening. Later messages join the list. Raises a Fault."""
+        messages: list[bytes] = []
+        answered = asyncio.Event()
+
+        def take(data: bytes) -> None:
+            messages.append(data)
+            answered.set()
+
+        self.on_message, self.on_fault = take, lambda fault: answered.set()
+        self._seconds = seconds
+        if self._link:
+            self.reply_by = time.monotonic() + seconds
+        if not self.fault:
+            await answered.wait()
+        if self.fault and not messages:
+            raise self.fault
+        return messages
+
+    def receive(self, data: bytes) -> None:
+        self.reply_by = math.inf
+        if self._is_closing:
+            self.close_by = time.monotonic() + self._close_seconds
+        else:
+            self.on_message(data)
 
     def timeout(self) -> Fault:
-        if not self.is_closing:
+        if self.reply_by < time.monotonic():
             return timeout_fault(self._seconds)
-        cause = "its client left in a long call" if self._is_busy else "the env did not close in time"
-        return Fault(End.TIMEOUT, cause)
+        if self.reply_by < math.inf:
+            return Fault(End.TIMEOUT, "its client left in a long call")
+        return Fault(End.TIMEOUT, "the env did not close in time")
 
     def fail(self, fault: Fault) -> None:
-        """Tells its session, and closes."""
-        if not self.is_closing:
+        """Closes, and tells its session."""
+        if not self._is_closing:
             self.fault = fault
             self.close()
             self.on_fault(fault)
 
     def close(self) -> None:
-        if self.is_closing:
+        if self._is_closing:
             return
-        self.is_closing = True
+        self._is_closing = True
         self.fault = self.fault or Fault(End.LOST, "the session was closed")
-        if self._answer and not self._answer.done():
-            self._answer.set_exception(self.fault)
         if self._link:
             self._link.send(self.number, link.CLOSE)
-            self.deadline = time.monotonic() + (ABANDON_SECONDS if self._is_busy else self._close_seconds)
+            is_busy = self.reply_by < math.inf
+            self.close_by = time.monotonic() + (ABANDON_SECONDS if is_busy else self._close_seconds)
         else:
-            self.on_abandoned()
+            self.on_closed_in_queue()

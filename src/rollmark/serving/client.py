@@ -3,16 +3,21 @@
 import asyncio
 import socket
 import time
+from collections import deque
 from contextlib import suppress
 
 from aiohttp import WSCloseCode, WSMsgType, web
+from websockets.frames import Frame, Opcode
 
 from rollmark.envs.session import MAX_ACTION_BYTES
-from rollmark.serving.protocol import ERROR, error_reply, parse
+from rollmark.serving.protocol import error_reply, parse
 from rollmark.serving.session import ServedSession
 from rollmark.serving.settings import MAX_UNANSWERED
+from rollmark.serving.stream import Stream
 
+LOST = "the client's connection was lost"
 CLOSE_SECONDS = 2
+MAX_BACKLOG_BYTES = 2 * MAX_ACTION_BYTES  # in each direction
 # The kernel answers these probes even while a trainer's loop is blocked, which a ping would not survive.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
@@ -33,73 +38,79 @@ async def accept(request: web.Request) -> web.WebSocketResponse:
 class Client:
     """It is always read from, so that pings are answered and a disconnection is seen in the longest step."""
 
-    def __init__(self, peer: web.WebSocketResponse, session: ServedSession, rate: int) -> None:
+    def __init__(
+        self, request: web.Request, peer: web.WebSocketResponse, session: ServedSession | Stream, rate: int
+    ) -> None:
         self.session = session
-        self._peer, self._rate = peer, rate
-        self._inbox: asyncio.Queue[bytes | None] = asyncio.Queue()  # None when the session is over
-        self._inbox_bytes = 0
+        self.lost = LOST  # empty if the client chose to leave
+        self._transport, self._peer, self._rate = request.transport, peer, rate
+        self._unanswered: deque[int] = deque()  # the messages' sizes
+        self._is_leaving = False
         self._ended = asyncio.Event()
-        self._lost = "the client's connection was lost"
-        self._parting = b""
 
-    async def run(self) -> str:
-        """Returns why the client was lost, or nothing if it chose to leave."""
-        self.session.on_over = lambda: self._inbox.put_nowait(None)
-        if self.session.is_over:
-            self.session.on_over()
-        tasks = [asyncio.create_task(work) for work in (self._read(), self._answer())]
-        for task in tasks:
-            task.add_done_callback(lambda _: self._ended.set())
+    async def run(self) -> None:
+        self.session.attach(self._send, self._ended.set)
+        reading = asyncio.create_task(self._read())
+        reading.add_done_callback(lambda _: self._ended.set())
         try:
             await self._ended.wait()
         finally:
-            self.session.on_over = lambda: None
-            for task in tasks:
-                task.cancel()
-        await asyncio.wait(tasks)
-        return self._lost
+            self.session.detach()
+            reading.cancel()
+        await asyncio.wait([reading])
 
     def dismiss(self, cause: str) -> None:
-        self._lost, self._parting = cause, error_reply(self.session.path, "SESSION_ERROR", cause)
+        self._write(error_reply(self.session.path, "SESSION_ERROR", cause))
+        self.lost = cause
         self._ended.set()
 
     async def hang_up(self) -> None:
         with suppress(ConnectionError, TimeoutError):
             async with asyncio.timeout(CLOSE_SECONDS):
-                if self._parting:
-                    await self._peer.send_frame(self._parting, WSMsgType.TEXT)
                 await self._peer.close()
 
     async def _read(self) -> None:
+        count, second_ends = 0, 0.0
         while (frame := await self._peer.receive()).type is WSMsgType.TEXT:
-            self._inbox_bytes += len(frame.data)
-            if self._inbox.qsize() >= MAX_UNANSWERED or self._inbox_bytes > 2 * MAX_ACTION_BYTES:
-                self.dismiss(f"over {MAX_UNANSWERED} messages, or 32 MiB, were sent ahead of their replies")
-                return
-            self._inbox.put_nowait(frame.data)
+            self._take(frame.data)
+            if (now := time.monotonic()) > second_ends:
+                count, second_ends = 0, now + 1
+            count += 1
+            if count >= self._rate:
+                await asyncio.sleep(second_ends - now)
         if frame.type is WSMsgType.BINARY:
             self.dismiss("OpenEnv's messages are text, and this one is binary")
-        elif frame.type is WSMsgType.CLOSE and frame.data == WSCloseCode.OK and not self.session.is_busy:
-            self._lost = ""
+        elif frame.type is WSMsgType.CLOSE and frame.data == WSCloseCode.OK and not self._unanswered:
+            self.lost = ""
 
-    async def _answer(self) -> None:
-        session, count, second_ends = self.session, 0, 0.0
-        while (text := await self._inbox.get()) is not None:
-            self._inbox_bytes -= len(text)
-            message = parse(text)
-            if session.path == "/ws" and message == {"type": "close"}:
-                self._lost = ""
-                return
-            reply = await session.answer(text, message)
-            try:
-                await self._peer.send_frame(reply, WSMsgType.TEXT)
-            except ConnectionError:
-                return
-            if session.is_over and (ERROR.match(reply) or reply == session.fault_reply()):
-                return
-            if session.used_at > second_ends:
-                count, second_ends = 0, session.used_at + 1
-            if (count := count + 1) >= self._rate:
-                await asyncio.sleep(second_ends - time.monotonic())
-        if session.has_last_words:
-            self._parting = session.fault_reply()
+    def _take(self, text: bytes) -> None:
+        if self._is_leaving or self._ended.is_set():
+            return
+        message, unanswered = parse(text), self._unanswered
+        if message == {"type": "close"} and self.session.path == "/ws":
+            self._is_leaving = True
+            self._leave_if_answered()
+        elif len(unanswered) >= MAX_UNANSWERED or sum(unanswered) + len(text) > MAX_BACKLOG_BYTES:
+            self.dismiss(f"over {MAX_UNANSWERED} messages, or 32 MiB, were sent ahead of their replies")
+        else:
+            unanswered.append(len(text))
+            self.session.ask(text, message, self._send)
+
+    def _send(self, reply: bytes) -> None:
+        if self._transport and self._transport.get_write_buffer_size() > MAX_BACKLOG_BYTES:
+            self.dismiss("over 32 MiB of replies were left unread")
+        self._write(reply)
+        if self._unanswered:
+            self._unanswered.popleft()
+        if self._is_leaving:
+            self._leave_if_answered()
+
+    def _leave_if_answered(self) -> None:
+        if not self._unanswered:
+            self.lost = ""
+            self._ended.set()
+
+    def _write(self, text: bytes) -> None:
+        """aiohttp's own way must be awaited, and so would take a task."""
+        if self._transport and not (self._ended.is_set() or self._transport.is_closing()):
+            self._transport.write(Frame(Opcode.TEXT, text).serialize(mask=False))

@@ -11,6 +11,7 @@ import importlib.util
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -22,6 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+OWN_FILES, SHARED_FILES = b"o", b"s"  # the two requests
 POLL_SECONDS = 0.05
 EXIT_SECONDS = 3  # for a worker whose link has closed, before it is killed
 
@@ -30,6 +32,7 @@ EXIT_SECONDS = 3  # for a worker whose link has closed, before it is killed
 class _Fork:
     link: socket.socket  # kept, to see the gateway hang up on a worker that no longer reads
     mark: str  # a variable that its descendants inherit
+    scratch: str | None  # for its own files
     kill_at: float | None = None
 
 
@@ -61,7 +64,9 @@ class Forker:
             self._is_ending = True
             self._poll.unregister(self._control)
         for descriptor in descriptors:
-            fork = _Fork(socket.socket(fileno=descriptor), f"ROLLMARK_WORKER_{uuid.uuid4().hex}")
+            name = uuid.uuid4().hex
+            scratch = os.path.join(self._source["scratch"], name[:12]) if data == OWN_FILES else None
+            fork = _Fork(socket.socket(fileno=descriptor), f"ROLLMARK_WORKER_{name}", scratch)
             fork.link.set_inheritable(False)
             if not (pid := os.fork()):
                 self._become_worker(fork)
@@ -79,7 +84,7 @@ class Forker:
             if numpy_random := sys.modules.get("numpy.random"):  # `random` does this itself
                 numpy_random.seed()
             gc.enable()
-            serve(self._source, fork.link)
+            serve(self._source, fork.link, fork.scratch)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -98,6 +103,8 @@ class Forker:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(pid, signal.SIGKILL)
                 end_marked(fork.mark)
+            if fork.scratch:
+                shutil.rmtree(fork.scratch, ignore_errors=True)
 
 
 def _import_rollmark() -> None:

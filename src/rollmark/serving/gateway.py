@@ -1,6 +1,7 @@
 """The routes, who may use them, and the draining."""
 
 import hmac
+import json
 import time
 from urllib.parse import urlsplit
 
@@ -11,13 +12,14 @@ from rollmark.envs.ends import End
 from rollmark.envs.session import MAX_ACTION_BYTES, Fault
 from rollmark.envs.spec import Json
 from rollmark.serving import link
-from rollmark.serving.channel import Full
+from rollmark.serving.channel import Full, HungUp
 from rollmark.serving.client import Client, accept
 from rollmark.serving.mcp import NamedSessions
 from rollmark.serving.pool import Pool
 from rollmark.serving.protocol import error_reply, parse
 from rollmark.serving.session import ServedSession, Service
 from rollmark.serving.settings import Settings, is_loopback
+from rollmark.serving.stream import Stream
 from rollmark.system.secrets import mask
 
 SHUTTING_DOWN = "The gateway is shutting down."
@@ -50,7 +52,7 @@ class Gateway:
         self._service.metrics.is_draining = True
         self._service.pool.refuse_all(SHUTTING_DOWN)
         for client in self._clients:
-            if not (client.session.is_in_episode or client.session.is_over):
+            if not client.session.is_in_episode:
                 client.dismiss(SHUTTING_DOWN)
 
     def dismiss_all(self) -> None:
@@ -59,7 +61,7 @@ class Gateway:
         self._named.close_idle(0, SHUTTING_DOWN)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        if request.path == "/health":
+        if request.path == "/health" and request.method in ("GET", "HEAD"):
             return self._health(request)
         if refusal := self._refusal(request):
             return refusal
@@ -67,9 +69,9 @@ class Gateway:
             headers = {"Content-Type": CONTENT_TYPE_LATEST}
             return web.Response(body=self._service.metrics.text(), headers=headers)
         if request.headers.get("Upgrade", "").lower() == "websocket":
-            if request.path not in ("/ws", "/mcp"):
-                return _detail(403, "the gateway's sockets are /ws and /mcp")
-            return await self._serve_socket(request)
+            if request.path in ("/ws", "/mcp"):
+                return await self._serve_session(request)
+            return await self._serve_stream(request)
         body = await request.read()
         is_mcp = request.path == "/mcp" and request.method == "POST"
         if is_mcp and (reply := await self._named.answer(parse(body), self._head(request))):
@@ -92,9 +94,9 @@ class Gateway:
         said = {"status": status}
         if reason and not self._refusal(request):
             said["reason"] = mask(reason)
-        return web.json_response(said, status=503 if status == "unhealthy" else 200)
+        return _json(503 if status == "unhealthy" else 200, said)
 
-    async def _serve_socket(self, request: web.Request) -> web.WebSocketResponse:
+    async def _serve_session(self, request: web.Request) -> web.WebSocketResponse:
         peer = await accept(request)
         name = request.query.get("session_id") if request.path == "/ws" else None
         if name:
@@ -105,18 +107,39 @@ class Gateway:
             await peer.send_str(error_reply("/ws", "SESSION_ERROR", session).decode())
             await peer.close()
             return peer
-        client, lost = Client(peer, session, self._settings.rate), "the client's connection was lost"
-        self._clients.add(client)
+        client = Client(request, peer, session, self._settings.rate)
         try:
-            lost = await client.run()
+            await self._serve_client(client)
         finally:
-            self._clients.remove(client)
             if name:
-                self._named.detach(name, lost)
+                self._named.detach(name, client.lost)
             else:
-                session.close(lost)
+                session.close(client.lost)
         await client.hang_up()
         return peer
+
+    async def _serve_stream(self, request: web.Request) -> web.StreamResponse:
+        """The handshake waits for the app, since only the app knows whether it has such a socket."""
+        channel = self._service.pool.open(link.STREAM, link.pack_http(self._head(request), b""))
+        try:
+            stream = Stream(request.path, channel, await channel.opened(self._service.spec.reset_timeout))
+            peer = await accept(request)
+            await self._serve_client(client := Client(request, peer, stream, self._settings.rate))
+        except HungUp:
+            return web.Response(status=403)
+        except Fault as fault:
+            return self._failure(fault)
+        finally:
+            channel.close()
+        await client.hang_up()
+        return peer
+
+    async def _serve_client(self, client: Client) -> None:
+        self._clients.add(client)
+        try:
+            await client.run()
+        finally:
+            self._clients.remove(client)
 
     async def _forward(self, request: web.Request, body: bytes) -> web.Response:
         metrics, began = self._service.metrics, time.monotonic()
@@ -124,17 +147,21 @@ class Gateway:
         head["headers"].append(["content-length", str(len(body))])
         channel = self._request_pool.open(link.REQUEST, link.pack_http(head, body))
         try:
-            head, body = link.unpack_http(await channel.ask(None, self._service.spec.reset_timeout))
-        except Full as full:
-            return _detail(429, full.cause)
+            response, *_ = await channel.opened(self._service.spec.reset_timeout)
         except Fault as fault:
-            metrics.faults[fault.end] += 1
-            return _detail(504 if fault.end == End.TIMEOUT else 502, fault.cause)
+            return self._failure(fault)
         finally:
             channel.close()
+        head, body = link.unpack_http(response)
         metrics.answered("http", time.monotonic() - began)
         headers = [(name, value) for name, value in head["headers"] if name.lower() not in _OF_ONE_HOP]
         return web.Response(status=head["status"], headers=headers, body=body)
+
+    def _failure(self, fault: Fault) -> web.Response:
+        if isinstance(fault, Full):
+            return _detail(429, fault.cause)
+        self._service.metrics.faults[fault.end] += 1
+        return _detail(504 if fault.end == End.TIMEOUT else 502, fault.cause)
 
     def _head(self, request: web.Request) -> Json:
         """The env does not get the gateway's token, and is not asked to compress."""
@@ -154,4 +181,10 @@ def _is_local_origin(origin: str) -> bool:
 
 
 def _detail(status: int, text: str) -> web.Response:
-    return web.json_response({"detail": text}, status=status)
+    return _json(status, {"detail": text})
+
+
+def _json(status: int, body: Json) -> web.Response:
+    """As compact as a stock server's."""
+    text = json.dumps(body, separators=(",", ":"))
+    return web.Response(status=status, body=text.encode(), content_type="application/json")

@@ -15,14 +15,17 @@ OPEN = 2  # a WebSocket's handshake, as `pack_http` writes it
 REQUEST = 3  # an HTTP request, likewise
 MESSAGE = 4  # a WebSocket's text, or an HTTP response
 CLOSE = 5  # from the gateway it asks, and from the worker it confirms
+STREAM = 6  # as OPEN, but the worker answers with an empty message if the app accepts the socket
 
 _HEADER = struct.Struct("!IQB")  # the data's size, the channel and the kind
+# With no limit, sessions that step together would stay together, and each would wait for all the others.
+_FRAMES_A_WRITE = 8
 _READ_BYTES = 2**16
 _read_buffer = memoryview(bytearray(_READ_BYTES))  # asyncio would allocate 256 KiB for each read
 
 
 class Link(asyncio.BufferedProtocol):
-    """The frames of one turn of the loop go out in one write."""
+    """The frames of one turn of the loop go out in few writes."""
 
     def __init__(self, on_frame: Callable[[int, int, bytes], None], on_lost: Callable[[], None]) -> None:
         self._on_frame, self._on_lost = on_frame, on_lost
@@ -35,10 +38,12 @@ class Link(asyncio.BufferedProtocol):
         if not self._unsent:
             self._loop.call_soon(self.flush)
         self._unsent += (_HEADER.pack(len(data), channel, kind), data)
+        if len(self._unsent) >= 2 * _FRAMES_A_WRITE:
+            self.flush()
 
     def flush(self) -> None:
         unsent, self._unsent = self._unsent, []
-        if self._transport:
+        if unsent and self._transport:
             self._transport.write(b"".join(unsent))
 
     def close(self) -> None:

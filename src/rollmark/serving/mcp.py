@@ -1,6 +1,5 @@
 """Sessions that a client opens with `POST /mcp`, and then names by their id."""
 
-import json
 import time
 from dataclasses import dataclass
 
@@ -89,8 +88,7 @@ class NamedSessions:
 
 
 async def _call(session: ServedSession, request: Json) -> bytes:
-    message = {"type": "mcp", "data": request}
-    reply = parse(await session.answer(json.dumps(message).encode(), message))
+    reply = await session.answer({"type": "mcp", "data": request})
     if reply.get("type") == "mcp":
         return dumps(reply["data"])
     details = session.fault.details if isinstance(session.fault, Full) else {}

@@ -57,6 +57,8 @@ class Metrics:
             if failures >= BROKEN_AFTER:
                 status = "unhealthy" if time.monotonic() - when < BROKEN_SECONDS else "degraded"
                 return status, f"the last {failures} {kind}s failed: {cause}"
+        if self._failures["reset"]:
+            return "degraded", f"the last reset failed: {self._last_failure['reset'][1]}"
         if pool.ready < pool.size.processes:
             return "degraded", f"{pool.ready} of the env's {pool.size.processes} processes are up"
         if pool.active >= pool.size.sessions:

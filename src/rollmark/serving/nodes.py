@@ -7,9 +7,11 @@ import pickle
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import dataclass
 
 from rollmark.envs.hosts.interpreter import interpreter_for
 from rollmark.envs.hosts.server_process import server_variables
@@ -18,15 +20,23 @@ from rollmark.envs.spec import EnvSpec, Json
 from rollmark.serving import forker
 from rollmark.serving.link import Link
 from rollmark.serving.relay import SPEC_VARIABLE
-from rollmark.serving.settings import TOKEN_VARIABLE
-from rollmark.system.children import Tethered
+from rollmark.system.children import Child, Tethered
+
+# It tries again, since the workers may still be writing as they are killed.
+_REMOVE_WHEN_STDIN_CLOSES = 'read -r _; rm -rf "$0" || { sleep 5; rm -rf "$0"; }'
+
+
+@dataclass(frozen=True)
+class Hosting:
+    relayed: bool = False  # the worker cannot import the env, and passes messages to its server
+    own_files: bool = False
 
 
 class Node(ABC):
     cpus: float
 
     @abstractmethod
-    async def connect(self, link: Link, relayed: bool) -> None:
+    async def connect(self, link: Link, hosting: Hosting) -> None:
         """The worker ends when the link is closed, and the link is lost when the worker ends."""
 
 
@@ -63,8 +73,8 @@ class ThisMachine(Node, Nodes):
     def check(self) -> None:
         """It cannot be lost."""
 
-    async def connect(self, link: Link, relayed: bool) -> None:
-        connection = await asyncio.to_thread(self._forkers.fork, relayed)
+    async def connect(self, link: Link, hosting: Hosting) -> None:
+        connection = await asyncio.to_thread(self._forkers.fork, hosting)
         await asyncio.get_running_loop().create_connection(lambda: link, sock=connection)
 
     async def close(self) -> None:
@@ -78,9 +88,12 @@ class Forkers:
         self._spec = spec
         self._lock = threading.Lock()
         self._running: dict[bool, tuple[Tethered, socket.socket]] = {}  # by whether its workers relay
+        self._scratch = tempfile.mkdtemp(prefix="rollmark-serve-")
+        self._remover = Child(["sh", "-c", _REMOVE_WHEN_STDIN_CLOSES, self._scratch], None)
 
-    def fork(self, relayed: bool) -> socket.socket:
+    def fork(self, hosting: Hosting) -> socket.socket:
         """Returns the socket to a new worker."""
+        relayed, request = hosting.relayed, forker.OWN_FILES if hosting.own_files else forker.SHARED_FILES
         with self._lock:
             if relayed in self._running and self._running[relayed][0].poll() is not None:
                 self._stop(relayed)
@@ -88,13 +101,14 @@ class Forkers:
                 self._running[relayed] = self._start(relayed)
             ours, theirs = socket.socketpair()
             with theirs, suppress(ConnectionError):  # the link is then lost, as any other
-                socket.send_fds(self._running[relayed][1], [b"+"], [theirs.fileno()])
+                socket.send_fds(self._running[relayed][1], [request], [theirs.fileno()])
             return ours
 
     def close(self) -> None:
         with self._lock:
             for relayed in list(self._running):
                 self._stop(relayed)
+            self._remover.communicate()
 
     def _start(self, relayed: bool) -> tuple[Tethered, socket.socket]:
         spec, python, folder = self._spec, sys.executable, None
@@ -106,8 +120,7 @@ class Forkers:
         else:
             python, folder = interpreter_for(spec), str(spec.folder)
             source, variables = {"folder": folder, "app": spec.app}, server_variables(spec)
-        variables.pop(TOKEN_VARIABLE, None)
-        source["max_reply_bytes"] = MAX_REPLY_BYTES
+        source |= {"max_reply_bytes": MAX_REPLY_BYTES, "scratch": self._scratch}
         ours, theirs = socket.socketpair()
         with theirs, open(2, "wb", closefd=False) as log:  # our stdout holds only the URL
             command = [python, forker.__file__, json.dumps(source), str(theirs.fileno())]

@@ -17,7 +17,7 @@ from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.serving import link
 from rollmark.serving.channel import Channel, Full, HungUp
-from rollmark.serving.nodes import Node, Nodes
+from rollmark.serving.nodes import Hosting, Node, Nodes
 from rollmark.system.notes import note
 
 WATCH_SECONDS = 0.25
@@ -42,6 +42,7 @@ class WorkerHandle:
         self.node = node
         self.link: link.Link
         self.channels: dict[int, Channel] = {}
+        self.abandoned: dict[int, Channel] = {}  # they hold no slot, and their calls still run
         self.is_ready = False
         self.is_retired = False  # it holds a hung env, and is ended once its other sessions have ended
         self.start_by = math.inf
@@ -50,8 +51,8 @@ class WorkerHandle:
 class Pool:
     """Each new session goes to the worker that has fewest, so that few share a process."""
 
-    def __init__(self, spec: EnvSpec, nodes: Nodes, size: Size, *, relayed: bool) -> None:
-        self.size, self.relayed = size, relayed
+    def __init__(self, spec: EnvSpec, nodes: Nodes, size: Size, hosting: Hosting) -> None:
+        self.size, self.hosting = size, hosting
         self.facts: Json = {}  # what the workers say of the env
         self.failure = ""  # why the last worker did not start, until one does
         self.active = 0
@@ -87,7 +88,7 @@ class Pool:
     def open(self, kind: int, opening: bytes) -> Channel:
         """At once. The channel then waits in the queue, or has failed with Full."""
         channel = Channel(next(self._numbers), kind, opening, self._spec.step_timeout)
-        channel.on_abandoned = partial(self._leave_queue, channel)
+        channel.on_closed_in_queue = partial(self._leave_queue, channel)
         self._queue[channel] = time.monotonic() + self.size.queue_seconds
         self._admit()
         if self._refusal or len(self._queue) > self.size.queue:
@@ -135,7 +136,9 @@ class Pool:
                 end, cause = json.loads(data)
                 channel.fail(Fault(End(end), cause))
             else:
-                self._release(worker, channel, HungUp(b""))
+                self._release(worker, channel, HungUp())
+        elif number in worker.abandoned and kind == link.CLOSE:
+            del worker.abandoned[number]
         elif kind == link.READY:
             worker.is_ready, self.facts, self.failure = True, json.loads(data), ""
             self._admit()
@@ -191,7 +194,7 @@ class Pool:
 
     async def _connect(self, worker: WorkerHandle) -> None:
         try:
-            await worker.node.connect(worker.link, self.relayed)
+            await worker.node.connect(worker.link, self.hosting)
         except (RollmarkError, OSError) as error:
             self._remove(worker, Fault(End.LOST, str(error)))
         worker.start_by = time.monotonic() + self._spec.start_timeout
@@ -206,11 +209,23 @@ class Pool:
                 if not worker.is_ready and worker.start_by < now:
                     cause = f"it was not ready within {self._spec.start_timeout:g} s (start_timeout)"
                     self._remove(worker, Fault(End.TIMEOUT, cause))
-                for channel in [one for one in worker.channels.values() if one.deadline < now]:
-                    self._retire(worker, fault := channel.timeout())
-                    self._release(worker, channel, fault)
+                self._check_calls(worker, now)
             self._start_workers()
             await asyncio.sleep(WATCH_SECONDS)
+
+    def _check_calls(self, worker: WorkerHandle, now: float) -> None:
+        """A slow call that its client has left is no reason to replace a process that others can use."""
+        for channel in [one for one in worker.channels.values() if one.reply_by < now or one.close_by < now]:
+            fault = channel.timeout()
+            if now < channel.reply_by < math.inf and self.size.per_process > 1:
+                worker.abandoned[channel.number] = channel
+            else:
+                self._retire(worker, fault)
+            self._release(worker, channel, fault)
+        for channel in [one for one in worker.abandoned.values() if one.reply_by < now]:
+            self._retire(worker, fault := worker.abandoned.pop(channel.number).timeout())
+            if not worker.channels:
+                self._remove(worker, fault)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from rollmark.envs.exact_json import dumps
@@ -9,6 +10,8 @@ from rollmark.envs.spec import Json
 
 SERVER_ERROR, INVALID_PARAMS = -32000, -32602  # JSON-RPC's codes
 ERROR = re.compile(rb'{\s*"type":\s*"error"')  # how such a reply begins
+
+Send = Callable[[bytes], None]  # takes a message for a client
 
 
 def parse(text: bytes) -> Json:

@@ -19,7 +19,7 @@ from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.files.logs import last_lines
 from rollmark.serving.link import Link
-from rollmark.serving.nodes import Forkers, Node, Nodes
+from rollmark.serving.nodes import Forkers, Hosting, Node, Nodes
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import note
 
@@ -44,10 +44,10 @@ class NodeActor:
     async def arrive(self) -> None:
         """Returns once the actor is up."""
 
-    async def connect(self, number: int, relayed: bool) -> str:
+    async def connect(self, number: int, hosting: Hosting) -> str:
         """Why it failed, or else nothing."""
         try:
-            connection = await asyncio.to_thread(self._forkers.fork, relayed)
+            connection = await asyncio.to_thread(self._forkers.fork, hosting)
         except (RollmarkError, OSError) as error:
             return str(error)
         reader, self._writers[number] = await asyncio.open_connection(sock=connection, limit=READ_BYTES)
@@ -108,12 +108,12 @@ class RayNode(Node):
         for work in (self._send, self._receive):
             threading.Thread(target=self._until_lost, args=[work], daemon=True).start()
 
-    async def connect(self, link: Link, relayed: bool) -> None:
+    async def connect(self, link: Link, hosting: Hosting) -> None:
         number = next(self._numbers)
         self._links[number] = link
         link.connection_made(_Transport(number, self._unsent))
         try:
-            failure = await asyncio.to_thread(lambda: ray.get(self.actor.connect.remote(number, relayed)))
+            failure = await asyncio.to_thread(lambda: ray.get(self.actor.connect.remote(number, hosting)))
         except Exception as error:
             failure = f"its node was lost: {last_lines(error):.300}"
         if failure:

@@ -17,7 +17,7 @@ import httpx
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts.remote import RemoteServer
-from rollmark.envs.hosts.server import MAX_SERVERS, ServerHost
+from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.hosts.url import UrlHost
 from rollmark.envs.hosts.wire import WireConnection
 from rollmark.envs.session import Connection, Fault
@@ -27,6 +27,7 @@ from rollmark.serving.protocol import error_reply
 from rollmark.serving.session_thread import SessionThread
 
 SPEC_VARIABLE = "ROLLMARK_RELAYED_SPEC"  # pickled, in hex. A command line would show its headers
+MAX_SESSIONS_A_SERVER = 64  # since a server's room is found by taking it
 
 Receive = Callable[[], Awaitable[Json]]
 Send = Callable[[Json], Awaitable[None]]
@@ -40,7 +41,7 @@ def load() -> tuple["Relay", Json]:
     if isinstance(host, UrlHost):
         host.queues = False  # the gateway has the queue
         return Relay(host), {"processes_a_node": 1}
-    return Relay(host), {"processes_a_node": 1, "sessions": MAX_SERVERS}
+    return Relay(host), {"processes_a_node": 1, "sessions": max(1, host.room(MAX_SESSIONS_A_SERVER))}
 
 
 class Relay:
@@ -55,7 +56,7 @@ class Relay:
                 status, headers, content = await thread.submit(self._request, scope, body)
                 await send({"type": "http.response.start", "status": status, "headers": headers})
                 await send({"type": "http.response.body", "body": content})
-            else:
+            elif scope["path"] in ("/ws", "/mcp"):
                 await self._play(thread, scope["path"] == "/mcp", receive, send)
         except Fault as fault:
             await send({"type": "rollmark.fault", "end": fault.end, "cause": fault.cause})

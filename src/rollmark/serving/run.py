@@ -18,9 +18,9 @@ from rollmark.errors import RollmarkError, UsageError
 from rollmark.phrasing import count
 from rollmark.serving.gateway import SHUTTING_DOWN, Gateway
 from rollmark.serving.metrics import Metrics
-from rollmark.serving.nodes import Nodes
+from rollmark.serving.nodes import Hosting, Nodes
 from rollmark.serving.pool import Pool, Size
-from rollmark.serving.protocol import data_of, parse
+from rollmark.serving.protocol import data_of
 from rollmark.serving.recording import Recorder
 from rollmark.serving.session import ServedSession, Service
 from rollmark.serving.settings import HTTP_REQUESTS, Settings
@@ -111,12 +111,13 @@ class Run:
         self._cleanup.push_async_callback(self._nodes.close)
         await self._nodes.start()
         one_process = Size(HTTP_REQUESTS, 1, settings.queue, settings.queue_seconds)
-        request_pool = await self._start_pool(one_process, relayed=bool(spec.url or spec.image))
+        request_pool = await self._start_pool(one_process, Hosting(relayed=bool(spec.url or spec.image)))
         if request_pool.facts.get("needs_relay"):
             request_pool.close("")
-            request_pool = await self._start_pool(one_process, relayed=True)
+            request_pool = await self._start_pool(one_process, Hosting(relayed=True))
         size = await self._size(request_pool)
-        pool = await self._start_pool(size, relayed=request_pool.relayed)
+        own_files = bool(spec.path) and request_pool.facts.get("sessions") == 1
+        pool = await self._start_pool(size, Hosting(request_pool.hosting.relayed, own_files))
         await self._try_a_session(pool)
         gateway = Gateway(Service(spec, pool, Metrics(pool), self._recorder), request_pool, settings)
         runner = web.AppRunner(gateway.app, access_log=None, shutdown_timeout=3, handler_cancellation=False)
@@ -126,8 +127,8 @@ class Run:
         gc.freeze()
         return gateway, size
 
-    async def _start_pool(self, size: Size, *, relayed: bool) -> Pool:
-        pool = Pool(self._spec, self._nodes, size, relayed=relayed)
+    async def _start_pool(self, size: Size, hosting: Hosting) -> Pool:
+        pool = Pool(self._spec, self._nodes, size, hosting)
         self._cleanup.callback(pool.close, SHUTTING_DOWN)
         await pool.start()
         return pool
@@ -147,7 +148,7 @@ class Run:
         """A constructor that raises is told now, and not by each client."""
         service = Service(self._spec, pool, Metrics(pool), None)
         session = ServedSession(service, "/ws", {"target": "/ws", "headers": []})
-        error = data_of(parse(await session.answer(b'{"type":"state"}', {"type": "state"})))
+        error = data_of(await session.answer({"type": "state"}))
         session.close()
         if error.get("code") == "FACTORY_ERROR" or "end" in error:
             raise RollmarkError(

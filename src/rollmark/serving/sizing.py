@@ -7,7 +7,7 @@ from rollmark.envs.spec import Json
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
 
-MIN_PROCESSES = 16  # so that a few sessions have one each, however few the CPUs
+MIN_PROCESSES = 8  # so that a crash ends few sessions. Each further one makes a step cost more CPU
 
 
 def processes_for(sessions: int, asked: int | None, facts: Json, cpus: Sequence[float]) -> int:

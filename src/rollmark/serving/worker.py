@@ -22,9 +22,9 @@ from urllib.parse import unquote
 
 from rollmark.envs.hosts import openenv_private
 from rollmark.envs.hosts.app_loader import import_app, import_openenv
-from rollmark.serving import link
+from rollmark.serving import link, own_files
 from rollmark.serving.session_thread import SessionThread
-from rollmark.system.processes import read_proc
+from rollmark.system.processes import descendants, read_proc
 
 CLOSE_SECONDS = 2  # for the sessions that are open when the link closes
 _DISCONNECT = {"type": "websocket.disconnect", "code": 1000}
@@ -68,9 +68,9 @@ class Worker:
         gc.freeze()
 
     def _take(self, channel: int, kind: int, data: bytes) -> None:
-        if kind in (link.OPEN, link.REQUEST):
+        if kind in (link.OPEN, link.STREAM, link.REQUEST):
             head, body = link.unpack_http(data)
-            first = "websocket.connect" if kind == link.OPEN else "http.request"
+            first = "http.request" if kind == link.REQUEST else "websocket.connect"
             self._inboxes[channel] = asyncio.Queue()
             self._inboxes[channel].put_nowait({"type": first, "body": body})
             task = asyncio.create_task(self._serve(channel, kind, head))
@@ -82,20 +82,22 @@ class Worker:
 
     async def _serve(self, channel: int, kind: int, head: Json) -> None:
         try:
-            if kind == link.OPEN:
-                await self._serve_socket(channel, head)
-            else:
+            if kind == link.REQUEST:
                 await self._serve_request(channel, head)
+            else:
+                await self._serve_socket(channel, kind, head)
         except Exception:
             traceback.print_exc()
         finally:
             del self._inboxes[channel]
             self._link.send(channel, link.CLOSE)
 
-    async def _serve_socket(self, channel: int, head: Json) -> None:
+    async def _serve_socket(self, channel: int, kind: int, head: Json) -> None:
         async def send(message: Json) -> None:
             if message["type"] == "websocket.send":
                 self._reply(channel, message.get("bytes") or message["text"].encode())
+            elif message["type"] == "websocket.accept" and kind == link.STREAM:
+                self._reply(channel, b"")
             elif message["type"] == "rollmark.fault":  # from a relay
                 self._send_fault(channel, message["end"], message["cause"])
 
@@ -160,7 +162,7 @@ def import_libraries(source: Json) -> None:
         import_openenv()
 
 
-def serve(source: Json, connection: socket.socket) -> None:
+def serve(source: Json, connection: socket.socket, scratch: str | None) -> None:
     """The app is imported before a loop runs, since it may call `asyncio.run` as it is."""
     if sys.platform == "linux":
         # A thread that is woken then waits its turn. Or it would run at once, only to find the GIL taken.
@@ -168,6 +170,8 @@ def serve(source: Json, connection: socket.socket) -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     loaded: tuple[Any, Json] | str
     try:
+        if scratch:
+            source = _with_own_files(source, Path(scratch))
         loaded = _load(source)
     except (Exception, SystemExit) as error:
         loaded = _describe(error, source)
@@ -176,6 +180,14 @@ def serve(source: Json, connection: socket.socket) -> None:
         await Worker(source["max_reply_bytes"]).run(connection, source, loaded)
 
     asyncio.run(run())
+
+
+def _with_own_files(source: Json, scratch: Path) -> Json:
+    own_files.use_temp_folder(scratch / "tmp")
+    if "folder" not in source:
+        return source
+    os.chdir(copy := own_files.copy_in_place(Path(source["folder"]), scratch / "root"))
+    return {**source, "folder": str(copy)}
 
 
 def _load(source: Json) -> tuple[Any, Json]:
@@ -200,10 +212,11 @@ def _load(source: Json) -> tuple[Any, Json]:
 
 def _processes_that_fit() -> int | None:
     """How many more like this one the machine's free memory holds. Only Linux says."""
-    if not (own := re.search(rb"Private_Dirty: +(\d+)", read_proc(os.getpid(), "smaps_rollup"))):
+    usage = b"".join(read_proc(pid, "smaps_rollup") for pid in {os.getpid(), *descendants()})
+    if not (own := sum(map(int, re.findall(rb"Private_Dirty: +(\d+)", usage)))):
         return None
     free = re.search(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
-    return int(free[1]) // max(1, int(own[1])) if free else None
+    return int(free[1]) // own if free else None
 
 
 def _describe(error: BaseException, source: Json) -> str:

@@ -34,7 +34,7 @@ def serve(
             min=1,
             metavar="N",
             help="For an env whose sessions may share a process.",
-            show_default="one for each CPU, and at least 16",
+            show_default="one for each CPU, and at least 8",
         ),
     ] = None,
     queue: Annotated[
@@ -69,7 +69,7 @@ def serve(
         drain_seconds=parse_seconds("--drain", drain),
         rate=rate,
         out=out,
-        token=os.environ.get(TOKEN_VARIABLE, "").strip(),
+        token=os.environ.pop(TOKEN_VARIABLE, "").strip(),  # so that no process of ours inherits it
     )
     remember_secrets_of(spec := load_spec(env))
     if out and has_episodes(out):
