@@ -6,7 +6,7 @@ import globals from "globals";
 
 const DASHBOARD = "src/rollmark/reports/dashboard/static";
 const VIEWER = "src/rollmark/reports/viewer/static";
-const SHARED = ["elements", "text", "address", "theme"].map((name) => `${DASHBOARD}/core/${name}.js`);
+const SHARED = ["elements", "text", "theme"].map((name) => `${DASHBOARD}/core/${name}.js`);
 
 function scriptsIn(folder) {
   const names = readdirSync(folder, { recursive: true }).filter((name) => name.endsWith(".js"));

@@ -41,8 +41,9 @@ def overview(rollout: Rollout, pass_score: float | None = None) -> Json:
         "timed": rollout.timed,
         "tasks": tasks,
     }
-    if "audit" in rollout.manifest:
-        summary["audit"] = rollout.manifest["audit"]
+    if audit := rollout.manifest.get("audit"):
+        named = [{**task, "name": rollout.name_of(task["task"])} for task in audit["tasks"]]
+        summary["audit"] = {**audit, "tasks": named}
     return summary
 
 

@@ -90,6 +90,11 @@ class Rollout:
         uses = Counter(names.values())
         return {task: name if uses[name] == 1 else task for task, name in names.items()}
 
+    def name_of(self, arguments: Json) -> str:
+        """Also of a task that none of its episodes played."""
+        task = _in_one_spelling(arguments)
+        return self.task_names.get(task) or _task_name(task)
+
     def find(self, number: int) -> StoredEpisode:
         for one in self.episodes:
             if one.episode == number:

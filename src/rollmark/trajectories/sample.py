@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from statistics import fmean
@@ -22,14 +22,11 @@ from rollmark.metrics import (
     report_note,
     report_random_play,
 )
-from rollmark.system.secrets import redactor
 from rollmark.trajectories.overview import by_task, episode_details, overview
 from rollmark.trajectories.reader import Rollout, StoredEpisode
+from rollmark.trajectories.shortening import short_text, shortened_episode
 
 EPISODES_OF_EACH_KIND = 8
-MAX_EPISODE_CHARACTERS = 32_000
-MAX_TEXT_CHARACTERS = 4000
-MAX_RETRIED = 2  # attempts of one episode
 MAX_SHOWN_TASKS = 100
 MAX_TASK_METRICS = 20
 MAX_NAME_CHARACTERS = 60
@@ -52,26 +49,18 @@ def sample_of(rollout: Rollout) -> Json:
     findings = summary["audit"]["findings"] if "audit" in summary else []
     proofs = {number for finding in findings for number in finding["episodes"]}
     reasons |= {one: "proof" for one in rollout.episodes if one.episode in proofs}
-    # Secrets are masked before texts are cut, since half of one would not be recognised.
-    mask = redactor().text
-
-    def cut(text: str | None) -> str | None:
-        if text is None:
-            return None
-        masked = mask(text)
-        return f"{masked[:MAX_TEXT_CHARACTERS]}…" if len(masked) > MAX_TEXT_CHARACTERS else masked
-
     episodes = [
-        _shortened(episode_details(rollout, one, steps), cut) | {"kept_as": reasons[one]}
+        shortened_episode(episode_details(rollout, one, steps)) | {"kept_as": reasons[one]}
         for one, steps in rollout.read(reasons)
     ]
     summary["folder"] = None
     summary["task_count"] = len(summary["tasks"])
     summary["tasks"] = [
-        {**task, "task": cut(task["task"]), "arguments": None} for task in summary["tasks"][:MAX_SHOWN_TASKS]
+        {**task, "task": short_text(task["task"]), "arguments": None}
+        for task in summary["tasks"][:MAX_SHOWN_TASKS]
     ]
     for key in ("errors", "retried"):
-        summary[key] = {end: {**one, "error": cut(one["error"])} for end, one in summary[key].items()}
+        summary[key] = {end: {**one, "error": short_text(one["error"])} for end, one in summary[key].items()}
     return {"format": SAMPLE_FORMAT, "overview": summary, "episodes": episodes}
 
 
@@ -97,47 +86,6 @@ def _in_turn(episodes: Sequence[StoredEpisode], group: Callable[[StoredEpisode],
         return seen[group(one)]
 
     return sorted(episodes, key=turn)[:EPISODES_OF_EACH_KIND]
-
-
-def _shortened(details: Json, cut: Callable[[str | None], str | None]) -> Json:
-    """The first steps and turns that fit, and how the episode ended."""
-    has_both = details["actions"] and details["turns"]
-
-    def fitting(rows: Iterable[Sequence[str]]) -> list[list[str | None]]:
-        kept = []
-        room = MAX_EPISODE_CHARACTERS // 2 if has_both else MAX_EPISODE_CHARACTERS
-        for texts in rows:
-            row = [cut(text) for text in texts]
-            kept.append(row)
-            room -= sum(len(text or "") + 10 for text in row)
-            if room < 0:
-                break
-        return kept
-
-    def shortened_attempt(fault: Json) -> Json:
-        """Its last actions that fit."""
-        texts = {name: cut(fault[name]) for name in ("task", "error", "observation", "failed_action")}
-        latest_first = fitting([action] for action in reversed(fault["actions"]))
-        actions = [action for [action] in reversed(latest_first)]
-        return {
-            **fault,
-            **texts,
-            "actions": actions,
-            "actions_left_out": len(fault["actions"]) - len(actions),
-        }
-
-    names = ("observations", "actions", "env_rewards")
-    steps = fitting(zip(*(details[name] for name in names), strict=True))
-    turns = fitting(details["turns"])
-    return {
-        **details,
-        **{name: [row[at] for row in steps] for at, name in enumerate(names)},
-        **{name: cut(details[name]) for name in ("task", "error", "final_observation", "failed_action")},
-        "retried": list(map(shortened_attempt, details["retried"][:MAX_RETRIED])),
-        "rewards": details["rewards"][: len(steps)],
-        "turns": turns,
-        "turns_left_out": len(details["turns"]) - len(turns),
-    }
 
 
 def _report_tasks(rollout: Rollout, metric: str) -> None:

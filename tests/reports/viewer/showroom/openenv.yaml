@@ -1,0 +1,2 @@
+name: showroom
+app: showroom_app:app
