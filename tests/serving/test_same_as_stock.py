@@ -170,7 +170,8 @@ def test_a_plain_http_env_gets_a_socket_and_a_server_for_each_session(tmp_path):
 def test_an_image_gets_as_many_containers_as_its_sessions_need(image):  # noqa: F811
     """One holds six sessions, and one more answers HTTP."""
     with serving({"image": image}, "--sessions", 8) as served:
-        assert len(containers := servers()) == 3 and "action" in served.get("/schema").json()
+        containers = servers()
+        assert len(containers) == 3 and "action" in served.get("/schema").json()
         clients = [served.client() for _ in range(8)]
         for start, client in enumerate(clients):
             client.ask("reset", {"start": start % 2})

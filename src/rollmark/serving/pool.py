@@ -26,7 +26,7 @@ STARTS_PER_CPU = 2  # at once
 
 
 @dataclass(frozen=True)
-class Size:
+class PoolSize:
     sessions: int
     processes: int
     queue: int
@@ -51,7 +51,7 @@ class WorkerHandle:
 class Pool:
     """Each new session goes to the worker that has fewest, so that few share a process."""
 
-    def __init__(self, spec: EnvSpec, nodes: Nodes, size: Size, hosting: Hosting) -> None:
+    def __init__(self, spec: EnvSpec, nodes: Nodes, size: PoolSize, hosting: Hosting) -> None:
         self.size, self.hosting = size, hosting
         self.facts: Json = {}  # what the workers say of the env
         self.failure = ""  # why the last worker did not start, until one does

@@ -95,7 +95,7 @@ class _Transport:
         self._unsent.put((self._number, b""))
 
 
-class RayNode(Node):
+class ActorNode(Node):
     """Ray's calls block, so each direction has a thread."""
 
     def __init__(self, actor: Any, cpus: float) -> None:
@@ -158,7 +158,7 @@ class RayNodes(Nodes):
     def __init__(self, spec: EnvSpec) -> None:
         self._spec = spec
         self._actor_class = ray.remote(num_cpus=0, enable_task_events=False)(NodeActor)
-        self._nodes: dict[str, RayNode] = {}  # by Ray's id
+        self._nodes: dict[str, ActorNode] = {}  # by Ray's id
         self._joining: dict[str, asyncio.Task[None]] = {}
         self._surveying: asyncio.Task[None] | None = None
         self._failure = "it has no node with a CPU"
@@ -210,14 +210,14 @@ class RayNodes(Nodes):
             actor = await asyncio.to_thread(on_node.remote, self._spec)
             async with asyncio.timeout(START_SECONDS):
                 await actor.arrive.remote()
-            self._nodes[name] = RayNode(actor, cpus)
+            self._nodes[name] = ActorNode(actor, cpus)
         except Exception as error:
             self._failure = f"{last_lines(error):.600}"
         finally:
             del self._joining[name]
 
 
-def _end(node: RayNode) -> None:
+def _end(node: ActorNode) -> None:
     with suppress(Exception):  # it may be gone already
         if not node.is_lost:
             ray.get(node.actor.close.remote(), timeout=SILENCE_SECONDS)

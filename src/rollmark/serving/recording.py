@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MAX_EPISODE_BYTES = 64 * 2**20
 
 
-class Recorder:
+class FolderRecorder:
     """Episodes are numbered as they end, so that the folder has no gap while it grows."""
 
     def __init__(self, spec: EnvSpec, writer: "TrajectoryWriter") -> None:
@@ -40,10 +40,10 @@ class Recorder:
         await asyncio.to_thread(lambda: self._writer.write(pack(ended).masked()))
 
 
-class Recording:
+class SessionRecorder:
     """The episode that one session is in."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: FolderRecorder) -> None:
         self._recorder = recorder
         self._trajectory: Trajectory | None = None
         self._episode: Episode | None = None

@@ -19,9 +19,9 @@ from rollmark.phrasing import count
 from rollmark.serving.gateway import SHUTTING_DOWN, Gateway
 from rollmark.serving.metrics import Metrics
 from rollmark.serving.nodes import Hosting, Nodes
-from rollmark.serving.pool import Pool, Size
+from rollmark.serving.pool import Pool, PoolSize
 from rollmark.serving.protocol import data_of
-from rollmark.serving.recording import Recorder
+from rollmark.serving.recording import FolderRecorder
 from rollmark.serving.session import ServedSession, Service
 from rollmark.serving.settings import HTTP_REQUESTS, Settings
 from rollmark.serving.sizing import processes_for
@@ -60,14 +60,16 @@ def serve(
             from rollmark.rollout.folder import open_folder
 
             folder = open_folder(settings.out, spec, {"policy": "a trainer"}, range(0), resume=False)
-            recorder = Recorder(spec, writer := cleanup.enter_context(folder))
-        asyncio.run(Run(spec, settings, nodes, recorder).run(listener, say))
+            recorder = FolderRecorder(spec, writer := cleanup.enter_context(folder))
+        asyncio.run(GatewayRun(spec, settings, nodes, recorder).run(listener, say))
         if recorder:
             say(f"Recorded {count(writer.summary().episodes, 'episode')} in {settings.out}")
 
 
-class Run:
-    def __init__(self, spec: EnvSpec, settings: Settings, nodes: Nodes, recorder: Recorder | None) -> None:
+class GatewayRun:
+    def __init__(
+        self, spec: EnvSpec, settings: Settings, nodes: Nodes, recorder: FolderRecorder | None
+    ) -> None:
         self._spec, self._settings, self._nodes, self._recorder = spec, settings, nodes, recorder
         self._cleanup = AsyncExitStack()
         self._signals = 0
@@ -104,13 +106,13 @@ class Run:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` sets it
                 asyncio.get_running_loop().add_signal_handler(number, count_signal)
 
-    async def _start(self, listener: socket.socket) -> tuple[Gateway, Size]:
+    async def _start(self, listener: socket.socket) -> tuple[Gateway, PoolSize]:
         spec, settings = self._spec, self._settings
         if self._recorder:
             self._cleanup.push_async_callback(self._recorder.write)
         self._cleanup.push_async_callback(self._nodes.close)
         await self._nodes.start()
-        one_process = Size(HTTP_REQUESTS, 1, settings.queue, settings.queue_seconds)
+        one_process = PoolSize(HTTP_REQUESTS, 1, settings.queue, settings.queue_seconds)
         request_pool = await self._start_pool(one_process, Hosting(relayed=bool(spec.url or spec.image)))
         if request_pool.facts.get("needs_relay"):
             request_pool.close("")
@@ -127,13 +129,13 @@ class Run:
         gc.freeze()
         return gateway, size
 
-    async def _start_pool(self, size: Size, hosting: Hosting) -> Pool:
+    async def _start_pool(self, size: PoolSize, hosting: Hosting) -> Pool:
         pool = Pool(self._spec, self._nodes, size, hosting)
         self._cleanup.callback(pool.close, SHUTTING_DOWN)
         await pool.start()
         return pool
 
-    async def _size(self, first: Pool) -> Size:
+    async def _size(self, first: Pool) -> PoolSize:
         settings, sessions = self._settings, self._settings.sessions
         if self._spec.url:
             with UrlHost(self._spec) as host:
@@ -142,7 +144,7 @@ class Run:
                 note(f"{self._spec.url} admits {count(sessions, 'session')}, so further clients queue")
         cpus = [node.cpus for node in self._nodes.alive]
         processes = processes_for(sessions, settings.processes, first.facts, cpus)
-        return Size(sessions, processes, settings.queue, settings.queue_seconds)
+        return PoolSize(sessions, processes, settings.queue, settings.queue_seconds)
 
     async def _try_a_session(self, pool: Pool) -> None:
         """A constructor that raises is told now, and not by each client."""

@@ -15,7 +15,7 @@ from rollmark.serving.channel import Channel, Full, HungUp
 from rollmark.serving.metrics import Metrics
 from rollmark.serving.pool import Pool
 from rollmark.serving.protocol import ERROR, Send, data_of, error_reply, parse
-from rollmark.serving.recording import Recorder, Recording
+from rollmark.serving.recording import FolderRecorder, SessionRecorder
 
 NO_EPISODE = (
     "this session has no episode: call reset first. If the client has reconnected by itself, "
@@ -32,7 +32,7 @@ class Service:
     spec: EnvSpec
     pool: Pool
     metrics: Metrics
-    recorder: Recorder | None
+    recorder: FolderRecorder | None
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class ServedSession:
         self._asked: _Request | None = None
         self._client: tuple[Send, Callable[[], None]] | None = None
         self._service, self._opening = service, link.pack_http(head, b"")
-        self._recording = Recording(service.recorder) if service.recorder else None
+        self._recording = SessionRecorder(service.recorder) if service.recorder else None
         self._last_observation = b""  # empty outside an episode
         service.metrics.events["opened"] += 1
         self._channel = self._open()

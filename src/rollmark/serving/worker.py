@@ -32,7 +32,7 @@ _DISCONNECT = {"type": "websocket.disconnect", "code": 1000}
 Json = dict[str, Any]
 
 
-class Worker:
+class AsgiServer:
     def __init__(self, max_reply_bytes: int) -> None:
         self._max_reply_bytes = max_reply_bytes
         self._app: Callable[..., Awaitable[None]]
@@ -177,7 +177,7 @@ def serve(source: Json, connection: socket.socket, scratch: str | None) -> None:
         loaded = _describe(error, source)
 
     async def run() -> None:
-        await Worker(source["max_reply_bytes"]).run(connection, source, loaded)
+        await AsgiServer(source["max_reply_bytes"]).run(connection, source, loaded)
 
     asyncio.run(run())
 
