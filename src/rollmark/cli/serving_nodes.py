@@ -1,13 +1,12 @@
 """The nodes that `serve --on TARGET` plays on. The gateway itself stays on this machine."""
 
 import logging
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from rollmark.clusters.connect import ATTACH_VARIABLE, ray_driver
+from rollmark.clusters.connect import has_cluster, ray_driver
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import last_lines
@@ -20,7 +19,7 @@ def nodes_on(target: str, template: str | None, spec: EnvSpec) -> Iterator[Nodes
     is_local = target == "local" and not template
     if spec.url and not is_local:
         raise UsageError(f"{spec.name} runs at its URL, so --on and --template have nothing to place")
-    if spec.url or (is_local and not os.environ.get(ATTACH_VARIABLE)):
+    if spec.url or (is_local and not has_cluster()):
         yield ThisMachine(spec)
         return
     with ray_driver() if is_local else _client_of(target, template, spec):

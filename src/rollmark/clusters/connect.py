@@ -18,6 +18,11 @@ ATTACH_VARIABLE = "ROLLMARK_ATTACH"
 DRIVER_LIFETIME = 7 * 86400
 
 
+def has_cluster() -> bool:
+    """Whether this process is to join one. With no address, Ray would start one that is not on loopback."""
+    return bool(os.environ.get(ATTACH_VARIABLE) and os.environ.get("RAY_ADDRESS"))
+
+
 @contextmanager
 def ray_driver(*, nodes: int = 1) -> Iterator[None]:
     """Connects this process to Ray for the length of a block, so that its workloads share one cluster.
@@ -46,7 +51,7 @@ def connected(backend: LocalBackend, nodes: int = 1) -> Iterator[None]:
         yield
         return
     with ExitStack() as cleanup:
-        if not os.environ.get(ATTACH_VARIABLE):
+        if not has_cluster():
             node = NodeGroup("worker", os.cpu_count() or 1, min_nodes=nodes - 1, max_nodes=nodes - 1)
             shape = ClusterShape(NodeGroup("head", max(2, node.cpus), gpus=64), (node,), nodes - 1)
             request = ClusterRequest(shape, Software(), DRIVER_LIFETIME)

@@ -169,11 +169,11 @@ def _honest_play(policy: str | None, model_url: str | None) -> Iterator[Any]:
 @contextmanager
 def _cluster_workers(spec: "EnvSpec", confinement: Any) -> Iterator[Any]:
     """None, unless this is a job on a cluster of several nodes."""
-    from rollmark.clusters.connect import ATTACH_VARIABLE, ray_driver
+    from rollmark.clusters.connect import has_cluster, ray_driver
 
     with ExitStack() as stack:
         workers = []
-        if os.environ.get(ATTACH_VARIABLE) and not spec.url:
+        if has_cluster() and not spec.url:
             import ray
 
             from rollmark.audit.cluster import actor_workers

@@ -7,6 +7,6 @@ import ray
 from rollmark.clusters.ray_private import remove_detached
 
 if __name__ == "__main__":
-    ray.init()
+    ray.init("auto")
     for removed in remove_detached(sys.argv[1] if len(sys.argv) > 1 else None):
         print(f"removed {removed}")
