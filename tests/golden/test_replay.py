@@ -74,3 +74,12 @@ def test_a_rollout_is_updated_into_golden_episodes(golden, tmp_path):
     updated = command("replay", "out", "--update", "--json")
     assert (updated.code, updated.json["changed_fields"]) == (0, ["observation.text"])
     assert command("replay", "out").code == 0
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"), [("ms: all", "write observation.ms"), ("observation.ms: ALL", "takes `all`")]
+)
+def test_a_mask_that_would_do_nothing_is_refused(golden, mask, words):
+    edit(golden, "needs_known_answer: true", f"varies: {{{mask}}}")
+    done = command("replay", "golden")
+    assert (done.code, "golden.yaml:2" in done.error, words in done.error) == (2, True, True)

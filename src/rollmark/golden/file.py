@@ -8,10 +8,10 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from rollmark.envs.spec import Arguments, Json
+from rollmark.envs.volatile import WHOLE
 from rollmark.errors import UsageError
 from rollmark.files.atomic import write_atomically
 from rollmark.files.models import FileModel, Text, parse_model
-from rollmark.files.scalars import plain
 from rollmark.files.yaml_file import EXPONENT, parse_yaml, read_yaml
 
 GOLDEN = "golden.yaml"
@@ -19,7 +19,7 @@ KNOWN_ANSWER = "- {name: NAME, reset: RESET, steps: [{action: ACTION}], score: 1
 _HEADER = f"""\
 # Golden episodes. `rollmark replay` on this folder fails if the env plays one of them otherwise, and
 # `--update` accepts a change that was meant. A step's `observation` has only the fields that it changed.
-# The later episodes keep `digests` in place of observations, which are checked just as closely.
+# An episode with `digests` in place of its observations is checked just as closely.
 #
 # To add a known answer, put a line like this at the end. `--update` never changes what it expects.
 # {KNOWN_ANSWER}
@@ -28,7 +28,7 @@ _HEADER = f"""\
 
 class GoldenStep(FileModel):
     action: Arguments
-    reward: Annotated[Any, BeforeValidator(plain)] = None  # None where it was null, or is left open
+    reward: float | None = None  # None where it was null, or is left open
     observation: Arguments = Field(default_factory=dict)
 
 
@@ -63,11 +63,23 @@ class GoldenEpisode(FileModel):
         return not self.is_recorded and (self.score is not None or bool(self.end) or expects_steps)
 
 
+def _checked_masks(masks: Any) -> Any:
+    """They are those of `Varying`."""
+    for field, mask in masks.items() if isinstance(masks, dict) else ():
+        if not str(field).startswith("observation."):
+            raise ValueError(f"{field!r} is no field of the observation; write observation.{field}")
+        if mask != WHOLE and not isinstance(mask, list):
+            raise ValueError(f"{field} takes `all`, or a list of the texts before its words that vary")
+    return masks
+
+
 class Golden(FileModel):
     env: Text | None = None  # from the file's folder. Without it, that of the rollout in the folder
     confine: Literal["all", "files", "none"] = "all"
     needs_known_answer: bool = False  # since no recorded episode reached the grader
-    varies: dict[str, Literal["all"] | list[Text]] = Field(default_factory=dict)  # as `Varying.masks`
+    varies: Annotated[dict[str, Literal["all"] | list[Text]], BeforeValidator(_checked_masks)] = Field(
+        default_factory=dict
+    )
     episodes: list[GoldenEpisode] = Field(default_factory=list)
 
 

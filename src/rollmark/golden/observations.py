@@ -26,7 +26,7 @@ _LONG_DECIMAL = re.compile(r"(?<![\d.])\d+\.\d{11,}")
 def observation_in(reply: Json, folder: Path | None) -> Json:
     """All that a client can read in it, with secrets masked. OpenEnv may send the metadata twice."""
     beside = {"metadata": reply["metadata"]} if reply.get("metadata") else {}
-    if isinstance(reply["reward"], dict):
+    if not isinstance(reply["reward"], int | float | None):
         beside["reward_parts"] = reply["reward"]
     shown: Json = tidied(redactor().parsed(beside | reply["observation"]), folder)
     return shown
@@ -38,7 +38,7 @@ def reward_in(reply: Json) -> Any:
     if isinstance(reward, dict):
         total = likely_total(reward)
         reward = score_at(reply, ["reward", total]) if total else None  # type: ignore[arg-type]
-    return tidied(reward)
+    return tidied(float(reward)) if isinstance(reward, int | float) else None
 
 
 def tidied(value: Any, folder: Path | None = None, digits: int = 12) -> Any:

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome
 from rollmark.audit.sandbox import Confinement
@@ -63,7 +64,7 @@ def _lack(golden: Golden, file: Path) -> str:
     if golden.needs_known_answer:
         scores = [one.score for one in golden.episodes if one.is_recorded and one.score is not None]
         known = [one.score for one in golden.episodes if one.is_known_answer and one.score is not None]
-        if not known or max(known) <= min(scores, default=0) + TOLERANCE:
+        if not known or max(known) <= median(scores or [0]) + TOLERANCE:
             return f"no episode reaches the grader. Add a right answer at the end of {file}: {KNOWN_ANSWER}"
     if not any(episode.steps for episode in golden.episodes):
         return f"{file} has no step to replay, which is no pass"
