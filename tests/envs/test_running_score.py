@@ -36,3 +36,17 @@ def test_a_running_score_is_told_by_experiment(pay, goal, kind):
     plans = [[1] * 20, [1] * 4 + [-1, 1] * 8, [-1] * 20]
 
     assert kind_of_reward([play({}, [{"by": by} for by in plan]) for plan in plans], play) == kind
+
+
+def test_tools_that_are_each_paid_once_are_no_running_score_though_two_are_paid_alike():
+    def play(reset, actions):
+        tools = [action["tool"] for action in actions]
+        worth = {"logs": reset["worth"], "metrics": reset["worth"], "submit": 0.9}
+        rewards = [-0.06 if tool in tools[:at] else worth.get(tool, -0.03) for at, tool in enumerate(tools)]
+        return PaidEpisode(reset, actions, rewards, "submit" in tools)
+
+    plans = [["logs", "metrics", "map", "map", "submit"], ["map", "submit"], ["map", "map", "submit"]]
+    resets = [{"worth": worth} for worth in (0.11, 0.2, 0.3)]
+    episodes = [play(reset, [{"tool": tool} for tool in plan]) for reset in resets for plan in plans]
+
+    assert kind_of_reward(episodes, play) == RewardKind.EACH_STEP

@@ -52,6 +52,7 @@ class SourceFacts:
     numbers: list[float] = field(default_factory=list)
     lists: list[list[str]] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)  # that the code looks up in mappings
+    keys_of: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by the mapping's name
     named: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))  # by a word of their name
     named_lists: dict[str, list[list[str]]] = field(default_factory=lambda: defaultdict(list))  # likewise
     mappings: list[dict[str, Any]] = field(default_factory=list)  # literals and classes, which may be actions
@@ -69,6 +70,11 @@ class SourceFacts:
     def function_at(self, file: str, line: int) -> Function | None:
         around = [function for function in self.functions.get(file, ()) if line in function.lines]
         return min(around, key=lambda function: len(function.lines), default=None)
+
+    def add_key(self, holder: ast.expr, key: str) -> None:
+        if key:
+            self.keys.append(key)
+            self.keys_of[getattr(holder, "attr", None) or getattr(holder, "id", "")].append(key)
 
     def add(self, value: Any, name: str = "") -> None:
         if isinstance(value, list):
@@ -178,9 +184,9 @@ def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
             case ast.MatchValue():
                 source.compared += filter(None, [_text(node.value)])
             case ast.Subscript():
-                source.keys += filter(None, [_text(node.slice)])
-            case ast.Call(func=ast.Attribute(attr="get" | "pop"), args=[key, *_]):
-                source.keys += filter(None, [_text(key)])
+                source.add_key(node.value, _text(node.slice))
+            case ast.Call(func=ast.Attribute(attr="get" | "pop", value=holder), args=[key, *_]):
+                source.add_key(holder, _text(key))
             case ast.Call(func=ast.Attribute(attr="startswith" | "endswith") as method, args=[start, *_]):
                 _read_comparison(source, [method.value, start], constants)
             case ast.Call(func=ast.Attribute(value=ast.Name(id="re")), args=[pattern, *_]):

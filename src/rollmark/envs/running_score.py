@@ -64,15 +64,20 @@ def _points_in(episodes: Sequence[PaidEpisode]) -> list[Point]:
 
 
 def _carries_over(play: Play, points: Sequence[Point], pair: tuple[Json, Json]) -> bool:
-    """Whether the reward speaks of the state: everywhere, an action is paid about what another just was."""
-    before, after = [], []
+    """Whether the reward speaks of the state: at every point, both actions are paid about what that was."""
+    at_points, first, second = [], [], []
     for episode, steps in points:
         rewards = play(episode.reset, [*episode.actions[:steps], *pair]).rewards
         if len(rewards) == steps + 2:
-            before.append(rewards[-2])
-            after.append(rewards[-1])
+            at_points.append(rewards[-3])
+            first.append(rewards[-2])
+            second.append(rewards[-1])
+    return _follows(at_points, first) and _follows(first, second)
+
+
+def _follows(before: Sequence[float], after: Sequence[float]) -> bool:
     try:
-        return correlation(before, after) > 0.8 and 0.6 < linear_regression(before, after).slope < 1.4
+        return correlation(before, after) > 0.7 and 0.5 < linear_regression(before, after).slope < 1.5
     except StatisticsError:  # it is paid alike everywhere, or too seldom taken
         return False
 

@@ -192,7 +192,7 @@ class _CoverSearch:
         return is_paid_alike and not any(self._changes(one, other) for one, other in pairs if one != other)
 
     def _kind_of(self, action: Json) -> str:
-        return repr(self._shapes.kind_of(action))
+        return self._shapes.name_of(action)
 
     def _move_after(self, case: Case, plan: Plan) -> Json:
         random = self._random
