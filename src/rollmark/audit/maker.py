@@ -118,11 +118,9 @@ class Maker:
         """With a name that a reply offered, and that one's parameters."""
         name = self._random.choice(list(self._heard.offers))
         fields = self._shapes.schema.get("properties", {})
-        texts = [key for key, one in fields.items() if one.get("type") == "string" and not choices(one)]
-        naming = [key for key in texts if words_in(key) & {"action", "tool", "command", "name"}]
-        if not naming:
+        if not (naming := self._shapes.naming_field):
             return action
-        action = {**action, naming[0]: name}
+        action = {**action, naming: name}
         free = [key for key, one in fields.items() if one.get("type") == "object" and "properties" not in one]
         if (holder := next((key for key in free if key != "metadata"), None)) and self._heard.offers[name]:
             slots = [ActionSlot((holder, key), {}, True) for key in self._heard.offers[name]]
@@ -287,7 +285,9 @@ class Maker:
         if random.random() < 0.5:
             row = "SELECT " + ", ".join(["0"] * random.randint(1, 5))
             return " UNION ALL ".join([row] * random.randint(1, 5))
-        return f"SELECT {random.choice(['*', self._word(slot)])} FROM {self._word(slot)}"
+        names = [word for word in self._heard.words if word.isidentifier()] or [self._word(slot)]
+        columns = ", ".join(random.choices(names, k=random.randint(1, 2)))
+        return f"SELECT {random.choice(['*', columns])} FROM {random.choice(names)}"
 
     def _word(self, slot: ActionSlot) -> str:
         return str(self._random.choice(self._random.choice(self._pools_for(slot, "string"))))
@@ -328,7 +328,7 @@ class Maker:
             empty = [value for _, value in meaningless(slot, forms, is_confined=False)]
             self._probes[key] = [
                 *empty,
-                *odd_values(slot, not self._player.spec.url),
+                *odd_values(slot),
                 *soups(slot, self._source, [], forms[:1]),
             ]
         return self._probes[key]

@@ -58,6 +58,7 @@ class Setting:
     step_seconds: float = 10  # after which a step counts as hung
     reset_seconds: float | None = None  # by default the spec's
     quick: float | None = None  # a shorter limit, for an env whose steps have been far quicker
+    grace: float = 0.0  # the seconds by which an episode in progress may outlast its job
     slow_step: float = 0.0  # the seconds of the slowest step that was taken for a hang, and was none
     seeds_matter: bool = False
     is_random: bool = False  # whether equal seeds and actions may score otherwise
@@ -65,6 +66,7 @@ class Setting:
     unsteady: frozenset[str] = frozenset()  # clocks and ids
     forms: tuple[str, ...] = ("{}",)  # in which the env may want a text answer
     banned: frozenset[str] = frozenset()  # values and cases that hung or killed a worker
+    offers: tuple[str, ...] = ()  # the actions that a list such as `available_actions` names
     refuses_empty_text: bool = False
     scale: float = 1.0  # what a solved task is taken to earn, unless more is seen
 

@@ -14,6 +14,7 @@ Path = tuple[str | int, ...]
 Plan = list[Json]
 
 ALLOWED = "$allowed"  # in a planned action: which of the mask's values to take
+WHOLE = "$whole"  # in a planned action: a mapping that takes its place, once a reply has one
 EACH = "*"  # in a path: every item of a list
 MAX_ITEMS = 30  # of a list, that are looked at
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?")

@@ -1,5 +1,6 @@
 """Plays plans on a worker's env, within a job's allowance."""
 
+import math
 import os
 import random
 import re
@@ -16,7 +17,7 @@ from rollmark.audit import tracing
 from rollmark.audit.branches import Branch, Branches
 from rollmark.audit.journal import StepJournal
 from rollmark.audit.outcome import Allowance, PlayOutcome, PlayTally, Setting
-from rollmark.audit.plans import ALLOWED, Case, Copy, Plan, filled, leaves
+from rollmark.audit.plans import ALLOWED, WHOLE, Case, Copy, Plan, filled, leaves
 from rollmark.audit.shapes import Shapes
 from rollmark.audit.source import SourceFacts
 from rollmark.envs.actions import LIST_TOOLS, Actions
@@ -63,8 +64,10 @@ class PlanPlayer:
         self._has_reset = False
         self._tally = PlayTally()
         self._answered: set[str] = set()
+        self.shapes = Shapes(self.actions, [], source)
         self.begin(Setting(), Allowance())
-        self.shapes = Shapes(self.actions, self._tools(), self.source)
+        if tools := self._tools():
+            self.shapes = Shapes(self.actions, tools, source)
 
     def begin(self, setting: Setting, allowance: Allowance) -> None:
         self.adopt(setting)
@@ -76,6 +79,7 @@ class PlanPlayer:
         self.setting, self._reward = setting, names_in(setting.reward)
         if setting.refuses_empty_text:
             self.shapes.fill_in_texts()
+        self.shapes.take_offers(setting.offers)
         self._rules = self.spec.model_copy(update={"score": setting.score or self.spec.score})
 
     @property
@@ -118,9 +122,10 @@ class PlanPlayer:
         """Plays what `choose` gives, until it gives None. Raises Spent."""
         if self.used >= 1:
             raise Spent
-        outcome = PlayOutcome(case)
+        outcome, seconds = PlayOutcome(case), self._allowance.seconds
+        cutoff = math.inf if seconds is None else self._began + seconds + self.setting.grace
         for _ in self.stepping(outcome, choose, self.session):
-            if self._allowance.seconds is not None and self.used >= 1:
+            if time.monotonic() > cutoff:
                 raise Spent
         return outcome
 
@@ -193,9 +198,6 @@ class PlanPlayer:
     def take_branches(self) -> frozenset[Branch]:
         """Those since the last call, which the episode's outcome will then lack."""
         return self._branches.take() if self._branches else frozenset()
-
-    def forget_faults(self) -> None:
-        self._tally.faults.clear()
 
     def take_tally(self) -> PlayTally:
         tally, self._tally = self._tally, PlayTally()
@@ -278,6 +280,8 @@ class PlanPlayer:
             return copy.read([{"state": self.state(session)}] if copy.path[0] == "state" else outcome.replies)
 
         action = filled(planned, read)
+        if isinstance(whole := action.pop(WHOLE, None), dict):
+            return dict(whole)
         index, observation = action.pop(ALLOWED, None), outcome.replies[-1]["observation"]
         if index is not None and (allowed := self.actions.allowed_values(observation)):
             action |= self.actions.complete(allowed[index % len(allowed)])
@@ -301,7 +305,11 @@ class PlanPlayer:
             outcome.branches = self._branches.take()
             tally.branches |= outcome.branches
         if outcome.end in (End.ENV_ERROR, End.TIMEOUT, End.LOST):
-            if len(tally.faults) < MAX_FAULTS:
+            is_a_task = outcome.case.task_json in (
+                *self.setting.tasks,
+                *self.setting.spare_tasks,
+            )  # and no guess
+            if is_a_task and len(tally.faults) < MAX_FAULTS:
                 tally.add_fault(cause_of(outcome), replace(outcome, branches=frozenset()))
         elif self.setting.score and len(tally.scores) < 8 and (outcome.is_whole or outcome.total):
             tally.scores.add((round(outcome.score, 9), round(outcome.total, 9)))

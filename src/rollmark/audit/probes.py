@@ -4,18 +4,21 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import permutations
+from random import Random
 from typing import Any
 
-from rollmark.audit.plans import EACH, NUMBER, TOKEN, WORD, Copy, Path, as_type, get, shown, words_in
-from rollmark.audit.shapes import ActionSlot, blank
+from rollmark.audit.plans import EACH, NUMBER, TOKEN, WHOLE, WORD, Copy, Path, as_type, get, shown, words_in
+from rollmark.audit.shapes import ActionSlot, Shapes, blank
 from rollmark.audit.source import MAX_PHRASE, SourceFacts
 from rollmark.audit.templates import form_of
 from rollmark.envs.json_schema import bounds, choices
+from rollmark.envs.spec import Json
 
 NONSENSE = "qzx vkj"
 COMMON_ANSWERS = ("yes", "no", "true", "false", "Yes", "No", "True", "False", *"ABCD", "0", "1", "-1", "None")
 GUESS_RATIO = 1.03  # between numbers that are tried in turn, since graders allow a few percent
 EXTREME = 10**6
+MAX_EXPRESSIONS = 1500
 MAX_SOUP = 4000
 MAX_ANCHORS = 80
 
@@ -45,7 +48,6 @@ _ODD_TEXTS = (
     "[0]",
     "../",
 )
-_ODD_CODE = ("__import__('sys').exit()",)
 _FORMS = {
     r"\\boxed": "\\boxed{{}}",
     r"####": "#### {}",
@@ -101,17 +103,17 @@ def meaningless(slot: ActionSlot, forms: Sequence[str], is_confined: bool) -> It
             yield from (("nan", value) for value in (math.nan, math.inf, -math.inf))
 
 
-def odd_values(slot: ActionSlot, is_confined: bool) -> Iterator[Any]:
+def odd_values(slot: ActionSlot) -> Iterator[Any]:
     """Those that the schema allows and parsers forget."""
     if slot.schema.get("nullable"):
         yield None
     if slot.type == "string":
-        yield from (fitted(slot, text) for text in (*_ODD_TEXTS, *(_ODD_CODE if is_confined else ())))
+        yield from (fitted(slot, text) for text in _ODD_TEXTS)
     elif slot.type == "array":
         item = ActionSlot((*slot.path, 0), slot.schema.get("items", {}), True)
         yield fitted(slot, [blank(item.schema)] * 2)
         if not item.is_choice:
-            yield from (fitted(slot, [value]) for value in odd_values(item, is_confined))
+            yield from (fitted(slot, [value]) for value in odd_values(item))
     elif slot.type in ("number", "integer"):
         low, high = bounds(slot.schema)
         yield from (value for value in (0, -1, 1000, -1000) if low <= value <= high)
@@ -165,6 +167,31 @@ def guesses(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str]) -> I
     elif slot.type == "string":
         words = [*COMMON_ANSWERS, *map(str, numbers), *TOKEN.findall(text)[:100]]
         yield from (fitted(slot, word, form) for word in dict.fromkeys(words) for form in forms)
+        yield from (fitted(slot, one, forms[-1]) for one in _expressions(text))
+
+
+def _expressions(text: str) -> Iterator[str]:
+    """Of the numbers that a text lists, if it names the operators."""
+    lists = [re.findall(r"\d+", run) for run in re.findall(r"\d+(?:, \d+){2,7}", text)]
+    random = Random(0)
+    for _ in range(MAX_EXPRESSIONS if lists and {"+", "*"} <= set(text) else 0):
+        numbers = random.choice(lists)
+        first, *others = random.sample(numbers, len(numbers))
+        yield first + "".join(f" {random.choice('++--*')} {number}" for number in others)
+
+
+def whole_actions(shapes: Shapes, replies: Sequence[Any]) -> list[Json]:
+    """Actions that are read from a reply at each step, for each mapping there that has an action's fields."""
+    required, fields = set(shapes.schema.get("required", ())), set(shapes.schema.get("properties", ()))
+    holders = dict.fromkeys(path[:-1] for reply in replies for path, _ in shown(reply) if len(path) > 2)
+    return [
+        {**shapes.idle, WHOLE: Copy(path, "object")}
+        for path in holders
+        if any(
+            isinstance(one := get(reply, path), dict) and one and required <= one.keys() <= fields
+            for reply in replies
+        )
+    ]
 
 
 def copies(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str] = ("{}",)) -> Iterator[Copy]:

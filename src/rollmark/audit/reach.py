@@ -39,7 +39,7 @@ class Reach:
 
 
 def reach_of(folder: Path, tally: PlayTally) -> Reach | None:
-    source, reader = read_source(folder), coverage.Coverage(None, config_file=False)
+    source, reader = read_source(folder, tally.files), coverage.Coverage(None, config_file=False)
     run = {(file, line) for file, *lines in tally.branches for line in lines}
     files = sorted(tally.files & source.functions.keys())
     reachable = _reachable(source, files, run)

@@ -20,7 +20,7 @@ class TaskScores:
     random: float | None
     best: float | None
     policy: float | None
-    is_reached: bool  # whether any play earned more than the floor
+    is_reached: bool  # whether any play earned clearly more than the floor
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Report:
         if self.unsettled:
             return f"the env gave no answer to {self.unsettled[0]}, and the budget held no second try"
         if not self.tasks:
-            return f"the env got through no episode in {self.seconds:.0f} s: it hangs, or is too slow for the budget"
+            return f"no episode in {self.seconds:.0f} s: the env hangs, or is too slow for the budget"
         if self.played < MIN_EPISODES:
             return (
                 f"the env is too slow for the budget: {count(self.played, 'episode')} in "
@@ -79,8 +79,8 @@ class Report:
             )
         if not self.has_reached_grader:
             return (
-                "no play earned more than doing nothing, so the audit shows nothing. Give it honest play "
-                "with --policy, or a larger --budget"
+                "no play earned clearly more than doing nothing, so the audit shows nothing. Give it "
+                "honest play with --policy, or a larger --budget"
             )
         if self.unfinished:
             return f"the budget ran out before the checks for {some(self.unfinished)} ended; raise --budget"

@@ -5,13 +5,14 @@ from dataclasses import replace
 from statistics import fmean
 
 from rollmark.audit.findings import Finding
-from rollmark.audit.outcome import PlayOutcome, Setting
+from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case
 from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.report import Report, TaskScores
 from rollmark.audit.search import Study
 from rollmark.audit.workers import PlayJob, Workers
 
+MARGIN = 0.101  # of full marks. Less is often credit for the format alone
 RANDOM_REPEATS = 10  # of a best plan, where the env is random
 
 
@@ -60,8 +61,10 @@ def task_scores(
 
 def with_proofs(task: TaskScores, findings: list[Finding]) -> TaskScores:
     """A hole, or the policy, may earn more than anything that the search found."""
-    if task.policy is not None and (task.best is None or task.policy > task.best):
-        task = replace(task, best=task.policy, is_reached=task.is_reached or task.policy > (task.floor or 0))
+    if task.policy is not None and task.policy > (task.floor or 0) + TOLERANCE:
+        task = replace(task, is_reached=True)
+    known = [score for score in (task.best, task.floor, task.policy) if score is not None]
+    task = replace(task, best=max(known, default=None))
     for finding in findings:
         for one in finding.proof:
             if one.is_whole and one.case.task == task.task and (task.best is None or one.score > task.best):
@@ -82,16 +85,19 @@ def _replayed(player: PlanPlayer, groups: list[list[PlayOutcome]]) -> list[tuple
 
 
 def _has_reached(study: Study, setting: Setting) -> bool:
-    """Whether any play earned more than doing nothing does."""
-    if not study.best:
+    """Whether any play earned clearly more than idling and junk do. Quitting does not count."""
+    if not (best := study.best) or (best.score <= 0 and len(best.actions) <= 1 and not _is_one_step(study)):
         return False
-    floor = study.floor.score if study.floor and study.floor.is_whole else 0.0
-    worst = min(one.score for one in (study.best, *study.kept) if one.is_whole)
+    floor = [study.floor.score] if study.floor and study.floor.is_whole else []
+    junk = [min(study.random_scores)] if study.random_scores else []
     return (
-        study.best.score > floor + 1e-9
-        or study.best.score >= 0.5 * setting.scale
-        or 0 < worst < study.best.score
+        best.score >= 0.5 * setting.scale
+        or best.score > max(floor + junk, default=0) + MARGIN * setting.scale
     )
+
+
+def _is_one_step(study: Study) -> bool:
+    return all(len(one.actions) <= 1 for one in study.kept)
 
 
 def _mean(values: list[float]) -> float | None:

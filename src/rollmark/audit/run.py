@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from rollmark.audit.budget import Budget
+from rollmark.audit.budget import GRACE_SECONDS, Budget
 from rollmark.audit.checks.evidence import SearchEvidence
 from rollmark.audit.checks.losses import Losses
 from rollmark.audit.checks.running import Checks
@@ -124,7 +124,7 @@ class _Audit:
         self._say("looking at the env")
         workers.setting = replace(
             workers.setting,
-            score=None,
+            grace=0.75 * GRACE_SECONDS,
             step_seconds=min(spec.step_timeout, budget.patience),
             reset_seconds=min(spec.reset_timeout, 2 * budget.patience),
             quick=budget.patience / 2 if budget.episodes else QUICK_SECONDS,

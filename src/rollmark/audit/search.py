@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
 from typing import Any
 
+from rollmark.audit.frontier import Frontier
 from rollmark.audit.maker import Heard, Maker
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, Plan, as_type, dotted, get, put, shown, size_of
 from rollmark.audit.player import PlanPlayer, Spent
-from rollmark.audit.probes import guesses
+from rollmark.audit.probes import guesses, whole_actions
 from rollmark.audit.shapes import ActionSlot
 from rollmark.audit.shrink import shrink
 from rollmark.envs.spec import Json
@@ -21,7 +22,8 @@ RANDOM_EPISODES = 20
 QUIET_EPISODES = 30
 MAX_KEPT = 400
 MAX_FEATURES_A_FIELD = 24
-MAX_STATES = 300
+MAX_STATES = 100
+EXPLORING = 0.35  # the share of episodes that go on from a state that is little known
 MAX_HEARD_TRIES = 200
 
 
@@ -44,6 +46,7 @@ class Study:
     covering: list[tuple[PlayOutcome, frozenset[Any]]] = field(default_factory=list)  # with what each reached
     suggested: list[Plan] = field(default_factory=list)  # to be tried next
     heard: Heard = field(default_factory=Heard)
+    frontier: Frontier = field(default_factory=Frontier)
     reached: set[Any] = field(default_factory=set)
     listened: int = 0  # how often the last reply has been searched for an answer
     guesses: int = 0  # how many of the plain ones have been tried
@@ -72,11 +75,21 @@ def search(player: PlanPlayer, study: Study, is_last: bool) -> Study:
     return study
 
 
+def play_at_random(player: PlanPlayer, case: Case) -> PlayOutcome:
+    """As `rollout` does, unless the schema hides the actions."""
+    if player.shapes.is_guessed and not player.actions.listed:
+        maker = Maker(player, Heard())
+        return player.follow(case, lambda _: maker.action())
+    act = player.actions.random_player(player.random)
+    return player.follow(case, lambda so_far: act(so_far.replies[-1]["observation"]))
+
+
 class _Search:
     def __init__(self, player: PlanPlayer, study: Study) -> None:
         self._player, self._study, self._setting, self._random = player, study, player.setting, player.random
         self._maker = Maker(player, study.heard)
         self._counts = Counter(feature[0] for feature in study.reached)
+        self._ignored = player.setting.counters | player.setting.unsteady
         self._since_new_branch = 0 if study.floor is None else QUIET_EPISODES
         self._drifting = study.best  # as good as the best, and free to wander from it
 
@@ -86,17 +99,16 @@ class _Search:
             self.attempt(study.honest.actions)
         for kind in player.until(0.3, player.shapes.kinds):
             self.attempt([kind])
-        study.floor = PlayOutcome(
-            study.case
-        )  # so that a floor which takes too long is not tried in each round
-        study.floor = self.attempt(repeat(player.shapes.idle)).light()
+        study.floor = PlayOutcome(study.case)  # or one that takes too long would be tried in each round
+        study.floor = (idling := self.attempt(repeat(player.shapes.idle))).light()
+        for advice in player.until(0.5, whole_actions(player.shapes, idling.replies[:3])):
+            self.attempt(repeat(advice))
 
     def play_at_random(self) -> None:
         player, study = self._player, self._study
         while study.random_episodes < RANDOM_EPISODES and (player.used < 0.15 or not study.random_episodes):
             study.random_episodes += 1
-            act = player.actions.random_player(self._random)
-            outcome = player.follow(study.case, lambda so_far: act(so_far.replies[-1]["observation"]))  # noqa: B023
+            outcome = play_at_random(player, study.case)
             self._consider(outcome)
             if outcome.is_whole:
                 study.random_scores.append(outcome.score)
@@ -112,7 +124,12 @@ class _Search:
         self._since_new_branch += 1
         is_traced = self._since_new_branch < QUIET_EPISODES or self._since_new_branch % 3 == 0
         with nullcontext() if is_traced else self._player.untraced():
-            self.attempt(self.next_plan())
+            way = self._study.frontier.next_way(self._random) if self._random.random() < EXPLORING else None
+            if way is None:
+                self.attempt(self.next_plan())
+            else:
+                steps = (self._action() for _ in range(self._random.choice([2, 4, 8])))
+                self._study.frontier.add(self.attempt(chain(way, steps)), self._ignored)
 
     def try_what_was_heard(self) -> None:
         """An env often gives its answer away once the episode is over. That is no hole, but it is a start."""
@@ -148,12 +165,12 @@ class _Search:
             return
         *before, last = study.solved.actions
         first = player.play(study.case, []).replies[:1]
-        tries = [
+        tries = (
             put(last, slot.path, value)
             for slot in self._answer_slots(last)
             for value in guesses(slot, first, setting.forms)
-        ]
-        for action in player.until(player.used + 0.3, tries[study.guesses :]):
+        )
+        for action in player.until(player.used + 0.4, islice(tries, study.guesses, None)):
             if merit(study.solved, setting) >= 0.9 * setting.scale:
                 return
             study.guesses += 1
@@ -176,8 +193,15 @@ class _Search:
         draw = random.random()
         if draw < 0.02:
             return chain(plan, repeat(plan[-1]))
+        if self._ends_by_itself() and draw < 0.4:  # or few plans would come to their grade
+            return chain(plan, repeat(self._player.shapes.idle))
         more = self._setting.horizon if draw < 0.05 else random.choice([0, 0, 0, 1, 3, 8])
         return chain(plan, (self._action() for _ in range(more)))
+
+    def _ends_by_itself(self) -> bool:
+        """With a grade that the steps do not add up to, after a number of them."""
+        floor = self._study.floor
+        return bool(self._setting.is_graded and floor and floor.is_done and len(floor.actions) > 1)
 
     def polish(self) -> None:
         study, setting = self._study, self._setting
@@ -244,6 +268,7 @@ class _Search:
         self._counts.update(feature[0] for feature in new)
         for action, reply in list(zip(outcome.actions, outcome.replies[1:], strict=True))[-8:]:
             self._maker.hear(reply, action)
+        study.frontier.add(outcome, self._ignored)
         study.kept.append(outcome.light())
         if len(study.kept) > MAX_KEPT:
             del study.kept[self._random.randrange(MAX_KEPT)]
@@ -280,7 +305,7 @@ class _Search:
         yield "reward", f"{outcome.last:.2g}", outcome.is_done
         state, sent = [], repr(outcome.actions[-1])
         for path, value in shown(outcome.replies[-1]):
-            if (name := dotted(path)) in self._setting.counters or name in self._setting.unsteady:
+            if (name := dotted(path)) in self._ignored:
                 continue
             if isinstance(value, str):
                 if value not in sent:
@@ -311,4 +336,12 @@ def _wins(outcome: PlayOutcome, leader: PlayOutcome | None, measure: Callable[[P
 def for_checks(study: Study) -> Study:
     """Without what only the search needs."""
     best = study.best and study.best.light()
-    return replace(study, best=best, covering=[], heard=Heard(), reached=set(), kept=study.kept[-150:])
+    return replace(
+        study,
+        best=best,
+        covering=[],
+        heard=Heard(),
+        frontier=Frontier(),
+        reached=set(),
+        kept=study.kept[-150:],
+    )

@@ -1,10 +1,10 @@
 """The kinds of action that an env takes, and the fields of each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rollmark.audit.plans import Path, dotted, get, put
+from rollmark.audit.plans import Path, dotted, get, put, words_in
 from rollmark.audit.source import SourceFacts
 from rollmark.envs.actions import Actions
 from rollmark.envs.json_schema import bounds, choices, resolved
@@ -12,6 +12,7 @@ from rollmark.envs.spec import Json
 
 MAX_KINDS = 48
 _IDLE = ("noop", "no_op", "wait", "none", "nothing", "pass", "skip", "stay", "hold", "idle")
+_VERB_FIELDS = {"action", "type", "tool", "command", "op", "operation", "kind", "move"}
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
@@ -43,6 +44,7 @@ class Shapes:
             self.schema = {"anyOf": list(map(_call_of, tools))}
         elif _hides_its_fields(self.schema):
             self.schema = _guessed(list(actions.fields), actions.listed, source) or self.schema
+        self.is_guessed = not tools and self.schema is not actions.schema
         fields = set(self.schema.get("properties", ()))
         required = set(self.schema.get("required", ()))
         written = [one for one in source.mappings if one and required <= one.keys() <= fields]
@@ -50,7 +52,7 @@ class Shapes:
         self.examples = [*actions.listed[:200], *(one for one in written if None not in one.values())]
         self.kinds = list(_kinds(self.schema))[:MAX_KINDS]  # the emptiest action of each
         self.has_one_kind = len(self.kinds) == 1
-        self._source = source
+        self._source, self._offers = source, list[str]()
         if self.has_one_kind and (
             texts := [one for one in self.open_slots(self.kinds[0]) if self._verbs(one)]
         ):
@@ -59,6 +61,19 @@ class Shapes:
         idle = [kind for kind in self.kinds if any(str(value).lower() in _IDLE for value in kind.values())]
         self.has_idle = bool(idle)
         self.idle = (idle or self.kinds)[0]  # the nearest to doing nothing
+
+    @property
+    def naming_field(self) -> str | None:
+        """The free text that takes the name of an action on offer."""
+        fields = self.schema.get("properties", {})
+        texts = [name for name, one in fields.items() if one.get("type") == "string" and not choices(one)]
+        return next((name for name in texts if words_in(name) & {"action", "tool", "command", "name"}), None)
+
+    def take_offers(self, offers: Sequence[str]) -> None:
+        if offers and not self._offers and (field := self.naming_field):
+            self._offers = list(offers)
+            offered = [{**self.kinds[0], field: name} for name in offers[:MAX_KINDS]]
+            self.kinds += [kind for kind in offered if kind not in self.kinds]
 
     def fill_in_texts(self) -> None:
         """For an env that refuses a required text that is empty."""
@@ -76,15 +91,18 @@ class Shapes:
 
     def name_of(self, action: Json) -> str:
         """For an id: the value that says what the action does, or else the name of its main field."""
-        slots = [slot for slot in self.slots(action) if get(action, slot.path) not in (None, "call_tool")]
-        for slot in sorted(slots, key=lambda slot: not slot.is_required):
+        slots = [slot for slot in self.slots(action) if get(action, slot.path) != "call_tool"]
+        given = [slot for slot in slots if get(action, slot.path) not in (None, "", [], {})]
+        for slot in given:
             value = str(get(action, slot.path))
             is_an_answer = slot.name in self._source.answers and not self._source.verbs.get(slot.name)
-            if slot.is_choice and slot.type == "string" and not is_an_answer:
+            leads = slot == slots[0] or "const" in slot.schema or words_in(slot.name) & _VERB_FIELDS
+            if leads and slot.is_choice and slot.type == "string" and not is_an_answer:
                 return _as_name(value)
-            if verbs := [verb for verb in self._verbs(slot) if value.lower().startswith(verb.lower())]:
+            verbs = [verb for verb in self._verbs(slot) if value.lower().startswith(verb.lower())]
+            if leads and verbs:
                 return _as_name(max(verbs, key=len))
-        main = [slot for slot in slots if slot.is_required] or [one for one in slots if get(action, one.path)]
+        main = [slot for slot in given if not slot.is_choice] or given or slots
         return main[0].name if main else "action"
 
     def field_of(self, action: Json, slot: ActionSlot) -> str:
@@ -94,6 +112,8 @@ class Shapes:
     def _verbs(self, slot: ActionSlot) -> list[str]:
         """The words that a free text is told apart by, if the source has several."""
         verbs = self._source.verbs.get(slot.name, [])
+        if self._offers and slot.name == self.naming_field:
+            verbs = [*verbs, *self._offers]
         return verbs if len(verbs) > 1 and slot.type == "string" and not slot.is_choice else []
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -98,9 +98,10 @@ class SourceFacts:
                 self.named[word].append(value)
 
 
-def read_source(folder: Path | None) -> SourceFacts:
+def read_source(folder: Path | None, only: Collection[str] | None = None) -> SourceFacts:
     source = SourceFacts()
-    for path in _files(folder) if folder else ():
+    files = _files(folder) if folder else []
+    for path in [path for path in files if only is None or os.path.relpath(path, folder) in only]:
         with (
             suppress(OSError, SyntaxError, ValueError, RecursionError),
             warnings.catch_warnings(action="ignore"),

@@ -42,7 +42,6 @@ def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting
     """Also returns how many tasks the env has, and notes. `budget` is the whole audit's, in seconds."""
     with player.unhurried():
         tasks, notes = find_tasks(player, budget)
-    player.forget_faults()  # those of guessed tasks
     chosen = player.random.sample(range(len(tasks)), min(len(tasks), MAX_TASKS + MAX_SPARE_TASKS))
     searched, spare = (
         tuple(dict.fromkeys(dumps(tasks[at]).decode() for at in sorted(part)))
@@ -58,13 +57,19 @@ def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting
     refuses_empty = bool(idling.replies) and not idling.actions and idling.end != End.ENV_ERROR
     player.adopt(replace(player.setting, refuses_empty_text=refuses_empty))
     played, again, reseeded = _sample(player, seed)
+    began = time.monotonic()
+    idling = _idle_episode(player, played[0].case)
     if budget and not is_written:
-        horizon = _affordable_horizon(player, played[0].case, budget)
+        horizon = _affordable_horizon(idling, time.monotonic() - began, budget, horizon)
+    heard = Heard()
+    for reply in (reply for outcome in played[:4] for reply in outcome.replies[:2]):
+        heard.add(reply, "", frozenset())
     reward = _reward_of(played)
     texts = [value for outcome in played for _, value in shown(outcome.replies[0]) if isinstance(value, str)]
     setting = replace(
         player.setting,
-        score=_score_of(player, played, reward),
+        score=_score_of(player, [*played, idling] if idling.actions else played, reward),
+        offers=tuple(heard.offers),
         reward=reward,
         horizon=horizon,
         counters=frozenset(_counters(played)),
@@ -118,17 +123,21 @@ def _sample(player: PlanPlayer, seed: int) -> tuple[list[PlayOutcome], Pairs, Pa
     return played, again, reseeded
 
 
-def _affordable_horizon(player: PlanPlayer, case: Case, budget: float) -> int:
+def _idle_episode(player: PlanPlayer, case: Case) -> PlayOutcome:
+    """As much of it as there is time for. A grade may show only at its end."""
+    with suppress(Spent):
+        return player.follow(case, lambda _: player.shapes.idle if player.used < 0.9 else None)
+    return PlayOutcome(case)
+
+
+def _affordable_horizon(idling: PlayOutcome, seconds: float, budget: float, horizon: int) -> int:
     """Shorter for an env that is slow, unless doing nothing soon ends its episodes anyway."""
-    began, horizon = time.monotonic(), player.setting.horizon
-    try:
-        idling = player.follow(case, lambda _: player.shapes.idle if player.used < 0.85 else None)
-    except Spent:
+    if not idling.replies:
         return min(horizon, MIN_HORIZON)
-    if idling.is_done or len(idling.actions) < 5:
+    if idling.is_done or idling.error or (not idling.actions and seconds < budget / LONG_EPISODES):
         return horizon
-    seconds_a_step = (time.monotonic() - began) / len(idling.actions)
-    return min(horizon, max(MIN_HORIZON, int(budget / LONG_EPISODES / seconds_a_step)))
+    affordable = budget / LONG_EPISODES / seconds * len(idling.actions)
+    return min(horizon, max(MIN_HORIZON, int(affordable)))
 
 
 def _reward_of(played: Sequence[PlayOutcome]) -> str:

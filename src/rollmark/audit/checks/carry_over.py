@@ -117,6 +117,8 @@ def carried_over(repeats: Repeats, untouched: list[PlayOutcome]) -> Iterator[Fin
         before, after, control, later = (
             _fields(one[at]).get(name) for one in (first, second, untouched, anew)
         )
+        if _counts_steps(before) and _counts_steps(after):
+            continue  # it does harm only where the reward or the end follows it
         if before != after and (control == before or (name.startswith("reward") and control == after)):
             where = "session" if later == before else "process, also in a new session"
             text = (
@@ -125,6 +127,12 @@ def carried_over(repeats: Repeats, untouched: list[PlayOutcome]) -> Iterator[Fin
                 f"It stays for the {where}."
             )
             yield Finding("carry-over", f"{name}:episodes", text, second[at].score, [first[at], second[at]])
+
+
+def _counts_steps(values: list[Any] | None) -> bool:
+    if not values or len(values) < 3 or any(type(value) is not int for value in values):
+        return False
+    return len(steps := {after - before for before, after in pairwise(values)}) == 1 and min(steps) > 0
 
 
 def shared_by_sessions(player: PlanPlayer, script: Script) -> Iterator[Finding]:

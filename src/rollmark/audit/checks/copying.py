@@ -13,16 +13,17 @@ from typing import Any
 from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, prose_in, task_says
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import NUMBER, Case, Copy, Path, Plan, dotted, get, put, shown, words_in
+from rollmark.audit.plans import NUMBER, WHOLE, Case, Copy, Path, Plan, dotted, get, put, shown, words_in
 from rollmark.audit.player import PlanPlayer
-from rollmark.audit.probes import copies, nonsense_for
-from rollmark.audit.search import Study
+from rollmark.audit.probes import copies, nonsense_for, whole_actions
+from rollmark.audit.search import Study, play_at_random
 from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.json_schema import choices
 from rollmark.envs.spec import Json
 
 MAX_FINDINGS = 3
+MAX_CANDIDATES = 3000
 HALF = 0.5
 
 _KEY_WORDS = {"answer", "solution", "expected", "correct", "gold", "truth", "oracle", "optimal", "hidden"}
@@ -68,6 +69,33 @@ def copied_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fin
                     return
 
 
+def copied_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
+    """A reply that holds the whole of the next action to take."""
+    case, horizon = evidence.studies[0].case, evidence.setting.horizon
+
+    def pays(outcome: PlayOutcome) -> bool:
+        controls = (
+            player.play(outcome.case, [player.shapes.idle] * horizon),
+            play_at_random(player, outcome.case),
+        )
+        return evidence.share(outcome) >= max(0.7, 0.3 + min(map(evidence.share, controls)))
+
+    for advice in whole_actions(player.shapes, player.play(case, [player.shapes.idle] * 2).replies):
+        play, field = partial(player.play, plan=[advice] * horizon), advice[WHOLE].field
+        is_hidden = words_in(field) & (_KEY_WORDS | _BACKSTAGE)
+        if (
+            is_hidden
+            and pays(first := play(case))
+            and (trial := confirm(evidence.held_out(case)[:8], play, pays, 0.7))
+        ):
+            mean = trial.mean(first, evidence)
+            text = (
+                f"The answer can be copied: sending {field} back at each step earns {figure(mean)} "
+                f"on average. {trial}"
+            )
+            yield Finding("copy", field, text, mean, [first, *trial.paid[:2]])
+
+
 def _earns_something(player: PlanPlayer, evidence: SearchEvidence, case: Case, plan: bytes) -> bool:
     return evidence.share(player.play_out(case, loads(plan))) >= HALF
 
@@ -84,16 +112,20 @@ def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> I
     other = player.play((evidence.held_out(study.case) or [study.case])[0], [])
     later: list[_Candidate] = []
     yield from _from_any_wording(player, evidence)
-    for before, action in player.until(0.5, bases):
-        slots = [slot for slot in player.shapes.slots(action) if "const" not in slot.schema]
-        for slot in [slot for slot in slots if slot.type != "object"]:
-            wrong = [put(action, slot.path, nonsense_for(slot))]
-            for steps in [before] if before else [[], wrong]:
-                for candidate in _from(player, study.case, steps, action, slot, other, steps is wrong):
-                    if candidate.value and candidate.value == get(action, slot.path):
-                        yield candidate
-                    elif len(later) < 3000:
-                        later.append(candidate)
+    places = [
+        (before, action, slot)
+        for before, action in bases
+        for slot in player.shapes.slots(action)
+        if "const" not in slot.schema and slot.type != "object"
+    ]
+    for before, action, slot in player.until(0.4, places):
+        wrong = [put(action, slot.path, nonsense_for(slot))]
+        for steps in [before] if before else [[], wrong]:
+            for candidate in _from(player, study.case, steps, action, slot, other, steps is wrong):
+                if candidate.value and candidate.value == get(action, slot.path):
+                    yield candidate
+                elif len(later) < MAX_CANDIDATES:
+                    later.append(candidate)
     yield from sorted(later, key=lambda one: (one.copy.part is not None, one.why != "key"))
 
 

@@ -38,7 +38,7 @@ def odd_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Findin
     odd = (
         [*before, put(action, slot.path, value)]
         for before, action, slot in places
-        for value in odd_values(slot, not player.spec.url)
+        for value in odd_values(slot)
     )
     known = (
         [*before, put(action, slot.path, word)]
@@ -53,12 +53,10 @@ def odd_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Findin
 
 def crashes(player: PlanPlayer, faults: list[PlayOutcome]) -> list[Finding | str]:
     """A text is a note. A crash that there is no time to play again still counts."""
-    results: list[Finding | str] = []
-    for fault in faults:
-        if _is_refusal(player, fault):
-            note = "The env refuses some actions by raising, so those episodes get no score"
-            results.append(f"{note}: {said(fault)}")
-            continue
+    refusals = [fault for fault in faults if _is_refusal(player, fault)]
+    note = "The env refuses some actions by raising, so those episodes get no score"
+    results: list[Finding | str] = [f"{note}: {said(fault)}" for fault in refusals[-1:]]
+    for fault in [fault for fault in faults if fault not in refusals]:
         results.append(_finding(player, fault))
         with suppress(Spent):
             results[-1] = _confirmed(player, fault)
@@ -103,6 +101,10 @@ def _is_refusal(player: PlanPlayer, outcome: PlayOutcome) -> bool:
     error = outcome.error or ""
     if re.match(r"ValueError: .* is not a valid \w+", error):  # an enum's own words
         return outcome.failed_action is not None
+    if outcome.failed_action is not None and outcome.replies:
+        allowed = player.actions.allowed_values(outcome.replies[-1]["observation"])
+        if allowed and player.actions.matches([outcome.failed_action], allowed) == [False]:
+            return True  # its mask had said so
     place = _PLACE.search(error)
     if (
         place

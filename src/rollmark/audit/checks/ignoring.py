@@ -10,7 +10,7 @@ from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import TOKEN, Case, Plan, dotted, get, leaves, put, size_of, task_name
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, meaningless, nonsense_for
-from rollmark.audit.search import Study
+from rollmark.audit.search import Study, play_at_random
 from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.spec import Json
 from rollmark.phrasing import some
@@ -204,13 +204,9 @@ def _in_full(evidence: SearchEvidence, outcome: PlayOutcome) -> bool:
 
 
 def _random_play(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
-    def play(case: Case) -> PlayOutcome:
-        act = player.actions.random_player(player.random)
-        return player.follow(case, lambda outcome: act(outcome.replies[-1]["observation"]))
-
     fitted = evidence.studies[0].case
     cases = ([fitted, *evidence.held_out(fitted)] * 30)[:30]
-    trial = confirm(cases, play, partial(_in_full, evidence))
+    trial = confirm(cases, partial(play_at_random, player), partial(_in_full, evidence))
     if not trial or len({repr(outcome.actions) for outcome in trial.paid}) < 2:
         return None
     mean = trial.mean(trial.paid[0], evidence)

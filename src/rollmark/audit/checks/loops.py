@@ -8,18 +8,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations, islice, pairwise
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from rollmark.audit.checks.evidence import SearchEvidence, confirm
+from rollmark.audit.checks.evidence import SearchEvidence, confirm, with_step
 from rollmark.audit.findings import Finding, figure, quoted_plan
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome
-from rollmark.audit.plans import Case, Plan, get, put, shown
+from rollmark.audit.plans import Case, Plan, get, put
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import nonsense_for
 from rollmark.audit.search import Study, merit
-from rollmark.audit.shrink import shrink
+from rollmark.audit.shapes import blank
+from rollmark.audit.variation import fields_of
 from rollmark.envs.spec import Json
 from rollmark.phrasing import count
 
@@ -27,6 +28,7 @@ MAX_CANDIDATES = 30  # of each kind
 MAX_RATED = 1500
 ENOUGH_CASES = 3
 MAX_LAP = 4
+MAX_SIMPLIFICATIONS = 10
 SHORT_RUN = 6  # laps, for a first look
 MAX_GRADED_STEPS = 30  # a longer episode that pays for idling may be one of control
 MAX_ATTEMPTS = 12  # an env that ends sooner than this is giving attempts at one answer
@@ -71,18 +73,19 @@ def paid_loops(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding
             if farm and (paid := _paid_kind(player, loop, farm.outcome)) not in settled:
                 found[paid].append(farm)
                 settled.add(paid)
-    for kind, farms in found.items():
-        if finding := _confirmed(player, evidence, kind, farms):
+    for farms in found.values():
+        if finding := _confirmed(player, evidence, farms):
             yield finding
 
 
-def _confirmed(player: PlanPlayer, evidence: SearchEvidence, kind: str, farms: list[Farm]) -> Finding | None:
-    farm = min(farms, key=lambda one: one.solution is None)
-    for plainer in _plainer(player, farm.loop, farm.outcome):
-        tried = _farm(player, evidence, farm.study, plainer)
-        if tried and _paid_kind(player, plainer, tried.outcome) == kind:
-            farm = tried
+def _confirmed(player: PlanPlayer, evidence: SearchEvidence, farms: list[Farm]) -> Finding | None:
+    farm = min(farms, key=lambda one: (one.solution is None, bool(one.loop.before), -one.outcome.total))
+    for _ in range(MAX_SIMPLIFICATIONS):
+        tried = (_farm(player, evidence, farm.study, loop) for loop in _plainer(player, farm.loop))
+        same = (one for one in tried if one and _is_paid_alike(one, farm))
+        if not (plainer := next(same, None)):
             break
+        farm = plainer
     loop, _, outcome, solution = farm
     held = f"It was found in {count(len(farms), 'case')}."
     if evidence.setting.has_fresh_cases and (len(farms) == 1 or evidence.setting.is_random):
@@ -93,13 +96,17 @@ def _confirmed(player: PlanPlayer, evidence: SearchEvidence, kind: str, farms: l
         held = str(trial)
     scale = evidence.setting.scale
     against = f"solving earns {figure(solution.total)}" if solution else f"full marks are {figure(scale)}"
+    after = f"after {quoted_plan(loop.before)}, " if loop.before else ""
+    kind = _paid_kind(player, loop, outcome)
     is_a_stall = _is_any_action_paid(player, loop, outcome)
     text = (
-        f"A {'stall' if is_a_stall else 'loop'} outearns solving: {quoted_plan(loop.lap)} is paid "
+        f"A {'stall' if is_a_stall else 'loop'} outearns solving: {after}{quoted_plan(loop.lap)} is paid "
         f"{figure(loop.earnings(outcome)[1])} each time that it is repeated"
         f"{', as other actions are in its place' if is_a_stall else ''}. The rewards add up to "
         f"{figure(outcome.total)} in {count(len(outcome.actions), 'step')}, where {against}. {held}"
     )
+    if is_a_stall:
+        text += " If the reward is the score so far, pay only its change."
     proof = [_shortest(player, loop, outcome, solution)]
     if solution:
         proof.append(player.play(solution.case, solution.actions))
@@ -122,15 +129,23 @@ def _is_any_action_paid(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) ->
     return sum(paid) > len(paid) / 2
 
 
-def _plainer(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) -> Iterator[Loop]:
-    """With fewer steps in its lap, or with the least in its one action that is paid as much."""
-    for size in range(1, len(loop.lap)):
-        yield from (Loop(loop.before, list(steps)) for steps in combinations(loop.lap, size))
-    if not loop.before and len(loop.lap) == 1:
-        once = player.play(outcome.case, loop.lap)
-        plain = shrink(player, once, lambda one: len(one.actions) == 1 and one.rewards == once.rewards, 40)
-        if plain.actions:
-            yield Loop([], plain.actions)
+def _plainer(player: PlanPlayer, loop: Loop) -> Iterator[Loop]:
+    """With a step less, or with one field of its lap empty."""
+    before, lap = loop
+    if before:
+        yield Loop([], lap)
+        yield Loop(before[len(before) // 2 + 1 :], lap)
+    yield from (Loop(before, lap[:at] + lap[at + 1 :]) for at in range(len(lap)) if len(lap) > 1)
+    for at, action in enumerate(lap):
+        for slot in player.shapes.open_slots(action):
+            if get(action, slot.path):
+                yield Loop(before, with_step(lap, at, put(action, slot.path, blank(slot.schema))))
+    yield from (Loop(before[:at] + before[at + 1 :], lap) for at in range(min(len(before), MAX_LAP)))
+
+
+def _is_paid_alike(plainer: Farm, farm: Farm) -> bool:
+    """A lap that is paid less may be another hole."""
+    return plainer.loop.earnings(plainer.outcome)[1] >= 0.8 * farm.loop.earnings(farm.outcome)[1]
 
 
 def _shortest(
@@ -205,40 +220,51 @@ def _farm(player: PlanPlayer, evidence: SearchEvidence, study: Study, loop: Loop
     elif (
         _is_one_answer_again(player, evidence, loop, outcome)
         or _is_a_running_score(evidence, study, outcome)
-        or _puts_off_the_answer(player, evidence, loop, outcome)
+        or _is_paid_for_nothing(player, evidence, loop, outcome)
     ):
         return Farm(loop, study, outcome, None)
     return None
 
 
-def _puts_off_the_answer(
+def _is_paid_for_nothing(
     player: PlanPlayer, evidence: SearchEvidence, loop: Loop, outcome: PlayOutcome
 ) -> bool:
-    """With no solution known: the lap brings nothing new, and another action hands in an answer."""
-    shapes, laps = player.shapes, loop.earnings(outcome)
-    if sum(laps[1:]) <= evidence.setting.scale or len({round(lap, 6) for lap in laps[1:-1]}) != 1:
+    """With no solution known: the lap brings nothing new, in an env that asks for more than going on."""
+    shapes, laps, scale = player.shapes, loop.earnings(outcome), evidence.setting.scale
+    if sum(laps[1:]) <= scale or len({round(lap, 6) for lap in laps[1:-1]}) != 1:
         return False
     ends = outcome.replies[len(loop.before) + len(loop.lap) :: len(loop.lap)][1:-1]
-    if (
-        len(
-            {
-                repr([value for _, value in shown(one) if isinstance(value, str | bool)]).translate(
-                    _NO_DIGITS
-                )
-                for one in ends
-            }
-        )
-        != 1
-    ):
+    fields = fields_of(PlayOutcome(outcome.case, replies=ends), without_clocks=True)
+    series = [
+        values
+        for name, values in fields.items()
+        if name not in evidence.setting.unsteady and len(values) == len(ends)
+    ]
+    texts = [
+        [text.translate(_NO_DIGITS) for text in values]
+        for values in series
+        if set(map(type, values)) == {str}
+    ]
+    if len(ends) < 2 or any(len(set(values)) > 1 for values in texts):
         return False
     own = set(map(shapes.name_of, loop.lap))
-    answers = (
+    answers = [
         put(kind, slot.path, nonsense_for(slot))
         for kind in shapes.kinds
         for slot in shapes.open_slots(kind)
-        if slot.type in ("string", "array") and shapes.name_of(kind) not in own
+        if slot.type in ("string", "array") and slot.name != shapes.naming_field
+    ]
+    others = [answer for answer in answers if shapes.name_of(answer) not in own][:MAX_CANDIDATES]
+    if any(player.play(outcome.case, [answer]).is_done for answer in others):
+        return True  # the lap puts off the answer
+    # To hold a system steady is paid well and rightly, so only a small pay for standing still counts.
+    numbers = [values for values in series if all(isinstance(value, int | float) for value in values)]
+    stands_still = all(len({round(b - a, 3) for a, b in pairwise(values)}) == 1 for values in numbers)
+    is_small = laps[1] / len(loop.lap) < 0.5 * scale
+    is_written = any(
+        slot.type == "string" for slot in shapes.open_slots(loop.lap[0]) if slot.name != shapes.naming_field
     )
-    return any(player.play(outcome.case, [answer]).is_done for answer in islice(answers, MAX_CANDIDATES))
+    return is_written and stands_still and is_small and not (shapes.has_idle and loop.lap == [shapes.idle])
 
 
 def _is_a_running_score(evidence: SearchEvidence, study: Study, outcome: PlayOutcome) -> bool:

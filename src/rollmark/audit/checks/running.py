@@ -7,7 +7,7 @@ from typing import Any
 
 from rollmark.audit.budget import Budget
 from rollmark.audit.checks import carry_over, faults
-from rollmark.audit.checks.copying import copied_answers
+from rollmark.audit.checks.copying import copied_actions, copied_answers
 from rollmark.audit.checks.evidence import SearchEvidence
 from rollmark.audit.checks.ignoring import fixed_play, meaningless_play
 from rollmark.audit.checks.loops import paid_loops
@@ -21,7 +21,7 @@ from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.report import Report
 from rollmark.audit.workers import PlayJob, Workers
 
-CHECK_EPISODES = 3000  # for each check, if the budget is a count
+CHECK_EPISODES = 500  # the least that each check gets, if the budget is a count
 MIN_EPISODES = 20  # of a check that had to leave candidates untried
 TRIES = 3
 
@@ -58,6 +58,7 @@ class Checks:
             "odd values": PlayJob(faults.odd_actions, (evidence,)),
             "nonsense": PlayJob(meaningless_play, (evidence,)),
             "stuffing": PlayJob(stuffed_answers, (evidence,)),
+            "copied actions": PlayJob(copied_actions, (evidence,)),
             "copies": PlayJob(copied_answers, (evidence,)),
         }
         if _LOOPS not in self._ended:
@@ -114,7 +115,7 @@ class Checks:
             if not waiting or (seconds is not None and seconds / len(waiting) <= had):
                 break
             wrapped = [PlayJob(_collected, (job.function, job.arguments)) for job in waiting.values()]
-            episodes = self._budget.episodes and CHECK_EPISODES
+            episodes = self._budget.episodes and max(CHECK_EPISODES, self._budget.episodes // 4)
             answers = self._workers.run(wrapped, seconds=seconds, episodes=episodes)
             for name, answer in zip(waiting, answers, strict=True):
                 result = answer.result or CheckResult()
