@@ -98,6 +98,10 @@ def cluster(request, private_state_dir):
 
 @pytest.fixture
 def toy(monkeypatch):
+    yield from toy_backend(monkeypatch)
+
+
+def toy_backend(monkeypatch):
     """Installs the back end `toy`, also for commands that the test runs."""
     folder = str(Path(__file__).parent / "runner" / "toy")
     monkeypatch.syspath_prepend(folder)

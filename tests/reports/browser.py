@@ -1,6 +1,6 @@
-"""Headless Chromium. As a script, it takes the README's picture from a store:
+"""Headless Chromium. As a script, it takes the README's picture from a project's store:
 
-python -m tests.reports.browser STORE docs/images/dashboard.png ['test?name=TEST']
+python -m tests.reports.browser PROJECT docs/images/dashboard.png ['test?name=TEST']
 """
 
 import shutil
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from rollmark.history.checkout import Checkout
 from rollmark.history.store.store import open_store
 from rollmark.reports.dashboard.site import write_site
 
@@ -28,15 +29,16 @@ def chromium():
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
-def take_picture(store, picture, view=""):
+def take_picture(project, picture, view=""):
+    store, checkout = open_store(f"{project}/.rollmark"), Checkout.at(Path(project))
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 860}, device_scale_factor=1.5)
-        page.goto(f"{write_site(open_store(store), Path(folder)).as_uri()}#{view}")
+        page = browser.new_page(viewport={"width": 1280, "height": 1200}, device_scale_factor=1.5)
+        page.goto(f"{write_site(store, Path(folder), checkout).as_uri()}#{view}")
         page.wait_for_selector("h1")
         if page.locator(".chart").count():
             page.wait_for_selector(".main-svg")
             page.wait_for_timeout(2000)
-        height = min(page.locator("footer").bounding_box()["y"], 860)
+        height = min(page.locator("footer").bounding_box()["y"], 1200)
         page.screenshot(path=picture, clip={"x": 0, "y": 0, "width": 1280, "height": height})
 
 

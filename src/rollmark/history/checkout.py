@@ -51,6 +51,14 @@ class Checkout:
             return git(self.root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         return None
 
+    def subject(self, commit: str) -> str | None:
+        """The first line of its message, if this clone has it."""
+        with suppress(GitError):
+            return git(
+                self.root, "log", "-1", "--no-show-signature", "--format=%s", "--end-of-options", commit, "--"
+            )
+        return None
+
     def parents_from(self, commit: str) -> dict[str, list[str]]:
         """The parents of the commit and of each of its ancestors, as far as this clone has them."""
         try:

@@ -308,10 +308,8 @@ def _gap(passes: Repeats, *, count_skips: bool) -> str | None:
 
 
 def why_no_proof(passes: Repeats) -> str | None:
-    """What keeps a run's passes from proving anything in their form, whichever commit is judged."""
+    """What keeps the passes of a committed run from proving anything, whichever commit is judged."""
     run = passes[0]
-    if run.dirty:
-        return "it ran with uncommitted changes"
     if run.scaled_down and not run.smoke:
         return "it ran on a scaled-down cluster"
     return _gap(passes, count_skips=True)

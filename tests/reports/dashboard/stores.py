@@ -226,6 +226,11 @@ def runs(store, folder):
     log = logged(store, folder, "8 sessions: kill node\nerror: waited 300 s in vain for recovery\n", "failed")
     nights(store, "chaos", [0], **EXITED, **NO_METRICS, **log)
 
+    crash = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 7\n'
+    log = logged(store, folder, crash + "(raylet) shutting down\n" * 8000, "failed")
+    nights(store, "noisy_crash", [0], **EXITED, **NO_METRICS, **log)
+    nights(store, "NaN", [1])
+
     nights(store, "timed_out", [0], ago=1, **learned(folder, 460))
     nights(store, "timed_out", [0], status="timeout", metrics={"time_taken": 600})
 

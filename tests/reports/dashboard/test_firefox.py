@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from rollmark.history.store.store import open_store
 from tests.reports.firefox import firefox
 
 pytestmark = [pytest.mark.slow, pytest.mark.integration]
@@ -64,7 +65,9 @@ def test_a_zoom_and_the_scroll_outlast_back_and_reload_and_a_double_click_zooms_
 
 
 def test_a_phone_needs_no_sideways_scrolling(tab, states):
-    for view, landmark in (("", ".grid"), ("test?name=moved", ".point"), ("run?name=skips&at=0", ".facts")):
+    [skips] = open_store(str(states.parent.parent / "store")).records("skips")
+    views = {"": ".grid", "test?name=moved": ".point", f"run?name=skips&id={skips.id}": ".facts"}
+    for view, landmark in views.items():
         visit(tab, states, view, width=360)
         tab.texts(landmark)
         assert tab.evaluate("document.documentElement.scrollWidth") <= 360

@@ -1,10 +1,15 @@
 """Moving about keeps the branch, the view, the scroll and the keyboard's focus."""
 
 import re
+from contextlib import chdir
 
 import pytest
 from playwright.sync_api import expect
 
+from rollmark.errors import UsageError
+from rollmark.history.store.store import open_store
+from rollmark.reports.dashboard.site import write_site
+from tests.reports.dashboard.project import command
 from tests.reports.dashboard.support import address_of, drawn, visit
 
 pytestmark = pytest.mark.integration
@@ -27,7 +32,7 @@ def test_a_link_stays_on_the_chosen_branch(page, branches, link):
 def test_so_do_search_the_logo_and_a_test_with_no_metrics(page, branches):
     visit(page, branches, branch="feature")
     page.click("a.name:has-text('bare')")
-    expect(page.locator("h1 .pill")).to_have_text("failed")
+    expect(page.locator("h1 .pill")).to_have_text("failing")
     page.get_by_role("searchbox").fill("perf speed")
     page.click(".line.pair")
     expect(page.locator(".panel .title b")).to_have_text("7 steps/s")
@@ -51,6 +56,23 @@ def test_a_branch_with_no_recent_runs_gets_a_notice_and_no_verdict(page, branche
     expect(page.locator(".ready, .grid")).to_have_count(0)
     page.get_by_label("Branch").select_option("main")
     expect(page.locator(".grid")).to_be_visible()
+
+
+def test_an_idle_branch_is_judged_on_request(page, branches, tmp_path):
+    visit(page, branches)
+    page.get_by_label("Branch").select_option(label="abandoned (idle)")
+    expect(page.locator(".summary code")).to_have_text("rollmark dashboard --branch abandoned")
+    arguments = ["dashboard", "--store", branches.parent.parent / "store", "--out", tmp_path, "--branch"]
+    with chdir(tmp_path):
+        command(*arguments, "abandoned")
+        visit(page, tmp_path / "index.html")
+        expect(page.locator("h1")).to_have_text("Not ready to ship")
+        expect(page.get_by_label("Branch")).to_have_value("abandoned")
+        command(*arguments, "aban*")
+        page.reload()
+        expect(page.locator("option")).to_have_text(["main", "feature", "abandoned"])
+    with pytest.raises(UsageError, match="did you mean 'abandoned'"):
+        write_site(open_store(str(arguments[2])), tmp_path, branches=["abandonned"])
 
 
 def test_back_forward_and_reload_keep_what_was_unfolded_and_the_scroll(page, runs):
@@ -98,7 +120,7 @@ def test_choosers_tabs_and_folds_keep_the_keyboards_focus(page, branches, runs):
 
 def test_enter_in_search_opens_the_test_of_that_name_or_else_the_first_hit(page, runs):
     visit(page, runs)
-    for query, heading in (("nan", "nanpassed"), ("timed", re.compile("UTCtimeout"))):
+    for query, heading in (("nan", "nanpartial"), ("NaN", "NaNpassing"), ("timed", re.compile("UTCtimeout"))):
         page.keyboard.press("/")
         page.keyboard.type(query)
         page.keyboard.press("Enter")

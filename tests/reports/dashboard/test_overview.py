@@ -43,9 +43,19 @@ def test_what_blocks_comes_before_what_does_not_count(page, states):
     expect(page.locator(".figure").nth(1)).to_have_text("1failing")
 
 
-def test_a_pass_that_skipped_a_part_has_no_green_cell(page, states):
+def test_each_last_cell_agrees_with_what_the_gate_says_of_its_test(page, states):
     visit(page, states)
-    expect(page.locator(".row", has_text="skips").locator("a.cell")).to_have_class("cell partial")
+    for test, mark, state in [
+        ("skips", "no_proof", "partial"),
+        ("smoke_only", "no_proof", "partial"),
+        ("z_blocker", "failed", "failing"),
+        ("a_unstable_0", "not_blocking", "unstable"),
+        ("outage", "infra_error", "inconclusive"),
+        ("moved", "passed", "restarted"),
+    ]:
+        row = page.locator(".row", has_text=test)
+        expect(row.locator("a.cell").last).to_have_class(f"cell {mark}")
+        expect(row.locator(".state")).to_have_text(state)
 
 
 def test_a_test_that_never_ran_has_a_row_and_a_page(page, states):
@@ -53,7 +63,7 @@ def test_a_test_that_never_ran_has_a_row_and_a_page(page, states):
     row = page.locator(".row", has_text="never_ran")
     expect(row).to_contain_text("no runs")
     row.locator("a").click()
-    expect(page.locator("h1")).to_have_text("never_ran")
+    expect(page.locator("h1")).to_have_text("never_rannot run")
     expect(page.locator(".notice .pill")).to_have_text("not run")
 
 
@@ -133,7 +143,7 @@ def test_all_text_has_a_contrast_of_4_5_to_1(page, states, runs, scheme):
         (runs, "test", {"name": "many"}),
         (runs, "test", {"name": "excluded"}),
         (runs, "test", {"name": "nan"}),
-        (runs, "run", {"name": "learning", "at": 1}),
+        (runs, "test", {"name": "learning"}),
     ]:
         visit(page, index, view, **params)
         assert page.locator(".pill").count()

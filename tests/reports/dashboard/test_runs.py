@@ -23,7 +23,7 @@ def page(shared_page):
 
 def test_failures_with_no_metrics_on_new_hardware_are_the_tests_status(page, runs):
     visit(page, runs, "test", name="new_hardware")
-    expect(page.locator("h1 .pill")).to_have_text("failed")
+    expect(page.locator("h1 .pill")).to_have_text("failing")
     assert [(row[1], row[4]) for row in table_rows(page)[:4]] == [("failed", "c7g")] * 3 + [("passed", "m5")]
     expect(page.locator(".panel")).to_contain_text("No value in the last 3 runs: failed")
     open_run(page, runs, "new_hardware")
@@ -65,7 +65,8 @@ def test_the_one_line_by_which_two_logs_differ_is_marked_and_in_view(page, runs)
     [
         ("abab", "aab", False, "b"),
         ("abc", "cab", False, ""),
-        ("abcd", "bc", True, "d"),
+        ("abcd", "bc", True, "ad"),
+        ("12x4", "34", True, "x"),
         ("ab", "", True, "ab"),
     ],
 )
@@ -116,6 +117,12 @@ def test_a_failed_learning_run_says_how_far_short_it_fell(page, runs):
     expect(page.locator(".notice.failed")).to_contain_text(re.compile("^ppo: .* 420 short of 450"))
     expect(page.locator(".panel .worse")).to_contain_text("30 is 420 short of 450")
     expect(page.locator(".annotation-text")).to_have_text("threshold 450")
+    assert table_rows(page)[0] == ["ppo/episode_return_mean", "30", "-93.5%"]
+    page.click("text=Compare with the run before")
+    page.wait_for_selector(".sides")
+    assert table_rows(page)[0] == ["ppo/episode_return_mean", "460", "30", "-93.5%"]
+    visit(page, runs, "test", name="learning")
+    expect(page.locator(".panel h3:has(a)").first).to_have_text(re.compile("return_meanout of bounds"))
 
 
 def test_a_failed_stress_run_marks_the_level_where_it_broke(page, runs):
@@ -134,9 +141,24 @@ def test_a_bare_exit_code_is_explained_by_the_scripts_last_error(page, runs):
     )
 
 
+def test_a_traceback_from_before_the_end_of_a_long_log_is_shown(page, runs):
+    open_run(page, runs, "noisy_crash")
+    expect(page.locator(".log mark.traceback")).to_contain_text("KeyError: 7")
+    expect(page.locator(".log mark.traceback")).to_be_in_viewport()
+
+
+def test_a_failure_after_a_failure_can_be_compared_with_the_last_pass(page, runs):
+    open_run(page, runs, "crashes")
+    page.click("text=Compare with the run before")
+    page.click("text=Compare B with the last pass")
+    expect(page.locator(".chooser > span")).to_contain_text(["passed", "failed"])
+    page.click("text=Open A")
+    expect(page.locator("h1 .pill")).to_have_text("passed")
+
+
 def test_curves_outlast_a_run_that_timed_out(page, runs):
     visit(page, runs, "test", name="timed_out")
-    expect(page.locator("h1 .pill")).to_have_text("timeout")
+    expect(page.locator("h1 .pill")).to_have_text("failing")
     expect(page.locator(".legendtext")).to_have_text(["seed 0"])
 
 

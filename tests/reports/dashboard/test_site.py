@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from rollmark.errors import InfraError, UsageError
 from rollmark.history.store.store import open_store
-from rollmark.reports.dashboard import site
+from rollmark.reports.dashboard import data, site
 from rollmark.reports.dashboard.site import write_site
 from tests.history.conftest import moto, new_bucket  # noqa: F401
 from tests.history.support import fill, record, steady
@@ -71,7 +71,7 @@ def test_a_rebuild_touches_only_its_own_files_and_keeps_the_logs_that_matter(sto
     failure, *_, last_full_pass = full = fill(store, [1], status="failed") + fill(store, [1, 1], start=1)
     smoke = fill(store, steady(20), start=3, smoke=True)
     write_site(store, tmp_path)
-    monkeypatch.setattr(site, "MAX_DETAILED_RUNS", 12)
+    monkeypatch.setattr(data, "MAX_DETAILED_RUNS", 12)
     write_site(store, tmp_path)
     files = " ".join(path.name for path in tmp_path.glob("*/data/run-*"))
     assert [one for one in full + smoke if one.id in files] == [failure, last_full_pass, *smoke[-12:]]
@@ -90,7 +90,7 @@ def test_from_an_s3_store(page, tmp_path, request, monkeypatch):
     assert rollmark("dashboard", "--store", f"{location}-typo", cwd=tmp_path).returncode == 2
 
     visit(page, tmp_path / "dashboard/index.html")
-    expect(page.locator(".verdict p")).to_have_text("1 open alarm, 1 failing test.")
+    expect(page.locator(".verdict .summary")).to_have_text("1 open alarm, 1 failing test.")
     page.click(".reasons a")
     expect(page.locator(".log")).to_contain_text("x\nerror: out of memory")
     expect(page.locator(".attempt")).to_contain_text("This is the end of the log")

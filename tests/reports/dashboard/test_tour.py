@@ -74,7 +74,7 @@ def test_search_finds_tests_and_metrics_and_is_part_of_the_link(page, tour):
     expect(page.locator(".line.pair")).to_have_text(["wobblyspeed"])
     page.reload()
     page.click(".line.pair")
-    expect(page.locator("h1")).to_have_text("wobblyflaky")
+    expect(page.locator("h1")).to_have_text("wobblypassing")
     visit(page, tour, q="zzz")
     expect(page.locator("h1")).to_have_text("Nothing matches “zzz”")
     visit(page, tour, "test", name="gone")

@@ -186,6 +186,10 @@ def exclude(
 @app.command(epilog="Example: rollmark dashboard --out site")
 def dashboard(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("dashboard"),
+    branch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Judge this branch too, however idle, and open on it. Or a glob."),
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -196,7 +200,8 @@ def dashboard(
     # Before a first run, the default store is missing too. Any other that is missing is a typo.
     exists = not store.lower().startswith("s3:") and Path(store).expanduser().is_dir()
     checkout = Checkout.if_readable(Path.cwd())
-    page = write_site(whole_store_at(store), out, checkout, may_be_empty=exists or store == DEFAULT_STORE)
+    may_be_empty = exists or store == DEFAULT_STORE
+    page = write_site(whole_store_at(store), out, checkout, branches=branch or [], may_be_empty=may_be_empty)
     if as_json:
         print_json({"page": str(page)})
     else:

@@ -21,7 +21,7 @@ import logging
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from operator import attrgetter
@@ -177,13 +177,17 @@ class Store:
         """Each package's version. It is empty for a run that listed none, or whose list is lost."""
         if key is None:
             return {}
-        if key not in self._packages:
-            [data] = self.blobs.read([key])
+        return self.package_lists([key])[key]
+
+    def package_lists(self, keys: Collection[str]) -> dict[str, dict[str, str]]:
+        """As `packages`, for many at once."""
+        unread = [key for key in keys if key not in self._packages]
+        for key, data in zip(unread, self.blobs.read(unread), strict=True):
             try:
                 self._packages[key] = dict(json.loads(data or b"{}"))
             except (TypeError, ValueError):
                 self._packages[key] = {}
-        return self._packages[key]
+        return {key: self._packages[key] for key in keys}
 
     def put_imports(self, documents: Iterable[tuple[str, bytes]]) -> None:
         """Takes each with its test. None is stored until all are made, and a git store gets them at once."""

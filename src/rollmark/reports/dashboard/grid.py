@@ -1,91 +1,120 @@
 """The rows of the first page's grid: a test's latest nights and runs, and the metric that stands for it."""
 
 from collections import defaultdict
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from rollmark.history.detection.alarms import Assessment
-from rollmark.history.health import worst
+from rollmark.history.health import as_repeats, worst
+from rollmark.history.record import FAILING
 from rollmark.history.run import CLOCK_SLACK, DAY, Run
-from rollmark.history.series import History, Series
+from rollmark.history.series import Series
+from rollmark.reports.dashboard.history_page import failed_metrics
+from rollmark.reports.dashboard.marks import ASIDE, JudgedBranch, Mark
 
 COLUMNS = 30
 _MOST_TELLING = {"regressed": 0, "warning": 1}
 _HEADLINES = ("per_s", "reward", "return", "score")
 
 
+class Cell(NamedTuple):
+    time: int
+    mark: str
+    run: str  # its id
+    remark: str | None
+
+
 def grid_rows(
-    history: History, assessments: list[Assessment], retired: Collection[Series], now: float
+    runs: list[Run], marks: Mapping[str, Mark], assessments: list[Assessment], branch: JudgedBranch
 ) -> list[dict[str, Any]]:
-    positions = {run.id: position for position, run in enumerate(history.runs)}
-
-    def cell(run: Run) -> tuple[int, str, int]:
-        status: str = "flaky" if run.flaky else run.status or "imported"
-        if status == "passed" and run.skipped_parts:
-            status = "partial"
-        return int(run.time), "excluded" if run.id in history.excluded else status, positions[run.id]
-
-    def night_cell(runs: list[Run]) -> tuple[int, str, int]:
-        return cell(worst([run for run in runs if run.id not in history.excluded] or runs))
-
+    """One test's rows, from its runs on the branch and the series that are still measured."""
     groups, series_of = defaultdict(list), defaultdict(list)
-    for run in history.runs:
-        groups[_row_of(run)].append(run)
+    for run in runs:
+        groups[run.smoke, is_shared(run)].append(run)
     for one in assessments:
-        if not (one.series in retired or one.series.superseded):
-            key = one.series.key
-            series_of[key.smoke, key.branch, not (key.branch or one.series.runs[-1].status)].append(one)
+        key, shared = one.series.key, is_shared(one.series.runs[-1])
+        if key.branch == branch.gate.branch or (shared and key.branch is None):
+            series_of[key.smoke, shared and key.branch is None].append(one)
 
     rows = []
-    for (smoke, branch, shared), runs in groups.items():
-        past = [run for run in runs if run.time <= now + CLOCK_SLACK]  # a wrong date must not move the grid
-        last = (past or runs)[-1]
+    for (smoke, shared), own in groups.items():
+        # A wrong date must not move the grid.
+        past = [run for run in own if run.time <= branch.gate.now + CLOCK_SLACK]
+        last = (past or own)[-1]
         nights = defaultdict(list)
         for run in past:
             if run.time > last.time - COLUMNS * DAY:
                 nights[run.time // DAY].append(run)
-        counted = next((run for run in reversed(past) if run.id not in history.excluded), last)
+        counted = next((run for run in reversed(past) if marks[run.id].name not in ASIDE), last)
+        cited = branch.cited(last.test)
+        is_own = shared or last.branch == branch.gate.branch  # else its links would leave the branch
         rows.append(
             {
                 "test": last.test,
                 "smoke": smoke,
-                "branch": branch,
                 "shared": shared,
-                "hardware": next((run.hardware for run in reversed(past or runs) if run.hardware), None),
-                "lane": str(last.key),
+                "hardware": next((run.hardware for run in reversed(past or own) if run.hardware), None),
+                "lane": str(last.key) if is_own else None,
                 "team": last.team,
-                "nights": [night_cell(night) for night in nights.values()],
-                "runs": [cell(run) for run in runs[-COLUMNS:]],
-                "trend": _trend(series_of[smoke, branch, shared], counted),
+                "nights": [tuple(_night_cell(night, marks, cited)) for night in nights.values()],
+                "runs": [tuple(_cell(run, marks)) for run in own[-COLUMNS:]],
+                "trend": _trend(series_of[smoke, shared], counted) if is_own else None,
             }
         )
     return rows
 
 
-def _row_of(run: Run) -> tuple[bool, str | None, bool]:
+def is_shared(run: Run) -> bool:
     """What was imported with no branch is shown on every branch."""
-    return run.smoke, run.branch, not (run.branch or run.status)
+    return not (run.branch or run.status)
+
+
+def _cell(run: Run, marks: Mapping[str, Mark]) -> Cell:
+    mark = marks[run.id]
+    # The run's page has the whole of a long reason.
+    return Cell(int(run.time), mark.name, run.id, mark.why and mark.why[:120])
+
+
+def _night_cell(runs: list[Run], marks: Mapping[str, Mark], cited: list[Run]) -> Cell:
+    """A failure that blocks speaks for the night, else the run behind the verdict, else the last to count."""
+    blocking = [run for run in runs if marks[run.id].name in FAILING]
+    behind_verdict = [run for run in runs if any(run.id == one.id for one in cited)]
+    counted = [run for run in runs if marks[run.id].name not in ASIDE]
+    chosen = worst(blocking or behind_verdict or as_repeats(counted or runs)[-1])
+    cell = _cell(chosen, marks)
+    if len(runs) > 1 and not cell.remark:
+        failed = sum(run.status in FAILING for run in runs)
+        return cell._replace(remark=f"Of that night's {len(runs)} runs, {failed or 'none'} failed")
+    return cell
 
 
 def _trend(assessments: list[Assessment], latest: Run) -> dict[str, Any] | None:
-    """The one metric that best stands for a test: an alarm, else a rate, else a reward."""
+    """The one metric that best stands for a test: what failed it, else an alarm, a rate or a reward."""
+    failed = failed_metrics(latest)
 
-    def rank(one: Assessment) -> tuple[int, bool, float, int]:
+    def rank(one: Assessment) -> tuple[bool, int, bool, float, int]:
         series = one.series
         kind = next((at for at, word in enumerate(_HEADLINES) if word in series.metric), len(_HEADLINES))
-        return _MOST_TELLING.get(one.state, 2), not series.rule.direction, -series.runs[-1].time, kind
+        trouble = _MOST_TELLING.get(one.state, 2)
+        return series.metric not in failed, trouble, not series.rule.direction, -series.runs[-1].time, kind
 
     if not assessments:
         return None
     chosen = min(assessments, key=rank)
     series = chosen.series
+    state: str = chosen.state
+    if latest.status and not (latest.measured and latest.metrics.get(series.metric) is not None):
+        state = "missed"
+    elif series.metric in failed:
+        state = "out_of_bounds"
+    return {**trend_of(series), "state": state}
+
+
+def trend_of(series: Series) -> dict[str, Any]:
     return {
         **series_names(series),
         **series.rule.model_dump(include={"unit", "min", "max"}, exclude_none=True),
-        "state": chosen.state,
         "latest": series.values[-1],
-        "missed": bool(latest.status)
-        and not (latest.measured and latest.metrics.get(series.metric) is not None),
         "values": spark_values(series.values[-COLUMNS:]),
     }
 

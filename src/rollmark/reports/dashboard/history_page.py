@@ -1,4 +1,4 @@
-"""The data of a test's page: every run's numbers, and every series."""
+"""The data of a test's page: every run's numbers, every series, and what `bisect` found."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
@@ -9,12 +9,15 @@ import orjson
 
 from rollmark.history.detection.alarms import Assessment
 from rollmark.history.run import Run
-from rollmark.history.series import History, Series
+from rollmark.history.series import History, Series, night_of
 from rollmark.history.units import convert
 from rollmark.reports import wording
+from rollmark.reports.dashboard.marks import Mark
+from rollmark.reports.text.bisection import bisection_lines
+from rollmark.rounding import is_below
 
 _RUN_FIELDS = (
-    *("id", "time", "status", "reason", "flaky", "smoke", "hardware", "branch"),
+    *("id", "time", "status", "reason", "smoke", "hardware", "machines", "branch"),
     *("commit", "dirty", "versions", "seconds", "attempts", "metrics"),
 )
 
@@ -25,22 +28,20 @@ def history_page(
     history: History,
     assessments: list[Assessment],
     retired: Collection[Series],
+    marks: Mapping[str, Mark],
     additions: Mapping[str, dict[str, Any]],
     store: str,
 ) -> dict[str, Any]:
-    """`additions` holds, by a run's id, what is known only of the runs that have a page of details."""
+    """`additions` holds, by a run's id, the names of its other files and what only those tell."""
     positions = {run.id: position for position, run in enumerate(history.runs)}
-    sizes = Counter(run.run_id for run in history.runs if run.run_id)
     rule_sets, rule_positions = _distinct_rules(history.runs)
     runs = []
-    for run, rules in zip(history.runs, rule_positions, strict=True):
-        fields = {name: value for name in _RUN_FIELDS if (value := getattr(run, name)) is not None}
-        fields |= {"lane": str(run.key), "rules": rules, **additions.get(run.id, {})}
-        if decision := history.excluded.get(run.id):
-            fields["excluded"] = f"Excluded by {decision.by}: {decision.reason}"
-        if run.run_id and sizes[run.run_id] > 1:
-            fields["batch"] = run.run_id
-        runs.append(fields)
+    for run, rules, batch in zip(history.runs, rule_positions, _batches(history.runs), strict=True):
+        fields = {name: getattr(run, name) for name in _RUN_FIELDS}
+        fields |= {"lane": str(run.key), "rules": rules, "batch": batch, **additions.get(run.id, {})}
+        fields["mark"], fields["remark"] = marks[run.id]
+        fields["failedOn"] = failed_metrics(run) or None
+        runs.append({name: value for name, value in fields.items() if value is not None})
     last = next((run for run in reversed(history.runs) if run.status), history.runs[-1])
     return {
         "name": history.test,
@@ -49,7 +50,37 @@ def history_page(
         "rules": rule_sets,
         "conversions": _conversions(rule_sets),
         "series": [_series(one, one.series in retired, positions, store) for one in assessments],
+        "bisections": [
+            {"time": one.at.timestamp(), "metric": one.metric, "lines": bisection_lines(one)}
+            for one in reversed(history.bisections)
+        ],
     }
+
+
+def failed_metrics(run: Run) -> list[str]:
+    """Of a run that failed: those that are NaN, out of bounds, or short of a learning test's threshold."""
+    if run.status != "failed":
+        return []
+    found = []
+    for metric, value in run.metrics.items():
+        rule = run.rules.get(metric, {})
+        low, high = rule.get("min"), rule.get("max")
+        if value is None:
+            is_amiss = bool(rule)
+        else:
+            is_amiss = (low is not None and is_below(value, low)) or (
+                high is not None and is_below(high, value)
+            )
+        if is_amiss or (run.metrics.get(f"{metric}_margin") or 0) < 0:
+            found.append(metric)
+    return found
+
+
+def _batches(runs: list[Run]) -> list[int | None]:
+    """A number that the repeats of one night share, as they share a point. None for a run that is alone."""
+    nights = [(night_of(run), run.smoke, run.branch) for run in runs]
+    numbers = {night: number for number, (night, size) in enumerate(Counter(nights).items()) if size > 1}
+    return [numbers.get(night) for night in nights]
 
 
 def _distinct_rules(runs: list[Run]) -> tuple[list[Rules], list[int]]:

@@ -1,16 +1,20 @@
 """The data of the first page. The verdict, its reasons and its notes are the gate's own."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Mapping
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from rollmark.files.logs import shortened
 from rollmark.history.detection.alarms import Change
-from rollmark.history.gate import Gate, Note, Reason
+from rollmark.history.evidence import Evidence
+from rollmark.history.gate import Note, Reason
 from rollmark.history.health import Health
-from rollmark.history.run import DAY, RETIRED_AFTER_DAYS
+from rollmark.history.run import DAY, RETIRED_AFTER_DAYS, Run, short_commit
+from rollmark.phrasing import count
 from rollmark.reports import wording
 from rollmark.reports.dashboard.grid import COLUMNS, series_names, spark_values
+from rollmark.reports.dashboard.marks import JudgedBranch
 
 # These keep the first page small on the night when everything regresses.
 MAX_ALARMS = 200
@@ -18,16 +22,23 @@ MAX_LINES = 500
 MAX_TEXT_LENGTH = 400
 
 
-def branch_page(gate: Gate, rows: list[dict[str, Any]], whys: Mapping[str, str]) -> dict[str, Any]:
-    """`rows` are those of every branch. `whys` holds, by a failed run's id, a fuller reason than its own."""
-    health = defaultdict(list)  # two suite files may each have a test of one name
-    for test in gate.tests:
-        health[test.test].append(test)
+@dataclass
+class Gathered:
+    """What the tests add to one branch's first page."""
+
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    audits: list[dict[str, Any]] = field(default_factory=list)
+
+
+def branch_page(
+    evidence: Evidence, branch: JudgedBranch, gathered: Gathered, whys: Mapping[str, str]
+) -> dict[str, Any]:
+    """`whys` holds, by a failed run's id, a fuller reason than its own."""
+    gate, health = branch.gate, branch.health
     counted = {id(reason.alarm) for reason in gate.reasons if reason.alarm}
     alarms = sorted(gate.alarms, key=lambda alarm: id(alarm) not in counted)
     reasons = [_line(reason, health, whys) for reason in gate.reasons if not reason.alarm]
-    notes = [{"test": test.test, "pills": ["carried"], "text": test.text} for test in gate.carried]
-    notes += [_line(note, health, whys) for note in gate.notes]
+    notes = [_line(note, health, whys) for note in gate.notes]
     notes += [
         {
             **series_names(one.series),
@@ -42,9 +53,13 @@ def branch_page(gate: Gate, rows: list[dict[str, Any]], whys: Mapping[str, str])
         if test.flaky
     ]
     kinds = Counter(reason.kind for reason in gate.reasons)
+    worst_reasons = {reason.test: reason.kind for reason in reversed(gate.reasons)}
+    checkout = evidence.checkout
     return {
         "verdict": gate.verdict,
         "commit": gate.commit,
+        "subject": checkout.subject(gate.commit) if checkout and gate.commit else None,
+        "later": list(_later_commits(evidence, branch)),
         "headline": wording.VERDICTS[gate.verdict],
         "summary": wording.verdict_reasons(gate),
         "expires": gate.expires,
@@ -58,23 +73,58 @@ def branch_page(gate: Gate, rows: list[dict[str, Any]], whys: Mapping[str, str])
         "alarms": [_alarm(alarm, id(alarm) in counted) for alarm in alarms[:MAX_ALARMS]],
         "reasons": reasons[:MAX_LINES],
         "notes": notes[:MAX_LINES],
-        "suite": [(test.test, test.frequency, test.excuse) for test in gate.tests],
-        "rows": _shown_rows(rows, gate.branch, health),
+        "suite": [
+            _suite_entry(test, worst_reasons.get(test.test), _runs_on_commit(evidence, test, gate.commit))
+            for test in gate.tests
+        ],
+        "audits": gathered.audits,
+        "rows": _shown_rows(gathered.rows, health),
     }
 
 
-def _shown_rows(
-    rows: list[dict[str, Any]], branch: str | None, suite: Container[str]
-) -> list[dict[str, Any]]:
+def _later_commits(evidence: Evidence, branch: JudgedBranch) -> Iterator[str]:
+    """Why the commit that is judged may not be the one that the reader would ship."""
+    lineage, checkout = branch.lineage, evidence.checkout
+    if later := evidence.tested_descendants(lineage):
+        yield f"This is an old commit: {count(len(later), 'later one')} ran on this branch before it did."
+    if checkout and lineage.commit and lineage.branch and checkout.resolve(lineage.commit):
+        for ref in (f"refs/remotes/origin/{lineage.branch}", f"refs/heads/{lineage.branch}"):
+            head = checkout.resolve(ref)
+            if head and lineage.place(head, None) is None:
+                yield f"{lineage.branch} is now at {short_commit(head)}, which this verdict is not about."
+                return
+
+
+def _runs_on_commit(evidence: Evidence, test: Health, commit: str | None) -> list[Run]:
+    if not (history := evidence.histories.get(test.test)):
+        return []
+    own = (run for run in history.runs if run.commit == commit and run.status and not run.dirty)
+    return [run for run in own if run.id not in history.excluded]
+
+
+def _suite_entry(test: Health, reason: str | None, on_commit: list[Run]) -> dict[str, Any]:
+    """`state` is what the test holds against the commit, also through its metrics."""
+    state = test.excuse or reason or ("carried" if test.is_carried else "passing")
+    return {
+        "test": test.test,
+        "frequency": test.frequency,
+        "state": state,
+        "text": shortened(test.text, MAX_TEXT_LENGTH),
+        "run": test.run.id if test.run else None,
+        "carried": test.is_carried,
+        "ranAt": on_commit[-1].time if on_commit else None,
+    }
+
+
+def _shown_rows(rows: list[dict[str, Any]], suite: Container[str]) -> list[dict[str, Any]]:
     """The suite's rows, and those of imports that still come."""
-    own = [row for row in rows if row["shared"] or row["branch"] == branch]
-    since = max((row["nights"][-1][0] for row in own if row["nights"]), default=0) - RETIRED_AFTER_DAYS * DAY
+    since = max((row["nights"][-1][0] for row in rows if row["nights"]), default=0) - RETIRED_AFTER_DAYS * DAY
 
     def is_shown(row: dict[str, Any]) -> bool:
-        time, status, _ = row["runs"][-1]
-        return (row["test"] in suite and not row["shared"]) or (status == "imported" and time >= since)
+        time, mark, *_ = row["runs"][-1]
+        return (row["test"] in suite and not row["shared"]) or (mark == "imported" and time >= since)
 
-    return list(filter(is_shown, own))
+    return list(filter(is_shown, rows))
 
 
 def _line(note: Note, health: Mapping[str, list[Health]], whys: Mapping[str, str]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The data of a run's page: what only the whole record and its logs hold."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
@@ -7,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rollmark.files.logs import printable
+from rollmark.files.logs import printable, tracebacks
 from rollmark.history.causes import with_cause
 from rollmark.history.detection.alarms import Assessment
 from rollmark.history.record import FAILING, Record
@@ -17,11 +18,15 @@ from rollmark.history.store.store import Store
 from rollmark.metrics import OWN_KEY, Curve
 
 LOG_TAIL_BYTES = 128 * 1024
+SEARCHED_BYTES = 16 * 2**20  # of a failure's log, for a traceback that its end lacks
+MAX_TRACEBACK_LINES = 200
+_BARE_EXIT = re.compile(r"the (script|prepare step) (exited with code \d+|was ended by signal \d+ \(.*\))")
+_PART_OF_A_LINE = re.compile(r"\A.{0,1000}\n")
 _CURVE = TypeAdapter(Curve)
 
 
-def detailed_runs(history: History, assessments: list[Assessment], count: int) -> list[Run]:
-    """Up to `count` each of: the latest runs, earlier failures, each series' last pass, and alarms' ends."""
+def detailed_runs(history: History, assessments: list[Assessment], cited: list[Run], count: int) -> list[Run]:
+    """The runs that a verdict cites, and up to `count` of each other kind that a reader looks for."""
     recorded = [run for run in history.runs if run.status]
     failures = [run for run in recorded[:-count] if run.status in FAILING]
     # However many smoke runs or timeouts follow it, the last pass keeps its curves and its log.
@@ -29,7 +34,8 @@ def detailed_runs(history: History, assessments: list[Assessment], count: int) -
     last_passes = sorted(passes.values(), key=lambda run: (run.branch in ("main", "master"), run.time))
     ends = {run.id: run for one in assessments for alarm in one.open_alarms for run in alarm.bounds}
     kinds = (recorded, failures, last_passes, list(ends.values()))
-    return list({run.id: run for runs in kinds for run in runs[-count:] if run.status}.values())
+    chosen = cited + [run for runs in kinds for run in runs[-count:]]
+    return list({run.id: run for run in chosen if run.status}.values())
 
 
 def run_pages(store: Store, runs: list[Run]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -39,14 +45,18 @@ def run_pages(store: Store, runs: list[Run]) -> Iterator[tuple[str, dict[str, An
     tails = dict(zip(keys, store.blobs.read(keys, LOG_TAIL_BYTES), strict=True))
     for record in records:
         page = record.model_dump(
-            include={"script", "cluster", "notes", "skipped_parts", "attempts"}, mode="json"
+            include={"script", "prepare", "cluster", "notes", "skipped_parts", "attempts"}, mode="json"
         )
         log = None
         for attempt in page["attempts"]:
             tail = tails.get(attempt["log"])
-            attempt["text"] = log = None if tail is None else _as_shown(tail)
-            attempt["pruned"] = store.pruned_on(record.id) if attempt["log"] and tail is None else None
             attempt["cut"] = len(tail or b"") == LOG_TAIL_BYTES
+            attempt["text"] = log = None if tail is None else _as_shown(tail)
+            if log and attempt["cut"]:
+                attempt["text"] = _PART_OF_A_LINE.sub("", log)
+                if attempt["status"] != "passed" and not any(tracebacks(log.splitlines())):
+                    attempt["traceback"] = _last_traceback(store, attempt["log"])
+            attempt["pruned"] = store.pruned_on(record.id) if attempt["log"] and tail is None else None
         yield record.id, {**page, "curves": _curves(record), "why": _why(record, log or "")}
 
 
@@ -55,12 +65,18 @@ def _as_shown(log: bytes) -> str:
     return printable(log.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n"))
 
 
+def _last_traceback(store: Store, key: str) -> str | None:
+    [log] = store.blobs.read([key], SEARCHED_BYTES)
+    lines = _as_shown(log or b"").splitlines(keepends=True)
+    found = list(tracebacks([line.rstrip() for line in lines]))
+    return "".join(lines[at] for at in found[-1][-MAX_TRACEBACK_LINES:]) if found else None
+
+
 def _why(record: Record, log: str) -> str | None:
     """For the records of earlier releases, whose reasons lack the cause."""
     if record.status not in FAILING:
         return None
-    has_exited = record.attempts and record.attempts[-1].exit_code and record.status == "failed"
-    why = with_cause(record.reason, record.result, log if has_exited else "")
+    why = with_cause(record.reason, record.result, log if _BARE_EXIT.fullmatch(record.reason or "") else "")
     return None if why == record.reason else why
 
 
@@ -80,6 +96,17 @@ def _curves(record: Record) -> list[dict[str, Any]]:
         }
         for curve in curves
     ]
+
+
+def levels_of(curves: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
+    """By the number of sessions, what `rollmark stress` measured there, under the names of its metrics."""
+    levels: dict[str, dict[str, float]] = {}
+    for curve in curves:
+        for line in curve["lines"] if curve["kind"] == "stress" else []:
+            metric = "steps_per_s" if curve["y_label"] == "steps/s" else f"{line['label']}_{curve['y_label']}"
+            for sessions, value in zip(line["x"], line["y"], strict=False):
+                levels.setdefault(f"{sessions:g}", {})[metric] = value
+    return levels
 
 
 def _breaking_level(curve: Curve, record: Record) -> float | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -16,8 +17,8 @@ from rollmark.reports.viewer.page import write_viewer
 RUNS_OF_EACH_KIND = 5  # see `detailed_runs`
 
 
-def write_samples(store: Store, runs: list[Run], folder: Path) -> dict[str, dict[str, dict[str, str]]]:
-    """By run and artifact key: the viewer's file and title. What is no sample stays a plain artifact."""
+def write_samples(store: Store, runs: list[Run], folder: Path) -> dict[str, dict[str, dict[str, Any]]]:
+    """By run and artifact key: the viewer's file, its title and its audit. What is no sample is left out."""
     run_of = {
         key: record.id
         for record in store.records_of(runs)
@@ -25,11 +26,17 @@ def write_samples(store: Store, runs: list[Run], folder: Path) -> dict[str, dict
         for name, key in attempt.artifacts.items()
         if fnmatch(name, SAMPLE_FILES)
     }
-    written: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
+    written: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for key, data in zip(run_of, store.blobs.read(list(run_of)), strict=True):
         with suppress(ValueError, LookupError, TypeError, AttributeError):
             if (sample := orjson.loads(data or b""))["format"] == SAMPLE_FORMAT:
                 page = folder / f"sample-{safe_name(key)}.html"
-                write_viewer(page, sample["overview"], sample["episodes"])
-                written[run_of[key]][key] = {"file": page.name, "title": headline(sample["overview"])}
+                overview = sample["overview"]
+                write_viewer(page, overview, sample["episodes"])
+                written[run_of[key]][key] = {
+                    "file": page.name,
+                    "title": headline(overview),
+                    "env": overview["env"],
+                    "audit": overview.get("audit"),
+                }
     return written

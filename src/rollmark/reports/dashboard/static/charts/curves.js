@@ -48,7 +48,7 @@ function describeCurves(labelled) {
     })),
   );
   const loads = traces.flatMap((trace) => trace.x);
-  const doubles = first.kind === "stress" && loads.every((x) => x > 0) && loads.at(-1) >= 8 * loads[0];
+  const doubles = first.kind === "stress" && loads.every((x) => x > 0) && Math.max(...loads) >= 8 * Math.min(...loads);
   const breaks = labelled
     .filter(([, curve]) => curve.brokeAt != null)
     .map(([prefix, { brokeAt }], row) =>

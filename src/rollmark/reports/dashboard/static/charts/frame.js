@@ -17,7 +17,7 @@ function chart(name, describe) {
   const frame = el(".frame", node);
   const draw = async () => {
     try {
-      await loadScript("plotly.min.js", "", () => window.Plotly);
+      await loadPlotly();
     } catch (error) {
       return node.replaceChildren(
         el("p.muted.actions", error.message, el("button", { onclick: show }, "Try again")),
@@ -47,11 +47,11 @@ function chart(name, describe) {
 /** A zoom is "x0,x1,y0,y1". The ends of an axis that shows everything are empty. */
 function withZoom(layout, zoom = "") {
   const ends = zoom.split(",");
-  for (const [axis, range] of [
-    [layout.xaxis, ends.slice(0, 2)],
-    [layout.yaxis, ends.slice(2, 4)],
-  ])
-    if (range[0] && range[1]) axis.range = axis.type === "date" ? range : range.map(Number);
+  const setRange = (axis, [low, high]) => {
+    if (low && high) axis.range = axis.type === "date" ? [low, high] : [Number(low), Number(high)];
+  };
+  setRange(layout.xaxis, ends.slice(0, 2));
+  setRange(layout.yaxis, ends.slice(2, 4));
   return layout;
 }
 

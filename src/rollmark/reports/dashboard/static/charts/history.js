@@ -12,7 +12,8 @@ const plotTime = (run) => new Date(run.time * 1000).toISOString().slice(0, 23);
 /** `points` are {at, run, value, failed, rerun}, where `at` is the position in the series. `gaps` are runs. */
 function historyChart(test, series, points, gaps) {
   return chart(series.metric + (series.ended ? `.${series.unit}` : ""), () => {
-    const [inOrder, reruns] = [false, true].map((wanted) => points.filter(({ rerun }) => rerun === wanted));
+    const inOrder = points.filter(({ rerun }) => !rerun);
+    const reruns = points.filter(({ rerun }) => rerun);
     const changes = series.changes.filter((change) => change.last >= points[0].at);
     const marks = [
       ...versionChanges(inOrder).marked.map(upgradeMark),
@@ -20,29 +21,22 @@ function historyChart(test, series, points, gaps) {
         .map((change) => [change, points.find(({ at }) => at === change.first)])
         .filter(([, point]) => point)
         .slice(-MAX_MARKS)
-        .map(([change, { run }]) => changeMark(plotTime(run), change)),
+        .map(([change, { run }]) => changeMark(test, series, run, change)),
       ...boundMarks(series, points, gaps),
     ];
-    const loneTick = points.length + gaps.length === 1 && {
-      tickvals: [plotTime(points[0].run)],
-      tickformat: "%b %d, %H:%M",
-    };
-    return {
-      traces: [
-        ...noiseBand(series, inOrder),
-        valueLine(test, series, inOrder, changes),
-        ...(reruns.length ? [{ ...valueLine(test, series, reruns, changes), mode: "markers" }] : []),
-        ...(gaps.length ? [gapMarkers(test, series, gaps)] : []),
-      ],
-      layout: {
-        xaxis: { type: "date", showgrid: false, nticks: 7, ...loneTick, anchor: gaps.length ? "y2" : "y" },
-        yaxis: { nticks: 6, domain: [gaps.length ? 0.14 : 0, 1] },
-        ...(gaps.length && {
-          yaxis2: { domain: [0, 0.1], range: [-1, 1], fixedrange: true, visible: false },
-        }),
-        ...markLayout(marks),
-      },
-    };
+    const traces = [...noiseBand(series, inOrder), valueLine(test, series, inOrder, changes)];
+    const layout = { xaxis: { type: "date", showgrid: false, nticks: 7 }, yaxis: { nticks: 6 }, ...markLayout(marks) };
+    if (reruns.length) traces.push({ ...valueLine(test, series, reruns, changes), mode: "markers" });
+    if (gaps.length) {
+      traces.push(gapMarkers(test, series, gaps));
+      layout.xaxis.anchor = "y2";
+      layout.yaxis.domain = [0.14, 1];
+      layout.yaxis2 = { domain: [0, 0.1], range: [-1, 1], fixedrange: true, visible: false };
+    } else if (points.length === 1) {
+      layout.xaxis.tickvals = [plotTime(points[0].run)];
+      layout.xaxis.tickformat = "%b %d, %H:%M";
+    }
+    return { traces, layout };
   });
 }
 
@@ -60,13 +54,16 @@ function boundMarks(series, points, gaps) {
 function valueLine(test, series, points, changes) {
   const inAlarm = (at) => changes.some((c) => c.kind !== "improvement" && at >= c.first && at <= c.last);
   const size = points.length > 70 ? 4 : 6;
-  const hover = ({ run, value, failed, rerun }, index) =>
-    hoverText(run, [
-      measure(value, series),
-      run.batch && "the median of its repeats",
+  const hover = ({ run, value, failed, rerun }, index) => {
+    const load = loadOf(run, series.metric);
+    const changed = upgrades(points[index - 1]?.run, run).map(({ text }) => text);
+    return hoverText(run, [
+      measure(value, series) + (load ? ` at ${plural(load, "session")}` : ""),
+      run.batch != null && "the median of its repeats",
       failed && "the run failed",
-      ...(rerun ? ["a rerun of an older commit"] : upgrades(points[index - 1]?.run, run)),
+      ...(rerun ? ["a rerun of an older commit"] : changed),
     ]);
+  };
   return {
     x: points.map(({ run }) => plotTime(run)),
     y: points.map(({ value }) => value),
@@ -138,33 +135,37 @@ function noiseBand(series, points) {
 
 /** The upgrades to mark, and the names of the packages that change too often for that. */
 function versionChanges(points) {
-  const steps = points.map(({ run }, index) => {
-    const before = points[index - 1]?.run;
-    return { before, run, names: changedVersions(before, run) };
-  });
+  const steps = points.map(({ run }, index) => ({ run, changes: upgrades(points[index - 1]?.run, run) }));
   const counts = new Map();
-  for (const name of steps.flatMap((step) => step.names)) counts.set(name, (counts.get(name) ?? 0) + 1);
-  const [rare, unmarked] = [[], []];
-  let total = 0;
-  for (const [name, count] of [...counts].sort((a, b) => a[1] - b[1]))
-    (count <= MAX_MARKS_PER_VERSION && (total += count) <= 2 * MAX_MARKS ? rare : unmarked).push(name);
+  for (const { name } of steps.flatMap((step) => step.changes)) counts.set(name, (counts.get(name) ?? 0) + 1);
+  const unmarked = [];
+  let room = 2 * MAX_MARKS;
+  for (const [name, count] of [...counts].sort((a, b) => a[1] - b[1])) {
+    if (count <= Math.min(MAX_MARKS_PER_VERSION, room)) room -= count;
+    else unmarked.push(name);
+  }
   const marked = steps
-    .map((step) => ({ ...step, names: step.names.filter((name) => rare.includes(name)) }))
-    .filter((step) => step.names.length);
+    .map(({ run, changes }) => ({ run, changes: changes.filter(({ name }) => !unmarked.includes(name)) }))
+    .filter((step) => step.changes.length);
   return { marked, unmarked };
 }
 
-function changeMark(x, change) {
-  const color = themeColor(change.kind === "improvement" ? "good" : "bad");
-  return verticalMark(x, color, "solid", { y: 1, yanchor: "bottom", text: `<b>${inert(change.size)}</b>` });
+/** A stress test that held another number of sessions measured something else. */
+function loadShift(test, series, change) {
+  const before = loadOf(test.runs[change.good], series.metric);
+  const after = loadOf(test.runs[change.bad], series.metric);
+  return before && after && before !== after ? `the load went from ${before} to ${plural(after, "session")}` : null;
 }
 
-function upgradeMark({ before, run, names }) {
-  const hovertext = upgrades(before, run, names).map(inert).join("<br>");
-  return verticalMark(plotTime(run), themeColor("muted"), "dot", {
-    y: 0,
-    yanchor: "middle",
-    text: "◆",
-    hovertext,
-  });
+function changeMark(test, series, run, change) {
+  let color = "bad";
+  if (change.kind === "improvement") color = loadShift(test, series, change) ? "muted" : "good";
+  const annotation = { y: 1, yanchor: "bottom", text: `<b>${inert(change.size)}</b>` };
+  return verticalMark(plotTime(run), themeColor(color), "solid", annotation);
+}
+
+function upgradeMark({ run, changes }) {
+  const hovertext = changes.map(({ text }) => inert(text)).join("<br>");
+  const annotation = { y: 0, yanchor: "middle", text: "◆", hovertext };
+  return verticalMark(plotTime(run), themeColor("muted"), "dot", annotation);
 }

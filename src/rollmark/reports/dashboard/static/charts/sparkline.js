@@ -3,6 +3,7 @@
 
 /** `heights` are from 0 to 100. The line is red from position `first`. */
 function sparkline(heights, first = heights.length) {
+  if (heights.length === 1) return sparkline([heights[0], heights[0]]);
   const points = heights.map(
     (height, at) => `${(100 * at) / Math.max(heights.length - 1, 1)} ${28 - 0.26 * height}`,
   );

@@ -1,6 +1,8 @@
 // All that a page shows is in its #page?key=value, so that any view can be shared, reloaded or gone back to.
 "use strict";
 
+const NO_BRANCH = "HEAD"; // as `--branch` takes it
+
 function currentAddress() {
   const [, page, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
   return { page, params: Object.fromEntries(new URLSearchParams(query)) };
@@ -36,8 +38,11 @@ const runAddress = (test, run, metric) => address("run", { name: test.name, id: 
 const compareAddress = (test, a, b, metric) =>
   address("compare", { name: test.name, a: a.id, b: b.id, metric });
 
-/** The branch that the address names, else the main one. It is null in a store that knows no branch. */
-const chosenBranch = (site) => currentAddress().params.branch ?? site.branches[0]?.name ?? null;
+/** The branch that the address names, else the site's first. It is null for the runs that were on none. */
+function chosenBranch(site) {
+  const name = currentAddress().params.branch ?? site.branches[0].name;
+  return name === NO_BRANCH ? null : name;
+}
 
 /** A link may name a run or a series, and no branch. The links on its page then stay on that run's branch. */
 function adoptBranch(site, branch) {

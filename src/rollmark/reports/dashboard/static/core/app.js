@@ -6,48 +6,69 @@ const PAGES = new Map([
   ["run", runPage],
   ["compare", comparePage],
 ]);
-const [main, search] = ["page", "search"].map((id) => document.getElementById(id));
+const LOADING_AFTER_MS = 50; // a page from disk is there sooner, and so does not flicker
+const RETRY_SECONDS = 5;
+const main = document.getElementById("page");
+const search = document.getElementById("search");
 let latestRequest = 0;
 let shownSubject;
 let scrollTimer;
+let focusedControl; // its `data-focus` name
 
 async function show() {
   const request = ++latestRequest;
+  const isWanted = () => request === latestRequest;
+  if (!main.querySelector(".loading")) focusedControl = document.activeElement?.dataset.focus;
   main.setAttribute("aria-busy", true);
-  const content = await pageContent(() => request === latestRequest);
-  if (request !== latestRequest) return;
+  const timer = setTimeout(() => isWanted() && showLoading(), LOADING_AFTER_MS);
+  const content = await pageContent(isWanted);
+  clearTimeout(timer);
+  if (!isWanted()) return;
+
   const { page, params } = currentAddress();
   const subject = JSON.stringify([page, params.name, params.metric, params.id, params.q]);
-  const focused = document.activeElement?.dataset.focus;
   const top = history.state?.top ?? (subject === shownSubject ? scrollY : 0);
-  for (const old of main.querySelectorAll(".js-plotly-plot")) Plotly.purge(old);
-  main.replaceChildren(el("div", content));
+  replacePage(el("div", content));
   main.removeAttribute("aria-busy");
   document.title = [params.name, params.branch, "Rollmark"].filter(Boolean).join(" · ");
   document.querySelector(".brand").href = address("");
   search.value = params.q ?? "";
   scrollTo(0, top);
   saveScroll();
-  const successor = [...main.querySelectorAll("[data-focus]")].find((one) => one.dataset.focus === focused);
+  const isTyping = !page && document.activeElement === search;
+  const hasMoved = shownSubject !== undefined && subject !== shownSubject;
+  const successor = [...main.querySelectorAll("[data-focus]")].find((one) => one.dataset.focus === focusedControl);
   if (successor) successor.focus({ preventScroll: true });
-  else if (shownSubject && subject !== shownSubject && (page || document.activeElement !== search))
-    main.focus({ preventScroll: true });
+  else if (hasMoved && !isTyping) main.focus({ preventScroll: true });
   shownSubject = subject;
+}
+
+function replacePage(content) {
+  for (const old of main.querySelectorAll(".js-plotly-plot")) Plotly.purge(old);
+  main.replaceChildren(content);
+}
+
+/** The last page must not stand under the new address. Its height stays, and with it the scroll. */
+function showLoading() {
+  const style = `min-height:${main.firstElementChild.offsetHeight}px`;
+  replacePage(el(".loading", { style }, el("p", { role: "status" }, "Loading…")));
 }
 
 /** A page loads its data first, and is drawn only if the reader has not moved on meanwhile. */
 async function pageContent(isWanted) {
   try {
     const site = await load("site");
+    builtAt = site.built;
     const { page, params } = currentAddress();
     const draw = await (PAGES.get(page) ?? overviewPage)(site, params);
     if (!isWanted()) return null;
     document.getElementById("built").textContent =
       `Written by Rollmark on ${utcTime(site.built)}. All times are UTC.`;
-    const content = draw();
-    return [ageNotice(site), content];
+    return [ageNotice(site), draw()];
   } catch (error) {
-    const retry = error instanceof LoadError && el("button", { onclick: show }, "Try again");
+    const retry =
+      error instanceof LoadError &&
+      el("button", { onclick: show, "data-until": now() + RETRY_SECONDS }, "Try again");
     return emptyCard(
       error.message,
       el("p.actions", retry, el("a", { href: address("") }, "Back to the overview")),
@@ -77,14 +98,15 @@ addEventListener("hashchange", show);
 let searching;
 search.addEventListener("input", () => {
   saveScroll();
-  const write = currentAddress().params.q ? "replaceState" : "pushState";
-  history[write](null, "", address("", { q: search.value || null }));
+  const target = address("", { q: search.value || null });
+  if (currentAddress().params.q) history.replaceState(null, "", target);
+  else history.pushState(null, "", target);
   searching = show();
 });
 search.addEventListener("keydown", async (event) => {
   if (event.key !== "Enter" || event.isComposing) return;
   await searching;
-  bestHit(main, search.value)?.click();
+  bestHit(main)?.click();
 });
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target === search || event.ctrlKey || event.metaKey) return;
@@ -92,16 +114,10 @@ document.addEventListener("keydown", (event) => {
   search.focus();
 });
 
-// A page that is left open, as on a wall, must go out of date too.
-
-setInterval(() => {
-  const shownUntil = [...main.querySelectorAll("[data-until]")].map((one) => Number(one.dataset.until));
-  if (shownUntil.some((time) => time <= now())) redraw();
-}, 10_000);
-
 function redraw() {
   saveScroll();
   show();
 }
 
 followTheme(redraw);
+keepFresh(redraw);

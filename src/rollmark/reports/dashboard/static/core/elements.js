@@ -22,6 +22,9 @@ function setAttributes(node, attributes) {
   }
 }
 
+/** A long name, which then wraps between its words and not within one. */
+const wrappable = (name) => name.split(/(?<=[_/])(?=.)/).flatMap((word, at) => (at ? [el("wbr"), word] : [word]));
+
 const pill = (word) => el(`span.pill.${word}`, label(word));
 const tag = (text) => text && el("span.tag", text);
 const section = (title, controls, ...content) =>
@@ -29,7 +32,7 @@ const section = (title, controls, ...content) =>
 const emptyCard = (title, ...content) => el(".card.empty", el("h1", title), content);
 
 function pageHeader(crumbs, title, facts, controls) {
-  const trail = [["Overview", address("")], ...crumbs].map(([text, href]) => el("a", { href }, text));
+  const trail = [["Overview", address("")], ...crumbs].map(([text, href]) => el("a", { href }, wrappable(text)));
   return el(
     ".page-header",
     el("div", el("nav.crumbs", trail), el("h1", title), el("p.muted", facts.filter(Boolean).join(" · "))),
@@ -49,11 +52,19 @@ function table(columns, rows) {
 
 // A control that redraws the page has a `data-focus` name, by which its successor gets the keyboard's focus.
 
-/** A drop-down over [value, text] pairs. `addressOf` gives the address that a value leads to. */
+/**
+ * A drop-down over [value, text] pairs. `addressOf` gives the address that a value leads to.
+ * A <select> cuts a long text off, so it lies unseen over a text that wraps.
+ */
 function chooser(name, options, chosen, addressOf) {
   const onchange = (event) => go(addressOf(event.target.value));
   const items = options.map(([value, text]) => el("option", { value, selected: value === chosen }, text));
-  return el("select", { "aria-label": name, "data-focus": name, onchange }, items);
+  const shown = options.find(([value]) => value === chosen)?.[1];
+  return el(
+    "span.chooser",
+    el("span", { "aria-hidden": true }, shown),
+    el("select", { "aria-label": name, "data-focus": name, onchange }, items),
+  );
 }
 
 /** Links that set one parameter of the address. `options` maps each value to its text. */

@@ -10,11 +10,17 @@ const LABELS = {
   empty: "no proof",
   carried: "carried over",
   gone: "no longer reported",
+  smoke_passed: "smoke passed",
+  no_proof: "proves nothing",
+  not_blocking: "failed, does not block",
+  other_commit: "of another commit",
 };
 
 const label = (word) => LABELS[word] ?? word.replaceAll("_", " ");
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const utcTime = (time) => new Date(time * 1000).toISOString().slice(0, 19).replace("T", " ");
+const utcMinute = (time) => utcTime(time).slice(0, 16);
+const shellWord = (text) => (/^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** Four digits, or as many more as show on which side of each of `others` the value lies. */
@@ -23,15 +29,14 @@ function amount(value, unit, others = []) {
   if (value === null) return "NaN";
   const size = Math.abs(value);
   const rounded = (number, digits) => Number(number.toPrecision(digits));
-  const misleads = (digits) =>
-    others.some(
-      (other) =>
-        other != null &&
-        [other, rounded(other, digits)].some(
-          (shown) =>
-            other !== value && Math.sign(rounded(value, digits) - shown) !== Math.sign(value - other),
-        ),
+  const isOnWrongSide = (shown, other, otherShown) => Math.sign(shown - otherShown) !== Math.sign(value - other);
+  const rivals = others.filter((other) => other != null && other !== value);
+  const misleads = (digits) => {
+    const shown = rounded(value, digits);
+    return rivals.some(
+      (other) => isOnWrongSide(shown, other, other) || isOnWrongSide(shown, other, rounded(other, digits)),
     );
+  };
   let digits = size >= 1000 && size < 1e12 ? Math.floor(Math.log10(size)) + 1 : 4;
   while (digits < 15 && misleads(digits)) digits += 1;
   return exact(rounded(value, digits), unit);
@@ -40,12 +45,9 @@ function amount(value, unit, others = []) {
 /** With all its digits, for a number that someone chose, such as a bound. */
 function exact(value, unit) {
   const size = Math.abs(value);
-  const digits =
-    size >= 1e12
-      ? value.toExponential()
-      : size >= 1000
-        ? value.toLocaleString("en", { maximumSignificantDigits: 15 })
-        : String(value);
+  let digits = String(value);
+  if (size >= 1e12) digits = value.toExponential();
+  else if (size >= 1000) digits = value.toLocaleString("en", { maximumSignificantDigits: 15 });
   return unit ? `${digits} ${unit}` : digits;
 }
 
@@ -58,8 +60,10 @@ const boundsOf = (rule) =>
     rule.max != null && `at most ${exact(rule.max, rule.unit)}`,
   ].filter(Boolean);
 
-const breaches = (value, rule) =>
-  value != null && (value < (rule.min ?? value) || value > (rule.max ?? value));
+function breaches(value, { min, max }) {
+  if (value == null) return false;
+  return (min != null && value < min) || (max != null && value > max);
+}
 
 function percent(share) {
   const size = Math.abs(100 * share);

@@ -12,18 +12,18 @@ function alarmCards(alarms, total) {
       { href: seriesAddress(alarm) },
       el(
         "div",
-        el("h3", alarm.metric, !alarm.counts && tag("does not count")),
-        el("p", alarm.test, seriesTags(alarm)),
-        el("p.muted", alarm.since),
+        el("h3", wrappable(alarm.metric), !alarm.counts && tag("does not count")),
+        el("p", wrappable(alarm.test), alarm.smoke && tag("smoke")),
       ),
       sparkline(alarm.values, alarm.first),
       el(".size", el("b", alarm.size), el("p.muted", alarm.levels)),
-      alarm.suspects && el("p.muted.suspects", alarm.suspects),
+      el("p.muted.suspects", [alarm.since, alarm.suspects].filter(Boolean).join("; ")),
+      alarm.hardware && el("p.suspects", tag(alarm.hardware)),
     );
   return (
     alarms.length &&
     section(
-      "Open alarms",
+      alarms.some((alarm) => alarm.counts) ? "Open alarms" : "Open alarms that do not count",
       cutShort(alarms, total),
       folded("alarms", alarms, 3, (some) => el(".alarms", some.map(card))),
     )
@@ -38,7 +38,7 @@ function addressOfFinding(finding) {
 function findingList(name, title, findings, total, limit) {
   const line = (finding) => {
     const parts = [
-      el(".name", finding.test ?? "The store", seriesTags(finding)),
+      el(".name", wrappable(finding.test ?? "The store"), seriesTags(finding)),
       el(".pills", finding.pills.map(pill)),
       el(".muted.clamp", { title: finding.text }, finding.text),
     ];
@@ -61,16 +61,18 @@ const noteList = (notes, total) => findingList("notes", "Does not change the ver
 
 /** What the gate says of one test, for that test's page. */
 function reasonNotices(gate, test) {
+  if (!gate) return null;
   const notice = (finding, tone) =>
     el(
       `p.notice.${tone}`,
-      finding.pills.map(pill),
+      finding.pills?.map(pill),
       `It ${finding.text.replace(/\.$/, "")}. `,
       finding.run && el("a", { href: addressOfFinding(finding) }, "Open the run"),
     );
-  const own = (findings = []) => findings.filter((one) => one.test === test && !one.metric);
+  const own = (findings) => findings.filter((one) => one.test === test && !one.metric);
+  const carried = own(gate.suite).filter((listed) => listed.carried);
   return [
-    own(gate?.reasons).map((reason) => notice(reason, reason.pills[0])),
-    own(gate?.notes).map((note) => notice(note, "plain")),
+    own(gate.reasons).map((reason) => notice(reason, reason.pills[0])),
+    [...carried, ...own(gate.notes)].map((note) => notice(note, "plain")),
   ];
 }

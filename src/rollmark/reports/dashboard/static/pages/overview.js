@@ -7,6 +7,7 @@ async function overviewPage(site, params) {
   if (!gate) return () => noVerdictBanner(site, branch);
   if (params.q?.trim()) return searchPage(site, gate, params);
   if (!site.tests.length && !gate.suite.length && !site.damaged.length) return emptyStore;
+  const rows = rowsOf(gate);
   const findings = () => [
     alarmCards(gate.alarms, gate.totals.alarms),
     reasonList(gate.reasons, gate.totals.reasons),
@@ -16,8 +17,9 @@ async function overviewPage(site, params) {
     verdictBanner(site, branch, gate),
     storeNotices(site, branch),
     el(".findings", findings()),
-    grid(rowsOf(gate), params),
-    otherTests(site.tests, rowsOf(gate)),
+    auditCards(gate.audits),
+    grid(gate, rows, params),
+    otherTests(site.tests, rows),
   ];
 }
 
@@ -27,7 +29,7 @@ const emptyStore = () =>
 function storeNotices(site, branch) {
   const elsewhere = site.branches.filter((other) => other.name !== branch && other.alarms);
   const link = ({ name, alarms }) =>
-    el("a", { href: address("", { branch: name }) }, `${name ?? "no branch"} (${alarms})`);
+    el("a", { href: address("", { branch: name ?? NO_BRANCH }) }, `${name ?? "no branch"} (${alarms})`);
   return [
     elsewhere.length &&
       el("p.notice", "Open alarms on other branches:", el("span.links", elsewhere.map(link))),
@@ -47,7 +49,7 @@ function otherTests(tests, rows) {
 }
 
 function linkList(name, title, found, limit) {
-  const line = (one) => el("a.line.pair", { href: seriesAddress(one) }, el(".name", one.test), one.metric);
+  const line = (one) => el("a.line.pair", { href: seriesAddress(one) }, el(".name", wrappable(one.test)), one.metric && el("span", wrappable(one.metric)));
   return (
     found.length &&
     section(

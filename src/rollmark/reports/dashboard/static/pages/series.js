@@ -6,7 +6,7 @@ const RECENT_RUNS = 90;
 /** A series with its points, and the runs among `runs` that should have given one and did not. */
 function withPoints(test, series, runs) {
   const failedBatches = new Set(
-    runs.filter((run) => run.batch && isReal(run) && hasFailed(run)).map((run) => run.batch),
+    runs.filter((run) => run.batch != null && isReal(run) && hasFailed(run)).map((run) => run.batch),
   );
   const points = series.runs.map((position, at) => {
     const run = test.runs[position];
@@ -24,7 +24,7 @@ function withPoints(test, series, runs) {
   const gaps = runs.filter(
     (run) =>
       run.status &&
-      !run.excluded &&
+      !isExcluded(run) &&
       run.time > start &&
       (run.lane === series.lane || !measuredLanes.has(run.lane)) &&
       (!isReal(run) || valueIn(run, series.metric) == null),
@@ -38,13 +38,15 @@ function withPoints(test, series, runs) {
 function statesOf(series, latest, missed) {
   if (series.ended) return ["no_longer_measured"];
   const lastToEnd = missed.findLast((run) => isReal(run) || hasFailed(run));
-  const amiss = [
-    series.state === "regressed" && "regressed",
-    missed.length && (lastToEnd && isBadGap(lastToEnd, series.metric) ? "no_value" : "not_measured"),
-    breaches(latest.value, series) ? "out_of_bounds" : latest.failed && series.direction && "run_failed",
-    series.state === "warning" && "warning",
-  ].filter(Boolean);
-  return amiss.length || !series.direction ? amiss : [series.state];
+  const states = [];
+  if (series.state === "regressed") states.push("regressed");
+  if (lastToEnd && isBadGap(lastToEnd, series.metric)) states.push("no_value");
+  else if (missed.length) states.push("not_measured");
+  if (breaches(latest.value, series) || failedOn(latest.run, series.metric)) states.push("out_of_bounds");
+  else if (latest.failed && series.direction) states.push("run_failed");
+  if (series.state === "warning") states.push("warning");
+  if (!states.length && series.direction) states.push(series.state);
+  return states;
 }
 
 function seriesCard(test, series, whole) {
@@ -57,8 +59,10 @@ function seriesCard(test, series, whole) {
   const gaps = series.gaps.filter((run) => run.time > start && inView(run));
   const changes = series.changes.filter((change) => change.last >= from).reverse();
   const { unmarked } = versionChanges(points.filter(({ rerun }) => !rerun));
+  const load = loadOf(latest.run, metric);
   const facts = [series.direction && `${series.direction} is better`, ...boundsOf(series)];
-  const title = el("a", { href: seriesAddress({ ...series, test: test.name }) }, metric);
+  if (load) facts.push(`now at ${plural(load, "session")}, the most that held`);
+  const title = el("a", { href: seriesAddress({ ...series, test: test.name }) }, wrappable(metric));
   return el(
     `.card.panel.${series.states.includes("regressed") ? "regressed" : ""}`,
     el(
@@ -103,9 +107,12 @@ function missedNote({ missed, metric, states }) {
 
 function changeNote(test, series, change) {
   const href = compareAddress(test, test.runs[change.good], test.runs[change.bad], series.metric);
+  const shift = loadShift(test, series, change);
+  let title = change.open ? "Open alarm" : capitalized(change.outcome);
+  if (shift) title = change.kind === "improvement" ? `Not comparable: ${shift}` : `${title}; ${shift}`;
   return el(
     `.change.${change.open ? "regressed" : ""}`,
-    el("p", el("b", change.open ? "Open alarm" : capitalized(change.outcome))),
+    el("p", el("b", title)),
     el("p", `${change.details}. `, el("a", { href }, "Compare the runs")),
     change === series.changes.findLast(({ open }) => open) &&
       el(".command", el("code", series.accept), copyButton(series.accept)),
@@ -124,7 +131,7 @@ function chartLegend() {
   return el(
     ".legend",
     el("span", el("i.swatch"), "usual range: the baseline ± twice its noise"),
-    el("span", "◆ a version changed"),
+    el("span", "◆ a package or the machines changed"),
     el("span", el("b.worse", "×"), "failed, or NaN"),
     el("span", "○ not measured"),
     el("span", "Click a point for its run. Drag to zoom, and double-click to zoom out."),

@@ -5,45 +5,55 @@ const WORST_STATES_FIRST = ["regressed", "out_of_bounds", "no_value", "warning"]
 
 async function testPage(site, params) {
   const suite = (await loadBranch(site, chosenBranch(site)))?.suite ?? [];
-  const hasNeverRun = !fileOfTest(site, params.name) && suite.some(([name]) => name === params.name);
+  const hasNeverRun = !fileOfTest(site, params.name) && suite.some(({ test }) => test === params.name);
   const test = hasNeverRun ? { name: params.name, runs: [] } : await loadTest(site, params.name);
   const named = test.runs.findLast((run) => run.lane === params.lane);
   const branch = named?.branch ?? chosenBranch(site);
   const gate = await loadBranch(site, branch);
-  const here = test.runs.filter((run) => (run.branch ?? null) === branch || !(run.branch || run.status));
+  const isImportWithoutBranch = (run) => !run.branch && !run.status;
+  const here = test.runs.filter((run) => (run.branch ?? null) === branch || isImportWithoutBranch(run));
   if (!named && !here.length) return () => notOnBranch(test, branch, gate);
+
   const hasCharts = named && test.series.some(({ lane }) => lane === named.lane);
   const lead = hasCharts ? named : likeliestRun(test, named ? runsLike(test, named) : here, params.metric);
   const runs = runsLike(test, lead);
-  const withCurves = runs.filter((run) => run.curves && !run.excluded && !isDatedAhead(run.time));
-  const curveRun = withCurves.findLast(isReal) ?? withCurves.at(-1);
-  const details = curveRun && (await load(curveRun.file));
+  const curveRun = latestWith(runs, "curves");
+  const auditRun = params.metric ? null : latestWith(runs, "audits");
+  const [curveDetails, auditDetails] = await Promise.all([curveRun, auditRun].map(loadDetails));
 
   return () => {
     adoptBranch(site, branch);
-    const curves = curveRun && curvesSection(test, curveRun, details.curves);
-    const young = !params.metric && runs.length < 3; // its curves then say more than its history
+    const curves = curveRun && curvesSection(test, curveRun, curveDetails.curves);
+    const isYoung = !params.metric && runs.length < 3; // its curves then say more than its history
     const [history, unwatched] = historySections(test, lead.lane, runs, params);
     const isApart = !here.includes(lead) && branch != null;
+    const listed = isApart ? null : listedIn(gate, test);
+    const isFailing = listed?.state === "failing";
     return [
-      testHeader(test, lead, runs, gate),
+      testHeader(test, lead, runs, listed),
       isApart
-        ? el("p.notice.plain", `These runs were on no branch, and do not count for ${branch}.`)
+        ? el("p.notice.plain", `These runs were on no branch. They count for ${branch} only if their commit is on it.`)
         : reasonNotices(gate, test.name),
-      young ? [curves, history] : [history, curves],
+      isFailing && bisectionList(test),
+      auditSections(auditDetails, () => runSource(test, auditRun)),
+      isYoung ? [curves, history] : [history, curves],
       unwatched,
+      !isFailing && bisectionList(test),
       runsTable(test, runs),
     ];
   };
 }
 
-/** What the suite says of the test. */
-function suiteFacts(gate, test) {
-  const listed = gate?.suite.find(([name]) => name === test.name);
-  return [...new Set([listed?.[1], test.team, listed?.[2]])];
+/** The run whose curves or audits the page shows. */
+function latestWith(runs, what) {
+  const having = runs.filter((run) => run[what] && !isExcluded(run) && !isDatedAhead(run.time));
+  return preferring(having, [(run) => !isAside(run), isReal]).at(-1);
 }
 
+const listedIn = (gate, test) => gate?.suite.find((listed) => listed.test === test.name);
+
 function notOnBranch(test, branch, gate) {
+  const listed = listedIn(gate, test);
   const others = [...new Map(test.runs.map((run) => [run.branch, run])).values()];
   const link = (run) => {
     const href = address("test", {
@@ -53,7 +63,7 @@ function notOnBranch(test, branch, gate) {
     return el("a", { href }, run.branch ?? "no branch");
   };
   return [
-    pageHeader([], test.name, suiteFacts(gate, test)),
+    pageHeader([], [wrappable(test.name), listed && pill(listed.state)], [listed?.frequency, test.team]),
     reasonNotices(gate, test.name),
     el(
       "p.notice.plain",
@@ -63,32 +73,29 @@ function notOnBranch(test, branch, gate) {
   ];
 }
 
-/** A run of the lane to show first: this branch's own before others, full before smoke, an alarm's, the latest. */
+/** A run of the lane to show first: this branch's own before others, one in trouble, full before smoke. */
 function likeliestRun(test, runs, metric) {
   const series = test.series.filter((one) => !metric || one.metric === metric);
   const lanes = (some) => new Set(some.map(({ lane }) => lane));
-  const [measured, alarmed] = [
-    lanes(series),
-    lanes(series.filter((one) => one.state === "regressed" && !one.ended)),
-  ];
+  const measured = lanes(series);
+  const alarmed = lanes(series.filter((one) => one.state === "regressed" && !one.ended));
+  const blocking = runs.filter((run) => ["failed", "timeout"].includes(run.mark));
+  const failingModes = new Set(blocking.map((run) => run.smoke));
   const wishes = [
     (run) => metric && measured.has(run.lane),
     (run) => run.branch,
-    (run) => alarmed.has(run.lane),
+    (run) => alarmed.has(run.lane) || failingModes.has(run.smoke),
     (run) => run.status,
     (run) => !run.smoke,
     (run) => !isDatedAhead(run.time),
     (run) => measured.has(run.lane),
   ];
-  return wishes.reduce((left, wish) => (left.some(wish) ? left.filter(wish) : left), runs).at(-1);
+  return preferring(runs, wishes).at(-1);
 }
 
-/** The status is that of the mode's latest run, on whatever hardware; of repeats, the worst. */
-function testHeader(test, lead, runs, gate) {
-  const counted = runs.filter((run) => !run.excluded && !isDatedAhead(run.time));
-  const last = counted.findLast((run) => run.status) ?? counted.at(-1) ?? runs.at(-1);
-  const repeats = last.batch == null ? [] : counted.filter((run) => run.batch === last.batch);
-  const latest = repeats.findLast(hasFailed) ?? repeats.findLast((run) => run.status !== "passed") ?? last;
+/** `listed` is what the gate says of the test. Where it says nothing, the latest run speaks. */
+function testHeader(test, lead, runs, listed) {
+  const latest = preferring(runs, [(run) => !isAside(run), (run) => !isDatedAhead(run.time)]).at(-1);
   const measured = new Set(test.series.map(({ lane }) => lane));
   const charted = new Set(test.runs.filter((run) => measured.has(run.lane)).map(modeOf));
   const choices = test.runs.filter(
@@ -97,8 +104,8 @@ function testHeader(test, lead, runs, gate) {
   const lanes = [...new Map(choices.map((run) => [run.lane, laneName(run)]))];
   return pageHeader(
     [],
-    [test.name, pill(last.excluded ? "excluded" : statusOf(latest))],
-    [...suiteFacts(gate, test), plural(runs.length, "run")],
+    [wrappable(test.name), listed ? pill(listed.state) : statusPills(latest)],
+    [listed?.frequency, test.team, plural(runs.length, "run")],
     lanes.length > 1
       ? chooser("Series", lanes, lead.lane, (lane) => addressWith({ lane }))
       : el("span.muted", laneName(lead)),
@@ -126,8 +133,11 @@ function historySections(test, lane, runs, params) {
     const everyMetric = el("a", { href: addressWith({ metric: null }) }, "All metrics");
     return [section("History", [everyMetric, range], el(".single", cards(chosen)), chartLegend())];
   }
-  const isWatched = (series) => series.direction || boundsOf(series).length;
-  const rank = ({ states }) => [...WORST_STATES_FIRST, states[0]].indexOf(states[0]);
+  const isWatched = (series) => series.direction || boundsOf(series).length || series.states.includes("out_of_bounds");
+  const rank = ({ states }) => {
+    const place = WORST_STATES_FIRST.indexOf(states[0]);
+    return place === -1 ? WORST_STATES_FIRST.length : place;
+  };
   const watched = inLane.filter(isWatched).sort((a, b) => rank(a) - rank(b));
   const others = inLane.filter((series) => !isWatched(series));
   return [
@@ -145,27 +155,46 @@ function historySections(test, lane, runs, params) {
   ];
 }
 
+const runSource = (test, run) =>
+  el("span", el("a", { href: runAddress(test, run) }, `Run of ${utcTime(run.time)}`), " ", statusPills(run));
+
 function curvesSection(test, run, curves) {
-  const source = [el("a", { href: runAddress(test, run) }, `Run of ${utcTime(run.time)}`), pill(statusOf(run))];
-  return section("Curves", source, curveCards(curves.map((curve) => ["", curve])));
+  return section("Curves", runSource(test, run), curveCards(curves.map((curve) => ["", curve])));
+}
+
+function bisectionList(test) {
+  if (!test.bisections.length) return null;
+  const line = ({ time, metric, lines: [answer, ...details] }) =>
+    el(
+      ".line.bisection",
+      el(".name", answer),
+      el("span.muted.nowrap", utcMinute(time)),
+      el("p.muted", [`Sought: ${metric ? `a change in ${metric}` : "a failure"}.`, ...details].join(" ")),
+    );
+  return section(
+    "What bisect found",
+    null,
+    folded("bisections", test.bisections, 2, (some) => el(".card.lines", some.map(line))),
+  );
 }
 
 function runsTable(test, runs) {
-  const mixed = new Set(runs.map((run) => run.hardware).filter(Boolean)).size > 1;
+  const isMixed = new Set(runs.map((run) => run.hardware).filter(Boolean)).size > 1;
   const row = (run) => {
-    const [previous] = realRunsBefore(runs, run);
-    const notes = [run.excluded ?? run.why ?? run.reason, ...upgrades(previous, run)];
+    const previous = realRunsBefore(runs, run).at(-1);
+    const notes = [reasonOf(run), run.mark !== "not_blocking" && run.remark];
+    notes.push(...upgrades(previous, run).map(({ text }) => text));
     return [
       el("a.nowrap", { href: runAddress(test, run) }, utcTime(run.time)),
-      el("span.nowrap", pill(statusOf(run)), run.excluded && tag("excluded")),
+      el("span.nowrap", statusPills(run)),
       el("span.nowrap", duration(run.seconds)),
       el("code.nowrap", commitOf(run)),
-      ...(mixed ? [run.hardware] : []),
+      ...(isMixed ? [run.hardware] : []),
       el(".muted.clamp", notes.filter(Boolean).join("; ")),
       previous && el("a", { href: compareAddress(test, previous, run) }, "Compare"),
     ];
   };
-  const columns = ["Started (UTC)", "Status", "Took", "Commit", ...(mixed ? ["Hardware"] : []), "Notes", ""];
+  const columns = ["Started (UTC)", "Status", "Took", "Commit", ...(isMixed ? ["Hardware"] : []), "Notes", ""];
   return section(
     "Runs",
     null,

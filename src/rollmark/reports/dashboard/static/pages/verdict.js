@@ -1,19 +1,10 @@
-// The gate's verdict, for as long as it holds by the reader's clock.
+// The gate's verdict, the commit that it is about, and the runs that it rests on.
 "use strict";
 
-const OLD_AFTER_DAYS = 2;
 // However long the passes last, a page this old may know nothing of a week of failures.
 const MAX_READY_DAYS = 8;
-
-const now = () => Date.now() / 1000;
-// `data-until` is when an element stops being true. The page is then drawn again.
-
-function ageNotice(site) {
-  const days = Math.floor((now() - site.built) / DAY);
-  if (days < OLD_AFTER_DAYS) return el("div", { "data-until": site.built + OLD_AFTER_DAYS * DAY });
-  const text = `This dashboard was written ${days} days ago, and knows nothing of the runs since.`;
-  return el("p.notice.age", { "data-until": site.built + (days + 1) * DAY }, text);
-}
+const SIGNS = { ready: "✓", blocked: "×" };
+const NAMED_TESTS = 8;
 
 /** Only "ready" can run out: without new runs, nothing else becomes true or false. */
 function shownVerdict(site, gate) {
@@ -22,52 +13,108 @@ function shownVerdict(site, gate) {
   const isAhead = site.built > now() + DAY;
   if (now() < until && !isAhead) return { ...gate, until };
   const why = isAhead
-    ? `By your clock this page is from the future, ${utcTime(site.built)} UTC.`
-    : `The verdict of ${utcTime(site.built)} UTC ran out on ${utcTime(until)} UTC.`;
+    ? `By your clock this page is from the future, ${utcMinute(site.built)} UTC.`
+    : `The verdict ran out on ${utcMinute(until)} UTC.`;
   const summary = `${why} Write the dashboard again.`;
-  return { verdict: "unproven", commit: gate.commit, headline: "Out of date", summary };
+  return { ...gate, verdict: "unproven", headline: "Out of date", summary, counts: null };
 }
 
 function branchChooser(site, chosen) {
-  const names = [...new Set([...site.branches.map(({ name }) => name), chosen])];
-  if (names.length < 2) return chosen && ` ${chosen}`;
-  const options = names.map((name) => [name ?? "", name ?? "no branch"]);
-  return chooser("Branch", options, chosen ?? "", (name) => addressWith({ branch: name || null }));
+  const judged = site.branches.map(({ name }) => name);
+  const names = [...new Set([...judged, ...site.idle, chosen])];
+  if (names.length < 2) return chosen;
+  const text = (name) => (name ?? "no branch") + (site.idle.includes(name) ? " (idle)" : "");
+  const options = names.map((name) => [name ?? NO_BRANCH, text(name)]);
+  return chooser("Branch", options, chosen ?? NO_BRANCH, (name) => addressWith({ branch: name }));
 }
 
-const commitName = (commit, branch) =>
-  commit && [" ", el("code", { title: commit }, commit.slice(0, 8)), branch && " on"];
-
-function banner(site, branch, { verdict, commit, headline, summary, until }, figures) {
+function question(site, branch, commit) {
+  const choice = branchChooser(site, branch);
   return el(
-    `.card.verdict.${verdict}`,
-    { "data-until": until },
-    el(".sign", { "aria-hidden": true }, { ready: "✓", blocked: "×" }[verdict] ?? "?"),
-    el(
-      ".words",
-      el(".eyebrow", "Can we ship", commitName(commit, branch), branchChooser(site, branch), "?"),
-      el("h1", headline),
-      el("p", summary),
-    ),
-    figures,
+    ".eyebrow",
+    "Can we ship",
+    commit && [" ", el("code", { title: commit }, commit.slice(0, 8))],
+    choice && [commit ? " on " : " ", choice],
+    "?",
   );
+}
+
+function headlineOf(site, branch, { verdict, commit, headline, summary }, ...more) {
+  return [
+    el(".sign", { "aria-hidden": true }, SIGNS[verdict] ?? "?"),
+    el(".words", question(site, branch, commit), el("h1", headline), el("p.summary", summary), more),
+  ];
 }
 
 function verdictBanner(site, branch, gate) {
   const shown = shownVerdict(site, gate);
-  const { counts } = shown;
+  const holds = shown.until ? `, and holds until ${utcMinute(shown.until)} UTC` : "";
+  const when = el("p.when", `Judged on ${utcMinute(site.built)} UTC${holds}.`);
+  return el(
+    `.card.judgement.${shown.verdict}`,
+    el(
+      `.verdict.${shown.verdict}`,
+      { "data-until": shown.until },
+      headlineOf(site, branch, shown, when),
+      shown.counts && figures(shown.counts),
+    ),
+    gate.later.map((text) => el("p.notice.later", text)),
+    evidenceList(gate),
+  );
+}
+
+function figures({ alarms, failing, unproven, flaky }) {
   const figure = (number, name, tone) => el(`.figure.${number ? tone : ""}`, el("b", String(number)), name);
-  const figures = counts && [
-    figure(counts.alarms, counts.alarms === 1 ? "alarm" : "alarms", "regressed"),
-    figure(counts.failing, "failing", "failing"),
-    figure(counts.unproven, "unproven", "unproven"),
-    figure(counts.flaky, "flaky", "flaky"),
-  ];
-  return banner(site, branch, shown, figures && el(".figures", figures));
+  return el(
+    ".figures",
+    figure(alarms, alarms === 1 ? "alarm" : "alarms", "regressed"),
+    figure(failing, "failing", "failing"),
+    figure(unproven, "unproven", "unproven"),
+    figure(flaky, "flaky", "flaky"),
+  );
+}
+
+function evidenceList(gate) {
+  const carried = gate.suite.filter((test) => test.carried);
+  const ran = gate.suite.filter((test) => !test.carried && test.ranAt);
+  const absent = gate.suite.filter((test) => !test.carried && !test.ranAt);
+  const lastRan = ran.length && `last on ${utcMinute(Math.max(...ran.map((test) => test.ranAt)))}`;
+  const onIt = gate.commit ? " on it" : "";
+  return el(
+    "dl.evidence",
+    gate.subject && el("div", el("dt", "Commit"), el("dd", gate.subject)),
+    evidenceGroup("ran", `Ran${onIt}`, ran, lastRan),
+    evidenceGroup("carried", "Carried over", carried),
+    evidenceGroup("absent", `Not run${onIt}`, absent),
+  );
+}
+
+function evidenceGroup(name, title, tests, remark) {
+  if (!tests.length) return null;
+  const isSound = (test) => ["passing", "carried"].includes(test.state);
+  const troubleFirst = [...tests.filter((test) => !isSound(test)), ...tests.filter(isSound)];
+  const chip = (test) => {
+    const state = !isSound(test) && label(test.state);
+    const words = [state, test.carried && test.text].filter(Boolean).join(", ");
+    const href = test.state === "regressed" ? address("test", { name: test.test }) : addressOfFinding(test);
+    return el(`a.chip.${test.state}`, { href, title: test.text }, el("b", wrappable(test.test)), words && ` ${words}`);
+  };
+  return el(
+    "div",
+    { "data-group": name },
+    el("dt", `${title} (${tests.length})`, remark && el("small", remark)),
+    el(
+      "dd",
+      folded(name, troubleFirst, NAMED_TESTS, (some) => el(".chips", some.map(chip))),
+    ),
+  );
 }
 
 function noVerdictBanner(site, branch) {
-  const summary =
-    "This dashboard has no verdict for it. Choose another branch, or run the suite on this one.";
-  return banner(site, branch, { verdict: "plain", headline: `No recent runs on “${branch}”`, summary });
+  const command = el("code", `rollmark dashboard --branch ${shellWord(branch ?? NO_BRANCH)}`);
+  const summary = site.idle.includes(branch)
+    ? ["This dashboard has no verdict for it. To get one, write it with ", command, "."]
+    : "This dashboard has no verdict for it. Choose another branch, or run the suite on this one.";
+  const headline = `No recent runs on “${branch ?? "no branch"}”`;
+  return el(".card.verdict.plain", headlineOf(site, branch, { headline, summary }));
 }
