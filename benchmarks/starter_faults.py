@@ -3,8 +3,8 @@
 python benchmarks/starter_faults.py [FAULTS.yaml] [--only NAME]   edits, in the envs beside that file
 python benchmarks/starter_faults.py --tokens ENV FILE...          every one-token fault in those files of ENV
 
-An edit gets the smoke commands of the written tests, until one fails. A one-token fault gets only `replay`,
-in a forked process and with no sandbox. `--confirm N` then gives N of them to a real `rollmark run --smoke`.
+Each fault first gets the golden episodes in a forked process, with no sandbox. An edit that passes then gets
+the smoke commands of the written tests. `--confirm N` gives N faults to a real `rollmark run --smoke` too.
 """
 
 import argparse
@@ -80,9 +80,10 @@ def first_failing(project, names):
     return None
 
 
-def measure_edits(project, file, edits, names):
+def measure_edits(project, file, edits, names, confirm):
     """A test that fails on the env as it is would catch everything, so it is left out."""
-    broken = [name for name in names if first_failing(project, [name])]
+    fails, _ = forked_replays(project)
+    broken = [name for name in names if name != "replay" and first_failing(project, [name])]
     names = [name for name in names if name not in broken]
     print(f"  judged by {names}; failing with no fault: {broken}", flush=True)
     source = (project / "env" / file).read_text()
@@ -91,9 +92,18 @@ def measure_edits(project, file, edits, names):
     for label, text in texts.items():
         assert text != source, label
         with changed(project, file, text):
-            failing = first_failing(project, names)
+            failing = "replay" if fails() else first_failing(project, names)
         print(f"  {failing or 'PASSES':7} {label}", flush=True)
         yield label, failing
+    run_smoke(project, [(label, file, text) for label, text in texts.items()][-confirm:] if confirm else [])
+
+
+def run_smoke(project, faults):
+    for label, file, text in faults:
+        with changed(project, file, text):
+            run = subprocess.run([*ROLLMARK, "run", "--smoke", "--json"], cwd=project, capture_output=True)
+        failed = [test["name"] for test in json.loads(run.stdout) if test["status"] != "passed"]
+        print(f"  `run --smoke` fails {failed or 'nothing'}: {label}", flush=True)
 
 
 def with_branches_swapped(source):
@@ -180,12 +190,18 @@ def forked_replay(spec, golden, passing=()):
         process.join()
 
 
-def measure_tokens(project, files, sample, confirm):
+def forked_replays(project):
+    """A function that says whether the replay now fails, and the files that the env loads."""
     spec, golden = load_spec(project / "release_tests/env.yaml"), read_golden(project / GOLDEN_FOLDER)
     import_openenv()
     gc.freeze()  # or each fork would copy the pages that its collector touches
     passing, paths = forked_replay(spec, golden) or sys.exit("the replay fails with no fault")
-    loaded = [file for file in files if str(spec.folder / file) in paths]
+    return lambda: not forked_replay(spec, golden, passing), paths
+
+
+def measure_tokens(project, files, sample, confirm):
+    fails, paths = forked_replays(project)
+    loaded = [file for file in files if str(project / "env" / file) in paths]
     faults = [fault for file in files for fault in one_token_faults(project / "env", file)]
     random.Random(0).shuffle(faults)
     caught, survivors = [], []
@@ -194,7 +210,7 @@ def measure_tokens(project, files, sample, confirm):
             survivors.append((label, file, text))
             continue
         with changed(project, file, text):
-            (survivors if forked_replay(spec, golden, passing) else caught).append((label, file, text))
+            (caught if fails() else survivors).append((label, file, text))
     runnable = [fault for fault in survivors if fault[1] in loaded]
     for label, *_ in sorted(runnable):
         print(f"  PASSES  {label}")
@@ -204,13 +220,7 @@ def measure_tokens(project, files, sample, confirm):
             f"{len(caught)} of {total} caught: {len(caught) / total:.1%} {what}; the target is 85%",
             flush=True,
         )
-    for faults, verdict in ((caught, "caught"), (runnable, "missed")):
-        for label, file, text in faults[: confirm // 2]:
-            with changed(project, file, text):
-                run = subprocess.run([*ROLLMARK, "run", "--smoke"], cwd=project, capture_output=True)
-            print(
-                f"  {verdict} when forked, and `run --smoke` exits with {run.returncode}: {label}", flush=True
-            )
+    run_smoke(project, caught[: confirm // 2] + runnable[: confirm // 2])
     return len(caught) >= 0.85 * (len(caught) + len(runnable))
 
 
@@ -219,7 +229,9 @@ def measure_kinds(faults_file, folder, given):
     for name, one in yaml.safe_load(faults_file.read_text()).items():
         if given.only in (None, name):
             start(faults_file.parent / name, folder / name, one.get("known", ()), given.budget)
-            results += measure_edits(folder / name, one["file"], one["edits"], given.tests.split(","))
+            results += measure_edits(
+                folder / name, one["file"], one["edits"], given.tests.split(","), given.confirm
+            )
     faults = [failing for label, failing in results if not label.startswith("refactor")]
     refactors = [failing for label, failing in results if label.startswith("refactor")]
     caught = sum(map(bool, faults))

@@ -65,3 +65,45 @@ def test_a_suite_that_never_reached_the_grader_fails_until_its_line_is_added(tmp
     with (golden / "golden.yaml").open("a") as file:
         file.write(env.unready.splitlines()[-1].replace("ANSWER", hex(3**40)))
     assert command("replay", golden).code == 0
+
+
+CLINIC = """
+    class Move(Action):
+        tool: str
+        parameters: dict = {}
+
+    class View(Observation):
+        available_actions: list[str] = ["examine", "treat", "leave"]
+        patients: dict[str, int]
+
+    class Game(Base):
+        def reset(self, seed=None, episode_id=None):
+            self.examined, self.steps = set(), 0
+            self.patients = {f"p{7 ** n}": n for n in (3, 4)}
+            return View(patients=self.patients)
+
+        def step(self, action):
+            self.steps += 1
+            name, reward = str(action.parameters.get("patient")), 0.0
+            if action.tool == "examine" and name in self.patients:
+                self.examined.add(name)
+            elif action.tool == "treat" and name in self.examined:
+                self.examined.remove(name)
+                self.patients[name] -= 1
+                reward = -0.5 * self.patients[name]
+            elif action.tool == "leave":
+                reward = 1.0
+            return View(patients=self.patients, reward=reward, done=action.tool == "leave" or self.steps == 8)
+"""
+
+
+@pytest.mark.slow
+def test_golden_episodes_reach_a_branch_that_no_good_play_takes_and_that_needs_a_name(tmp_path):
+    app = write_env(tmp_path / "env", CLINIC) / "server/app.py"
+    golden = tmp_path / "release_tests/golden"
+    start_project(tmp_path, search=QUICK)
+
+    edit(app, "self.examined", "self.seen")
+    assert command("replay", golden).code == 0
+    edit(app, "-0.5 *", "-0.4 *")
+    assert command("replay", golden).code == 1
