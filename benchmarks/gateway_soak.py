@@ -1,12 +1,13 @@
 """100,000 short sessions, while clients drop, envs raise, exit and hang, and processes are killed.
 
 A reply is wrong if it is neither the session's own next observation nor an error without a reward, or if a
-session goes on after it was lost. 96 clients share 64 slots, so some always queue.
+session goes on after it was lost. There are three clients for every two slots, so some always queue.
 """
 
 import asyncio
 import random
 import socket
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -16,7 +17,7 @@ import psutil
 from gateway_support import adder, ask, client, gateway, megabytes, metric, show_load, size_options
 from targets import Targets
 
-SLOTS, CLIENTS, STEPS = 64, 96, 3
+STEPS, SLOTS_A_PROCESS = 3, 8
 FAULTS = {"": 1, "drop": 0.01, "raise": 0.003, "exit": 0.0002, "hang": 0.00003}  # weights, for each step
 SESSIONS_A_KILL, SESSIONS_A_FORKER_KILL, SAMPLES = 1000, 20_000, 50
 kills = Counter()
@@ -55,13 +56,14 @@ def kill_one(process, seed, name, *, is_parent):
         kills["parents" if is_parent else "workers"] += 1
 
 
-async def soak(url, process, sessions, on_ray):
+async def soak(url, process, sessions, slots, on_ray):
     ends, memory, seeds = Counter(), [], iter(range(1, sessions + 1))
 
     async def keep_playing(session):
         for seed in seeds:
             if seed % (sessions // SAMPLES) == 0:
                 memory.append((process.memory_info().rss / 1e6, await asyncio.to_thread(megabytes, process)))
+                print(f"{seed:,} sessions, {memory[-1][1]:.0f} MB", file=sys.stderr)
             if seed % SESSIONS_A_FORKER_KILL == SESSIONS_A_FORKER_KILL // 2:
                 name = "ray::NodeActor" if on_ray else "forker.py"
                 await asyncio.to_thread(kill_one, process, seed, name, is_parent=True)
@@ -71,29 +73,32 @@ async def soak(url, process, sessions, on_ray):
             ends[end] += 1
 
     async with client() as session:
-        await asyncio.gather(*(keep_playing(session) for _ in range(CLIENTS)))
+        await asyncio.gather(*(keep_playing(session) for _ in range(slots * 3 // 2)))
     return ends, memory
 
 
-async def slots_that_work(url):
+async def slots_that_work(url, slots):
     async with client() as session:
-        peers = [await session.ws_connect(f"{url}/ws") for _ in range(SLOTS)]
+        peers = [await session.ws_connect(f"{url}/ws") for _ in range(slots)]
         replies = await asyncio.gather(*(ask(peer, "reset", {}) for peer in peers))
         return sum("observation" in reply for reply in replies)
 
 
 if __name__ == "__main__":
-    with Targets(size_options(100_000)) as targets:
-        sessions, template = targets.options.sessions, targets.options.template
+    parser = size_options(100_000)
+    parser.add_argument("--slots", type=int, default=64)
+    with Targets(parser) as targets:
+        sessions, slots, template = targets.options.sessions, targets.options.slots, targets.options.template
+        options = "--sessions", slots, "--processes", slots // SLOTS_A_PROCESS
         spec = adder("shared", step_timeout=3, reset_timeout=3)
-        with gateway(spec, "--sessions", SLOTS, template=template) as (url, process):
+        with gateway(spec, *options, template=template) as (url, process):
             began = time.monotonic()
-            ends, memory = asyncio.run(soak(url, process, sessions, bool(template)))
+            ends, memory = asyncio.run(soak(url, process, sessions, slots, bool(template)))
             targets.show("time", time.monotonic() - began, "s")
             time.sleep(5)
             targets.at_most("wrong_replies", ends.pop("wrong", 0), 0)
             targets.at_most("slots_held", metric(url, "sessions") + metric(url, "queue"), 0)
-            targets.at_least("slots_that_work", asyncio.run(slots_that_work(url)), SLOTS)
+            targets.at_least("slots_that_work", asyncio.run(slots_that_work(url, slots)), slots)
             targets.show("processes_replaced", metric(url, "replacements_total"))
         targets.at_least("killed/workers", kills["workers"], 1)
         targets.at_least("killed/actors" if template else "killed/forkers", kills["parents"], 1)
