@@ -1,4 +1,4 @@
-"""How long the viewer takes to open on a million steps, in long episodes and in episodes of one step."""
+"""How long the viewer takes to write, to open and to step: on a million steps, and on Pong's frames."""
 
 import random
 import shutil
@@ -18,6 +18,18 @@ from rollmark.trajectories.trajectory import Trajectory
 from rollmark.trajectories.writer import TrajectoryWriter
 
 STEPS = 1_000_000
+PONG_FRAMES = 5000
+# There and back, so that an episode of one step moves too. Reading the height makes the browser lay it out.
+MILLISECONDS_A_STEP = """async () => {
+  const began = performance.now();
+  for (let step = 1; step <= 20; step++) {
+    await change({step});
+    document.body.offsetHeight;
+    await change({step: 0});
+    document.body.offsetHeight;
+  }
+  return (performance.now() - began) / 40;
+}"""
 
 
 def write_rollout(out: Path, steps: int, length: int) -> None:
@@ -42,28 +54,39 @@ def write_rollout(out: Path, steps: int, length: int) -> None:
             writer.write(pack(list(map(episode, numbers[first : first + size]))))
 
 
-def seconds_to_open(file: Path) -> float:
-    """Until the first episode's observation is on the page."""
+def write_pong(out: Path) -> None:
+    spec = out.with_name("pong.yaml")
+    spec.write_text(f"gym: ALE/Pong-v5\nmax_steps: {PONG_FRAMES // 10}\n")
+    rollmark("rollout", spec, "--episodes", "10", "--out", out)
+
+
+def rollmark(*arguments: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", "rollmark", *arguments], check=True, capture_output=True)
+
+
+def measure(targets: Targets, name: str, out: Path) -> None:
+    began, file = time.perf_counter(), out.with_name("viewer.html")
+    rollmark("inspect", out, "--html", file)
+    targets.show(f"{name}/writing", time.perf_counter() - began, "s")
+    targets.show(f"{name}/page", file.stat().st_size / 1e6, "MB")
     with sync_playwright() as playwright:
         flags = ["--disable-background-networking", "--disable-component-update"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
         began = time.perf_counter()
         page.goto(file.as_uri())
-        page.wait_for_selector(".fields dd")
-        return time.perf_counter() - began
+        page.wait_for_selector(".seen dd")
+        targets.at_most(f"{name}/opening", time.perf_counter() - began, 2, "s")
+        targets.at_most(f"{name}/stepping", page.evaluate(MILLISECONDS_A_STEP), 100, "ms")
 
 
 def main(targets: Targets) -> None:
     for length in (STEPS // 5, 20, 1):
         with tempfile.TemporaryDirectory() as folder:
             write_rollout(out := Path(folder, "out"), STEPS, length)
-            began, file = time.perf_counter(), Path(folder, "viewer.html")
-            command = [sys.executable, "-m", "rollmark", "inspect", out, "--html", file]
-            subprocess.run(command, check=True, capture_output=True)
-            name = f"{STEPS // length}_episodes"
-            targets.show(f"{name}/writing", time.perf_counter() - began, "s")
-            targets.show(f"{name}/page", file.stat().st_size / 1e6, "MB")
-            targets.at_most(f"{name}/opening", seconds_to_open(file), 2, "s")
+            measure(targets, f"{STEPS // length}_episodes", out)
+    with tempfile.TemporaryDirectory() as folder:
+        write_pong(out := Path(folder, "out"))
+        measure(targets, "pong", out)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ def test_long_texts_boards_and_messages_are_whole_and_laid_out(page, showroom):
     assert "monospace" in board.evaluate("(node) => getComputedStyle(node).fontFamily")
     assert board.bounding_box()["height"] < 4 * 16, "three lines, none of them wrapped"
     assert field(page, "grid").locator("tr").all_inner_texts() == ["0\t0\t-1", "1\t10\t0"]
+    assert field(page, "letters").locator("pre").bounding_box()["height"] < 4 * 16
     expect(field(page, "taxi")).to_have_text("|R: | : :G|")
     expect(field(page, "taxi").locator(".paper-3")).to_be_visible()
 

@@ -59,6 +59,7 @@ def texts():
     return {
         "log": "".join(f"12:00:00 INFO  worker {line:05} has sent another batch\n" for line in range(4500)),
         "board": BOARD,
+        "letters": ["WB" * 150] * 3,
         "grid": [[0, 0, -1], [1, 10, 0]],
         "taxi": "|R: |\x1b[43m \x1b[0m: :G|",
         "messages": [

@@ -10,8 +10,15 @@ function receive(key, base64) {
   packedPieces.set(key, base64);
 }
 
-async function gunzip(base64) {
-  const packed = await fetch(`data:;base64,${base64}`);
+function bytesOf(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return bytes;
+}
+
+function gunzip(base64) {
+  const packed = new Response(bytesOf(base64));
   return new Response(packed.body.pipeThrough(new DecompressionStream("gzip"))).text();
 }
 

@@ -6,7 +6,7 @@ const MODEL_TURNS = ["assistant", "tool call"];
 /** `markedTurn` is the place of the first message that differs from the other side's, or -1. */
 async function chatView(side, markedTurn) {
   const { turns, turns_left_out: leftOut = 0 } = side.header;
-  const firstLeftOut = (leftOut && side.header.first_turn_left_out) || turns.length;
+  const firstLeftOut = leftOut ? (side.header.first_turn_left_out ?? turns.length) : turns.length;
   const chat = el(".chat");
   const gap = el("p.gap", `The sample leaves out ${plural(leftOut, "message")} here.`);
   let answers = 0;

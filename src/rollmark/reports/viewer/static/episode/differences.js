@@ -45,7 +45,7 @@ function differingFields(a, b) {
 
 function differenceText({ part, fields }) {
   const names = fields.slice(0, NAMED_FIELDS).join(", ") + (fields.length > NAMED_FIELDS ? ", …" : "");
-  return names ? `the ${part} (${names})` : `the ${part}`;
+  return names && names !== part ? `the ${part} (${names})` : `the ${part}`;
 }
 
 function differencesNotice({ differences, error }, sides) {
@@ -56,9 +56,10 @@ function differencesNotice({ differences, error }, sides) {
   const stepLink = ({ step }) => viewLink("a.nowrap", { step }, change, `step ${wholeNumber(step)}`);
   const [first, ...later] = differences;
   const jump = () => {
-    const steps = differences.map(({ step }) => step);
-    const next = steps.includes(askedStep(sides)) && steps.find((step) => step > askedStep(sides));
-    change({ step: next || first.step });
+    const now = askedStep(sides);
+    const isAtOne = differences.some(({ step }) => step === now);
+    const next = differences.find(({ step }) => step > now);
+    change({ step: isAtOne && next ? next.step : first.step });
   };
   return el(
     ".notice.difference",

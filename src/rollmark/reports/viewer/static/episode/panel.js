@@ -77,7 +77,12 @@ function stepsPanel(sides, reopen, isCurrent) {
       fault: side.hasFault ? side.end : undefined,
       now: askedStep(sides),
     });
-    const drawStep = () => stepParts(side, neighbour, askedStep(sides));
+    const drawStep = async () => {
+      const content = await stepParts(side, neighbour, askedStep(sides));
+      // It stays stacked from then on, so that stepping does not move things about.
+      if (content.some((part) => part?.querySelector(".long, .fixed"))) parts.classList.add("stacked");
+      return content;
+    };
     const parts = live(".parts", () => askedStep(sides), drawStep);
     return el(".card.side", sideTitle(side, sides), rewardBars(side, scale, marksOf), parts);
   };

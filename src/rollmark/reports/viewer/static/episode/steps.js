@@ -57,14 +57,12 @@ function actionLine(action) {
   const call = toolCallIn(action);
   if (call) return `${call.name}(${actionLine(call.input)})`;
   if (!(action instanceof Map)) return oneLine(action);
-  const fields = [...action].filter(
-    ([name, value]) => value !== null && !(name === "metadata" && isEmpty(value)),
-  );
-  // Words such as "submit" say more than their fields' names, which would fill the line.
-  const omitsName = (value) => fields.length > 1 && typeof value === "string" && /\p{L}{3}/u.test(value);
-  return fields
-    .map(([name, value]) => (omitsName(value) ? oneLine(value) : `${name}: ${oneLine(value)}`))
-    .join(", ");
+  const isGiven = ([name, value]) => value !== null && !(name === "metadata" && isEmpty(value));
+  const fields = [...action].filter(isGiven);
+  // Words such as "submit" need no names, which would fill the line.
+  const areWords = fields.every(([, value]) => typeof value === "string");
+  const texts = fields.map(([name, value]) => (areWords ? oneLine(value) : `${name}: ${oneLine(value)}`));
+  return texts.join(", ") || "{}";
 }
 
 const moment = (kind, title, ...content) => el(`.moment.${kind}`, el("h4", title), content);
@@ -111,8 +109,8 @@ function sentReward(sent) {
 }
 
 async function replyPart(side, neighbour, step) {
-  if (step === side.end)
-    return side.header.error && moment("reply.failed", "The error", linesView(side.header.error));
+  const { error } = side.header;
+  if (step === side.end) return error ? moment("reply.failed", "The error", linesView(error)) : null;
   const fields = await side.fieldsAt(step + 1);
   if (!fields) return null;
   if (view.raw) return moment("reply", "The env's answer", linesView(await side.observationAt(step + 1)));

@@ -41,23 +41,18 @@ function proofLink(selector, number, ...content) {
   return viewLink(selector, changes, openEpisode, content);
 }
 
+/** A finding's first episode gets its whole text. The others may be shared by many findings. */
 function proofNotices(index, number) {
   return findingsProvedBy(index, number).map(({ id, text, accepted, episodes }) => {
     const link = (other) =>
       other === number ? el("b", String(other)) : proofLink("a", other, String(other));
-    const others =
-      episodes.length > 1 &&
-      el(
-        "span.proofs",
-        "Its episodes:",
-        episodes.map((other) => [" ", link(other)]),
-      );
+    const links = episodes.length > 1 && el("span.proofs", " Its episodes:", episodes.map(link));
+    if (number !== episodes[0]) return el("p.notice.plain.proof", `Part of the proof of ${id}.`, links);
     return el(
       accepted ? "p.notice.plain.proof" : "p.notice.failed.proof",
       el("b", `Proof of ${id}. `),
       text,
-      " ",
-      others,
+      links,
     );
   });
 }

@@ -3,6 +3,7 @@
 
 const TASKS_A_PAGE = 8;
 const SHOWN_REMARKS = 6;
+const MIN_SHARED_START = 20;
 const VERDICT_ORDER = ["worse", "undecided", "same", "better"];
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -40,7 +41,8 @@ function taskTable({ columns, rows, total, remarks }, overview) {
       if (column === "Verdict") return el(`span.pill.is-${cell}`, cell);
       return column === "Mean" ? el(".with-bar", cell, meanBar(overview, bar)) : cell;
     });
-  const lines = shown.map((row) => [taskLink(row), ...cellsOf(row)]);
+  const start = sharedStart(rows.map(({ name }) => name));
+  const lines = shown.map((row) => [taskLink(row, start), ...cellsOf(row)]);
   if (total && !view.find) lines.push([el("b", "all"), ...cellsOf({ cells: total })]);
   const card = table(columns.map(columnHeading), lines);
   card.classList.add("tasks");
@@ -51,7 +53,7 @@ function taskTable({ columns, rows, total, remarks }, overview) {
   return [card, el(".below", el(".remarks", firstOf(remarks, SHOWN_REMARKS, "remark", remarksView)), pager)];
 }
 
-function taskLink({ name, hasNoSignal }) {
+function taskLink({ name, hasNoSignal }, start) {
   const isChosen = view.task === name;
   const changes = { ...NEW_LIST, task: isChosen ? null : name };
   const follow = () => visit(changes).then(() => reveal(".browser"));
@@ -60,9 +62,18 @@ function taskLink({ name, hasNoSignal }) {
     changes,
     follow,
     { "data-focus": `task ${name}` },
-    shortName(name, 200),
+    start && el("span.start", el("span", start)),
+    shortName(name.slice(start.length), 200),
   );
   return [link, hasNoSignal && tag("no signal")];
+}
+
+/** The long path that all the names begin with, if any. It is drawn faintly, and not on a phone. */
+function sharedStart(names) {
+  let start = names.length > 1 ? names[0].slice(0, 200) : "";
+  for (const name of names) while (!name.startsWith(start)) start = start.slice(0, -1);
+  const end = Math.max(...[..."/:,=_-"].map((separator) => start.lastIndexOf(separator))) + 1;
+  return end >= MIN_SHARED_START ? start.slice(0, end) : "";
 }
 
 /** Long names often begin alike, so the middle goes. */

@@ -146,24 +146,21 @@ function isTable(list) {
   return columns > 0 && columns <= MAX_TABLE_COLUMNS;
 }
 
+/** A column of sentences would be squeezed, so each of them gets a line under its row. */
 function tableView(rows, other) {
-  const columns = columnsOf(rows);
-  const cell = (value) =>
-    el(value?.length > 40 ? "td.sentences" : "td", value !== undefined && valueView(value));
-  const row = (values, at) => {
-    const node = el(
-      "tr",
-      columns.map((name) => cell(values.get(name))),
-    );
-    node.classList.toggle("differs", Boolean(other) && !isSame(values, other[at]));
+  const isLong = (name) => rows.some((row) => row.get(name)?.length > MAX_CELL_CHARACTERS);
+  const columns = columnsOf(rows).filter((name) => !isLong(name));
+  const longColumns = columnsOf(rows).filter(isLong);
+  const rowView = (row, at) => {
+    const valueOf = (name) => row.has(name) && valueView(row.get(name));
+    const cells = columns.map((name) => el("td", valueOf(name)));
+    const line = (name) =>
+      el("tr.under", el("td", { colspan: columns.length }, el("span.muted", `${name}: `), valueOf(name)));
+    const node = el("tbody", el("tr", cells), longColumns.filter((name) => row.has(name)).map(line));
+    node.classList.toggle("differs", Boolean(other) && !isSame(row, other[at]));
     return node;
   };
-  const heading = () =>
-    el(
-      "tr",
-      columns.map((name) => el("th", name)),
-    );
-  return firstOf(rows, SHOWN_ITEMS, "row", (shown) =>
-    scrollBox(el("table.records", heading(), shown.map(row))),
-  );
+  const headings = columns.map((name) => el("th", name));
+  const draw = (shown) => scrollBox(el("table.records", el("thead", el("tr", headings)), shown.map(rowView)));
+  return firstOf(rows, SHOWN_ITEMS, "row", draw);
 }

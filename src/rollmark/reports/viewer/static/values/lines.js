@@ -31,7 +31,7 @@ const linesOf = (text) => text.replace(/\r?\n$/, "").split(/\r\n|\n|\r/);
 
 function isPlainLine(text) {
   if (text.length > MAX_INLINE_CHARACTERS) return false;
-  return linesOf(text).length === 1 && !COLUMNS.test(text) && text.search(TERMINAL_CODE) < 0;
+  return linesOf(text).length === 1 && text.search(TERMINAL_CODE) < 0;
 }
 
 function textBlock(text, otherText) {
@@ -53,8 +53,9 @@ function textBlock(text, otherText) {
 /** Neighbouring lines that are drawn alike share an element, since a log may have a million. */
 function runsOf(lines, otherLines) {
   const runs = [];
-  for (const line of lines) {
-    const layout = keepsItsColumns(line.replace(TERMINAL_CODE, "")) ? "fixed" : "wraps";
+  const plainLines = lines.map((line) => line.replace(TERMINAL_CODE, ""));
+  for (const [at, line] of lines.entries()) {
+    const layout = keepsItsColumns(plainLines, at) ? "fixed" : "wraps";
     const classes = otherLines && !otherLines.has(line) ? `${layout}.differs` : layout;
     if (runs.at(-1)?.classes !== classes) runs.push({ classes, texts: [] });
     runs.at(-1).texts.push(line);
@@ -62,14 +63,21 @@ function runsOf(lines, otherLines) {
   return runs;
 }
 
-function keepsItsColumns(line) {
-  if (line.length > MAX_FIXED_LINE) return false;
+/** Whether a line is a row of a board or a table: it is ruled, or has few words, or is a block of letters. */
+function keepsItsColumns(lines, at) {
+  const line = lines[at];
+  if (lines.length === 1 || line.length > MAX_FIXED_LINE) return false;
   const lettersInWords = (line.match(/\p{L}{3,}/gu) ?? []).join("").length;
-  return COLUMNS.test(line) || lettersInWords <= line.length / 4;
+  const isBlock =
+    !line.includes(" ") && [lines[at - 1], lines[at + 1]].some((next) => next?.length === line.length);
+  return COLUMNS.test(line) || lettersInWords <= line.length / 4 || isBlock;
 }
 
-const isSentence = (line) =>
-  !line || (/\p{L}{2} \p{L}|\p{Ll}[.:!?]$/u.test(line) && !/^\s/.test(line) && !COLUMNS.test(line));
+function isSentence(line) {
+  const hasWords = /\p{L}{2} \p{L}/u.test(line) || /\p{Ll}[.:!?]$/u.test(line);
+  const isIndented = /^\s/.test(line);
+  return line === "" || (hasWords && !isIndented && !COLUMNS.test(line));
+}
 
 /** Follows a terminal's codes for its eight colours, and drops its other codes. `colours` lasts between calls. */
 function coloured(text, colours) {

@@ -21,18 +21,15 @@ function bubble(speaker, isModels, ...content) {
 
 function messageView(message) {
   const speakerKey = firstKeyIn(message, SPEAKER_KEYS);
-  const contentKey = firstKeyIn(message, CONTENT_KEYS);
   const speaker = message.get(speakerKey);
-  const parts = [contentKey, contentKey !== "tool_calls" && "tool_calls"].flatMap(
-    (key) => message.get(key) ?? [],
-  );
-  const rest = [...withoutKeys(message, [speakerKey, contentKey, "tool_calls"])].filter(
-    ([, value]) => !isEmpty(value),
-  );
+  const partKeys = [...new Set([firstKeyIn(message, CONTENT_KEYS), "tool_calls"])];
+  const parts = partKeys.flatMap((key) => message.get(key) ?? []);
+  const partView = (part) => el("div", typeof part === "string" ? speechView(part) : contentPartView(part));
+  const rest = [...withoutKeys(message, [speakerKey, ...partKeys])].filter(([, value]) => !isEmpty(value));
   return bubble(
     typeof speaker === "string" ? speaker : `${speakerKey} ${speaker}`,
     MODEL_ROLES.includes(speaker),
-    parts.map((part) => el("div", typeof part === "string" ? speechView(part) : contentPartView(part))),
+    parts.map(partView),
     rest.length && fieldsView(fieldsOf(new Map(rest))),
   );
 }
@@ -71,13 +68,16 @@ function callView({ name, input }, otherCall) {
 
 /** What a model wrote or was told: its thoughts apart, and JSON at its end laid out. */
 function speechView(text) {
-  const [, thoughts, said] = text.match(/^\s*<think>(.*?)<\/think>\s*(.*)$/s) ?? [null, null, text];
+  const thinking = text.match(/^\s*<think>(.*?)<\/think>\s*/s);
+  const thoughts = thinking?.[1].trim();
+  const said = thinking ? text.slice(thinking[0].length) : text;
   const jsonStart = said.search(/(^|\n\n)\{/);
   const json = jsonStart < 0 ? null : structureIn(said.slice(jsonStart));
-  const words = json instanceof Map ? said.slice(0, jsonStart) : said;
+  const hasJson = json instanceof Map;
+  const words = hasJson ? said.slice(0, jsonStart) : said;
   return [
-    thoughts?.trim() && el(".thoughts", textView(thoughts.trim())),
+    thoughts && el(".thoughts", textView(thoughts)),
     words && el("div", stringView(words)),
-    json instanceof Map && fieldsView(fieldsOf(json), null, true),
+    hasJson && fieldsView(fieldsOf(json), null, true),
   ];
 }

@@ -118,10 +118,9 @@ function gridView(rows, otherRows) {
   const isBoard = new Set(rows.flat().map(String)).size <= 8;
   const cell = (value, otherValue) => {
     const isBlank = !value || Number(value) === 0 || /^[\s._]*$/.test(value);
-    const hue = [...String(value)].reduce((sum, letter) => sum + 137 * letter.codePointAt(0), 0) % 360;
     const node = el(
       "td",
-      { style: isBoard && !isBlank && `background: hsl(${hue} 70% 55% / 0.25)` },
+      { style: isBoard && !isBlank && `background: hsl(${hueOf(value)} 70% 55% / 0.25)` },
       String(value),
     );
     node.classList.toggle("muted", isBlank);
@@ -134,6 +133,12 @@ function gridView(rows, otherRows) {
       values.map((value, x) => cell(value, otherRows?.[y]?.[x])),
     );
   return firstOf(rows, SHOWN_ROWS, "row", (shown) => scrollBox(el("table.cells", shown.map(row))));
+}
+
+/** Neighbouring numbers and letters get hues that are far apart, and a value has the same one at every step. */
+function hueOf(value) {
+  const code = Number.isInteger(Number(value)) ? Number(value) : String(value).codePointAt(0);
+  return 113 + 97 * code;
 }
 
 /** A line for each item of the first axis. */

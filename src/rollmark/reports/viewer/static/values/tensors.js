@@ -100,8 +100,8 @@ function decodedNumbers(base64, dtype) {
     .replace(/^(uint|int|float)(\d+)$/, (_, kind, bits) => `${kind[0]}${bits / 8}`);
   const type = code.replace(/^[<>|=]/, "");
   const reader = NUMBER_READERS.get(type);
-  const bytes = decodedBytes(base64);
-  if (!bytes || !DataView.prototype[reader]) return null;
+  if (!DataView.prototype[reader] || !isBase64(base64)) return null;
+  const bytes = bytesOf(base64);
   const data = new DataView(bytes.buffer);
   const size = Number(type.slice(1));
   const isLittleEndian = !code.startsWith(">");
@@ -111,10 +111,4 @@ function decodedNumbers(base64, dtype) {
   return values;
 }
 
-function decodedBytes(base64) {
-  if (base64.length % 4 || /[^A-Za-z0-9+/]/.test(base64.replace(/==?$/, ""))) return null;
-  const text = atob(base64);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return bytes;
-}
+const isBase64 = (text) => text.length % 4 === 0 && !/[^A-Za-z0-9+/]/.test(text.replace(/==?$/, ""));
