@@ -61,7 +61,7 @@ def test_a_fault_opens_at_its_action_and_blames_no_other(page, showroom):
     expect(page.locator(".attempt .failed").first).to_contain_text("step 7")
 
     page.keyboard.press("j")
-    expect(page.locator(".side .notice")).to_contain_text("before any observation or action: FileNotFound")
+    expect(page.locator(".side .notice")).to_contain_text("before a step was recorded: FileNotFound")
     expect(page.locator(".moment.action")).to_have_count(0)
 
 

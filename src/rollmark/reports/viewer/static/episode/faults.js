@@ -16,7 +16,7 @@ function placeOfFault({ steps, failed_action: action, final_observation: observa
   if (steps) return `It has no score after ${plural(steps, unit)}`;
   return observation || unit !== "step"
     ? `It failed before its first ${unit}`
-    : "It failed before any observation or action";
+    : "It failed before a step was recorded";
 }
 
 function faultNotice({ header, hasFault, index }) {
