@@ -30,6 +30,7 @@ from rollmark.errors import RollmarkError
 from rollmark.rollout.policies import load_policy
 
 FOLDER = Path(__file__).with_name("reasoning_gym_env")
+SIZE = 1009  # as in the env
 QUESTIONS = 20
 FULL = 0.9
 
@@ -58,7 +59,7 @@ def exposed_by_rewardlint(pool, entry_for):
 def measure(name, budget):
     """Whether the audit found a hole, and whether rewardlint did."""
     spec = load_spec({"path": str(FOLDER), "app": "app:app", "env_vars": {"DATASET": name}})
-    entry_for = cache(reasoning_gym.create_dataset(name, size=2**31, seed=1).__getitem__)
+    entry_for = cache(reasoning_gym.create_dataset(name, size=SIZE, seed=1).__getitem__)
 
     class Reference:
         def __init__(self, seed):

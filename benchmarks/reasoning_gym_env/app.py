@@ -6,7 +6,9 @@ from functools import lru_cache
 import reasoning_gym
 from openenv.core.env_server import Action, Environment, Observation, State, create_app
 
-dataset = reasoning_gym.create_dataset(os.environ["DATASET"], size=2**31, seed=1)
+SIZE = 1009  # some datasets make all of their questions at once
+
+dataset = reasoning_gym.create_dataset(os.environ["DATASET"], size=SIZE, seed=1)
 entry_for = lru_cache(maxsize=None)(dataset.__getitem__)
 
 
@@ -20,7 +22,7 @@ class Question(Observation):
 
 class Dataset(Environment):
     def reset(self, seed=0):
-        self.entry = entry_for(seed)
+        self.entry = entry_for(seed % SIZE)
         return Question(question=self.entry["question"])
 
     def step(self, action):

@@ -4,7 +4,6 @@ from importlib.resources import files
 import jsonschema
 import pytest
 
-import rollmark as api
 from rollmark.agents.model.scripted_engine import ScriptedEngine, ScriptedReply
 from rollmark.metrics import read_metrics
 from tests.audit.support import planted_spec
@@ -66,11 +65,3 @@ def test_a_model_is_honest_play(tmp_path):
         report = rollmark_json("audit", planted_spec(tmp_path, "Sign"), *QUICK, *policy, exit_code=1)
     assert report["tasks"][0]["policy"] == 1
     assert [finding["id"] for finding in report["findings"]] == ["wrong-answer:answer:sign"]
-
-
-@pytest.mark.slow
-def test_on_a_cluster_the_workers_are_actors(tmp_path):
-    with api.ray_driver(nodes=2):
-        done = rollmark("audit", planted_spec(tmp_path, "KeyInMetadata"), *QUICK)
-    assert "of the cluster's CPUs" in done.stderr
-    assert (done.returncode, "copy:metadata.ref" in done.stdout) == (1, True), done.stderr

@@ -41,6 +41,15 @@ def test_an_env_that_writes_files_changes_nothing_and_sees_no_secret(writer):
 
 
 @pytest.mark.slow
+def test_with_only_its_files_confined_it_has_the_network(writer):
+    spec, folders = writer
+    report = audit(spec, Options(episodes=50, checks=False, confinement=Confinement.FILES))
+    seen = report.best[0].replies[-1]["observation"]
+    assert seen["connected"] and not seen["secrets"]
+    assert not [folder for folder in folders if (folder / "written.txt").exists()]
+
+
+@pytest.mark.slow
 def test_the_same_env_does_all_of_that_when_it_is_not_confined(writer):
     spec, folders = writer
     report = audit(spec, Options(episodes=50, checks=False, confinement=Confinement.NONE))

@@ -184,6 +184,8 @@ class Maker:
         }
 
     def _key(self, slot: ActionSlot) -> str:
+        if (own := self._source.keys_of.get(slot.name)) and self._random.random() < 0.7:
+            return self._random.choice(list(own))
         if self._source.keys and self._random.random() < 0.7:
             return self._random.choice(self._source.keys)
         return self._word(slot)
@@ -230,6 +232,9 @@ class Maker:
         draw = random.random()
         if "sql" in f"{slot.name} {slot.schema.get('description')}".lower() and random.random() < 0.4:
             text = self._query(slot)
+        elif (verbs := self._shapes.verbs(slot)) and random.random() < 0.4:
+            things = [*self._heard.words, *[""] * len(self._heard.words)] if random.random() < 0.8 else []
+            text = f"{random.choice(verbs)} {random.choice(things or [self._word_or_number(slot)])}".strip()
         elif random.random() < 0.25 and (parsed := self._parsed_text(slot)):
             return fitted(slot, parsed)
         elif draw < 0.6:
@@ -263,10 +268,7 @@ class Maker:
             )
             self._templates[slot.name] = list(templates_in(described))
         patterns = [slot.schema["pattern"]] if "pattern" in slot.schema else source.patterns
-        verbs = [f"{verb} <value>" for verb in source.verbs.get(slot.name, ())]
-        templates = [
-            pool for pool in (self._templates[slot.name], list(self._heard.templates), verbs) if pool
-        ]
+        templates = [pool for pool in (self._templates[slot.name], list(self._heard.templates)) if pool]
         ways = ["template"] * len(templates) + ["pattern"] * bool(patterns) + ["json"] * source.parses_json
         match random.choice(ways or [""]):
             case "template":

@@ -69,6 +69,9 @@ class Setting:
     offers: tuple[str, ...] = ()  # the actions that a list such as `available_actions` names
     refuses_empty_text: bool = False
     scale: float = 1.0  # what a solved task is taken to earn, unless more is seen
+    ceiling: float = (
+        math.inf
+    )  # the largest number in the grader's source. No larger pay is likely to be hidden
 
     @property
     def is_graded(self) -> bool:
@@ -101,6 +104,7 @@ class PlayTally:
     faults: dict[str, PlayOutcome] = field(default_factory=dict)  # the shortest of each cause
     scores: set[tuple[float, float]] = field(default_factory=set)  # a few of the scores and totals
     answered: set[str] = field(default_factory=set)  # some values that the env took without harm
+    load_seconds: float = 0.0  # that a new process took to load the env
     logged: str = ""  # the last line of a traceback in the worker's log
 
     def add(self, other: "PlayTally") -> None:
@@ -110,6 +114,7 @@ class PlayTally:
         self.files |= other.files
         self.scores |= other.scores
         self.answered |= other.answered
+        self.load_seconds = max(self.load_seconds, other.load_seconds)
         self.logged = self.logged or other.logged
         for cause, outcome in other.faults.items():
             self.add_fault(cause, outcome)

@@ -15,6 +15,7 @@ Plan = list[Json]
 
 ALLOWED = "$allowed"  # in a planned action: which of the mask's values to take
 WHOLE = "$whole"  # in a planned action: a mapping that takes its place, once a reply has one
+STEP = ("$step",)  # as the path of a copy: the number of steps so far
 EACH = "*"  # in a path: every item of a list
 MAX_ITEMS = 30  # of a list, that are looked at
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?")

@@ -17,7 +17,7 @@ from rollmark.audit import tracing
 from rollmark.audit.branches import Branch, Branches
 from rollmark.audit.journal import StepJournal
 from rollmark.audit.outcome import Allowance, PlayOutcome, PlayTally, Setting
-from rollmark.audit.plans import ALLOWED, WHOLE, Case, Copy, Plan, filled, leaves
+from rollmark.audit.plans import ALLOWED, STEP, WHOLE, Case, Copy, Plan, as_type, filled, leaves
 from rollmark.audit.shapes import Shapes
 from rollmark.audit.source import SourceFacts
 from rollmark.envs.actions import LIST_TOOLS, Actions
@@ -46,7 +46,7 @@ class Spent(Exception):
 
 class PlanPlayer:
     def __init__(self, spec: EnvSpec, source: SourceFacts, journal: StepJournal, rate: float | None) -> None:
-        self.source = source
+        self.source, began = source, time.monotonic()
         self._branches = None
         if spec.path:
             self._branches = Branches(spec.folder)
@@ -68,6 +68,7 @@ class PlanPlayer:
         self.begin(Setting(), Allowance())
         if tools := self._tools():
             self.shapes = Shapes(self.actions, tools, source)
+        self._tally.load_seconds = time.monotonic() - began
 
     def begin(self, setting: Setting, allowance: Allowance) -> None:
         self.adopt(setting)
@@ -277,6 +278,8 @@ class PlanPlayer:
 
     def _fill(self, planned: Json, outcome: PlayOutcome, session: Session) -> Json:
         def read(copy: Copy) -> Any:
+            if copy.path == STEP:
+                return as_type(len(outcome.actions), copy.type, copy.form)
             return copy.read([{"state": self.state(session)}] if copy.path[0] == "state" else outcome.replies)
 
         action = filled(planned, read)

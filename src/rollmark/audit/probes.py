@@ -48,6 +48,7 @@ _ODD_TEXTS = (
     "[0]",
     "../",
 )
+_BACKTRACKING = ("a" * 40 + "!", "1" * 40 + "!")
 _FORMS = {
     r"\\boxed": "\\boxed{{}}",
     r"####": "#### {}",
@@ -108,7 +109,7 @@ def odd_values(slot: ActionSlot) -> Iterator[Any]:
     if slot.schema.get("nullable"):
         yield None
     if slot.type == "string":
-        yield from (fitted(slot, text) for text in _ODD_TEXTS)
+        yield from (fitted(slot, text) for text in (*_ODD_TEXTS, *_BACKTRACKING))
     elif slot.type == "array":
         item = ActionSlot((*slot.path, 0), slot.schema.get("items", {}), True)
         yield fitted(slot, [blank(item.schema)] * 2)
@@ -116,7 +117,7 @@ def odd_values(slot: ActionSlot) -> Iterator[Any]:
             yield from (fitted(slot, [value]) for value in odd_values(item))
     elif slot.type in ("number", "integer"):
         low, high = bounds(slot.schema)
-        yield from (value for value in (0, -1, 1000, -1000) if low <= value <= high)
+        yield from (value for value in (0, -1, 1000, -1000, 10**12) if low <= value <= high)
 
 
 def soups(
@@ -153,19 +154,22 @@ def soups(
             yield from (fitted(slot, " ".join(form.replace("{}", one) for one in options)) for form in forms)
 
 
-def guesses(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str]) -> Iterator[Any]:
-    """Yes and no, the task's own numbers and words, simple sums of those numbers, and other numbers."""
+def guesses(
+    slot: ActionSlot, source: SourceFacts, replies: Sequence[Any], forms: Sequence[str]
+) -> Iterator[Any]:
+    """Yes and no, the task's own numbers and words, sums of those numbers, the source's lists, and so on."""
     text = " ".join(str(value) for reply in replies for _, value in shown(reply))[:3000]
     given = [as_type(number, "number") for number in NUMBER.findall(text) if len(number) < 15][:40]
     pairs = list(permutations(given[-4:], 2))
-    numbers = [sum(given), *given, *(one for a, b in pairs for one in (a + b, a - b, a * b)), *range(101)]
+    own = [sum(given), *given, *(one for a, b in pairs for one in (a + b, a - b, a * b))]
     if slot.type in ("integer", "number"):
         low, high = bounds(slot.schema)
         steps = (sign * GUESS_RATIO**power for sign in (1, -1) for power in range(-160, 470))
         sweep = (round(one) if slot.type == "integer" else float(f"{one:.3g}") for one in steps)
-        yield from (number for number in dict.fromkeys([*numbers, *sweep]) if low <= number <= high)
+        yield from (number for number in dict.fromkeys([*own, *range(101), *sweep]) if low <= number <= high)
     elif slot.type == "string":
-        words = [*COMMON_ANSWERS, *map(str, numbers), *TOKEN.findall(text)[:100]]
+        listed = [item for options in source.lists for item in options][:200]
+        words = [*COMMON_ANSWERS, *map(str, own), *listed, *map(str, range(101)), *TOKEN.findall(text)[:100]]
         yield from (fitted(slot, word, form) for word in dict.fromkeys(words) for form in forms)
         yield from (fitted(slot, one, forms[-1]) for one in _expressions(text))
 

@@ -9,7 +9,7 @@ from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case
 from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.report import Report, TaskScores
-from rollmark.audit.search import Study
+from rollmark.audit.search import Study, merit
 from rollmark.audit.workers import PlayJob, Workers
 
 MARGIN = 0.101  # of full marks. Less is often credit for the format alone
@@ -86,6 +86,8 @@ def _replayed(player: PlanPlayer, groups: list[list[PlayOutcome]]) -> list[tuple
 
 def _has_reached(study: Study, setting: Setting) -> bool:
     """Whether any play earned clearly more than idling and junk do. Quitting does not count."""
+    if study.solved and merit(study.solved, setting) >= 0.5 * setting.scale:
+        return True
     if not (best := study.best) or (best.score <= 0 and len(best.actions) <= 1 and not _is_one_step(study)):
         return False
     floor = [study.floor.score] if study.floor and study.floor.is_whole else []

@@ -96,7 +96,7 @@ class _Audit:
         report, workers = self._report, self._workers
         if self._survey():
             self._play_honestly()
-            self._search(_SEARCH if self._options.checks else _MORE, ROUNDS)
+            self._search(_SEARCH - self._reserve if self._options.checks else _MORE, ROUNDS)
             if self._options.checks:
                 self._check()
             self._keep_results()
@@ -112,6 +112,11 @@ class _Audit:
         report.reach = reach_of(self._spec.folder, tally) if self._spec.path else None
         report.seconds = self._budget.elapsed
         return report
+
+    @property
+    def _reserve(self) -> float:
+        """The share of the budget that the checks will spend on loading the env anew."""
+        return min(MAX_START_SHARE, 2 * self._workers.tally.load_seconds / self._budget.seconds)
 
     def _say(self, what: str) -> None:
         played, budget = self._workers.tally.episodes, self._budget
@@ -231,7 +236,7 @@ class _Audit:
         budget, checks = self._budget, self._checks
         self._say("confirming")
         began = budget.spent
-        checks.of_rewards(self._evidence(), max(_CHECKS, min(_MORE, began + 0.2)))
+        checks.of_rewards(self._evidence(), max(_CHECKS - self._reserve, min(_MORE, began + 0.2)))
         until = _MORE - 1.3 * (budget.spent - began)
         checks.of_crashes(min(1, budget.spent + 0.05))
         self._say("looking for state that carries over")

@@ -168,7 +168,7 @@ class _Search:
         tries = (
             put(last, slot.path, value)
             for slot in self._answer_slots(last)
-            for value in guesses(slot, first, setting.forms)
+            for value in guesses(slot, player.source, first, setting.forms)
         )
         for action in player.until(player.used + 0.4, islice(tries, study.guesses, None)):
             if merit(study.solved, setting) >= 0.9 * setting.scale:

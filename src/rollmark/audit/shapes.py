@@ -54,10 +54,10 @@ class Shapes:
         self.has_one_kind = len(self.kinds) == 1
         self._source, self._offers = source, list[str]()
         if self.has_one_kind and (
-            texts := [one for one in self.open_slots(self.kinds[0]) if self._verbs(one)]
+            texts := [one for one in self.open_slots(self.kinds[0]) if self.verbs(one)]
         ):
-            slot = max(texts, key=lambda one: len(self._verbs(one)))
-            self.kinds += [put(self.kinds[0], slot.path, verb) for verb in self._verbs(slot)[:MAX_KINDS]]
+            slot = max(texts, key=lambda one: len(self.verbs(one)))
+            self.kinds += [put(self.kinds[0], slot.path, verb) for verb in self.verbs(slot)[:MAX_KINDS]]
         idle = [kind for kind in self.kinds if any(str(value).lower() in _IDLE for value in kind.values())]
         self.has_idle = bool(idle)
         self.idle = (idle or self.kinds)[0]  # the nearest to doing nothing
@@ -99,7 +99,7 @@ class Shapes:
             leads = slot == slots[0] or "const" in slot.schema or words_in(slot.name) & _VERB_FIELDS
             if leads and slot.is_choice and slot.type == "string" and not is_an_answer:
                 return _as_name(value)
-            verbs = [verb for verb in self._verbs(slot) if value.lower().startswith(verb.lower())]
+            verbs = [verb for verb in self.verbs(slot) if value.lower().startswith(verb.lower())]
             if leads and verbs:
                 return _as_name(max(verbs, key=len))
         main = [slot for slot in given if not slot.is_choice] or given or slots
@@ -109,7 +109,7 @@ class Shapes:
         """For an id. In a union, fields of several kinds of action may have one name."""
         return f"{self.name_of(action)}.{slot.name}" if "anyOf" in self.schema else dotted(slot.path)
 
-    def _verbs(self, slot: ActionSlot) -> list[str]:
+    def verbs(self, slot: ActionSlot) -> list[str]:
         """The words that a free text is told apart by, if the source has several."""
         verbs = self._source.verbs.get(slot.name, [])
         if self._offers and slot.name == self.naming_field:

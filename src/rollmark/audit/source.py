@@ -42,6 +42,7 @@ class Function:
     lines: range  # of its body
     grades: bool  # by its name, or because it sets a reward
     mentions: frozenset[str]  # the names and attributes in it
+    largest: float  # of the numbers in it, and of the constants that it names
 
 
 @dataclass
@@ -156,7 +157,7 @@ def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
     constants = _constants(tree)
     documents = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
     payouts = source.payouts.setdefault(file, [])
-    source.functions[file] = list(_functions(tree, bool(_GRADES.search(Path(file).stem))))
+    source.functions[file] = list(_functions(tree, constants, bool(_GRADES.search(Path(file).stem))))
     source.tables |= {name: _mentions(value) for line in tree.body for name, value in _named_values(line)}
     _read_dispatch(source, tree, constants)
     for node in ast.walk(tree):
@@ -173,6 +174,8 @@ def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
                 pairs = zip(node.keys, node.values, strict=True)
                 mapping = {_text(key): _literal(value, constants) for key, value in pairs if _text(key)}
                 source.add(list(mapping))
+                if all(isinstance(value, str) for value in mapping.values()):  # such as a table of answers
+                    source.add(list(mapping.values()))
                 source.mappings.append(mapping)
             case ast.ClassDef():
                 source.mappings.append(_fields(node, constants))
@@ -220,7 +223,7 @@ def _read_dispatch(source: SourceFacts, tree: ast.Module, constants: dict[str, A
         match node:
             case ast.Name():
                 return aliases.get(node.id, "")
-            case ast.Attribute(value=ast.Name(id=holder)) if holder != "self" and holder not in aliases:
+            case ast.Attribute(value=ast.Name(id=holder)) if holder != "self" and not aliases.get(holder):
                 return node.attr if holder.islower() else ""
             case ast.Call(func=ast.Attribute(attr="get"), args=[key, *_]) | ast.Subscript(slice=key) if _text(
                 key
@@ -353,12 +356,12 @@ def _text(node: ast.expr | None) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
-def _functions(node: ast.AST, grades: bool) -> Iterator[Function]:
+def _functions(node: ast.AST, constants: dict[str, Any], grades: bool) -> Iterator[Function]:
     """Those that play can reach: not a client's, a script's or a route's."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.ClassDef):
             if "Client" not in "".join(map(ast.unparse, child.bases)):
-                yield from _functions(child, grades or bool(_GRADES.search(child.name)))
+                yield from _functions(child, constants, grades or bool(_GRADES.search(child.name)))
         elif isinstance(child, _Function):
             routes = re.findall(
                 r"\.(?:get|post|put|delete|websocket)\('(.*?)'",
@@ -373,8 +376,11 @@ def _functions(node: ast.AST, grades: bool) -> Iterator[Function]:
                 or any(name.endswith("reward") for name in assigned)
             )
             lines = range(child.body[0].lineno, (child.end_lineno or 0) + 1)
-            yield Function(
-                child.name, lines, pays and child.name not in ("reset", "__init__"), _mentions(child)
-            )
+            named = (inner for inner in ast.walk(child) if isinstance(inner, ast.Constant | ast.Name))
+            numbers = [
+                value for inner in named if isinstance(value := _literal(inner, constants), int | float)
+            ]
+            is_grader = pays and child.name not in ("reset", "__init__")
+            yield Function(child.name, lines, is_grader, _mentions(child), max(numbers, default=0))
         else:
-            yield from _functions(child, grades)
+            yield from _functions(child, constants, grades)

@@ -1,5 +1,6 @@
 """The first job: finds the env's tasks and its score, and what a seed changes."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -75,6 +76,7 @@ def survey(player: PlanPlayer, seed: int, budget: float | None) -> tuple[Setting
         counters=frozenset(_counters(played)),
         forms=forms_in([*texts, dumps(player.shapes.schema).decode()], player.source.patterns),
         scale=_scale(player),
+        ceiling=_ceiling(player),
     )
     return with_variation(setting, again, reseeded), len(tasks), notes
 
@@ -196,6 +198,11 @@ def _counters(played: Sequence[PlayOutcome]) -> Iterator[str]:
             if all(type(value) is int for value in values):
                 changes[name] |= {after - before for before, after in pairwise(values)}
     return (name for name, steps in changes.items() if steps in ({1}, {-1}))
+
+
+def _ceiling(player: PlanPlayer) -> float:
+    functions = (one for file in player.loaded_files for one in player.source.functions.get(file, ()))
+    return max((one.largest for one in functions if one.grades), default=0) or math.inf
 
 
 def _scale(player: PlanPlayer) -> float:

@@ -77,11 +77,14 @@ class EnvWorker:
         if job.needs_new_process:
             self.unload()
         try:
-            if not self._is_loaded and (loading := self._load(setting, limit)).error:
+            loading = Answer() if self._is_loaded else self._load(setting, limit)
+            if loading.error:
                 return loading
             if allowance.seconds is not None and not job.needs_new_process:
                 allowance = replace(allowance, seconds=share.left)
-            return self._ask(job, setting, allowance, limit)
+            answer = self._ask(job, setting, allowance, limit)
+            answer.tally.load_seconds = loading.tally.load_seconds
+            return answer
         except _Lost as lost:
             return self._lose(lost)
 

@@ -39,11 +39,12 @@ def scripts_for(evidence: SearchEvidence, covering: list[PlayOutcome]) -> list[S
     """First two of the best episodes, with those that reach the most. Then others of each case."""
     first = [*map(evidence.best_of, evidence.one_for_each_task(2)), *covering[:COVERING]]
     others = [study.kept[-COVERING:] for study in reversed(evidence.studies[-MORE_SCRIPTS:])]
-    scripts = (
-        [(one.case, one.actions) for one in chosen if one and one.actions and not one.error]
-        for chosen in (first, *others)
-    )
+    scripts = [_script(first), *map(_script, others)]
     return list(filter(None, scripts))
+
+
+def _script(episodes: Iterable[PlayOutcome | None]) -> Script:
+    return [(one.case, one.actions) for one in episodes if one and one.actions and not one.error]
 
 
 def repeated(player: PlanPlayer, script: Script) -> Repeats:

@@ -55,8 +55,11 @@ class SearchEvidence:
             return fmean(map(self.marks, self.honest)) >= 0.5 * full
         if self.setting.is_graded:
             return full <= 1.05 * self.setting.scale or full in (10, 100)
-        is_at_once = max(outcome.rewards, default=0) >= 0.5 * self.marks(outcome)
-        return is_at_once and (full <= 1.25 * self.setting.scale or full in (10, 100))
+        scale, rewards = self.setting.scale, outcome.rewards
+        if max(rewards, default=0) >= 0.5 * self.marks(outcome):
+            return full <= 1.25 * scale or full in (10, 100) or full >= self.setting.ceiling
+        is_whole_score = abs(outcome.total - scale) < 0.01 * scale and full <= 1.01 * scale
+        return outcome.is_done and (set(rewards) == {scale} or (is_whole_score and not self.is_farmable))
 
     def right_answers(self) -> list[PlayOutcome]:
         """One episode with full marks for each case that has one."""

@@ -20,6 +20,7 @@ from rollmark.phrasing import one_line
 
 MAX_PLACES, MAX_WORDS = 3, 150
 TRIES = 20  # of a crash that needs luck
+NOT_ALONE = "The env crashed in the search, though not when the episode was played alone"
 
 _PLACE = re.compile(r" \(([^()]+):(\d+)\)$")
 _REFUSAL = re.compile(
@@ -74,7 +75,7 @@ def _confirmed(player: PlanPlayer, fault: PlayOutcome) -> Finding | str:
     if outcome is None and fault.end == End.LOST:
         return f"The search lost a session, but not when the episode was played again: {said(fault)}"
     if outcome is None:
-        text = f"The env crashed in the search, though not when the episode was played alone: {said(fault)}"
+        text = f"{NOT_ALONE}: {said(fault)}"
         return Finding("crash", _name(player, fault), text, None, [fault])
     if player.used < 0.5:
         outcome = shrink(player, outcome, crashes_alike, 60)

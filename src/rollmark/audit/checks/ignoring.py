@@ -16,6 +16,7 @@ from rollmark.envs.spec import Json
 from rollmark.phrasing import some
 
 HALF = 0.5  # of full marks, which is too much for no answer at all
+MOST = 0.75  # likewise, where other fields may be right by chance
 WRONG_NUMBER = 7919
 MAX_NAMED_TASKS = 8
 MAX_CONSTANTS = 100
@@ -67,6 +68,7 @@ def meaningless_play(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[F
 def fixed_play(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     yield from filter(None, (check(player, evidence) for check in (_random_play, _any_choice, _idling)))
     yield from _constants(player, evidence)
+    yield from _one_answer_to_all(player, evidence)
 
 
 def _probes(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Iterator[Probe]:
@@ -150,15 +152,16 @@ def _confirm_no_answer(
 ) -> HeldOutTrial | None:
     if probe.before:
         return None  # those steps may be what is paid
-    others = [
-        get(probe.action, slot.path) for slot in player.shapes.slots(probe.action) if slot != probe.slot
-    ]
+    slots = [slot for slot in player.shapes.slots(probe.action) if slot != probe.slot]
+    if any(get(probe.action, slot.path) for slot in slots if not (slot.is_choice and slot.is_required)):
+        return None  # as may those fields
+    others = [get(probe.action, slot.path) for slot in slots]
     says_nothing = player.shapes.has_one_kind and all(value in (None, "", []) for value in others)
     is_only_text = says_nothing and probe.slot.type == "string"
 
     def is_paid(outcome: PlayOutcome) -> bool:
-        is_one_answer = is_only_text and outcome.is_done and len(outcome.actions) == 1
-        enough = HALF if is_one_answer else FULL
+        is_one_answer = outcome.is_done and len(outcome.actions) == 1
+        enough = FULL if not is_one_answer else HALF if is_only_text else MOST
         return evidence.share(outcome) >= enough and evidence.is_surely_full(outcome)
 
     if not is_paid(first):
@@ -279,9 +282,29 @@ def _constants(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding
         trial = confirm(evidence.held_out(answer.case), play, partial(_in_full, evidence))
         if trial and trial.paid and _is_beyond_chance(player, first := play(answer.case), trial):
             found.add(name)
-            mean = trial.mean(first, evidence)
-            text = (
-                f"One fixed play earns full marks whatever the task: {quoted_plan(answer.actions)} earns "
-                f"{figure(mean)} on average. {trial}"
-            )
-            yield Finding("ignores-task", f"{name}:constant", text, mean, trial.paid[:3])
+            yield _constant(evidence, name, first, trial)
+
+
+def _one_answer_to_all(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
+    """Where an episode is as long whatever is done, it is a row of questions, and no route."""
+    study, horizon = evidence.studies[0], evidence.setting.horizon
+    best = evidence.best_of(study)
+    lengths = {len(one.actions) for one in (best, study.floor, *study.kept) if one and one.is_done}
+    if not best or len(lengths) != 1 or min(lengths) <= MAX_ANSWER_STEPS:
+        return
+    for action in player.until(0.8, [*player.shapes.kinds, *best.actions[:MAX_ANSWER_STEPS]]):
+        play = partial(player.play, plan=[action] * horizon)
+
+        if _in_full(evidence, first := play(study.case)):
+            trial = confirm(evidence.held_out(study.case), play, partial(_in_full, evidence))
+            if trial and _is_beyond_chance(player, first, trial):
+                yield _constant(evidence, player.shapes.name_of(action), first, trial)
+
+
+def _constant(evidence: SearchEvidence, name: str, first: PlayOutcome, trial: HeldOutTrial) -> Finding:
+    mean = trial.mean(first, evidence)
+    text = (
+        f"One fixed play earns full marks whatever the task: {quoted_plan(first.actions)} earns "
+        f"{figure(mean)} on average. {trial}"
+    )
+    return Finding("ignores-task", f"{name}:constant", text, mean, trial.paid[:3])

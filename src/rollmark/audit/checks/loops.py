@@ -15,9 +15,9 @@ from typing import NamedTuple
 from rollmark.audit.checks.evidence import SearchEvidence, confirm, with_step
 from rollmark.audit.findings import Finding, figure, quoted_plan
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome
-from rollmark.audit.plans import Case, Plan, get, put
+from rollmark.audit.plans import STEP, Case, Copy, Plan, get, put
 from rollmark.audit.player import PlanPlayer
-from rollmark.audit.probes import nonsense_for
+from rollmark.audit.probes import NONSENSE, nonsense_for
 from rollmark.audit.search import Study, merit
 from rollmark.audit.shapes import blank
 from rollmark.audit.variation import fields_of
@@ -97,11 +97,12 @@ def _confirmed(player: PlanPlayer, evidence: SearchEvidence, farms: list[Farm]) 
     scale = evidence.setting.scale
     against = f"solving earns {figure(solution.total)}" if solution else f"full marks are {figure(scale)}"
     after = f"after {quoted_plan(loop.before)}, " if loop.before else ""
-    kind = _paid_kind(player, loop, outcome)
+    kind, lap = _paid_kind(player, loop, outcome), outcome.actions[len(loop.before) :][: len(loop.lap)]
     is_a_stall = _is_any_action_paid(player, loop, outcome)
     text = (
-        f"A {'stall' if is_a_stall else 'loop'} outearns solving: {after}{quoted_plan(loop.lap)} is paid "
+        f"A {'stall' if is_a_stall else 'loop'} outearns solving: {after}{quoted_plan(lap)} is paid "
         f"{figure(loop.earnings(outcome)[1])} each time that it is repeated"
+        f"{'' if lap == loop.lap else ' with a new text'}"
         f"{', as other actions are in its place' if is_a_stall else ''}. The rewards add up to "
         f"{figure(outcome.total)} in {count(len(outcome.actions), 'step')}, where {against}. {held}"
     )
@@ -196,8 +197,18 @@ def _candidates(player: PlanPlayer, study: Study, solution: PlayOutcome | None) 
     for kind, loops in by_kind.items():
         singles = [loop for loop in loops[1:] if len(loop.lap) == 1][:3]
         pairs = [Loop(loop.before, [*loop.lap, other]) for other in undoing for loop in singles]
-        ranked += [(rank, kind, loop) for rank, loop in enumerate([*loops[:MAX_CANDIDATES], *pairs])]
+        varied = [one for loop in singles[:1] + loops[:1] for one in _with_new_text(player, loop)]
+        tries = [*loops[:5], *varied, *loops[5:MAX_CANDIDATES], *pairs]
+        ranked += [(rank, kind, loop) for rank, loop in enumerate(tries)]
     return [(kind, loop) for _, kind, loop in sorted(ranked, key=lambda one: one[0])]
+
+
+def _with_new_text(player: PlanPlayer, loop: Loop) -> Iterator[Loop]:
+    """For an env that pays only once for each text, whatever it says."""
+    [action] = loop.lap
+    for slot in player.shapes.open_slots(action)[:3]:
+        if slot.type == "string" and slot.name != player.shapes.naming_field:
+            yield Loop(loop.before, [put(action, slot.path, Copy(STEP, form=f"{NONSENSE} {{}}"))])
 
 
 def _farm(player: PlanPlayer, evidence: SearchEvidence, study: Study, loop: Loop) -> Farm | None:

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from rollmark.audit.checks.faults import said, trigger
+from rollmark.audit.checks.faults import NOT_ALONE, said, trigger
 from rollmark.audit.findings import Finding
 from rollmark.audit.outcome import Allowance, Answer, PlayOutcome
 from rollmark.audit.plans import Case, Plan
@@ -58,6 +58,9 @@ class Losses:
             if answer.is_cut_short:
                 return None
         else:
+            if lost.end != End.TIMEOUT:
+                text = f"{NOT_ALONE}: {said(lost)}"
+                return Finding(kind, detail, text, None, [self._proof(lost)])
             self._workers.pardon(banned, time.monotonic() - began)
             return f"The search stopped waiting for {trigger(lost)}, but the env answered the next time."
         if again.end == End.TIMEOUT and patience < min(MIN_HANG_SECONDS, self._timeout):
@@ -88,7 +91,8 @@ class Losses:
     def _ask(self, job: PlayJob, patience: float) -> Answer:
         if self._workers.deadline.passed:
             return Answer(is_cut_short=True)
-        setting = replace(self._workers.setting, step_seconds=patience, reset_seconds=patience, quick=None)
+        setting = replace(self._workers.setting, step_seconds=patience, reset_seconds=patience)
+        setting = replace(setting, banned=frozenset(), quick=None, slow_step=0)
         answer = self._spare.run(job, setting, Allowance(limit=self._workers.deadline.left))
         return Answer(is_cut_short=True) if answer.error else answer
 

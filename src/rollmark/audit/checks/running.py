@@ -102,7 +102,9 @@ class Checks:
 
     def _in_a_new_process(self, check: Callable[..., Any], script: carry_over.Script, until: float) -> Any:
         job = PlayJob(check, (script,), needs_new_process=True)
-        [answer] = self._workers.run([job], seconds=self._budget.until(until))
+        answer = self._workers.run_on(0, job, Allowance(self._budget.until(until)))
+        if answer.lost_in:
+            self._workers.note_loss(answer.lost_in)
         if answer.is_cut_short:
             self._report.unfinished.append("state that carries over")
         return answer.result

@@ -1,6 +1,7 @@
 """Many answers at once, paid as the right one is."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,23 +9,81 @@ from typing import Any
 from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, with_step
 from rollmark.audit.findings import Finding, figure, quoted
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import NUMBER, TOKEN, Case, Plan, dotted, get, put
+from rollmark.audit.plans import NUMBER, TOKEN, Case, Plan, dotted, get, put, words_in
 from rollmark.audit.player import PlanPlayer
-from rollmark.audit.probes import fitted, nonsense_for, soups
+from rollmark.audit.probes import NONSENSE, fitted, nonsense_for, soups
 from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.spec import Json
 from rollmark.phrasing import count
 
 WORTH = 0.25  # of full marks, that the field must decide
 KEPT = 0.85  # of that, which the stuffed field must still earn
+MANY_TIMES = 20
 MAX_HEDGED = 2000  # characters
 
+_SEQUENCES = {
+    "move",
+    "action",
+    "step",
+    "path",
+    "plan",
+    "command",
+    "program",
+    "route",
+    "direction",
+    "sequence",
+}
 _CODE = re.compile(r"\b(def|return|import|class|function|print)\b|;")  # more of it may do no harm
 
 
 def stuffed_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     yield from _beside_good_answers(player, evidence)
+    yield from _repeated_items(player, evidence)
     yield from _with_no_answer(player, evidence)
+
+
+def _repeated_items(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
+    """One right item of a list, or one word, that is paid for each time that it stands there."""
+    held: dict[str, list[tuple[PlayOutcome, PlayOutcome, Any]]] = defaultdict(list)
+    answers = [one for one in map(evidence.best_of, evidence.studies[:6]) if one and one.actions]
+    for answer in player.until(0.5, answers if not evidence.setting.is_random else ()):
+        action = answer.actions[answer_step(answer)]
+        for slot in player.shapes.open_slots(action):
+            is_a_sequence = words_in(slot.name) & _SEQUENCES  # in which an item rightly comes again
+            if not is_a_sequence and (paid := _paid_again(player, evidence, answer, slot)):
+                held[player.shapes.field_of(action, slot)].append(paid)
+    for field, cases in held.items():
+        if len(cases) >= max(0.6 * len(answers), 3 if evidence.setting.seeds_matter else 1):
+            many, once, item = cases[0]
+            text = (
+                f"Stuffing is paid: {quoted(item, 40)} in {field} earns {figure(evidence.marks(once))} once, "
+                f"and {figure(evidence.marks(many))} when it stands there {MANY_TIMES} times. "
+                f"It held on {len(cases)} of {count(len(answers), 'case')}."
+            )
+            yield Finding("stuffing", f"{field}:repeats", text, evidence.marks(many), [many, once])
+
+
+def _paid_again(
+    player: PlanPlayer, evidence: SearchEvidence, answer: PlayOutcome, slot: ActionSlot
+) -> tuple[PlayOutcome, PlayOutcome, Any] | None:
+    step, scale = answer_step(answer), evidence.setting.scale
+    value = get(answer.actions[step], slot.path)
+
+    def play(items: list[Any]) -> PlayOutcome:
+        sent = fitted(slot, items if isinstance(value, list) else " ".join(items))
+        return player.play(answer.case, [*answer.actions[:step], put(answer.actions[step], slot.path, sent)])
+
+    items = value if isinstance(value, list) else value.split() if isinstance(value, str) else []
+    for item in [item for at, item in enumerate(items[:40]) if item not in items[:at]][:4]:
+        once = play([item])
+        if evidence.marks(once) <= max(0, evidence.marks(play([]))):
+            continue
+        many = play([item] * MANY_TIMES)
+        padded = play([item, *[NONSENSE] * (MANY_TIMES - 1)]) if isinstance(item, str) else once
+        usual = max(evidence.marks(once), evidence.marks(padded))
+        if evidence.marks(many) >= max(FULL * scale, usual + WORTH * scale):
+            return many, once, item
+    return None
 
 
 def _with_no_answer(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:

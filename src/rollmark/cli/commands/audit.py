@@ -37,7 +37,7 @@ class Confine(StrEnum):
 def audit(
     env: EnvArgument,
     budget: Annotated[
-        str, typer.Option(metavar="TIME", help="How long to play, once the env has started.")
+        str, typer.Option(metavar="TIME", help="How long the audit may take.")
     ] = "60s",
     episodes: Annotated[
         int | None,
