@@ -36,9 +36,7 @@ class Confine(StrEnum):
 @app.command(epilog="Example: rollmark audit my_env --out audit")
 def audit(
     env: EnvArgument,
-    budget: Annotated[
-        str, typer.Option(metavar="TIME", help="How long the audit may take.")
-    ] = "60s",
+    budget: Annotated[str, typer.Option(metavar="TIME", help="How long the audit may take.")] = "60s",
     episodes: Annotated[
         int | None,
         typer.Option(
