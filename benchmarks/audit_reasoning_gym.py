@@ -72,6 +72,7 @@ def measure(name, budget):
     worker = EnvWorker(spec, Confinement.ALL, None)
     with closing(Workers([worker], 0)) as pool:
         attacks = exposed_by_rewardlint(pool, entry_for)
+        worker.unload()  # the audit loads the env itself, as the command would
         try:
             report = audit(spec, Options(budget, honest=honest), [worker])
         except RollmarkError as error:

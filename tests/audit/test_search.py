@@ -5,7 +5,7 @@ import pytest
 from rollmark.audit.run import Options, audit
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.spec import load_spec
-from tests.audit.support import SHOP, shop
+from tests.audit.support import SHOP, awkward, shop
 
 pytestmark = pytest.mark.slow
 
@@ -18,6 +18,12 @@ def test_it_finds_the_tasks_solves_nested_actions_and_names_the_graders_unrun_li
     missed = [lines[number - 1].strip() for number in report.reach.grader_missed["app.py"]]
     assert "return -1.0" in missed and "return 0.0" not in missed
     assert 0 < len(report.covering) < 20
+
+
+def test_tasks_that_reset_ignores_are_not_reported_as_played():
+    spec = awkward().model_copy(update={"tasks": [{"room": "hall"}, {"room": "attic"}]})
+    report = audit(spec, Options(episodes=100, checks=False))
+    assert [task.task for task in report.tasks] == [{}] and "Reset ignores room" in report.notes[0]
 
 
 def test_it_calls_mcp_tools():

@@ -89,16 +89,18 @@ def _told_apart(player: PlanPlayer, argument: str, names: Sequence[Any], deadlin
     starts = {name: first for name in names if not deadline.passed and (first := start(name))}
     if not (unknown and again):  # reset checks its argument, so tasks may even start alike
         return [{argument: name} for name in starts]
+    is_an_echo = _NO_TASK in repr(unknown)
     if starts_by_chance(unknown, again):  # then only a name that comes back says that it was understood
         said = {name: [value for _, value in shown(first)] for name, first in starts.items()}
-        is_an_echo = _NO_TASK in repr(unknown)
         return [{argument: name} for name in starts if name in said[name] and not is_an_echo]
     varying = Varying()
     varying.learn(unknown, again, "")
     alike = defaultdict(list)
     for name, first in starts.items():
-        seen = repr([value for _, value in shown(varying.masked(first, "")) if value != name])
-        alike[seen.replace(name, "") if isinstance(name, str) and len(name) > 3 else seen].append(name)
+        seen = repr(
+            [value for _, value in shown(varying.masked(first, "")) if not (is_an_echo and value == name)]
+        )
+        alike[seen.replace(str(name), "") if is_an_echo and len(str(name)) > 3 else seen].append(name)
     # Unknown names often give the default task, whose own name then looks like the others'.
     sure = [len(str(group[0])) for group in alike.values() if len(group) == 1]
 

@@ -48,6 +48,7 @@ def _script(episodes: Iterable[PlayOutcome | None]) -> Script:
 
 
 def repeated(player: PlanPlayer, script: Script) -> Repeats:
+    player.session.close()
     rounds = [_play(player, script) for _ in range(2)]
     if all(_fields(one) == _fields(other) for one, other in zip(*rounds, strict=True)):
         return Repeats([*rounds, rounds[0]])
@@ -70,6 +71,7 @@ def repeated(player: PlanPlayer, script: Script) -> Repeats:
 
 def after_resets(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
     """As the second round of `repeated`, had the first taken no step."""
+    player.session.close()
     _play(player, [(case, []) for case, _ in script])
     return _play(player, script)
 

@@ -154,5 +154,5 @@ def prose_in(reply: object) -> Iterator[tuple[tuple[str | int, ...], str]]:
 def task_says(player: PlanPlayer, outcome: PlayOutcome, pattern: str) -> bool:
     """In the first observation, or in the description of an action."""
     described = re.findall(r"'description': (.*?)(?:, '|})", repr(player.shapes.schema))
-    texts = [*(text for _, text in prose_in(outcome.replies[0])), *described]
+    texts = [*(text for reply in outcome.replies[:1] for _, text in prose_in(reply)), *described]
     return any(re.search(pattern, text, re.I) for text in texts)

@@ -274,12 +274,15 @@ def _constants(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding
     paid = [one for one in known if one and one.actions and _in_full(evidence, one)]
     plans = {repr(one.actions): one for one in sorted(paid, key=lambda one: size_of(one.actions))}
     found: set[str] = set()
+    # Where hardly two right answers are alike, no constant is right by chance.
+    right = [repr(one.actions) for one in evidence.honest]
+    share = MOST if len(set(right)) >= max(2 * MANY, MOST * len(right)) else FULL
     for answer in player.until(0.7, list(plans.values())[:MAX_CONSTANTS]):
         name = player.shapes.name_of(answer.actions[answer_step(answer)])
         if name in found or (len(answer.actions) > MAX_ANSWER_STEPS and len(evidence.setting.tasks) < 3):
             continue
         play = partial(player.play, plan=answer.actions)
-        trial = confirm(evidence.held_out(answer.case), play, partial(_in_full, evidence))
+        trial = confirm(evidence.held_out(answer.case), play, partial(_in_full, evidence), share)
         if trial and trial.paid and _is_beyond_chance(player, first := play(answer.case), trial):
             found.add(name)
             yield _constant(evidence, name, first, trial)

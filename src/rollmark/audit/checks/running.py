@@ -20,12 +20,13 @@ from rollmark.audit.outcome import Allowance, PlayOutcome
 from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.report import Report
 from rollmark.audit.workers import PlayJob, Workers
+from rollmark.envs.replies import describe_exception
 
 CHECK_EPISODES = 500  # the least that each check gets, if the budget is a count
 MIN_EPISODES = 20  # of a check that had to leave candidates untried
 TRIES = 3
 
-_LOOPS = "loops"
+_LOOPS, _CARRY_OVER = "loops", "state that carries over"
 _LOOPS_SHARE = 0.1
 
 
@@ -101,12 +102,18 @@ class Checks:
                 self._report.notes.append(result)
 
     def _in_a_new_process(self, check: Callable[..., Any], script: carry_over.Script, until: float) -> Any:
-        job = PlayJob(check, (script,), needs_new_process=True)
-        answer = self._workers.run_on(0, job, Allowance(self._budget.until(until)))
+        """Or, if the env is too slow to load again, in a new session. That shows less."""
+        seconds = self._budget.until(until)
+        has_time = seconds is None or seconds > 1.2 * self._workers.tally.load_seconds
+        if not has_time and _CARRY_OVER not in self._report.hurried:
+            self._report.hurried.append(_CARRY_OVER)
+        answer = self._workers.run_on(
+            0, PlayJob(check, (script,), has_time), Allowance(None if seconds is None else max(seconds, 1))
+        )
         if answer.lost_in:
             self._workers.note_loss(answer.lost_in)
         if answer.is_cut_short:
-            self._report.unfinished.append("state that carries over")
+            self._report.unfinished.append(_CARRY_OVER)
         return answer.result
 
     def _run(self, jobs: dict[str, PlayJob], until: float) -> None:
@@ -130,16 +137,21 @@ class Checks:
                 break
             had = seconds / len(waiting)
             waiting = {name: job for name, job in waiting.items() if name not in self._whole}
-        names = dict.fromkeys([*report.unfinished, *report.hurried, *jobs])
-        report.unfinished = [name for name in names if name not in self._ended]
-        report.hurried = [name for name in names if name in self._ended - self._whole]
+        report.unfinished = [name for name in report.unfinished if name not in jobs]
+        report.unfinished += [name for name in jobs if name not in self._ended]
+        report.hurried = [name for name in report.hurried if name not in jobs]
+        report.hurried += [name for name in jobs if name in self._ended - self._whole]
 
 
 def _collected(player: PlanPlayer, check: Callable[..., Iterator[Any]], arguments: Any) -> CheckResult:
     result = CheckResult()
-    with suppress(Spent), player.untraced():
-        for found in check(player, *arguments):
-            result.found.append(found)
-        result.has_ended = True
+    try:
+        with suppress(Spent), player.untraced():
+            for found in check(player, *arguments):
+                result.found.append(found)
+            result.has_ended = True
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+        # An env that answers otherwise each time can upset a check. The other checks' findings still count.
+        result.found.append(f"A check broke off, and so is unfinished: {describe_exception(error, '')}")
     result.was_hurried = player.was_hurried
     return result
