@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import last_lines
 from rollmark.serving.nodes import Nodes, ThisMachine
+from rollmark.system.notes import note
 
 
 @contextmanager
@@ -51,6 +53,8 @@ def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterato
         name="serve", command="", timeout=0, working_dir=here, software=Software(), shape=shape
     )
     package = zip_files(here, uploaded_files(here))
+    if not target.cluster:
+        note(f"starting a cluster on {target.kind}")
     with ExitStack() as cleanup:
         cluster = target.cluster or cleanup.enter_context(cluster_for_now(target.kind, shape))
         lease = Lease(cluster, owned=not target.cluster, cancel=threading.Event())
@@ -59,6 +63,8 @@ def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterato
         lacking = packages_to_install(test, lease, package)
         _, runtime_env = runtime_env_for(test, lease, package, new_job_id(), lacking)
         cleanup.enter_context(driver_environment(client_environment(lease, runtime_env)))
+        # Ray Client counts every message since it connected, and takes a long run for a mistake.
+        warnings.filterwarnings("ignore", "More than 10MB of messages")
         import ray
 
         try:
