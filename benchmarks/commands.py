@@ -50,7 +50,6 @@ COMMANDS = [
     "logs test_0",
     "dashboard --out dashboard",
     "quarantine test_1 --for 1d --reason noise",
-    "regressions accept test_0 experiment-0/steps_per_s --reason meant",
     "prune --older-than 30d --dry-run",
     "inspect episodes",
     "inspect episodes --episode 7",

@@ -1,13 +1,15 @@
 """How often `compare --env` catches a slowdown of 5%, how often it fails no change, and how long it takes.
 
-    python benchmarks/env_cost.py [--trials N] [ENV ...]
+    python benchmarks/env_cost.py [--trials N] [--busy N] [ENV ...]
 
 Each env is copied into a new repository. A trial compares a new comment with the base, and then a reset that
-spins for 5% of the CPU time that the first comparison measured for an episode.
+spins for 5% of the CPU time that the first comparison measured for an episode. `--busy` adds
+processes that spin all the while.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -58,7 +60,8 @@ def compare(project: Path) -> tuple[dict, bool, float]:
     if not rows:
         sys.exit(f"it was not measured: {done.stdout}{done.stderr}")
     seconds = time.monotonic() - began
-    print("  {verdict}, {change:+.1%} in {pairs} pairs".format(**rows[0]), f"and {seconds:.0f} s", flush=True)
+    said = "{verdict}, {change:+.1%} in {pairs} pairs".format(**rows[0])
+    print(f"  {said} and {seconds:.1f} s, exit code {done.returncode}", flush=True)
     return rows[0], done.returncode != 0, seconds
 
 
@@ -93,16 +96,25 @@ def measure(spec: EnvSpec, trials: int, project: Path) -> bool:
         seconds += [unchanged_seconds, slower_seconds]
     print(
         f"{spec.name}: of {trials}, caught {caught} (target 95%), {false} false (target under 2%), "
-        f"median {median(seconds):.0f} s (target 20 s), at a load of {os.getloadavg()[0]:.0f}"
+        f"median {median(seconds):.0f} s and at most {max(seconds):.0f} s (target 20 s), "
+        f"at a load of {os.getloadavg()[0]:.0f}"
     )
     return caught >= 0.95 * trials and false < 0.02 * trials and median(seconds) <= 20
+
+
+def spin() -> None:
+    while True:
+        pass
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("envs", nargs="*", default=[OWN_ENV])
     parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--busy", type=int, default=0)
     arguments = parser.parse_args()
+    for _ in range(arguments.busy):
+        multiprocessing.Process(target=spin, daemon=True).start()
     met = []
     for env in arguments.envs:
         with tempfile.TemporaryDirectory() as scratch:

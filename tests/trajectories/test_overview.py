@@ -92,3 +92,11 @@ def test_one_episode_as_json_needs_only_its_own_files(tmp_path):
 
     assert (done.code, done.json["damaged"], done.json["episode"]["score"]) == (0, [], 0)
     assert command("inspect", tmp_path, "--episode", 0, "--json").code == 1
+
+
+def test_long_task_names_that_begin_alike_stay_apart(tmp_path):
+    printed = command(
+        "inspect", by_task(tmp_path, **{f"{'x' * 80}-{end}": [1] for end in ("one", "two")})
+    ).out
+
+    assert "x-one" in printed and "x-two" in printed and "x" * 80 not in printed

@@ -98,10 +98,14 @@ def evidence_in(store: "Store") -> "Evidence":
     return Evidence(store, Checkout.if_readable(Path.cwd()))
 
 
-def whole_store_at(location: str) -> "Store":
-    """For a command that reads or imports runs in bulk. They are many small objects, and form no cycles."""
+def expect_many_objects() -> None:
+    """For a command that reads runs or episodes in bulk. They are many small objects, and form no cycles."""
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)  # or Python would look through them all once more
+
+
+def whole_store_at(location: str) -> "Store":
+    expect_many_objects()
     return store_at(location)
 
 

@@ -184,3 +184,8 @@ def dashboard_link(test: str, branch: str | None) -> str | None:
     address = os.environ.get(DASHBOARD_VARIABLE)
     query = {"name": test} | ({"branch": branch} if branch else {})
     return f"{address}#test?{urlencode(query)}" if address else None
+
+
+def could_have_missed(margin: float | None, unseen: float, runs: str = "runs") -> str:
+    small = f"a change of under {100 * margin:.3g}%, or " if margin else ""
+    return f"`same` could have missed {small}a loss in fewer than {100 * unseen:.2g}% of the {runs}"

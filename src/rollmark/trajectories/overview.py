@@ -85,8 +85,15 @@ def episode_details(rollout: Rollout, episode: StoredEpisode, steps: EpisodeStep
 
 def pass_at_k(scores: Sequence[float], k: int, passing: float) -> float:
     """The chance that one of k episodes passes, drawn without replacement from these."""
-    failing = sum(is_below(score, passing) for score in scores)
-    return 1 - math.comb(failing, k) / math.comb(len(scores), k)
+    return _chance_of_a_pass(len(scores), _failing(scores, passing), k)
+
+
+def _failing(scores: Sequence[float], passing: float) -> int:
+    return sum(is_below(score, passing) for score in scores)
+
+
+def _chance_of_a_pass(episodes: int, failing: int, k: int) -> float:
+    return 1 - math.comb(failing, k) / math.comb(episodes, k)
 
 
 def _retried(rollout: Rollout) -> Json:
@@ -140,8 +147,10 @@ def _wilson(rate: float, size: int) -> tuple[float, float]:
 
 
 def _pass_rates(scores: Sequence[float], passing: float | None) -> dict[str, float]:
-    ks = [k for k in PASS_AT if k <= len(scores)]
-    return {} if passing is None else {str(k): pass_at_k(scores, k, passing) for k in ks}
+    if passing is None:
+        return {}
+    failing = _failing(scores, passing)
+    return {str(k): _chance_of_a_pass(len(scores), failing, k) for k in PASS_AT if k <= len(scores)}
 
 
 def _is_constant(scores: Sequence[float]) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rollmark.cli.commands.env import TestedPlacement
-from rollmark.cli.options import JsonOption, print_json, print_table
+from rollmark.cli.options import JsonOption, expect_many_objects, print_json, print_table
 from rollmark.errors import RollmarkError, UsageError
 from rollmark.files.logs import printable
 from rollmark.metrics import Metric, report_metrics
@@ -60,6 +60,7 @@ def inspect(
         raise UsageError("--episode prints one episode; --against and --html take the whole rollout")
     if episode is not None:
         return _print_episode(folder, episode, as_json)
+    expect_many_objects()
     rollout, other = Rollout(folder), Rollout(against) if against else None
     summary = overview(rollout, pass_score)
     compared = _add_verdicts(summary, rollout, other) if other else None

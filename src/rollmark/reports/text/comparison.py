@@ -15,7 +15,7 @@ from rollmark.history.store.store import Store
 from rollmark.phrasing import amount, count, duration, one_line
 from rollmark.reports.markdown import escape, table
 from rollmark.reports.text.record import log_tail
-from rollmark.reports.wording import interval, share
+from rollmark.reports.wording import could_have_missed, interval, share
 
 _COLUMNS = ["Test", "Metric", "Verdict", "Change", "Interval", "Base → head", "Pairs"]
 _STYLES = {"worse": "bold red", "undecided": "yellow", "better": "green", "same": ""}
@@ -100,11 +100,6 @@ def progress_line(so_far: Compared) -> str:
     changes = [f"{row.metric} {share(row.estimate.change)}" for row in measured[:3]]
     line = ", ".join([f"{so_far.test}: {count(so_far.pairs, 'pair')}", *changes])
     return f"{line}; up to {duration(so_far.seconds_left)} left" if so_far.seconds_left else line
-
-
-def could_have_missed(margin: float | None, unseen: float, runs: str = "runs") -> str:
-    small = f"a change of under {100 * margin:.3g}%, or " if margin else ""
-    return f"`same` could have missed {small}a loss in fewer than {100 * unseen:.2g}% of the {runs}"
 
 
 def _rows(results: Sequence[Compared]) -> list[tuple[str, Row]]:

@@ -7,8 +7,7 @@ from typing import Any
 
 from rollmark.files.logs import printable, shortened
 from rollmark.phrasing import amount, count, some
-from rollmark.reports.text.comparison import could_have_missed
-from rollmark.reports.wording import interval, share
+from rollmark.reports.wording import could_have_missed, interval, share
 
 Json = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
@@ -45,7 +44,7 @@ def task_table(overview: Json) -> Table:
 
     def row(name: str, one: Json) -> list[str]:
         return [
-            _cut(name),
+            _task(name),
             f"{one['scored']:,}/{one['episodes']:,}",
             _number(one["score_mean"]),
             _span(one["low"], one["high"]),
@@ -64,7 +63,7 @@ def task_table(overview: Json) -> Table:
 
 def remarks(overview: Json) -> Iterator[str]:
     if flat := [one for one in overview["tasks"] if one["no_signal"]]:
-        names = [f"{_cut(one['task'])} (always {amount(one['score_mean'])})" for one in flat]
+        names = [f"{_task(one['task'])} (always {amount(one['score_mean'])})" for one in flat]
         yield f"No learning signal, since every attempt scores the same: {some(names)}."
     if unscored := overview["episodes"] - overview["scored"]:
         yield f"The means leave out {count(unscored, 'episode')} with no score."
@@ -84,7 +83,7 @@ def verdict_table(overview: Json) -> Table:
     def row(name: str, one: Json) -> list[str]:
         unscored = one["base_unscored"], one["head_unscored"]
         return [
-            _cut(name),
+            _task(name),
             one["verdict"],
             share(one["change"]),
             interval(one["low"], one["high"]),
@@ -103,7 +102,7 @@ def verdict_table(overview: Json) -> Table:
 def verdict_remarks(overview: Json) -> Iterator[str]:
     against, tasks = overview["against"], overview["tasks"]
     notes = [
-        f"{_cut(one['task'])}: {note}."
+        f"{_task(one['task'])}: {note}."
         for one in tasks
         if (note := one["against"]["note"]) not in (None, against["note"])
     ]
@@ -123,7 +122,7 @@ def verdict_sentence(overview: Json) -> str:
     elif against["change"] is not None:
         sentence += f": {share(against['change'])} ({interval(against['low'], against['high'])})"
     for verdict in ("worse", "better"):
-        names = [_cut(one["task"]) for one in overview["tasks"] if one["against"]["verdict"] == verdict]
+        names = [_task(one["task"]) for one in overview["tasks"] if one["against"]["verdict"] == verdict]
         if names and verdict != against["verdict"]:
             sentence += f". It is {verdict} on {some(names)}"
     return f"{sentence}."
@@ -203,7 +202,7 @@ def replay_lines(replay: Json) -> Iterator[str]:
     for group in groups[:MAX_NAMED]:
         first = group[0]
         before, now = _where_they_part(first["recorded"], first["replayed"])
-        place = f"episode {first['episode']} ({_cut(first['task'])}), step {first['step']}"
+        place = f"episode {first['episode']} ({_task(first['task'])}), step {first['step']}"
         line = f"{place}: {first['field']} was {before}, and is {now}"
         if len(group) > 1:
             how = "likewise" if len(set(map(_change, group))) == 1 else "it also changed"
@@ -295,6 +294,13 @@ def _number(value: float | None) -> str:
 
 def _span(low: float | None, high: float | None) -> str:
     return "-" if low is None else f"{_number(low)} to {_number(high)}"
+
+
+def _task(name: str) -> str:
+    """A long name loses its middle, since a family of tasks begins alike."""
+    name = printable(name).replace("\n", " ")
+    half = MAX_CELL // 2
+    return name if len(name) <= MAX_CELL else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _cut(text: str, width: int = MAX_CELL) -> str:
