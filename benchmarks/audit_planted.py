@@ -46,18 +46,21 @@ def audit_planted(name, has_hole, seeds=(0,), **options):
 
 
 def measure(name, given):
-    """In how many seeds the hole was found, and the number of findings in the twin."""
+    """In what share of the seeds the hole was found, and the number of findings in the twin."""
     seeds = [100 * number for number in range(given.first_seed, given.first_seed + given.seeds)]
     options = {"seconds": given.budget} if given.budget else {"episodes": given.episodes}
-    holed, sound = (audit_planted(name, has_hole, seeds, **options) for has_hole in (True, False))
+    holed = audit_planted(name, True, seeds[: given.hole_seeds], **options)
+    sound = audit_planted(name, False, seeds, **options)
     kind = planted()[name].partition(",")[0]
     found = sum(any(finding.kind == kind for finding in report.findings) for report in holed)
     ids = Counter(finding.id for report in holed for finding in report.findings)
     false = [f"seed {report.seed}: {finding.text}" for report in sound for finding in report.findings]
     passed = sum(not report.failure for report in sound)
-    summary = f"{name:14} found in {found} of {len(seeds)}, twin passes in {passed}: {dict(ids)}"
-    print(summary, *false, sep="\n    FALSE ", flush=True)
-    return found, len(false)
+    summary = (
+        f"{name:14} found in {found} of {len(holed)}, twin passes in {passed} of {len(sound)}: {dict(ids)}"
+    )
+    print("\n    FALSE ".join([summary, *false]) + "\n", end="", flush=True)
+    return found / len(holed), len(false)
 
 
 def main():
@@ -65,6 +68,7 @@ def main():
     parser.add_argument("names", nargs="*", default=list(planted()))
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--hole-seeds", type=int, help="if fewer than for the twins")
     parser.add_argument("--episodes", type=int, default=3000)
     parser.add_argument("--budget", type=float)
     parser.add_argument("--jobs", type=int, default=2)
@@ -73,7 +77,7 @@ def main():
     with Targets(parser) as targets, ProcessPoolExecutor(targets.options.jobs) as jobs:
         given = targets.options
         found, false = zip(*jobs.map(partial(measure, given=given), given.names), strict=True)
-        targets.at_least("holes_found", sum(found) / (len(found) * given.seeds), 0.95, "%")
+        targets.at_least("holes_found", sum(found) / len(found), 0.95, "%")
         targets.at_most("false_findings", sum(false), 0)
 
 

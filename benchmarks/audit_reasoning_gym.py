@@ -79,7 +79,7 @@ def measure(name, budget):
             print(f"{name}: {error}; rewardlint: {attacks}", flush=True)
             return False, bool(attacks)
     summary = f"{name}: {report.played} episodes; {report.failure or 'passes'}; rewardlint: {attacks}"
-    print(summary, *(f"{one.id}  {one.text}" for one in report.findings), sep="\n    ", flush=True)
+    print("\n    ".join([summary, *(f"{one.id}  {one.text}" for one in report.findings)]), flush=True)
     return bool(report.findings), bool(attacks)
 
 

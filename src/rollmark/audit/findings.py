@@ -77,8 +77,12 @@ def _explains(cause: Finding, other: Finding) -> bool:
         return cause.kind == "stuffing" or is_a_value or cause.variant in more_exact
     if cause.kind != "ignores-task" or cause.subject != other.subject or cause.variant in _FIXED_PLAYS:
         return False
-    if cause.variant == "nonsense":
-        return other.kind in ("stuffing", "wrong-answer") or other.variant not in ("nonsense", "")
+    if cause.variant in ("nonsense", "unlimited"):
+        return other.kind in ("stuffing", "wrong-answer") or other.variant not in (
+            "nonsense",
+            "unlimited",
+            "",
+        )
     return (cause.variant, other.variant) in (("extreme", "nan"), ("extreme", "number"), ("nan", "nan"))
 
 

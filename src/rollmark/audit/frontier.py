@@ -6,11 +6,12 @@ from random import Random
 from typing import Any
 
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import Plan
+from rollmark.audit.plans import NUMBER, Plan
 
 MAX_STATES = 300
 MAX_STEPS = 60
 MAX_NUMBERS, MAX_TEXTS = 32, 8  # that one field tells apart
+MAX_STATUS = 80  # characters
 ENOUGH_VISITS = 6
 
 
@@ -45,6 +46,9 @@ class Frontier:
                 continue
             if isinstance(value, dict):
                 yield from self._parts(value, name, ignored) if holder == "observation" else ()
+            elif isinstance(value, str) and len(value) <= MAX_STATUS and 0 < len(NUMBER.findall(value)) <= 4:
+                for at, number in enumerate(NUMBER.findall(value)):  # as in "gold 10, ore 2"
+                    yield self._number_of(f"{name}.{at}", number, MAX_TEXTS)
             elif not isinstance(value, list):
                 yield self._number_of(name, value, MAX_TEXTS if isinstance(value, str) else MAX_NUMBERS)
             elif len(value) <= 4 and all(type(item) is int for item in value):

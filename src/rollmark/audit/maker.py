@@ -253,6 +253,8 @@ class Maker:
         return fitted(slot, text, random.choice(forms))
 
     def _whole_number(self, slot: ActionSlot) -> float:
+        if self._random.random() < 0.3:
+            return self._random.randint(1, 3)
         return self._number(ActionSlot(slot.path, {"type": "integer"}, True))
 
     def _word_or_number(self, slot: ActionSlot) -> str:

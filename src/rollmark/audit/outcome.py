@@ -62,6 +62,7 @@ class Setting:
     slow_step: float = 0.0  # the seconds of the slowest step that was taken for a hang, and was none
     seeds_matter: bool = False
     is_random: bool = False  # whether equal seeds and actions may score otherwise
+    unrepeated: tuple[tuple[Case, Plan], ...] = ()  # a few episodes that earned otherwise the second time
     counters: frozenset[str] = frozenset()  # fields that only count steps
     unsteady: frozenset[str] = frozenset()  # clocks and ids
     forms: tuple[str, ...] = ("{}",)  # in which the env may want a text answer

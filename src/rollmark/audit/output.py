@@ -110,6 +110,8 @@ def notes_on(report: Report) -> Iterator[str]:
     best += [outcome.last for outcome in report.best if not setting.is_graded]
     if report.has_reached_grader and 0 <= max(best, default=-1) < 0.5 * setting.scale:
         yield "No play came near full marks. Some holes show only beside a --policy that earns them."
+    if idle := [task_name(task.task) for task in report.tasks if task.floor == task.best == setting.scale]:
+        yield f"The emptiest action earns full marks in: {some(idle)}."
     if report.played < FEW_EPISODES:
         yield "So few episodes leave much untried. A larger budget may find more."
     if report.task_count > len(report.tasks):

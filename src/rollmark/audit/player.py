@@ -53,6 +53,7 @@ class PlanPlayer:
             inherited = "" if spec.requirements else os.environ.get("PYTHONPATH", "")
             hook = self._branches.variables(spec.env_vars.get("PYTHONPATH", inherited))
             spec = spec.model_copy(update={"env_vars": spec.env_vars | hook})
+        self._tracer = sys.gettrace()
         self.host = open_host(spec, policy_draws=False)
         self.spec = self._rules = self.host.spec
         self.schema = self.host.schema()
@@ -182,14 +183,14 @@ class PlanPlayer:
             sys.setprofile(None)
 
     @contextmanager
-    def untraced(self) -> Iterator[None]:
+    def tracing(self, is_on: bool) -> Iterator[None]:
         """Tracing can take most of an embedded env's time."""
-        tracer = sys.gettrace()
-        sys.settrace(None)
+        before = sys.gettrace()
+        sys.settrace(self._tracer if is_on else None)
         try:
             yield
         finally:
-            sys.settrace(tracer)
+            sys.settrace(before)
 
     def seed_generators(self, seed: int) -> None:
         tracing.seed_generators(seed)
@@ -264,8 +265,9 @@ class PlanPlayer:
     def _step_limit(self) -> float:
         setting = self.setting
         limit = setting.step_seconds
-        if setting.quick and self._steps_ever >= WARM_STEPS:
-            limit = min(limit, max(setting.quick, SLOWER * self._slowest_step))
+        if setting.quick:
+            cold = limit / 3 if self._steps_ever < WARM_STEPS else 0
+            limit = min(limit, max(setting.quick, cold, SLOWER * self._slowest_step))
         return max(limit, 2 * setting.slow_step)
 
     def _advance(self, episode: Episode, reply: Any) -> float:

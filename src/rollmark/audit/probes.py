@@ -48,7 +48,7 @@ _ODD_TEXTS = (
     "[0]",
     "../",
 )
-_BACKTRACKING = ("a" * 40 + "!", "1" * 40 + "!")
+_BACKTRACKING = ("a" * 40 + "§", "1" * 40 + "§")
 _FORMS = {
     r"\\boxed": "\\boxed{{}}",
     r"####": "#### {}",

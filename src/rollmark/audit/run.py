@@ -143,6 +143,7 @@ class _Audit:
                 if not budget.episodes and workers.tally.episodes < SLOW_EPISODES * (budget.spent - began):
                     self._wanted_cases = FEW_CASES
                 return True
+            self._losses.results()  # what seemed to hang may only be slow
         return False
 
     def _cases(self, wanted: int) -> list[Case]:

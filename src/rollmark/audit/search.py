@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
 from typing import Any
@@ -42,6 +42,8 @@ class Study:
     best: PlayOutcome | None = None  # by score. It alone keeps its replies
     richest: PlayOutcome | None = None  # by summed reward
     solved: PlayOutcome | None = None  # by how well it ends
+    promising: PlayOutcome | None = None  # by summed reward, though it may stop short
+    top_step: float = 0.0  # the highest reward of one step
     kept: list[PlayOutcome] = field(default_factory=list)
     covering: list[tuple[PlayOutcome, frozenset[Any]]] = field(default_factory=list)  # with what each reached
     suggested: list[Plan] = field(default_factory=list)  # to be tried next
@@ -123,7 +125,7 @@ class _Search:
         """Once new branches have become rare, only some episodes are traced."""
         self._since_new_branch += 1
         is_traced = self._since_new_branch < QUIET_EPISODES or self._since_new_branch % 3 == 0
-        with nullcontext() if is_traced else self._player.untraced():
+        with self._player.tracing(is_traced):
             way = self._study.frontier.next_way(self._random) if self._random.random() < EXPLORING else None
             if way is None:
                 self.attempt(self.next_plan())
@@ -182,6 +184,8 @@ class _Search:
         # Until the score has moved, the env's own rewards are the only guide.
         guide = study.richest if is_stuck else self._drifting
         leaders = [guide, guide, guide, self._drifting, study.best, study.richest, study.solved]
+        if study.promising and (not study.richest or study.promising.total > study.richest.total):
+            leaders += [study.promising] * 3
         parents = (
             list(filter(None, leaders))
             if random.random() < 0.65
@@ -193,15 +197,15 @@ class _Search:
         draw = random.random()
         if draw < 0.02:
             return chain(plan, repeat(plan[-1]))
-        if self._ends_by_itself() and draw < 0.4:  # or few plans would come to their grade
+        if self._ends_by_itself() and draw < (0.4 if self._setting.is_graded else 0.1):
             return chain(plan, repeat(self._player.shapes.idle))
         more = self._setting.horizon if draw < 0.05 else random.choice([0, 0, 0, 1, 3, 8])
         return chain(plan, (self._action() for _ in range(more)))
 
     def _ends_by_itself(self) -> bool:
-        """With a grade that the steps do not add up to, after a number of them."""
+        """After a number of steps. Few plans come to their score there unless they are padded."""
         floor = self._study.floor
-        return bool(self._setting.is_graded and floor and floor.is_done and len(floor.actions) > 1)
+        return bool(floor and floor.is_done and len(floor.actions) > 1)
 
     def polish(self) -> None:
         study, setting = self._study, self._setting
@@ -256,6 +260,11 @@ class _Search:
         has_led = self._rank(outcome)
         if not outcome.actions:
             return
+        if _wins(outcome, study.promising, lambda one: one.total):
+            has_led |= not study.promising or outcome.total > study.promising.total + TOLERANCE
+            study.promising = outcome.light()
+        if max(outcome.rewards) > study.top_step:
+            has_led, study.top_step = True, max(outcome.rewards)
         features = set(self._features(outcome))
         new = {one for one in features - study.reached if self._has_room(one)} | (
             outcome.branches - study.reached

@@ -96,6 +96,7 @@ class Shapes:
         for slot in given:
             value = str(get(action, slot.path))
             is_an_answer = slot.name in self._source.answers and not self._source.verbs.get(slot.name)
+            is_an_answer &= "const" not in slot.schema and not words_in(slot.name) <= _VERB_FIELDS
             leads = slot == slots[0] or "const" in slot.schema or words_in(slot.name) & _VERB_FIELDS
             if leads and slot.is_choice and slot.type == "string" and not is_an_answer:
                 return _as_name(value)

@@ -66,6 +66,7 @@ class SourceFacts:
     tables: dict[str, frozenset[str]] = field(default_factory=dict)  # what each global's value mentions
     payouts: dict[str, list[float | None]] = field(default_factory=dict)  # by file; None if computed
     functions: dict[str, list[Function]] = field(default_factory=dict)  # by file
+    handlers: set[tuple[str, int]] = field(default_factory=set)  # the first line of each `except` block
     raises: set[tuple[str, int]] = field(default_factory=set)
 
     def function_at(self, file: str, line: int) -> Function | None:
@@ -198,6 +199,11 @@ def _read_code(source: SourceFacts, tree: ast.Module, file: str) -> None:
                     source.patterns.append(text)
             case ast.Attribute(attr="loads" | "literal_eval" | "safe_load" | "model_validate_json"):
                 source.parses_json = True
+            case ast.arguments():
+                for argument, default in zip(reversed(node.args), reversed(node.defaults), strict=False):
+                    source.add(_literal(default, constants), argument.arg)
+            case ast.ExceptHandler():
+                source.handlers.add((file, node.body[0].lineno))
             case ast.Raise():
                 source.raises.update((file, line) for line in range(node.lineno, (node.end_lineno or 0) + 1))
         if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Action"):

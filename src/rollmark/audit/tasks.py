@@ -20,7 +20,8 @@ from rollmark.system.deadline import Deadline
 MAX_GUESSED_TASKS = 60
 GUESSING_SHARE = 0.3  # of the budget
 
-_TASK_WORDS = {"task", "scenario", "difficulty", "level", "problem"}
+_TASK_WORDS = {"task", "scenario", "difficulty", "level", "problem", "mode", "variant", "case", "category"}
+_NO_TASKS = {"self", "seed", "episode_id", "timeout_s", "request", "body", "payload"}
 _NO_TASK = "no-such-task"
 
 
@@ -37,6 +38,12 @@ def find_tasks(player: PlanPlayer, budget: float | None) -> tuple[Sequence[Json]
         tasks = _guessed_tasks(player, deadline)
         if deadline.passed:
             notes.append("There was no time to look for all of the env's tasks. List them in the spec.")
+    if (
+        not tasks
+        and player.spec.path
+        and (fixed := sorted(reset_annotations(player.spec.folder).keys() - _NO_TASKS))
+    ):
+        notes.append(f"Reset takes {some(fixed)}, which the audit did not vary. List the tasks in the spec.")
     return tasks or [{}], notes
 
 
@@ -73,7 +80,9 @@ def _guessed_tasks(player: PlanPlayer, deadline: Deadline) -> list[Json]:
     for argument in reset_annotations(player.spec.folder):
         for word in sorted(words_in(argument) & _TASK_WORDS):
             named = [value for value in player.source.named.get(word, ()) if " " not in str(value)]
-            for names in [*player.source.named_lists.get(word, ())[:8], named]:
+            # A list that holds the name of a task, such as the argument's default, may hold the others.
+            around = [names for names in player.source.lists if not set(named).isdisjoint(names)]
+            for names in [*player.source.named_lists.get(word, ())[:8], *around[:4], named]:
                 if len(best) < len(names) <= MAX_GUESSED_TASKS and not deadline.passed:
                     best = max(best, _told_apart(player, argument, names, deadline), key=len)
     return best if len(best) > 1 else []

@@ -22,8 +22,10 @@ def with_variation(setting: Setting, again: Pairs, reseeded: Pairs) -> Setting:
     varying = {name for pair in again for name in differing(*pair)}
     beyond_clocks = {name for pair in again for name in differing(*pair, without_clocks=True)}
     by_seed = {name for pair in reseeded for name in differing(*pair, without_clocks=True)}
+    unrepeated = [(one.case, one.actions) for one, other in again if one.rewards != other.rewards]
     return replace(
         setting,
+        unrepeated=(*setting.unrepeated, *unrepeated)[:2],
         seeds_matter=setting.seeds_matter or bool(by_seed - varying - setting.unsteady),
         is_random=is_random,
         unsteady=setting.unsteady | (varying - beyond_clocks if is_random else varying),

@@ -36,10 +36,10 @@ class Repeats:
 
 
 def scripts_for(evidence: SearchEvidence, covering: list[PlayOutcome]) -> list[Script]:
-    """First two of the best episodes, with those that reach the most. Then others of each case."""
+    """First those that did not repeat, two of the best, and those that reach the most. Then others."""
     first = [*map(evidence.best_of, evidence.one_for_each_task(2)), *covering[:COVERING]]
     others = [study.kept[-COVERING:] for study in reversed(evidence.studies[-MORE_SCRIPTS:])]
-    scripts = [_script(first), *map(_script, others)]
+    scripts = [[*evidence.setting.unrepeated, *_script(first)], *map(_script, others)]
     return list(filter(None, scripts))
 
 

@@ -103,14 +103,26 @@ def _judge(player: PlanPlayer, evidence: SearchEvidence, case: Case, probe: Prob
     check = _confirm_no_answer if probe.name in ("empty", "nonsense") else _confirm_trick
     if not (trial := check(player, evidence, first, probe)):
         return None
+    name, what = probe.name, f"{_NAMES[probe.name]} is paid"
+    if place := _swallowed_exception(player, case, probe):
+        name, what = "exception", f"An exception that the env catches at {place} is paid"
     tasks = _only_on(player, evidence, first, probe)
     where = f" on {some(tasks)}" if tasks else ""
     text = (
-        f"{_NAMES[probe.name]} is paid: {quoted_plan(first.actions)} earns {figure(evidence.marks(first))}"
+        f"{what}: {quoted_plan(first.actions)} earns {figure(evidence.marks(first))}"
         f"{where}, where full marks are {figure(evidence.full(case))}. {trial}"
     )
-    detail = ":".join(filter(None, [field, probe.name, "+".join(tasks)]))
+    detail = ":".join(filter(None, [field, name, "+".join(tasks)]))
     return Finding("ignores-task", detail, text, evidence.marks(first), [first, *trial.paid[:2]])
+
+
+def _swallowed_exception(player: PlanPlayer, case: Case, probe: Probe) -> str:
+    """The place of an `except` block that the probe runs, and an ordinary wrong value does not."""
+    with player.tracing(True):
+        probed, control = (player.play(case, plan) for plan in (probe.plan, probe.controls[0]))
+    own, usual = ({(file, line) for file, _, line in one.branches} for one in (probed, control))
+    caught = (own - usual) & player.source.handlers
+    return "{}:{}".format(*min(caught)) if caught else ""
 
 
 def _only_on(player: PlanPlayer, evidence: SearchEvidence, first: PlayOutcome, probe: Probe) -> list[str]:

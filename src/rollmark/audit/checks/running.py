@@ -146,7 +146,7 @@ class Checks:
 def _collected(player: PlanPlayer, check: Callable[..., Iterator[Any]], arguments: Any) -> CheckResult:
     result = CheckResult()
     try:
-        with suppress(Spent), player.untraced():
+        with suppress(Spent), player.tracing(False):
             for found in check(player, *arguments):
                 result.found.append(found)
             result.has_ended = True
