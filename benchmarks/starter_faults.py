@@ -54,8 +54,10 @@ def start(env, project, known, budget):
     printed = subprocess.check_output([*ROLLMARK, "init", "--json", "--budget", budget], cwd=project)
     [result] = json.loads(printed)["envs"]
     golden = project / GOLDEN_FOLDER / GOLDEN
+    assert golden.exists(), result["failure"] or result["unready"]
     print(env.name, *result["seen"], *result["findings"], f"{golden.stat().st_size:,} bytes", sep="\n  ")
     print(f"  known answers added: {len(known)}; asked for: {bool(result['unready'])}")
+    print(*result["notes"], sep="\n")
     with golden.open("a") as file:
         file.writelines(f"- {json.dumps(answer)}\n" for answer in known)
 

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, zip_longest
 from typing import Any, NamedTuple
 
 from rollmark.audit.branches import Branch
@@ -39,12 +39,20 @@ def cover(player: PlanPlayer, known: dict[Case, list[Plan]]) -> list[Covering]:
     """Starts from the known plans, and goes on until the allowance is spent."""
     search = _CoverSearch(player, list(known))
     with suppress(Spent):
-        for case, plans in known.items():
-            for plan in plans:
-                search.attempt(case, plan)
+        _in_turns(search, known)
+        answers = {case: search.written_answers(case, plans[0]) for case, plans in known.items() if plans}
+        _in_turns(search, answers)
         for case in cycle(known):
             search.attempt(case, search.next_plan(case))
     return search.kept
+
+
+def _in_turns(search: "_CoverSearch", plans: dict[Case, list[Plan]]) -> None:
+    """So that each case has had its first plans, if the allowance runs out."""
+    for turn in zip_longest(*plans.values()):
+        for case, plan in zip(plans, turn, strict=True):
+            if plan:
+                search.attempt(case, plan)
 
 
 class _CoverSearch:
@@ -71,6 +79,19 @@ class _CoverSearch:
         if is_best:
             self._best[case] = played.outcome.score
         self._keep(played, features, new_steps or [len(played.outcome.actions) - 1])
+
+    def written_answers(self, case: Case, best: Plan) -> list[Plan]:
+        """A README or a baseline often holds a right answer. It takes the place of the best play's last."""
+        first = self._player.play(case, []).replies
+        if not (first and best):
+            return []
+        *before, last = best
+        lead = [
+            action
+            for action in before
+            if self._player.shapes.name_of(action) != self._player.shapes.name_of(last)
+        ]
+        return [[*lead, action] for action in self._moves.with_written_answers(first[0], last)]
 
     def next_plan(self, case: Case) -> Plan:
         """Part of a kept plan, some more moves, and mostly an end, since a grade shows what came before."""

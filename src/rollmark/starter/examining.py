@@ -1,7 +1,5 @@
 """Searches an env, and works out the keys of its spec and the tests that would mean something on it."""
 
-import json
-import re
 import sys
 from collections.abc import Collection
 from contextlib import closing
@@ -9,13 +7,12 @@ from statistics import fmean
 from typing import Any
 
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import Case, leaves
+from rollmark.audit.plans import Case
 from rollmark.audit.report import Report
 from rollmark.audit.sandbox import is_confined, require_bubblewrap
+from rollmark.envs.actions import only_lists_tools
 from rollmark.envs.hosts.host import EnvHost
-from rollmark.envs.reported_errors import failed_step
 from rollmark.envs.running_score import PaidEpisode, RewardKind, kind_of_reward
-from rollmark.envs.spec import Json
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.golden.playing import confined_env
 from rollmark.phrasing import count
@@ -24,6 +21,7 @@ from rollmark.starter.facts import EnvFacts
 from rollmark.starter.planning import plan_audit, plan_learning, plan_rollout
 from rollmark.starter.random_play import ServedEnv, require_play
 from rollmark.starter.replay_plan import plan_replay
+from rollmark.starter.sample_actions import answered_actions, sample_actions
 from rollmark.starter.search_budget import SearchBudget
 
 FIRST_EPISODES = 3
@@ -31,8 +29,6 @@ FIRST_SECONDS = 3
 ENDLESS_STEPS = 100  # the length given to episodes that never end
 RANDOM_EPISODES = 300
 RANDOM_SECONDS = 10
-MAX_SAMPLE_ACTIONS = 48
-_PLAIN_WORD = re.compile(r"(\w[\w.:/-]{0,63})?")
 
 
 def examine_host(host: EnvHost, given: Collection[str], search: SearchBudget) -> EnvFacts:
@@ -167,7 +163,7 @@ class _Examination:
         """Where the schema leaves random play guessing, it gets actions that the env was seen to answer."""
         actions = self._served.actions
         if actions.advice_on_guesses() and not actions.mask_field:
-            if samples := _sample_actions([*report.best, *report.covering]):
+            if samples := sample_actions([*report.best, *report.covering]):
                 why = "For random play and learners. No model is shown them, and the env takes others too."
                 self._set("sample_actions", samples, why)
                 self._found.seen.append(f"actions: {len(samples)} that the env answered, for random play")
@@ -177,7 +173,16 @@ class _Examination:
     def _plan_random_play(self, report: Report | None) -> None:
         served, found = self._served, self._found
         played = served.play_at_random(served.rounds(RANDOM_EPISODES), RANDOM_SECONDS)
-        require_play(played)
+        try:
+            require_play(played)
+        except RollmarkError as error:
+            if not (report and any(not only_lists_tools(one) for one in answered_actions(report.episodes()))):
+                raise
+            found.unknown.append(
+                "The search played it, but random play could not, so `check` will fail until the spec lists "
+                f"`sample_actions`: {error}"
+            )
+            return
         scores = [trial.score for trial in played]
         if known := [score for score in scores if score is not None]:
             found.seen.append(
@@ -204,20 +209,3 @@ class _Examination:
             found.audit = None
             found.unknown.append("No `audit` test: here it needs a --policy that solves the tasks.")
         found.holes = {finding.id: finding.text for finding in report.open_findings}
-
-
-def _sample_actions(episodes: list[PlayOutcome]) -> list[Json]:
-    """Only those of plain words, since random play sends them with no sandbox around the env."""
-    answered = {
-        json.dumps(action, sort_keys=True): action
-        for episode in episodes
-        for action, reply in zip(episode.actions, episode.replies[1:], strict=True)
-        if not failed_step(reply) and all(_is_plain(value) for _, value in leaves(action))
-    }
-    return list(answered.values())[:MAX_SAMPLE_ACTIONS] if len(answered) > 1 else []
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list):
-        return all(map(_is_plain, value))
-    return bool(_PLAIN_WORD.fullmatch(value)) if isinstance(value, str) else value == value

@@ -1,11 +1,12 @@
 """The actions that have led somewhere in an env, and new ones that are like them."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from rollmark.audit.maker import KEYS, Heard, Maker
-from rollmark.audit.plans import Case, Path, Plan, get, leaves, put, words_in
+from rollmark.audit.plans import TOKEN, Case, Path, Plan, get, leaves, put, shown, words_in
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.json_schema import choices
@@ -13,6 +14,7 @@ from rollmark.envs.spec import Json
 
 SHORT_TEXT = 24
 MAX_PARAMETERS = 40
+WRITTEN_ANSWERS = 30  # that are tried on a case
 
 
 class Moves:
@@ -53,6 +55,26 @@ class Moves:
         for slot in self.doubtful_slots(action):
             action = without(action, slot)
         return action
+
+    def with_written_answers(self, first: Json, action: Json) -> Plan:
+        """The action with texts from the env's files. Those that use most of the task's words come first."""
+        texts = [slot for slot in self._shapes.open_slots(action) if slot.type == "string"]
+        texts = [
+            slot
+            for slot in texts
+            if slot.is_required and get(action, slot.path) != self._shapes.name_of(action)
+        ]
+        task = " ".join(value for _, value in shown(first) if isinstance(value, str))
+        task_words = set(TOKEN.findall(task.lower()))
+
+        def likeness(text: str) -> float:
+            words = set(TOKEN.findall(text.lower()))
+            return len(words & task_words) / (len(words) + 4)
+
+        written = (part for text in self._source.texts for part in (text, *text.split("\n\n")))
+        unseen = [text for text in dict.fromkeys(written) if text not in task] if texts else []
+        likeliest = heapq.nlargest(WRITTEN_ANSWERS, unseen, key=likeness)
+        return [put(action, slot.path, text) for text in likeliest for slot in texts[:2]]
 
     def ending(self, case: Case) -> Plan:
         """One action, or none if no action is known to end an episode."""
