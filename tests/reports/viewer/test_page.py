@@ -72,6 +72,14 @@ def test_a_chat_ends_on_the_envs_answer_and_the_grade(page, tmp_path):
     expect(page.locator(".grade b")).to_have_text("Score: 1")
 
 
+def test_a_model_beside_a_script_opens_on_their_steps(page, tmp_path):
+    show(page, viewer_of(model_folder(tmp_path / "model"), against=by_task(tmp_path / "script", a=[0, 0, 0])))
+    expect(page.locator(".steps")).to_have_count(2)
+    page.get_by_role("link", name="Chat").click()
+    expect(page.locator(".grade b")).to_have_text(["Score: 1", "Score: 0"])
+    expect(page.locator(".side").last.locator(".turn")).to_have_count(0)
+
+
 def test_a_sample_that_an_earlier_release_stored_opens(page, tmp_path):
     sample = REPOSITORY / "tests/released/a7dcef3/rollout-sample.json"
     show(page, write_sample_viewer(sample, tmp_path / "sample.html"), episode=1, step=5)

@@ -5,6 +5,7 @@ const MODEL_TURNS = ["assistant", "tool call"];
 
 /** `markedTurn` is the place of the first message that differs from the other side's, or -1. */
 async function chatView(side, markedTurn) {
+  if (!side.hasChat) return el("div", el("p.gap", "No reply of a model was recorded."), gradeView(side));
   const { turns, turns_left_out: leftOut = 0 } = side.header;
   const firstLeftOut = leftOut ? (side.header.first_turn_left_out ?? turns.length) : turns.length;
   const chat = el(".chat");
@@ -13,7 +14,7 @@ async function chatView(side, markedTurn) {
   let before = await side.fieldsAt(0);
   for (const [at, [role, text]] of turns.entries()) {
     if (leftOut && at === firstLeftOut) chat.append(gap);
-    const isFromEnv = side.index.overview.kind === "model" && !MODEL_TURNS.includes(role);
+    const isFromEnv = !side.isTrial && !MODEL_TURNS.includes(role);
     const reply = isFromEnv ? envReplyIn(text) : null;
     const step = at < firstLeftOut ? answers : null; // past a gap, its number is not known
     const node = reply && !view.raw ? answerView(side, step, reply, before) : turnView(role, text);
@@ -25,7 +26,6 @@ async function chatView(side, markedTurn) {
     if (text || at === markedTurn) chat.append(node);
   }
   if (leftOut && firstLeftOut === turns.length) chat.append(gap);
-  if (!turns.length) chat.append(el("p.gap", "No reply of a model was recorded."));
   const firstUnsent = leftOut ? side.end - 1 : answers;
   return el("div", chat, await unsentAnswers(side, firstUnsent, before), gradeView(side));
 }
@@ -77,12 +77,12 @@ async function unsentAnswers(side, firstStep, before) {
   return answers;
 }
 
-function gradeView({ header, hasFault, index }) {
+function gradeView({ header, hasFault, isTrial }) {
   if (hasFault) {
     const cause = el(".cause", header.error && linesView(header.error));
     return el(".grade.failed", el("b.worse", "No score"), el("span.pill.failed", label(header.end)), cause);
   }
-  const grader = index.overview.kind === "harbor" ? "The verifier's score" : "Score";
+  const grader = isTrial ? "The verifier's score" : "Score";
   return el(
     ".grade",
     el("b", `${grader}: ${amount(header.score)}`),

@@ -36,11 +36,13 @@ function chosenPartner(index) {
   return row < 0 ? null : Side.load(index, index.episodes.item[row]);
 }
 
-const hasChatAndSteps = ([{ index, header }]) => index.overview.kind !== "harbor" && header.turns.length > 0;
+const hasChatAndSteps = (sides) => !sides[0].isTrial && sides.some((side) => side.hasChat);
 
+/** Unless the address says, a chat is shown if each side has one. A model beside a script has only steps to share. */
 function showsChat(sides) {
-  if (sides[0].index.overview.kind === "harbor") return true;
-  return hasChatAndSteps(sides) && (view.view ? view.view !== "steps" : !view.step);
+  if (sides[0].isTrial) return true;
+  if (view.view) return view.view !== "steps" && hasChatAndSteps(sides);
+  return !view.step && sides.every((side) => side.hasChat);
 }
 
 function panelToolbar(sides, reopen, stepControls) {
@@ -104,7 +106,7 @@ function sideTitle(side, sides) {
   const facts = [
     overview.against && ("partner_of" in header ? overview.against.folder : overview.folder),
     header.task,
-    `${overview.kind === "harbor" ? "repeat" : "seed"} ${header.seed}`,
+    `${side.isTrial ? "repeat" : "seed"} ${header.seed}`,
     plural(header.steps, unitOf(index)),
     header.attempts > 1 && `attempt ${header.attempts}`,
   ];

@@ -24,6 +24,15 @@ class Side {
     return this.header.score === null;
   }
 
+  get hasChat() {
+    return this.header.turns.length > 0;
+  }
+
+  /** Harbor's trials have turns and no steps. */
+  get isTrial() {
+    return this.index.overview.kind === "harbor";
+  }
+
   isLeftOut(step) {
     return step >= this.firstLeftOut && step < this.firstLeftOut + this.leftOut;
   }
