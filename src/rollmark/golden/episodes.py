@@ -26,6 +26,7 @@ from rollmark.rounding import is_alike
 
 SPELT_CHARACTERS = 24_000  # of the episodes that are spelt out in a new file
 NOT_YET = "not yet"  # the end of an episode whose actions ran out first
+CRASHES = (End.ENV_ERROR, End.TIMEOUT)
 DIGEST = "(a digest)"
 
 

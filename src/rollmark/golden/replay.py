@@ -12,7 +12,7 @@ from rollmark.envs.ends import End
 from rollmark.envs.spec import EnvSpec, load_spec
 from rollmark.envs.volatile import Varying
 from rollmark.errors import RollmarkError, UsageError
-from rollmark.golden.episodes import Recorder, play_twice
+from rollmark.golden.episodes import CRASHES, Recorder, play_twice
 from rollmark.golden.file import (
     GOLDEN,
     KNOWN_ANSWER,
@@ -30,7 +30,6 @@ from rollmark.rollout.replay import Replay, replay
 from rollmark.trajectories.reader import Rollout, StoredEpisode
 
 MAX_FROM_ROLLOUT = 1000
-_CRASHES = (End.ENV_ERROR, End.TIMEOUT)
 
 
 def replay_golden(folder: Path, env: str | None, only: int | None, *, update: bool) -> tuple[Replay, str]:
@@ -85,9 +84,12 @@ def _update(golden: Golden, folder: Path, spec: EnvSpec, *, is_new: bool) -> tup
             )
         elif old.is_known_answer and has_changed:
             refusals.append(f"episode {number} is a known answer. If it should change, edit it yourself")
-        elif play.first.end in _CRASHES and old.end != play.first.end:
+        elif play.first.end in CRASHES and old.end != play.first.end:
             refusals.append(f"episode {number} now crashes the env: {play.first.error}")
-    refused = sum(outcome.end == End.INVALID_ACTION for outcome in outcomes)
+    refused = sum(
+        new.end == End.INVALID_ACTION and old.end != new.end
+        for old, new in zip(golden.episodes, outcomes, strict=True)
+    )
     if 2 * refused > len(outcomes) and not is_new:
         refusals.append(
             f"the env refuses an action in {refused} of {count(len(outcomes), 'episode')}, which would then "

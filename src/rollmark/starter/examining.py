@@ -18,7 +18,7 @@ from rollmark.golden.playing import confined_env
 from rollmark.phrasing import count
 from rollmark.starter.baselines import Scores
 from rollmark.starter.facts import EnvFacts
-from rollmark.starter.planning import plan_audit, plan_learning, plan_rollout
+from rollmark.starter.planning import TIMED_AUDIT, plan_audit, plan_learning, plan_rollout
 from rollmark.starter.random_play import ServedEnv, require_play
 from rollmark.starter.replay_plan import plan_replay
 from rollmark.starter.sample_actions import answered_actions, sample_actions
@@ -60,7 +60,7 @@ class _Examination:
                 played = count(report.played, "episode")
                 found.seen.append(f"the search: {fmean(best):.4g} at best, in {played}")
             plan_replay(found, served.spec, self._search, report)
-            self._note_findings(report)
+            self._plan_audit(report)
         self._plan_random_play(report)
         return found
 
@@ -91,7 +91,7 @@ class _Examination:
             if is_confined(self._served.spec, self._search.confinement):
                 require_bubblewrap()
         except InfraError as error:
-            found.audit = plan_audit(None)  # or the suite could pass without ever reaching the grader
+            found.audit = TIMED_AUDIT  # or the suite could pass without ever reaching the grader
             found.unready = (
                 f"It has no `replay`, and `audit` cannot pass, since {error} Then delete the suite and the "
                 "spec, and run `init` again."
@@ -104,13 +104,12 @@ class _Examination:
                 print("Its reward is a running score. Searching again.", file=sys.stderr)
                 report = self._search.run(self._served.spec)
         except RollmarkError as error:
-            found.audit = plan_audit(None)
+            found.audit = TIMED_AUDIT
             found.unready = (
                 f"The search failed, and so will `audit`: {error}\nIf the env needs the network, give `init` "
                 "--confine files."
             )
             return None
-        found.audit = plan_audit(report)
         return report
 
     def _find_tasks(self, report: Report) -> None:
@@ -203,9 +202,12 @@ class _Examination:
         else:
             found.learning = learning
 
-    def _note_findings(self, report: Report) -> None:
+    def _plan_audit(self, report: Report) -> None:
         found = self._found
-        if not (report.has_reached_grader or report.findings) and found.golden:
-            found.audit = None
+        if found.golden and not (report.has_reached_grader or report.findings):
             found.unknown.append("No `audit` test: here it needs a --policy that solves the tasks.")
-        found.holes = {finding.id: finding.text for finding in report.open_findings}
+            return
+        found.audit, of_smoke = plan_audit(self._served.spec, report, self._search)
+        found.holes = {finding.id: finding.text for finding in (*of_smoke, *report.open_findings)}
+        if report.shortfall and not found.holes:
+            found.unknown.append(f"`audit` may fail, since in this search {report.shortfall}.")

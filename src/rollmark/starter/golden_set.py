@@ -13,10 +13,11 @@ from rollmark.audit.plans import Case, Plan
 from rollmark.audit.reach import Reach, reach_of
 from rollmark.audit.report import Report
 from rollmark.audit.sandbox import Confinement
+from rollmark.audit.search import merit
 from rollmark.audit.workers import PlayJob
 from rollmark.envs.spec import EnvSpec
 from rollmark.envs.volatile import Varying
-from rollmark.golden.episodes import Recorder, TwoPlays, play_twice
+from rollmark.golden.episodes import CRASHES, Recorder, TwoPlays, play_twice
 from rollmark.golden.file import Golden, GoldenEpisode, GoldenStep
 from rollmark.golden.playing import confined_workers
 from rollmark.starter.covering import Covering, cover
@@ -56,8 +57,12 @@ def golden_set(
     by_task = {outcome.case.task_json: outcome for outcome in sorted(best, key=lambda one: one.score)}
     leading = sorted(by_task.values(), key=lambda one: -one.score)
     chooser.add_each(map(_best_play, leading), share=0.5)
+    endings = _best_endings(report, [*leading, *(outcome for outcome, _ in coverings)])
+    chooser.add_each(
+        (Candidate("the best ending found", one.case, one.actions) for one in endings), share=0.1
+    )
     chooser.add_each(_findings(report), share=0.05)
-    chooser.add_each(_near_misses(leading[:VARIED_PLAYS]), share=0.1)
+    chooser.add_each(_near_misses((endings or leading)[:VARIED_PLAYS]), share=0.1)
     branches_left_out = chooser.add_covering(coverings, _branches_of, lambda _: 1, share=1)
     chooser.add_each(map(_best_play, best), share=0.1)
     chooser.add_covering(coverings, lambda one: one[1], lambda one: _WEIGHTS[one[0]], share=0.15)
@@ -118,6 +123,16 @@ def _best_of_each_case(report: Report, coverings: Sequence[Covering]) -> list[Pl
         if outcome.actions and outcome.score > best.setdefault(outcome.case, outcome).score + TOLERANCE:
             best[outcome.case] = outcome
     return list(best.values())
+
+
+def _best_endings(report: Report, outcomes: Sequence[PlayOutcome]) -> list[PlayOutcome]:
+    """One for each task, the best first. Where a loop outearns solving, the best play solves nothing."""
+    ended = [outcome for outcome in outcomes if outcome.is_done]
+    ended.sort(key=lambda one: (-merit(one, report.setting), len(one.actions)))
+    by_task: dict[str, PlayOutcome] = {}
+    for outcome in ended:
+        by_task.setdefault(outcome.case.task_json, outcome)
+    return list(by_task.values())
 
 
 def _on_unsearched_tasks(spec: EnvSpec, best: PlayOutcome, searched: Collection[str]) -> Iterator[Candidate]:
@@ -209,7 +224,9 @@ def _recorded(spec: EnvSpec, confinement: Confinement, episodes: list[GoldenEpis
         kept = [
             episode
             for episode, play, fields in zip(episodes, plays, by_chance, strict=True)
-            if not (play.first.error or play.first.case.task_json in random_tasks or (fields and are_few))
+            if not (
+                play.first.end in CRASHES or play.first.case.task_json in random_tasks or (fields and are_few)
+            )
         ]
         if len(kept) == len(episodes):
             varying = _varying_in(spec, plays)

@@ -5,19 +5,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from rollmark.audit.findings import Finding
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.report import Report
 from rollmark.envs.ends import End
 from rollmark.envs.gym.action_spaces import OneOf, action_code
 from rollmark.envs.gym.observation_spaces import ObservationCode
+from rollmark.envs.spec import EnvSpec
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
 from rollmark.starter.baselines import JUDGED_EPISODES, MIN_EPISODES, Scores, find_threshold
 from rollmark.starter.facts import AuditTest, EnvFacts, Learning, RolloutForm, RolloutTest
 from rollmark.starter.random_play import ServedEnv, ServedEpisode
+from rollmark.starter.search_budget import SearchBudget
 
+TIMED_AUDIT = AuditTest("--budget 5m", "--budget 60s")
 QUICK_EPISODES_A_SECOND = 100
-MIN_AUDIT_EPISODES = 2000
+MIN_AUDIT_EPISODES = 1000
+SMOKE_SEARCH_SECONDS = 3  # the checks take about twice as long again
 ROLLOUT_SECONDS = 30
 MAX_ROLLOUT_SECONDS = 3600  # if it takes that to play every task
 MAX_ROLLOUT_EPISODES = 10_000
@@ -29,12 +34,23 @@ LEARNABLE_STEP = 0.02
 MIN_LEARNING_SESSIONS = 4
 
 
-def plan_audit(report: Report | None) -> AuditTest:
-    """A count of episodes repeats exactly, however busy the machine is. A slow env cannot afford one."""
-    if not report or report.played < QUICK_EPISODES_A_SECOND * report.seconds:
-        return AuditTest("--budget 5m", "--budget 60s")
-    episodes = max(MIN_AUDIT_EPISODES, _rounded(report.played / 5))
-    return AuditTest(f"--episodes {10 * episodes}", f"--episodes {episodes}")
+def plan_audit(spec: EnvSpec, report: Report, search: SearchBudget) -> tuple[AuditTest, list[Finding]]:
+    """Also returns what its smoke form finds, which is tried so that it does not fail for being too short.
+
+    A count of episodes repeats exactly, however busy the machine is. A slow env cannot afford one.
+    """
+    speed = report.played / report.seconds
+    if speed < QUICK_EPISODES_A_SECOND:
+        return TIMED_AUDIT, []
+    smoke = search.episodes or max(MIN_AUDIT_EPISODES, _rounded(SMOKE_SEARCH_SECONDS * speed))
+    findings = []
+    if not (search.episodes or report.shortfall):
+        tried = replace(search, episodes=smoke).run(spec)
+        findings = tried.open_findings
+        if tried.shortfall:
+            smoke = max(4 * smoke, _rounded(report.played))
+    full = max(10 * smoke, _rounded(2 * report.played))
+    return AuditTest(f"--episodes {full}", f"--episodes {smoke}"), findings
 
 
 def plan_rollout(
