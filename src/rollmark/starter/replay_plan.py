@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Iterator
 
-from rollmark.audit.report import Report
+from rollmark.audit.report import Report, TaskScores
 from rollmark.envs.spec import EnvSpec
-from rollmark.golden.file import GoldenEpisode
+from rollmark.golden.file import Golden, GoldenEpisode
 from rollmark.phrasing import count, some
 from rollmark.starter.facts import EnvFacts
 from rollmark.starter.golden_set import GoldenSet, golden_set
@@ -28,8 +28,7 @@ def plan_replay(found: EnvFacts, spec: EnvSpec, search: SearchBudget, report: Re
         cause = _UNSTEADY if chosen.unsteady else "every episode that was tried crashes the env"
         found.unready = f"It has no `replay`, and so would miss most changes to the grader: {cause}."
         return
-    kept_tasks = [{**episode.reset, "seed": 0} for episode in golden.episodes]
-    has_grader = any(task.is_reached and {**task.task, "seed": 0} in kept_tasks for task in report.tasks)
+    has_grader = any(_is_reached(task, golden, report.setting.scale) for task in report.tasks)
     found.golden = golden.model_copy(
         update={
             "env": "../env.yaml",
@@ -54,8 +53,19 @@ def plan_replay(found: EnvFacts, spec: EnvSpec, search: SearchBudget, report: Re
         found.unknown.append(" ".join([*blind_spots, f"To test more, add a line with {advice}"]))
 
 
+def _is_reached(task: TaskScores, golden: Golden, scale: float) -> bool:
+    """Whether a golden episode on it is clearly paid. The second search may have beaten the first."""
+    own = [
+        one.score
+        for one in golden.episodes
+        if one.score is not None and task.task.items() <= one.reset.items()
+    ]
+    return bool(own) and (task.is_reached or max(own) >= (task.best or 0) + scale / 2)
+
+
 def _blind_spots(chosen: GoldenSet, report: Report) -> Iterator[str]:
-    if unpaid := [json.dumps(task.task) for task in report.tasks if not task.is_reached]:
+    scale = report.setting.scale
+    if unpaid := [json.dumps(one.task) for one in report.tasks if not _is_reached(one, chosen.golden, scale)]:
         yield f"No play earned more than doing nothing on {some(unpaid, most=3)}."
     if len(report.tasks) < report.task_count:
         yield f"Only {len(report.tasks)} of the {report.task_count:,} tasks were searched."
