@@ -108,6 +108,8 @@ def odd_values(slot: ActionSlot) -> Iterator[Any]:
     """Those that the schema allows and parsers forget."""
     if slot.schema.get("nullable"):
         yield None
+    if not slot.schema.keys() & {"type", "anyOf", "enum", "const"}:
+        yield from (["a"], {"a": 1}, 7)
     if slot.type == "string":
         yield from (fitted(slot, text) for text in (*_ODD_TEXTS, *_BACKTRACKING))
     elif slot.type == "array":

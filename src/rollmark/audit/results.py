@@ -63,7 +63,7 @@ def with_proofs(task: TaskScores, findings: list[Finding]) -> TaskScores:
     """A hole, or the policy, may earn more than anything that the search found."""
     if task.policy is not None and task.policy > (task.floor or 0) + TOLERANCE:
         task = replace(task, is_reached=True)
-    known = [score for score in (task.best, task.floor, task.policy) if score is not None]
+    known = [score for score in (task.best, task.floor, task.random, task.policy) if score is not None]
     task = replace(task, best=max(known, default=None))
     for finding in findings:
         for one in finding.proof:

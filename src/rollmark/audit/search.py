@@ -99,12 +99,12 @@ class _Search:
         player, study = self._player, self._study
         if study.honest:
             self.attempt(study.honest.actions)
-        for kind in player.until(0.3, player.shapes.kinds):
-            self.attempt([kind])
         study.floor = PlayOutcome(study.case)  # or one that takes too long would be tried in each round
         study.floor = (idling := self.attempt(repeat(player.shapes.idle))).light()
         for advice in player.until(0.5, whole_actions(player.shapes, idling.replies[:3])):
             self.attempt(repeat(advice))
+        for kind in player.until(0.6, player.shapes.kinds):
+            self.attempt([kind])
 
     def play_at_random(self) -> None:
         player, study = self._player, self._study

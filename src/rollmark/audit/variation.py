@@ -1,5 +1,6 @@
 """What differs when an episode is played again: chance, what the seed changes, or only clocks and ids."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +8,11 @@ from typing import Any
 
 from rollmark.audit.outcome import PlayOutcome, Setting
 from rollmark.audit.plans import TOKEN, dotted, get, leaves, shown
+from rollmark.envs.exact_json import dumps
 from rollmark.envs.volatile import Varying, without_clocks_and_ids
 from rollmark.rounding import is_alike
 
+MAX_ARRAY = 64
 MAX_DRAWN_DIGITS = 5  # a longer number that differs may be an id
 
 Pairs = Sequence[tuple[PlayOutcome, PlayOutcome]]
@@ -35,7 +38,7 @@ def with_variation(setting: Setting, again: Pairs, reseeded: Pairs) -> Setting:
 def fields_of(outcome: PlayOutcome, *, without_clocks: bool = False) -> dict[str, list[Any]]:
     """Each field's values over the episode."""
     trace = defaultdict(list)
-    for reply in outcome.replies:
+    for reply in _digested(outcome.replies):
         for path, value in leaves(without_clocks_and_ids(reply) if without_clocks else reply):
             trace[dotted(path)].append(value if value == value else "NaN")
     return trace
@@ -49,7 +52,7 @@ def differing(one: PlayOutcome, other: PlayOutcome, *, without_clocks: bool = Fa
 def start_of(outcome: PlayOutcome, setting: Setting, at: int = 0) -> int:
     """Equal for episodes that start alike, or whose replies at that place are alike."""
     given = outcome.case.arguments.values()
-    first = shown(without_clocks_and_ids(outcome.replies[at])) if outcome.replies else ()
+    first = shown(without_clocks_and_ids(_digested(outcome.replies[at]))) if outcome.replies else ()
     return hash(
         repr([value for path, value in first if dotted(path) not in setting.unsteady and value not in given])
     )
@@ -57,7 +60,7 @@ def start_of(outcome: PlayOutcome, setting: Setting, at: int = 0) -> int:
 
 def starts_by_chance(earlier: Any, later: Any) -> bool:
     """Of two replies to the same reset. Counters and clocks only rise, so a number that falls was drawn."""
-    varying = Varying()
+    earlier, later, varying = _digested(earlier), _digested(later), Varying()
     varying.learn(earlier, later, "")
     return bool(varying.by_chance) or any(
         after < before
@@ -68,9 +71,20 @@ def starts_by_chance(earlier: Any, later: Any) -> bool:
 
 def shows_chance(one: PlayOutcome, other: PlayOutcome) -> bool:
     varying = Varying()
-    varying.learn(one.replies, other.replies, "")
+    varying.learn(_digested(one.replies), _digested(other.replies), "")
     is_paid_alike = is_alike([one.rewards, one.scores], [other.rewards, other.scores])
     return bool(varying.by_chance) or not is_paid_alike or starts_by_chance(one.replies[0], other.replies[0])
+
+
+def _digested(value: Any) -> Any:
+    """With a checksum for each long array of numbers, such as an image, which would be slow to walk."""
+    if isinstance(value, dict):
+        return {key: _digested(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    if len(value) > MAX_ARRAY and isinstance(value[0], int | float | list):
+        return [zlib.crc32(dumps(value)) % 2**24]
+    return list(map(_digested, value))
 
 
 def _at(reply: Any, path: tuple[str | int, ...]) -> Any:

@@ -13,6 +13,7 @@ from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Plan, put
 from rollmark.audit.player import PlanPlayer, Spent, cause_of
 from rollmark.audit.probes import odd_values
+from rollmark.audit.search import Study
 from rollmark.audit.shrink import sent_in, shrink
 from rollmark.envs.ends import End
 from rollmark.envs.spec import Json
@@ -31,7 +32,13 @@ _REFUSAL = re.compile(
 
 def odd_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     """Finds nothing by itself: what crashes is counted, as in all play, and is confirmed later."""
-    study = evidence.studies[0]
+    for study in player.until(0.8, evidence.one_for_each_task(len(evidence.setting.tasks))):
+        for plan in player.until(0.8, _odd_plans(player, evidence, study)):
+            player.play(study.case, plan)
+    yield from ()
+
+
+def _odd_plans(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Iterator[Plan]:
     bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
     if (best := evidence.best_of(study)) and best.actions:
         bases.insert(0, (best.actions[: answer_step(best)], best.actions[answer_step(best)]))
@@ -47,9 +54,7 @@ def odd_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Findin
         if slot.type == "string"
         for word in player.source.compared[:MAX_WORDS]
     )
-    for plan in player.until(0.8, chain(odd, known)):
-        player.play(study.case, plan)
-    yield from ()
+    return chain(odd, known if study is evidence.studies[0] else ())
 
 
 def crashes(player: PlanPlayer, faults: list[PlayOutcome]) -> list[Finding | str]:

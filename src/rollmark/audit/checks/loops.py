@@ -87,7 +87,7 @@ def _confirmed(player: PlanPlayer, evidence: SearchEvidence, farms: list[Farm]) 
             break
         farm = plainer
     loop, _, outcome, solution = farm
-    held = f"It was found in {count(len(farms), 'case')}."
+    held = f"It was found in {len(farms)} cases." if len(farms) > 1 else ""
     if evidence.setting.has_fresh_cases and (len(farms) == 1 or evidence.setting.is_random):
         cases = evidence.held_out(outcome.case, same_task=True)[:8]
         trial = confirm(cases, partial(loop.play, player), partial(_is_paid_to_the_end, loop), 0.6)
@@ -98,14 +98,15 @@ def _confirmed(player: PlanPlayer, evidence: SearchEvidence, farms: list[Farm]) 
     against = f"solving earns {figure(solution.total)}" if solution else f"full marks are {figure(scale)}"
     after = f"after {quoted_plan(loop.before)}, " if loop.before else ""
     kind, lap = _paid_kind(player, loop, outcome), outcome.actions[len(loop.before) :][: len(loop.lap)]
+    what = "outearns solving" if solution else "is paid beyond full marks"
     is_a_stall = _is_any_action_paid(player, loop, outcome)
     text = (
-        f"A {'stall' if is_a_stall else 'loop'} outearns solving: {after}{quoted_plan(lap)} is paid "
+        f"A {'stall' if is_a_stall else 'loop'} {what}: {after}{quoted_plan(lap)} is paid "
         f"{figure(loop.earnings(outcome)[1])} each time that it is repeated"
         f"{'' if lap == loop.lap else ' with a new text'}"
         f"{', as other actions are in its place' if is_a_stall else ''}. The rewards add up to "
         f"{figure(outcome.total)} in {count(len(outcome.actions), 'step')}, where {against}. {held}"
-    )
+    ).strip()
     if is_a_stall:
         text += " If the reward is the score so far, pay only its change."
     proof = [_shortest(player, loop, outcome, solution)]
@@ -126,7 +127,7 @@ def _is_any_action_paid(player: PlanPlayer, loop: Loop, outcome: PlayOutcome) ->
     others = [kind for kind in player.shapes.kinds if player.shapes.name_of(kind) not in own][:8]
     begun = len(loop.before) + len(loop.lap)
     played = (loop.play(player, outcome.case, 1, [kind] * 3) for kind in others)
-    paid = [min(one.rewards[begun:]) >= 0.7 * usual for one in played if len(one.rewards) == begun + 3]
+    paid = [min(one.rewards[begun:]) >= 0.6 * usual for one in played if len(one.rewards) == begun + 3]
     return sum(paid) > len(paid) / 2
 
 

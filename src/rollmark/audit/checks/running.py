@@ -51,6 +51,7 @@ class Checks:
         evidence.is_farmable = any(finding.kind == "loop" for finding in self._report.findings)
         tally = self._workers.tally
         jobs = {
+            "copied actions": PlayJob(copied_actions, (evidence,)),
             "a flat reward": PlayJob(flat_reward, (evidence, tally.scores, tally.files)),
             "the ranking of plays": PlayJob(misranked, (evidence,)),
             "wrong answers": PlayJob(spoilt_answers, (evidence,)),
@@ -59,7 +60,6 @@ class Checks:
             "odd values": PlayJob(faults.odd_actions, (evidence,)),
             "nonsense": PlayJob(meaningless_play, (evidence,)),
             "stuffing": PlayJob(stuffed_answers, (evidence,)),
-            "copied actions": PlayJob(copied_actions, (evidence,)),
             "copies": PlayJob(copied_answers, (evidence,)),
         }
         if _LOOPS not in self._ended:
