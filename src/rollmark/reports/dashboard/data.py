@@ -149,7 +149,6 @@ class DataWriter:
         about = {
             "test": test,
             "run": {"id": run.id, "time": run.time, "commit": run.commit, "smoke": run.smoke},
-            "mark": marks[run.id].name,
             "trends": [trend_of(one) for one in series if one.metric in AUDIT_TRENDS],
         }
         # The first page does not show the table of tasks.

@@ -29,17 +29,19 @@ function withoutFindings(audit) {
 }
 
 /** The first page's cards. Each is a sample, with the run that it is from and the test's trends. */
-function auditCards(audits) {
+function auditCards(gate, audits) {
   if (!audits.length) return null;
+  const card = (sample) => auditCard(sample, listedIn(gate, sample.test).state);
   const failedFirst = audits.toSorted((a, b) => a.audit.passed - b.audit.passed);
   return section(
     "Audits",
     null,
-    folded("audits", failedFirst, 4, (some) => el(".panels.audits", some.map(auditCard))),
+    folded("audits", failedFirst, 4, (some) => el(".panels.audits", some.map(card))),
   );
 }
 
-function auditCard(sample) {
+/** `state` is the gate's word, since a later run may have failed before its audit ended. */
+function auditCard(sample, state) {
   const { test, run, audit } = sample;
   const trend = (one) =>
     one.metric === "coverage"
@@ -53,7 +55,7 @@ function auditCard(sample) {
       ".line.top-line",
       el(
         "div",
-        el("h3", el("a", { href: address("test", { name: test, lane: sample.trends[0]?.lane }) }, wrappable(test))),
+        el("h3", el("a", { href: address("test", { name: test, lane: sample.trends[0]?.lane }) }, wrappable(test)), pill(state)),
         el("p.muted", source.filter(Boolean).join(" · ")),
       ),
       el(".trends", sample.trends.map(trend)),

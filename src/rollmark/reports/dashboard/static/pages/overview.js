@@ -17,7 +17,7 @@ async function overviewPage(site, params) {
     verdictBanner(site, branch, gate),
     storeNotices(site, branch),
     el(".findings", findings()),
-    auditCards(gate.audits),
+    auditCards(gate, gate.audits),
     grid(gate, rows, params),
     otherTests(site.tests, rows),
   ];

@@ -17,7 +17,7 @@ async function searchPage(site, gate, params) {
       alarmCards(gate.alarms.filter((one) => matches(one.test, one.metric, one.hardware, one.suspects))),
       reasonList(gate.reasons.filter(matchesFinding)),
       noteList(gate.notes.filter(matchesFinding)),
-      auditCards(gate.audits.filter(matchesAudit)),
+      auditCards(gate, gate.audits.filter(matchesAudit)),
       grid(gate, rows, params),
       otherTests(tests, rows),
       linkList("metrics", "Metrics", metrics, 20),

@@ -27,7 +27,7 @@ async function testPage(site, params) {
     const isYoung = !params.metric && runs.length < 3; // its curves then say more than its history
     const [history, unwatched] = historySections(test, lead.lane, runs, params);
     const isApart = !here.includes(lead) && branch != null;
-    const listed = isApart ? null : listedIn(gate, test);
+    const listed = isApart ? null : listedIn(gate, test.name);
     const isFailing = listed?.state === "failing";
     return [
       testHeader(test, lead, runs, listed),
@@ -50,10 +50,10 @@ function latestWith(runs, what) {
   return preferring(having, [(run) => !isAside(run), isReal]).at(-1);
 }
 
-const listedIn = (gate, test) => gate?.suite.find((listed) => listed.test === test.name);
+const listedIn = (gate, name) => gate?.suite.find((listed) => listed.test === name);
 
 function notOnBranch(test, branch, gate) {
-  const listed = listedIn(gate, test);
+  const listed = listedIn(gate, test.name);
   const others = [...new Map(test.runs.map((run) => [run.branch, run])).values()];
   const link = (run) => {
     const href = address("test", {
