@@ -147,7 +147,8 @@ class Examination:
 
     def _open_failures(self) -> list[Repeats]:
         """Latest first. A pass answers a failure if it is as complete, and later or on a descendant."""
-        found, later = [], []
+        found: list[Repeats] = []
+        later: list[Repeats] = []
         for group in reversed(self.groups):
             if any(run.status in FAILING for run in group):
                 failure = worst(group)

@@ -121,7 +121,7 @@ class DataWriter:
         for run in history.runs:
             by_branch[run.branch].append(run)
         shared = list(filter(is_shared, by_branch[None]))
-        own_marks = {}
+        own_marks: dict[str, Mark] = {}
         for name in {*by_branch, *self.branches}:
             branch, runs = self.branches.get(name), by_branch.get(name, [])
             if branch:

@@ -1,7 +1,7 @@
 """A viewer for each sample of episodes that a run kept."""
 
+import logging
 from collections import defaultdict
-from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from rollmark.reports.viewer.page import write_viewer
 
 RUNS_OF_EACH_KIND = 5  # see `detailed_runs`
 
+log = logging.getLogger(__name__)
+
 
 def write_samples(store: Store, runs: list[Run], folder: Path) -> dict[str, dict[str, dict[str, Any]]]:
     """By run and artifact key: the viewer's file, its title and its audit. What is no sample is left out."""
@@ -28,15 +30,24 @@ def write_samples(store: Store, runs: list[Run], folder: Path) -> dict[str, dict
     }
     written: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for key, data in zip(run_of, store.blobs.read(list(run_of)), strict=True):
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            if (sample := orjson.loads(data or b""))["format"] == SAMPLE_FORMAT:
-                page = folder / f"sample-{safe_name(key)}.html"
-                overview = sample["overview"]
-                write_viewer(page, overview, sample["episodes"])
-                written[run_of[key]][key] = {
-                    "file": page.name,
-                    "title": headline(overview),
-                    "env": overview["env"],
-                    "audit": overview.get("audit"),
-                }
+        if data is None:  # pruned
+            continue
+        try:
+            written[run_of[key]][key] = _write_sample(data, folder / f"sample-{safe_name(key)}.html")
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            log.warning(f"warning: the sample {key} cannot be shown: {error!r}")
     return written
+
+
+def _write_sample(data: bytes, page: Path) -> dict[str, Any]:
+    sample = orjson.loads(data)
+    if sample["format"] != SAMPLE_FORMAT:
+        raise ValueError(f"it has format {sample['format']}")
+    overview = sample["overview"]
+    write_viewer(page, overview, sample["episodes"])
+    return {
+        "file": page.name,
+        "title": headline(overview),
+        "env": overview["env"],
+        "audit": overview.get("audit"),
+    }

@@ -76,7 +76,10 @@ function lastPassBefore(runs, run) {
 /** What changed beside the code, as {name, text}. Only a comparison loads the lists of all packages. */
 function upgrades(before, after) {
   if (!before) return [];
-  const changed = (name, old, current) => old && current && old !== current && { name, text: `${name} ${old} → ${current}` };
+  const changed = (name, old, current) => {
+    if (!old || !current || old === current) return null;
+    return { name, text: `${name} ${old} → ${current}` };
+  };
   const found = Object.keys(after.versions)
     .map((name) => changed(name, before.versions[name], after.versions[name]))
     .filter(Boolean);

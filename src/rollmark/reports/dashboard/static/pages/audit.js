@@ -47,6 +47,7 @@ function auditCard(sample, state) {
     one.metric === "coverage"
       ? trendLink(one, wholePercent(one.latest), "coverage")
       : trendLink(one, amount(one.latest), "best score");
+  const href = address("test", { name: test, lane: sample.trends[0]?.lane });
   const source = [sample.env, run.smoke && "smoke", commitOf(run), `${utcMinute(run.time)} UTC`];
   const findings = (some) => some.map((finding) => findingLine(sample, finding, false));
   return el(
@@ -55,7 +56,7 @@ function auditCard(sample, state) {
       ".line.top-line",
       el(
         "div",
-        el("h3", el("a", { href: address("test", { name: test, lane: sample.trends[0]?.lane }) }, wrappable(test)), pill(state)),
+        el("h3", el("a", { href }, wrappable(test)), pill(state)),
         el("p.muted", source.filter(Boolean).join(" · ")),
       ),
       el(".trends", sample.trends.map(trend)),
@@ -86,10 +87,9 @@ function taskScores(tasks) {
   const hasPolicy = tasks.some((task) => task.policy != null);
   const columns = ["Task", "Doing nothing", "Random", "Best"];
   if (hasPolicy) columns.push("Policy");
-  const row = ({ task, floor, random, best, policy, reached }) => {
-    const values = Object.values(task).map((value) => (typeof value === "string" ? value : JSON.stringify(value)));
-    const name = [values.join(", ") || "(default)", !reached && tag("no reward reached")];
-    const cells = [name, scoreText(floor), scoreText(random), el("b", scoreText(best))];
+  const row = ({ name, floor, random, best, policy, reached }) => {
+    const title = [wrappable(name), !reached && tag("no reward reached")];
+    const cells = [title, scoreText(floor), scoreText(random), el("b", scoreText(best))];
     return hasPolicy ? [...cells, scoreText(policy)] : cells;
   };
   return table(columns, tasks.map(row));

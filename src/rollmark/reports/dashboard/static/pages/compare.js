@@ -90,7 +90,8 @@ function metricsOfPair(test, a, b, chosen) {
   changes.sort((x, y) => rank(x) - rank(y) || y.size - x.size);
   const sideCell = (run, metric, side, other) => [
     valueCell(test, run, metric, side.value, other.value),
-    side.samples.length > 1 && el("span.muted", { title: side.samples.join(", ") }, ` median of ${side.samples.length}`),
+    side.samples.length > 1 &&
+      el("span.muted", { title: side.samples.join(", ") }, ` median of ${side.samples.length}`),
   ];
   const row = (change) => [
     metricLink(test, b, change.metric, chosen),

@@ -49,7 +49,13 @@ function otherTests(tests, rows) {
 }
 
 function linkList(name, title, found, limit) {
-  const line = (one) => el("a.line.pair", { href: seriesAddress(one) }, el(".name", wrappable(one.test)), one.metric && el("span", wrappable(one.metric)));
+  const line = (one) =>
+    el(
+      "a.line.pair",
+      { href: seriesAddress(one) },
+      el(".name", wrappable(one.test)),
+      one.metric && el("span", wrappable(one.metric)),
+    );
   return (
     found.length &&
     section(

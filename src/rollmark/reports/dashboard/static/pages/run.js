@@ -77,6 +77,7 @@ function factsCard(test, run, details, packages) {
 function runFacts(run, details) {
   const attempt = details?.attempts.at(-1);
   const hasStoppedEarlier = attempt?.phase && attempt.phase !== "script";
+  const script = hasStoppedEarlier ? `not reached: it ended in the phase “${label(attempt.phase)}”` : details?.script;
   return [
     ["Mode", run.smoke ? "smoke" : "full"],
     ["Took", run.seconds != null && duration(run.seconds)],
@@ -86,7 +87,7 @@ function runFacts(run, details) {
     ["Machines", run.machines],
     ["Cluster", details?.cluster && clusterText(details.cluster)],
     ["Prepare step", details?.prepare],
-    ["Script", hasStoppedEarlier ? `not reached: it ended in the phase “${label(attempt.phase)}”` : details?.script],
+    ["Script", script],
   ];
 }
 
