@@ -3,6 +3,7 @@ import pytest
 from rollmark.learning.resolve import ResolvedExperiment
 from rollmark.learning.training.algorithm import configure
 from rollmark.learning.trials.budget import held_to, mean_of_evaluations, mean_of_training, step_budget
+from rollmark.learning.trials.tuning import _time_left
 from tests.learning.support import MINIMAL, written
 
 STEPS, ITERATIONS, SECONDS = "timesteps_total", "training_iteration", "time_total_s"
@@ -59,3 +60,11 @@ def test_the_mean_is_by_steps_within_the_budget(points):
 def test_how_often_a_steady_learner_is_evaluated_does_not_matter():
     often, seldom = ([(step, step) for step in range(0, 1500, every)] for every in (100, 700))
     assert mean_of_evaluations(often, 1000) == mean_of_evaluations(seldom, 1000) == 500
+
+
+def test_the_time_left_is_until_the_nearest_limit():
+    so_far = {STEPS: 1000, SECONDS: 30}
+
+    assert _time_left(so_far, {STEPS: 5000}) == "; up to 2m left"
+    assert _time_left(so_far, {STEPS: 5000, SECONDS: 40}) == "; up to 10s left"
+    assert _time_left(so_far, {"episode_return_mean": 1}) == ""
