@@ -1,6 +1,7 @@
 """`serve --on`, on real Ray and on the machines that stand in for each back end."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -68,8 +69,10 @@ def test_two_nodes_share_the_sessions_and_a_lost_one_ends_only_its_own(project):
         assert all("observation" in one.ask("reset", {}) for one in clients)
 
         started = served.descendants()
+        copy = psutil.Process(clients[0].ask("reset", {"quirk": "pid"})["observation"]["extra"]).cwd()
         served.process.kill()
         wait_until(lambda: all(is_gone(one.pid) for one in started), 90)
+        assert not os.path.exists(copy)
 
 
 @pytest.mark.timeout(1200)

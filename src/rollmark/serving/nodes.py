@@ -84,11 +84,11 @@ class ThisMachine(Node, Nodes):
 class Forkers:
     """The forker of one machine, started again if it dies. Safe to use from many threads."""
 
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, temp_folder: str | None = None) -> None:
         self._spec = spec
         self._lock = threading.Lock()
         self._running: dict[bool, tuple[Tethered, socket.socket]] = {}  # by whether its workers relay
-        self._scratch = tempfile.mkdtemp(prefix="rollmark-serve-")
+        self._scratch = tempfile.mkdtemp(prefix="rollmark-serve-", dir=temp_folder)
         self._remover = Child(["sh", "-c", _REMOVE_WHEN_STDIN_CLOSES, self._scratch], None)
 
     def fork(self, hosting: Hosting) -> socket.socket:

@@ -6,6 +6,7 @@ port: Ray Client's tunnel and the cluster's token are enough.
 
 import asyncio
 import itertools
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,7 +36,8 @@ Chunk = tuple[int, bytes]  # a link's number, and its next bytes. Empty ones clo
 
 class NodeActor:
     def __init__(self, spec: EnvSpec) -> None:
-        self._forkers = Forkers(spec)
+        # A cluster's end kills what would remove the workers' files, but removes this folder.
+        self._forkers = Forkers(spec, os.environ.get("RAY_TMPDIR"))
         self._writers: dict[int, asyncio.StreamWriter] = {}
         self._readers: set[asyncio.Task[None]] = set()
         self._received: list[Chunk] = []
