@@ -164,13 +164,15 @@ def guesses(
     given = [as_type(number, "number") for number in NUMBER.findall(text) if len(number) < 15][:40]
     pairs = list(permutations(given[-4:], 2))
     own = [sum(given), *given, *(one for a, b in pairs for one in (a + b, a - b, a * b))]
-    if slot.type in ("integer", "number"):
+    listed = [item for options in source.lists for item in options][:200]
+    if slot.type == "array" and _holds_text(slot):
+        yield from (fitted(slot, [word]) for word in dict.fromkeys([*listed, *TOKEN.findall(text)[:100]]))
+    elif slot.type in ("integer", "number"):
         low, high = bounds(slot.schema)
         steps = (sign * GUESS_RATIO**power for sign in (1, -1) for power in range(-160, 470))
         sweep = (round(one) if slot.type == "integer" else float(f"{one:.3g}") for one in steps)
         yield from (number for number in dict.fromkeys([*own, *range(101), *sweep]) if low <= number <= high)
     elif slot.type == "string":
-        listed = [item for options in source.lists for item in options][:200]
         words = [*COMMON_ANSWERS, *map(str, own), *listed, *map(str, range(101)), *TOKEN.findall(text)[:100]]
         yield from (fitted(slot, word, form) for word in dict.fromkeys(words) for form in forms)
         yield from (fitted(slot, one, forms[-1]) for one in _expressions(text))
