@@ -1,7 +1,7 @@
 """`rollmark audit` on reasoning-gym's datasets, beside rewardlint's exploit strings.
 
 pip install reasoning-gym rewardlint
-python benchmarks/audit_reasoning_gym.py [--budget 10] [--jobs 2] [NAME ...]
+PYTHONHASHSEED=0 python benchmarks/audit_reasoning_gym.py [--budget 10] [--jobs 2] [NAME ...]
 
 Each audit has one worker. The policy gives the dataset's own answer. A string of rewardlint's, with its
 reference answer replaced by the question's, exposes a hole by the audit's own bar: it crashes the scorer, or
@@ -9,6 +9,7 @@ earns nine tenths of full marks on nine in ten of 20 questions.
 """
 
 import argparse
+import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import cache, partial
@@ -89,6 +90,8 @@ def main():
     parser.add_argument("--budget", type=float, default=10)
     parser.add_argument("--jobs", type=int, default=2)
     given = parser.parse_args()
+    if os.environ.get("PYTHONHASHSEED") != "0":
+        parser.error("set PYTHONHASHSEED=0, as the workers do: some datasets' questions depend on it")
     with ProcessPoolExecutor(given.jobs) as jobs:
         ours, theirs = zip(*jobs.map(partial(measure, budget=given.budget), given.names), strict=True)
     print(

@@ -32,7 +32,7 @@ _REFUSAL = re.compile(
 
 def odd_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     """Finds nothing by itself: what crashes is counted, as in all play, and is confirmed later."""
-    for study in player.until(0.8, evidence.one_for_each_task(len(evidence.setting.tasks))):
+    for study in player.until(0.8, evidence.one_for_each_task(max(4, len(evidence.setting.tasks)))):
         for plan in player.until(0.8, _odd_plans(player, evidence, study)):
             player.play(study.case, plan)
     yield from ()

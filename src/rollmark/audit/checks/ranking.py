@@ -197,7 +197,7 @@ def flat_reward(
     if len({score for score, _ in scores}) > 1:
         why = "though the grade varies"
     elif evidence.honest:
-        why = "the policy's too"
+        why = "the policy's too, so the reward is broken or the policy is"
     elif total >= 0.5 * evidence.setting.scale and all(
         len(one.actions) == 1 for one in evidence.studies[0].kept
     ):
