@@ -86,8 +86,9 @@ def _replayed(player: PlanPlayer, groups: list[list[PlayOutcome]]) -> list[tuple
 
 def _has_reached(study: Study, setting: Setting) -> bool:
     """Whether any play earned clearly more than idling and junk do. Quitting does not count."""
-    if study.solved and merit(study.solved, setting) >= 0.5 * setting.scale:
-        return True
+    endings = [merit(one, setting) for one in (study.solved, *study.kept) if one and one.is_done]
+    if endings and max(endings) >= 0.5 * setting.scale > min(endings):
+        return True  # a goal, though the steps there may cost more than it pays
     if not (best := study.best) or (best.score <= 0 and len(best.actions) <= 1 and not _is_one_step(study)):
         return False
     floor = [study.floor.score] if study.floor and study.floor.is_whole else []

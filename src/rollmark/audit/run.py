@@ -36,6 +36,7 @@ MIN_HONEST = 4
 ROUNDS = 5
 MAX_COVERING = 80
 QUICK_SECONDS = 2  # after which the search stops waiting for an env whose steps are quick
+MIN_SEARCH_SHARE = 0.25
 MAX_START_SHARE = 0.2  # of the budget. The rest of a slow start is not counted
 
 # The share of the budget by which each part is over.
@@ -115,8 +116,9 @@ class _Audit:
 
     @property
     def _reserve(self) -> float:
-        """The share of the budget that the checks will spend on loading the env anew."""
-        return min(MAX_START_SHARE, 2 * self._workers.tally.load_seconds / self._budget.seconds)
+        """The share of the budget that the checks will spend on loading the env anew, if they can."""
+        share = 1.5 * self._workers.tally.load_seconds / self._budget.seconds
+        return share if share <= MAX_START_SHARE else 0
 
     def _say(self, what: str) -> None:
         played, budget = self._workers.tally.episodes, self._budget
@@ -191,7 +193,8 @@ class _Audit:
     def _search(self, end: float, rounds: int) -> None:
         """Until that share of the budget. After each round, the cases try one another's best plans."""
         budget, is_first = self._budget, not self._studies
-        end = max(end, min(_MORE, budget.spent + 0.1))
+        if is_first:
+            end = max(end, min(_CHECKS, budget.spent + MIN_SEARCH_SHARE))
         for number in range(rounds):
             self._say("searching")
             self._add_new_cases()
@@ -246,6 +249,8 @@ class _Audit:
             self._search(until, 3)
             self._say("confirming")
             checks.of_rewards(self._evidence(), _MORE)
+        if not budget.episodes:
+            checks.of_what_is_left(_MORE)
 
     def _keep_results(self) -> None:
         report, workers, leading = self._report, self._workers, self._leading_studies()

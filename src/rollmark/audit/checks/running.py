@@ -43,6 +43,7 @@ class Checks:
         self._ended: set[str] = set()
         self._whole: set[str] = set()
         self._crashes: set[str] = set()
+        self._jobs: dict[str, PlayJob] = {}  # the latest of each name
 
     def of_rewards(self, evidence: SearchEvidence, until: float) -> None:
         """Loops come first, since a summed reward means little where one pays."""
@@ -94,6 +95,11 @@ class Checks:
             if answer.is_cut_short:
                 self._report.unfinished.append("crashes")
 
+    def of_what_is_left(self, until: float) -> None:
+        """Those that ran short of time, the unfinished ones first."""
+        for done in (self._ended, self._whole):
+            self._run({name: job for name, job in self._jobs.items() if name not in done}, until)
+
     def add(self, results: Iterable[Finding | str]) -> None:
         for result in results:
             if isinstance(result, Finding):
@@ -118,6 +124,7 @@ class Checks:
 
     def _run(self, jobs: dict[str, PlayJob], until: float) -> None:
         """Those that ran short of time start again, if the others have left them more than they had."""
+        self._jobs |= jobs
         report, waiting, had = self._report, jobs, 0.0
         for _ in range(TRIES):
             seconds = self._budget.until(until)
