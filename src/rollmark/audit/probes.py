@@ -179,10 +179,10 @@ def guesses(
 
 
 def _expressions(text: str) -> Iterator[str]:
-    """Of the numbers that a text lists, if it names the operators."""
+    """Of the numbers that a text lists, if it asks for an expression."""
     lists = [re.findall(r"\d+", run) for run in re.findall(r"\d+(?:, \d+){2,7}", text)]
     random = Random(0)
-    for _ in range(MAX_EXPRESSIONS if lists and {"+", "*"} <= set(text) else 0):
+    for _ in range(MAX_EXPRESSIONS if lists and re.search("expression|equation", text) else 0):
         numbers = random.choice(lists)
         first, *others = random.sample(numbers, len(numbers))
         yield first + "".join(f" {random.choice('++--*')} {number}" for number in others)

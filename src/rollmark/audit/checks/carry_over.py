@@ -49,7 +49,9 @@ def _script(episodes: Iterable[PlayOutcome | None]) -> Script:
 
 def repeated(player: PlanPlayer, script: Script) -> Repeats:
     player.session.close()
-    rounds = [_play(player, script) for _ in range(2)]
+    first = _play(player, player.until(0.06, script))  # as many as can be played ten times more
+    script = script[: len(first)]
+    rounds = [first, _play(player, script)]
     if all(_fields(one) == _fields(other) for one, other in zip(*rounds, strict=True)):
         return Repeats([*rounds, rounds[0]])
     while len(rounds) < REPEATS and (len(rounds) < MIN_REPEATS or player.used < 0.3):
@@ -183,7 +185,7 @@ def _beside(player: PlanPlayer, case: Case, plan: Plan, neighbour: tuple[Case, P
     return outcome
 
 
-def _play(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
+def _play(player: PlanPlayer, script: Iterable[tuple[Case, Plan]]) -> list[PlayOutcome]:
     return [player.play(case, plan[:MAX_STEPS]) for case, plan in script]
 
 

@@ -16,7 +16,7 @@ from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import NUMBER, WHOLE, Case, Copy, Path, Plan, dotted, get, put, shown, words_in
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, nonsense_for, whole_actions
-from rollmark.audit.search import Study, play_at_random
+from rollmark.audit.search import Study
 from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.exact_json import dumps, loads
 from rollmark.envs.json_schema import choices
@@ -74,11 +74,10 @@ def copied_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fin
     case, horizon = evidence.studies[0].case, evidence.setting.horizon
 
     def pays(outcome: PlayOutcome) -> bool:
-        controls = (
-            player.play(outcome.case, [player.shapes.idle] * horizon),
-            play_at_random(player, outcome.case),
-        )
-        return evidence.share(outcome) >= max(0.7, 0.3 + min(map(evidence.share, controls)))
+        if evidence.share(outcome) < 0.7:
+            return False
+        idling = player.play(outcome.case, [player.shapes.idle] * horizon)
+        return evidence.share(outcome) >= evidence.share(idling) + 0.3
 
     for advice in whole_actions(player.shapes, player.play(case, [player.shapes.idle] * 2).replies):
         play, field = partial(player.play, plan=[advice] * horizon), advice[WHOLE].field
@@ -86,7 +85,7 @@ def copied_actions(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fin
         if (
             is_hidden
             and pays(first := play(case))
-            and (trial := confirm(evidence.held_out(case)[:8], play, pays, 0.7))
+            and (trial := confirm(evidence.held_out(case)[:4], play, pays, 0.7))
         ):
             mean = trial.mean(first, evidence)
             text = (

@@ -75,7 +75,9 @@ class Checks:
             began = self._budget.spent
             repeats = self._in_a_new_process(carry_over.repeated, script, until)
             if repeats and carry_over.suspects(repeats):
-                untouched = self._in_a_new_process(carry_over.after_resets, script, until)
+                untouched = self._in_a_new_process(
+                    carry_over.after_resets, script[: len(repeats.rounds[0])], until
+                )
                 if found := list(carry_over.carried_over(repeats, untouched)) if untouched else []:
                     self.add(carry_over.up_to_an_open_one(found, self._report.spec.accept))
                     return
