@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from rollmark.audit.report import Report, TaskScores
-from rollmark.envs.spec import EnvSpec
+from rollmark.envs.spec import EnvSpec, Json
 from rollmark.golden.file import Golden, GoldenEpisode
 from rollmark.phrasing import count, some
 from rollmark.starter.facts import EnvFacts
@@ -75,5 +75,12 @@ def _blind_spots(chosen: GoldenSet, report: Report) -> Iterator[str]:
 
 def _line_to_fill_in(episodes: list[GoldenEpisode]) -> str:
     example = next((episode for episode in episodes if episode.actions[-1]), episodes[0])
-    action = {name: name.upper() for name in example.actions[-1]}
+    action = _with_placeholders(example.actions[-1])
     return f"- {json.dumps({'reset': example.reset, 'steps': [{'action': action}], 'score': 1})}"
+
+
+def _with_placeholders(action: Json) -> Json:
+    return {
+        name: _with_placeholders(value) if isinstance(value, dict) else name.upper()
+        for name, value in action.items()
+    }
