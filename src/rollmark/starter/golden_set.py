@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
-from rollmark.audit.outcome import TOLERANCE, PlayOutcome, PlayTally
+from rollmark.audit.outcome import PlayOutcome, PlayTally
 from rollmark.audit.plans import Case, Plan
 from rollmark.audit.reach import Reach, reach_of
 from rollmark.audit.report import Report
@@ -118,10 +118,11 @@ def _near_misses(best: Sequence[PlayOutcome]) -> Iterator[Candidate]:
 
 
 def _best_of_each_case(report: Report, coverings: Sequence[Covering]) -> list[PlayOutcome]:
+    """Of equals, the shortest to write."""
+    outcomes = [one for one in (*report.best, *(one for one, _ in coverings if one.is_whole)) if one.actions]
     best: dict[Case, PlayOutcome] = {}
-    for outcome in (*report.best, *(outcome for outcome, _ in coverings if outcome.is_whole)):
-        if outcome.actions and outcome.score > best.setdefault(outcome.case, outcome).score + TOLERANCE:
-            best[outcome.case] = outcome
+    for outcome in sorted(outcomes, key=lambda one: (-round(one.score, 9), len(repr(one.actions)))):
+        best.setdefault(outcome.case, outcome)
     return list(best.values())
 
 
