@@ -11,6 +11,7 @@ from rollmark.cost.reach import changed_files, unreached
 from rollmark.cost.sides import require_own_code
 
 MAX_SECONDS = 10  # on the meter of the slower side
+MAX_EXCESS_SECONDS = 2  # of the head, which by then is plainly slower
 
 
 @dataclass
@@ -48,7 +49,9 @@ def observe_again(side: Side, scripts: Sequence[Script]) -> list[Observed]:
 def _observe(processes: Sequence[EnvProcess], scripts: Sequence[Script]) -> list[list[Observed]]:
     sides: list[list[Observed]] = [[] for _ in processes]
     while (done := min(map(len, sides))) < len(scripts):
-        if max(sum(one.timing.seconds for one in side[:done]) for side in sides) > MAX_SECONDS:
+        # The first episode is left out, since it may have started a server.
+        seconds = [sum(one.timing.seconds for one in side[1:done]) for side in sides]
+        if max(seconds) > MAX_SECONDS or seconds[-1] - seconds[0] > MAX_EXCESS_SECONDS:
             break
         for process, side in zip(processes, sides, strict=True):
             process.send(ScriptPlayer.observe, scripts[len(side) :])
