@@ -24,6 +24,7 @@ def recorded_spec(rollout: Rollout, env: str | None) -> EnvSpec:
         raise UsageError(f"{rollout.folder / MANIFEST} names no env; give it with --env")
     if "path" in recorded:
         recorded["path"] = os.path.abspath(env or _find_folder(rollout, recorded["path"]))
+        recorded.setdefault("tasks", [])  # or the manifest's would be read, which the run did not play
     elif "space" in recorded:
         recorded.pop("url", None)  # which follows from it
     return load_spec(recorded)
