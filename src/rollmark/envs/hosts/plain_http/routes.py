@@ -58,7 +58,7 @@ class Routes:
         parts = {key: part for key, part in published.items() if isinstance(part, dict)}
         fields = {name: field for name, field in self.step.fields.items() if name not in self._ids}
         required = [name for name in self.step.required if name in fields]
-        action = {"type": "object", "properties": fields, "required": required}
+        action: Json = {"type": "object", "properties": fields, "required": required}
         action = fields.get("action", {}) if self._wraps_action else action
         if not action.get("properties"):
             return parts
