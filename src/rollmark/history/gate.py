@@ -71,6 +71,12 @@ class Gate:
         return [one for one in self.watched if one.state == "warning"]
 
     @property
+    def mere_warnings(self) -> list[Assessment]:
+        """Without the collapses, where those are among the reasons."""
+        collapsed = {id(reason.series) for reason in self.reasons if reason.kind == "collapsed"}
+        return [one for one in self.warnings if id(one.series) not in collapsed]
+
+    @property
     def carried(self) -> list[Health]:
         """The tests that count, and are proven by an ancestor's pass."""
         return [test for test in self.tests if test.is_carried and not test.excuse]

@@ -56,7 +56,7 @@ def gate_summary(gate: Gate) -> str:
     ]
     warnings = [
         [_link(one.series.test, gate.branch), escape(one.series.metric), escape(wording.warning_details(one))]
-        for one in gate.warnings
+        for one in gate.mere_warnings
     ]
     carried = [[_link(test.test, gate.branch), escape(test.text)] for test in gate.carried]
     notes = [[_link(note.test, gate.branch) if note.test else "", escape(note.text)] for note in gate.notes]

@@ -12,7 +12,7 @@ from rollmark.rollout.env_player import check_seed, fit_to_url
 from rollmark.rollout.folder import open_folder
 from rollmark.rollout.policies import CodePolicy, Policy, pickled
 from rollmark.rollout.progress import progress_bar
-from rollmark.rollout.recorder import Recorder
+from rollmark.rollout.recorder import RecordingPlayer
 from rollmark.rollout.shipping import Shipping
 from rollmark.rollout.sources import policy_files
 from rollmark.system.notes import note
@@ -58,7 +58,7 @@ def collect(
         if spec.url:
             wanted = min(concurrency or SLOTS_PER_ACTOR, episodes - done)
             concurrency, actors = fit_to_url(spec, wanted, actors)
-        player = Recorder(spec, policy, placement, seed)
+        player = RecordingPlayer(spec, policy, placement, seed)
         actors = actors or actors_for(player, concurrency)
         player.shipping = Shipping(writer.run, min(actors, concurrency or actors, episodes - done))
         with progress_bar(episodes, done) as advance:

@@ -7,7 +7,7 @@ from rollmark.rollout.shipping import Shipping
 from rollmark.trajectories.trajectory import Trajectory
 
 
-class Recorder(EnvPlayer):
+class RecordingPlayer(EnvPlayer):
     shipping = Shipping(run=None, actors=1)  # replaced once the actors are counted
 
     def pack(self, results: list[Trajectory]) -> Any:

@@ -138,6 +138,13 @@ def test_nothing_under_ready_is_plain_red_and_no_pass_with_edits_is_green(shared
     expect(page.locator("h1 .pill")).to_have_text("passing")
 
 
+def test_the_passes_under_an_open_alarm_are_not_green(shared_page, project):
+    visit(page := shared_page, project.index, by="run")
+    shown = marks(page, names.THROUGHPUT)
+    assert shown[-1] == "regressed"
+    assert "regressed" not in shown[:5]
+
+
 def test_a_cells_link_outlasts_an_import_of_older_rows(shared_page, project, own_copy, tmp_path):
     visit(page := shared_page, project.index, by="run")
     link = page.locator(".row", has_text=names.THROUGHPUT).locator("a.cell").last.get_attribute("href")

@@ -31,7 +31,7 @@ _LOOPS_SHARE = 0.1
 
 
 @dataclass
-class CheckResult:
+class CheckOutcome:
     found: list[Any] = field(default_factory=list)  # findings, and texts that are notes
     has_ended: bool = False
     was_hurried: bool = False  # it left candidates untried
@@ -136,7 +136,7 @@ class Checks:
             episodes = self._budget.episodes and max(CHECK_EPISODES, self._budget.episodes // 4)
             answers = self._workers.run(wrapped, seconds=seconds, episodes=episodes)
             for name, answer in zip(waiting, answers, strict=True):
-                result = answer.result or CheckResult()
+                result = answer.result or CheckOutcome()
                 self.add(result.found)
                 if result.has_ended and not result.was_hurried:
                     self._whole.add(name)
@@ -152,8 +152,8 @@ class Checks:
         report.hurried += [name for name in jobs if name in self._ended - self._whole]
 
 
-def _collected(player: PlanPlayer, check: Callable[..., Iterator[Any]], arguments: Any) -> CheckResult:
-    result = CheckResult()
+def _collected(player: PlanPlayer, check: Callable[..., Iterator[Any]], arguments: Any) -> CheckOutcome:
+    result = CheckOutcome()
     try:
         with suppress(Spent), player.tracing(False):
             for found in check(player, *arguments):

@@ -43,6 +43,7 @@ def marks_of(runs: list[Run], history: History, branch: JudgedBranch | None, now
     if branch:
         marks |= _other_commits([run for run in records if not run.dirty], history, branch.lineage)
         marks |= _by_the_verdict(records, marks, branch.health.get(history.test, []))
+        marks |= _under_alarms(marks, branch.gate, history.test)
     for run in runs:
         if decision := history.excluded.get(run.id):
             marks[run.id] = Mark("excluded", f"Excluded by {decision.by}: {decision.reason}")
@@ -103,4 +104,15 @@ def _by_the_verdict(runs: list[Run], marks: dict[str, Mark], healths: list[Healt
                 changed[cited.id] = Mark("flaky" if cited.flaky else "passed")
             elif health.state in ("partial", "stale") and cited.status == "passed" and not cited.dirty:
                 changed[cited.id] = _no_proof(f"the test {health.text}")
+    return changed
+
+
+def _under_alarms(marks: dict[str, Mark], gate: Gate, test: str) -> dict[str, Mark]:
+    """A pass is not green while what it measured blocks the commit."""
+    changed = {}
+    for reason in gate.reasons:
+        if reason.test == test and (alarm := reason.alarm):
+            for run in alarm.series.runs[alarm.shift.first :]:
+                if run.id in marks and marks[run.id].name in ("passed", "smoke_passed", "flaky"):
+                    changed[run.id] = Mark("regressed", f"It passed, but the test {reason.text}")
     return changed

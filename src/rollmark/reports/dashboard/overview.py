@@ -45,7 +45,7 @@ def branch_page(
             "pills": ["warning"],
             "text": f"{one.series.metric}: {wording.warning_details(one)}",
         }
-        for one in gate.warnings
+        for one in gate.mere_warnings
     ]
     notes += [
         {"test": test.test, "pills": ["flaky"], "text": "has both failed and passed of late"}

@@ -34,13 +34,11 @@ def print_gate(console: Console, gate: Gate, store: str) -> None:
             _print_line(console, "", "", wording.alarm_details(alarm))
     for test in gate.carried:
         _print_line(console, "carried over", "dim", wording.carried_over(test))
-    for warning in gate.warnings[:MAX_NOTES]:
-        if not warning.findings.collapsed or not any(one.series is warning.series for one in gate.reasons):
-            _print_line(console, "warning", "yellow", wording.warning_line(warning))
-    if len(gate.warnings) > MAX_NOTES:
-        _print_line(
-            console, "", "", f"And {len(gate.warnings) - MAX_NOTES:,} more, in `rollmark gate --json`."
-        )
+    warnings = gate.mere_warnings
+    for warning in warnings[:MAX_NOTES]:
+        _print_line(console, "warning", "yellow", wording.warning_line(warning))
+    if len(warnings) > MAX_NOTES:
+        _print_line(console, "", "", f"And {len(warnings) - MAX_NOTES:,} more, in `rollmark gate --json`.")
     print_notes(console, gate.notes)
     if series := next((reason.series for reason in gate.reasons if reason.series), None):
         command = wording.accept_command(series, store)

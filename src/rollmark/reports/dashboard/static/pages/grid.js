@@ -9,6 +9,7 @@ const GLYPHS = {
   smoke_passed: "",
   flaky: "~",
   no_proof: "?",
+  regressed: "↓",
   failed: "×",
   timeout: "×",
   not_blocking: "×",
