@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from statistics import StatisticsError, correlation, fmean, linear_regression
 from typing import NamedTuple
 
@@ -43,8 +43,12 @@ def kind_of_reward(episodes: Sequence[PaidEpisode], play: Play) -> RewardKind:
         return RewardKind.CONSTANT
     actions = list({repr(action): action for episode, _ in points for action in episode.actions}.values())
     deadline = Deadline(SECONDS)
-    pairs = islice(pairwise(actions), PROBES)
-    if not any(_carries_over(play, points, pair) for pair in pairs if not deadline.passed):
+    pairs = list(islice(chain(pairwise(actions), pairwise(reversed(actions))), PROBES))
+    if len(points) == 2:  # too few for a correlation
+        carries_over = all(any(_stays(play, point, pair) for pair in pairs) for point in points)
+    else:
+        carries_over = any(_carries_over(play, points, pair) for pair in pairs if not deadline.passed)
+    if not carries_over:
         return RewardKind.EACH_STEP
     if _pays_for_dawdling(episodes) or _pays_for_standing_still(play, episodes, actions[:PROBES]):
         return RewardKind.RUNNING_SCORE
@@ -73,6 +77,12 @@ def _carries_over(play: Play, points: Sequence[Point], pair: tuple[Json, Json]) 
             first.append(rewards[-2])
             second.append(rewards[-1])
     return _follows(at_points, first) and _follows(first, second)
+
+
+def _stays(play: Play, point: Point, pair: tuple[Json, Json]) -> bool:
+    episode, steps = point
+    rewards = play(episode.reset, [*episode.actions[:steps], *pair]).rewards[steps - 1 :]
+    return len(rewards) == 3 and all(is_close(reward, rewards[0]) for reward in rewards)
 
 
 def _follows(before: Sequence[float], after: Sequence[float]) -> bool:
