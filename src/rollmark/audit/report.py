@@ -65,7 +65,7 @@ class Report:
     def shortfall(self) -> str:
         """Why it would mean little if the audit found nothing, or else nothing."""
         if self.unsettled:
-            return f"the env gave no answer to {self.unsettled[0]}, and the budget held no second try"
+            return f"no answer came to {self.unsettled[0]}: the env hangs, or is too slow for the budget"
         if not self.tasks:
             return f"no episode in {self.seconds:.0f} s: the env hangs, or is too slow for the budget"
         if self.played < MIN_EPISODES:
