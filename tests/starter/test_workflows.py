@@ -114,7 +114,9 @@ def github(tmp_path, toy):
     return GitHub(tmp_path)
 
 
-@pytest.mark.parametrize("change, verdict", [(pays(10), "worse"), ({"a": ""}, "same")])
+@pytest.mark.parametrize(
+    "change, verdict", [(pays(10), "worse"), pytest.param({"a": ""}, "same", marks=pytest.mark.slow)]
+)
 def test_a_pull_request_is_compared_with_its_base(github, change, verdict):
     base = github.push("main", {"notes.txt": "later"})
 

@@ -112,7 +112,7 @@ def test_sessions_queue_at_a_full_url(url):
 
 
 def test_an_app_that_cannot_be_embedded_is_served():
-    with pytest.raises(UsageError, match="cannot be embedded: its /ws"):
+    with pytest.raises(UsageError, match="cannot be embedded: it has no /ws"):
         open_host(quirky("wrapped"), "embedded")
     with open_host(quirky("wrapped", env_vars={"COLOUR": "red"})) as host:
         assert play(host, [], quirk="variables")[0]["observation"]["extra"]["COLOUR"] == "red"

@@ -26,7 +26,8 @@ def test_the_first_screen_says_whether_we_can_ship(page, tour):
     expect(page.locator(".figure")).to_have_text(["1alarm", "1failing", "2unproven", "1flaky"])
     expect(page.locator(".alarm")).to_contain_text(["commits c0ffee11..c0ffee12, ray 2.61.0 → 2.62.0"])
     expect(page.locator(".reasons .name")).to_have_text([MARKUP, "forgotten", "The store"])
-    expect(page.locator(".row", has_text="perf").locator("a.cell.passed")).to_have_count(15)
+    expect(page.locator(".row", has_text="perf").locator("a.cell.passed")).to_have_count(12)
+    expect(page.locator(".row", has_text="perf").locator("a.cell.regressed")).to_have_count(3)
     expect(page.locator("details.notice")).to_contain_text("records/perf/0-broken.json")
     data = [Path(url).name for url in page.requested if "/data/" in url or "plotly" in url]
     assert [re.split("[-.]", name)[0] for name in data] == ["site", "branch"]
