@@ -9,11 +9,14 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from rollmark.history.checkout import Checkout
 from rollmark.history.store.store import open_store
 from rollmark.reports.dashboard.site import write_site
+
+PATIENCE_MS = 60_000
+expect.set_options(timeout=PATIENCE_MS)
 
 QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -27,6 +30,20 @@ def chromium():
     assert program, "the dashboard's tests need chromium on PATH"
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+def watched_page(browser, size, injected, own_urls):
+    """Any script error, element that matches `injected`, or request to another URL is a failure."""
+    page = browser.new_page(viewport=size)
+    page.requested, errors = [], []
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("request", lambda request: page.requested.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    assert page.locator(injected).count() == 0
+    page.close()
+    assert errors == []
+    assert all(url.startswith(own_urls) for url in page.requested)
 
 
 def take_picture(project, picture, view=""):

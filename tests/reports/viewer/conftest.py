@@ -3,14 +3,10 @@
 from functools import cache
 
 import pytest
-from playwright.sync_api import expect
 
-from tests.reports.browser import chromium
+from tests.reports.browser import chromium, watched_page
 from tests.reports.viewer import rollouts
 from tests.reports.viewer.support import viewer_of
-
-PATIENCE_MS = 60_000
-expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="package")
@@ -21,17 +17,8 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Any script error, injected element or request to another host is a failure."""
-    page = browser.new_page(viewport={"width": 1360, "height": 900})
-    page.requested, errors = [], []
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("request", lambda request: page.requested.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    assert page.locator("main img:not(.picture), main a[href=x], main script").count() == 0
-    page.close()
-    assert errors == []
-    assert all(url.startswith(("file:", "data:")) for url in page.requested)
+    injected = "main img:not(.picture), main a[href=x], main script"
+    yield from watched_page(browser, {"width": 1360, "height": 900}, injected, ("file:", "data:"))
 
 
 @cache
