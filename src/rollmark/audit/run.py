@@ -1,7 +1,6 @@
 """An audit from start to end: survey, honest play, search, checks, and the episodes to keep."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -26,6 +25,7 @@ from rollmark.envs.secrets import remember_secrets_of
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import RollmarkError
 from rollmark.phrasing import count
+from rollmark.system.cores import usable_cores
 
 URL_RATE = 50  # requests a second
 CASES = 8  # that are searched, if seeds give as many
@@ -66,7 +66,7 @@ def audit(spec: EnvSpec, options: Options | None = None, workers: Sequence[AnyWo
     def new_worker() -> EnvWorker:
         return EnvWorker(spec, options.confinement, options.rate if spec.url else None)
 
-    pool = Workers(workers or [new_worker() for _ in range(1 if spec.url else _cores())], options.seed)
+    pool = Workers(workers or [new_worker() for _ in range(1 if spec.url else usable_cores())], options.seed)
     budget = Budget(options.seconds, options.episodes)
     with ExitStack() as stack:
         losses = stack.enter_context(closing(Losses(new_worker(), pool, spec.step_timeout)))
@@ -75,10 +75,6 @@ def audit(spec: EnvSpec, options: Options | None = None, workers: Sequence[AnyWo
         budget.leave_out(max(0, budget.elapsed - MAX_START_SHARE * budget.seconds))
         pool.deadline, pool.on_loss = budget.deadline(), losses.add
         return _Audit(spec, options, pool, budget, losses).run()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Audit:

@@ -8,6 +8,7 @@ from functools import cache
 from rollmark.clusters.placement import in_turns
 from rollmark.errors import UsageError
 from rollmark.suite.shape import ClusterShape, NodeGroup
+from rollmark.system.cores import usable_cores
 
 DEFAULT_MAX_NODES = 6  # a node takes about 4 s and 120 MB
 
@@ -20,7 +21,7 @@ class Machine:
 
 
 def this_machine() -> Machine:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = usable_cores()
     max_nodes = os.environ.get("ROLLMARK_LOCAL_MAX_NODES", str(DEFAULT_MAX_NODES))
     if not max_nodes.isdigit() or int(max_nodes) < 1:
         raise UsageError(f"ROLLMARK_LOCAL_MAX_NODES must be a whole number above 0, not {max_nodes!r}")
