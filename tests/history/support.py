@@ -1,7 +1,11 @@
 """Records and stores for the tests of history and of its reports."""
 
+import os
 import random
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
+
+import orjson
 
 from rollmark.history.detection.alarms import assess_series
 from rollmark.history.evidence import Evidence
@@ -15,7 +19,9 @@ from rollmark.history.record import (
     Record,
     Source,
     SuiteListing,
+    new_id,
 )
+from rollmark.metrics import OWN_KEY, RESULT_VARIABLE, read_metrics
 
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 
@@ -48,6 +54,22 @@ def record(name="perf", night=0, value=100.0, *, first=FIRST_NIGHT, branch="main
         metric_rules={"speed": MetricRule(unit="steps/s", direction="higher")},
     )
     return Record(**dict(usual) | fields)
+
+
+def reported(folder, report, *arguments):
+    """The fields of a run whose script called one of Rollmark's own reporters."""
+    file = folder / f"{new_id()}.json"
+    with patch.dict(os.environ, {RESULT_VARIABLE: str(file)}):
+        report(*arguments)
+    metrics = read_metrics(result := orjson.loads(file.read_bytes()))
+    return {
+        "result": result,
+        "notes": result[OWN_KEY].get("notes", []),
+        "metrics": {name: one.value for name, one in metrics.items()},
+        "metric_rules": {
+            name: MetricRule(unit=one.unit, direction=one.direction) for name, one in metrics.items()
+        },
+    }
 
 
 def list_suite(store, tests, night=0, *, first=FIRST_NIGHT, branch="main", commit=None, **fields):

@@ -152,3 +152,12 @@ def test_an_imported_metric_is_gone_once_it_misses_its_own_rhythm(store, tmp_pat
     found = find_regressions(Evidence(store), None, None)
     assert {one["metric"]: one["state"] for one in found.series} == {"speed": state, "new": "ok"}
     assert any("has not reported speed" in note.text for note in found.notes) == (state == "gone")
+
+
+def test_a_collapse_in_a_failed_run_is_told_once_and_holds_the_gate_if_a_pass_repeats_it(store):
+    fill(store, steady(12))
+    fill(store, [10], start=12, status="failed")
+    assert said(gate := gate_at(store, 12)) == ("blocked", [("perf", "failing")])
+    assert gate.mere_warnings == []
+    fill(store, [10], start=13)
+    assert said(gate_at(store, 13)) == ("unproven", [("perf", "collapsed")])

@@ -72,9 +72,8 @@ class Gate:
 
     @property
     def mere_warnings(self) -> list[Assessment]:
-        """Without the collapses, where those are among the reasons."""
-        collapsed = {id(reason.series) for reason in self.reasons if reason.kind == "collapsed"}
-        return [one for one in self.warnings if id(one.series) not in collapsed]
+        """Without the collapses, which the reasons and the notes tell of."""
+        return [one for one in self.warnings if not one.findings.collapsed]
 
     @property
     def carried(self) -> list[Health]:
@@ -198,7 +197,7 @@ def _weigh_watch(gate: Gate, found: Watch, recent: float, prefix: str, *, counts
         gate.watched.append(one)
         for alarm in one.open_alarms:
             object_to(_alarm_text(alarm), "regressed", series, alarm)
-        if one.findings.collapsed:
+        if one.findings.collapsed and not _is_told_as_failure(gate, series):
             levels = f"{amount(series.values[-1], series.rule.unit)}, from a usual {amount(one.usual)}"
             object_to(f"has {_where(series)} at {levels}; run it again", "collapsed", series)
         if series.former_unit and one.state == "insufficient":
@@ -219,6 +218,12 @@ def _weigh_watch(gate: Gate, found: Watch, recent: float, prefix: str, *, counts
     for series, _ in continuity.vanished:
         since = short_time(series.runs[-1].time)
         object_to(f"has not reported {_where(series)} since {since} UTC", "vanished", series)
+
+
+def _is_told_as_failure(gate: Gate, series: Series) -> bool:
+    """Whether its last point is from a failure that is still open, such as an audit with a new finding."""
+    last = {run.id for run, _ in series.samples(len(series.runs) - 1)}
+    return any(run.id in last for test in gate.tests if test.test == series.test for run in test.failures)
 
 
 def _note_departure(gate: Gate, found: Watch, last: Run, recent: float) -> None:
@@ -295,7 +300,7 @@ def _alarm_text(alarm: Change) -> str:
 
 def _where(series: Series) -> str:
     kind = str(series.key._replace(branch=None))
-    return f"{series.metric} ({kind})" if kind else series.metric
+    return f"{series.title} ({kind})" if kind else series.title
 
 
 def _size(alarm: Change) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from rollmark.history.loads import HELD, Levels, levels_of
 from rollmark.history.record import Attempt, Imported, Record, Status
 
 DAY = 86400
@@ -58,6 +59,7 @@ class Run:
     skipped_parts: dict[str, str] = field(default_factory=dict)
     machines: str | None = None
     packages: str | None = None  # a key for `Store.packages`
+    levels: Levels = field(default_factory=dict)
     _metrics: dict[str, float | None] | None = field(default=None, init=False, compare=False, repr=False)
 
     @property
@@ -65,6 +67,12 @@ class Run:
         if self._metrics is None:
             self._metrics = dict(zip(self.metric_names, self.values, strict=True))
         return self._metrics
+
+    @property
+    def load(self) -> int | None:
+        """The most sessions that it held, if it says."""
+        held = self.metrics.get(HELD)
+        return int(held) if held else None
 
     @property
     def key(self) -> SeriesKey:
@@ -136,6 +144,7 @@ def run_of_record(record: Record) -> Run:
         skipped_parts=record.skipped_parts,
         machines=record.cluster.machines if record.cluster else None,
         packages=record.packages,
+        levels=levels_of(record),
     )
 
 

@@ -11,12 +11,14 @@ from statistics import median_high, median_low
 from typing import Any
 
 from rollmark.errors import UsageError, did_you_mean
+from rollmark.history.loads import depends_on_load
 from rollmark.history.order import in_commit_order
 from rollmark.history.record import Bisection, Confirmation, Decision, MetricRule
 from rollmark.history.run import Run, SeriesKey
 from rollmark.history.store.store import Store
 from rollmark.history.surroundings import PackageReader
 from rollmark.history.units import convert
+from rollmark.phrasing import count
 
 Sample = tuple[Run, float]
 
@@ -40,6 +42,11 @@ class Series:
     # A change to a unit that cannot be converted ends a series and starts another.
     former_unit: str | None = None
     superseded: bool = False
+    load: int | None = None  # the sessions at which its values are taken, if its runs held different numbers
+
+    @property
+    def title(self) -> str:
+        return f"{self.metric} at {count(self.load, 'session')}" if self.load else self.metric
 
     def samples(self, position: int) -> list[Sample]:
         """The runs behind a point, each with its own value in `rule.unit`."""
@@ -128,6 +135,40 @@ def _join_repeats(series: Series) -> Series:
         values=[_median([value for _, value in samples]) for samples in nights],
         repeats={position: samples for position, samples in enumerate(nights) if len(samples) > 1},
     )
+
+
+def at_equal_loads(series: Series) -> list[Series]:
+    """A stress test's series at the load of each run, and at the highest that each shares with the last.
+
+    Any other series is returned as it is.
+    """
+    last = series.runs[-1]
+    if series.load or not (last.levels and depends_on_load(series.metric)):
+        return [series]
+    runs = [run for position in range(len(series.runs)) for run, _ in series.samples(position)]
+    if all(run.load in (last.load, None) for run in runs):
+        return [series]
+    held_last = _loads_with(last, series.metric)
+    loads = {run.load for run in runs if run.load}
+    loads |= {max(shared) for run in runs if (shared := _loads_with(run, series.metric) & held_last)}
+    return [_at_load(series, load) for load in sorted(loads)]
+
+
+def _loads_with(run: Run, metric: str) -> set[int]:
+    loads = {int(float(load)) for load, values in run.levels.items() if metric in values}
+    return loads | {run.load} if run.load else loads
+
+
+def _at_load(series: Series, load: int) -> Series:
+    """A run that did not hold that load gives no point. One that names no load is taken at its word."""
+    runs, values = [], []
+    for position in range(len(series.runs)):
+        for run, reported in series.samples(position):
+            value = reported if run.load in (load, None) else run.levels.get(str(load), {}).get(series.metric)
+            if value is not None:
+                runs.append(run)
+                values.append(value)
+    return _join_repeats(replace(series, runs=runs, values=values, load=load))
 
 
 def _median(values: list[float]) -> float:

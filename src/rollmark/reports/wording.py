@@ -44,7 +44,7 @@ def interval(low: float | None, high: float | None) -> str:
 
 
 def series_title(series: Series) -> str:
-    return f"{series.test}: {series.metric}"
+    return f"{series.test}: {series.title}"
 
 
 def size(change: Change) -> str:

@@ -1,10 +1,6 @@
 """The histories behind the dashboards that these tests open. Night TODAY began a minute ago."""
 
-import os
 from datetime import UTC, datetime, timedelta
-from unittest.mock import patch
-
-import orjson
 
 from rollmark.diagnostics.stress import Level, StressReport, report_stress
 from rollmark.history.decisions import exclude
@@ -20,8 +16,7 @@ from rollmark.history.record import (
 from rollmark.learning.measures import RETURN, STEPS
 from rollmark.learning.report import report_results
 from rollmark.learning.results import TrialResult, judge
-from rollmark.metrics import OWN_KEY, RESULT_VARIABLE, read_metrics
-from tests.history.support import commit_of, fill, fill_with_regression, list_suite, steady
+from tests.history.support import commit_of, fill, fill_with_regression, list_suite, reported, steady
 
 MARKUP = '</script><img src=x onerror="throw 1"><a href="x">%{y} & #?/é</a>'
 NOW = datetime.now(UTC)
@@ -48,22 +43,6 @@ def logged(store, folder, text, status="passed"):
     store.put_file(key, folder / "log")
     exit_code = int(status == "failed")
     return {"attempts": [Attempt(status=status, started_at=FIRST, log=key, exit_code=exit_code)]}
-
-
-def reported(folder, report, *arguments):
-    """The fields of a run whose script called one of Rollmark's own reporters."""
-    file = folder / f"{new_id()}.json"
-    with patch.dict(os.environ, {RESULT_VARIABLE: str(file)}):
-        report(*arguments)
-    metrics = read_metrics(result := orjson.loads(file.read_bytes()))
-    return {
-        "result": result,
-        "notes": result[OWN_KEY].get("notes", []),
-        "metrics": {name: one.value for name, one in metrics.items()},
-        "metric_rules": {
-            name: MetricRule(unit=one.unit, direction=one.direction) for name, one in metrics.items()
-        },
-    }
 
 
 def learned(folder, mean):

@@ -13,7 +13,7 @@ from rollmark.history.detection.findings import ConfirmedDrop, Findings, Shift, 
 from rollmark.history.detection.noise import MIN_RUNS
 from rollmark.history.record import Bisection, Confirmation, Decision, MetricRule, Settled
 from rollmark.history.run import Run, iso_time
-from rollmark.history.series import History, Series
+from rollmark.history.series import History, Series, at_equal_loads, night_of
 from rollmark.history.surroundings import PackageReader, changed_versions, what_else_changed
 from rollmark.history.units import convert
 
@@ -152,6 +152,7 @@ class Assessment:
             "unit": series.rule.unit,
             "direction": series.rule.direction,
             "runs": len(series.runs),
+            "sessions": series.load,
             "alarms": [alarm.as_json() for alarm in self.alarms],
         }
 
@@ -163,6 +164,17 @@ def worst_first(alarms: Iterable[Change]) -> list[Change]:
 
 
 def assess_series(series: Series, history: History) -> Assessment:
+    """A stress test's is judged at the load that shows trouble, else at the highest with runs enough."""
+
+    def rank(one: Assessment) -> tuple[bool, bool, bool, int, int]:
+        runs, load = one.series.runs, one.series.load or 0
+        is_current = night_of(runs[-1]) == night_of(series.runs[-1])
+        return bool(one.open_alarms), one.findings.collapsed, is_current, min(len(runs), MIN_RUNS), load
+
+    return max((_assess_by_rules(one, history) for one in at_equal_loads(series)), key=rank)
+
+
+def _assess_by_rules(series: Series, history: History) -> Assessment:
     """By its last point's rule, unless trouble that began under an earlier rule is still there."""
     for rule, end in _earlier_rules(series):
         former = replace(series, rule=rule)
@@ -194,11 +206,13 @@ def _assess(series: Series, history: History) -> Assessment:
     accepted = _acceptances(series, history)
     min_change = MIN_CHANGE if rule.min_change is None else rule.min_change
     levels = {at: one.level and convert(one.level, one.unit, rule.unit) for at, one in accepted.items()}
+    if series.load:  # a level may have been accepted at another load
+        levels = dict.fromkeys(levels)
     reruns = _reruns(series, history)
     confirmed = {
         at: _confirmed_drop(at, settled, rule.unit)
         for at, (_, settled) in reruns.items()
-        if settled.end == "confirmed"
+        if settled.end == "confirmed" and series.load in (None, series.runs[at].load)
     }
     findings = detect(series.values, rule.direction, min_change, levels, confirmed)
     changes = [

@@ -20,7 +20,7 @@ from rollmark.reports.dashboard.grid import grid_rows, is_shared, trend_of
 from rollmark.reports.dashboard.history_page import history_page
 from rollmark.reports.dashboard.marks import ASIDE, JudgedBranch, Mark, marks_of
 from rollmark.reports.dashboard.overview import Gathered, branch_page
-from rollmark.reports.dashboard.run_page import detailed_runs, levels_of, run_pages
+from rollmark.reports.dashboard.run_page import detailed_runs, run_pages
 from rollmark.reports.dashboard.samples import RUNS_OF_EACH_KIND, write_samples
 
 # Logs and curves are copied for this many runs, shared out among the tests. Every run keeps its numbers.
@@ -110,7 +110,6 @@ class DataWriter:
                 "file": self._write(f"run-{safe_name(run_id)}", {**page, "samples": own, "audits": audits}),
                 "curves": len(page["curves"]) or None,
                 "audits": len(audits) or None,
-                "levels": levels_of(page["curves"]) or None,
                 "why": page["why"],
             }
         return additions

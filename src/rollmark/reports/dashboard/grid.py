@@ -123,6 +123,7 @@ def series_names(series: Series) -> dict[str, Any]:
     return {
         "test": series.test,
         "metric": series.metric,
+        "title": series.title,
         "lane": str(series.runs[-1].key),  # of a series that was only inherited, the branch that ran it
         "smoke": series.key.smoke,
         "hardware": series.key.hardware,

@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from rollmark.history.detection.alarms import Assessment
+from rollmark.history.loads import depends_on_load
 from rollmark.history.run import Run
 from rollmark.history.series import History, Series, night_of
 from rollmark.history.units import convert
@@ -40,6 +41,8 @@ def history_page(
         fields = {name: getattr(run, name) for name in _RUN_FIELDS}
         fields |= {"lane": str(run.key), "rules": rules, "batch": batch, **additions.get(run.id, {})}
         fields["mark"], fields["remark"] = marks[run.id]
+        if run.levels:
+            fields |= {"load": run.load, "levels": run.levels}
         fields["failedOn"] = failed_metrics(run) or None
         runs.append({name: value for name, value in fields.items() if value is not None})
     last = next((run for run in reversed(history.runs) if run.status), history.runs[-1])
@@ -48,6 +51,7 @@ def history_page(
         "team": last.team,
         "runs": runs,
         "rules": rule_sets,
+        "byLoad": sorted(filter(depends_on_load, {one.series.metric for one in assessments})),
         "conversions": _conversions(rule_sets),
         "series": [_series(one, one.series in retired, positions, store) for one in assessments],
         "bisections": [
@@ -107,6 +111,7 @@ def _series(assessment: Assessment, retired: bool, positions: dict[str, int], st
     return {
         "metric": series.metric,
         "lane": str(series.key),
+        "load": series.load,
         **series.rule.model_dump(),
         "state": assessment.state,
         "ended": retired or series.superseded,

@@ -43,7 +43,7 @@ def branch_page(
         {
             **series_names(one.series),
             "pills": ["warning"],
-            "text": f"{one.series.metric}: {wording.warning_details(one)}",
+            "text": f"{one.series.title}: {wording.warning_details(one)}",
         }
         for one in gate.mere_warnings
     ]

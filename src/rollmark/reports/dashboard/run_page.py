@@ -2,27 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
 
 from rollmark.files.logs import printable, tracebacks
 from rollmark.history.causes import with_cause
 from rollmark.history.detection.alarms import Assessment
+from rollmark.history.loads import HELD, curves_of
 from rollmark.history.record import FAILING, Record
 from rollmark.history.run import Run
 from rollmark.history.series import History
 from rollmark.history.store.store import Store
-from rollmark.metrics import OWN_KEY, Curve
+from rollmark.metrics import Curve
 
 LOG_TAIL_BYTES = 128 * 1024
 SEARCHED_BYTES = 16 * 2**20  # of a failure's log, for a traceback that its end lacks
 MAX_TRACEBACK_LINES = 200
 _BARE_EXIT = re.compile(r"the (script|prepare step) (exited with code \d+|was ended by signal \d+ \(.*\))")
 _PART_OF_A_LINE = re.compile(r"\A.{0,1000}\n")
-_CURVE = TypeAdapter(Curve)
 
 
 def detailed_runs(history: History, assessments: list[Assessment], cited: list[Run], count: int) -> list[Run]:
@@ -81,36 +78,18 @@ def _why(record: Record, log: str) -> str | None:
 
 
 def _curves(record: Record) -> list[dict[str, Any]]:
-    """A script may write anything there; what is not a curve is left out."""
-    own = (record.result or {}).get(OWN_KEY)
-    listed = own.get("curves") if isinstance(own, dict) else None
-    curves = []
-    for written in listed if isinstance(listed, list) else []:
-        with suppress(ValidationError):
-            curves.append(_CURVE.validate_python(written))
     return [
         {
             **asdict(curve),
             "reached": record.metrics.get(f"{curve.name}/{curve.y_label}"),
             "brokeAt": _breaking_level(curve, record),
         }
-        for curve in curves
+        for curve in curves_of(record)
     ]
-
-
-def levels_of(curves: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
-    """By the number of sessions, what `rollmark stress` measured there, under the names of its metrics."""
-    levels: dict[str, dict[str, float]] = {}
-    for curve in curves:
-        for line in curve["lines"] if curve["kind"] == "stress" else []:
-            metric = "steps_per_s" if curve["y_label"] == "steps/s" else f"{line['label']}_{curve['y_label']}"
-            for sessions, value in zip(line["x"], line["y"], strict=False):
-                levels.setdefault(f"{sessions:g}", {})[metric] = value
-    return levels
 
 
 def _breaking_level(curve: Curve, record: Record) -> float | None:
     """`rollmark stress` goes no further than the first level that does not hold."""
-    if curve.kind != "stress" or (held := record.metrics.get("sessions_held")) is None:
+    if curve.kind != "stress" or (held := record.metrics.get(HELD)) is None:
         return None
     return min((x for line in curve.lines for x in line.x if x > held), default=None)

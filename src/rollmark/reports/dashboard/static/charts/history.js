@@ -21,7 +21,7 @@ function historyChart(test, series, points, gaps) {
         .map((change) => [change, points.find(({ at }) => at === change.first)])
         .filter(([, point]) => point)
         .slice(-MAX_MARKS)
-        .map(([change, { run }]) => changeMark(test, series, run, change)),
+        .map(([change, { run }]) => changeMark(run, change)),
       ...boundMarks(series, points, gaps),
     ];
     const traces = [...noiseBand(series, inOrder), valueLine(test, series, inOrder, changes)];
@@ -55,7 +55,7 @@ function valueLine(test, series, points, changes) {
   const inAlarm = (at) => changes.some((c) => c.kind !== "improvement" && at >= c.first && at <= c.last);
   const size = points.length > 70 ? 4 : 6;
   const hover = ({ run, value, failed, rerun }, index) => {
-    const load = loadOf(run, series.metric);
+    const load = series.load ?? loadOf(test, run, series.metric);
     const changed = upgrades(points[index - 1]?.run, run).map(({ text }) => text);
     return hoverText(run, [
       measure(value, series) + (load ? ` at ${plural(load, "session")}` : ""),
@@ -150,16 +150,8 @@ function versionChanges(points) {
   return { marked, unmarked };
 }
 
-/** A stress test that held another number of sessions measured something else. */
-function loadShift(test, series, change) {
-  const before = loadOf(test.runs[change.good], series.metric);
-  const after = loadOf(test.runs[change.bad], series.metric);
-  return before && after && before !== after ? `the load went from ${before} to ${plural(after, "session")}` : null;
-}
-
-function changeMark(test, series, run, change) {
-  let color = "bad";
-  if (change.kind === "improvement") color = loadShift(test, series, change) ? "muted" : "good";
+function changeMark(run, change) {
+  const color = change.kind === "improvement" ? "good" : "bad";
   const annotation = { y: 1, yanchor: "bottom", text: `<b>${inert(change.size)}</b>` };
   return verticalMark(plotTime(run), themeColor(color), "solid", annotation);
 }

@@ -2,11 +2,9 @@
 "use strict";
 
 const SMALLEST_TINTED_CHANGE = 0.01;
-// `rollmark stress` reports these at the highest load that held.
-const AT_HIGHEST_LOAD = /^(steps_per_s|p\d+_ms|reset_\w+|memory_\w+)$/;
 
 /** The number of sessions at which a run measured the metric, if that matters to it. */
-const loadOf = (run, metric) => (AT_HIGHEST_LOAD.test(metric) ? valueIn(run, "sessions_held") : undefined);
+const loadOf = (test, run, metric) => (test.byLoad.includes(metric) ? run.load : undefined);
 
 function median(values) {
   const sorted = values.toSorted((a, b) => a - b);
@@ -24,15 +22,22 @@ function sideOf(runs, read) {
 /** Returns {before, after, load, text, tone, size}. `load` is set if the values are not those that were reported. */
 function movement(test, metric, a, b) {
   const sides = areRepeats(a, b) ? [[a], [b]] : [repeatsOf(test, a), repeatsOf(test, b)];
-  const loads = new Set(sides.flat().map((run) => loadOf(run, metric)).filter(Boolean));
+  const loads = new Set(sides.flat().map((run) => loadOf(test, run, metric)).filter(Boolean));
   const reported = sides.map((runs) => sideOf(runs, (run) => valueIn(run, metric)));
   if (loads.size < 2) return changeBetween(test, metric, a, b, ...reported);
 
-  const load = Math.min(...loads);
+  const load = highestSharedLoad(sides.flat());
   const atLoad = sides.map((runs) => sideOf(runs, (run) => run.levels?.[load]?.[metric]));
   if (atLoad.every(({ value }) => value != null)) return { ...changeBetween(test, metric, a, b, ...atLoad), load };
   const [before, after] = reported;
   return { before, after, text: "the loads differ", tone: "muted", size: 0 };
+}
+
+/** One that held 6 sessions and one that held 16 were both measured at 4. */
+function highestSharedLoad(runs) {
+  const [first, ...others] = runs.filter((run) => run.levels).map((run) => run.levels);
+  const shared = Object.keys(first).filter((load) => others.every((levels) => load in levels));
+  return Math.max(...shared);
 }
 
 function changeBetween(test, metric, a, b, before, after) {

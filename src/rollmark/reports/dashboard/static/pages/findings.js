@@ -12,7 +12,7 @@ function alarmCards(alarms, total) {
       { href: seriesAddress(alarm) },
       el(
         "div",
-        el("h3", wrappable(alarm.metric), !alarm.counts && tag("does not count")),
+        el("h3", wrappable(alarm.title), !alarm.counts && tag("does not count")),
         el("p", wrappable(alarm.test), alarm.smoke && tag("smoke")),
       ),
       sparkline(alarm.values, alarm.first),

@@ -113,7 +113,7 @@ function gridRow(row, cells, hasTwin) {
   );
 }
 
-function trendLink(trend, text = measure(trend.latest, trend), name = trend.metric) {
+function trendLink(trend, text = measure(trend.latest, trend), name = trend.title) {
   const isMissed = trend.state === "missed";
   const state = !isMissed && breaches(trend.latest, trend) ? "out_of_bounds" : trend.state;
   return el(

@@ -59,9 +59,9 @@ function seriesCard(test, series, whole) {
   const gaps = series.gaps.filter((run) => run.time > start && inView(run));
   const changes = series.changes.filter((change) => change.last >= from).reverse();
   const { unmarked } = versionChanges(points.filter(({ rerun }) => !rerun));
-  const load = loadOf(latest.run, metric);
+  const load = series.load ?? loadOf(test, latest.run, metric);
   const facts = [series.direction && `${series.direction} is better`, ...boundsOf(series)];
-  if (load) facts.push(`now at ${plural(load, "session")}, the most that held`);
+  if (load) facts.push(`at ${plural(load, "session")}`);
   const title = el("a", { href: seriesAddress({ ...series, test: test.name }) }, wrappable(metric));
   return el(
     `.card.panel.${series.states.includes("regressed") ? "regressed" : ""}`,
@@ -107,9 +107,7 @@ function missedNote({ missed, metric, states }) {
 
 function changeNote(test, series, change) {
   const href = compareAddress(test, test.runs[change.good], test.runs[change.bad], series.metric);
-  const shift = loadShift(test, series, change);
-  let title = change.open ? "Open alarm" : capitalized(change.outcome);
-  if (shift) title = change.kind === "improvement" ? `Not comparable: ${shift}` : `${title}; ${shift}`;
+  const title = change.open ? "Open alarm" : capitalized(change.outcome);
   return el(
     `.change.${change.open ? "regressed" : ""}`,
     el("p", el("b", title)),
