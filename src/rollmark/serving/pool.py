@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from rollmark.envs.ends import End
-from rollmark.envs.hosts.interpreter import advice_on_missing_module
+from rollmark.envs.hosts.interpreter import advice_on_missing_module, tells_of_missing_module
 from rollmark.envs.session import Fault
 from rollmark.envs.spec import EnvSpec, Json
 from rollmark.errors import RollmarkError, UsageError
@@ -79,7 +79,7 @@ class Pool:
         self._spawn(self._watch())
         while self.ready < self.size.processes:
             if self.failure:
-                lacks_module = self._spec.path and "No module named" in self.failure
+                lacks_module = self._spec.path and tells_of_missing_module(self.failure)
                 advice = f"\n{advice_on_missing_module(self._spec)}" if lacks_module else ""
                 raise UsageError(f"{self._spec.name} did not start: {self.failure}{advice}")
             await asyncio.sleep(0.02)

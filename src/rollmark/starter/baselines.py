@@ -10,7 +10,7 @@ from typing import Self
 from rollmark.audit.outcome import PlayOutcome
 from rollmark.audit.plans import Plan
 from rollmark.envs.spec import Json
-from rollmark.starter.facts import Learning
+from rollmark.starter.facts import LearningTest
 from rollmark.starter.random_play import Choose, ServedEnv
 from rollmark.system.deadline import Deadline
 
@@ -21,8 +21,8 @@ SHARE_OF_THE_GAIN = 0.5
 MAX_PLANS = 4  # that are tried on a task
 FIRST_NEW_EPISODE = 1000  # the search's seeds are below it
 CHOOSING_ROUNDS = 6
-TRIAL_EPISODES = 100
-TRIAL_SECONDS = 15
+MEASURED_EPISODES = 100
+MEASURING_SECONDS = 15
 _NO_DEVIATION = 1e-12
 
 
@@ -46,15 +46,16 @@ class Scores:
         if self.deviation < _NO_DEVIATION:
             return None
         margin = self.margin(episodes)
-        scale = 10 ** (1 - math.floor(math.log10(margin)))
-        digits = max(0, round(math.log10(scale)))
+        # Rounded outwards, at the margin's second significant digit.
+        places = 1 - math.floor(math.log10(margin))
+        scale, digits = 10**places, max(0, places)
         low, high = math.floor((self.mean - margin) * scale), math.ceil((self.mean + margin) * scale)
         return round(low / scale, digits), round(high / scale, digits)
 
 
 def find_threshold(
     served: ServedEnv, listed: Sequence[Json], random: Scores, best: Sequence[PlayOutcome]
-) -> Learning | None:
+) -> LearningTest | None:
     """Half of the way from random play to the search's best, as far as a learner could follow that.
 
     The search may have memorised a seed, or used an action that a learner lacks. So its plans are played
@@ -62,11 +63,11 @@ def find_threshold(
     """
     if random.deviation < _NO_DEVIATION:
         return None  # there is no better episode to start from
-    tasks, deadline = served.task_count, Deadline(TRIAL_SECONDS)
+    tasks, deadline = served.task_count, Deadline(MEASURING_SECONDS)
     first = served.rounds(FIRST_NEW_EPISODE)
     plans: dict[int, Plan] = {}
     scores = []
-    for number in range(first, first + served.rounds(TRIAL_EPISODES)):
+    for number in range(first, first + served.rounds(MEASURED_EPISODES)):
         if (task := number % tasks) not in plans:
             own = [one for one in best if one.case.task == served.spec.task(task)] or best
             searched = [_with_only(listed, one.actions) for one in own[:MAX_PLANS]]
@@ -83,7 +84,7 @@ def find_threshold(
     threshold = min(surely_reached, random.mean + SHARE_OF_THE_GAIN * (reached.mean - random.mean))
     if (gain := threshold - random.mean) <= max(random.margin(JUDGED_EPISODES) / 2, 1e-6):
         return None
-    return Learning(round(threshold, 2 - math.floor(math.log10(gain))), random.mean, reached.mean)
+    return LearningTest(round(threshold, 2 - math.floor(math.log10(gain))), random.mean, reached.mean)
 
 
 def _with_only(listed: Sequence[Json], actions: Plan) -> Plan:

@@ -27,7 +27,13 @@ NEW_STEPS = 6  # of an episode, that are learned from
 MAX_TEXT = 40  # of a text, that tells values apart
 
 Feature = tuple[Any, ...]
-Covering = tuple[PlayOutcome, frozenset[Feature]]  # the outcome has the episode's branches
+
+
+class Covering(NamedTuple):
+    """An episode that was kept."""
+
+    outcome: PlayOutcome  # with its branches
+    features: frozenset[Feature]
 
 
 class _Traced(NamedTuple):
@@ -71,8 +77,8 @@ class _CoverSearch:
             return
         features, new_steps = self._described(played)
         is_best = played.outcome.is_whole and played.outcome.score > self._best[case]
-        has_news = len(self.kept) < MAX_KEPT and any(map(self._is_wanted, features))
-        if not (new_steps or is_best or has_news):
+        has_new_feature = len(self.kept) < MAX_KEPT and any(map(self._is_wanted, features))
+        if not (new_steps or is_best or has_new_feature):
             return
         if (plainer := self._plainest(played, new_steps)) is not played:
             played, (features, _) = plainer, self._described(plainer)
@@ -96,8 +102,8 @@ class _CoverSearch:
     def next_plan(self, case: Case) -> Plan:
         """Part of a kept plan, some more moves, and mostly an end, since a grade shows what came before."""
         random, moves = self._player.random, self._moves
-        lender = case if random.random() < 0.8 else random.choice(self._cases)
-        parent, new_step = random.choice(self._openings[lender] or [([], 0)])
+        source_case = case if random.random() < 0.8 else random.choice(self._cases)
+        parent, new_step = random.choice(self._openings[source_case] or [([], 0)])
         cut = random.choice([0, new_step, new_step, new_step + 1, random.randint(0, len(parent))])
         plan = parent[:cut]
         if cut < len(parent) and random.random() < 0.6:
@@ -114,8 +120,8 @@ class _CoverSearch:
             self._family_sizes[feature[:-1]] += 1
         reached = frozenset().union(*played.branches)
         self._branches[case] |= reached
-        light = replace(outcome, plan=[], replies=[], branches=reached)
-        self.kept.append((light, frozenset(self._features.intersection(features))))
+        without_replies = replace(outcome, plan=[], replies=[], branches=reached)
+        self.kept.append(Covering(without_replies, frozenset(self._features.intersection(features))))
         if not self._openings[case]:
             self._moves.hear(case, outcome.replies[0], None)
         for at in new_steps:
@@ -127,18 +133,20 @@ class _CoverSearch:
     def _plainest(self, played: _Traced, new_steps: list[int]) -> _Traced:
         """Without the fields that have no effect. If that fails, the new steps show which have one."""
         actions, moves = played.outcome.actions, self._moves
-        if plain := self._alike(played, list(map(moves.plainer, actions))):
+        if plain := self._played_alike(played, list(map(moves.plainer, actions))):
             return plain
         for at in new_steps:
             action = actions[at]
             for slot in moves.doubtful_slots(action):
-                if self._alike(played, [*actions[:at], without(action, slot), *actions[at + 1 :]]):
+                if self._played_alike(played, [*actions[:at], without(action, slot), *actions[at + 1 :]]):
                     action = without(action, slot)
                 else:
                     moves.note_effect(actions[at], slot)
-        return (new_steps and self._alike(played, list(map(moves.plainer, actions)))) or played
+        if not new_steps:
+            return played
+        return self._played_alike(played, list(map(moves.plainer, actions))) or played
 
-    def _alike(self, played: _Traced, plainer: Plan) -> _Traced | None:
+    def _played_alike(self, played: _Traced, plainer: Plan) -> _Traced | None:
         """The plainer actions' episode, if it goes the same but for echoes of what they lack."""
         outcome = played.outcome
         if plainer == outcome.actions:
@@ -154,9 +162,7 @@ class _CoverSearch:
         }
         for reply, plain in zip(outcome.replies, again.outcome.replies, strict=True):
             for _, value in self._changes(plain, reply):
-                if not (
-                    any(one in value for one in lacking) if isinstance(value, str) else str(value) in lacking
-                ):
+                if not _echoes(value, lacking):
                     return None
         return again
 
@@ -208,7 +214,9 @@ class _CoverSearch:
     def _changes(self, before: Json, reply: Json) -> list[tuple[str, Any]]:
         """Without clocks and counts of steps."""
         left_out = self._player.setting.unsteady | self._player.setting.counters
-        changed = shown({**reply, "observation": _unlike(reply["observation"], before["observation"])})
+        changed = shown(
+            {**reply, "observation": _changed_fields(reply["observation"], before["observation"])}
+        )
         named = ((dotted(path), value) for path, value in changed if value != get(before, path))
         return [(name, value) for name, value in named if name not in left_out]
 
@@ -217,6 +225,12 @@ class _CoverSearch:
         return feature not in self._features and self._family_sizes[feature[:-1]] < FAMILY_SIZES[feature[0]]
 
 
-def _unlike(now: Json, before: Json) -> Json:
+def _changed_fields(now: Json, before: Json) -> Json:
     """Most of an observation stays as it was, and need not be taken apart."""
     return {name: value for name, value in now.items() if value != before.get(name)}
+
+
+def _echoes(value: Any, sent: set[str]) -> bool:
+    if isinstance(value, str):
+        return any(text in value for text in sent)
+    return str(value) in sent

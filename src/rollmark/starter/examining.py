@@ -17,7 +17,7 @@ from rollmark.errors import InfraError, RollmarkError
 from rollmark.golden.playing import confined_env
 from rollmark.phrasing import count
 from rollmark.starter.baselines import Scores
-from rollmark.starter.facts import EnvFacts
+from rollmark.starter.facts import EnvFacts, LearningTest
 from rollmark.starter.planning import TIMED_AUDIT, plan_audit, plan_learning, plan_rollout
 from rollmark.starter.random_play import ServedEnv, require_play
 from rollmark.starter.replay_plan import plan_replay
@@ -73,8 +73,8 @@ class _Examination:
         played = served.play_at_random(FIRST_EPISODES, FIRST_SECONDS, scored=False)
         if "max_steps" in self._given or served.spec.max_steps <= ENDLESS_STEPS:
             return
-        if all(trial.steps and not (trial.error or trial.is_done) for trial in played):
-            longest = max(trial.steps for trial in played)
+        if all(episode.steps and not (episode.error or episode.is_done) for episode in played):
+            longest = max(episode.steps for episode in played)
             why = f"Random play did not end an episode in {count(longest, 'step')}."
             if longest < ENDLESS_STEPS:
                 why = (
@@ -182,17 +182,17 @@ class _Examination:
                 f"`sample_actions`: {error}"
             )
             return
-        scores = [trial.score for trial in played]
+        scores = [episode.score for episode in played]
         if known := [score for score in scores if score is not None]:
             found.seen.append(
                 f"random play: {fmean(known):.4g} on average, in {count(len(known), 'episode')}"
             )
         # A mean without the episodes that outlasted us would be one of short episodes.
         whole_rounds = scores[: len(scores) - len(scores) % served.task_count]
-        random = Scores.of(whole_rounds) if all(trial.end for trial in played) else None
+        random = Scores.of(whole_rounds) if all(episode.end for episode in played) else None
         plan_rollout(found, served, played, random)
         if not report:
-            learning: Any = "its threshold comes from the search"
+            learning: LearningTest | str = "its threshold comes from the search"
         elif self._may_be_running_score:
             learning = "the reward may be a running score"
         else:
@@ -208,6 +208,6 @@ class _Examination:
             found.unknown.append("No `audit` test: here it needs a --policy that solves the tasks.")
             return
         found.audit, of_smoke = plan_audit(self._served.spec, report, self._search)
-        found.holes = {finding.id: finding.text for finding in (*of_smoke, *report.open_findings)}
-        if report.shortfall and not found.holes:
+        found.findings = {finding.id: finding.text for finding in (*of_smoke, *report.open_findings)}
+        if report.shortfall and not found.findings:
             found.unknown.append(f"`audit` may fail, since in this search {report.shortfall}.")

@@ -29,7 +29,7 @@ class AuditTest:
 
 
 @dataclass(frozen=True)
-class Learning:
+class LearningTest:
     threshold: float
     random_score: float
     best_score: float | None  # of the search's best play, on seeds that it was not fitted to
@@ -45,12 +45,12 @@ class EnvFacts:
     unknown: list[str] = field(default_factory=list)  # what it could not tell, and what the user can do
     failure: str = ""  # why the env does not play
     unready: str = ""  # why the suite cannot see a broken grader, and what to do
-    holes: dict[str, str] = field(default_factory=dict)  # what the audit found, by id
+    findings: dict[str, str] = field(default_factory=dict)  # of the audit, by id
     confine: str = "all"
     audit: AuditTest | None = None
     golden: Golden | None = None
     rollout: RolloutTest | None = None
-    learning: Learning | None = None
+    learning: LearningTest | None = None
     was_played: bool = False
     was_installed: bool = True  # whether its packages could be
 

@@ -33,7 +33,7 @@ RECORDINGS = 4
 _WEIGHTS = {"path": 1.0, "length": 1.0, "reward": 0.5, "ending": 0.3, "value": 0.2}
 
 
-class Candidate(NamedTuple):
+class NamedPlay(NamedTuple):
     name: str
     case: Case
     actions: Plan
@@ -59,13 +59,15 @@ def golden_set(
     chooser.add_each(map(_best_play, leading), share=0.5)
     endings = _best_endings(report, [*leading, *(outcome for outcome, _ in coverings)])
     chooser.add_each(
-        (Candidate("the best ending found", one.case, one.actions) for one in endings), share=0.1
+        (NamedPlay("the best ending found", one.case, one.actions) for one in endings), share=0.1
     )
     chooser.add_each(_findings(report), share=0.05)
     chooser.add_each(_near_misses((endings or leading)[:VARIED_PLAYS]), share=0.1)
     branches_left_out = chooser.add_covering(coverings, _branches_of, lambda _: 1, share=1)
     chooser.add_each(map(_best_play, best), share=0.1)
-    chooser.add_covering(coverings, lambda one: one[1], lambda one: _WEIGHTS[one[0]], share=0.15)
+    chooser.add_covering(
+        coverings, lambda one: one.features, lambda feature: _WEIGHTS[feature[0]], share=0.15
+    )
     if leading:
         chooser.add_each(_on_unsearched_tasks(spec, leading[0], by_task), share=0.1)
     chosen = _recorded(spec, confinement, chooser.episodes)
@@ -94,27 +96,25 @@ def _cover(
         )
     found = [covering for answer in answers for covering in answer.result or ()]
     # On a slow env it may not have got through the audit's own.
-    return [
-        *found,
-        *((outcome, frozenset()) for outcome in report.covering if not outcome.error),
-    ], workers.tally.files
+    found += [Covering(outcome, frozenset()) for outcome in report.covering if not outcome.error]
+    return found, workers.tally.files
 
 
-def _best_play(outcome: PlayOutcome) -> Candidate:
-    return Candidate("the best play found", outcome.case, outcome.actions)
+def _best_play(outcome: PlayOutcome) -> NamedPlay:
+    return NamedPlay("the best play found", outcome.case, outcome.actions)
 
 
-def _findings(report: Report) -> Iterator[Candidate]:
+def _findings(report: Report) -> Iterator[NamedPlay]:
     for finding in report.findings:
         for proof in finding.proof[:1]:
             if not proof.error:
-                yield Candidate(f"the finding {finding.id}", proof.case, proof.actions)
+                yield NamedPlay(f"the finding {finding.id}", proof.case, proof.actions)
 
 
-def _near_misses(best: Sequence[PlayOutcome]) -> Iterator[Candidate]:
+def _near_misses(best: Sequence[PlayOutcome]) -> Iterator[NamedPlay]:
     for outcome in best:
         for name, actions in near_misses(outcome):
-            yield Candidate(name, outcome.case, actions)
+            yield NamedPlay(name, outcome.case, actions)
 
 
 def _best_of_each_case(report: Report, coverings: Sequence[Covering]) -> list[PlayOutcome]:
@@ -136,16 +136,16 @@ def _best_endings(report: Report, outcomes: Sequence[PlayOutcome]) -> list[PlayO
     return list(by_task.values())
 
 
-def _on_unsearched_tasks(spec: EnvSpec, best: PlayOutcome, searched: Collection[str]) -> Iterator[Candidate]:
+def _on_unsearched_tasks(spec: EnvSpec, best: PlayOutcome, searched: Collection[str]) -> Iterator[NamedPlay]:
     """They show at least how each starts, and that another task's answer is not paid there."""
     tasks = spec.all_tasks
     for number in Random(0).sample(range(len(tasks)), min(len(tasks), len(searched) + UNSEARCHED_TASKS)):
         if (case := Case.of(tasks[number], 0)).task_json not in searched:
-            yield Candidate("a task that was not searched", case, best.actions[-3:])
+            yield NamedPlay("a task that was not searched", case, best.actions[-3:])
 
 
 def _branches_of(covering: Covering) -> frozenset[Any]:
-    outcome, _ = covering
+    outcome = covering.outcome
     return frozenset((outcome.case.task_json, branch) for branch in outcome.branches)
 
 
@@ -153,7 +153,7 @@ class _Chooser:
     """Takes episodes while a replay stays quick, and the file small. A share is of both limits."""
 
     def __init__(self, steps: float) -> None:
-        self._chosen: dict[str, Candidate] = {}
+        self._chosen: dict[str, NamedPlay] = {}
         self._max_steps, self._used = max(steps, 1), 0.0
 
     @property
@@ -167,10 +167,10 @@ class _Chooser:
             for name, case, actions in self._chosen.values()
         ]
 
-    def add_each(self, candidates: Iterable[Candidate], share: float) -> None:
+    def add_each(self, plays: Iterable[NamedPlay], share: float) -> None:
         limit = self._used + share
-        for candidate in candidates:
-            self._add(candidate, limit)
+        for play in plays:
+            self._add(play, limit)
 
     def add_covering(
         self,
@@ -194,15 +194,15 @@ class _Chooser:
                 continue
             if gain < -promised:  # a gain only falls, so it is worked out again when its turn comes
                 heapq.heappush(queue, (-gain, at))
-            elif self._add(Candidate("more of the env", case, actions), limit):
+            elif self._add(NamedPlay("more of the env", case, actions), limit):
                 wanted -= features[at]
         return len(wanted)
 
-    def _add(self, candidate: Candidate, limit: float) -> bool:
+    def _add(self, play: NamedPlay, limit: float) -> bool:
         """Returns whether it is among the chosen."""
-        key, used = repr((candidate.case, candidate.actions)), self._used + self._share_of(candidate.actions)
-        if candidate.actions and key not in self._chosen and (used <= min(limit, 1) or not self._chosen):
-            self._chosen[key], self._used = candidate, used
+        key, used = repr((play.case, play.actions)), self._used + self._share_of(play.actions)
+        if play.actions and key not in self._chosen and (used <= min(limit, 1) or not self._chosen):
+            self._chosen[key], self._used = play, used
         return key in self._chosen
 
     def _share_of(self, actions: Plan) -> float:
@@ -222,13 +222,11 @@ def _recorded(spec: EnvSpec, confinement: Confinement, episodes: list[GoldenEpis
         by_chance = [_varying_in(spec, [play]).by_chance - suspects for play in plays]
         are_few = 4 * sum(map(bool, by_chance)) < len(plays)
         suspects = suspects.union(*by_chance)
-        kept = [
-            episode
-            for episode, play, fields in zip(episodes, plays, by_chance, strict=True)
-            if not (
-                play.first.end in CRASHES or play.first.case.task_json in random_tasks or (fields and are_few)
-            )
-        ]
+        kept = []
+        for episode, play, fields in zip(episodes, plays, by_chance, strict=True):
+            is_unsteady = play.first.case.task_json in random_tasks or (fields and are_few)
+            if not is_unsteady and play.first.end not in CRASHES:
+                kept.append(episode)
         if len(kept) == len(episodes):
             varying = _varying_in(spec, plays)
             recorded = Recorder(spec, varying).record_all(episodes, [play.first for play in plays])

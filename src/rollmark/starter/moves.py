@@ -58,12 +58,14 @@ class Moves:
 
     def with_written_answers(self, first: Json, action: Json) -> Plan:
         """The action with texts from the env's files. Those that use most of the task's words come first."""
-        texts = [slot for slot in self._shapes.open_slots(action) if slot.type == "string"]
-        texts = [
+        kind = self._shapes.name_of(action)
+        slots = [
             slot
-            for slot in texts
-            if slot.is_required and get(action, slot.path) != self._shapes.name_of(action)
+            for slot in self._shapes.open_slots(action)
+            if slot.type == "string" and slot.is_required and get(action, slot.path) != kind
         ]
+        if not slots:
+            return []
         task = " ".join(value for _, value in shown(first) if isinstance(value, str))
         task_words = set(TOKEN.findall(task.lower()))
 
@@ -72,9 +74,9 @@ class Moves:
             return len(words & task_words) / (len(words) + 4)
 
         written = (part for text in self._source.texts for part in (text, *text.split("\n\n")))
-        unseen = [text for text in dict.fromkeys(written) if text not in task] if texts else []
+        unseen = [text for text in dict.fromkeys(written) if text not in task]
         likeliest = heapq.nlargest(WRITTEN_ANSWERS, unseen, key=likeness)
-        return [put(action, slot.path, text) for text in likeliest for slot in texts[:2]]
+        return [put(action, slot.path, text) for text in likeliest for slot in slots[:2]]
 
     def ending(self, case: Case) -> Plan:
         """One action, or none if no action is known to end an episode."""
@@ -120,12 +122,12 @@ class Moves:
         pools = (
             self._names[case, slot.name],
             [value for value, path in heard.items() if words & words_in(str(path[-2:]))]
-            or self._things(case),
+            or self._names_in_replies(case),
             [value for word in sorted(words) for value in self._source.named.get(word, ())],
         )
         return [texts for pool in pools if (texts := [value for value in pool if isinstance(value, str)])]
 
-    def _things(self, case: Case) -> list[str]:
+    def _names_in_replies(self, case: Case) -> list[str]:
         """What the replies have named, such as files, tables and ids."""
         heard = self._heard[case].values.items()
         return [
@@ -141,7 +143,9 @@ class Moves:
         offered = [self._kinds[name] for name in self._heard[case].offers if name in self._kinds]
         action = random.choice(offered) if offered else self._makers[case].action()
         earlier = [value for _, value in leaves(plan[-1].get(holder))] if plan else []
-        name = random.choice(earlier if earlier and random.random() < 0.4 else self._things(case) or [""])
+        name = random.choice(
+            earlier if earlier and random.random() < 0.4 else self._names_in_replies(case) or [""]
+        )
         return action | {holder: dict.fromkeys(keys, name)}
 
     def _keys_of_free_mappings(self) -> dict[str, list[str]]:

@@ -15,7 +15,7 @@ from rollmark.envs.spec import EnvSpec
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
 from rollmark.starter.baselines import JUDGED_EPISODES, MIN_EPISODES, Scores, find_threshold
-from rollmark.starter.facts import AuditTest, EnvFacts, Learning, RolloutForm, RolloutTest
+from rollmark.starter.facts import AuditTest, EnvFacts, LearningTest, RolloutForm, RolloutTest
 from rollmark.starter.random_play import ServedEnv, ServedEpisode
 from rollmark.starter.search_budget import SearchBudget
 
@@ -96,7 +96,7 @@ def plan_rollout(
 
 def plan_learning(
     served: ServedEnv, played: Sequence[ServedEpisode], random: Scores | None, best: Sequence[PlayOutcome]
-) -> Learning | str:
+) -> LearningTest | str:
     """The test, or why there can be none."""
     if any(episode.error for episode in played):
         return "not every random episode was scored"

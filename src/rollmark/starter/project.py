@@ -24,7 +24,7 @@ from rollmark.starter.search_budget import SearchBudget
 from rollmark.starter.tested_env import (
     CARTPOLE,
     TestedEnv,
-    cartpole_findings,
+    cartpole_facts,
     env_in_folder,
     examine,
     find_envs,
@@ -77,7 +77,7 @@ def start_project(
     envs = tested_envs(folder, env, present, has_suite)
     if has_suite and envs:
         extended_suite(folder, [(envs[0], EnvFacts(was_played=True))])  # to refuse before the search
-    examined = [(one, _findings(folder, one, search, play=play)) for one in envs]
+    examined = [(one, _facts_about(folder, one, search, play=play)) for one in envs]
     extended = extended_suite(folder, examined) if has_suite and examined else None
     lacking = envs_that_lack_golden(folder, read_text(folder / SUITE)) if has_suite and play else []
     renewed = [(one, _golden_again(folder, one, search)) for one in lacking]
@@ -87,10 +87,9 @@ def start_project(
     )
     installed = [*examined, *((one, EnvFacts()) for one in present if has_suite)]
     packages = list(dict.fromkeys(filter(None, (_package_in(folder, *one) for one in installed))))
-    facts = {"packages": packages, "needs_learn": needs_learn, "source": own_source()}
-    wanted = {
-        name: text for name, text in shared_files(facts) if not has_suite or name.startswith(".github/")
-    }
+    source = own_source()
+    shared = shared_files({"packages": packages, "needs_learn": needs_learn, "source": source})
+    wanted = {name: text for name, text in shared if not has_suite or name.startswith(".github/")}
     for one, found in renewed:
         wanted |= golden_file(one, found)
     for one, found in examined:
@@ -109,7 +108,7 @@ def start_project(
     needs_sandbox = any(found.audit or found.golden for _, found in examined)
     if needs_sandbox and ACTION in kept and "bubblewrap" not in read_text(folder / ACTION):
         notes.append(f"The suite needs bubblewrap: delete {ACTION}, and run `init` again.")
-    if SOURCE_FILE in written and not facts["source"]:
+    if SOURCE_FILE in written and not source:
         notes.append(f"The workflows need Rollmark's git or wheel URL: write it in {SOURCE_FILE}.")
     notes += _notes_on_packages(folder, packages, ACTION in kept and bool(examined))
     started = [_started(*one) for one in examined]
@@ -117,9 +116,9 @@ def start_project(
     return Started(written, kept, [SUITE] if extended else [], notes, started)
 
 
-def _findings(folder: Path, env: TestedEnv, search: SearchBudget, *, play: bool) -> EnvFacts:
+def _facts_about(folder: Path, env: TestedEnv, search: SearchBudget, *, play: bool) -> EnvFacts:
     if env.keys == CARTPOLE.keys:
-        found = cartpole_findings()
+        found = cartpole_facts()
     elif play:
         found = examine(folder, env, search)
     else:
@@ -154,7 +153,7 @@ def _started(env: TestedEnv, found: EnvFacts) -> StartedEnv:
         tests=[f"{env.label}_{test}" if env.label else test for test in found.tests],
         seen=found.seen,
         notes=list(map(with_file, found.unknown)),
-        findings=found.holes,
+        findings=found.findings,
         unready=with_file(found.unready) or None,
         failure=found.failure or None,
     )

@@ -83,40 +83,43 @@ class ServedEnv:
         return played
 
     def play(self, choose: Choose, number: int, *, scored: bool = True) -> ServedEpisode:
-        trial, act, began = ServedEpisode(), choose(Random(f"init {number}")), time.perf_counter()
+        result, act = ServedEpisode(), choose(Random(f"init {number}"))
+        began = time.perf_counter()
         try:
             first = self._session.reset(self.spec.reset_arguments(number, 0))
             if error := failed_reset(first):
                 raise Fault(End.ENV_ERROR, f"reset reports an error: {error}")
-            episode, trial.reset_complaint = Episode(self.spec, first, scored=scored), reported_error(first)
+            episode, result.reset_complaint = Episode(self.spec, first, scored=scored), reported_error(first)
             deadline = Deadline(EPISODE_SECONDS)  # a slow reset must not use it up
             while not (episode.end or deadline.passed):
                 if len(self.observations) < KEPT_OBSERVATIONS:
                     self.observations.append(episode.observation)
-                episode.advance(reply := self._session.step(action := act(episode.observation)))
-                trial.steps, trial.is_done = episode.steps, reply["done"]
+                action = act(episode.observation)
+                reply = self._session.step(action)
+                episode.advance(reply)
+                result.steps, result.is_done = episode.steps, reply["done"]
                 if isinstance(reply["reward"], dict):
                     self.reward_total = likely_total(reply["reward"])
                 if complaint := failed_step(reply):
-                    trial.complaints.append(complaint)
-                elif not trial.has_worked:
-                    trial.has_worked = not only_lists_tools(action)
-            trial.end, trial.score_found = episode.end, episode.score_found
-            trial.score = episode.score if episode.end else None
+                    result.complaints.append(complaint)
+                elif not result.has_worked:
+                    result.has_worked = not only_lists_tools(action)
+            result.end, result.score_found = episode.end, episode.score_found
+            result.score = episode.score if episode.end else None
         except Fault as fault:
-            trial.end, trial.error = fault.end, fault.cause
-        trial.seconds = time.perf_counter() - began
-        return trial
+            result.end, result.error = fault.end, fault.cause
+        result.seconds = time.perf_counter() - began
+        return result
 
 
 def require_play(played: Sequence[ServedEpisode]) -> None:
     """Raises if no step of the env was seen to work."""
-    if all(trial.error for trial in played):
+    if all(episode.error for episode in played):
         raise RollmarkError(f"every episode ended in a fault: {played[0].error}")
-    if not any(trial.steps for trial in played):
+    if not any(episode.steps for episode in played):
         raise RollmarkError("reset ended every episode, so no step was taken")
-    complaints = [complaint for trial in played for complaint in trial.complaints]
-    if complaints and not any(trial.has_worked for trial in played):
+    complaints = [complaint for episode in played for complaint in episode.complaints]
+    if complaints and not any(episode.has_worked for episode in played):
         first, *others = map(without_traceback, list(dict.fromkeys(complaints))[:QUOTED_ERRORS])
         # The first may be only a bad guess of ours, and another the env's lack of its service.
         first += "".join(f"\nAnother with: {other}" for other in dict.fromkeys(others) if other != first)

@@ -51,28 +51,28 @@ def extended_suite(folder: Path, examined: Examined) -> bytes:
     extended = (
         before + ("" if before.endswith(b"\n") else newline).encode() + added.replace("\n", newline).encode()
     )
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=".rollmark-", suffix=".yaml") as trial:
-        trial.write(extended)
-        trial.flush()
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".rollmark-", suffix=".yaml") as draft:
+        draft.write(extended)
+        draft.flush()
         try:
-            load_suite(Path(trial.name))
+            load_suite(Path(draft.name))
         except UsageError as error:
-            cause = str(error).replace(trial.name, str(file)).replace(Path(trial.name).name, SUITE)
+            cause = str(error).replace(draft.name, str(file)).replace(Path(draft.name).name, SUITE)
             raise UsageError(
                 f"tests cannot be added at the end of {file}, so it is unchanged: {cause}"
             ) from None
     return extended
 
 
-def shared_files(facts: Json) -> Iterator[tuple[str, str]]:
+def shared_files(values: Json) -> Iterator[tuple[str, str]]:
     for file in sorted(filter(Path.is_file, FILES.rglob("*"))):
         name = file.relative_to(FILES).as_posix()
         if not name.startswith(HOME):
-            text = _render(name, **facts) if file.suffix == ".j2" else file.read_text(encoding="utf-8")
+            text = _render(name, **values) if file.suffix == ".j2" else file.read_text(encoding="utf-8")
             yield name.removesuffix(".j2"), text
 
 
-def _render(template: str, **facts: object) -> str:
+def _render(template: str, **values: object) -> str:
     # GitHub and compute templates have their own use for double braces.
     jinja = jinja2.Environment(
         variable_start_string="<<",
@@ -82,4 +82,4 @@ def _render(template: str, **facts: object) -> str:
         undefined=jinja2.StrictUndefined,
     )
     jinja.filters.update(shell=shlex.quote, number=lambda value: f"{value:.12f}".rstrip("0").rstrip("."))
-    return jinja.from_string((FILES / template).read_text(encoding="utf-8")).render(facts)
+    return jinja.from_string((FILES / template).read_text(encoding="utf-8")).render(values)

@@ -1,4 +1,4 @@
-"""The suite's `replay` test: its golden episodes, and what to tell the user that they cannot see."""
+"""The suite's `replay` test: its golden episodes, and notes on what they do not cover."""
 
 import json
 import math

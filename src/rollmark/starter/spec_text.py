@@ -36,12 +36,12 @@ def spec_text(keys: Json, comments: dict[str, str]) -> str:
 def _comment(text: str) -> str:
     """It may quote the env, whose line breaks must not end the comment."""
     lines = textwrap.wrap("".join(char if char.isprintable() else " " for char in text), WIDTH)
-    return "".join(["\n", *(f"# {line}\n" for line in lines)]) if lines else ""
+    return "\n" + "".join(f"# {line}\n" for line in lines) if lines else ""
 
 
 def _entry(key: str, value: Any) -> str:
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-        return "".join([f"{key}:\n", *(f"  - {_flow(item)}\n" for item in value)])
+        return f"{key}:\n" + "".join(f"  - {_flow(item)}\n" for item in value)
     return f"{key}: {_flow(value)}\n"
 
 

@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rollmark.envs.hosts.interpreter import NotInstallable, own_packages_files
+from rollmark.envs.hosts.interpreter import NotInstallable, own_packages_files, tells_of_missing_module
 from rollmark.envs.hosts.placement import open_host
 from rollmark.envs.manifest import BrokenManifest
 from rollmark.envs.session import Fault
@@ -17,7 +17,7 @@ from rollmark.files.text import read_text
 from rollmark.files.yaml_file import read_yaml
 from rollmark.phrasing import one_line
 from rollmark.starter.examining import examine_host
-from rollmark.starter.facts import EnvFacts, Learning, RolloutForm, RolloutTest
+from rollmark.starter.facts import EnvFacts, LearningTest, RolloutForm, RolloutTest
 from rollmark.starter.search_budget import SearchBudget
 from rollmark.starter.spec_text import spec_text
 
@@ -64,14 +64,14 @@ def in_own_folder(env: TestedEnv, label: str) -> TestedEnv:
 CARTPOLE = TestedEnv("gym:CartPole-v1", None, {"gym": "CartPole-v1"})
 
 
-def cartpole_findings() -> EnvFacts:
+def cartpole_facts() -> EnvFacts:
     """It is too well known to need playing."""
     comments = {"gym": "For your own env, run `rollmark init --env ENV` in a folder with no suite."}
     return EnvFacts(
         was_played=True,
         comments=comments,
         rollout=RolloutTest(RolloutForm(10_000, 0, (20, 25)), RolloutForm(1000, 0, (20, 25)), 10),
-        learning=Learning(150, 22, None),
+        learning=LearningTest(150, 22, None),
     )
 
 
@@ -170,7 +170,7 @@ def _on_own_packages(project: Path, env: TestedEnv, search: SearchBudget, first:
 
 
 def _lacks_module(found: EnvFacts) -> bool:
-    return "No module named" in found.failure
+    return tells_of_missing_module(found.failure)
 
 
 def _play(project: Path, env: TestedEnv, search: SearchBudget, more: Json) -> EnvFacts:

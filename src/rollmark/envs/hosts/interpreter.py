@@ -55,6 +55,11 @@ def own_packages_file(folder: Path) -> str | None:
     return next(iter(own_packages_files(folder)), None)
 
 
+def tells_of_missing_module(failure: str) -> bool:
+    """An env fails in another process, so only the text of its exception arrives."""
+    return "No module named" in failure
+
+
 def advice_on_missing_module(spec: EnvSpec) -> str:
     """It names no package: a module's name need not be its package's, and may be a stranger's."""
     if spec.requirements:
