@@ -20,7 +20,7 @@ from rollmark.history.store.store import Store
 from rollmark.history.surroundings import what_else_changed
 from rollmark.phrasing import count
 from rollmark.runner.runner import Runner
-from rollmark.system.git import UNSHALLOW, GitError, git, is_shallow
+from rollmark.system.git import UNSHALLOW, GitError, git, is_shallow, subject_of
 
 RESUME_WITHIN = timedelta(days=7)
 
@@ -140,7 +140,7 @@ def _conclude(
     }
     if search.end == "found" and step:
         [culprit] = search.suspects
-        subject = git(revisions.checkout, "log", "-1", "--no-show-signature", "--format=%s", culprit, "--")
+        subject = subject_of(revisions.checkout, culprit)
         estimate = step.estimate
         known |= {"culprit": culprit, "subject": subject, "detail": step.note}
         return _stored(

@@ -10,7 +10,7 @@ from rollmark.comparison.search import THRESHOLD
 from rollmark.cost.compare import CostComparer
 from rollmark.cost.judging import CPU_TIME
 from rollmark.history.record import Bisection, new_id
-from rollmark.system.git import git
+from rollmark.system.git import subject_of
 
 
 def bisect_cost(
@@ -79,7 +79,7 @@ def bisect_cost(
         end="found",
         culprit=culprit,
         suspects=[culprit],
-        subject=git(checkout, "log", "-1", "--no-show-signature", "--format=%s", culprit, "--"),
+        subject=subject_of(checkout, culprit),
         detail=step.note,
         change=step.estimate.change,
         low=step.estimate.low,

@@ -74,7 +74,7 @@ class CostComparer:
         if explains and slower:
             for name, seconds in measurer.slower_functions(with_waiting=judging.WAITING in slower):
                 notes.append(f"slower: {name}, by {amount(1000 * seconds, 'ms')} an episode under a profiler")
-        if unlike := sum(not judging.is_alike(*timings) for timings in surveyed.timings):
+        if unlike := sum(not judging.ended_alike(*timings) for timings in surveyed.timings):
             played = count(len(scripts), "episode")
             notes.append(f"{unlike:,} of {played} ended otherwise on one side, and were not timed")
         if not surveyed.is_embedded:

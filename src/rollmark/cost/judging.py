@@ -23,7 +23,7 @@ START_MARGIN = 0.25  # the sides do not start in turns, so that is timed coarsel
 START_MARGIN_MS = 50
 
 
-def is_alike(base: Timing, head: Timing) -> bool:
+def ended_alike(base: Timing, head: Timing) -> bool:
     """An episode that ends sooner on one side costs less there, and says nothing about speed."""
     return (base.steps, base.is_done, bool(base.fault)) == (head.steps, head.is_done, bool(head.fault))
 
@@ -106,7 +106,7 @@ def unjudged(metric: str | None, cause: str) -> Row:
 
 def _weights_of_alike(pair: TimedPair) -> list[float]:
     episodes = zip(pair.base.timings, pair.head.timings, pair.weights, strict=True)
-    return [weight if is_alike(old, new) else 0.0 for old, new, weight in episodes]
+    return [weight if ended_alike(old, new) else 0.0 for old, new, weight in episodes]
 
 
 def _mean_ms(side: TimedSide, weights: Sequence[float]) -> Usage:

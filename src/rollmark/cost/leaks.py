@@ -36,15 +36,15 @@ def find_leak(base: Side, head: Side, scripts: Sequence[Script]) -> Row:
 def memory_row(base: Sequence[Memory], head: Sequence[Memory]) -> Row:
     """A leak grows in every window but one. A cache that fills up, or a list that doubles, does not."""
     leaking = [kind for kind in Memory._fields if _excess(base, head, kind)[1] > _limit(base, kind)]
-    mended = [kind for kind in Memory._fields if _excess(base, head, kind)[-2] < -_limit(base, kind)]
+    improved = [kind for kind in Memory._fields if _excess(base, head, kind)[-2] < -_limit(base, kind)]
     verdict: Difference = "same"
     shown, note = "heap", None
     if leaking:
         verdict, shown = "worse", leaking[0]
         what = "threads, processes or open files" if "handles" in leaking else "memory"
         note = f"the head holds on to more {what} as it plays"
-    elif mended:
-        verdict, shown = "better", mended[0]
+    elif improved:
+        verdict, shown = "better", improved[0]
     elif min(window.heap for window in head) > LEAK.heap:
         note = "memory grew with every episode on both sides, so the base may leak already"
     old, new = (round(median(getattr(window, shown) for window in side), 3) for side in (base, head))

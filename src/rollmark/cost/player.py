@@ -9,7 +9,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,6 +75,7 @@ class ScriptPlayer:
             script = Script(self._spec.reset_arguments(number, 0), [])
             try:
                 act = start(number, self._spec.task(number))
+                _seed_generators(script)
                 episode = self._reset(script)
                 scripts.append(script)
                 while not episode.end:
@@ -176,7 +176,7 @@ class ScriptPlayer:
         _seed_generators(script)
         self._meter.start()
         try:
-            episode = Episode(self._spec, self.session.reset(script.reset), scored=False)
+            episode = self._reset(script)
             for action in script.actions:
                 if episode.end:
                     break
@@ -192,7 +192,6 @@ class ScriptPlayer:
         return Timing(*self._meter.stop(), steps, is_done, cause)
 
     def _reset(self, script: Script) -> Episode:
-        _seed_generators(script)
         return Episode(self._spec, self.session.reset(script.reset), scored=False)
 
 
@@ -205,5 +204,5 @@ def _episode_numbers(tasks: int) -> Iterator[int]:
 def _seed_generators(script: Script) -> None:
     """So that an env which ignores its seed, and draws from the global generators, still repeats."""
     random.seed(repr(script.reset))
-    with suppress(KeyError):
-        sys.modules["numpy.random"].seed(random.getrandbits(32))
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(random.getrandbits(32))

@@ -29,7 +29,7 @@ from rollmark.system.secrets import mask
 
 WATCH_SECONDS = 1
 
-Arguments = ParamSpec("Arguments")
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
@@ -37,7 +37,6 @@ Result = TypeVar("Result")
 class Side:
     """All that makes a process run one commit's code."""
 
-    label: str
     spec: EnvSpec
     spec_file: Path | None  # in the copy, if the commit has one
     root: Path  # of the commit's copy
@@ -73,9 +72,9 @@ class EnvProcess:
 
     def call(
         self,
-        method: Callable[Concatenate[ScriptPlayer, Arguments], Result],
-        *arguments: Arguments.args,
-        **keywords: Arguments.kwargs,
+        method: Callable[Concatenate[ScriptPlayer, Parameters], Result],
+        *arguments: Parameters.args,
+        **keywords: Parameters.kwargs,
     ) -> Result:
         self.send(method, *arguments, **keywords)
         return self.receive()
@@ -115,9 +114,9 @@ class EnvProcess:
 
 def call_each(
     processes: Sequence[EnvProcess],
-    method: Callable[Concatenate[ScriptPlayer, Arguments], Result],
-    *arguments: Arguments.args,
-    **keywords: Arguments.kwargs,
+    method: Callable[Concatenate[ScriptPlayer, Parameters], Result],
+    *arguments: Parameters.args,
+    **keywords: Parameters.kwargs,
 ) -> list[Result]:
     """At the same time, so not for what is to be timed finely."""
     for process in processes:

@@ -45,11 +45,7 @@ def changed_files(base: Path, head: Path) -> dict[Path, ChangedFile]:
     """The Python files whose statements differ between two copies of a repository."""
     changed = {}
     for file in sorted({path.relative_to(root) for root in (base, head) for path in root.rglob("*.py")}):
-        if (
-            (base / file).is_file()
-            and (head / file).is_file()
-            and filecmp.cmp(base / file, head / file, False)
-        ):
+        if have_same_content(base / file, head / file):
             continue
         old, new = _statements(base / file), _statements(head / file)
         matcher = SequenceMatcher(None, [one.text for one in old], [one.text for one in new])
@@ -62,6 +58,10 @@ def changed_files(base: Path, head: Path) -> dict[Path, ChangedFile]:
         if change.removed or change.added:
             changed[file] = change
     return changed
+
+
+def have_same_content(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
 
 
 def unreached(changed: Mapping[Path, ChangedFile], base: LinesRun, head: LinesRun) -> list[str]:

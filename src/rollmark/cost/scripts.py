@@ -1,6 +1,5 @@
 """Chooses the episodes that both sides play."""
 
-import itertools
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -56,9 +55,13 @@ def record_workload(base: Side, policy: Policy, golden: Sequence[Script]) -> Wor
     if golden:
         note += f", and {len(golden):,} golden"
     most = max(len(recorded), len(golden))
-    kinds = [[(script, round(most / len(kind))) for script in kind] for kind in (recorded, golden)]
-    weighted = [one for turn in itertools.zip_longest(*kinds) for one in turn if one]
-    return Workload([script for script, _ in weighted], [weight for _, weight in weighted], note, unplayed)
+    scripts, weights = [], []
+    for number in range(most):
+        for kind in (recorded, golden):
+            if number < len(kind):
+                scripts.append(kind[number])
+                weights.append(round(most / len(kind)))
+    return Workload(scripts, weights, note, unplayed)
 
 
 def _acts(script: Script) -> bool:

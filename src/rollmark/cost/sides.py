@@ -1,6 +1,5 @@
 """Copies of a repository at its commits, each with what makes a process import that copy's env."""
 
-import filecmp
 import os
 import shutil
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from rollmark.comparison.local_imports import is_source, own_code_paths, own_variables
 from rollmark.cost.process import Side
+from rollmark.cost.reach import have_same_content
 from rollmark.envs.spec import EnvSpec, load_spec
 from rollmark.errors import UsageError
 from rollmark.runner.snapshot import Snapshot, checkout_of, snapshot_of
@@ -60,7 +60,7 @@ class Sides:
                 inherited = variables.get("PYTHONPATH")
                 variables["PYTHONPATH"] = os.pathsep.join(str(one) for one in [*own, inherited] if one)
             folder = folder if folder.is_dir() else snapshot.copy
-            yield Side(label, spec, spec_file, snapshot.copy, folder, [*map(str, own), *shared], variables)
+            yield Side(spec, spec_file, snapshot.copy, folder, [*map(str, own), *shared], variables)
 
     def _copy_working_tree(self, copy: Path) -> Snapshot:
         copy.mkdir(parents=True)
@@ -101,9 +101,8 @@ def require_own_code(base: Side, head: Side, installed_modules: Collection[str])
     for file in base.root.rglob("*.py"):
         path = file.relative_to(base.root)
         names = ("/".join(path.parts[start:]) for start in range(len(path.parts)))
-        if name := next((one for one in names if one in installed_modules), None):
-            other = head.root / path
-            if not other.is_file() or not filecmp.cmp(file, other, shallow=False):
-                raise NotComparable(
-                    f"{path} changed, but both sides would import an installed {name}; uninstall that copy"
-                )
+        name = next((one for one in names if one in installed_modules), None)
+        if name and not have_same_content(file, head.root / path):
+            raise NotComparable(
+                f"{path} changed, but both sides would import an installed {name}; uninstall that copy"
+            )

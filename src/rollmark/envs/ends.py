@@ -24,5 +24,6 @@ class End(StrEnum):
     AGENT_ERROR = "agent_error"
 
 
+CRASHES = frozenset({End.ENV_ERROR, End.TIMEOUT})  # the faults that are the env's own
 INFRASTRUCTURE = frozenset({End.LOST, End.ENGINE_ERROR, End.SANDBOX_ERROR})  # no fault of an env or a policy
 RETRIED = frozenset({End.TIMEOUT, End.LOST, *(end for end in End if end.endswith("_error"))})

@@ -21,12 +21,10 @@ from rollmark.golden.observations import (
     tidied,
 )
 from rollmark.golden.playing import confined_env
-from rollmark.rollout.replay import ABSENT, PAUSE_SECONDS, Difference, differences
+from rollmark.rollout.replay import ABSENT, NOT_YET, PAUSE_SECONDS, Difference, differences
 from rollmark.rounding import is_alike
 
 SPELT_CHARACTERS = 24_000  # of the episodes that are spelt out in a new file
-NOT_YET = "not yet"  # the end of an episode whose actions ran out first
-CRASHES = (End.ENV_ERROR, End.TIMEOUT)
 DIGEST = "(a digest)"
 
 
@@ -45,7 +43,10 @@ def play_twice(spec: EnvSpec, confinement: Confinement, episodes: Sequence[Golde
 
     def play_all(pause: float) -> list[PlayOutcome]:
         with confined_env(spec, confinement) as env:
-            return [env.play(one.reset, one.actions, 0 if at else pause) for at, one in enumerate(episodes)]
+            return [
+                env.play(episode.reset, episode.actions, pause if number == 0 else 0)
+                for number, episode in enumerate(episodes)
+            ]
 
     return list(map(TwoPlays, play_all(0), play_all(PAUSE_SECONDS)))
 
@@ -89,8 +90,8 @@ class Recorder:
             GoldenStep(action=action, reward=reward_in(reply), observation=changes)
             for action, reply, changes in zip(episode.actions, outcome.replies[1:], later, strict=False)
         ]
-        if outcome.error and outcome.replies:
-            steps += [GoldenStep(action=failed) for failed in episode.actions[len(steps) :][:1]]
+        if outcome.error and outcome.replies and len(steps) < len(episode.actions):
+            steps.append(GoldenStep(action=episode.actions[len(steps)]))  # the one that failed
         return GoldenEpisode(
             name=episode.name,
             reset=episode.reset,

@@ -93,6 +93,12 @@ class _GoldenDumper(yaml.SafeDumper):
         """Line breaks are escaped, so that each field has one line."""
         return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
 
+    def represent_inline_mapping(self, mapping: Json) -> yaml.Node:
+        return self.represent_mapping("tag:yaml.org,2002:map", mapping, flow_style=True)
+
+    def represent_inline_list(self, items: tuple[Any, ...]) -> yaml.Node:
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+
 
 class _FirstObservation(dict[str, Any]):
     pass
@@ -104,12 +110,8 @@ class _Inline(dict[str, Any]):
 
 _GoldenDumper.add_representer(str, _GoldenDumper.represent_text)
 _GoldenDumper.add_representer(_FirstObservation, _GoldenDumper.represent_dict)
-_GoldenDumper.add_representer(
-    _Inline, lambda it, one: it.represent_mapping("tag:yaml.org,2002:map", one, True)
-)
-_GoldenDumper.add_representer(
-    tuple, lambda it, one: it.represent_sequence("tag:yaml.org,2002:seq", one, True)
-)
+_GoldenDumper.add_representer(_Inline, _GoldenDumper.represent_inline_mapping)
+_GoldenDumper.add_representer(tuple, _GoldenDumper.represent_inline_list)
 _GoldenDumper.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))
 
 

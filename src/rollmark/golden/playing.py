@@ -56,7 +56,8 @@ def _play(player: PlanPlayer, case: Case, actions: list[Json], pause: float) -> 
 
     def choose(so_far: PlayOutcome) -> Json | None:
         nonlocal sent
-        if sent in (len(actions), len(so_far.actions) + 1):
+        was_refused = sent == len(so_far.actions) + 1
+        if was_refused or sent == len(actions):
             return None
         if not sent:
             time.sleep(pause)

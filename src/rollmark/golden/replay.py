@@ -8,11 +8,11 @@ from statistics import median
 
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome
 from rollmark.audit.sandbox import Confinement
-from rollmark.envs.ends import End
+from rollmark.envs.ends import CRASHES, End
 from rollmark.envs.spec import EnvSpec, load_spec
 from rollmark.envs.volatile import Varying
 from rollmark.errors import RollmarkError, UsageError
-from rollmark.golden.episodes import CRASHES, Recorder, play_twice
+from rollmark.golden.episodes import Recorder, play_twice
 from rollmark.golden.file import (
     GOLDEN,
     KNOWN_ANSWER,
@@ -52,13 +52,13 @@ def replay_golden(folder: Path, env: str | None, only: int | None, *, update: bo
         for number, episode in enumerate(played):
             outcome = confined.play(episode.reset, episode.actions)
             if only in (None, number):
-                _add(result, number, episode, outcome, recorder)
+                _add_comparison(result, number, episode, outcome, recorder)
     if result.differences:
         return result, f"the replay differs from {file}. If that is meant: rollmark replay {folder} --update"
-    return result, _lack(golden, file)
+    return result, _why_no_pass(golden, file)
 
 
-def _lack(golden: Golden, file: Path) -> str:
+def _why_no_pass(golden: Golden, file: Path) -> str:
     """Why these episodes cannot show that the grader works."""
     if golden.needs_known_answer:
         scores = [one.score for one in golden.episodes if one.is_recorded and one.score is not None]
@@ -77,7 +77,7 @@ def _update(golden: Golden, folder: Path, spec: EnvSpec, *, is_new: bool) -> tup
     result, as_written = Replay(len(plays)), Recorder(spec, Varying(golden.varies))
     refusals = []
     for number, (old, play) in enumerate(zip(golden.episodes, plays, strict=True)):
-        has_changed = _add(result, number, old, play.first, as_written)
+        has_changed = _add_comparison(result, number, old, play.first, as_written)
         if not play.is_paid_alike:
             refusals.append(
                 f"episode {number} is paid otherwise each time, so the env does not repeat itself"
@@ -118,16 +118,17 @@ def _update(golden: Golden, folder: Path, spec: EnvSpec, *, is_new: bool) -> tup
     if golden_text(updated) != golden_text(golden):
         write_golden(folder, updated)
         result.notes.insert(0, f"Wrote {folder / GOLDEN}.")
-    return result, _lack(updated, folder / GOLDEN)
+    return result, _why_no_pass(updated, folder / GOLDEN)
 
 
-def _add(
+def _add_comparison(
     result: Replay, number: int, episode: GoldenEpisode, outcome: PlayOutcome, recorder: Recorder
 ) -> bool:
     """Returns whether it differs."""
     name = episode.name or json.dumps(episode.reset)
     found = list(recorder.compare(episode, outcome))
-    result.add(StoredEpisode(number, name, outcome.case.seed, len(episode.steps), None, "", 1, None), found)
+    seed, steps = outcome.case.seed, len(episode.steps)
+    result.add(StoredEpisode(number, name, seed, steps, score=None, end="", attempts=1, error=None), found)
     result.steps += len(outcome.actions)
     return bool(found)
 
@@ -156,7 +157,7 @@ def _from_rollout(rollout: Rollout) -> Golden:
         raise UsageError(f"{rollout.folder} has over {MAX_FROM_ROLLOUT:,} episodes, too many to keep as text")
     episodes = [
         GoldenEpisode(
-            reset={"seed": stored.seed, **json.loads(stored.task)},
+            reset=stored.reset_arguments(),
             steps=_steps([*steps.actions, *filter(None, [steps.failed_action])]),
             observation={},
             end=stored.end,

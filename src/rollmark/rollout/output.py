@@ -8,14 +8,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rollmark.envs.ends import INFRASTRUCTURE, End
+from rollmark.envs.ends import CRASHES, INFRASTRUCTURE, End
 from rollmark.envs.spec import EnvSpec
 from rollmark.errors import InfraError, RollmarkError, UsageError
 from rollmark.files.logs import printable
 from rollmark.metrics import Metric, report_metrics, report_note
 from rollmark.phrasing import count
 from rollmark.rounding import is_below
-from rollmark.trajectories.faults import CRASHES
 from rollmark.trajectories.trajectory import NO_NUMBER
 from rollmark.trajectories.writer import Summary
 

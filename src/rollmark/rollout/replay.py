@@ -27,6 +27,7 @@ from rollmark.trajectories.reader import EpisodeSteps, Rollout, StoredEpisode
 from rollmark.trajectories.trajectory import NO_NUMBER
 
 ABSENT = "(absent)"
+NOT_YET = "not yet"  # the end of an episode whose actions ran out first
 PAUSE_SECONDS = 1.1  # in a second play, so that a clock of whole seconds moves
 _REPEATABLE = (End.ENV_ERROR, End.INVALID_ACTION)  # the faults that the same actions should bring again
 
@@ -147,16 +148,14 @@ class _Replayer:
         self.unrepeated: set[str] = set()  # what varies, and cannot be ignored
         self._varying = Varying()
         self._seen: list[Any] = []  # the latest episode's observations
-        self._pause = 0.0
 
     def play_again(
         self, stored: StoredEpisode, steps: EpisodeSteps, found: list[Difference]
     ) -> list[Difference]:
         """Finds which of the differences are only the env differing from itself."""
-        first, self._pause = self._seen, PAUSE_SECONDS
-        again = self.play(stored, steps)
-        self._pause = 0.0
-        if _in_results(found) != _in_results(again):
+        first = self._seen
+        again = self.play(stored, steps, PAUSE_SECONDS)
+        if _in_rewards_or_score(found) != _in_rewards_or_score(again):
             self.unrepeated.add("the rewards")
             return found
         for one, other in zip(first, self._seen, strict=False):
@@ -167,13 +166,13 @@ class _Replayer:
             return found
         return self.play(stored, steps)
 
-    def play(self, stored: StoredEpisode, steps: EpisodeSteps) -> list[Difference]:
+    def play(self, stored: StoredEpisode, steps: EpisodeSteps, pause: float = 0) -> list[Difference]:
         """Raises the Fault of a session that is lost at every attempt."""
         attempts = 0
         while True:
             found: list[Difference] = []
             try:
-                for difference in self._compare(stored, steps):
+                for difference in self._compare(stored, steps, pause):  # those before a fault are kept
                     found.append(difference)
             except Fault as fault:
                 if fault.end == stored.end and fault.end in _REPEATABLE and self.steps == stored.steps:
@@ -187,7 +186,7 @@ class _Replayer:
                 found.append(Difference(self.steps, "end", stored.end, f"{fault.end}: {fault.cause}"))
             return found
 
-    def _compare(self, stored: StoredEpisode, steps: EpisodeSteps) -> Iterator[Difference]:
+    def _compare(self, stored: StoredEpisode, steps: EpisodeSteps, pause: float) -> Iterator[Difference]:
         def changed(name: str, recorded: str | None, replayed: Any, step: int) -> list[Difference]:
             if recorded is None:  # a fault ended the episode before it was seen
                 return []
@@ -208,15 +207,15 @@ class _Replayer:
 
         self.steps, self.repeated_fault, self._seen = 0, None, []
         seen = [*steps.observations, steps.final_observation]
-        episode = Episode(self._spec, self._session.reset({"seed": stored.seed, **json.loads(stored.task)}))
+        episode = Episode(self._spec, self._session.reset(stored.reset_arguments()))
         yield from changed("observation", seen[0], episode.observation, 0)
-        if self._pause:
-            time.sleep(self._pause)
+        if pause:
+            time.sleep(pause)
         if self._takes_tools:
             self._session.step(LIST_TOOLS)  # as the model's rollout did, without recording it
         for step, action in enumerate(steps.actions):
             if episode.end:
-                yield Difference(max(step - 1, 0), "end", "not yet", str(episode.end))
+                yield Difference(max(step - 1, 0), "end", NOT_YET, str(episode.end))
                 return
             episode.advance(reply := self._session.step(action.encode()))
             self.steps += 1
@@ -225,20 +224,20 @@ class _Replayer:
         last = max(stored.steps - 1, 0)
         if stored.score is None and stored.error != NO_NUMBER:
             if episode.end:
-                yield Difference(last, "end", "not yet", str(episode.end))
+                yield Difference(last, "end", NOT_YET, str(episode.end))
             elif steps.failed_action and stored.end in _REPEATABLE:
                 episode.advance(self._session.step(steps.failed_action.encode()))
-                yield Difference(stored.steps, "end", stored.end, str(episode.end or "not yet"))
+                yield Difference(stored.steps, "end", stored.end, str(episode.end or NOT_YET))
             return
         has_model_stopped = self._is_model and (stored.end != End.DONE or self._takes_tools)
         if not episode.end and (has_model_stopped or stored.end == End.GAVE_UP):
             episode.finish()  # the player stopped, and not the env
         elif episode.end != stored.end:
-            yield Difference(last, "end", stored.end, str(episode.end or "not yet"))
+            yield Difference(last, "end", stored.end, str(episode.end or NOT_YET))
             return
         yield from differences(stored.score or 0.0, episode.score, "score", last)
 
 
-def _in_results(found: Sequence[Difference]) -> list[Difference]:
+def _in_rewards_or_score(found: Sequence[Difference]) -> list[Difference]:
     """A fault's words may hold an address or an id."""
     return [one for one in found if one.field != "end" and not one.field.startswith("observation")]

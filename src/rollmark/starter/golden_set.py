@@ -15,9 +15,10 @@ from rollmark.audit.report import Report
 from rollmark.audit.sandbox import Confinement
 from rollmark.audit.search import merit
 from rollmark.audit.workers import PlayJob
+from rollmark.envs.ends import CRASHES
 from rollmark.envs.spec import EnvSpec
 from rollmark.envs.volatile import Varying
-from rollmark.golden.episodes import CRASHES, Recorder, TwoPlays, play_twice
+from rollmark.golden.episodes import Recorder, TwoPlays, play_twice
 from rollmark.golden.file import Golden, GoldenEpisode, GoldenStep
 from rollmark.golden.playing import confined_workers
 from rollmark.starter.covering import Covering, cover

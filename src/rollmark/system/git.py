@@ -49,6 +49,11 @@ def git_output(
     return done.stdout
 
 
+def subject_of(folder: Path, commit: str) -> str:
+    """The first line of its message."""
+    return git(folder, "log", "-1", "--no-show-signature", "--format=%s", "--end-of-options", commit, "--")
+
+
 def is_shallow(folder: Path) -> bool:
     return git(folder, "rev-parse", "--is-shallow-repository", timeout=60) == "true"
 

@@ -5,13 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
 from rollmark.system.secrets import redactor
 from rollmark.trajectories.manifest import FAULTS
 from rollmark.trajectories.trajectory import Trajectory
-
-CRASHES = frozenset({End.ENV_ERROR, End.TIMEOUT})  # the faults that are the env's own
 
 
 class FailedAttempt(NamedTuple):

@@ -40,6 +40,9 @@ class StoredEpisode(NamedTuple):
     error: str | None
     part: str | None = None  # the Parquet files' name, unless its steps cannot be read
 
+    def reset_arguments(self) -> Json:
+        return {"seed": self.seed, **json.loads(self.task)}
+
 
 @dataclass
 class EpisodeSteps:

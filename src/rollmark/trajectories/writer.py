@@ -16,14 +16,13 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from rollmark.envs.ends import RETRIED
+from rollmark.envs.ends import CRASHES, RETRIED
 from rollmark.errors import InfraError, UsageError
 from rollmark.files.atomic import atomic_path
 from rollmark.system.notes import note
 from rollmark.trajectories.batch import PART_BYTES, Batch, BatchTotals
 from rollmark.trajectories.encoding import EncodedPart
 from rollmark.trajectories.faults import (
-    CRASHES,
     FailedAttempt,
     append_faults,
     drop_unfinished_fault,

@@ -22,7 +22,7 @@ from rollmark.agents.model.tools import EnvTools
 from rollmark.agents.results import ResultsFile
 from rollmark.agents.rows import Ending, Row, Transcript, make_row
 from rollmark.envs.actions import Actions
-from rollmark.envs.ends import RETRIED, End
+from rollmark.envs.ends import CRASHES, RETRIED, End
 from rollmark.envs.episode import was_truncated
 from rollmark.envs.hosts.placement import check_placement, open_host, with_counted_split
 from rollmark.envs.session import Fault
@@ -38,7 +38,7 @@ from rollmark.rollout.progress import progress_bar
 from rollmark.system.notes import note
 from rollmark.system.secrets import mask
 from rollmark.trajectories.batch import pack
-from rollmark.trajectories.faults import CRASHES, FailedAttempt
+from rollmark.trajectories.faults import FailedAttempt
 from rollmark.trajectories.trajectory import Trajectory, new_trajectory
 from rollmark.trajectories.writer import Summary
 
