@@ -16,7 +16,7 @@ from scipy.special import betaincinv, stdtrit
 from rollmark.history.detection.detector import MIN_CHANGE
 from rollmark.metrics import Direction
 
-Difference = Literal["worse", "undecided", "better", "same"]
+PairVerdict = Literal["worse", "undecided", "better", "same"]
 
 MARGIN = 0.05  # for a metric with noise; one with none has the history's
 NO_NOISE = 0.003  # a deviation of the pairs' changes below this counts as none
@@ -39,7 +39,7 @@ def is_look(pairs: int) -> bool:
 class Estimate:
     """Signed shares of the base: -0.1 is 10% down. A share of zero, or from one pair, is None."""
 
-    verdict: Difference
+    verdict: PairVerdict
     change: float | None = None
     low: float | None = None
     high: float | None = None
@@ -88,7 +88,7 @@ def paired_test(
         sure_width = error * float(stdtrit(freedom, 1 - error_rate / metrics))
         change, low, high = (scaled.share(centre + offset) for offset in (0, -width, width))
         is_sure = abs(centre) > sure_width + ZERO
-        verdict: Difference = "undecided"
+        verdict: PairVerdict = "undecided"
         if max(-low, high) < margin - ZERO or low == high == 0:
             verdict = "same"
         elif is_sure and (is_last or abs(change) >= margin - ZERO):
@@ -124,7 +124,7 @@ def is_coin_like(base: Sequence[float], head: Sequence[float]) -> bool:
     return len(changes) > 1 and len({*base, *head}) <= len(base)
 
 
-def failure_test(base: int, head: int, pairs: int, *, is_last: bool = False) -> Difference:
+def failure_test(base: int, head: int, pairs: int, *, is_last: bool = False) -> PairVerdict:
     """From how often each side failed. Failures on both sides prove nothing, so they are never `same`."""
     fewer, more = sorted((base, head))
     if more == 0:

@@ -60,7 +60,7 @@ class Pair(NamedTuple):
     head: Sample
 
 
-Side = Callable[[int], Sample]  # given the pair's number, from which a script takes its seeds
+RunSide = Callable[[int], Sample]  # given the pair's number, from which a script takes its seeds
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Pairs:
     lost: list[Sample] = field(default_factory=list)
     not_run: Row | None = None  # why a side cannot run the test
 
-    def run(self, base: Side, head: Side, rng: random.Random) -> Iterator[int]:
+    def run(self, base: RunSide, head: RunSide, rng: random.Random) -> Iterator[int]:
         """Yields the count after each pair."""
         head_first = False
         while len(self.samples) < self.max_pairs and not self.gave_up:

@@ -28,7 +28,7 @@ TRIES = 2  # before a commit is skipped
 # A commit counts as bad from a little under half of the drop, so that two equal steps lead to the first.
 THRESHOLD = 0.45
 
-Evidence = Callable[[str], float | None]  # log odds that a commit is bad, or None if it cannot run
+LogOdds = Callable[[str], float | None]  # log odds that a commit is bad, or None if it cannot run
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Search:
             log_odds[first] -= 2 * MAX_EVIDENCE
         self.suspects = self.commits[1:]
 
-    def _narrow(self, log_odds: NDArray[np.float64], evidence: Evidence) -> tuple[int, int]:
+    def _narrow(self, log_odds: NDArray[np.float64], evidence: LogOdds) -> tuple[int, int]:
         """The first and last of the commits that may be the culprit."""
         steps_left = self.max_pairs + 12 * len(log_odds).bit_length()
         while True:
@@ -107,7 +107,7 @@ class Search:
             self.tell(self._pace.trying(self.commits[middle], left))
             log_odds[: middle + 1] += self._weigh(self.commits[middle], evidence)
 
-    def _weigh(self, commit: str, evidence: Evidence) -> float:
+    def _weigh(self, commit: str, evidence: LogOdds) -> float:
         for _ in range(TRIES):
             if (weight := evidence(commit)) is not None:
                 return max(-MAX_EVIDENCE, min(weight, MAX_EVIDENCE))
@@ -115,7 +115,7 @@ class Search:
         self.tell(f"skipping {commit[:8]}, which cannot be measured")
         return 0
 
-    def _evidence_of_drop(self, drop: Row) -> Evidence:
+    def _evidence_of_drop(self, drop: Row) -> LogOdds:
         metric = drop.metric or ""
         olds, news = self.reproduction.values(metric, drop.unit)
         changes = [new - old for old, new in zip(olds, news, strict=True)]
@@ -140,7 +140,7 @@ class Search:
 
         return evidence
 
-    def _evidence_of_failure(self) -> Evidence:
+    def _evidence_of_failure(self) -> LogOdds:
         pairs = self.reproduction.samples
         ways = {pair.head.failure for pair in pairs if self._is_bad(pair.head)}
         rate_if_good = (sum(self._is_bad(pair.base) for pair in pairs) + 0.1) / (len(pairs) + 0.5)

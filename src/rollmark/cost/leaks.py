@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from statistics import fmean, median
 
-from rollmark.comparison.paired import Difference, Estimate
+from rollmark.comparison.paired import Estimate, PairVerdict
 from rollmark.comparison.rows import Row
 from rollmark.cost.memory import Memory
 from rollmark.cost.player import Script, ScriptPlayer
@@ -37,7 +37,7 @@ def memory_row(base: Sequence[Memory], head: Sequence[Memory]) -> Row:
     """A leak grows in every window but one. A cache that fills up, or a list that doubles, does not."""
     leaking = [kind for kind in Memory._fields if _excess(base, head, kind)[1] > _limit(base, kind)]
     improved = [kind for kind in Memory._fields if _excess(base, head, kind)[-2] < -_limit(base, kind)]
-    verdict: Difference = "same"
+    verdict: PairVerdict = "same"
     shown, note = "heap", None
     if leaking:
         verdict, shown = "worse", leaking[0]

@@ -23,7 +23,7 @@ from rollmark.envs.json_schema import (
 from rollmark.envs.masks import FLAGS_FIELD, NO_MASK, find_mask, legal_values, missing_mask
 from rollmark.envs.paths import ABSENT, names_in, value_at
 from rollmark.envs.spec import EnvSpec, Json
-from rollmark.files.scalars import Steps, doubt
+from rollmark.files.scalars import KeyPath, doubt
 from rollmark.system.notes import note_once
 
 MAX_LISTED_ACTIONS = 4096
@@ -140,7 +140,7 @@ class Actions:
                 self._legal_by_mask[key] = legal
         return legal
 
-    def _as_meant(self, value: Any, schema: Json, path: Steps) -> Any:
+    def _as_meant(self, value: Any, schema: Json, path: KeyPath) -> Any:
         """`yes`, `007` or `42` in a field that takes text is that text, and `"42"` in a number's is 42."""
         if isinstance(value, dict | list):
             steps = value.items() if isinstance(value, dict) else enumerate(value)

@@ -1,6 +1,6 @@
 """How an env's observations and exceptions are written, embedded and on the servers that we start.
 
-It is OpenEnv's own way, with two losses mended: its server sends NaN and the infinities as null, and says of
+It is OpenEnv's own way, with two losses fixed: its server sends NaN and the infinities as null, and says of
 an exception neither its type nor its place. This also runs on an env's own interpreter, so it imports nothing
 of Rollmark's.
 """
@@ -65,7 +65,7 @@ def place_in_env(stack: Sequence[traceback.FrameSummary], folder: str) -> str:
     return f" ({frames[-1].filename.rpartition('site-packages/')[2]}:{frames[-1].lineno})" if frames else ""
 
 
-def mend_server(folder: str) -> None:
+def patch_server(folder: str) -> None:
     """Makes this process's OpenEnv write as above. Raises ImportError on a release without `/ws`."""
     from openenv.core.env_server.types import WSErrorResponse, WSObservationResponse
 

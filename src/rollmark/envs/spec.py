@@ -25,7 +25,7 @@ from rollmark.envs.task_file import read_tasks
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.files.home import found_here
 from rollmark.files.models import Duration, FileModel, Text, TextOrEmpty, doubts, parse_model, place_of
-from rollmark.files.scalars import Steps, plain, spelt_in
+from rollmark.files.scalars import KeyPath, plain, spelt_in
 from rollmark.files.yaml_file import read_yaml
 from rollmark.system.notes import note_once
 
@@ -169,7 +169,7 @@ class EnvSpec(FileModel):
 
     _file: str | None = PrivateAttr(None)
     _split: Split | None = PrivateAttr(None)
-    _spellings: dict[Steps, str] = PrivateAttr(default_factory=dict)
+    _spellings: dict[KeyPath, str] = PrivateAttr(default_factory=dict)
     _loaded_in: str = PrivateAttr(default_factory=os.getcwd)
 
     @model_validator(mode="after")
@@ -199,7 +199,7 @@ class EnvSpec(FileModel):
             {**state, "__dict__": defaults | state["__dict__"], "__pydantic_private__": private}
         )
 
-    def spelling(self, path: Steps) -> str | None:
+    def spelling(self, path: KeyPath) -> str | None:
         """How a value under `actions` was written, if not as JSON would. Only the env knows if it is text."""
         return self._spellings.get(path)
 
@@ -232,7 +232,7 @@ class EnvSpec(FileModel):
         counted._split = split
         return counted
 
-    def with_origin(self, file: str | None, spellings: dict[Steps, str]) -> Self:
+    def with_origin(self, file: str | None, spellings: dict[KeyPath, str]) -> Self:
         """A copy that knows its file, and how the values under `actions` were written there."""
         located = self.model_copy()
         located._file, located._spellings = file, spellings

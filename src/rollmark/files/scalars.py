@@ -12,7 +12,7 @@ from typing import Any
 # Spellings that are at least as often meant as text. `1e-4`, `0.50`, `1_000` and `True` are not among them.
 _DOUBTFUL = re.compile(r"yes|no|on|off|[-+]?0\d+|[-+]?\d+(:\d+)+(\.\d*)?|[1-9]\d*\.\d*[1-9]0+", re.IGNORECASE)
 
-Steps = tuple[Any, ...]  # the keys and indexes that lead to a value
+KeyPath = tuple[Any, ...]  # the keys and indexes that lead to a value
 
 
 class Written:
@@ -63,7 +63,7 @@ def plain(value: Any) -> Any:
     return value.value if isinstance(value, Written) else value
 
 
-def spelt_in(value: Any, path: Steps = ()) -> Iterator[tuple[Steps, Written]]:
+def spelt_in(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Written]]:
     if isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from spelt_in(item, (*path, step))
@@ -71,7 +71,7 @@ def spelt_in(value: Any, path: Steps = ()) -> Iterator[tuple[Steps, Written]]:
         yield path, value
 
 
-def doubt(path: Steps, text: str, value: object) -> str | None:
+def doubt(path: KeyPath, text: str, value: object) -> str | None:
     """What to tell the author of a value that nothing gives a type to."""
     if not _DOUBTFUL.fullmatch(text):
         return None

@@ -21,7 +21,7 @@ from rollmark.golden.observations import (
     tidied,
 )
 from rollmark.golden.playing import confined_env
-from rollmark.rollout.replay import ABSENT, NOT_YET, PAUSE_SECONDS, Difference, differences
+from rollmark.rollout.replay import NO_FIELD, NOT_YET, PAUSE_SECONDS, Difference, differences
 from rollmark.rounding import is_alike
 
 SPELT_CHARACTERS = 24_000  # of the episodes that are spelt out in a new file
@@ -141,7 +141,7 @@ def _unlike_known_answer(episode: GoldenEpisode, observations: list[Json]) -> It
     for at, (step, observation) in enumerate(zip(episode.steps, observations[1:], strict=False), 1):
         seen = dict(fields_of(observation))
         for name, expected in fields_of(step.observation):
-            if not fits(expected, now := seen.get(name, ABSENT)):
+            if not fits(expected, now := seen.get(name, NO_FIELD)):
                 yield Difference(at, f"{ROOT}.{name}", expected, now)
 
 
@@ -152,7 +152,7 @@ def _fields_that_differ(episode: GoldenEpisode, observations: list[Json]) -> Ite
         expected |= changes
         seen = _spelt_out(observation)
         for name in expected | seen:
-            then, now = expected.get(name, ABSENT), seen.get(name, ABSENT)
+            then, now = expected.get(name, NO_FIELD), seen.get(name, NO_FIELD)
             if not is_alike(then, now):
                 yield Difference(at, f"{ROOT}.{name}", then, now)
 
@@ -171,11 +171,11 @@ def _digests_that_differ(expected: Digests, observations: list[Json]) -> Iterato
     if at == 0:
         yield Difference(at, ROOT, DIGEST, observations[at])
     elif not names:  # a field is gone, or should be
-        names = [name for name, value in changed_there.items() if value == ABSENT]
+        names = [name for name, value in changed_there.items() if value == NO_FIELD]
         if not names:
             yield Difference(at, ROOT, DIGEST, observations[at])
     for name in sorted(names, key=lambda name: name not in changed_there):
-        yield Difference(at, f"{ROOT}.{name}", DIGEST, observations[at].get(name, ABSENT))
+        yield Difference(at, f"{ROOT}.{name}", DIGEST, observations[at].get(name, NO_FIELD))
 
 
 def _spelt_out(observation: Json) -> Json:

@@ -12,7 +12,7 @@ from rollmark.envs.scoring import likely_total, score_at
 from rollmark.envs.spec import Json
 from rollmark.envs.volatile import VARIES
 from rollmark.golden.file import Digests
-from rollmark.rollout.replay import ABSENT
+from rollmark.rollout.replay import NO_FIELD
 from rollmark.rounding import is_alike
 from rollmark.system.secrets import redactor
 
@@ -80,15 +80,15 @@ def shortened(value: Any) -> Any:
 def changes_in(observations: Sequence[Json]) -> list[Json]:
     """The first, and then what each changed."""
     return [
-        {name: value for name, value in now.items() if not is_alike(before.get(name, ABSENT), value)}
-        | {name: ABSENT for name in before if name not in now}
+        {name: value for name, value in now.items() if not is_alike(before.get(name, NO_FIELD), value)}
+        | {name: NO_FIELD for name in before if name not in now}
         for before, now in pairwise([{}, *observations])
     ]
 
 
 def digests_of(observations: Sequence[Json]) -> Digests:
     first, *later = changes_in(observations)
-    names = dict.fromkeys(name for changes in later for name, value in changes.items() if value != ABSENT)
+    names = dict.fromkeys(name for changes in later for name, value in changes.items() if value != NO_FIELD)
     return Digests(
         steps=" ".join(map(_digest, [first, *later])),
         fields={

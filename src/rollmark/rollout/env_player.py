@@ -61,7 +61,7 @@ class SessionPlayer(Player):
         self._schema = self._host.schema()
         known_room = self._spec.gym or self._spec.url  # ours has room, and the driver counts a URL's
         self._room = USEFUL_SLOTS if known_room else self._host.room(USEFUL_SLOTS)
-        self._quarantine, self._quarantine_lock = ServerHost(self._spec), threading.Lock()
+        self._own_servers, self._own_server_lock = ServerHost(self._spec), threading.Lock()
         self._servers_have_failed = False
         self._isolated: set[int] = set()
 
@@ -93,7 +93,7 @@ class SessionPlayer(Player):
 
     def close(self) -> None:
         self._host.close()
-        self._quarantine.close()
+        self._own_servers.close()
 
     def _load_policy(self, policy: Policy) -> Start:
         if policy.identity == "random" and (advice := Actions(self._spec, self._schema).advice_on_guesses()):
@@ -109,8 +109,8 @@ class SessionPlayer(Player):
             trajectory.deciding_since = began = perf_counter()
             act = start(policy_seed, trajectory.task)
             trajectory.deciding_since, trajectory.policy_s = None, perf_counter() - began
-            if trajectory.attempts >= ATTEMPTS and self._needs_quarantine(trajectory.episode):
-                with self._quarantine_lock, closing(Session(self._quarantine.connect)) as alone:
+            if trajectory.attempts >= ATTEMPTS and self._needs_own_server(trajectory.episode):
+                with self._own_server_lock, closing(Session(self._own_servers.connect)) as alone:
                     play_episode(alone, self._spec, act, trajectory, compacting=True)
             else:
                 play_episode(session, self._spec, act, trajectory, compacting=True)
@@ -119,7 +119,7 @@ class SessionPlayer(Player):
         if trajectory.end in (End.LOST, End.TIMEOUT) and self._host.placement != "url":
             self._servers_have_failed = True
 
-    def _needs_quarantine(self, episode: int) -> bool:
+    def _needs_own_server(self, episode: int) -> bool:
         """A last attempt gets a server to itself, in case a neighbour keeps bringing theirs down."""
         return episode in self._isolated or (self._servers_have_failed and len(self._sessions) > 1)
 

@@ -24,7 +24,7 @@ Act = Callable[[Json], Json | bytes]  # bytes are an action already encoded
 Start = Callable[[int, Json], Act]  # from the episode's seed and task
 
 _OWN_STREAM = 0x9E3779B9 << 32  # or a random policy would mirror an env that draws from the same seed
-_ENTRIES = ("_call_users", "ask_users")  # the functions that call a policy
+_ENTRIES = ("_call_policy", "ask_policy")  # the functions that call a policy
 
 
 class Policy(Protocol):
@@ -74,16 +74,16 @@ class RandomPolicy:
 class RandomChoice:
     """One episode's draws from listed actions. It looks at an observation only to see if it has a mask."""
 
-    __slots__ = ("_actions", "_masked", "encoded", "random")
+    __slots__ = ("_actions", "_encoded", "_masked", "_random")
 
     def __init__(self, actions: Actions, encoded: list[bytes], random: Random) -> None:
-        self._actions, self.encoded, self.random = actions, encoded, random
+        self._actions, self._encoded, self._random = actions, encoded, random
         self._masked: Act | None = None
 
     def __call__(self, observation: Json) -> Json | bytes:
         if FLAGS_FIELD not in observation:  # the schema of a `gym:` env cannot say whether it has one
-            return self.encoded[int(self.random.random() * len(self.encoded))]
-        self._masked = self._masked or self._actions.random_player(self.random)
+            return self._encoded[int(self._random.random() * len(self._encoded))]
+        self._masked = self._masked or self._actions.random_player(self._random)
         return self._masked(observation)
 
 
@@ -115,18 +115,18 @@ class CodePolicy:
             decide = code
             if wanted is not None:
                 known = {"seed": seed, "task": dict(task)}
-                decide = _call_users(code, **{name: known[name] for name in wanted})
+                decide = _call_policy(code, **{name: known[name] for name in wanted})
                 decide = getattr(decide, "act", decide)
 
-            def ask_users(observation: Json) -> Json:
-                """As `_call_users`, in a third of the calls."""
+            def ask_policy(observation: Json) -> Json:
+                """As `_call_policy`, in a third of the calls."""
                 try:
                     action = decide(observation)
                 except BaseException as error:
-                    raise _policys_bug(error) from None
+                    raise _policy_error(error) from None
                 return action if type(action) is dict else complete(action)
 
-            return ask_users
+            return ask_policy
 
         return start
 
@@ -147,7 +147,7 @@ class FilePolicy:
         module.__file__ = str(self.path)
         if (folder := str(self.path.parent)) not in sys.path:
             sys.path.append(folder)
-        _call_users(exec, compile(self.source, self.path, "exec"), vars(module))
+        _call_policy(exec, compile(self.source, self.path, "exec"), vars(module))
         if not callable(code := getattr(module, self._name, None)):
             hint = did_you_mean(self._name, vars(module))
             raise UsageError(f"{self.path}: has no function or class {self._name!r}{hint}")
@@ -180,14 +180,14 @@ def _wanted_by_class(code: Callable[..., Any]) -> set[str] | None:
     return {"seed", "task"} & inspect.signature(code).parameters.keys() - given.keys()
 
 
-def _call_users(code: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def _call_policy(code: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     try:
         return code(*arguments, **keywords)
     except BaseException as error:
-        raise _policys_bug(error) from None
+        raise _policy_error(error) from None
 
 
-def _policys_bug(error: BaseException) -> BaseException:
+def _policy_error(error: BaseException) -> BaseException:
     """It ends the run: it says nothing about the env, and a retry would not cure it."""
     if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
         return error  # the user's Ctrl-C

@@ -26,7 +26,7 @@ from rollmark.system.secrets import redactor
 from rollmark.trajectories.reader import EpisodeSteps, Rollout, StoredEpisode
 from rollmark.trajectories.trajectory import NO_NUMBER
 
-ABSENT = "(absent)"
+NO_FIELD = "(absent)"  # shown for a field that one side lacks
 NOT_YET = "not yet"  # the end of an episode whose actions ran out first
 PAUSE_SECONDS = 1.1  # in a second play, so that a clock of whole seconds moves
 _REPEATABLE = (End.ENV_ERROR, End.INVALID_ACTION)  # the faults that the same actions should bring again
@@ -130,7 +130,7 @@ def differences(recorded: Any, replayed: Any, name: str, step: int) -> Iterator[
     if isinstance(recorded, dict) and isinstance(replayed, dict):
         for key in recorded | replayed:
             yield from differences(
-                recorded.get(key, ABSENT), replayed.get(key, ABSENT), f"{name}.{key}", step
+                recorded.get(key, NO_FIELD), replayed.get(key, NO_FIELD), f"{name}.{key}", step
             )
     elif isinstance(recorded, list) and isinstance(replayed, list) and len(recorded) == len(replayed):
         for at, (old, new) in enumerate(zip(recorded, replayed, strict=True)):

@@ -29,8 +29,8 @@ from rollmark.serving.session_thread import SessionThread
 SPEC_VARIABLE = "ROLLMARK_RELAYED_SPEC"  # pickled, in hex. A command line would show its headers
 MAX_SESSIONS_A_SERVER = 64  # since a server's room is found by taking it
 
-Receive = Callable[[], Awaitable[Json]]
-Send = Callable[[Json], Awaitable[None]]
+AsgiReceive = Callable[[], Awaitable[Json]]
+AsgiSend = Callable[[Json], Awaitable[None]]
 
 
 def load() -> tuple["Relay", Json]:
@@ -48,7 +48,7 @@ class Relay:
     def __init__(self, host: UrlHost | ServerHost) -> None:
         self._host = host
 
-    async def __call__(self, scope: Json, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Json, receive: AsgiReceive, send: AsgiSend) -> None:
         thread = SessionThread()
         try:
             if scope["type"] == "http":
@@ -65,7 +65,7 @@ class Relay:
         finally:
             thread.shutdown()
 
-    async def _play(self, thread: SessionThread, is_mcp: bool, receive: Receive, send: Send) -> None:
+    async def _play(self, thread: SessionThread, is_mcp: bool, receive: AsgiReceive, send: AsgiSend) -> None:
         await receive()  # that the client connects
         connection = await thread.submit(self._host.connect)
         if isinstance(connection, WireConnection):

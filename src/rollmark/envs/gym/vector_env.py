@@ -16,7 +16,7 @@ from rollmark.envs.spec import EnvSource, Json, Placement, load_spec
 from rollmark.errors import UsageError
 from rollmark.phrasing import count
 
-Batch = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Json]
+VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Json]
 
 
 def make_vector_env(
@@ -99,7 +99,7 @@ class SessionVectorEnv(VectorEnv[Any, Any, Any]):
         self._was_reset = True
         return self._observations(), self._infos({number: one[4] for number, one in begun.items()})
 
-    def step(self, actions: Any) -> Batch:
+    def step(self, actions: Any) -> VectorStep:
         if not self._was_reset:
             raise ResetNeeded("no episode is in progress: call reset()")
         mode = self.autoreset_mode

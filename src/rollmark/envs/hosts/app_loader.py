@@ -152,14 +152,14 @@ def _is_from(folder: Path, name: str) -> bool:
     )
 
 
-def _mend_server(folder: str) -> None:
+def _patch_server(folder: str) -> None:
     spec = importlib.util.spec_from_file_location(
         "rollmark_replies", Path(__file__).parents[1] / "replies.py"
     )
     assert spec and spec.loader
     with suppress(ImportError):  # an app without OpenEnv's /ws
         spec.loader.exec_module(replies := importlib.util.module_from_spec(spec))
-        replies.mend_server(folder)
+        replies.patch_server(folder)
 
 
 def _serve(folder: str, target: str, descriptor: str) -> None:
@@ -172,7 +172,7 @@ def _serve(folder: str, target: str, descriptor: str) -> None:
     gc.freeze()
     gc.enable()
     if "__file__" in globals():  # an image gets this script as text, and none of its neighbours
-        _mend_server(folder)
+        _patch_server(folder)
     interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
     uvicorn.Server(uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)).run(
         [listener]

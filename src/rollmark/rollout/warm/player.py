@@ -60,7 +60,7 @@ class PoolBatch(NamedTuple):
 
 
 @dataclass
-class _Call:
+class _OpenCall:
     request: Request
     loading: threading.Lock = field(default_factory=threading.Lock)
     start: Start | None = None
@@ -68,7 +68,7 @@ class _Call:
     ended: bool = False
 
 
-class _Ended(Exception):
+class _CallEnded(Exception):
     """Nobody waits for this episode any more."""
 
 
@@ -79,12 +79,12 @@ class WarmPlayer(SessionPlayer):
         super().__init__(spec, placement)
         # Others may be waiting for a URL's sessions, and give up after `reset_timeout`.
         self.rest_after = spec.reset_timeout / 2 if spec.url else None
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, _OpenCall] = {}
         self._loading: dict[int, Deadline] = {}  # by episode
         self._failures: deque[tuple[int, RollmarkError]] = deque()
 
     def receive(self, news: News) -> None:
-        self._calls.update((request.call, _Call(request)) for request in news.begun)
+        self._calls.update((request.call, _OpenCall(request)) for request in news.begun)
         for number in news.ended:
             self._calls.pop(number).ended = True
 
@@ -97,7 +97,7 @@ class WarmPlayer(SessionPlayer):
             start = _recording(call, call.start or self._load(call, episode), extras)
             trajectory = Trajectory(episode, *call.request.task_and_seed(call.tasks, number), attempt)
             self._play(trajectory, start, call.request.first_policy_seed + number)
-        except _Ended:
+        except _CallEnded:
             return AttemptResult(None)
         except RollmarkError as error:
             self._fail(call_number, error)
@@ -137,12 +137,12 @@ class WarmPlayer(SessionPlayer):
             call.ended = True
         super().close()
 
-    def _load(self, call: _Call, episode: int) -> Start:
+    def _load(self, call: _OpenCall, episode: int) -> Start:
         self._loading[episode] = Deadline(self._spec.start_timeout)
         try:
             with call.loading:
                 if call.ended:
-                    raise _Ended
+                    raise _CallEnded
                 if call.start is None:
                     tasks, policy = _unpickled(call.request.payload)
                     call.tasks = tasks or self._spec.all_tasks
@@ -164,7 +164,7 @@ def _unpickled(payload: "ray.ObjectRef[bytes]") -> Any:
         raise UsageError(f"an actor cannot load the policy: {type(error).__name__}: {error}") from None
 
 
-def _recording(call: _Call, start: Start, extras: dict[int, list[bytes]]) -> Start:
+def _recording(call: _OpenCall, start: Start, extras: dict[int, list[bytes]]) -> Start:
     def start_recording(seed: int, task: Json) -> Act:
         kept: list[bytes] = []
         records.set(kept)
@@ -173,7 +173,7 @@ def _recording(call: _Call, start: Start, extras: dict[int, list[bytes]]) -> Sta
         def act_and_record(observation: Json) -> Json | bytes:
             nonlocal step
             if call.ended:
-                raise _Ended
+                raise _CallEnded
             action = act(observation)
             if kept:
                 extras[step] = kept.copy()

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 
-def _mend(builder: Any) -> None:
+def _patch(builder: Any) -> None:
     fill_defaults = builder._fill_defaults_from_env
 
     def with_our_runtime_env(self: Any) -> None:
@@ -22,7 +22,7 @@ def _mend(builder: Any) -> None:
     builder._fill_defaults_from_env = with_our_runtime_env
 
 
-class _MendOnImport:
+class _PatchOnImport:
     """Importing Ray here would slow every Python process that the test starts."""
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
@@ -32,12 +32,12 @@ class _MendOnImport:
         spec: Any = importlib.util.find_spec(name)
         execute = spec.loader.exec_module
 
-        def execute_and_mend(module: Any) -> None:
+        def execute_and_patch(module: Any) -> None:
             execute(module)
-            _mend(module.ClientBuilder)
+            _patch(module.ClientBuilder)
 
-        spec.loader.exec_module = execute_and_mend
+        spec.loader.exec_module = execute_and_patch
         return spec
 
 
-sys.meta_path.insert(0, _MendOnImport())
+sys.meta_path.insert(0, _PatchOnImport())
