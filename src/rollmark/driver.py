@@ -202,7 +202,7 @@ def _find_env(env: "EnvSource", placement: "Placement | None") -> "EnvSpec":
     from rollmark.envs.spec import load_spec
 
     check_placement(spec := load_spec(env), placement)
-    if ":" not in (spec.gym or ""):  # a user's module may hang, and only actors are timed
+    if not spec.gym_module:  # a user's module may hang, and only actors are timed
         check_before_ray(spec)
     return with_counted_split(spec)
 

@@ -14,8 +14,7 @@ from rollmark.files.atomic import atomic_path
 from rollmark.metrics import json_safe, report_note
 from rollmark.phrasing import count
 from rollmark.system.notes import note
-
-FILE_NAME = "rollouts.jsonl"
+from rollmark.trajectories.manifest import ROWS
 
 
 class RowSummary(NamedTuple):
@@ -49,7 +48,7 @@ class RowSummary(NamedTuple):
 class ResultsFile:
     def __init__(self, out: Path, keep: Callable[[Row], bool]) -> None:
         """Takes over the rows of an earlier run that `keep` accepts. A torn line goes too."""
-        self.path = out / FILE_NAME
+        self.path = out / ROWS
         self.results: dict[tuple[int, int], RowSummary] = {}
         self._began = self._ended = math.inf
         self._new_tokens = 0

@@ -29,7 +29,7 @@ class _WorkingCopy(Snapshot):
 class Sides:
     def __init__(self, env: str, not_code: Path) -> None:
         self.spec = load_spec(env)
-        if not self.spec.path and ":" not in (self.spec.gym or ""):
+        if not (self.spec.path or self.spec.gym_module):
             raise UsageError(
                 f"no commit holds the code of {env}; give an env's folder, or a spec with `path`"
             )

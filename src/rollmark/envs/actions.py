@@ -48,9 +48,8 @@ class Actions:
         self.listed: list[Json] = written or every_action(self.fields)
         self.mask_field = find_mask(spec, schema)
         # The field that a mask speaks of, and that a bare value stands for.
-        self.main_field: Any = next(
-            itertools.chain(self.schema.get("required", ()), self.fields, *self.listed[:1]), None
-        )
+        names = self.schema.get("required") or self.fields or (self.listed[0] if self.listed else ())
+        self.main_field: Any = next(iter(names), None)
 
     @cached_property
     def _sent_as(self) -> str | None:

@@ -81,7 +81,9 @@ def types_of(schema: Json) -> set[str]:
 def from_text(text: str, schema: Json) -> Any:
     """The number or the boolean that it spells, if the schema takes that and takes no text."""
     types = types_of(schema)
-    for kind, name in () if "string" in types else ((int, "integer"), (float, "number"), (bool, "boolean")):
+    if "string" in types:
+        return text
+    for kind, name in ((int, "integer"), (float, "number"), (bool, "boolean")):
         if name in types:
             with suppress(ValueError):
                 return _reader(kind).validate_python(text)

@@ -24,6 +24,7 @@ _USUAL_APPS = ("app", "main", "server", "server.main", "app.main", "api.main")
 _ID_KEYS = ("id", "task_id", "name", "task_name", "task")
 _TASK_ARGUMENTS = ("task_id", "task", "task_name")
 _MAKES_OPENENV_APP = re.compile(rb"import[\s(]+[\w\s,]*\bcreate_(fastapi_)?app\b")
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class BrokenManifest(UsageError):
@@ -147,7 +148,9 @@ def typed_by(annotation: str, written: Written) -> Any:
     kind = type(written.value).__name__
     takes_value = kind in names or (kind == "int" and "float" in names)
     takes_text = "str" in names or repr(written.text) in annotation  # the latter in a Literal
-    return None if takes_text == takes_value else written.text if takes_text else written.value
+    if takes_text == takes_value:
+        return None
+    return written.text if takes_text else written.value
 
 
 def reset_annotations(folder: Path) -> dict[str, str]:
@@ -168,9 +171,6 @@ def reset_annotations(folder: Path) -> dict[str, str]:
             elif isinstance(node, _Function) and "/reset" in "".join(map(ast.unparse, node.decorator_list)):
                 of_routes |= _arguments_of(node)
     return of_methods if is_openenv else of_routes
-
-
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def _arguments_of(function: _Function) -> dict[str, str]:

@@ -37,13 +37,8 @@ DEFAULT_START_TIMEOUT = 300
 _SOURCES = ("path", "url", "gym", "image", "space")
 _PREFIXES = {"gym:": "gym", "docker:": "image", "hf:": "space"}
 _SAME_EPISODES = {"name", "step_timeout", "reset_timeout", "start_timeout", "headers", "accept"}
-_IN_IDENTITY_IF_SET = (
-    "image",
-    "space",
-    "split",
-    "mask",
-    "sample_actions",
-)  # stored identities lack these keys
+# Stored identities lack these keys.
+_IN_IDENTITY_IF_SET = ("image", "space", "split", "mask", "sample_actions")
 _OTHER_FORMS = " (ENV may also be a URL or gym:ID, docker:IMAGE or hf:OWNER/NAME)"
 
 Placement = Literal["embedded", "server"]
@@ -213,6 +208,11 @@ class EnvSpec(FileModel):
         """On another node, that is the same place in its copy of the working folder."""
         assert self.path is not None
         return Path(_found_once(self.path, self._loaded_in))
+
+    @property
+    def gym_module(self) -> str:
+        """Of `gym:MODULE:ID`. Empty for an id that Gymnasium's registry knows, and for any other env."""
+        return (self.gym or "").rpartition(":")[0]
 
     @property
     def all_tasks(self) -> Sequence[Json]:

@@ -58,9 +58,9 @@ def collect(
         if spec.url:
             wanted = min(concurrency or SLOTS_PER_ACTOR, episodes - done)
             concurrency, actors = fit_to_url(spec, wanted, actors)
-        player = RecordingPlayer(spec, policy, placement, seed)
-        actors = actors or actors_for(player, concurrency)
-        player.shipping = Shipping(writer.run, min(actors, concurrency or actors, episodes - done))
+        actors = actors or actors_for(RecordingPlayer.cpus, concurrency)
+        shipping = Shipping(writer.run, min(actors, concurrency or actors, episodes - done))
+        player = RecordingPlayer(spec, policy, placement, seed, shipping)
         with progress_bar(episodes, done) as advance:
 
             def sink(batch: Batch | EncodedPart) -> None:

@@ -18,7 +18,8 @@ def recorded_spec(rollout: Rollout, env: str | None) -> EnvSpec:
     recorded = {key: value for key, value in stored.items() if key in EnvSpec.model_fields and value}
     if env and not (os.path.isdir(env) and "path" in recorded):
         given = load_spec(env)
-        kept = {key: recorded[key] for key in recorded.keys() & {"max_steps", given.gym and "kwargs"}}
+        keys = ("max_steps", "kwargs") if given.gym else ("max_steps",)
+        kept = {key: recorded[key] for key in keys if key in recorded}
         return given.model_copy(update={**kept, "score": Score.model_validate(recorded.get("score", {}))})
     if not recorded:
         raise UsageError(f"{rollout.folder / MANIFEST} names no env; give it with --env")

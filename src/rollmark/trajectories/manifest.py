@@ -92,18 +92,24 @@ def _write(out: Path, manifest: Json) -> None:
     write_atomically(out / MANIFEST, json.dumps(manifest, indent=2).encode())
 
 
-def _read(out: Path) -> Json:
-    path = out / MANIFEST
-    if not path.exists():
-        return {}
+def parse_manifest(path: Path) -> Json:
+    """Raises ValueError if it is no manifest, and UsageError if its format is another Rollmark's."""
     try:
         stored = json.loads(path.read_bytes())
         version, stored["settings"] = stored["format"], dict(stored["settings"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path}: not a run's manifest; choose another --out") from error
+    except (KeyError, TypeError) as error:
+        raise ValueError("it lacks a format or settings") from error
     if version != FORMAT:
         raise UsageError(f"{path}: has format {version}, and this Rollmark reads format {FORMAT}")
     return stored
+
+
+def _read(out: Path) -> Json:
+    path = out / MANIFEST
+    try:
+        return parse_manifest(path) if path.exists() else {}
+    except ValueError as error:
+        raise UsageError(f"{path}: not a run's manifest; choose another --out") from error
 
 
 def _check_unchanged(

@@ -18,7 +18,7 @@ from rollmark.envs.spec import Json
 from rollmark.errors import UsageError, did_you_mean
 from rollmark.phrasing import count
 from rollmark.trajectories.faults import FailedAttempt, read_faults
-from rollmark.trajectories.manifest import FORMAT, MANIFEST, ROWS
+from rollmark.trajectories.manifest import MANIFEST, ROWS, parse_manifest
 from rollmark.trajectories.model_rows import ModelRow, read_rows, row_at, turns_of
 from rollmark.trajectories.parts import with_later_columns
 from rollmark.trajectories.trajectory import NO_NUMBER
@@ -132,14 +132,10 @@ class Rollout:
             hint = f"; the latest inside it is {inner[-1].parent}" if inner else ""
             raise UsageError(f"{self.folder}: not a rollout's folder, since it has no {MANIFEST}{hint}")
         try:
-            stored = json.loads(path.read_bytes())
-            version, stored["settings"] = stored["format"], dict(stored["settings"])
-        except _UNREADABLE:
+            return parse_manifest(path)
+        except (OSError, ValueError):
             self.damage.append(f"{MANIFEST} is {'unreadable' if path.exists() else 'missing'}")
             return {}
-        if version not in range(1, FORMAT + 1):
-            raise UsageError(f"{path}: has format {version}, and this Rollmark reads format {FORMAT}")
-        return stored
 
     def _may_hold(self, part: str, number: int) -> bool:
         """True for an unreadable part, so that `_read_part` reports it."""

@@ -34,6 +34,7 @@ from rollmark.trajectories.tables import EPISODES, STEPS, episode_tables, step_t
 
 MIN_PART_SECONDS, MAX_PART_SECONDS = 1, 60  # in between, a part spans a tenth of the run so far
 WRITE_BYTES = 2**20
+_COUNTED = ["episode", "steps", "score", "end", "error", "score_found"]
 
 
 @dataclass(frozen=True)
@@ -243,6 +244,3 @@ def _store(data: memoryview, path: Path) -> None:
             file.write(data[start : start + WRITE_BYTES])
             if sys.platform == "linux":
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-_COUNTED = ["episode", "steps", "score", "end", "error", "score_found"]

@@ -12,7 +12,7 @@ from rollmark.agents.harbor.player import HarborPlayer
 from rollmark.agents.harbor.sources import files_of, variables_of
 from rollmark.agents.harbor.summary import AgentSummary, summarize
 from rollmark.agents.model.endpoint import ModelEndpoint
-from rollmark.agents.results import FILE_NAME, ResultsFile, RowSummary
+from rollmark.agents.results import ResultsFile, RowSummary
 from rollmark.agents.rows import Row
 from rollmark.errors import UsageError
 from rollmark.metrics import RESULT_VARIABLE
@@ -20,7 +20,7 @@ from rollmark.rollout.actors.pool import run_episodes
 from rollmark.rollout.progress import progress_bar
 from rollmark.system.notes import note
 from rollmark.trajectories.faults import append_faults, drop_unfinished_fault, read_faults
-from rollmark.trajectories.manifest import claim_folder, record
+from rollmark.trajectories.manifest import ROWS, claim_folder, record
 
 
 def run_plan(
@@ -109,4 +109,4 @@ def _can_be_kept(plan: AgentPlan, row: Row) -> bool:
         change = "has changed since it was run: its files, its workdir or its sampling"
     else:
         return True
-    raise UsageError(f"{plan.out / FILE_NAME}: {row.get('instance_id')} {change}; use another --out")
+    raise UsageError(f"{plan.out / ROWS}: {row.get('instance_id')} {change}; use another --out")

@@ -105,7 +105,7 @@ def require_tools(endpoint: ModelEndpoint) -> None:
     }
     with suppress(httpx.HTTPError):  # the rollouts have their own patience with an engine that is down
         reply = httpx.post(
-            f"{endpoint.url}/chat/completions", json=request, headers=_headers(endpoint.key), timeout=60
+            f"{endpoint.url}/chat/completions", json=request, headers=auth_headers(endpoint.key), timeout=60
         )
         # The proxy has a fix for a refusal that is only of reasoning_effort; the first episode judges that.
         if reply.is_client_error and "tool" in reply.text and "reasoning_effort" not in reply.text:
@@ -127,12 +127,12 @@ def _api_root(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
 
 
-def _headers(key: str | None) -> dict[str, str]:
+def auth_headers(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def _ask_for_models(url: str, key: str | None) -> httpx.Response:
-    return httpx.get(f"{url}/models", headers=_headers(key), timeout=30)
+    return httpx.get(f"{url}/models", headers=auth_headers(key), timeout=30)
 
 
 def _served_models(url: str, key: str | None) -> dict[str, str | None]:

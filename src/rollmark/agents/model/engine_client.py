@@ -8,7 +8,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import httpx
 
-from rollmark.agents.model.endpoint import ModelEndpoint
+from rollmark.agents.model.endpoint import ModelEndpoint, auth_headers
 
 CALL_SECONDS = 900
 CONNECT_SECONDS = 30
@@ -16,7 +16,7 @@ IDLE_SECONDS = 2  # well under the 5 s after which vLLM hangs up, so that no cal
 
 
 def engine_client(endpoint: ModelEndpoint) -> httpx.AsyncClient:
-    headers = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+    headers = auth_headers(endpoint.key)
     transport = _AiohttpTransport(httpx.URL(endpoint.url))
     return httpx.AsyncClient(base_url=endpoint.url, headers=headers, transport=transport, trust_env=False)
 

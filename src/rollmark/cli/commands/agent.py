@@ -64,7 +64,7 @@ def run(
     """Run an agent on Harbor tasks, and record rewards and exact tokens."""
     from rollmark.agents.harbor.plan import make_plan
     from rollmark.agents.harbor.report import error_for, print_plan, print_summary
-    from rollmark.trajectories.manifest import check_unused
+    from rollmark.trajectories.manifest import ROWS, check_unused
 
     if not dry_run:
         check_unused(out, resume=resume)
@@ -91,7 +91,6 @@ def run(
         return
 
     from rollmark.agents.harbor.run import run_plan
-    from rollmark.agents.results import FILE_NAME
     from rollmark.clusters.connect import ray_driver
     from rollmark.trajectories.sample import keep_in_record
 
@@ -104,7 +103,7 @@ def run(
         print_json(asdict(summary))
     else:
         print_summary(console(), summary)
-        console().print(f"Rows are in {out / FILE_NAME}")
+        console().print(f"Rows are in {out / ROWS}")
     if ungraded:
         raise error_for(ungraded)
 

@@ -95,7 +95,7 @@ def audit(
         }
         flags |= {"confine": confine.value, "rate": rate, "json": as_json}
         raise typer.Exit(play_on("audit", target, template, env, spec, flags, out or fresh_folder(spec)))
-    if ":" not in (spec.gym or ":"):
+    if not spec.gym_module:
         check_gym_id(spec)
     if spec.url:
         print(f"{spec.name} is not confined, and gets at most {rate:g} requests a second.", file=sys.stderr)

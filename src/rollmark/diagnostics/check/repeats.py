@@ -209,8 +209,8 @@ def _with_changes(trace: Trace) -> Trace:
     }
 
 
-def _differing(some: Sequence[Trace], others: Sequence[Trace]) -> list[str]:
-    pairs = zip(some, others, strict=True)
+def _differing(traces: Sequence[Trace], others: Sequence[Trace]) -> list[str]:
+    pairs = zip(traces, others, strict=True)
     names = (name for a, b in pairs for name in a | b if not is_alike(a.get(name), b.get(name)))
     return list(dict.fromkeys(names))
 

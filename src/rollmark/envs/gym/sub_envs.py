@@ -123,9 +123,8 @@ class SubEnv:
         info = {} if self._training else {**self._extras.info, RAW_OBSERVATION: raw}
         if self._codec.has_mask and (mask := self._codec.mask(raw)) is not None:
             self.mask = mask
-            if (
-                "action_mask" not in info or self._spec.listed_actions or self._spec.mask
-            ):  # else the env's own stays
+            keeps_own_mask = "action_mask" in info and not (self._spec.listed_actions or self._spec.mask)
+            if not keeps_own_mask:
                 info["action_mask"] = mask.copy()
             if self._mask_observations:
                 self.observation = {"action_mask": mask.astype(np.float32), "observations": self.observation}

@@ -97,7 +97,7 @@ class SessionVectorEnv(VectorEnv[Any, Any, Any]):
             self.envs[number].seed_generator(one)
         begun = self._sub_envs.reset(seeds, options)
         self._was_reset = True
-        return self._observations(), self._infos({number: one[4] for number, one in begun.items()})
+        return self._observations(), self._infos({number: info for number, (*_, info) in begun.items()})
 
     def step(self, actions: Any) -> VectorStep:
         if not self._was_reset:
@@ -153,8 +153,8 @@ class SessionVectorEnv(VectorEnv[Any, Any, Any]):
         last = {number: env.observation for number, env in enumerate(self._sub_envs.envs) if not env.playing}
         begun = self._sub_envs.reset(dict.fromkeys(last), None) if last else {}
         return {
-            number: {"final_obs": last[number], "final_info": infos[number], **first[4]}
-            for number, first in begun.items()
+            number: {"final_obs": last[number], "final_info": infos[number], **first_info}
+            for number, (*_, first_info) in begun.items()
         }
 
     def _observations(self) -> Any:

@@ -1,7 +1,7 @@
-"""Imports a folder's OpenEnv app. As a script, serves it: `app_loader.py FOLDER APP SOCKET_FD`.
+"""Imports a folder's OpenEnv app. As a script, serves it: `app_loader.py FOLDER APP SOCKET_FD [REPLIES]`.
 
 The script runs on the env's own interpreter, so it uses only the standard library, uvicorn and, before
-Python 3.11, tomli.
+Python 3.11, tomli. REPLIES is the path of `envs/replies.py`, which a container cannot see and does without.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ else:
     import tomli as tomllib
 
 _WEB_INTERFACE = "openenv.core.env_server.web_interface"
+_NOT_THE_APPS = ("__init__", "__main__", "conftest", "tests", "test")
 
 
 class ModuleClash(ImportError):
@@ -139,9 +140,6 @@ def _refuse_clashes(folder: Path) -> None:
             raise ModuleClash(f"another module named {name!r} is already imported")
 
 
-_NOT_THE_APPS = ("__init__", "__main__", "conftest", "tests", "test")
-
-
 def _is_from(folder: Path, name: str) -> bool:
     module = sys.modules[name]
     places = [getattr(module, "__dict__", {}).get("__file__")]
@@ -152,17 +150,15 @@ def _is_from(folder: Path, name: str) -> bool:
     )
 
 
-def _patch_server(folder: str) -> None:
-    spec = importlib.util.spec_from_file_location(
-        "rollmark_replies", Path(__file__).parents[1] / "replies.py"
-    )
+def _patch_server(folder: str, replies_file: str) -> None:
+    spec = importlib.util.spec_from_file_location("rollmark_replies", replies_file)
     assert spec and spec.loader
     with suppress(ImportError):  # an app without OpenEnv's /ws
         spec.loader.exec_module(replies := importlib.util.module_from_spec(spec))
         replies.patch_server(folder)
 
 
-def _serve(folder: str, target: str, descriptor: str) -> None:
+def _serve(folder: str, target: str, descriptor: str, replies_file: str = "") -> None:
     gc.disable()  # imports make many objects, and little garbage
     import uvicorn
 
@@ -171,12 +167,11 @@ def _serve(folder: str, target: str, descriptor: str) -> None:
     app = import_app(Path(folder), target) if folder else uvicorn.importer.import_from_string(target)()
     gc.freeze()
     gc.enable()
-    if "__file__" in globals():  # an image gets this script as text, and none of its neighbours
-        _patch_server(folder)
+    if replies_file:
+        _patch_server(folder, replies_file)
     interface: Any = "wsgi" if hasattr(app, "wsgi_app") else "auto"  # Flask
-    uvicorn.Server(uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)).run(
-        [listener]
-    )
+    config = uvicorn.Config(app, interface=interface, log_level="warning", backlog=4096)
+    uvicorn.Server(config).run([listener])
 
 
 if __name__ == "__main__":

@@ -221,7 +221,8 @@ class EmbeddedConnection(Connection):
             raise constructor_fault(describe_exception(error, self._host.folder)) from error
         if callable(getattr(env, "mcp_session", None)):
             self._await(self._contexts.enter_async_context(env.mcp_session()))
-        (reset, self._env_reset), (_, self._env_step) = self._method("reset"), self._method("step")
+        reset, self._env_reset = self._method("reset")
+        _, self._env_step = self._method("step")
         parameters = inspect.signature(reset).parameters
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         self._reset_takes = None if takes_any else set(parameters)

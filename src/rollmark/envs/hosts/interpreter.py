@@ -26,6 +26,7 @@ from rollmark.system.venvs import Command, build_once, pip_install, python_in
 LOCK, PROJECT = "uv.lock", "pyproject.toml"
 
 _USUAL_FILES = (LOCK, PROJECT, "requirements.txt", "server/requirements.txt")
+_FILE_SUFFIXES = (".toml", ".lock", ".txt", ".in")
 _FILE_NAME = re.compile(r"(.*/)?(uv\.lock|poetry\.lock|pyproject\.toml|requirements[^/]*\.(txt|in))")
 _INCLUDED = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.M)
 _LOCAL_PACKAGE = re.compile(
@@ -104,7 +105,7 @@ def _is_file(spec: EnvSpec, line: str) -> bool:
         return False
     if path.suffix == ".lock" and path.name != LOCK and "[[package]]" in read_text(path):
         raise UsageError(f"{spec.name}: requirements: {line} cannot be read; name its {PROJECT} instead")
-    return path.suffix in (".toml", ".lock", ".txt", ".in")
+    return path.suffix in _FILE_SUFFIXES
 
 
 def _arguments(lines: list[str]) -> list[str]:
@@ -121,7 +122,7 @@ def _key(spec: EnvSpec, files: list[Path], lines: list[str], wants_openenv: bool
     while queue:
         if os.path.isfile(path := queue.pop()) and path.resolve() not in contents:
             contents[path.resolve()] = path.read_bytes()
-            if path.suffix in (".toml", ".lock", ".txt", ".in"):
+            if path.suffix in _FILE_SUFFIXES:
                 text = read_text(path)
                 is_local = is_local or bool(_LOCAL_PACKAGE.search(text))
                 queue += [path.parent / name for name in _INCLUDED.findall(text)]

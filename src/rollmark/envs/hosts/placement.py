@@ -34,7 +34,7 @@ def choose_host(spec: EnvSpec, placement: Placement | None, *, policy_draws: boo
     if spec.url:
         return UrlHost(spec)
     if placement != "server" and not spec.image:
-        has_no_module = bool(spec.gym) and ":" not in str(spec.gym)  # so only this process may know it
+        has_no_module = bool(spec.gym) and not spec.gym_module  # so only this process may know it
         try:
             return EmbeddedHost(spec, shares_generators=policy_draws and not has_no_module)
         except NotEmbeddable as reason:

@@ -13,6 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
+from rollmark.envs import replies
 from rollmark.envs.ends import End
 from rollmark.envs.exact_json import dumps
 from rollmark.envs.hosts import app_loader
@@ -154,7 +155,7 @@ class PythonProcess(ServerProcess):
         # We bind and the server inherits, so that no other process can take the port in between.
         with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            command = [python, app_loader.__file__, folder, app, str(listener.fileno())]
+            command = [python, app_loader.__file__, folder, app, str(listener.fileno()), replies.__file__]
             process = Tethered(
                 command,
                 self._log,

@@ -125,7 +125,9 @@ class WireConnection(Connection):
     def _await_admission(self) -> None:
         """A full server accepts the socket, and only then refuses. Any request shows which it did."""
         answer = self._ask(b'{"type":"state"}', self._spec.reset_timeout)
-        error = answer.get("data") or {} if answer.get("type") == "error" else {}
+        if answer.get("type") != "error":
+            return
+        error = answer.get("data") or {}
         if error.get("code") == "CAPACITY_REACHED":
             raise ServerFull(error.get("max_sessions"))
         if error.get("code") in ("FACTORY_ERROR", "SESSION_ERROR"):

@@ -57,7 +57,7 @@ def run_episodes(
     """
     check_counts(concurrency=concurrency, actors=actors)
     schedule = Schedule(episodes, ATTEMPTS)
-    count = schedule.count(up_to=actors or actors_for(player, concurrency))
+    count = schedule.count(up_to=actors or actors_for(player.cpus, concurrency))
     poll = max(POLL_SECONDS, min(count, concurrency or count) / MAX_POLLS_PER_SECOND)
     pace = {"poll_seconds": poll, "backlog_seconds": BACKLOG_POLLS * poll}
     with closing(ActorPool(player, schedule, sink, on_start=on_start, on_faults=on_faults, **pace)) as pool:
@@ -72,11 +72,11 @@ def check_counts(**counts: int | None) -> None:
             raise UsageError(f"{name} must be a whole number, at least 1, not {number!r}")
 
 
-def actors_for(player: Player, concurrency: int | None) -> int:
-    if not player.cpus:
+def actors_for(cpus_each: float, concurrency: int | None) -> int:
+    if not cpus_each:
         nodes = sum(node["Alive"] for node in ray.nodes())
         return max(nodes, math.ceil((concurrency or 1) / SLOTS_PER_ACTOR))
-    return max(1, int(ray.cluster_resources().get("CPU", 0) / player.cpus))
+    return max(1, int(ray.cluster_resources().get("CPU", 0) / cpus_each))
 
 
 @dataclass(eq=False)

@@ -86,13 +86,17 @@ class CallSchedule(Schedule):
             if len(call.unread) >= self.max_unread:
                 passed_over += 1
                 continue
-            call.handed_out, count, passed_over = call.handed_out + 1, count - 1, 0
-            yield call.request.call * MAX_EPISODES + call.handed_out - 1
+            episode = call.request.call * MAX_EPISODES + call.handed_out
+            call.handed_out += 1
+            count -= 1
+            passed_over = 0
+            yield episode
 
     def news(self, known: set[int], assignments: Assignments) -> News | None:
         begun = ({episode // MAX_EPISODES for episode in assignments} - known) & self.calls.keys()
         ended = known - self.calls.keys()
-        known ^= begun | ended
+        known |= begun
+        known -= ended
         return News([self.calls[number].request for number in begun], list(ended)) if begun or ended else None
 
 
@@ -194,13 +198,21 @@ class Dispatcher:
             call_number, number = divmod(row.episode, MAX_EPISODES)
             if (call := self._schedule.calls.get(call_number)) and not call.is_over:
                 task, seed = call.request.task_and_seed(call.tasks, number)
-                group, error = number // call.request.group_size, row.error.decode() if row.error else None
-                ending = row.score, row.end, error, row.attempts, call.faults.pop(number, [])
-                call.unread.append(
-                    PoolEpisode(
-                        number, group, deepcopy(task), seed, *ending, steps, extras, row.final_observation
-                    )
+                episode = PoolEpisode(
+                    number=number,
+                    group=number // call.request.group_size,
+                    task=deepcopy(task),
+                    seed=seed,
+                    score=row.score,
+                    end=row.end,
+                    error=row.error.decode() if row.error else None,
+                    attempts=row.attempts,
+                    faults=call.faults.pop(number, []),
+                    _pieces=steps,
+                    _extras=extras,
+                    _final_observation=row.final_observation,
                 )
+                call.unread.append(episode)
                 call.scored += row.score is not None
                 call.score_found |= row.score_found
                 if call.arrived + 1 == call.total and call.scored and not call.score_found:

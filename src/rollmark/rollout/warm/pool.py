@@ -41,7 +41,7 @@ class WarmPool:
         if spec.url:
             concurrency, actors = fit_to_url(spec, concurrency or SLOTS_PER_ACTOR, actors)
         player = WarmPlayer(spec, placement)
-        self._dispatcher = Dispatcher(player, actors or actors_for(player, concurrency), concurrency)
+        self._dispatcher = Dispatcher(player, actors or actors_for(player.cpus, concurrency), concurrency)
 
     def wait_for_actors(self) -> None:
         self._dispatcher.wait_for_actors()
@@ -70,14 +70,13 @@ class WarmPool:
             number, self._calls = self._calls, self._calls + 1
             if seed is None:
                 first_task = self._take_tasks(own_tasks, episodes // group_size)
-                firsts = first_task, self._seed + self._groups, self._seed + self._episodes
+                first_seed, first_policy_seed = self._seed + self._groups, self._seed + self._episodes
                 self._groups += episodes // group_size
                 self._episodes += episodes
             else:
-                firsts = 0, int(seed), int(seed)
-        call = Call(
-            Request(number, group_size, *firsts, payload), own_tasks or self._spec.all_tasks, episodes
-        )
+                first_task, first_seed, first_policy_seed = 0, int(seed), int(seed)
+        request = Request(number, group_size, first_task, first_seed, first_policy_seed, payload)
+        call = Call(request, own_tasks or self._spec.all_tasks, episodes)
         self._dispatcher.submit(call)
         return EpisodeStream(call, self._dispatcher.wake)
 

@@ -16,6 +16,7 @@ from rollmark.envs.hosts.plain_http.routes import Route, Routes, as_reply
 from rollmark.envs.hosts.remote import CONNECT_TIMEOUT, STARTING_STATUSES, RemoteServer, Unreachable
 from rollmark.envs.hosts.websocket import WebSocket
 from rollmark.envs.hosts.wire import ServerFull
+from rollmark.envs.replies import describe_fields
 from rollmark.envs.session import (
     MAX_REPLY_BYTES,
     Connection,
@@ -216,10 +217,8 @@ class PlainConnection(Connection):
             said = f": {detail!s:.300}" if detail and data.startswith(b"{") else ""  # not a gateway's page
             return Fault(End.LOST, f"{path} answered HTTP {status}{said}")
         if isinstance(detail, list) and all(isinstance(error, dict) for error in detail):  # FastAPI's
-            places = (".".join(map(str, error.get("loc", ())[1:])) for error in detail)
-            detail = "; ".join(
-                f"{place}: {one.get('msg')}" for place, one in zip(places, detail, strict=True)
-            )
+            # Each place starts with "body" or "query".
+            detail = describe_fields([{**error, "loc": error.get("loc", ())[1:]} for error in detail])
         if action is not None and status in (httpx.codes.BAD_REQUEST, httpx.codes.UNPROCESSABLE_ENTITY):
             cause = f"the env refused {dumps(action).decode():.200}: {detail!s:.300}"
             return Fault(End.INVALID_ACTION, cause, fatal=False)
