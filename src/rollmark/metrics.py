@@ -16,6 +16,7 @@ from rollmark.files.atomic import is_stream, write_atomically
 from rollmark.files.result_file import ResultFile
 
 RESULT_VARIABLE = "TEST_OUTPUT_JSON"
+SMOKE_VARIABLE = "IS_SMOKE_TEST"
 PAIR_VARIABLE = "ROLLMARK_PAIR"
 CPU_FALLBACK_VARIABLE = "ROLLMARK_CPU_FALLBACK"
 # Under this key: curves, floors, stand_ins, random_play, notes, skipped, skipped_parts, infra_error and
@@ -215,6 +216,13 @@ def read_metrics(result: Mapping[str, Any]) -> dict[str, Metric]:
             _direction_of(entry),
         )
     return metrics
+
+
+def read_own(result: Mapping[str, Any] | None, key: str, kind: type) -> Any:
+    """What the script reported under OWN_KEY, or an empty value if that is not of this kind."""
+    own = (result or {}).get(OWN_KEY)
+    value = own.get(key) if isinstance(own, dict) else None
+    return value if isinstance(value, kind) else kind()
 
 
 def unread_entries(result: Mapping[str, Any]) -> Iterator[str]:

@@ -33,7 +33,7 @@ from rollmark.cli.help import use_plain_help
 from rollmark.cli.streams import survive_closed_pipes
 from rollmark.errors import InfraError, RollmarkError
 from rollmark.files.logs import printable
-from rollmark.metrics import report_infra_error
+from rollmark.metrics import SMOKE_VARIABLE, report_infra_error
 from rollmark.system.secrets import mask
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ def _root(
 def main() -> None:
     survive_closed_pipes()
     # A smoke run gives this flag to a suite's script, which may be any of our commands.
-    if os.environ.get("IS_SMOKE_TEST") == "1" and "--smoke-test" in sys.argv:
+    if os.environ.get(SMOKE_VARIABLE) == "1" and "--smoke-test" in sys.argv:
         sys.argv.remove("--smoke-test")
     try:
         _run_command()

@@ -15,6 +15,7 @@ from rollmark.comparison.rows import Compared, Row, doubted, worst_first
 from rollmark.comparison.sampling import Sampler
 from rollmark.errors import UsageError
 from rollmark.history.record import Purpose, new_id
+from rollmark.phrasing import some
 from rollmark.runner.lease import Cancelled
 from rollmark.runner.runner import Runner
 from rollmark.suite.plan import PlannedTest
@@ -112,17 +113,15 @@ class Comparer:
         notes, doubts = [], []
         if old.command != test.command:
             notes.append(f"its script changed from `{old.command}` to `{test.command}`")
-        if own := {*old.software.pip_packages, *test.software.pip_packages} - {
-            *cluster.software.pip_packages
-        }:
+        packages = {*old.software.pip_packages, *test.software.pip_packages}
+        if own := packages.difference(cluster.software.pip_packages):
             notes.append(f"each side ran with its own packages: {', '.join(sorted(own))}")
         if differences:
             doubts.append(f"both sides ran with the head's {', '.join(differences)}, so that was not tested")
         if self.base.borrowed:
             notes.append(f"the base has no {self.base.suite_path}, so it ran today's")
         if lent := sorted(self.base.borrowed - self.head.borrowed - {self.base.suite_name}):
-            named = ", ".join(lent[:3]) + (f" and {len(lent) - 3:,} more" if len(lent) > 3 else "")
-            doubts.append(f"both sides ran with the head's {named}, which the base lacks")
+            doubts.append(f"both sides ran with the head's {some(lent, most=3)}, which the base lacks")
         if self.base.former_suite:
             doubts.append(f"the base's own suite, {self.base.former_suite}, was not run")
         return cluster, notes, doubts

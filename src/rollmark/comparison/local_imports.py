@@ -40,6 +40,10 @@ def own_code_paths(checkout: Path, snapshot: Snapshot, links: Path) -> list[Path
     return [*inside, links] if any(links.iterdir()) else inside
 
 
+def python_path(first: Sequence[Path], inherited: str | None) -> str:
+    return os.pathsep.join(str(entry) for entry in [*first, inherited] if entry)
+
+
 def own_variables(checkout: Path, snapshot: Snapshot, variables: Mapping[str, str]) -> dict[str, str]:
     """Those that lead into the checkout, such as GITHUB_WORKSPACE, pointed at the snapshot's copy."""
 

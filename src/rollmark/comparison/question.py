@@ -77,8 +77,16 @@ def ask(
         alike = (one for one in alarms if one.series.key.smoke == smoke)
         alarm = next((one for one in alike if _covers(checkout, ends, one)), None)
         usable = [run for past in known for run in past.runs if run.smoke == smoke and run.measured]
-        stored = [_record(store, [run for run in usable if run.commit == end][:1]) for end in ends]
-        return Question(test, alarm.series.metric if alarm else metric, smoke, *ends, False, alarm, *stored)
+        good_run, bad_run = (next((run for run in usable if run.commit == end), None) for end in ends)
+        return Question(
+            test,
+            alarm.series.metric if alarm else metric,
+            smoke,
+            *ends,
+            alarm=alarm,
+            good_record=_record(store, good_run),
+            bad_record=_record(store, bad_run),
+        )
     if bad:
         raise UsageError("--bad needs --good")
     if alarms:
@@ -126,9 +134,15 @@ def _between(store: Store, checkout: Path, good: Run, bad: Run, alarm: Change | 
     if not (good.commit and bad.commit):
         raise UsageError(f"the last good or first bad run of {good.test} names no commit; give --good REF")
     ends = (resolve_commit(checkout, good.commit), resolve_commit(checkout, bad.commit))
-    records = (_record(store, [run]) for run in (good, bad))
     return Question(
-        good.test, alarm.series.metric if alarm else None, bad.smoke, *ends, alarm is None, alarm, *records
+        good.test,
+        alarm.series.metric if alarm else None,
+        bad.smoke,
+        *ends,
+        seeks_failure=alarm is None,
+        alarm=alarm,
+        good_record=_record(store, good),
+        bad_record=_record(store, bad),
     )
 
 
@@ -174,5 +188,6 @@ def _covers(checkout: Path, ends: tuple[str, str], alarm: Change) -> bool:
     return True
 
 
-def _record(store: Store, runs: list[Run]) -> Record | None:
-    return next(iter(store.records_of([run for run in runs if run.status])), None)
+def _record(store: Store, run: Run | None) -> Record | None:
+    """An imported run has no status, and no record."""
+    return next(iter(store.records_of([run])), None) if run and run.status else None

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rollmark.clusters.install import comes_with_job
 from rollmark.comparison.checkout_watch import CheckoutWatch
-from rollmark.comparison.local_imports import install_beside, own_code_paths, own_variables
+from rollmark.comparison.local_imports import install_beside, own_code_paths, own_variables, python_path
 from rollmark.errors import UsageError
 from rollmark.runner.snapshot import Snapshot, checkout_of, resolve_commit, snapshot_of
 from rollmark.suite.loader import Suite, load_suite
@@ -117,7 +117,7 @@ class Revision:
                 install_beside(own, test.working_dir, paths[-1])
             if paths:
                 inherited = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-                variables["PYTHONPATH"] = os.pathsep.join(str(one) for one in [*paths, inherited] if one)
+                variables["PYTHONPATH"] = python_path(paths, inherited)
         software = replace(cluster.software, env_vars=variables)
         return replace(test, shape=cluster.shape, software=software, job_packages=() if is_local else own)
 

@@ -1,7 +1,6 @@
 """Runs a revision's test on the open runner, and reads its record as a sample."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from rollmark.comparison.checkout_watch import place_naming
 from rollmark.comparison.local_imports import Uninstallable
@@ -11,7 +10,7 @@ from rollmark.errors import InfraError, UsageError
 from rollmark.files.logs import last_exception
 from rollmark.history.record import FAILING, Purpose, Record
 from rollmark.history.store.store import Store
-from rollmark.metrics import OWN_KEY, PAIR_VARIABLE
+from rollmark.metrics import PAIR_VARIABLE, read_own
 from rollmark.runner.lease import Cancelled
 from rollmark.runner.runner import Runner
 from rollmark.suite.plan import PlannedTest
@@ -55,7 +54,9 @@ class Sampler:
         again, read_again = self._run(test, revision, pair)
         if not read_again and (again.status != "failed" or sample.status == "failed"):
             return again
-        unfit = self._prepared[revision.label] = self._strays(f"it read {(read_again or read)[0]} in")
+        unfit = self._prepared[revision.label] = self._unfit_for_using_checkout(
+            f"it read {(read_again or read)[0]} in"
+        )
         return unfit
 
     def _prepare(self, revision: Revision) -> PlannedTest | Sample:
@@ -63,14 +64,14 @@ class Sampler:
         try:
             planned = revision.plan(self.cluster.name, self.cluster.smoke)
             if revision.commit and not is_local and (place := place_naming(revision.checkout, planned)):
-                return self._strays(f"{place} names")
+                return self._unfit_for_using_checkout(f"{place} names")
             return revision.fitted(planned, self.cluster, is_local=is_local)
         except Uninstallable as error:
             return Sample("failed", reason=str(error), failure="packages")
         except UsageError as error:
             return Sample("absent" if isinstance(error, NoSuchTest) else "unfit", reason=str(error.args[0]))
 
-    def _strays(self, how: str) -> Sample:
+    def _unfit_for_using_checkout(self, how: str) -> Sample:
         where = f"the checkout, {self.revisions.checkout}, whose files are not that commit's"
         return Sample("unfit", reason=f"{how} {where}; use relative paths, and keep shared data outside it")
 
@@ -97,29 +98,25 @@ def sample_of(record: Record, store: Store) -> Sample:
         return Sample("unfit", reason=f"it was skipped: {reason}")
     if record.status not in ("passed", *FAILING):
         return Sample("lost", reason=reason)
+    floors = read_own(record.result, "floors", dict)
     sample = Sample(
         "passed",
         {} if record.status == "timeout" else record.metrics,  # a run that was cut short leaves half a number
         record.metric_rules,
-        {name: one for name, one in _said(record, "floors", dict).items() if isinstance(one, int | float)},
+        {name: floor for name, floor in floors.items() if isinstance(floor, int | float)},
         skipped=tuple(record.skipped_parts),
-        stand_ins={name: str(one) for name, one in _said(record, "stand_ins", dict).items()},
-        random_play=set(map(str, _said(record, "random_play", list))),
+        stand_ins={name: str(one) for name, one in read_own(record.result, "stand_ins", dict).items()},
+        random_play=set(map(str, read_own(record.result, "random_play", list))),
     )
     if record.status == "passed":
         return sample
     attempt, kind = record.attempts[-1], None
-    [tail] = store.blobs.read([attempt.log], _LOG_TAIL_BYTES) if attempt.log and attempt.exit_code else [None]
+    tail = None
+    if attempt.log and attempt.exit_code:
+        [tail] = store.blobs.read([attempt.log], _LOG_TAIL_BYTES)
     if raised := last_exception((tail or b"").decode(errors="replace")):
         kind = raised.kind
         if raised.line[:200] not in reason:
             reason += f" ({raised.line[:200]})"
     failure = repr((record.status, attempt.phase, attempt.exit_code, kind))
     return replace(sample, status="failed", reason=reason, failure=failure, crashed=attempt.exit_code != 0)
-
-
-def _said(record: Record, key: str, kind: type) -> Any:
-    """What the script reported under Rollmark's own key, or an empty value."""
-    own = (record.result or {}).get(OWN_KEY)
-    value = own.get(key) if isinstance(own, dict) else None
-    return value if isinstance(value, kind) else kind()

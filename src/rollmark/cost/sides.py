@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rollmark.comparison.local_imports import is_source, own_code_paths, own_variables
+from rollmark.comparison.local_imports import is_source, own_code_paths, own_variables, python_path
 from rollmark.cost.process import Side
 from rollmark.cost.reach import have_same_content
 from rollmark.envs.spec import EnvSpec, load_spec
@@ -57,8 +57,7 @@ class Sides:
             shared = [entry for entry in sys.path if not is_source(Path(entry).resolve(), self.checkout)]
             variables = {**os.environ, **own_variables(self.checkout, snapshot, os.environ)}
             if own:  # for a server
-                inherited = variables.get("PYTHONPATH")
-                variables["PYTHONPATH"] = os.pathsep.join(str(one) for one in [*own, inherited] if one)
+                variables["PYTHONPATH"] = python_path(own, variables.get("PYTHONPATH"))
             folder = folder if folder.is_dir() else snapshot.copy
             yield Side(spec, spec_file, snapshot.copy, folder, [*map(str, own), *shared], variables)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 import rollmark
+from rollmark.clusters.ray_api import RayApi
 from rollmark.errors import InfraError
 from rollmark.files.logs import without_traceback
 from rollmark.runner.lease import ENDED, Cancelled, Lease
@@ -64,17 +65,18 @@ class ClusterJob:
     def read(self, name: str) -> bytes | None:
         if not self._node:
             return None
+        path = f"{job_folder(self._id)}/{name}"
+
+        def read_again(api: RayApi) -> bytes | None:
+            """It is in vain if the node has died, and its files with it."""
+            if not any(node.alive and node.id == self._node for node in api.nodes()):
+                raise InfraError("the node that ran the script was lost")
+            return api.read(self._node, path)
+
         try:
-            return self._lease.api.read(self._node, f"{job_folder(self._id)}/{name}")
+            return self._lease.api.read(self._node, path)
         except InfraError:
-            # Asking again is in vain if the node has died, and its files with it.
-            return self._lease.ask(
-                lambda api: (
-                    api.read(self._node, f"{job_folder(self._id)}/{name}")
-                    if any(node.alive and node.id == self._node for node in api.nodes())
-                    else _node_is_lost()
-                )
-            )
+            return self._lease.ask(read_again)
 
     def download(self, name: str, destination: Path) -> None:
         path = f"{job_folder(self._id)}/{name}"
@@ -101,10 +103,6 @@ class ClusterJob:
             return False
         self._next_head_check = Deadline(HEAD_CHECK_SECONDS)
         return {node.alive for node in self._lease.nodes() if node.is_head} == {False}
-
-
-def _node_is_lost() -> bytes:
-    raise InfraError("the node that ran the script was lost")
 
 
 class ClientJob:

@@ -10,13 +10,15 @@ from rollmark.files.text import MIB
 from rollmark.history.causes import with_cause
 from rollmark.history.record import FAILING, MetricRule, Status
 from rollmark.history.series import matches
-from rollmark.metrics import OWN_KEY, json_safe, non_numbers, read_metrics
+from rollmark.metrics import OWN_KEY, json_safe, non_numbers, read_metrics, read_own
+from rollmark.phrasing import some
 from rollmark.rounding import is_below
 from rollmark.runner.node.protocol import DISK_IS_FULL, MAX_RESULT_BYTES, JobState
 from rollmark.suite.plan import Heartbeat, PlannedTest
 
 MAX_RESULT_DEPTH = 64
 MAX_BREACHES = 10  # in a reason; the rest are counted
+_STEP_NAMES = {"prepare": "prepare step", "script": "script"}
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,7 @@ class Judgement:
     rules: dict[str, MetricRule] = field(default_factory=dict)
 
     def reported(self, key: str, kind: type) -> Any:
-        """What the script reported under Rollmark's own key, or an empty value."""
-        own = (self.result or {}).get(OWN_KEY)
-        value = own.get(key) if isinstance(own, dict) else None
-        return value if isinstance(value, kind) else kind()
+        return read_own(self.result, key, kind)
 
 
 def judge(test: PlannedTest, state: JobState, written: bytes | None, log_end: str = "") -> Judgement:
@@ -74,13 +73,8 @@ def _judge(test: PlannedTest, state: JobState, written: bytes | None) -> Judgeme
     if state.end == "exited" and test.heartbeat and (early := _early_exit(test, test.heartbeat, read, state)):
         return because("failed", early)
     if breaches := _breaches(test, read):
-        if len(breaches) > MAX_BREACHES:
-            breaches[MAX_BREACHES:] = [f"and {len(breaches) - MAX_BREACHES:,} more"]
-        return because("failed", "; ".join(breaches))
+        return because("failed", some(breaches, "; ", MAX_BREACHES))
     return read
-
-
-_STEP_NAMES = {"prepare": "prepare step", "script": "script"}
 
 
 def _read(test: PlannedTest, written: bytes | None) -> Judgement:

@@ -21,6 +21,7 @@ from rollmark.runner.node import probe, prune
 from rollmark.runner.upload.packages import own_package
 from rollmark.suite.shape import Totals
 from rollmark.system.deadline import Deadline, wait_for
+from rollmark.system.supported import OLDEST_PYTHON
 
 T = TypeVar("T")
 
@@ -124,10 +125,9 @@ class Lease:
         if self._probed is None:
             output = self._run_small_job(f"{_ANY_PYTHON} -m rollmark.runner.node.probe")
             self._probed = json.loads(output.rpartition(probe.MARKER)[2].splitlines()[0])
-        if self._probed["version"] < [3, 11]:
-            raise UsageError(
-                f"{self.cluster.name} runs Python 3.{self._probed['version'][1]}; 3.11 is needed"
-            )
+        if (version := tuple(self._probed["version"])) < OLDEST_PYTHON:
+            found, needed = ("{}.{}".format(*one) for one in (version, OLDEST_PYTHON))
+            raise UsageError(f"{self.cluster.name} runs Python {found}; {needed} is needed")
         return self._probed
 
     def clean_after(self, job_id: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from rollmark.clusters.connect import ATTACH_VARIABLE
 from rollmark.clusters.install import comes_with_job
 from rollmark.errors import UsageError
+from rollmark.metrics import SMOKE_VARIABLE
 from rollmark.runner.lease import Lease
 from rollmark.runner.node.probe import installed_versions
 from rollmark.runner.upload.packages import contents_of
@@ -41,7 +42,7 @@ def runtime_env_for(
     runtime_env = {
         **lease.own_code(),
         "working_dir": lease.ask(lambda api: api.upload(package)),
-        "env_vars": variables | ({"IS_SMOKE_TEST": "1"} if test.smoke else {}),
+        "env_vars": variables | ({SMOKE_VARIABLE: "1"} if test.smoke else {}),
     }
     if lacking:
         runtime_env["pip"] = [f"{_UPLOADED}/{line}" if comes_with_job(line) else line for line in lacking]
@@ -77,7 +78,7 @@ def client_environment(lease: Lease, runtime_env: dict[str, Any]) -> dict[str, s
     endpoint = lease.endpoint
     if not endpoint.client_address:
         raise UsageError(f"{lease.cluster.name} offers no Ray Client address, which use_connect needs")
-    variables = {name: value for name, value in os.environ.items() if name != "IS_SMOKE_TEST"}
+    variables = {name: value for name, value in os.environ.items() if name != SMOKE_VARIABLE}
     variables |= runtime_env["env_vars"]
     paths = [str(Path(__file__).with_name("client_site")), variables.get("PYTHONPATH")]
     return {

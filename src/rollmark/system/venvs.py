@@ -15,7 +15,7 @@ from rollmark.files.logs import last_lines
 Command = list[str | Path]
 
 INSTALL_TIMEOUT = 1800
-_FINISHED = ("installed", "finished")  # either file marks a whole one
+_FINISHED = "installed"  # the file that marks a whole one
 _NO_NETWORK = ("NewConnectionError", "error sending request", "Could not resolve host")  # pip, uv, git
 
 
@@ -36,7 +36,7 @@ def build_once(
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
-            if not (python_in(folder).exists() and any((folder / name).exists() for name in _FINISHED)):
+            if not (python_in(folder).exists() and (folder / _FINISHED).exists()):
                 print(f"Installing {what} in {folder}, once.", file=sys.stderr)
                 shutil.rmtree(folder, ignore_errors=True)
                 variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -44,7 +44,7 @@ def build_once(
                     subprocess.run(
                         step, cwd=cwd, env=variables, capture_output=True, check=True, timeout=INSTALL_TIMEOUT
                     )
-                (folder / _FINISHED[0]).touch()
+                (folder / _FINISHED).touch()
     except subprocess.CalledProcessError as error:
         said = (error.stderr or error.stdout).decode(errors="replace")
         kind = InfraError if any(sign in said for sign in _NO_NETWORK) else failure

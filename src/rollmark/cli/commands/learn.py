@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rollmark.cli.options import CpuFallbackOption
+from rollmark.metrics import SMOKE_VARIABLE
 
 app = typer.Typer()
 
@@ -28,5 +29,5 @@ def learn(
     from rollmark import script
 
     # In a suite's smoke run, `main` has taken the flag away.
-    smoke_test = smoke_test or os.environ.get("IS_SMOKE_TEST") == "1"
+    smoke_test = smoke_test or os.environ.get(SMOKE_VARIABLE) == "1"
     script.learn(files, smoke_test=smoke_test, checkpoints=checkpoints, cpu_fallback=cpu_fallback)

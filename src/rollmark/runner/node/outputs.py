@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rollmark.metrics import SAMPLE_FILES
+from rollmark.phrasing import some
 from rollmark.runner.node.masking import CHUNK_BYTES, HoldsSecret, masked_file
 from rollmark.runner.node.protocol import (
     LOG_PIECE_BYTES,
@@ -179,8 +180,6 @@ def _zip_folder(source: Path, destination: Path, redactor: Redactor) -> str | No
                 member.writelines(content)
     if not withheld:
         return None
-    files = ", ".join(list(withheld)[:3])
-    if len(withheld) > 3:
-        files += f" and {len(withheld) - 3} more"
+    files = some(list(withheld), most=3)
     names = ", ".join(sorted({*withheld.values()}))
     return f"lacks binary files that were withheld, since they hold the value of {names}: {files}"

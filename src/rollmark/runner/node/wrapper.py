@@ -21,6 +21,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from rollmark import __version__
+from rollmark.metrics import RESULT_VARIABLE
 from rollmark.runner.node.outputs import JobSecrets, LogWriter, Outputs
 from rollmark.runner.node.protocol import (
     JOB_SPEC_FILE,
@@ -123,8 +124,10 @@ class Wrapper:
         self.state.versions = {"python": platform.python_version(), "rollmark": __version__}
         for name in ("ray", "openenv", "torch", "gymnasium"):
             version, note = version_in_use(name)
-            self.state.versions |= {name: version} if version else {}
-            self.state.notes += [note] if note and note not in self.state.notes else []
+            if version:
+                self.state.versions[name] = version
+            if note and note not in self.state.notes:
+                self.state.notes.append(note)
 
     def _environment(self) -> dict[str, str]:
         path = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
@@ -138,7 +141,7 @@ class Wrapper:
             **os.environ,
             "PATH": os.pathsep.join(path),
             "PYTHONUNBUFFERED": "1",
-            "TEST_OUTPUT_JSON": str(self.outputs.result_path),
+            RESULT_VARIABLE: str(self.outputs.result_path),
             SHARED_FILE_VARIABLE: str(self.secrets.file),
         }
 

@@ -35,9 +35,8 @@ def _walk(folder: Path, skipped: set[Path], is_wanted: Filter | None) -> Iterato
         if path.is_file():
             yield path
         elif path.is_dir() and path.resolve() not in skipped and not os.path.exists(path / "pyvenv.cfg"):
-            if is_wanted and (
-                path.is_symlink() or os.path.exists(path / ".git")
-            ):  # git lists neither's files
+            # Git lists the files of neither a linked folder nor a repository within.
+            if is_wanted and (path.is_symlink() or os.path.exists(path / ".git")):
                 yield from _walk(path, skipped, _not_ignored_in(path))
             else:
                 yield from _walk(path, skipped, is_wanted)

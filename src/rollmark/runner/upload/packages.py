@@ -5,6 +5,7 @@ import io
 import json
 import stat
 import zipfile
+from collections import Counter
 from dataclasses import asdict, replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -67,13 +68,10 @@ def own_package() -> bytes:
 
 
 def _too_large(folder: Path, files: list[Path]) -> str:
-    sizes: dict[str, int] = {}
+    sizes = Counter[str]()
     for file in files:
-        top = file.relative_to(folder).parts[0]
-        sizes[top] = sizes.get(top, 0) + file.stat().st_size
-    largest = ", ".join(
-        f"{top} ({sizes[top] // MIB} MiB)" for top in sorted(sizes, key=lambda n: -sizes[n])[:3]
-    )
+        sizes[file.relative_to(folder).parts[0]] += file.stat().st_size
+    largest = ", ".join(f"{top} ({size // MIB} MiB)" for top, size in sizes.most_common(3))
     return (
         f"{folder}: the working folder is over the limit of {MAX_ZIP_BYTES // MIB} MiB zipped. "
         f"Its largest parts are {largest}; add what tests do not need to .gitignore and keep it out of git, "

@@ -22,7 +22,7 @@ def job_requirements(
 ) -> list[str]:
     """What the job needs and the cluster lacks, at the runner's versions. A package that it names wins."""
     unneeded = {*_FOR_THE_RUNNER, *map(_name_of, named)}
-    may_learn = test.needs_learn or _may_use_torch(" ".join([test.command, *named]), package)
+    may_learn = test.needs_learn or _is_in_code(SIGN_OF_TORCH, " ".join([test.command, *named]), package)
     own = [line for line in own_requirements("learn" if may_learn else "") if _name_of(line) not in unneeded]
     return list(dict.fromkeys(map(as_here, missing_requirements([*own, *named], installed))))
 
@@ -30,17 +30,12 @@ def job_requirements(
 def uses_torch(test: PlannedTest, package: bytes, lacking: Sequence[str]) -> bool:
     """Surer than the guess that installs it, since a torch that the test never imports may be any build."""
     named = map(_name_of, [*lacking, *test.software.pip_packages])
-    imports_it = _IMPORTS_TORCH.search(test.command.encode(errors="replace")) or _code_has(
-        _IMPORTS_TORCH, package
-    )
-    return bool(test.needs_learn or "torch" in named or imports_it)
+    return test.needs_learn or "torch" in named or _is_in_code(_IMPORTS_TORCH, test.command, package)
 
 
-def _may_use_torch(command: str, package: bytes) -> bool:
-    return bool(SIGN_OF_TORCH.search(command.encode(errors="replace"))) or _code_has(SIGN_OF_TORCH, package)
-
-
-def _code_has(pattern: re.Pattern[bytes], package: bytes) -> bool:
+def _is_in_code(pattern: re.Pattern[bytes], command: str, package: bytes) -> bool:
+    if pattern.search(command.encode(errors="replace")):
+        return True
     with zipfile.ZipFile(io.BytesIO(package)) as folder:
         code = [name for name in folder.namelist() if name.endswith((".py", ".sh", "Makefile"))]
         return any(pattern.search(folder.read(name)) for name in code)
