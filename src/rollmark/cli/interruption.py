@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rollmark.system.signals import stop_signals
+
 INTERRUPTED = 130
 
 
@@ -12,10 +14,7 @@ INTERRUPTED = 130
 def interruption() -> Iterator[threading.Event]:
     """Ctrl-C, or CI's SIGTERM, asks the run to stop. Nothing short of SIGKILL cuts its teardown short."""
     cancel = threading.Event()
-    signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as `nohup` sets it
-        signals.append(signal.SIGHUP)
-    previous = {number: signal.signal(number, lambda *_: cancel.set()) for number in signals}
+    previous = {number: signal.signal(number, lambda *_: cancel.set()) for number in stop_signals()}
     try:
         yield cancel
     finally:

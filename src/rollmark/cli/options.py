@@ -109,6 +109,11 @@ def whole_store_at(location: str) -> "Store":
     return store_at(location)
 
 
+def has_journals(folder: Path) -> bool:
+    """Whether a runner is at work in the store, or was killed there. Importing the journal would be slow."""
+    return any(folder.glob("running/[0-9]*"))
+
+
 def store_at(location: str, *, reattaches: bool = False) -> "Store":
     """Every command opens its store here, and so records what a killed runner left unrecorded.
 
@@ -117,7 +122,7 @@ def store_at(location: str, *, reattaches: bool = False) -> "Store":
     from rollmark.history.store.store import open_store
 
     store = open_store(location)
-    if not reattaches and any(store.local_dir.glob("running/[0-9]*")):
+    if not reattaches and has_journals(store.local_dir):
         from rollmark.reports.progress import Progress
         from rollmark.runner.recovery import settle_killed_runs
 

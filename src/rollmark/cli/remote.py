@@ -20,7 +20,7 @@ from rollmark.runner.runner import Runner
 from rollmark.runner.snapshot import Snapshot
 from rollmark.suite.plan import PlannedTest
 from rollmark.suite.planner import find_template
-from rollmark.suite.shape import Software, single_node
+from rollmark.suite.shape import ClusterShape, Software, single_node
 from rollmark.suite.templates import load_shape
 from rollmark.system.secrets import naming
 
@@ -54,7 +54,7 @@ def run_on(
         timeout=TIMEOUT_SECONDS,
         working_dir=Path.cwd(),
         software=Software(env_vars=variables),
-        shape=load_shape(find_template(template, [Path()])) if template else single_node(),
+        shape=shape_of(template),
         uploads={_OUT: out.resolve()} if out and out.is_dir() else {},
         artifacts={_OUT: _OUT, _STDOUT: _STDOUT},
     )
@@ -89,6 +89,17 @@ def run_on(
     if cancel.is_set():
         return INTERRUPTED
     return 1 if attempt.exit_code is None else attempt.exit_code
+
+
+def shape_of(template: str | None) -> ClusterShape:
+    """What `--template` names."""
+    return load_shape(find_template(template, [Path()])) if template else single_node()
+
+
+def as_options(flags: Mapping[str, object]) -> list[str]:
+    """True is a switch that is on. None and False are left out."""
+    given = {name: value for name, value in flags.items() if value is not None and value is not False}
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
 def _drop_replaced_parts(out: Path, returned: Sequence[str]) -> None:

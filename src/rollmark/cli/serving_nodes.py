@@ -33,6 +33,7 @@ def nodes_on(target: str, template: str | None, spec: EnvSpec) -> Iterator[Nodes
 @contextmanager
 def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterator[None]:
     """Connects through Ray Client, with the folder and the packages that a `use_connect` test would get."""
+    from rollmark.cli.remote import shape_of
     from rollmark.clusters import targets
     from rollmark.clusters.keeper import cluster_for_now
     from rollmark.clusters.ray_private import driver_environment
@@ -41,14 +42,12 @@ def _client_of(target_name: str, template: str | None, spec: EnvSpec) -> Iterato
     from rollmark.runner.upload.files import uploaded_files
     from rollmark.runner.upload.packages import zip_files
     from rollmark.suite.plan import PlannedTest
-    from rollmark.suite.planner import find_template
-    from rollmark.suite.shape import Software, single_node
-    from rollmark.suite.templates import load_shape
+    from rollmark.suite.shape import Software
 
     here, target = Path.cwd(), targets.resolve_target(target_name)
     if spec.path and not spec.folder.is_relative_to(here.resolve()):
         raise UsageError(f"{spec.path}: with --on, the env must be in the current folder, which is uploaded")
-    shape = load_shape(find_template(template, [Path()])) if template else single_node()
+    shape = shape_of(template)
     test = PlannedTest(
         name="serve", command="", timeout=0, working_dir=here, software=Software(), shape=shape
     )

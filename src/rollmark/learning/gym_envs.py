@@ -31,7 +31,12 @@ class RepeatAfterMe(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         wanted = self.shown[0]
-        reward = -np.abs(action - wanted).sum() if self.continuous else 1 if action == wanted else -1
+        if self.continuous:
+            reward = -np.abs(action - wanted).sum()
+        elif action == wanted:
+            reward = 1
+        else:
+            reward = -1
         self.steps += 1
         return self._show(), float(reward), self.steps >= self.episode_len, False, {}
 

@@ -22,11 +22,11 @@ class Full(Fault):
 
 
 class HungUp(Fault):
-    """The env's server ended the session. `last_words` is what it said unasked, such as a FACTORY_ERROR."""
+    """The env's server ended the session. `final_message` is what it sent unasked, as a FACTORY_ERROR."""
 
-    def __init__(self, last_words: bytes = b"") -> None:
+    def __init__(self, final_message: bytes = b"") -> None:
         super().__init__(End.ENV_ERROR, "the env's server ended the session")
-        self.last_words = last_words
+        self.final_message = final_message
 
 
 class Channel:

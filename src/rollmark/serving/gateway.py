@@ -23,7 +23,7 @@ from rollmark.serving.stream import Stream
 from rollmark.system.secrets import mask
 
 SHUTTING_DOWN = "The gateway is shutting down."
-_OF_ONE_HOP = {"connection", "content-length", "content-encoding", "keep-alive", "transfer-encoding"}
+_HOP_BY_HOP = {"connection", "content-length", "content-encoding", "keep-alive", "transfer-encoding"}
 
 
 class Gateway:
@@ -154,7 +154,7 @@ class Gateway:
             channel.close()
         head, body = link.unpack_http(response)
         metrics.answered("http", time.monotonic() - began)
-        headers = [(name, value) for name, value in head["headers"] if name.lower() not in _OF_ONE_HOP]
+        headers = [(name, value) for name, value in head["headers"] if name.lower() not in _HOP_BY_HOP]
         return web.Response(status=head["status"], headers=headers, body=body)
 
     def _failure(self, fault: Fault) -> web.Response:
@@ -165,7 +165,9 @@ class Gateway:
 
     def _head(self, request: web.Request) -> Json:
         """The env does not get the gateway's token, and is not asked to compress."""
-        withheld = {*_OF_ONE_HOP, "accept-encoding", "authorization" if self._settings.token else ""}
+        withheld = {*_HOP_BY_HOP, "accept-encoding"}
+        if self._settings.token:
+            withheld.add("authorization")
         pairs = (
             [name.decode("latin-1").lower(), value.decode("latin-1")] for name, value in request.raw_headers
         )

@@ -21,6 +21,7 @@ from rollmark.serving import forker
 from rollmark.serving.link import Link
 from rollmark.serving.relay import SPEC_VARIABLE
 from rollmark.system.children import Child, Tethered
+from rollmark.system.cores import usable_cores
 
 # It tries again, since the workers may still be writing as they are killed.
 _REMOVE_WHEN_STDIN_CLOSES = 'read -r _; rm -rf "$0" || { sleep 5; rm -rf "$0"; }'
@@ -60,7 +61,7 @@ class Nodes(ABC):
 
 class ThisMachine(Node, Nodes):
     def __init__(self, spec: EnvSpec) -> None:
-        self.cpus = os.cpu_count() or 1
+        self.cpus = usable_cores()
         self._forkers = Forkers(spec)
 
     @property

@@ -113,7 +113,9 @@ class Pool:
         del self._queue[channel]
 
     def _refuse(self, channel: Channel) -> None:
-        reason = self._refusal or (self.failure and f"The env does not start: {self.failure}")
+        reason = self._refusal
+        if self.failure and not reason:
+            reason = f"The env does not start: {self.failure}"
         channel.fail(Full(self.active, self.size.sessions, reason))
 
     def _admit(self) -> None:

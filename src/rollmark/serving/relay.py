@@ -28,6 +28,7 @@ from rollmark.serving.session_thread import SessionThread
 
 SPEC_VARIABLE = "ROLLMARK_RELAYED_SPEC"  # pickled, in hex. A command line would show its headers
 MAX_SESSIONS_A_SERVER = 64  # since a server's room is found by taking it
+_JSON_HEADERS = [(b"content-type", b"application/json")]
 
 AsgiReceive = Callable[[], Awaitable[Json]]
 AsgiSend = Callable[[Json], Awaitable[None]]
@@ -79,13 +80,13 @@ class Relay:
             await asyncio.shield(thread.submit(connection.close))
 
     def _request(self, scope: Json, body: bytes) -> tuple[int, list[tuple[bytes, bytes]], bytes]:
-        host, kind = self._host, b"application/json"
+        host = self._host
         if scope["path"] == "/schema" and (schema := host.schema()):  # a plain HTTP env's is pieced together
-            return 200, [(b"content-type", kind)], dumps(schema)
+            return 200, _JSON_HEADERS, dumps(schema)
         server = RemoteServer(host.spec) if isinstance(host, UrlHost) else host.first_server().server
         if scope["path"] in ("/reset", "/step") and "state" not in host.schema():
             detail = "this env holds one episode for all its callers; play it through /ws"
-            return 409, [(b"content-type", kind)], dumps({"detail": detail})
+            return 409, _JSON_HEADERS, dumps({"detail": detail})
         target = httpx.URL(path="/" + scope["path"].lstrip("/"), query=scope["query_string"] or None)
         headers = [pair for pair in scope["headers"] if pair[0] in (b"content-type", b"accept")]
         try:
@@ -94,7 +95,7 @@ class Relay:
                     scope["method"], target, content=body, headers=headers, timeout=host.spec.reset_timeout
                 )
         except httpx.HTTPError as error:
-            return 502, [(b"content-type", kind)], dumps({"detail": server.mask(f"the env is lost: {error}")})
+            return 502, _JSON_HEADERS, dumps({"detail": server.mask(f"the env is lost: {error}")})
         kind = response.headers.get("content-type", "text/plain").encode()
         return response.status_code, [(b"content-type", kind)], server.masked(response.content)
 

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import math
 import resource
-import signal
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
@@ -27,6 +26,7 @@ from rollmark.serving.settings import HTTP_REQUESTS, Settings
 from rollmark.serving.sizing import processes_for
 from rollmark.system.deadline import Deadline
 from rollmark.system.notes import note
+from rollmark.system.signals import stop_signals
 
 TICK_SECONDS = 0.25
 BACKLOG = 8192
@@ -102,9 +102,8 @@ class GatewayRun:
             self._signals += 1
             cancel_start()
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as `nohup` sets it
-                asyncio.get_running_loop().add_signal_handler(number, count_signal)
+        for number in stop_signals():
+            asyncio.get_running_loop().add_signal_handler(number, count_signal)
 
     async def _start(self, listener: socket.socket) -> tuple[Gateway, PoolSize]:
         spec, settings = self._spec, self._settings

@@ -164,7 +164,7 @@ class ServedSession:
         if not (self._client and self._is_over):
             return
         send, hang_up = self._client
-        is_silent = isinstance(self.fault, HungUp) and not self.fault.last_words
+        is_silent = isinstance(self.fault, HungUp) and not self.fault.final_message
         if not (is_told or is_silent):
             send(self._fault_reply())
         hang_up()
@@ -173,8 +173,8 @@ class ServedSession:
         fault = self.fault
         if isinstance(fault, Full):
             return error_reply(self.path, "CAPACITY_REACHED", fault.cause, **fault.details)
-        if isinstance(fault, HungUp) and fault.last_words:
-            return fault.last_words
+        if isinstance(fault, HungUp) and fault.final_message:
+            return fault.final_message
         assert fault
         return error_reply(self.path, "SESSION_ERROR", fault.cause, end=fault.end)
 
@@ -219,8 +219,8 @@ class ServedSession:
         if isinstance(fault, Full):
             self._service.metrics.events["refused"] += 1
         elif isinstance(fault, HungUp):
-            if fault.last_words:
-                self._count("reset", End.ENV_ERROR, str(data_of(parse(fault.last_words)).get("message")))
+            if fault.final_message:
+                self._count("reset", End.ENV_ERROR, str(data_of(parse(fault.final_message)).get("message")))
             elif self._recording:
                 self._recording.end(fault.end, fault.cause)
         else:

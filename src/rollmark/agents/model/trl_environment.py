@@ -167,7 +167,7 @@ def _as_method(tool: Json) -> Callable[..., Any]:
 
     kind, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
-    lines = [_one_line(tool["description"] or tool["name"]), "", "Args:"]
+    lines = [_single_spaced(tool["description"] or tool["name"]), "", "Args:"]
     for own, name in names.items():
         default = empty if name in schema.get("required", ()) else None
         method.__annotations__[own] = _type_of(fields[name])
@@ -197,8 +197,8 @@ def _type_of(field: Json) -> Any:
 def _description_of(name: str, field: Json) -> str:
     """It carries what a type hint cannot, such as bounds and the fields of an object."""
     rest = {key: value for key, value in field.items() if key not in ("type", "enum", "title", "description")}
-    return _one_line(f"{field.get('description') or name}. {as_text(rest) if rest else ''}")
+    return _single_spaced(f"{field.get('description') or name}. {as_text(rest) if rest else ''}")
 
 
-def _one_line(text: str) -> str:
+def _single_spaced(text: str) -> str:
     return " ".join(text.split())

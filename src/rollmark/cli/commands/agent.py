@@ -1,6 +1,7 @@
 """`rollmark agent run`."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
@@ -69,16 +70,17 @@ def run(
     if not dry_run:
         check_unused(out, resume=resume)
     if (on != "local" or template) and not dry_run:
-        flags = {"input": input_path, "model-url": model_url, "model": model, "repeats": repeats}
-        options = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-        switches = {
+        flags = {
+            "input": input_path,
+            "model-url": model_url,
+            "model": model,
+            "repeats": repeats,
             "evaluation": evaluation,
             "allow-param-fixes": allow_param_fixes,
             "resume": resume,
             "json": as_json,
         }
-        options += [f"--{name}" for name, is_on in switches.items() if is_on]
-        raise typer.Exit(_run_on(on, template, config, input_path, options, out))
+        raise typer.Exit(_run_on(on, template, config, input_path, flags, out))
     plan = make_plan(config, out, input_path=input_path, repeats=repeats, download=not dry_run)
     if dry_run:
         described = plan.describe()
@@ -109,11 +111,18 @@ def run(
 
 
 def _run_on(
-    target: str, template: str | None, config: Path, input_path: Path | None, options: list[str], out: Path
+    target: str,
+    template: str | None,
+    config: Path,
+    input_path: Path | None,
+    flags: Mapping[str, object],
+    out: Path,
 ) -> int:
     from rollmark.agents.harbor.config import load_config
-    from rollmark.cli.remote import run_on
+    from rollmark.cli.remote import as_options, run_on
 
     load_config(config)  # a typo should not cost a launch
     inputs = [config, *filter(None, [input_path])]
-    return run_on(target, ["agent", "run", str(config), *options], inputs=inputs, out=out, template=template)
+    return run_on(
+        target, ["agent", "run", str(config), *as_options(flags)], inputs=inputs, out=out, template=template
+    )

@@ -233,7 +233,11 @@ def _bisect_confirmed(target: "Target", store: "Store", suite: Path, max_pairs: 
     from rollmark.runner.runner import Runner
 
     if not (alarms := awaiting_bisection(store)):
-        return print_json([]) if as_json else print("No confirmed alarm is waiting to be bisected.")
+        if as_json:
+            print_json([])
+        else:
+            print("No confirmed alarm is waiting to be bisected.")
+        return
     results = []
     with (
         interruption() as cancel,

@@ -83,7 +83,7 @@ def import_files(
     if folders and (len(files) > 1 or test or time):
         raise UsageError(f"{folders[0]} is a folder: import a store by itself, with no --test or --time")
     opened = whole_store_at(store)
-    # Opening the folder stores the records that a killed runner still owed to it.
+    # Opening the folder stores the records that a killed runner left in its journal.
     tally = (
         import_store(opened, store_at(str(folders[0].absolute())).local_dir)
         if folders

@@ -72,7 +72,7 @@ def init(
     for verb, names in changes.items():
         for name in names:
             print(f"{verb} {folder / name}")
-    print(*["", *started.notes], sep="\n")
+    print("", *started.notes, sep="\n")
     for one in started.envs:
         print(*_verdict(one, folder), sep="\n")
     if any(not (one.failure or one.unready) for one in started.envs):

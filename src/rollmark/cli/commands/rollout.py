@@ -147,7 +147,7 @@ def play_on(
     out: Path,
 ) -> int:
     """Runs a command that plays an env as a job on another cluster, and brings its folder back."""
-    from rollmark.cli.remote import run_on
+    from rollmark.cli.remote import as_options, run_on
     from rollmark.envs.headers import Headers
     from rollmark.rollout.folder import record_env_folder
     from rollmark.trajectories.sample import keep_in_record
@@ -156,11 +156,9 @@ def play_on(
     inputs = [Path(path) for path in (env, policy, policy.rpartition(":")[0]) if os.path.exists(path)]
     if spec.path:
         inputs.append(Path(os.path.relpath(spec.path)))
-    given = {name: value for name, value in flags.items() if value is not None and value is not False}
-    options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
     secrets = Headers(spec.headers, for_space=bool(spec.space)).values()
     code = run_on(
-        target, [command, env, *options], inputs=inputs, out=out, secrets=secrets, template=template
+        target, [command, env, *as_options(flags)], inputs=inputs, out=out, secrets=secrets, template=template
     )
     if any(out.glob("episodes/*")):
         record_env_folder(out, spec)

@@ -32,6 +32,7 @@ from rollmark.cli.options import (
     TargetOption,
     at_most_one,
     console,
+    has_journals,
     parse_seconds,
     print_json,
     print_table,
@@ -185,9 +186,7 @@ def logs(
     at_most_one(follow=follow, json=as_json)
     at_most_one(follow=follow, attempt=attempt)
     opened = store_at(store)
-    if any(opened.local_dir.glob("running/[0-9]*")) and _show_unfinished(
-        opened, test, attempt, follow, as_json
-    ):
+    if has_journals(opened.local_dir) and _show_unfinished(opened, test, attempt, follow, as_json):
         return
     if follow:
         opened = store_at(store)  # the test may have ended since
@@ -368,4 +367,4 @@ def _exit_code(records: Sequence["Record"], no_skips: bool) -> int:
         print("error: something was skipped, and --no-skips is set", file=sys.stderr)
     if statuses & {"failed", "timeout"} or (no_skips and skipped):
         return 1
-    return 3 if statuses & {"infra_error", "cancelled"} else 0
+    return InfraError.exit_code if statuses & {"infra_error", "cancelled"} else 0

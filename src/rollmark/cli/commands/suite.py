@@ -14,6 +14,7 @@ from rollmark.cli.options import (
     JsonOption,
     StoreOption,
     SuiteOption,
+    has_journals,
     print_json,
     print_table,
     store_at,
@@ -124,5 +125,5 @@ def print_warnings(forms: Iterable["Form"]) -> list[str]:
 
 def _record_killed_runs(store: str) -> None:
     """These commands read no store, and open one only to record what a killed runner left in it."""
-    if any(Path(store).glob("running/[0-9]*")):
+    if has_journals(Path(store)):
         store_at(store)

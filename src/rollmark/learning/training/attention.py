@@ -19,8 +19,6 @@ from rollmark.learning.config.settings import ATTENTION_DEFAULTS
 
 Batch = dict[str, Any]
 
-# The keys are those of RLlib's former attention model.
-
 
 class AttentionBlock(nn.Module):
     """Refines one query by what it finds in a window."""

@@ -108,10 +108,10 @@ def _failed_trial(seed: int, error: BaseException) -> TrialResult:
     traceback.print_exception(error)
     while error.__cause__ and not str(error):  # RLlib wraps an env's error in an empty one
         error = error.__cause__
-    return TrialResult(seed, error=_one_line(error), infra_fault=isinstance(error, InfraError))
+    return TrialResult(seed, error=_summary_of(error), infra_fault=isinstance(error, InfraError))
 
 
-def _one_line(error: BaseException) -> str:
+def _summary_of(error: BaseException) -> str:
     lines = str(error).strip().splitlines() or [""]
     line = lines[-1] if isinstance(error, ray.exceptions.RayError) else lines[0]
     return f"{type(error).__name__}: {line}"[:500]
@@ -147,5 +147,5 @@ class _Collector(tune.Callback):
     def on_trial_error(self, *, trial: Any, **_: Any) -> None:
         # A second death counts as a failure. If a node died meanwhile, the runner makes it an infra error.
         lost = self.results[trial.config["trial"]]
-        lost.error = f"died twice; {_one_line(trial.get_pickled_error() or Exception())}"
+        lost.error = f"died twice; {_summary_of(trial.get_pickled_error() or Exception())}"
         lost.infra_fault = False
