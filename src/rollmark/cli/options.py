@@ -5,10 +5,11 @@ import gc
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from rollmark.cli.streams import WithoutTrailingSpaces
 from rollmark.clusters.installed import backend_names
 from rollmark.errors import UsageError
 from rollmark.metrics import json_safe
@@ -67,6 +68,7 @@ def console(*, stderr: bool = False) -> "Console":
     made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = 200  # a log file has no edge to wrap at
+        made.file = cast(IO[str], WithoutTrailingSpaces(made.file))
     return made
 
 

@@ -1,9 +1,9 @@
-"""Standard streams whose loss does not end a command: `rollmark run | head -1` still runs every test."""
+"""The standard streams in a pipe. Their loss ends no command: `rollmark run | head -1` runs every test."""
 
 import io
 import os
 import sys
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 
 class _FileIgnoringErrors(io.FileIO):
@@ -17,6 +17,20 @@ class _FileIgnoringErrors(io.FileIO):
         except OSError:
             self.ignored = OSError  # once is enough, and Python tries again at exit
             raise
+
+
+class WithoutTrailingSpaces:
+    """For Rich, which pads each line of a table to the table's width."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        *lines, unfinished = text.split("\n")
+        return self._stream.write("".join(f"{line.rstrip(' ')}\n" for line in lines) + unfinished)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def survive_closed_pipes() -> None:
