@@ -37,7 +37,12 @@ def test_help_reads_plainly_and_its_example_is_a_valid_command(words, command):
 
 @pytest.mark.parametrize(
     ("line", "offered"),
-    [("rollmark ru", "run"), ("rollmark run --sm", "--smoke"), ("rollmark regressions acc", "accept")],
+    [
+        ("rollmark ru", "run"),
+        ("rollmark run --sm", "--smoke"),
+        ("rollmark regressions acc", "accept"),
+        ("rollmark history --me", "--metric"),
+    ],
 )
 def test_bash_completes_commands_and_flags(line, offered):
     script = f"""source <(rollmark --show-completion)

@@ -51,6 +51,11 @@ class QueryOrSubcommand(Group):
         name, command, rest = super().resolve_command(ctx, args)
         return "" if name == "show" else name, command, rest
 
+    def shell_complete(self, ctx: Any, incomplete: str) -> Any:
+        if incomplete.startswith("-"):
+            return self.commands["show"].shell_complete(ctx, incomplete)
+        return super().shell_complete(ctx, incomplete)
+
 
 def use_plain_help(app: typer.Typer) -> None:
     app.info.cls = app.info.cls or Group
