@@ -5,9 +5,12 @@ import json
 import pytest
 
 import rollmark
+from rollmark.clusters.aws.backend import AwsBackend
 from rollmark.clusters.existing import cluster_at
 from rollmark.clusters.local.scaling import this_machine
 from rollmark.learning.config.translate import translate
+from rollmark.system.secrets import Redactor
+from tests.clusters.builders import template_request
 from tests.runner.support import entry
 from tests.support import commit, git, rollmark_json
 from tests.support import rollmark as command
@@ -46,7 +49,7 @@ def test_an_existing_clusters_token_may_be_in_a_file(tmp_path, monkeypatch):
     assert cluster_at("http://head:8265").token == "abc"
 
 
-def test_the_old_keys_that_the_learning_page_names():
+def test_keys_of_older_rllib():
     config = {"num_sgd_iter": 3, "sgd_minibatch_size": 64, "multiagent": {"policies": ["a"]}}
     found = translate("PPO", "ray.rllib.examples.env.repeat_after_me_env.RepeatAfterMeEnv", config, ["torch"])
     assert found.settings == {"num_epochs": 3, "minibatch_size": 64}
@@ -62,3 +65,38 @@ def test_a_vector_envs_attributes_can_be_read_and_not_set():
             envs.set_attr("gravity", 1)
     finally:
         envs.close()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "advanced_instance_config",
+        "advanced_configurations_json",
+        "aws_advanced_configurations",
+        "aws_advanced_configurations_json",
+    ],
+)
+def test_rays_spellings_in_a_template_reach_the_launcher(tmp_path, arguments):
+    worker = {"name": "w", "instance_type": "m5.large", "market_type": "PREFER_SPOT"}
+    template = {
+        "region": "us-west-2",
+        "allowed_azs": ["us-west-2b"],
+        arguments: {"SecurityGroupIds": ["sg-1"]},
+        "head_node": {"instance_type": "m5.large"},
+        "worker_nodes": [worker | {arguments: {"EbsOptimized": True}}],
+    }
+    (tmp_path / "t.yaml").write_text(json.dumps(template))
+
+    config = AwsBackend().render(template_request(tmp_path / "t.yaml"))
+
+    node = config["available_node_types"]["w"]["node_config"]
+    assert config["provider"]["availability_zone"] == "us-west-2b"
+    assert (node["SecurityGroupIds"], node["EbsOptimized"]) == (["sg-1"], True)
+    assert node["InstanceMarketOptions"]["MarketType"] == "spot"
+
+
+@pytest.mark.parametrize(
+    "name", ["DB_PASSWD", "GPG_PASSPHRASE", "ADMIN_KEY", "MY_COOKIE", "MY_AUTHORIZATION", "MY_KUBECONFIG"]
+)
+def test_the_rarer_names_of_secrets(name):
+    assert Redactor({name: "h4rd-to-Guess"}).text("it is h4rd-to-Guess") == "it is [redacted]"

@@ -109,6 +109,20 @@ def test_missing_packages_reach_the_nodes(standing, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_install_that_hangs_ends_at_the_build_timeout(standing, tmp_path):
+    test = entry("t", "true", {"cluster": {"byod": {"pip": ["./hangs"]}}}, build_timeout=10)
+    folder = project(tmp_path / "project", [test])
+    (package := folder / "hangs").mkdir()
+    (package / "sleeper.py").write_text("import time\ntime.sleep(600)")
+    (package / "pyproject.toml").write_text(
+        "[build-system]\nrequires = []\nbuild-backend = 'sleeper'\nbackend-path = ['.']"
+    )
+    result = by_url(standing, folder).finish().by_name["t"]
+    assert result["status"] == "infra_error"
+    assert "build_timeout" in result["reason"], result
+
+
+@pytest.mark.slow
 def test_every_node_installs_before_the_scripts_clock_starts(tmp_path):
     keys = {"cluster": {"byod": {"pip": [f"./{write_wheel(tmp_path, 'tiny', '1', {'tiny.py': ''}).name}"]}}}
     # Each node of a local cluster keeps its environments in a folder of its own, three above the job's.

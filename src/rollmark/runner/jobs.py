@@ -142,7 +142,8 @@ def follow(
 ) -> JobState:
     """Appends the job's log to `log` until it ends. Its first byte belongs at `log_start`."""
     started = time.monotonic()
-    deadline, overdue = Deadline(setup_seconds), f"the job did not start within {setup_seconds:g} s"
+    deadline = Deadline(setup_seconds)
+    overdue = f"the job did not start within {setup_seconds:g} s, which is its run.build_timeout"
     state = None
     stopping = False
     copy = _LogCopy(job, log, log_start)

@@ -125,6 +125,30 @@ def test_trials_overlap_up_to_the_concurrency(solved):
     assert 1 < max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= 3
 
 
+SAYS_WHETHER_TO_DELETE = """
+from pathlib import Path
+from rollmark.agents.harbor.isolated.bubblewrap import BubblewrapEnvironment
+
+class Sandbox(BubblewrapEnvironment):
+    async def stop(self, delete):
+        Path(__file__).with_name("delete").write_text(str(delete))
+        await super().stop(delete)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("keys", "delete"), [({}, "False"), ({"harbor_no_delete": False}, "True")])
+def test_the_reward_key_and_whether_the_sandbox_may_delete_its_image(tmp_path, keys, delete):
+    write_task(tmp_path, "both", test="""echo '{"style": 0.1, "reward": 0.7}' > /logs/verifier/reward.json""")
+    write_task(tmp_path, "lacks-it")
+    (tmp_path / "own_sandbox.py").write_text(SAYS_WHETHER_TO_DELETE)
+    keys = {**keys, "harbor_agent_name": "oracle", "harbor_environment_import_path": "own_sandbox:Sandbox"}
+    rows = run(tmp_path, reward_key="style", **keys)
+    assert outcome(rows["both"]) == ("completed", 0.1, False, 1), rows["both"]["error"]
+    assert outcome(rows["lacks-it"]) == ("invalid", None, False, 1)
+    assert (tmp_path / "delete").read_text() == delete
+
+
 def test_doing_nothing_scores_zero_and_a_bad_row_does_not_end_the_run(tmp_path):
     write_task(tmp_path, "plain")
     config = write_config(tmp_path, harbor_agent_name="nop")
