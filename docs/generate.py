@@ -34,8 +34,10 @@ once, here:
 | Option | Meaning |
 | --- | --- |
 | `--suite FILE` | The [suite](../topics/suites.md). By default it is `release_tests.yaml`. |
-| `--store STORE` | The [store](../topics/history.md#stores). By default it is the folder `.rollmark`. |
-| `--json` | Print one JSON document on stdout, and everything else on stderr. |
+| `--store STORE` | The [store](../topics/stores.md). By default it is the folder `.rollmark`. |
+| `--on TARGET` | The [cluster](../topics/clusters.md) to run on. By default it is `local`. |
+| `--json` | Print one [JSON document](json.md) on stdout, and everything else on stderr. |
+| `--template FILE` | The compute template to launch with `--on`. By default it is one node of four CPUs. |
 | `-h`, `--help` | Show the command's help. Every command has it. |
 
 | Exit code | Meaning |
@@ -46,20 +48,25 @@ once, here:
 | 3 | Only infrastructure failed, or a record or a report could not be written. |
 | 130 | The command was interrupted. |
 """
-SHARED_OPTION = re.compile(r"^  (--suite|--store|--json|-h, --help) .*\n(?:   .*\n)*", re.MULTILINE)
+# The `cluster` commands and `prune` give `--on` other meanings, and keep their own lines.
+SHARED_OPTION = re.compile(
+    r"^  (--suite|--store|--on(?= TARGET +aws)|--template|--json|-h, --help) .*\n(?:   .*\n)*", re.MULTILINE
+)
 KEYS = """\
 # File keys
 
 This page lists every key of the files that you write. An unknown key is an error, which names its file and \
-line. A time is a number of seconds, or is written as `90s`, `30m`, `2h` or `1h 30m`. Keys that share a row \
-go in the same place, and are most often spellings of one key. Ray's keys that have no effect are \
+line. A key with an empty value is unset. Where text is expected, a value stays as you wrote it, so \
+`3.10` and `off` need no quotes. A time is a number of seconds, or is written as `90s`, `30m`, `2h` or \
+`1h 30m`. Keys that share a row go in the same place, and are most often spellings of one key. \
+Ray's keys that have no effect are \
 [listed apart](../topics/coming-from-ray.md#keys-with-no-effect).
 
 For completion in an editor, point it at [the JSON Schemas](../../schemas), for example with a first line of \
 `# yaml-language-server: $schema=schemas/suite.schema.json`.
 """
 FILES = {
-    "Suite": (Entry, "A [suite](../topics/suites.md) is a list of tests. An empty value unsets a key."),
+    "Suite": (Entry, "A [suite](../topics/suites.md) is a list of tests."),
     "Compute template": (Template, "A [template](../topics/suites.md#compute-templates) lists nodes."),
     "App config": (AppConfig, "An [app config](../topics/suites.md#app-configs) gives their software."),
     "Env spec": (
@@ -75,7 +82,11 @@ API = """\
 These are all the names that `rollmark` exports, and every later release keeps them working. Its \
 submodules are internal. `import rollmark` loads nothing heavy until a name is used. \
 [Scripts](../topics/scripts.md) and [the training guide](../guides/training.md) show them at work.
+
+Wherever they occur, `env` is any [ENV](../topics/environments.md#naming-an-env) or a spec as a mapping, and \
+`placement` is [`"embedded"` or `"server"`](../topics/environments.md#placements).
 """
+SHARED_ARGUMENT = re.compile(r"^(env|placement): .*\n?", re.MULTILINE)
 
 
 def pages() -> dict[Path, str]:
@@ -164,12 +175,12 @@ def _entry(node, level, name) -> str:
     summary, *sections = re.split(r"^(\w+):\n", ast.get_docstring(node), flags=re.MULTILINE)
     parts.append(summary.strip())
     for title, indented in zip(sections[::2], sections[1::2], strict=True):
-        text = textwrap.dedent(indented).strip()
+        text = SHARED_ARGUMENT.sub("", textwrap.dedent(indented)).strip()
         if title == "Example":
             parts.append(f"```pycon\n{text}\n```")
         elif title in ("Returns", "Yields"):
             parts.append(f"**{title}:** {text}")
-        else:
+        elif text:
             items = re.sub(r"^(\S+):", r"- `\1`:", text, flags=re.MULTILINE)
             parts.append(f"**{title.replace('Args', 'Arguments')}:**\n\n{items}")
     return "\n\n".join(parts) + "\n"

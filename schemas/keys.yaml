@@ -41,7 +41,7 @@ RunBlock:
   prepare_timeout: The time that `prepare` may take. By default it is the script's timeout.
   wait_for_nodes: The nodes to wait for before the script starts. By default they are the template's minimum.
   build_timeout: The time allowed for installing the job's packages.
-  session_timeout: The time allowed for launching the cluster.
+  session_timeout: The time allowed for launching a remote cluster. A local one has five minutes.
   long_running: The test passes by reaching its timeout with a fresh heartbeat.
   time_key: The key of the heartbeat in the script's result.
   max_update_delay: The age at which a heartbeat is stale. By default it is 300 seconds, or half the timeout if that is less.
@@ -101,7 +101,7 @@ EnvSpec:
   name: The name that messages use. By default it is the env's own.
   path: An OpenEnv folder, relative to the spec. With `$NAME`, that variable gives a folder or a URL.
   url: The address of a running server.
-  gym: The id of a Gymnasium env.
+  gym: The id of a Gymnasium env, or `MODULE:ID` to import the module that registers it.
   image: A container image that serves the env, or a file for Apptainer.
   space: A Hugging Face Space, as `OWNER/NAME`.
   headers: HTTP headers for a URL or a Space. `$NAME` is filled in on the node, and is never stored.
@@ -117,7 +117,7 @@ EnvSpec:
   start_timeout: The time that a server may take to import, start or wake.
   score: How an episode is scored.
   actions: The list of actions that learners and the random policy choose from. By default they come from the env's schema.
-  sample_actions: As `actions`, where that is not given, but no model is shown them. `init` writes some that the env answered. The audit tries them too.
+  sample_actions: Actions for random play, learners and the audit, where `actions` is not given. A language model is not shown them.
   observe: The fields that a learner sees, where `a.b` is a nested field. By default it sees every number and enum.
   mask: The field that says which actions are legal, or `false` for none. By default it is a field with a usual name.
   prompt: What a language model is told and shown, and how its reply is read.
@@ -126,7 +126,7 @@ Prompt:
   system: The system prompt, in place of Rollmark's.
   hide: Fields of the observation that a model does not see, where `a.b` is a nested field. `reward` hides the reward.
   show_metadata: The keys of `metadata` that a model sees. By default it sees none.
-  reply_as: The field of the action that a reply in plain text fills. The model is then offered no tool.
+  reply_as: The field of the action that a reply in plain text fills, without any `<think>` block. The model is then offered no tool.
 Score:
   from: A path into a step's reply, such as `reward`, `reward.total`, `observation.final_score` or `metadata.points`. `reward.*` adds up the parts of a reward.
   reduce: How the values of the steps become one score.
@@ -154,7 +154,7 @@ AgentConfig:
   harbor_environment_kwargs: Arguments for the sandbox. Keys that are not listed here are passed on too.
   model_server: NeMo Gym's model server.
   harbor_agent_override_timeout: Replaces the task's timeout for the agent.
-  harbor_agent_max_timeout: A cap on the agent's timeout.
+  harbor_agent_max_timeout: A cap on the agent's timeout. An agent with no timeout to cap is stopped after six hours.
   harbor_verifier_override_timeout: Replaces the task's timeout for the verifier.
   harbor_verifier_max_timeout: A cap on the verifier's timeout.
   harbor_timeout_multiplier: Multiplies both timeouts, after their caps.

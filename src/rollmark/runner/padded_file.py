@@ -1,6 +1,7 @@
 """A file that ends in spaces, so that it can still be rewritten when its disk is full.
 
 Freeing a reserve would not do, since another test's log or artifact may take that room first.
+It does not help on Btrfs or ZFS, which never overwrite in place.
 """
 
 import os

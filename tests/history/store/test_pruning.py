@@ -59,7 +59,7 @@ def test_a_git_store_goes_on_after_the_manuals_squash(tmp_path):
     run_git(tmp_path, "clone", bare, "clone")
     for setting in (("user.name", "Test"), ("user.email", "test@example.invalid")):
         run_git(tmp_path / "clone", "config", *setting)
-    [squash] = (block.text for block in blocks("topics/history.md") if "commit-tree" in block.text)
+    [squash] = (block.text for block in blocks("topics/stores.md") if "commit-tree" in block.text)
     done = shell(squash, tmp_path / "clone")
     assert done.returncode == 0, done.stdout
     assert "output.log" not in run_git(bare, "rev-list", "--objects", "--all")

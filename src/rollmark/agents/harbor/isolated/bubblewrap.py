@@ -17,7 +17,7 @@ from harbor.environments.base import BaseEnvironment, ExecResult, transfer_tar_f
 from harbor.environments.capabilities import EnvironmentCapabilities
 
 DEFAULT_WORKDIR = "/app"
-MAX_OUTPUT_BYTES = 16 * 2**20
+MAX_OUTPUT_BYTES = 16 * 2**20  # of one command; the rest is dropped
 KILLED = 137
 
 _VARIABLES = {
