@@ -30,7 +30,10 @@ def planned(tmp_path):
     [
         "rollmark rollout docker:maze:1 --episodes=8 >out",
         "true && python -m rollmark check 'tests/env.yaml'",
+        "rollmark audit tests/env.yaml --episodes 100",
+        "rollmark serve docker:maze:1 & python train.py",
         "rollmark learn tests/ppo.yaml",
+        "rollmark --debug learn tests/ppo.yaml",
         "rollmark learn tests/inline.yaml",
     ],
 )

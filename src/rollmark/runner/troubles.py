@@ -8,9 +8,9 @@ from rollmark.errors import UsageError
 from rollmark.phrasing import one_line
 from rollmark.suite.images import images_of
 from rollmark.suite.plan import PlannedTest
+from rollmark.suite.shell import rollmark_calls
 
 _ON_LOOPBACK = re.compile(r"\w+://([^/@]*@)?(localhost|127\.[\d.]+|\[::1\])(:|/|$)")
-_RUNS_AGENTS = re.compile(r"\brollmark\s+agent\s+run\b")
 _IN_CONTAINERS = ("aws", "kubernetes")
 
 
@@ -51,7 +51,7 @@ def foreseen_troubles(tests: Sequence[PlannedTest], backend: Backend) -> Iterato
                 yield f"{test.name}: {name} is a loopback address, which on a node means that node itself"
         if (
             _nodes_are_containers(test, backend)
-            and _RUNS_AGENTS.search(test.command)
+            and rollmark_calls(test.command, r"agent\s+run")
             and not test.software.privileged
         ):
             yield (

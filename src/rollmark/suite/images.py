@@ -1,6 +1,5 @@
 """The envs in containers that a test plays, as far as its command shows them."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,13 +8,14 @@ from pathlib import Path
 from rollmark.errors import UsageError
 from rollmark.files.yaml_file import read_yaml
 from rollmark.suite.plan import PlannedTest
+from rollmark.suite.shell import rollmark_calls
 
-_PLAYS_AN_ENV = re.compile(r"\brollmark\s+(?:--debug\s+)?(?:check|rollout|stress|replay)\s+([^;&|<>#\n]+)")
+_PLAYS_AN_ENV = "audit|check|replay|rollout|serve|stress"
 
 
 def images_of(test: PlannedTest) -> list[str]:
     images: list[str] = []
-    for arguments in _PLAYS_AN_ENV.findall(test.command.replace("\\\n", " ")):
+    for arguments in rollmark_calls(test.command, _PLAYS_AN_ENV):
         with suppress(ValueError):  # the pattern cut a quoted word
             for word in shlex.split(arguments):
                 images += _image_of(word.removeprefix("--env="), test.working_dir)

@@ -7,7 +7,8 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-_LEARN = re.compile(r"\brollmark\s+learn\s+([^;&|<>#\n]+)")
+from rollmark.suite.shell import rollmark_calls
+
 # A guess that errs on the side of installing: it is gigabytes, but a test that lacks them fails.
 SIGN_OF_TORCH = re.compile(
     rb"""torch|rllib|learn|experiments|transformers|\btune\b|policy(?![= ]['"]?(random|constant:))""",
@@ -21,7 +22,7 @@ def stages_in(command: str, folder: Path) -> Stages:
     """One stage for each `rollmark learn`. Empty if a file is not there yet, or has a variable's name."""
     stages = []
     with suppress(ValueError):  # the pattern cut a quoted word
-        for arguments in _LEARN.findall(command.replace("\\\n", " ")):
+        for arguments in rollmark_calls(command, "learn"):
             words = shlex.split(re.sub(r"--checkpoints[\s=]+('[^']*'|\"[^\"]*\"|\S+)", "", arguments))
             found = [_matches(word, folder) for word in words if not word.startswith("-")]
             if not (found and all(found)):
@@ -35,7 +36,7 @@ def uses_rllib(command: str, folder: Path) -> bool:
     """Whether it runs `rollmark learn`, plays a checkpoint, or runs a script that loads experiments."""
     policies = re.findall(r"""--policy[\s=]+['"]?([^\s'"]+)""", command)
     return (
-        bool(_LEARN.search(command))
+        bool(rollmark_calls(command, "learn"))
         or any(os.path.isfile(folder / name / "rllib_checkpoint.json") for name in policies)
         or any(b".load_experiments(" in script for script in scripts_in(command, folder))
     )

@@ -46,6 +46,12 @@ class Command:
         return next(names, "").rpartition("/")[2]
 
 
+def rollmark_calls(script: str, subcommand: str) -> list[str]:
+    """The arguments, as text, of each call of a subcommand that matches the pattern `subcommand`."""
+    call = rf"\brollmark\s+(?:--debug\s+)?(?:{subcommand})\s+([^;&|<>#\n]+)"
+    return re.findall(call, script.replace("\\\n", " "))
+
+
 @lru_cache(maxsize=256)
 def commands_in(script: str) -> list[Command] | None:
     """None if a quote or a bracket is left open, which bash will complain of."""
