@@ -24,6 +24,18 @@ class Rewards(unittest.TestCase):
 
 unittest.main()
 """
+TASK_GROUP = """
+import asyncio
+
+async def play():
+    raise ValueError("no task")
+
+async def main():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(play())
+
+asyncio.run(main())
+"""
 IGNORED = """
 class Session:
     def __del__(self):
@@ -56,19 +68,26 @@ def reason_of(folder, source, *arguments):
         ("try:\n    {}[1]\nexcept KeyError:\n    raise ValueError('no task')", "ValueError: no task"),
         (UNITTEST, "AssertionError: 1 != 2"),
         (IGNORED, "KeyError: 7"),
+        (TASK_GROUP, "ValueError: no task"),
+        ("assert 0, '\\nNot equal to tolerance'", "AssertionError: Not equal to tolerance"),
     ],
 )
 def test_a_traceback_gives_its_error(tmp_path, source, cause):
     assert reason_of(tmp_path, source) == f"{cause} ({EXITED})"
 
 
-@pytest.mark.parametrize("flag", ["-q", "--color=yes"])
+@pytest.mark.parametrize("flag", ["-qq", "--color=yes"])
 def test_pytest_gives_a_failed_test_and_its_whole_message(tmp_path, flag):
     source = "def test_first():\n    assert 1 == 2\n" + CHECKS
     assert reason_of(tmp_path, source, "-m", "pytest", flag) == (
         "test_env.py::test_the_reward_of_a_correct_triage_is_above_that_of_a_wrong_one: "
         f"AssertionError: a right answer is underpaid, and 1 more failure ({EXITED})"
     )
+
+
+def test_pytest_without_its_summary_gives_the_message(tmp_path):
+    reason = reason_of(tmp_path, CHECKS, "-m", "pytest", "-rN")
+    assert reason == f"AssertionError: a right answer is underpaid ({EXITED})"
 
 
 def test_with_no_error_the_last_line_is_quoted_as_no_more_than_that(tmp_path):

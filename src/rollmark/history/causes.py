@@ -13,9 +13,10 @@ MAX_LAST_LINE_LENGTH = 200
 _LAST_LINES = 10
 _LINES_AFTER_A_TRACEBACK = 100  # Ray and others go on printing while they shut down
 
-_PYTEST_TOTALS = re.compile(r"\b\d+ (failed|errors?)\b.* in [\d.]+s\b")
-_PYTEST_FAILURE = re.compile(r"(?m)^(FAILED|ERROR) (\S+\.py\b.*?)(?: - (.*))?$")
+_PYTEST_TOTALS = re.compile(r"\b\d+ (failed|errors?)\b.* in [\d.]+s\b|^FAILED \S+\.py::")
+_PYTEST_FAILURE = re.compile(r"(?m)^(FAILED|ERROR) (\S+\.py\b[^\[\n]*?(?:\[.*?\])?)(?: - (.*))?$")
 _PYTEST_EXPLANATION = re.compile(r"(?m)^E +(.*)(?:\nE(?: .*)?$)*")
+_GROUP_MARGIN = re.compile(r"^ +[|+] (Exception Group )?")  # around the tracebacks of an ExceptionGroup
 _FRAME = re.compile(r'(?m)^  File "(.*)", line (\d+).*\n(?:    (.*)\n)?')
 
 
@@ -40,12 +41,13 @@ def _pytest_failure(lines: list[str]) -> str:
         return ""
     log = "\n".join(lines)
     listed = _PYTEST_FAILURE.findall(log)
+    explanations = _PYTEST_EXPLANATION.findall(log)
     if not listed:
-        return ""
+        return explanations[-1] if explanations else ""
     # The summary cuts its messages to the terminal's width. The last explanation is the last failure's.
     failed = [one for one in listed if one[0] == "FAILED"] or listed
     _, test, message = failed[-1]
-    if explanations := _PYTEST_EXPLANATION.findall(log):
+    if explanations:
         message = explanations[-1]
     cause = f"{test}: {message}" if message else f"{test} failed"
     return f"{cause}, and {count(len(listed) - 1, 'more failure')}" if len(listed) > 1 else cause
@@ -53,6 +55,7 @@ def _pytest_failure(lines: list[str]) -> str:
 
 def _last_error(lines: list[str]) -> str:
     """The last traceback's error, unless the log's end names a later one."""
+    lines = [_GROUP_MARGIN.sub("", line) for line in lines]
     start, error = max(len(lines) - _LAST_LINES, 0), ""
     for found in tracebacks(lines):
         if found.stop < len(lines) - _LINES_AFTER_A_TRACEBACK:
@@ -60,7 +63,7 @@ def _last_error(lines: list[str]) -> str:
         start = max(start, found.stop)
         is_ignored = found.start > 0 and lines[found.start - 1].startswith("Exception ignored")
         if not is_ignored:
-            error = _error_of(lines[found.start : found.stop])
+            error = _error_of(lines[found.start : found.stop], lines[found.stop :])
     for line in reversed(lines[start:]):
         if line.startswith("error: "):
             return line.removeprefix("error: ")
@@ -69,10 +72,12 @@ def _last_error(lines: list[str]) -> str:
     return error
 
 
-def _error_of(traceback: list[str]) -> str:
+def _error_of(traceback: list[str], after: list[str]) -> str:
     """An error with no message, such as a bare `assert`'s, gets its place and its line of code."""
     error = traceback[-1]
-    kind, _, message = error.partition(":")
+    kind, colon, message = error.partition(":")
+    if colon and not message:  # it begins on the next line, as NumPy's do
+        return f"{error} {next(filter(None, after), '').strip()}".rstrip()
     frames = _FRAME.findall("\n".join(traceback))
     if message or not frames:
         return error
