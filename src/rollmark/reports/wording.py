@@ -12,6 +12,7 @@ from rollmark.history.record import Confirmation, Settled
 from rollmark.history.run import short_commit, short_time
 from rollmark.history.series import Series
 from rollmark.phrasing import amount, command_line, count, some
+from rollmark.rounding import is_below
 
 DASHBOARD_VARIABLE = "ROLLMARK_DASHBOARD_URL"
 VERDICTS: dict[Verdict, str] = {
@@ -37,6 +38,14 @@ _REASON_NOUNS: dict[ReasonKind, str] = {
 
 def share(value: float | None) -> str:
     return "" if value is None else f"{value:+.1%}" if round(value, 3) else "0.0%"
+
+
+def whole_percent(part: float) -> str:
+    """Only all is 100%, and only none is 0%."""
+    text = f"{part:.0%}"
+    if text == "100%" and is_below(part, 1):
+        return "99%"
+    return "1%" if text == "0%" and is_below(0, part) else text
 
 
 def interval(low: float | None, high: float | None) -> str:

@@ -19,6 +19,12 @@ def steady(observation):
 
 def swerving(observation):
     return steady(observation) | ({"move": 2} if observation["at"] == 432 else {})
+
+def review(observation, verdict="approved", move=1):
+    return {"note": f"{'I read it line by line. ' * 5}It is {verdict}, I think.", "move": move}
+
+def careless_review(observation):
+    return review(observation, *[("approved", 2), ("rejected", 1), ("approved", "up")][observation["at"]])
 """
 
 
@@ -49,6 +55,15 @@ def steady(folder):
 def swerving(folder):
     """It plays as `steady` does, but for step 432 of episode 2."""
     return showroom(folder, "swerving", TASKS[:3])
+
+
+def review(folder):
+    return showroom(folder, "review", TASKS[:1])
+
+
+def careless_review(folder):
+    """It differs from `review` in a move, then in a word, and then its action is refused."""
+    return showroom(folder, "careless_review", TASKS[:1])
 
 
 def hanging(folder):

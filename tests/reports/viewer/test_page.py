@@ -35,7 +35,23 @@ def test_a_large_rollout_loads_only_the_steps_that_it_shows(page, tmp_path, monk
     assert len(page.requested) <= 4 < len(list(folder.iterdir()))
     shutil.rmtree(folder)
     page.reload()
-    expect(page.locator(".notice")).to_contain_text("Keep that folder beside this page")
+    expect(page.locator(".notice")).to_contain_text("keep that folder beside it")
+
+
+def test_a_page_left_open_never_shows_the_steps_of_the_rollout_that_replaced_it(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(viewer_page, "MAX_INLINE_BYTES", 0)
+    monkeypatch.setattr(pieces, "PIECE_CHARACTERS", 2000)
+    first, second = (write_folder(tmp_path / f"{k}", [episode(n, k) for n in range(40)]) for k in (0, 1))
+    show(page, file := viewer_of(first))
+    expect(page.locator(".score")).to_have_text("0")
+    command("inspect", second, "--html", file)
+    page.evaluate("change({episode: 39})")
+    expect(page.locator(".episode")).to_contain_text("Reload this page")
+
+
+def test_a_rate_is_not_rounded_to_all_or_none(page, tmp_path):
+    show(page, viewer_of(by_task(tmp_path / "out", nearly=[1] * 299 + [0], hardly=[0] * 299 + [1])))
+    expect(page.locator(".tasks td:nth-child(7)")).to_have_text(["99%", "1%", "50%"])
 
 
 def test_a_users_own_file_is_not_replaced(tmp_path):

@@ -1,5 +1,7 @@
 """One episode, or two side by side."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -114,3 +116,22 @@ def test_a_sample_keeps_both_ends_of_an_episode_and_lays_out_what_it_cuts(page, 
     expect(field(page, "log")).to_contain_text("characters that the sample leaves out")
     expect(field(page, "log")).to_contain_text("worker 04499")
     expect(field(page, "messages").locator(".turn")).to_have_count(3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1360, 390])
+def test_under_a_long_observation_the_difference_and_the_cause_are_brought_into_view(page, played, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    file = viewer_of(played("careless_review"), against=played("review"))
+    show(page, file, episode=0)
+    expect(page.locator(".difference p")).to_contain_text("at step 0, in the action (move)")
+    expect(page.locator(".step .what").first).to_contain_text(re.compile("^move: 2"))
+    page.keyboard.press("d")
+    expect(page.locator(".position")).to_have_text("Step 0")
+    expect(page.locator(".moment.action .differs").first).to_be_in_viewport()
+    page.evaluate("change({step: 1})")
+    expect(page.locator(".moment.action .changed")).to_have_text(["rejected, ", "approved, "])
+
+    expect(page.locator(".side .notice")).to_contain_text("Input should be a valid integer")
+    page.get_by_role("link", name="It failed at step 2").click()
+    expect(page.locator(".action.failed h4")).to_be_in_viewport()

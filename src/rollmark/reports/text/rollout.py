@@ -7,7 +7,7 @@ from typing import Any
 
 from rollmark.files.logs import printable, shortened
 from rollmark.phrasing import amount, count, some
-from rollmark.reports.wording import could_have_missed, interval, share
+from rollmark.reports.wording import could_have_missed, interval, share, whole_percent
 
 Json = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
@@ -50,7 +50,7 @@ def task_table(overview: Json) -> Table:
             _span(one["low"], one["high"]),
             _number(one["score_std"]),
             _span(one["score_min"], one["score_max"]),
-            *(f"{one['pass_at_k'][k]:.0%}" if k in one["pass_at_k"] else "-" for k in ks),
+            *(whole_percent(one["pass_at_k"][k]) if k in one["pass_at_k"] else "-" for k in ks),
             ", ".join(f"{number:,} {end}" for end, number in one["ends"].items()),
         ]
 

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -45,9 +46,11 @@ class Pieces:
     def flush(self) -> None:
         if not self._items:
             return
-        key = f"piece-{len(self.files)}"
+        packed = _packed(self._items)
+        # Named for its content, so that a page never takes another rollout's steps for its own.
+        key = f"piece-{len(self.files)}-{zlib.crc32(packed):08x}"
         file = self.folder / f"{key}.js"
-        self.size += file.write_text(as_script(key, self._items))
+        self.size += file.write_text(_script(key, packed))
         self.files.append(file)
         self.starts.append(self._count - len(self._items))
         self._items, self._characters = [], 0
@@ -91,10 +94,18 @@ def pack_episodes(episodes: Iterable[Json], pieces: Pieces) -> Json:
         "tasks": list(tasks),
         "ends": list(ends),
         "pieces": pieces.starts,
+        "pieceKeys": [file.stem for file in pieces.files],
     }
 
 
 def as_script(key: str, data: object) -> str:
+    return _script(key, _packed(data))
+
+
+def _packed(data: object) -> bytes:
+    return gzip.compress(redactor().json_lines(orjson.dumps(data)), compresslevel=3, mtime=0)
+
+
+def _script(key: str, packed: bytes) -> str:
     """In Base64, so that no text of an env's can end the script."""
-    packed = gzip.compress(redactor().json_lines(orjson.dumps(data)), compresslevel=3, mtime=0)
     return f'receive("{key}", "{base64.b64encode(packed).decode()}");\n'

@@ -6,6 +6,7 @@ from typing import Any
 from rollmark.metrics import json_safe
 from rollmark.phrasing import amount, count
 from rollmark.reports.text import rollout as text
+from rollmark.reports.wording import whole_percent
 from rollmark.system.secrets import redactor
 
 Json = dict[str, Any]
@@ -69,6 +70,6 @@ def _audit_table(audit: Json) -> Json:
     ]
     remarks = list(audit["notes"])
     if audit["coverage"] is not None:
-        remarks.insert(0, f"The audit ran {audit['coverage']:.0%} of the env's lines.")
+        remarks.insert(0, f"The audit ran {whole_percent(audit['coverage'])} of the env's lines.")
     columns = ["Task", *(_AUDIT_COLUMNS[key] for key in keys)]
     return {"columns": columns, "rows": rows, "total": None, "remarks": remarks}

@@ -1,6 +1,7 @@
 // Links, buttons and inputs that change the view, and parts that unfold.
 "use strict";
 
+const TOOLBAR_PIXELS = 50;
 const wholeNumber = (number) => number.toLocaleString("en");
 
 /** `follow` is `change`, `visit` or a function like them. The address is for opening it in a new tab. */
@@ -84,6 +85,16 @@ function firstOf(items, limit, noun, draw) {
   const button = el("button.rest", { onclick }, `Show all ${plural(items.length, noun)}`);
   const part = el("div", draw(items.slice(0, limit)), button);
   return part;
+}
+
+/** For a change whose point may lie below a long observation. */
+async function changeAndShow(changes, selector) {
+  await change(changes);
+  const node = document.querySelector(selector);
+  if (!node) return;
+  const { top, bottom } = node.getBoundingClientRect();
+  const isTall = bottom - top > innerHeight / 2;
+  if (top < TOOLBAR_PIXELS || bottom > innerHeight) node.scrollIntoView({ block: isTall ? "start" : "center" });
 }
 
 /** Scrolls to an element, unless its top is well within the window. */

@@ -35,7 +35,7 @@ function loadFromFolder(key, folder) {
       packedPieces.delete(key);
     };
     const onerror = () =>
-      reject(new Error(`Could not load ${folder}/${key}.js. Keep that folder beside this page.`));
+      reject(new Error(`Could not load ${folder}/${key}.js. Reload this page, and keep that folder beside it.`));
     document.head.append(el("script", { src: `./${encodeURIComponent(folder)}/${key}.js`, onload, onerror }));
   });
 }
@@ -43,7 +43,7 @@ function loadFromFolder(key, folder) {
 /** An episode's header is one item, and each of its steps is another after it. */
 async function itemAt(index, position) {
   const piece = index.pieces.findLastIndex((start) => start <= position);
-  const items = recentPieces.get(piece) ?? unpack(`piece-${piece}`, index.folder);
+  const items = recentPieces.get(piece) ?? unpack(index.pieceKeys[piece], index.folder);
   recentPieces.delete(piece);
   recentPieces.set(piece, items);
   if (recentPieces.size > KEPT_PIECES) {

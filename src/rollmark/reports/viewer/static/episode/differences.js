@@ -3,6 +3,14 @@
 "use strict";
 
 const NAMED_FIELDS = 3;
+// Where each kind of difference is drawn.
+const DIFFERENCE_MARKS = {
+  observation: ".seen .differs",
+  action: ".moment.action .differs",
+  reward: ".step[aria-current]",
+  ending: ".step[aria-current]",
+  score: ".side .score",
+};
 
 /** The panel does not wait for it. It gets `differences` or `error` when it ends, and the page follows. */
 function searchForDifferences(sides, isWanted) {
@@ -53,13 +61,16 @@ function differencesNotice({ differences, error }, sides) {
   if (!differences) return el("p.notice.plain.difference", "Looking for the first difference…");
   const caveat = sides.some((side) => side.leftOut) && " Steps that are not kept here were not compared.";
   if (!differences.length) return el("p.notice.plain.difference", "No step differs between the two.", caveat);
-  const stepLink = ({ step }) => viewLink("a.nowrap", { step }, change, `step ${wholeNumber(step)}`);
+  const goTo = ({ step, part }) => changeAndShow({ step }, DIFFERENCE_MARKS[part]);
+  const stepLink = (one) => viewLink("a.nowrap", { step: one.step }, () => goTo(one), `step ${wholeNumber(one.step)}`);
   const [first, ...later] = differences;
+  let hasJumped = false; // an episode may open at the step of its first difference
   const jump = () => {
     const now = askedStep(sides);
-    const isAtOne = differences.some(({ step }) => step === now);
+    const isAtOne = hasJumped && differences.some(({ step }) => step === now);
     const next = differences.find(({ step }) => step > now);
-    change({ step: isAtOne && next ? next.step : first.step });
+    hasJumped = true;
+    goTo(isAtOne && next ? next : first);
   };
   return el(
     ".notice.difference",

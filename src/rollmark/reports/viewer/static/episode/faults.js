@@ -3,11 +3,11 @@
 
 const MAX_ERROR_SUMMARY = 200;
 
-/** The cause, in one line. */
+/** The cause, in one line. It often follows a long quote of the action, so the middle goes. */
 function errorSummary(error) {
   const lines = linesOf(error.trim());
   const line = lines[0].startsWith("Traceback") ? lines.at(-1) : lines[0];
-  return line.length > MAX_ERROR_SUMMARY ? `${line.slice(0, MAX_ERROR_SUMMARY)}…` : line;
+  return shortName(line, MAX_ERROR_SUMMARY);
 }
 
 /** It blames an action only if one was under way. */
@@ -23,7 +23,8 @@ function faultNotice({ header, hasFault, index }) {
   if (!hasFault) return null;
   const place = placeOfFault(header, unitOf(index));
   const hasSteps = header.failed_action || header.rewards.length;
-  const where = hasSteps ? viewLink("a", { view: "steps", step: header.steps }, change, place) : place;
+  const follow = (changes) => changeAndShow(changes, ".parts .moment.failed");
+  const where = hasSteps ? viewLink("a", { view: "steps", step: header.steps }, follow, place) : place;
   return el("p.notice.failed", el("b", where), header.error && `: ${errorSummary(header.error)}`);
 }
 

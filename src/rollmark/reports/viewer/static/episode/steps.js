@@ -19,9 +19,13 @@ async function stepParts(side, neighbour, step) {
 
 async function stepList(side, neighbour, current) {
   const first = clamped(current - Math.floor(LISTED_STEPS / 2), 0, Math.max(side.end + 1 - LISTED_STEPS, 0));
+  const listed = [];
+  for (let step = first; step <= Math.min(first + LISTED_STEPS - 1, side.end); step++)
+    listed.push({ step, stored: await side.stepAt(step), other: await neighbour?.stepAt(step) });
+  const constant = constantFields(listed.flatMap(({ stored, other }) => [stored?.action, other?.action]));
   const rows = [];
-  for (let step = first; step <= Math.min(first + LISTED_STEPS - 1, side.end); step++) {
-    const cells = stepCells(side, step, await side.stepAt(step), await neighbour?.stepAt(step));
+  for (const { step, stored, other } of listed) {
+    const cells = stepCells(side, step, stored, other, constant);
     const attributes = { "aria-current": step === current && "step", "data-focus": `step ${step}` };
     const row = viewLink("a.step", { step }, change, attributes, cells);
     row.classList.toggle("failed", step === side.end && side.hasFault);
@@ -30,12 +34,23 @@ async function stepList(side, neighbour, current) {
   return el(".steps", rows);
 }
 
-function stepCells(side, step, stored, other) {
+/** The names of the fields that all the actions have alike. */
+function constantFields(actions) {
+  const [first, ...others] = actions.filter(Boolean).map((text) => argumentsOf(parseJson(text)));
+  if (!(first instanceof Map)) return [];
+  const isConstant = (name) =>
+    others.every((other) => other instanceof Map && isSame(first.get(name), other.get(name)));
+  return [...first.keys()].filter(isConstant);
+}
+
+const argumentsOf = (action) => toolCallIn(action)?.input ?? action;
+
+function stepCells(side, step, stored, other, constant) {
   const number = el("span.muted", wholeNumber(step));
   if (!stored) return [number, el("span.what.muted", "not kept here")];
   const ending = el(side.hasFault ? "b.worse" : "span.muted", label(side.header.end));
   if (!stored.action) return [el("span"), el("span.what.muted", "the end"), ending];
-  const action = el("code.what", actionLine(parseJson(stored.action)));
+  const action = el("code.what", actionLine(parseJson(stored.action), constant));
   action.classList.toggle("differs", Boolean(other?.action) && !isSameJson(stored.action, other.action));
   if (step === side.end) return [number, action, ending];
   const reward = rewardText(stored.reward, other?.reward);
@@ -53,12 +68,14 @@ function rewardText(reward, other) {
   return el(`b.reward.${tone}`, amount(reward, null, [other]));
 }
 
-function actionLine(action) {
+/** The end of the line may be cut off, so the `constant` fields come last, and before them the long ones. */
+function actionLine(action, constant = []) {
   const call = toolCallIn(action);
-  if (call) return `${call.name}(${actionLine(call.input)})`;
+  if (call) return `${call.name}(${actionLine(call.input, constant)})`;
   if (!(action instanceof Map)) return oneLine(action);
   const isGiven = ([name, value]) => value !== null && !(name === "metadata" && isEmpty(value));
-  const fields = [...action].filter(isGiven);
+  const rank = ([name, value]) => (constant.includes(name) ? 2 : Number(value?.length > MAX_CELL_CHARACTERS));
+  const fields = [...action].filter(isGiven).sort((a, b) => rank(a) - rank(b));
   // Words such as "submit" need no names, which would fill the line.
   const areWords = fields.every(([, value]) => typeof value === "string");
   const texts = fields.map(([name, value]) => (areWords ? oneLine(value) : `${name}: ${oneLine(value)}`));

@@ -27,7 +27,7 @@ function findingCard(finding) {
     accepted ? ".card.finding.plain" : ".card.finding.failed",
     el(
       ".title",
-      el("h3", id, accepted && el("span.pill.plain", "accepted")),
+      el("h3", wrappable(id), accepted && el("span.pill.plain", "accepted")),
       episodes.length && proofLink("a.button", episodes[0], "Open the proof"),
     ),
     el("p", text),

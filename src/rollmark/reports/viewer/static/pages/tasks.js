@@ -63,7 +63,7 @@ function taskLink({ name, hasNoSignal }, start) {
     follow,
     { "data-focus": `task ${name}` },
     start && el("span.start", el("span", start)),
-    shortName(name.slice(start.length), 200),
+    wrappable(shortName(name.slice(start.length), 200)),
   );
   return [link, hasNoSignal && tag("no signal")];
 }

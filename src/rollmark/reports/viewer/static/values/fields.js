@@ -106,7 +106,7 @@ const isCell = (value) =>
 
 function listView(list, other) {
   if (isBoardOfLines(list)) return linesView(list.join("\n"), other?.join("\n"));
-  if (list.every(isCell)) return scalarsView(list);
+  if (list.every(isCell)) return scalarsView(list, other?.every(isCell) ? other : null);
   if (list.length > 1 && list.every((row) => Array.isArray(row) && row.length && row.every(isCell)))
     return gridView(list, other?.every(Array.isArray) ? other : null);
   const areMessages = list.every(isMessage);
@@ -126,10 +126,13 @@ function isBoardOfLines(list) {
   return list.length > 2 && list.every(isRow) && list[0].length > 2 && !imageAddressOf(list[0]);
 }
 
-function scalarsView(values) {
+function scalarsView(values, others) {
+  const textOf = (some) => `[${some.map(oneLine).join(", ")}]`;
   return firstOf(values, SHOWN_NUMBERS, "value", (shown) => {
-    const text = `[${shown.map(oneLine).join(", ")}]`;
-    return text.length > MAX_INLINE_CHARACTERS ? linesView(text) : el("code", text);
+    const text = textOf(shown);
+    const otherText = others && textOf(shown === values ? others : others.slice(0, shown.length));
+    if (text.length > MAX_INLINE_CHARACTERS) return linesView(text, otherText);
+    return el("code", withChangeMarked(text, otherText));
   });
 }
 

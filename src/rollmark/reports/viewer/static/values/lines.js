@@ -23,8 +23,21 @@ function textView(text, otherText) {
 
 /** With `otherText`, the lines that it lacks are marked. */
 function linesView(text, otherText) {
-  if (isPlainLine(text)) return el("span.words", text);
+  if (isPlainLine(text)) return el("span.words", withChangeMarked(text, otherText));
   return firstOf(text, SHOWN_CHARACTERS, "character", (shown) => textBlock(shown, otherText));
+}
+
+/** One line, with a mark from its first word that differs from the other's to its last. */
+function withChangeMarked(line, otherLine) {
+  if (typeof otherLine !== "string" || line === otherLine) return line;
+  const [words, others] = [line, otherLine].map((text) => text.split(/(?<=[\s,])/));
+  const most = Math.min(words.length, others.length);
+  let [start, end] = [0, 0];
+  while (start < most && words[start] === others[start]) start++;
+  while (start + end < most && words.at(-1 - end) === others.at(-1 - end)) end++;
+  if (!start && !end) return line;
+  const part = (from, to) => words.slice(from, to).join("");
+  return [part(0, start), el("mark.changed", part(start, words.length - end)), part(words.length - end)];
 }
 
 const linesOf = (text) => text.replace(/\r?\n$/, "").split(/\r\n|\n|\r/);
@@ -40,8 +53,9 @@ function textBlock(text, otherText) {
   );
   const otherLines = typeof otherText === "string" && lines.length > 1 ? new Set(linesOf(otherText)) : null;
   const colours = {};
+  const isOneLine = lines.length === 1 && text.search(TERMINAL_CODE) < 0;
   const runs = runsOf(lines, otherLines).map(({ classes, texts }) =>
-    el(`span.${classes}`, coloured(`${texts.join("\n")}\n`, colours)),
+    el(`span.${classes}`, isOneLine ? withChangeMarked(text, otherText) : coloured(`${texts.join("\n")}\n`, colours)),
   );
   const isProse = lines.length <= 2 * LONG_TEXT_LINES && lines.every(isSentence);
   const box = scrollBox(el(isProse ? "pre.lines.prose" : "pre.lines", runs));
@@ -110,7 +124,7 @@ function setColours(colours, codes) {
 const scrollBox = (content) => el(".box", content);
 
 function scrollToFirstMark(box) {
-  const mark = box.querySelector(".differs");
+  const mark = box.querySelector(".differs, .changed");
   if (mark && mark.offsetTop > box.clientHeight) box.scrollTop = mark.offsetTop - box.clientHeight / 3;
 }
 

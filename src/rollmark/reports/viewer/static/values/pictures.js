@@ -66,7 +66,7 @@ function scaleOf(values) {
 function planesOf(tensor, other, scale, pixels) {
   const { shape, values } = tensor;
   const partner = other && isSame(shape, other.shape) ? other : null;
-  if (shape.length === 1) return scalarsView(values);
+  if (shape.length === 1) return scalarsView(values, partner?.values);
   if (shape.length === 2) {
     const isPicture = Math.max(...shape) > MAX_GRID_SIDE && Math.min(...shape) >= MIN_PICTURE_SIDE;
     if (isPicture) return canvasOf([tensor], scale, pixels);
