@@ -2,8 +2,9 @@
 
 import csv
 import json
+import re
 from contextlib import chdir
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 
@@ -102,6 +103,17 @@ def import_earlier_nights(folder, days_ago):
             time = (datetime.now(UTC) - timedelta(days=ago)).isoformat()
             rows.writerow([THROUGHPUT, RATE, time, value, "steps/s", "higher", hardware, "main"])
     command("history", "import", file)
+
+
+def make_older(store, branch, days):
+    """Moves back the times in what a branch's runs stored."""
+
+    def earlier(found):
+        return (date.fromisoformat(found[0]) - timedelta(days=days)).isoformat()
+
+    for file in store.rglob("*.json"):
+        if f'"branch": "{branch}"' in (text := file.read_text()):
+            file.write_text(re.sub(r"\d{4}-\d\d-\d\d(?=T)", earlier, text))
 
 
 class Project:

@@ -51,7 +51,7 @@ def test_each_last_cell_agrees_with_what_the_gate_says_of_its_test(page, states)
         ("z_blocker", "failed", "failing"),
         ("a_unstable_0", "not_blocking", "unstable"),
         ("outage", "infra_error", "inconclusive"),
-        ("moved", "passed", "restarted"),
+        ("moved", "no_proof", "restarted"),
     ]:
         row = page.locator(".row", has_text=test)
         expect(row.locator("a.cell").last).to_have_class(f"cell {mark}")

@@ -2,9 +2,12 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import chdir
 
 import pytest
+import yaml
 from playwright.sync_api import expect
 
 from rollmark.history.store.store import open_store
@@ -141,7 +144,7 @@ def test_nothing_under_ready_is_plain_red_and_no_pass_with_edits_is_green(shared
 def test_the_passes_under_an_open_alarm_are_not_green(shared_page, project):
     visit(page := shared_page, project.index, by="run")
     shown = marks(page, names.THROUGHPUT)
-    assert shown[-1] == "regressed"
+    assert shown[-6:] == ["regressed"] * 6  # both repeats of each night
     assert "regressed" not in shown[:5]
 
 
@@ -228,6 +231,90 @@ def test_enter_opens_a_test_of_that_name_also_outside_the_suite(shared_page, pro
     shared_page.keyboard.press("Enter")
     drawn(shared_page)
     expect(shared_page.locator("h1")).to_have_text(names.AUDIT)
+
+
+def test_a_stress_tests_chart_is_at_a_load_that_its_runs_share(shared_page, project):
+    visit(shared_page, project.index, "test", name=names.STRESS, metric="p95_ms")
+    expect(shared_page.locator(".single .main-svg").first).to_be_visible()
+    expect(shared_page.locator(".single .panel > p").first).to_contain_text("at 4 sessions")
+    records = open_store(str(project.checkout / ".rollmark")).records(names.STRESS)
+    lines = [record.result["rollmark"]["curves"][0]["lines"][1] for record in records]
+    drawn_values = shared_page.locator(".single .js-plotly-plot").evaluate("(chart) => chart.data[0].y")
+    assert drawn_values == [line["y"][line["x"].index(4)] for line in lines]
+
+
+def test_a_release_branch_idle_for_a_month_is_judged_on_request(
+    shared_page, own_copy, tmp_path
+):
+    names.make_older(own_copy / ".rollmark", names.RELEASE, days=30)
+    rebuilt(page := shared_page, tmp_path / "site")
+    page.get_by_label("Branch").select_option(label=f"{names.RELEASE} (idle)")
+    *_, option, branch = page.locator(".summary code").inner_text().split()
+    command("dashboard", "--out", tmp_path / "asked", option, branch)
+    visit(page, tmp_path / "asked/index.html")
+    expect(page.locator("h1")).to_have_text("Not proven yet")
+    expect(page.locator(".summary")).to_have_text("2 stale tests.")
+    expect(page.locator(".chooser > span")).to_have_text(names.RELEASE)
+
+
+def test_ready_counts_the_alarms_that_it_excuses(shared_page, own_copy, tmp_path):
+    for test in (names.THROUGHPUT, names.STRESS, names.GRADER, names.DATASET):
+        command("quarantine", test, "--reason", "the rubrics are being mended")
+    rebuilt(page := shared_page, tmp_path / "site")
+    expect(page.locator("h1")).to_have_text("Ready to ship")
+    expect(page.locator(".summary")).to_contain_text("Not counted: 4 quarantined, 1 unstable, 1 open alarm.")
+    expect(page.locator(".judgement")).not_to_contain_text("no open alarm")
+    expect(page.locator("h2").first).to_have_text("Open alarms that do not count")
+
+
+def run_another_suite(checkout, tests, files=None):
+    commit(checkout, {"more_tests.yaml": yaml.safe_dump(tests), **(files or {})})
+    names.run("--suite", "more_tests.yaml", code=1)
+
+
+def test_a_failure_is_not_hidden_by_its_namesake_in_another_suite_file(shared_page, own_copy, tmp_path):
+    run_another_suite(own_copy, [names.entry(names.SCHEMA, "false")])
+    rebuilt(page := shared_page, tmp_path / "site")
+    expect(page.locator(".row", has_text=names.SCHEMA).locator(".state")).to_have_text("failing")
+    page.locator("a.name", has_text=names.SCHEMA).click()
+    expect(page.locator("h1 .pill")).to_have_text("failing")
+
+
+@pytest.mark.slow
+def test_a_failed_pytest_is_named_and_marked(shared_page, own_copy, tmp_path):
+    source = "def test_a_right_answer_is_paid_in_full():\n    reward = 0.4\n    assert reward > 0.9\n"
+    script = "env -u PYTEST_ADDOPTS python -m pytest test_rewards.py"
+    run_another_suite(own_copy, [names.entry("unit_tests", script)], {"test_rewards.py": source})
+    rebuilt(page := shared_page, tmp_path / "site")
+    line = page.locator(".reasons .line", has_text="unit_tests")
+    expect(line).to_contain_text("test_a_right_answer_is_paid_in_full: assert 0.4 > 0.9")
+    line.click()
+    expect(page.locator(".log .traceback")).to_contain_text("assert 0.4 > 0.9")
+
+
+@pytest.mark.slow
+def test_a_failed_learning_run_lists_its_return_first(shared_page, own_copy, tmp_path):
+    experiment = {
+        "env": "CartPole-v1",
+        "run": "PPO",
+        "seeds": 1,
+        "pass_criteria": {"episode_return_mean": 450},
+        "stop": {"timesteps_total": 512},
+        "config": {"num_env_runners": 0, "train_batch_size": 512, "num_epochs": 1},
+    }
+    tests = [names.entry("learning", "python -m rollmark learn learning.yaml")]
+    commit(
+        own_copy,
+        {"more_tests.yaml": yaml.safe_dump(tests), "learning.yaml": yaml.safe_dump({"ppo": experiment})},
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "rollmark", "run", "--suite", "more_tests.yaml"], check=False
+    )
+    assert done.returncode == 1
+    rebuilt(page := shared_page, tmp_path / "site")
+    page.locator(".reasons .line", has_text="short of 450").click()
+    page.wait_for_selector(".facts")
+    assert table_rows(page)[0][0] == "ppo/episode_return_mean"
 
 
 @pytest.mark.slow

@@ -76,6 +76,23 @@ def test_which_lines_are_a_logs_own(page, runs, mine, theirs, is_cut, marked):
     assert "".join(line for line, is_own in zip(mine, own, strict=True) if is_own) == marked
 
 
+def test_a_jobs_folder_is_no_difference_and_a_workers_traceback_is_marked_whole(page, runs):
+    visit(page, runs)
+    folders = ["/tmp/rm-v89d5_ax/ray/_ray_pkg_46a7d99c", "/tmp/rm-yn38kwrh/ray/_ray_pkg_0c1f77e2"]
+    logs = [[f"{folder}/server/app.py:280: UserWarning"] for folder in folders]
+    assert page.evaluate("(logs) => ownLines(...logs)", logs) == [False]
+    printed = [
+        "Traceback (most recent call last):",
+        '  File "a.py", line 1',
+        "    {}[7]",
+        "KeyError: 7",
+        "ok",
+    ]
+    lines = [f"(EnvActor pid=24272, ip=10.0.0.7) {line}\n" for line in printed]
+    kinds = page.evaluate("(lines) => lineKinds(lines, [], {status: 'failed'})", lines)
+    assert kinds == ["traceback"] * 4 + [None]
+
+
 def test_a_run_is_set_against_the_last_real_one(page, runs):
     open_run(page, runs, "excluded")
     assert table_rows(page) == [["speed", "101 steps/s", "+1.0%"]]

@@ -144,11 +144,11 @@ class DataWriter:
             return []
         run = audited[-1]
         lane = run.key._replace(branch=branch.gate.branch)
-        series = [one.series for one in live if one.series.key == lane]
+        trends = [one for one in live if one.series.key == lane and one.series.metric in AUDIT_TRENDS]
         about = {
             "test": test,
             "run": {"id": run.id, "time": run.time, "commit": run.commit, "smoke": run.smoke},
-            "trends": [trend_of(one) for one in series if one.metric in AUDIT_TRENDS],
+            "trends": [trend_of(one) for one in trends],
         }
         # The first page does not show the table of tasks.
         return [{**about, **one, "audit": {**one["audit"], "tasks": []}} for one in self.audits[run.id]]

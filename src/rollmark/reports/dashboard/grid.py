@@ -107,12 +107,14 @@ def _trend(assessments: list[Assessment], latest: Run) -> dict[str, Any] | None:
         state = "missed"
     elif series.metric in failed:
         state = "out_of_bounds"
-    return {**trend_of(series), "state": state}
+    return {**trend_of(chosen), "state": state}
 
 
-def trend_of(series: Series) -> dict[str, Any]:
+def trend_of(assessment: Assessment) -> dict[str, Any]:
+    series = assessment.series
     return {
         **series_names(series),
+        "state": assessment.state,
         **series.rule.model_dump(include={"unit", "min", "max"}, exclude_none=True),
         "latest": series.values[-1],
         "values": spark_values(series.values[-COLUMNS:]),

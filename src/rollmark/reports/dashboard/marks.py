@@ -8,7 +8,7 @@ from rollmark.history.gate import Gate
 from rollmark.history.health import Health, Repeats, as_repeats, why_no_proof
 from rollmark.history.record import FAILING
 from rollmark.history.run import CLOCK_SLACK, Run, short_commit
-from rollmark.history.series import History
+from rollmark.history.series import History, night_of
 
 ASIDE = ("excluded", "uncommitted", "other_commit")  # the marks of runs that the verdict does not look at
 
@@ -43,7 +43,7 @@ def marks_of(runs: list[Run], history: History, branch: JudgedBranch | None, now
     if branch:
         marks |= _other_commits([run for run in records if not run.dirty], history, branch.lineage)
         marks |= _by_the_verdict(records, marks, branch.health.get(history.test, []))
-        marks |= _under_alarms(marks, branch.gate, history.test)
+        marks |= _by_their_metrics(records, marks, branch.gate, history.test)
     for run in runs:
         if decision := history.excluded.get(run.id):
             marks[run.id] = Mark("excluded", f"Excluded by {decision.by}: {decision.reason}")
@@ -107,12 +107,22 @@ def _by_the_verdict(runs: list[Run], marks: dict[str, Mark], healths: list[Healt
     return changed
 
 
-def _under_alarms(marks: dict[str, Mark], gate: Gate, test: str) -> dict[str, Mark]:
-    """A pass is not green while what it measured blocks the commit."""
-    changed = {}
-    for reason in gate.reasons:
-        if reason.test == test and (alarm := reason.alarm):
-            for run in alarm.series.runs[alarm.shift.first :]:
-                if run.id in marks and marks[run.id].name in ("passed", "smoke_passed", "flaky"):
-                    changed[run.id] = Mark("regressed", f"It passed, but the test {reason.text}")
+def _by_their_metrics(runs: list[Run], marks: dict[str, Mark], gate: Gate, test: str) -> dict[str, Mark]:
+    """A pass is not green while what it measured, or failed to, holds the commit back."""
+    changed: dict[str, Mark] = {}
+    missed_by = dict(gate.vanished)
+    for reason in gate.reasons:  # those that block come first
+        if reason.test != test or not (series := reason.series):
+            continue
+        if reason.alarm:
+            points = series.runs[reason.alarm.shift.first :]
+            mark = Mark("regressed", f"It passed, but the test {reason.text}")
+        else:
+            points = [missed_by.get(series, series.runs[-1])]
+            mark = _no_proof(f"the test {reason.text}")
+        nights = {(night_of(run), run.smoke) for run in points}
+        for run in runs:
+            is_green = run.id in marks and marks[run.id].name in ("passed", "smoke_passed", "flaky")
+            if is_green and (night_of(run), run.smoke) in nights:
+                changed.setdefault(run.id, mark)
     return changed

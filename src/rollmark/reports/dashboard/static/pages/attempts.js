@@ -1,8 +1,8 @@
 // A run's attempts: their phases, their logs and their artifacts.
 "use strict";
 
-/** With `other`, an attempt of another run, each log is marked where the two differ. */
-function attemptCards(run, details, other) {
+/** With `other`, an attempt of another run, each log is marked where the two differ. `side` names this run. */
+function attemptCards(run, details, other, side) {
   const { attempts } = details ?? run;
   const folder = el("code", `files/${run.id}/`);
   const logElsewhere = () =>
@@ -12,7 +12,7 @@ function attemptCards(run, details, other) {
       ".card.panel.attempt",
       el(
         ".title",
-        el("h3", `Attempt ${index + 1}`, pill(attempt.status)),
+        el("h3", side && `${side}: `, `Attempt ${index + 1}`, pill(attempt.status)),
         el("span.muted", attempt.exit_code != null && `exit code ${attempt.exit_code}`),
       ),
       attempts.length > 1 && attempt.reason && el("p", attempt.reason),

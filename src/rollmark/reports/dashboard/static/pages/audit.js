@@ -4,16 +4,17 @@
 const AUDIT_FINDINGS_AT_FIRST = 3;
 
 const sampleAddress = (sample) => `rollmark-files/data/${encodeURIComponent(sample.file)}`;
-const wholePercent = (share) => `${Math.round(100 * share)}%`;
+const wholePercent = (share) => `${Math.min(Math.round(100 * share), share < 1 ? 99 : 100)}%`;
 const scoreText = (score) => (score == null ? "–" : amount(score));
 const openFirst = (findings) => findings.toSorted((a, b) => Boolean(a.accepted) - Boolean(b.accepted));
 
 function findingLine(sample, finding, withAdvice) {
   const advice = finding.accepted ? `Accepted: ${finding.accepted}` : withAdvice && finding.fix;
+  const name = el(`code.${finding.accepted ? "muted" : "worse"}`, wrappable(finding.id));
   return el(
     "a.line.finding",
     { href: `${sampleAddress(sample)}#?${new URLSearchParams({ finding: finding.id })}` },
-    el(".name", el(`code.${finding.accepted ? "muted" : "worse"}`, finding.id), finding.accepted && tag("accepted")),
+    el(".name", name, finding.accepted && tag("accepted")),
     el("span.opens", "View the proof"),
     el(withAdvice ? "p" : "p.clamp", finding.text),
     advice && el("p.muted", advice),

@@ -18,7 +18,7 @@ async function comparePage(site, params) {
       (one?.curves ?? []).map((curve) => [`${SIDE_NAMES[side]}: `, curve]),
     );
     const attempts = (run, side) =>
-      el("div", attemptCards(run, details[side], details[1 - side]?.attempts.at(-1)));
+      el("div", attemptCards(run, details[side], details[1 - side]?.attempts.at(-1), SIDE_NAMES[side]));
     return [
       pageHeader([testCrumb(test, b)], "Two runs side by side", [], otherPairs(test, a, b)),
       el(".sides", runChooser(test, "a", a, params.metric), runChooser(test, "b", b, params.metric)),
@@ -27,7 +27,7 @@ async function comparePage(site, params) {
       whatRan(runs, details, packages),
       curves.length && section("Curves", null, curveCards(curves)),
       runs.some((run) => run.attempts.length) &&
-        section("Attempts of A and B", null, el(".sides", runs.map(attempts))),
+        section("Attempts", null, el(".sides", runs.map(attempts))),
     ];
   };
 }

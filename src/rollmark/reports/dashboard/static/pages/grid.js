@@ -26,7 +26,7 @@ const nightOf = (time) => Math.floor(time / DAY);
 
 /** A branch's rows, with an empty one for each test of its suite that has not run there. */
 function rowsOf(gate) {
-  const states = new Map(gate.suite.map(({ test, state }) => [test, state]));
+  const states = new Map(gate.suite.map(({ test }) => [test, listedIn(gate, test).state]));
   const ran = new Set(gate.rows.filter((row) => !row.shared).map((row) => row.test));
   const absent = [...states.keys()].filter((test) => !ran.has(test));
   const rows = [...gate.rows, ...absent.map((test) => ({ test, smoke: false, nights: [], runs: [] }))];

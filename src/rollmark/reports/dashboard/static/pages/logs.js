@@ -2,8 +2,10 @@
 "use strict";
 
 // These differ between any two runs, and would mark every line.
-const INCIDENTAL =
-  /\d{4}-\d\d-\d\d[T _]\d\d[:-]\d\d[:-]\d\d[\d.,_]*|\b\d\d:\d\d:\d\d[\d.,]*|\bpid=\d+|\braysubmit_\w+/g;
+const TIMES = /\d{4}-\d\d-\d\d[T _]\d\d[:-]\d\d[:-]\d\d[\d.,_]*|\b\d\d:\d\d:\d\d[\d.,]*/g;
+const JOB_NAMES = /(?<!\S)\S*\/_ray_pkg_\w+|\bpid=\d+|\braysubmit_\w+/g; // its folder, its processes and its id
+const WORKER_PREFIX = /^\([^()]*\bpid=\d+[^()]*\) /; // Ray puts it before each line of a task or an actor
+const PYTEST_FAILURE = /^E {3}/;
 const ROOM_ABOVE_A_MARK = 60; // pixels
 
 const linesOf = (text) => text.match(/[^\n]*\n|[^\n]+/g) ?? [];
@@ -52,7 +54,7 @@ function scrollToCause(log, isCut) {
 
 /** For each line, whether the other log lacks it. Order does not count, since workers print in any order. */
 function ownLines(lines, otherLines, otherIsCut) {
-  const essence = (line) => line.replace(INCIDENTAL, "").trimEnd();
+  const essence = (line) => line.replace(JOB_NAMES, "").replace(TIMES, "").trimEnd();
   const mine = lines.map(essence);
   const theirs = otherLines.map(essence);
   const inTheCutPart = otherIsCut ? likelyCutOff(mine, theirs) : [];
@@ -84,9 +86,10 @@ function likelyCutOff(mine, theirs) {
 /** For each line "traceback", "own" or null. An attempt that passed has no traceback to blame. */
 function lineKinds(lines, own, attempt) {
   let isInside = false;
-  return lines.map((line, at) => {
+  return lines.map((whole, at) => {
+    const line = whole.replace(WORKER_PREFIX, "");
     const isHeading = line.trimEnd().endsWith("Traceback (most recent call last):");
-    const isTraceback = isHeading || isInside;
+    const isTraceback = isHeading || isInside || PYTEST_FAILURE.test(line);
     isInside = isHeading || (isInside && /^\s/.test(line));
     if (isTraceback && attempt.status !== "passed") return "traceback";
     return own[at] ? "own" : null;

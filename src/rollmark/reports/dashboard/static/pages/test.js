@@ -50,7 +50,12 @@ function latestWith(runs, what) {
   return preferring(having, [(run) => !isAside(run), isReal]).at(-1);
 }
 
-const listedIn = (gate, name) => gate?.suite.find((listed) => listed.test === name);
+/** What the gate says of a test. Of namesakes in two suite files, the one in more trouble speaks. */
+function listedIn(gate, name) {
+  const namesakes = gate?.suite.filter((listed) => listed.test === name) ?? [];
+  const blocks = ({ state }) => ["failing", "regressed"].includes(state);
+  return preferring(namesakes, [blocks, (listed) => !isSound(listed)])[0];
+}
 
 function notOnBranch(test, branch, gate) {
   const listed = listedIn(gate, test.name);

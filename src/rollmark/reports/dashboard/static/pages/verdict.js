@@ -6,6 +6,8 @@ const MAX_READY_DAYS = 8;
 const SIGNS = { ready: "✓", blocked: "×" };
 const NAMED_TESTS = 8;
 
+const isSound = (test) => ["passing", "carried"].includes(test.state);
+
 /** Only "ready" can run out: without new runs, nothing else becomes true or false. */
 function shownVerdict(site, gate) {
   if (gate.verdict !== "ready") return gate;
@@ -91,7 +93,6 @@ function evidenceList(gate) {
 
 function evidenceGroup(name, title, tests, remark) {
   if (!tests.length) return null;
-  const isSound = (test) => ["passing", "carried"].includes(test.state);
   const troubleFirst = [...tests.filter((test) => !isSound(test)), ...tests.filter(isSound)];
   const chip = (test) => {
     const state = !isSound(test) && label(test.state);
