@@ -243,9 +243,7 @@ def test_a_stress_tests_chart_is_at_a_load_that_its_runs_share(shared_page, proj
     assert drawn_values == [line["y"][line["x"].index(4)] for line in lines]
 
 
-def test_a_release_branch_idle_for_a_month_is_judged_on_request(
-    shared_page, own_copy, tmp_path
-):
+def test_a_release_branch_idle_for_a_month_is_judged_on_request(shared_page, own_copy, tmp_path):
     names.make_older(own_copy / ".rollmark", names.RELEASE, days=30)
     rebuilt(page := shared_page, tmp_path / "site")
     page.get_by_label("Branch").select_option(label=f"{names.RELEASE} (idle)")
