@@ -1,13 +1,16 @@
 """How long the viewer takes to write, to open and to step: on a million steps, and on Pong's frames."""
 
+import os
 import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import sync_playwright
 from targets import Targets
 
@@ -64,18 +67,30 @@ def rollmark(*arguments: str | Path) -> None:
     subprocess.run([sys.executable, "-m", "rollmark", *arguments], check=True, capture_output=True)
 
 
+def browser_cpu_seconds() -> float:
+    """Over all of its processes. Unlike the time on the clock, it hardly grows on a busy machine."""
+    seconds = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            seconds += times.user + times.system
+    return seconds
+
+
 def measure(targets: Targets, name: str, out: Path) -> None:
-    began, file = time.perf_counter(), out.with_name("viewer.html")
+    began, spent, file = time.perf_counter(), os.times().children_user, out.with_name("viewer.html")
     rollmark("inspect", out, "--html", file)
     targets.show(f"{name}/writing", time.perf_counter() - began, "s")
+    targets.show(f"{name}/writing_cpu", os.times().children_user - spent, "s")
     targets.show(f"{name}/page", file.stat().st_size / 1e6, "MB")
     with sync_playwright() as playwright:
         flags = ["--disable-background-networking", "--disable-component-update"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
-        began = time.perf_counter()
+        began, spent = time.perf_counter(), browser_cpu_seconds()
         page.goto(file.as_uri())
         page.wait_for_selector(".seen dd")
         targets.at_most(f"{name}/opening", time.perf_counter() - began, 2, "s")
+        targets.show(f"{name}/opening_cpu", browser_cpu_seconds() - spent, "s")
         targets.at_most(f"{name}/stepping", page.evaluate(MILLISECONDS_A_STEP), 100, "ms")
 
 

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.integration
 # Text that its box cuts off, or that leaves its box and so may cover its neighbours.
 SPILLING = """() => [...document.querySelectorAll("main *:not(.scroll, .scroll *, .log, .log *, .chart *)")]
   .filter((node) => !node.closest("svg, select, .dates, .chart"))
-  .filter((node) => node.clientWidth && node.scrollWidth > node.clientWidth + 1)
+  .filter((node) => node.clientWidth)
+  .filter((node) => node.scrollWidth > node.clientWidth + 1 || node.scrollHeight > node.clientHeight + 9)
   .map((node) => `${node.className}: ${node.textContent}`)"""
 
 
@@ -276,6 +277,18 @@ def test_a_failure_is_not_hidden_by_its_namesake_in_another_suite_file(shared_pa
     expect(page.locator(".row", has_text=names.SCHEMA).locator(".state")).to_have_text("failing")
     page.locator("a.name", has_text=names.SCHEMA).click()
     expect(page.locator("h1 .pill")).to_have_text("failing")
+
+
+@pytest.mark.slow
+def test_two_attempts_that_failed_alike_do_not_differ(shared_page, own_copy, tmp_path):
+    script = f"rm {tmp_path}/flag || {{ touch {tmp_path}/flag; exit 1; }}"
+    test = {"name": "retried", "run": {"script": script, "num_retries": 1}}
+    commit(own_copy, {"more_tests.yaml": yaml.safe_dump([test])})
+    for _ in range(2):
+        names.run("--suite", "more_tests.yaml")
+    rebuilt(page := shared_page, tmp_path / "site", "test", name="retried")
+    page.click("td >> text=Compare")
+    expect(page.locator(".log + p")).to_contain_text(["No line only in this log"] * 2)
 
 
 @pytest.mark.slow

@@ -23,7 +23,8 @@ function setAttributes(node, attributes) {
 }
 
 /** A long name, which then wraps between its words and not within one. */
-const wrappable = (name) => name.split(/(?<=[_/:])(?=.)/).flatMap((word, at) => (at ? [el("wbr"), word] : [word]));
+const wrappable = (name) =>
+  name.split(/(?<=[_/:])(?=\S)|(?<=[a-z]{3})(?=[A-Z][a-z])/).flatMap((word, at) => (at ? [el("wbr"), word] : [word]));
 
 const pill = (word) => el(`span.pill.${word}`, label(word));
 const tag = (text) => text && el("span.tag", text);

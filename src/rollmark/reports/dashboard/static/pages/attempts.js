@@ -1,12 +1,13 @@
 // A run's attempts: their phases, their logs and their artifacts.
 "use strict";
 
-/** With `other`, an attempt of another run, each log is marked where the two differ. `side` names this run. */
-function attemptCards(run, details, other, side) {
+/** With `others`, the attempts of another run, each log is marked where the two differ. `side` names this run. */
+function attemptCards(run, details, others = [], side = null) {
   const { attempts } = details ?? run;
   const folder = el("code", `files/${run.id}/`);
   const logElsewhere = () =>
     el("p.muted", "Logs of older runs stay in the store until they are pruned, under ", folder.cloneNode(true));
+  const counterpart = ({ status }) => others.findLast((other) => other.status === status) ?? others.at(-1);
   return attempts.map((attempt, index) =>
     el(
       ".card.panel.attempt",
@@ -17,7 +18,7 @@ function attemptCards(run, details, other, side) {
       ),
       attempts.length > 1 && attempt.reason && el("p", attempt.reason),
       phaseBar(attempt.phases),
-      details ? [logView(attempt, other), artifactNotes(attempt, details.samples)] : logElsewhere(),
+      details ? [logView(attempt, counterpart(attempt)), artifactNotes(attempt, details.samples)] : logElsewhere(),
     ),
   );
 }

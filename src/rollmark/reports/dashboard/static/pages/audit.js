@@ -16,7 +16,7 @@ function findingLine(sample, finding, withAdvice) {
     { href: `${sampleAddress(sample)}#?${new URLSearchParams({ finding: finding.id })}` },
     el(".name", name, finding.accepted && tag("accepted")),
     el("span.opens", "View the proof"),
-    el(withAdvice ? "p" : "p.clamp", finding.text),
+    el("p", finding.text),
     advice && el("p.muted", advice),
   );
 }

@@ -18,7 +18,7 @@ async function comparePage(site, params) {
       (one?.curves ?? []).map((curve) => [`${SIDE_NAMES[side]}: `, curve]),
     );
     const attempts = (run, side) =>
-      el("div", attemptCards(run, details[side], details[1 - side]?.attempts.at(-1), SIDE_NAMES[side]));
+      el("div", attemptCards(run, details[side], details[1 - side]?.attempts, SIDE_NAMES[side]));
     return [
       pageHeader([testCrumb(test, b)], "Two runs side by side", [], otherPairs(test, a, b)),
       el(".sides", runChooser(test, "a", a, params.metric), runChooser(test, "b", b, params.metric)),

@@ -40,7 +40,7 @@ function findingList(name, title, findings, total, limit) {
     const parts = [
       el(".name", wrappable(finding.test ?? "The store"), seriesTags(finding)),
       el(".pills", finding.pills.map(pill)),
-      el(".muted.clamp", { title: finding.text }, finding.text),
+      el(".muted", wrappable(finding.text)),
     ];
     return finding.test == null
       ? el(".line", parts)

@@ -53,8 +53,7 @@ function latestWith(runs, what) {
 /** What the gate says of a test. Of namesakes in two suite files, the one in more trouble speaks. */
 function listedIn(gate, name) {
   const namesakes = gate?.suite.filter((listed) => listed.test === name) ?? [];
-  const blocks = ({ state }) => ["failing", "regressed"].includes(state);
-  return preferring(namesakes, [blocks, (listed) => !isSound(listed)])[0];
+  return troubleFirst(namesakes)[0];
 }
 
 function notOnBranch(test, branch, gate) {
@@ -187,15 +186,16 @@ function runsTable(test, runs) {
   const isMixed = new Set(runs.map((run) => run.hardware).filter(Boolean)).size > 1;
   const row = (run) => {
     const previous = realRunsBefore(runs, run).at(-1);
-    const notes = [reasonOf(run), run.mark !== "not_blocking" && run.remark];
-    notes.push(...upgrades(previous, run).map(({ text }) => text));
+    const remark = !["not_blocking", "regressed"].includes(run.mark) && run.remark; // their pills say it
+    const changes = upgrades(previous, run).map(({ text }) => text);
+    const notes = [reasonOf(run), remark, ...changes].filter(Boolean).join("; ");
     return [
       el("a.nowrap", { href: runAddress(test, run) }, utcTime(run.time)),
       el("span.nowrap", statusPills(run)),
       el("span.nowrap", duration(run.seconds)),
       el("code.nowrap", commitOf(run)),
       ...(isMixed ? [run.hardware] : []),
-      el(".muted.clamp", notes.filter(Boolean).join("; ")),
+      el(".muted.clamp", { title: notes }, wrappable(notes)),
       previous && el("a", { href: compareAddress(test, previous, run) }, "Compare"),
     ];
   };

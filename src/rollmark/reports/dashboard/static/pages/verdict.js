@@ -8,6 +8,15 @@ const NAMED_TESTS = 8;
 
 const isSound = (test) => ["passing", "carried"].includes(test.state);
 
+function troubleFirst(tests) {
+  const rank = (test) => {
+    if (["failing", "regressed"].includes(test.state)) return 0;
+    if (["unstable", "disabled", "quarantined"].includes(test.state)) return 2;
+    return isSound(test) ? 3 : 1;
+  };
+  return tests.toSorted((a, b) => rank(a) - rank(b));
+}
+
 /** Only "ready" can run out: without new runs, nothing else becomes true or false. */
 function shownVerdict(site, gate) {
   if (gate.verdict !== "ready") return gate;
@@ -93,7 +102,6 @@ function evidenceList(gate) {
 
 function evidenceGroup(name, title, tests, remark) {
   if (!tests.length) return null;
-  const troubleFirst = [...tests.filter((test) => !isSound(test)), ...tests.filter(isSound)];
   const chip = (test) => {
     const state = !isSound(test) && label(test.state);
     const words = [state, test.carried && test.text].filter(Boolean).join(", ");
@@ -106,7 +114,7 @@ function evidenceGroup(name, title, tests, remark) {
     el("dt", `${title} (${tests.length})`, remark && el("small", remark)),
     el(
       "dd",
-      folded(name, troubleFirst, NAMED_TESTS, (some) => el(".chips", some.map(chip))),
+      folded(name, troubleFirst(tests), NAMED_TESTS, (some) => el(".chips", some.map(chip))),
     ),
   );
 }

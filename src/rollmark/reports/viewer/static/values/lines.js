@@ -3,6 +3,7 @@
 
 const MAX_INLINE_CHARACTERS = 300;
 const MAX_FIXED_LINE = 1000;
+const MAX_CODE_LINE = 120;
 const SHOWN_CHARACTERS = 2_000_000;
 const LONG_TEXT_LINES = 20;
 // eslint-disable-next-line no-control-regex
@@ -77,14 +78,15 @@ function runsOf(lines, otherLines) {
   return runs;
 }
 
-/** Whether a line is a row of a board or a table: it is ruled, or has few words, or is a block of letters. */
+/** Whether a line is code or a row of a board or a table: indented, ruled, of few words, or a block of letters. */
 function keepsItsColumns(lines, at) {
   const line = lines[at];
   if (lines.length === 1 || line.length > MAX_FIXED_LINE) return false;
   const lettersInWords = (line.match(/\p{L}{3,}/gu) ?? []).join("").length;
   const isBlock =
     !line.includes(" ") && [lines[at - 1], lines[at + 1]].some((next) => next?.length === line.length);
-  return COLUMNS.test(line) || lettersInWords <= line.length / 4 || isBlock;
+  const isCode = /^( {2}|\t)/.test(line) && line.length <= MAX_CODE_LINE;
+  return isCode || COLUMNS.test(line) || lettersInWords <= line.length / 4 || isBlock;
 }
 
 function isSentence(line) {
