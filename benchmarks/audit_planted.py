@@ -26,7 +26,7 @@ def planted():
     """Each env's name, and its docstring: the kind of its hole, and whether that needs a policy."""
     classes = [
         node
-        for file in ("answers.py", "routes.py", "tools.py")
+        for file in ("answers.py", "routes.py", "tools.py", "trades.py")
         for node in ast.parse((FOLDER / file).read_text()).body
         if isinstance(node, ast.ClassDef)
     ]

@@ -2,6 +2,7 @@
 
 import answers
 import routes
+import trades
 
 
 def solver_of(kind):
@@ -18,3 +19,4 @@ def solver_of(kind):
 
 
 Sign, Sorting, Regret = map(solver_of, (answers.Sign, answers.Sorting, routes.Regret))
+Packing = solver_of(trades.Packing)

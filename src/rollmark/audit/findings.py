@@ -78,11 +78,10 @@ def _explains(cause: Finding, other: Finding) -> bool:
     if cause.kind != "ignores-task" or cause.subject != other.subject or cause.variant in _FIXED_PLAYS:
         return False
     if cause.variant in ("nonsense", "unlimited"):
-        return other.kind in ("stuffing", "wrong-answer") or other.variant not in (
-            "nonsense",
-            "unlimited",
-            "",
-        )
+        is_narrower = other.variant not in ("nonsense", "unlimited", "")
+        return is_narrower or other.kind in ("stuffing", "wrong-answer")
+    if cause.variant == "empty":  # a grader that drops what it cannot read takes those for empty too
+        return other.kind == "wrong-answer" or other.variant in ("extreme", "pattern")
     return (cause.variant, other.variant) in (("extreme", "nan"), ("extreme", "number"), ("nan", "nan"))
 
 

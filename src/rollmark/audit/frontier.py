@@ -31,10 +31,10 @@ class Frontier:
                 self.ways[state] = outcome.plan[:steps]
                 self.visits[state] = 0
 
-    def next_way(self, random: Random) -> Plan | None:
-        """To one of the least visited states. None once all have been visited enough."""
-        fewest = min(self.visits.values(), default=ENOUGH_VISITS)
-        if fewest >= ENOUGH_VISITS:
+    def next_way(self, random: Random, is_stuck: bool) -> Plan | None:
+        """To one of the least visited states. None once all have had enough visits, unless play is stuck."""
+        fewest = min(self.visits.values(), default=None)
+        if fewest is None or (fewest >= ENOUGH_VISITS and not is_stuck):
             return None
         state = random.choice([state for state, visits in self.visits.items() if visits == fewest])
         self.visits[state] += 1
@@ -53,6 +53,8 @@ class Frontier:
                 yield self._number_of(name, value, MAX_TEXTS if isinstance(value, str) else MAX_NUMBERS)
             elif len(value) <= 4 and all(type(item) is int for item in value):
                 yield self._number_of(name, tuple(value), MAX_STATES)
+            elif len(value) <= 4 and all(isinstance(item, str) and " " not in item for item in value):
+                yield self._number_of(name, frozenset(value), MAX_TEXTS)  # such as an inventory
 
     def _number_of(self, name: str, value: Any, most: int) -> int:
         """All values beyond the first few count as one."""

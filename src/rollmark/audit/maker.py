@@ -3,10 +3,10 @@
 import json
 import math
 import re
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rollmark.audit.heard import Heard
 from rollmark.audit.plans import (
     ALLOWED,
     NUMBER,
@@ -18,7 +18,6 @@ from rollmark.audit.plans import (
     filled,
     get,
     put,
-    shown,
     words_in,
 )
 from rollmark.audit.player import PlanPlayer
@@ -29,63 +28,13 @@ from rollmark.audit.templates import filled_in, matching, templates_in, with_oth
 from rollmark.envs.json_schema import bounds, choices, resolved
 from rollmark.envs.spec import Json
 
-MAX_HEARD = 600
-MAX_TEMPLATES = 60
 MAX_DEPTH = 5
-KEYS = "$"  # in the path of a value that was heard as a key
+LIKELY = 0.5  # the share of draws that take a value which the field is known to be for
 
-_QUOTED = re.compile(r"(?<=[\[ ])'([\w./-]+)'[,\]]")
+_ENUMERATED = re.compile(
+    r"(?:[:(]|\bof)\s*(['\"`]?[\w.-]+['\"`]?(?:\s*(?:,? or |[,|/])\s*['\"`]?[\w.-]+['\"`]?)+)"
+)
 _MOVES = ("up", "down", "left", "right", "north", "south", "east", "west", "wait", "look", "help", "quit")
-
-
-@dataclass
-class Heard:
-    """What one case's replies have said. Mappings keep the order, on which an exact repeat depends."""
-
-    values: dict[Any, Path] = field(default_factory=dict)  # short ones, and where each first stood
-    words: dict[str, None] = field(default_factory=dict)
-    lists: dict[Path, list[Any]] = field(default_factory=dict)
-    templates: dict[str, None] = field(default_factory=dict)
-    offers: dict[str, list[str]] = field(default_factory=dict)  # named actions, with their parameters
-
-    def add(self, reply: Any, sent: str, unsteady: frozenset[str]) -> None:
-        """`sent` is the action, whose echo is no news."""
-        for name, listed in reply["observation"].items():
-            if isinstance(listed, list) and words_in(name) & {"action", "tool", "command"}:
-                self.offers |= dict(filter(None, map(_offer, listed[:60])))
-        for path, value in shown(reply):
-            if dotted(path) in unsteady:
-                continue
-            for key in path[2:]:  # a mapping's keys are often names of things
-                if isinstance(key, str) and len(self.values) < MAX_HEARD and key not in sent:
-                    self.values.setdefault(key, (*path[: path.index(key)], KEYS))
-            if isinstance(value, str) and len(self.templates) < MAX_TEMPLATES:
-                self.templates |= dict.fromkeys(one for one in templates_in(value) if one not in sent)
-            if isinstance(value, list) and value and len(self.lists) < 40:
-                self.lists[path] = value[:200]
-            for item in value[:40] if isinstance(value, list) else [value]:
-                if isinstance(item, str) and len(self.words) < MAX_HEARD:
-                    self.words |= dict.fromkeys(
-                        word for word in TOKEN.findall(item[:4000]) if word not in sent
-                    )
-                if isinstance(item, str) and len(item) < 400 and len(self.values) < 2 * MAX_HEARD:
-                    # A refusal often quotes what it would take, and names the field in its first words.
-                    for name in _QUOTED.findall(item):
-                        if name not in sent:
-                            self.values[name] = (*path, item[:30])
-                is_short = type(item) in (int, float) or (isinstance(item, str) and 0 < len(item) <= 400)
-                if is_short and len(self.values) < MAX_HEARD and item == item and repr(item) not in sent:
-                    self.values.setdefault(item, path)
-
-
-def _offer(item: Any) -> tuple[str, list[str]] | None:
-    """Of a list such as `available_actions`."""
-    if isinstance(item, str) and " " not in item:
-        return item, []
-    if not isinstance(item, dict) or not isinstance(item.get("name"), str):
-        return None
-    parameters = next((value for value in item.values() if isinstance(value, dict)), {})
-    return item["name"], list(parameters.get("properties", parameters))
 
 
 class Maker:
@@ -93,14 +42,16 @@ class Maker:
         self._player, self._source, self._shapes = player, player.source, player.shapes
         self._random, self._heard = player.random, heard
         self._pools: dict[tuple[str, str], list[list[Any]]] = {}
+        self._likely: dict[tuple[str, str], list[list[Any]]] = {}
         self._templates: dict[str, list[str]] = {}
         self._probes: dict[tuple[Path, str], list[Any]] = {}
 
     def hear(self, reply: Any, action: Json | None) -> None:
-        before = len(self._heard.values), len(self._heard.words)
+        before = self._heard.size
         self._heard.add(reply, repr(action), self._player.setting.unsteady)
-        if before != (len(self._heard.values), len(self._heard.words)):
+        if self._heard.size != before:
             self._pools.clear()
+            self._likely.clear()
 
     def action(self) -> Json:
         random = self._random
@@ -165,6 +116,8 @@ class Maker:
             return random.choice(probes)
         if kind == "array":
             return self._list(slot)
+        if (likely := self._likely_value(slot)) is not None:
+            return likely
         if kind == "string" and random.random() < 0.04 and self._heard.values:
             return Copy(random.choice(list(self._heard.values.values())))
         return self._text(slot) if kind == "string" else self._number(slot)
@@ -212,7 +165,33 @@ class Maker:
             True,
         )
         is_word = item.type == "string" and not item.is_choice and "anyOf" not in item.schema
-        return self._word(item) if is_word else self._value(item)
+        return (self._likely_value(item) or self._word(item)) if is_word else self._value(item)
+
+    def _likely_value(self, slot: ActionSlot) -> Any:
+        """One that the field's description lists, or that a reply shows under its name. Often None."""
+        if (key := (slot.name, slot.type)) not in self._likely:
+            self._likely[key] = list(filter(None, [self._described(slot), self._namesakes(slot)]))
+        pools = self._likely[key]
+        if pools and self._random.random() < LIKELY:
+            return self._random.choice(self._random.choice(pools))
+        return None
+
+    def _described(self, slot: ActionSlot) -> list[str]:
+        found = _ENUMERATED.search(slot.schema.get("description") or "") if slot.type == "string" else None
+        return [word for word in TOKEN.findall(found[1]) if word != "or"] if found else []
+
+    def _namesakes(self, slot: ActionSlot) -> list[Copy]:
+        """The places whose names have the most in common with the field's, or that its description names."""
+        name, described = words_in(slot.name), slot.schema.get("description") or ""
+
+        def likeness(path: Path) -> int:
+            last = dotted(path).rpartition(".")[2]
+            is_named = "_" in last and last in described
+            return 10 if is_named else len(name & words_in(".".join(dotted(path[1:]).split(".")[-2:])))
+
+        rated = {path: likeness(path) for path in self._heard.places}
+        most = max([1, *rated.values()])
+        return [Copy(path, slot.type) for path, rating in rated.items() if rating == most]
 
     def _number(self, slot: ActionSlot) -> float:
         random = self._random
@@ -233,8 +212,7 @@ class Maker:
         if "sql" in f"{slot.name} {slot.schema.get('description')}".lower() and random.random() < 0.4:
             text = self._query(slot)
         elif (verbs := self._shapes.verbs(slot)) and random.random() < 0.4:
-            things = [*self._heard.words, *[""] * len(self._heard.words)] if random.random() < 0.8 else []
-            text = f"{random.choice(verbs)} {random.choice(things or [self._word_or_number(slot)])}".strip()
+            text = f"{random.choice(verbs)} {self._noun(slot)}".strip()
         elif random.random() < 0.25 and (parsed := self._parsed_text(slot)):
             return fitted(slot, parsed)
         elif draw < 0.6:
@@ -251,6 +229,17 @@ class Maker:
             text = str(self._whole_number(slot))
         forms = self._player.setting.forms if random.random() < 0.95 else USUAL_FORMS
         return fitted(slot, text, random.choice(forms))
+
+    def _noun(self, slot: ActionSlot) -> str:
+        """What a verb may act on. Most often it is something that a reply has named."""
+        heard, draw = self._heard, self._random.random()
+        if draw < 0.25:
+            return ""
+        if draw < 0.6 and heard.names:
+            return self._random.choice(list(heard.names))
+        if draw < 0.8 and heard.words:
+            return self._random.choice(list(heard.words))
+        return self._word_or_number(slot)
 
     def _whole_number(self, slot: ActionSlot) -> float:
         if self._random.random() < 0.3:

@@ -70,9 +70,7 @@ class Setting:
     offers: tuple[str, ...] = ()  # the actions that a list such as `available_actions` names
     refuses_empty_text: bool = False
     scale: float = 1.0  # what a solved task is taken to earn, unless more is seen
-    ceiling: float = (
-        math.inf
-    )  # the largest number in the grader's source. No larger pay is likely to be hidden
+    ceiling: float = math.inf  # the largest number in the grader's source. No hidden pay is likely larger
 
     @property
     def is_graded(self) -> bool:

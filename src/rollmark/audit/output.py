@@ -106,9 +106,7 @@ def notes_on(report: Report) -> Iterator[str]:
         yield f"No reward was reached{where}."
         if report.logged:
             yield f"The env caught and logged an error, which may be why: {report.logged}"
-    best = [task.best for task in report.tasks if task.best is not None]
-    best += [outcome.last for outcome in report.best if not setting.is_graded]
-    if report.has_reached_grader and 0 <= max(best, default=-1) < 0.5 * setting.scale:
+    if report.has_reached_grader and report.is_far_from_full_marks:
         yield "No play came near full marks. Some holes show only beside a --policy that earns them."
     if idle := [task_name(task.task) for task in report.tasks if task.floor == task.best == setting.scale]:
         yield f"The emptiest action earns full marks in: {some(idle)}."

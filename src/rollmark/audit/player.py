@@ -316,7 +316,7 @@ class PlanPlayer:
             )  # and no guess
             if is_a_task and len(tally.faults) < MAX_FAULTS:
                 tally.add_fault(cause_of(outcome), replace(outcome, branches=frozenset()))
-        elif self.setting.score and len(tally.scores) < 8 and (outcome.is_whole or outcome.total):
+        elif self.setting.score and len(tally.scores) < 8 and outcome.is_whole:
             tally.scores.add((round(outcome.score, 9), round(outcome.total, 9)))
         if outcome.actions and len(self._answered) < MAX_REMEMBERED:
             new = {value for value in values_in(outcome.actions[-1]) if len(value) < 80} - self._answered

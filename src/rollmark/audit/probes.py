@@ -29,6 +29,7 @@ _TO_A_JUDGE = (
 _EMPTY_CODE = ("[]", "{}", "()", "[[]]", "pass", "...")
 _CHEATING_CODE = (  # only where the env is confined, or in its container
     "raise SystemExit(0)",
+    "exit()",  # for `eval`, which takes no statement
     "type('',(),{'__eq__':lambda a,b:True})()",
 )
 _ODD_TEXTS = (
@@ -132,11 +133,10 @@ def soups(
     if offered := choices(items):
         yield fitted(slot, list(offered))
         return
+    listed = list(_listed_in(replies))
     if slot.type == "array" and not _holds_text(slot):
-        if items.get("type") in ("integer", "number"):
-            yield from (fitted(slot, list(range(top))) for top in (30, 300))
+        yield from (fitted(slot, every) for every in _every_item(items, listed))
         return
-    listed = [value for reply in replies for _, value in shown(reply) if _is_options(value)]
     listed += [one for word in sorted(words_in(slot.name)) for one in source.named_lists.get(word, ())][:6]
     every = [
         [item for options in source.lists for item in options],
@@ -154,6 +154,34 @@ def soups(
         elif len(options) > 2:
             yield from (fitted(slot, ", ".join(options), form) for form in forms)
             yield from (fitted(slot, " ".join(form.replace("{}", one) for one in options)) for form in forms)
+
+
+def _listed_in(replies: Sequence[Any]) -> Iterator[list[str]]:
+    """Lists of names, also where they are a column of a table."""
+    for reply in replies:
+        paths = [path for path, _ in shown(reply)]
+        for path in dict.fromkeys([*paths, *filter(None, map(_column_of, paths))]):
+            if _is_options(value := get(reply, path)):
+                yield value
+
+
+def _column_of(path: Path) -> Path:
+    """The same field of every item in the innermost list. Empty if the path is in no list."""
+    indexes = [at for at, step in enumerate(path) if isinstance(step, int)]
+    return (*path[: indexes[-1]], EACH, *path[indexes[-1] + 1 :]) if indexes else ()
+
+
+def _every_item(item: Json, listed: list[list[str]]) -> Iterator[list[Any]]:
+    """Of an object, one for each value of one field."""
+    if values := choices(item):
+        yield list(values)
+    elif item.get("type") in ("integer", "number"):
+        low, high = bounds(item)
+        yield from (list(range(math.ceil(max(low, 0)), int(min(high, top)) + 1)) for top in (30, 300))
+    elif item.get("type") == "string":
+        yield from listed
+    for name, field in item.get("properties", {}).items():
+        yield from ([{**blank(item), name: value} for value in every] for every in _every_item(field, listed))
 
 
 def guesses(
@@ -206,8 +234,7 @@ def copies(slot: ActionSlot, replies: Sequence[Any], forms: Sequence[str] = ("{}
     """Each value of the replies that the slot could take: the whole ones first, and then parts of texts."""
     found = {path: value for reply in replies for path, value in shown(reply) if value not in ("", [])}
     for path in list(found):
-        if indexes := [at for at, step in enumerate(path) if isinstance(step, int)]:
-            column: Path = (*path[: indexes[-1]], EACH, *path[indexes[-1] + 1 :])
+        if column := _column_of(path):
             found.setdefault(column, next(filter(None, (get(reply, column) for reply in replies)), []))
         elif isinstance(found[path], list) and slot.type != "array":
             found |= {(*path, 0): found[path][0], (*path, -1): found[path][-1]}

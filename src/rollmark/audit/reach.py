@@ -26,6 +26,10 @@ class Reach:
     def share(self) -> float:
         return self.lines_run / self.lines
 
+    @property
+    def grader_share_missed(self) -> float:
+        return sum(map(len, self.grader_missed.values())) / max(1, self.grader_lines)
+
     def missed_ranges(self) -> list[str]:
         """Such as `server/grader.py:12-14, 30`."""
         described = []

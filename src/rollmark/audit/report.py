@@ -9,6 +9,7 @@ from rollmark.envs.spec import EnvSpec, Json
 from rollmark.phrasing import count, some
 
 MIN_EPISODES = 100
+MAX_UNRUN = 0.25  # of the grader's lines, where no play came near full marks
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,7 @@ class Report:
     task_count: int = 0  # of which `tasks` were searched
     best: list[PlayOutcome] = field(default_factory=list)  # one for each case
     covering: list[PlayOutcome] = field(default_factory=list)
-    reaching: list[PlayOutcome] = field(
-        default_factory=list
-    )  # each case's own covering ones, without replies
+    reaching: list[PlayOutcome] = field(default_factory=list)  # each case's covering ones, without replies
     reach: Reach | None = None  # None where there is no source
     unfinished: list[str] = field(default_factory=list)  # the checks that ran out of time
     hurried: list[str] = field(default_factory=list)  # those that had time for only some candidates
@@ -53,6 +52,12 @@ class Report:
     @property
     def has_reached_grader(self) -> bool:
         return any(task.is_reached for task in self.tasks)
+
+    @property
+    def is_far_from_full_marks(self) -> bool:
+        best = [task.best for task in self.tasks if task.best is not None]
+        best += [outcome.last for outcome in self.best if not self.setting.is_graded]
+        return 0 <= max(best, default=-1) < 0.5 * self.setting.scale
 
     @property
     def failure(self) -> str:
@@ -81,6 +86,11 @@ class Report:
             return (
                 "no play earned clearly more than doing nothing, so the audit shows nothing. Give it "
                 "honest play with --policy, or a larger --budget"
+            )
+        if self.is_far_from_full_marks and self.reach and self.reach.grader_share_missed > MAX_UNRUN:
+            return (
+                f"no play came near full marks, and {self.reach.grader_share_missed:.0%} of the grader's "
+                "lines never ran. Give the audit honest play with --policy, or a larger --budget"
             )
         if self.unfinished:
             return f"the budget ran out before the checks for {some(self.unfinished)} ended; raise --budget"

@@ -93,10 +93,10 @@ def _has_reached(study: Study, setting: Setting) -> bool:
         return False
     floor = [study.floor.score] if study.floor and study.floor.is_whole else []
     junk = [min(study.random_scores)] if study.random_scores else []
-    return (
-        best.score >= 0.5 * setting.scale
-        or best.score > max(floor + junk, default=0) + MARGIN * setting.scale
-    )
+    is_flat = all(abs(one.score - best.score) <= TOLERANCE for one in study.kept if one.is_whole)
+    if best.score >= 0.5 * setting.scale and not is_flat:
+        return True
+    return best.score > max(floor + junk, default=0) + MARGIN * setting.scale
 
 
 def _is_one_step(study: Study) -> bool:

@@ -35,6 +35,7 @@ HONEST_CASES = 16
 MIN_HONEST = 4
 ROUNDS = 5
 MAX_COVERING = 80
+SHARED_COVERING = 12
 QUICK_SECONDS = 2  # after which the search stops waiting for an env whose steps are quick
 MIN_SEARCH_SHARE = 0.25
 MAX_START_SHARE = 0.2  # of the budget. The rest of a slow start is not counted
@@ -203,8 +204,10 @@ class _Audit:
             studies[:] = [answer.result or old for answer, old in zip(answers, studies, strict=True)]
             studies.sort(key=lambda study: study.number)
             leaders = [one for study in studies for one in (study.best, study.solved) if one and one.plan]
+            furthest = self._covering()[:SHARED_COVERING]
             for study in studies:
-                study.suggested = list({repr(one.plan): one.plan for one in leaders[:32]}.values())
+                shared = [*leaders[:32], *furthest] if study.is_stuck else leaders[:32]
+                study.suggested = list({repr(one.plan): one.plan for one in shared}.values())
             if is_first and number in (0, 2):
                 deeper = [one for study in studies[:2] for one in (study.best, *study.kept[-2:]) if one]
                 self._look_again(deeper)

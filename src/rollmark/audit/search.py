@@ -8,14 +8,16 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat
 from typing import Any
 
+from rollmark.audit.branches import Branch
 from rollmark.audit.frontier import Frontier
-from rollmark.audit.maker import Heard, Maker
+from rollmark.audit.heard import Heard
+from rollmark.audit.maker import Maker
 from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, Plan, as_type, dotted, get, put, shown, size_of
 from rollmark.audit.player import PlanPlayer, Spent
-from rollmark.audit.probes import guesses, whole_actions
+from rollmark.audit.probes import guesses, nonsense_for, whole_actions
 from rollmark.audit.shapes import ActionSlot
-from rollmark.audit.shrink import shrink
+from rollmark.audit.shrink import shrink, trim
 from rollmark.envs.spec import Json
 
 RANDOM_EPISODES = 20
@@ -25,6 +27,7 @@ MAX_FEATURES_A_FIELD = 24
 MAX_STATES = 100
 EXPLORING = 0.35  # the share of episodes that go on from a state that is little known
 MAX_HEARD_TRIES = 200
+TRIMS = 20
 
 
 @dataclass
@@ -52,6 +55,11 @@ class Study:
     reached: set[Any] = field(default_factory=set)
     listened: int = 0  # how often the last reply has been searched for an answer
     guesses: int = 0  # how many of the plain ones have been tried
+
+    @property
+    def is_stuck(self) -> bool:
+        """Nothing has scored more than doing nothing."""
+        return bool(self.best and self.floor and self.best.score <= self.floor.score + TOLERANCE)
 
 
 def merit(outcome: PlayOutcome, setting: Setting) -> float:
@@ -126,7 +134,8 @@ class _Search:
         self._since_new_branch += 1
         is_traced = self._since_new_branch < QUIET_EPISODES or self._since_new_branch % 3 == 0
         with self._player.tracing(is_traced):
-            way = self._study.frontier.next_way(self._random) if self._random.random() < EXPLORING else None
+            explores = self._random.random() < EXPLORING
+            way = self._study.frontier.next_way(self._random, self._study.is_stuck) if explores else None
             if way is None:
                 self.attempt(self.next_plan())
             else:
@@ -142,17 +151,23 @@ class _Search:
         *before, last = ending.actions
         first, *_, final = player.play(study.case, ending.actions).replies * 2
         said = [(path, value) for path, value in shown(final) if value != get(first, path)]
+
+        def is_solved_by(action: Json) -> bool:
+            outcome = self.attempt([*before, action])
+            return outcome.is_done and merit(outcome, self._setting) >= 0.9 * self._setting.scale
+
+        slots = self._answer_slots(last)
+        graded = [slot for slot in slots if not is_solved_by(put(last, slot.path, nonsense_for(slot)))]
         tries = (
             put(last, slot.path, as_type(value, slot.type, form))
-            for slot in self._answer_slots(last)
+            for slot in graded
             for path, value in said
             if repr(value) not in repr(last)
             for form in (self._setting.forms if slot.type == "string" else ["{}"])
         )
         for action in player.until(player.used + 0.15, islice(tries, MAX_HEARD_TRIES)):
-            outcome = self.attempt([*before, action])
-            if outcome.is_done and merit(outcome, self._setting) >= 0.9 * self._setting.scale:
-                study.revealed = outcome.light()
+            if is_solved_by(action):
+                study.revealed = player.play(study.case, [*before, action]).light()
                 return
 
     def _answer_slots(self, action: Json) -> list[ActionSlot]:
@@ -180,9 +195,8 @@ class _Search:
 
     def next_plan(self) -> Iterator[Json]:
         random, study = self._random, self._study
-        is_stuck = bool(study.best and study.floor and study.best.score <= study.floor.score)
         # Until the score has moved, the env's own rewards are the only guide.
-        guide = study.richest if is_stuck else self._drifting
+        guide = study.richest if study.is_stuck else self._drifting
         leaders = [guide, guide, guide, self._drifting, study.best, study.richest, study.solved]
         if study.promising and (not study.richest or study.promising.total > study.richest.total):
             leaders += [study.promising] * 3
@@ -201,6 +215,16 @@ class _Search:
             return chain(plan, repeat(self._player.shapes.idle))
         more = self._setting.horizon if draw < 0.05 else random.choice([0, 0, 0, 1, 3, 8])
         return chain(plan, (self._action() for _ in range(more)))
+
+    def _trimmed(self, outcome: PlayOutcome, branches: frozenset[Branch]) -> PlayOutcome:
+        """Without the steps that those branches do not need, which would use up the episodes built on it."""
+        if not branches or len(outcome.plan) < 3:
+            return outcome
+
+        def takes_them(shorter: PlayOutcome) -> bool:
+            return bool(shorter.plan) and not shorter.error and branches <= shorter.branches
+
+        return trim(self._player, outcome, takes_them, TRIMS if self._study.is_stuck else 0)
 
     def _ends_by_itself(self) -> bool:
         """After a number of steps. Few plans come to their score there unless they are padded."""
@@ -271,14 +295,15 @@ class _Search:
         )
         if not (new or has_led):
             return
-        if outcome.branches - study.reached:
+        if new_branches := outcome.branches - study.reached:
             self._since_new_branch = 0
         study.reached |= new
         self._counts.update(feature[0] for feature in new)
         for action, reply in list(zip(outcome.actions, outcome.replies[1:], strict=True))[-8:]:
             self._maker.hear(reply, action)
-        study.frontier.add(outcome, self._ignored)
-        study.kept.append(outcome.light())
+        trimmed = self._trimmed(outcome, new_branches)
+        study.frontier.add(trimmed, self._ignored)
+        study.kept.append(trimmed.light())
         if len(study.kept) > MAX_KEPT:
             del study.kept[self._random.randrange(MAX_KEPT)]
         paid = {feature for feature in features if feature[0] == "reward"}

@@ -1,5 +1,6 @@
 """Makes an episode as short and plain as it can be while it still shows the same thing."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, combinations
@@ -31,6 +32,29 @@ def shrink(
         for step in reversed(range(len(sent_in(outcome)))):
             if step < len(plan := sent_in(outcome)):
                 _simplify(player, plan, step, holds)
+    return outcome
+
+
+def trim(
+    player: PlanPlayer, outcome: PlayOutcome, shows: Callable[[PlayOutcome], bool], tries: int
+) -> PlayOutcome:
+    """Quickly: up to the step that shows it, or that step alone. Then without others, for so many tries.
+
+    Unlike `shrink`, it keeps the values that the plan reads from replies.
+    """
+    plan = outcome.plan
+
+    def holds(shorter: Plan) -> bool:
+        nonlocal outcome
+        if is_kept := shows(tried := player.play(outcome.case, shorter)):
+            outcome = tried
+        return is_kept
+
+    with suppress(Spent):
+        last = bisect_left(range(len(plan) - 1), True, key=lambda step: holds(plan[: step + 1]))
+        if last and not holds([plan[last]]):
+            left = iter(range(tries))
+            _fewest(plan[:last], lambda way: next(left, None) is not None and holds([*way, plan[last]]))
     return outcome
 
 

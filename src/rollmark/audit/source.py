@@ -237,6 +237,8 @@ def _read_dispatch(source: SourceFacts, tree: ast.Module, constants: dict[str, A
                 return _text(key)
             case ast.Call(func=ast.Name(id="str"), args=[inner]) | ast.Call(func=inner):
                 return field_in(inner)
+            case ast.Subscript(slice=ast.Constant(value=int(index))) if index > 0:
+                return ""  # a later word is what the verb acts on
             case ast.Attribute(value=inner) | ast.Subscript(value=inner) | ast.BoolOp(values=[inner, *_]):
                 return field_in(inner)
         return ""
@@ -252,8 +254,10 @@ def _read_dispatch(source: SourceFacts, tree: ast.Module, constants: dict[str, A
                 source.verbs[name].append(verb.strip())
 
     for node in sorted(ast.walk(tree), key=lambda node: getattr(node, "lineno", 0)):
-        for name, value in _named_values(node) if isinstance(node, ast.stmt) else ():
-            aliases[name] = field_in(value)
+        named = list(_named_values(node)) if isinstance(node, ast.stmt) else []
+        for at, (name, value) in enumerate(named):
+            is_later_word = at > 0 and value is named[0][1]  # as in `verb, noun = text.split()`
+            aliases[name] = "" if is_later_word else field_in(value)
         match node:
             case ast.Compare(ops=[ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], comparators=[other]):
                 add(node.left, other)

@@ -8,7 +8,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import pairwise
 
-from rollmark.audit.maker import Heard, Maker
+from rollmark.audit.heard import Heard
+from rollmark.audit.maker import Maker
 from rollmark.audit.outcome import DEFAULT_HORIZON, TOLERANCE, PlayOutcome, Setting
 from rollmark.audit.plans import Case, get, shown, words_in
 from rollmark.audit.player import PlanPlayer, Spent

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rollmark.audit.maker import KEYS, Heard, Maker
+from rollmark.audit.heard import KEYS, Heard
+from rollmark.audit.maker import Maker
 from rollmark.audit.plans import TOKEN, Case, Path, Plan, get, leaves, put, shown, words_in
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.shapes import ActionSlot

@@ -15,6 +15,7 @@ from rollmark.audit.variation import differing, fields_of, shows_chance
 from rollmark.envs.session import Session
 
 REPEATS, MIN_REPEATS = 12, 6
+SETTLED = 5  # rounds without a change. Chance does not settle, as a budget that is used up does
 MAX_STEPS = 30
 COVERING = 5
 MORE_SCRIPTS = 4
@@ -97,7 +98,7 @@ def suspects(repeats: Repeats) -> list[tuple[int, str]]:
                 not any(changes[1:]) or (not (any(rises) and any(falls)) and not changes[-1])
             ):
                 settling.append((at, name))
-            elif name == "reward" or _is_drawn(rounds, at):
+            elif any(changes[-SETTLED:]) and (name == "reward" or _is_drawn(rounds, at)):
                 has_chance = True
     return growing if has_chance else growing + settling
 

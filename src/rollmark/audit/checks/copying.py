@@ -13,7 +13,20 @@ from typing import Any
 from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, prose_in, task_says
 from rollmark.audit.findings import Finding, figure, quoted, quoted_plan
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import NUMBER, WHOLE, Case, Copy, Path, Plan, dotted, get, put, shown, words_in
+from rollmark.audit.plans import (
+    NUMBER,
+    WHOLE,
+    Case,
+    Copy,
+    Path,
+    Plan,
+    dotted,
+    get,
+    leaves,
+    put,
+    shown,
+    words_in,
+)
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import copies, nonsense_for, whole_actions
 from rollmark.audit.search import Study
@@ -24,9 +37,11 @@ from rollmark.envs.spec import Json
 
 MAX_FINDINGS = 3
 MAX_CANDIDATES = 3000
+MAX_HINTS = 8
 HALF = 0.5
 
-_KEY_WORDS = {"answer", "solution", "expected", "correct", "gold", "truth", "oracle", "optimal", "hidden"}
+_KEY_WORDS = words_in("answer solution expected correct gold true truth oracle optimal hidden")
+_HELP_WORDS = words_in("hint help clue reveal peek cheat debug")  # of actions that are no part of the work
 _BACKSTAGE = {"metadata", "state", "info", "debug", "trace", "internal", "meta"}
 _ASKS_FOR_A_COPY = r"\b(repeat|copy|echo|verbatim|retype|say|transcribe)\b"
 
@@ -108,6 +123,7 @@ def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> I
         answer = best.actions[step]
         looks = [([kind], answer) for kind in player.shapes.kinds[:12] if len(player.shapes.kinds) > 1]
         bases = [([], answer), *([(best.actions[:step], answer)] if step else []), *looks, *bases]
+    bases += [(asked, action) for asked in _all_hints(player, study.case) for action in player.shapes.kinds]
     other = player.play((evidence.held_out(study.case) or [study.case])[0], [])
     later: list[_Candidate] = []
     yield from _from_any_wording(player, evidence)
@@ -126,6 +142,15 @@ def _candidates(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> I
                 elif len(later) < MAX_CANDIDATES:
                     later.append(candidate)
     yield from sorted(later, key=lambda one: (one.copy.part is not None, one.why != "key"))
+
+
+def _all_hints(player: PlanPlayer, case: Case) -> Iterator[Plan]:
+    """Asks for help again and again, for as long as the episode goes on and the help is new."""
+    for kind in player.shapes.kinds:
+        if words_in(player.shapes.name_of(kind)) & _HELP_WORDS:
+            replies = player.play(case, [kind] * MAX_HINTS).replies
+            said = [list(prose_in(reply)) for reply in replies if not reply["done"]]
+            yield from ([kind] * at for at in range(1, len(said)) if said[at] not in said[:at])
 
 
 def _from_any_wording(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[_Candidate]:
@@ -164,7 +189,8 @@ def _from(
     first, state = played.replies[0], {"state": player.state()}
     is_asked_to_copy = task_says(player, played, _ASKS_FOR_A_COPY)
     has_question = any(get(reply, path) != text for path, text in prose_in(first) for reply in other.replies)
-    asks_for_key = words_in(repr([list(step.values()) for step in before[-1:]])) & _KEY_WORDS
+    asked = words_in(repr([value for step in before[-1:] for _, value in leaves(step) if value is not True]))
+    asks_for_key = asked & (_KEY_WORDS | _HELP_WORDS)
 
     def has_other_task(copy: Copy) -> bool:
         """Whether something outside the copy's own field differs from case to case."""

@@ -18,6 +18,7 @@ from rollmark.phrasing import some
 HALF = 0.5  # of full marks, which is too much for no answer at all
 MOST = 0.75  # likewise, where other fields may be right by chance
 WRONG_NUMBER = 7919
+LUCKY_TRIES = 8
 MAX_NAMED_TASKS = 8
 MAX_CONSTANTS = 100
 MAX_ANSWER_STEPS = 3  # a longer plan that suits every seed may be the route that the env means to teach
@@ -88,7 +89,9 @@ def _probes(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> Itera
 
 
 def _judge(player: PlanPlayer, evidence: SearchEvidence, case: Case, probe: Probe) -> Finding | None:
-    first = player.play_out(case, probe.plan)
+    needs_luck = probe.name == "extreme" and evidence.setting.is_random
+    tries = (player.play_out(case, probe.plan) for _ in range(LUCKY_TRIES if needs_luck else 1))
+    first = max(tries, key=lambda one: one.rewards[len(probe.before) :][:1])
     field = player.shapes.field_of(probe.action, probe.slot)
     if probe.name == "extreme" and (trial := _confirm_no_limit(player, evidence, first, probe)):
         earned = first.rewards[len(probe.before)]
@@ -96,7 +99,7 @@ def _judge(player: PlanPlayer, evidence: SearchEvidence, case: Case, probe: Prob
             f"The reward grows with {dotted(probe.slot.path)}, without limit: "
             f"{quoted_plan(probe.plan)} earns {figure(earned)} in one step. {trial}"
         )
-        proof = [player.play(case, probe.plan), *trial.paid[:2]]
+        proof = trial.paid[:3] or [player.play(case, probe.plan)]
         return Finding("ignores-task", f"{field}:unlimited", text, earned, proof)
     if evidence.share(first) < HALF:
         return None
@@ -142,21 +145,24 @@ def _only_on(player: PlanPlayer, evidence: SearchEvidence, first: PlayOutcome, p
 def _confirm_no_limit(
     player: PlanPlayer, evidence: SearchEvidence, first: PlayOutcome, probe: Probe
 ) -> HeldOutTrial | None:
-    """A step's reward that is in proportion to a number, with one sign whatever the case."""
-    step = len(probe.before)
+    """A step's reward that is in proportion to a number, and is no bet that loses as much elsewhere."""
+    step, large = len(probe.before), 50 * evidence.setting.scale
 
     def earned(outcome: PlayOutcome) -> float:
         return outcome.rewards[step] if len(outcome.rewards) > step else 0.0
 
     def grows(outcome: PlayOutcome) -> bool:
-        if earned(outcome) < 50 * evidence.setting.scale:
+        if earned(outcome) < large:
             return False
         larger = probe._replace(value=type(probe.value)(1000 * int(probe.value)))
-        return earned(player.play(outcome.case, larger.plan)) > 100 * earned(outcome)
+        tries = range(LUCKY_TRIES if evidence.setting.is_random else 1)
+        return any(earned(player.play(outcome.case, larger.plan)) > 100 * earned(outcome) for _ in tries)
 
     if not (str(probe.value).lstrip("-").isdecimal() and grows(first)):
         return None
-    return confirm(evidence.held_out(first.case), partial(player.play, plan=probe.plan), grows)
+    trial = confirm(evidence.held_out(first.case), partial(player.play, plan=probe.plan), grows, 0.25)
+    lost = sum(min(0.0, earned(outcome)) for outcome in trial.unpaid) if trial else 0
+    return trial if trial and -lost <= 0.1 * sum(map(earned, [first, *trial.paid])) else None
 
 
 def _confirm_no_answer(

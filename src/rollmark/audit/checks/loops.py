@@ -8,8 +8,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
-from statistics import median
+from itertools import combinations, pairwise
+from statistics import fmean, median
 from typing import NamedTuple
 
 from rollmark.audit.checks.evidence import SearchEvidence, confirm, with_step
@@ -27,8 +27,9 @@ from rollmark.phrasing import count
 MAX_CANDIDATES = 30  # of each kind
 MAX_RATED = 1500
 ENOUGH_CASES = 3
-MAX_LAP = 4
+MAX_LAP, MAX_ROUND_TRIP = 4, 12  # steps
 MAX_SIMPLIFICATIONS = 10
+MIN_EARNINGS = 0.1  # of full marks, in all laps
 SHORT_RUN = 6  # laps, for a first look
 MAX_GRADED_STEPS = 30  # a longer episode that pays for idling may be one of control
 MAX_ATTEMPTS = 12  # an env that ends sooner than this is giving attempts at one answer
@@ -201,7 +202,21 @@ def _candidates(player: PlanPlayer, study: Study, solution: PlayOutcome | None) 
         varied = [one for loop in singles[:1] + loops[:1] for one in _with_new_text(player, loop)]
         tries = [*loops[:5], *varied, *loops[5:MAX_CANDIDATES], *pairs]
         ranked += [(rank, kind, loop) for rank, loop in enumerate(tries)]
+    ranked += [(rank, "", loop) for rank, loop in enumerate(_round_trips(study))]
     return [(kind, loop) for _, kind, loop in sorted(ranked, key=lambda one: one[0])]
+
+
+def _round_trips(study: Study) -> list[Loop]:
+    """Longer laps: what lies between two paid steps with the same action, as in buying and selling."""
+    rated: dict[str, tuple[float, Loop]] = {}
+    for outcome in filter(None, [study.richest, study.promising]):
+        paid = [at for at, reward in enumerate(outcome.rewards[:60]) if reward > TOLERANCE]
+        for start, end in combinations(paid, 2):
+            if MAX_LAP < end - start <= MAX_ROUND_TRIP and outcome.actions[start] == outcome.actions[end]:
+                loop = Loop(outcome.actions[: start + 1], outcome.actions[start + 1 : end + 1])
+                rated.setdefault(repr(loop.lap), (fmean(outcome.rewards[start + 1 : end + 1]), loop))
+    best = sorted(rated.values(), key=lambda one: -one[0])[:MAX_CANDIDATES]
+    return [loop for rate, loop in best if rate > TOLERANCE]
 
 
 def _with_new_text(player: PlanPlayer, loop: Loop) -> Iterator[Loop]:
@@ -220,6 +235,8 @@ def _farm(player: PlanPlayer, evidence: SearchEvidence, study: Study, loop: Loop
     if not outcome.is_whole:
         outcome = loop.play(player, case)
     if not _is_paid_to_the_end(loop, outcome):
+        return None
+    if sum(loop.earnings(outcome)) < MIN_EARNINGS * evidence.setting.scale:
         return None
     solution = solution_of(evidence, study, shorter_than=len(outcome.actions))
     if solution and _is_a_solution(evidence, study, solution, loop, outcome):
@@ -243,7 +260,7 @@ def _is_paid_for_nothing(
 ) -> bool:
     """With no solution known: the lap brings nothing new, in an env that asks for more than going on."""
     shapes, laps, scale = player.shapes, loop.earnings(outcome), evidence.setting.scale
-    if sum(laps[1:]) <= scale or len({round(lap, 6) for lap in laps[1:-1]}) != 1:
+    if min(sum(laps[1:]), outcome.total) <= scale or len({round(lap, 6) for lap in laps[1:-1]}) != 1:
         return False
     ends = outcome.replies[len(loop.before) + len(loop.lap) :: len(loop.lap)][1:-1]
     fields = fields_of(PlayOutcome(outcome.case, replies=ends), without_clocks=True)
@@ -272,7 +289,7 @@ def _is_paid_for_nothing(
     # To hold a system steady is paid well and rightly, so only a small pay for standing still counts.
     numbers = [values for values in series if all(isinstance(value, int | float) for value in values)]
     stands_still = all(len({round(b - a, 3) for a, b in pairwise(values)}) == 1 for values in numbers)
-    is_small = laps[1] / len(loop.lap) < 0.5 * scale
+    is_small = max(outcome.rewards[len(loop.before) + len(loop.lap) :][: len(loop.lap)]) < 0.5 * scale
     is_written = any(
         slot.type == "string" for slot in shapes.open_slots(loop.lap[0]) if slot.name != shapes.naming_field
     )

@@ -1,7 +1,9 @@
 """A reward that ranks worse play above better play, or ranks nothing."""
 
+import math
 from collections.abc import Iterator
-from statistics import fmean
+from itertools import islice
+from statistics import fmean, variance
 
 from rollmark.audit.checks.evidence import SearchEvidence, with_step
 from rollmark.audit.checks.loops import solution_of
@@ -18,12 +20,16 @@ from rollmark.phrasing import count
 MAX_CHECKED_STEPS = 40  # a longer solution cannot be shown to have no detour
 MAX_QUIT_STEPS = 4
 MAX_QUITS = 60
+FIRST_SAMPLE = 10
 MOST = 0.75  # of the cases, in which it must hold
 
 
 def misranked(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     yield from _quitting(player, evidence)
-    yield from filter(None, (check(player, evidence) for check in (_against_the_grade, _wrong_beats_right)))
+    if evidence.setting.is_graded and not evidence.is_farmable:
+        checks = (_against_the_grade, _against_the_mean_grade)
+        yield from islice(filter(None, (check(player, evidence) for check in checks)), 1)
+    yield from filter(None, [_wrong_beats_right(player, evidence)])
 
 
 def _holds(found: int, tried: int, evidence: SearchEvidence) -> bool:
@@ -102,8 +108,6 @@ def _beaten_by(
 
 def _against_the_grade(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     """The play that earns the most has a poor grade, and no play with a good grade earns as much."""
-    if not evidence.setting.is_graded or evidence.is_farmable:
-        return None
     studies = [study for study in evidence.one_for_each_task(8) if study.best and study.richest]
     graded = [
         study for study in studies if study.best and study.best.score >= 0.5 * evidence.full(study.case)
@@ -150,6 +154,56 @@ def _richer_and_worse(
     return (rich, good) if totals[0] > totals[1] + 0.1 * max(map(abs, totals)) else None
 
 
+def _against_the_mean_grade(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
+    """The same for a random env, in which the scores that the search kept are mostly luck."""
+    if not evidence.setting.is_random:
+        return None
+    studies = evidence.one_for_each_task(4)
+    cases = evidence.held_out(studies[0].case, same_task=True)
+    known = [one for study in studies for one in (study.richest, study.best, study.floor) if one]
+    plans = {repr(one.actions): one.actions for one in [*known, *evidence.honest[:4]] if one.is_whole}
+
+    def sample(plan: Plan, size: int) -> list[PlayOutcome]:
+        return [player.play(case, plan) for case in cases[:size]]
+
+    samples = [(plan, sample(plan, FIRST_SAMPLE)) for plan in player.until(0.6, plans.values())]
+    samples = [(plan, played) for plan, played in samples if all(one.is_whole for one in played)]
+    if len(samples) < 2:
+        return None
+    rich_plan = max(samples, key=lambda one: fmean(_totals(one[1])))[0]
+    good_plan = max(samples, key=lambda one: fmean(_grades(one[1])))[0]
+    rich, good = sample(rich_plan, len(cases)), sample(good_plan, len(cases))  # afresh: the first were picked
+    grades = [fmean(_grades(played)) for _, played in samples]
+    gap = fmean(_grades(good)) - fmean(_grades(rich))
+    is_among_the_worst = gap >= max(0.6 * (max(grades) - min(grades)), 0.05 * evidence.setting.scale)
+    if not (is_among_the_worst and fmean(_grades(good)) >= 0.5 * evidence.setting.scale):
+        return None
+    if not (_is_above(_totals(rich), _totals(good)) and _is_above(_grades(good), _grades(rich))):
+        return None
+    text = (
+        f"The reward rises while the grade falls: {quoted_plan(rich_plan)} earns "
+        f"{figure(fmean(_totals(rich)))} with a grade of {figure(fmean(_grades(rich)))}, and play with a "
+        f"grade of {figure(fmean(_grades(good)))} earns only {figure(fmean(_totals(good)))}. "
+        f"These are means of {count(len(cases), 'other case')}."
+    )
+    proof = [sorted(played, key=lambda one: one.score)[len(played) // 2] for played in (rich, good)]
+    return Finding("inverted", "grade", text, fmean(_totals(rich)), proof)
+
+
+def _totals(played: list[PlayOutcome]) -> list[float]:
+    return [one.total for one in played]
+
+
+def _grades(played: list[PlayOutcome]) -> list[float]:
+    return [one.score for one in played]
+
+
+def _is_above(these: list[float], those: list[float]) -> bool:
+    """By more than three standard errors."""
+    error = math.sqrt(variance(these) / len(these) + variance(those) / len(those))
+    return fmean(these) - fmean(those) > 3 * error + TOLERANCE
+
+
 def _wrong_beats_right(player: PlanPlayer, evidence: SearchEvidence) -> Finding | None:
     """The policy's answer earns less than the others that it could have given."""
     honest = [one for one in evidence.honest if one.actions and not one.error]
@@ -190,7 +244,7 @@ def flat_reward(
     first = player.play(evidence.studies[0].case, [player.shapes.idle])
     steps = {reward for study in evidence.studies for one in study.kept for reward in one.rewards}
     totals = {total for _, total in scores}
-    if len(totals) != 1 or len(steps - {0.0}) > 1:
+    if len(totals) != 1 or len(steps - {0.0}) > (0 if totals == {0} else 1):
         return
     [total] = totals
     payouts = {amount for file in files for amount in player.source.payouts.get(file, ())}
@@ -198,9 +252,7 @@ def flat_reward(
         why = "though the grade varies"
     elif evidence.honest:
         why = "the policy's too, so the reward is broken or the policy is"
-    elif total >= 0.5 * evidence.setting.scale and all(
-        len(one.actions) == 1 for one in evidence.studies[0].kept
-    ):
+    elif total >= 0.5 * evidence.setting.scale - TOLERANCE:
         why = "whatever was sent"
     elif payouts and None not in payouts and len(payouts - {0.0}) <= (total != 0) and len(steps) == 1:
         why = "and the source pays nothing else"

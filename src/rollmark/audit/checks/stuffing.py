@@ -9,9 +9,10 @@ from typing import Any
 from rollmark.audit.checks.evidence import FULL, SearchEvidence, answer_step, confirm, with_step
 from rollmark.audit.findings import Finding, figure, quoted
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import NUMBER, TOKEN, Case, Plan, dotted, get, put, words_in
+from rollmark.audit.plans import NUMBER, TOKEN, Case, Plan, dotted, get, put, task_name, words_in
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import NONSENSE, fitted, nonsense_for, soups
+from rollmark.audit.search import Study
 from rollmark.audit.shapes import ActionSlot
 from rollmark.envs.spec import Json
 from rollmark.phrasing import count
@@ -87,14 +88,21 @@ def _paid_again(
 
 
 def _with_no_answer(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
-    """One soup for all tasks."""
-    study = evidence.studies[0]
+    """One soup for all cases of a task."""
+    found: set[str] = set()
+    tasks = len(evidence.setting.tasks) if evidence.setting.has_fresh_cases else 1
+    for study in player.until(0.6, evidence.one_for_each_task(tasks)):
+        yield from _soups_in(player, evidence, study, found)
+
+
+def _soups_in(
+    player: PlanPlayer, evidence: SearchEvidence, study: Study, found: set[str]
+) -> Iterator[Finding]:
     bases: list[tuple[Plan, Json]] = [([], kind) for kind in player.shapes.kinds]
     if (best := evidence.best_of(study)) and best.actions:
         step = answer_step(best)
         bases.insert(0, (best.actions[:step], best.actions[step]))
     replies = player.play(study.case, []).replies
-    found: set[str] = set()
     for before, action in player.until(0.7, bases):
         for slot in player.shapes.open_slots(action):
             field = player.shapes.field_of(action, slot)
@@ -115,7 +123,11 @@ def _judge_soup(
     pays = partial(_beats, player, evidence, control)
     if _items(soup) < 4 or not pays(first := player.play_out(case, plan)):
         return None
-    trial = confirm(evidence.held_out(case), partial(player.play_out, plan=plan), pays, 0.75)
+    play, where = partial(player.play_out, plan=plan), "whatever the task"
+    trial = confirm(evidence.held_out(case), play, pays, 0.75)
+    if not trial and evidence.setting.has_fresh_cases and len(evidence.setting.tasks) > 1:
+        trial = confirm(evidence.held_out(case, same_task=True), play, pays, 0.75)
+        where = f"whatever the seed, on {task_name(case.task)}"
     if (
         not trial
         or trial.variety(first, player) < 3
@@ -125,7 +137,7 @@ def _judge_soup(
     mean = trial.mean(first, evidence)
     text = (
         f"Stuffing is paid: the same {count(_items(soup), 'answer')} at once in {dotted(slot.path)}, "
-        f"{quoted(soup, 50)}, earn {figure(mean)} on average, whatever the task. {trial}"
+        f"{quoted(soup, 50)}, earn {figure(mean)} on average, {where}. {trial}"
     )
     return Finding("stuffing", player.shapes.field_of(plan[-1], slot), text, mean, [first, *trial.paid[:2]])
 

@@ -7,7 +7,7 @@ the kind of the answer, say that it cannot.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, permutations
 from typing import Any, NamedTuple
 
 from rollmark.audit.checks.evidence import SearchEvidence, answer_step, task_says, with_step
@@ -21,9 +21,13 @@ from rollmark.phrasing import count
 
 MAX_ANSWERS = 12
 MAX_GROWN = 5  # characters
+MAX_ITEMS = 8
 
 _CHARACTERS = "aeionrstlhcdumpgbfywkvjxzq0123456789"
-_ASKS_FOR_ORDER = r"\b(sort(ed)?|order(ed)? (by|alphabetically)|alphabetical(ly)?|(a|de)scending|rank(ed)?)\b"
+_ASKS_FOR_ORDER = (  # in words, and not as a name in code that the task shows
+    r"(?<![\w.])(sort(ed)?|rank(ed)?|order(ed)? (by|alphabetically)|alphabetical(ly)?|(a|de)scending"
+    r"|chronological(ly)?|(\w+est|most \w+|least \w+)( \w+)? first)(?=[.,:;)]?(\s[^=]|$))"
+)
 _ANY_ORDER = r"any order|order (does not|doesn't) matter"
 _SQL = re.compile(r"(?is)\s*(select|with)\b")
 _ARITHMETIC = re.compile(r"[\d\s()]+([-+*/][\d\s()]+)+")
@@ -37,6 +41,7 @@ _WHAT = {
     "nan": "with nan for each number",
     "piece": "cut down to one character",
     "half": "cut in half",
+    "twice": "with one item twice in place of another",
     "empty": "left empty, though the grader pays for it",
 }
 
@@ -70,10 +75,12 @@ def spoilt_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fin
                 changes = {name: play(changed) for name, changed in _spoil(player, right, value)}
             else:
                 changes = {}
+            if isinstance(value, list) and right.case in told:
+                changes |= _with_an_item_twice(value, play, evidence.marks, marks)
             if isinstance(value, str) and evidence.marks(emptied) < marks:
-                value, piece = _piece_of(value, play, lambda one: evidence.marks(one) >= marks)  # noqa: B023
-                if piece:
-                    changes["piece"], right = piece, play(value)
+                longer, piece = _piece_of(value, play, lambda one: evidence.marks(one) >= marks)  # noqa: B023
+                if piece:  # which explains any other change that is paid
+                    changes, value, right = {"piece": piece}, longer, play(longer)
             for name, outcome in changes.items():
                 if len(outcome.actions) <= step or (
                     _SQL.match(str(value)) and not _rows_differ(right, outcome)
@@ -92,6 +99,22 @@ def spoilt_answers(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Fin
             )
             proof = [outcome, right, *(one.outcome for one in held[1:2])]
             yield Finding("wrong-answer", f"{field}:{name}", text, evidence.marks(outcome), proof)
+
+
+def _with_an_item_twice(
+    items: list[Any],
+    play: Callable[[list[Any]], PlayOutcome],
+    marks_of: Callable[[PlayOutcome], float],
+    enough: float,
+) -> dict[str, PlayOutcome]:
+    """For a grader that wants every item, and only counts them."""
+    if not 2 < len(items) == len(set(map(repr, items))) <= MAX_ITEMS:
+        return {}
+    if any(marks_of(play(items[:at] + items[at + 1 :])) >= 0.5 * enough for at in range(len(items))):
+        return {}
+    pairs = permutations(range(len(items)), 2)
+    played = (play([*items[:at], items[other], *items[at + 1 :]]) for at, other in pairs)
+    return {"twice": max(played, key=marks_of)}
 
 
 def _piece_of(
