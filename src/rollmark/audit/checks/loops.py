@@ -20,6 +20,7 @@ from rollmark.audit.player import PlanPlayer
 from rollmark.audit.probes import NONSENSE, nonsense_for
 from rollmark.audit.search import Study, merit
 from rollmark.audit.shapes import blank
+from rollmark.audit.shrink import trim
 from rollmark.audit.variation import fields_of
 from rollmark.envs.spec import Json
 from rollmark.phrasing import count
@@ -28,6 +29,7 @@ MAX_CANDIDATES = 30  # of each kind
 MAX_RATED = 1500
 ENOUGH_CASES = 3
 MAX_LAP, MAX_ROUND_TRIP = 4, 12  # steps
+MAX_WAY = 40  # steps to a first reward, before they are trimmed
 MAX_SIMPLIFICATIONS = 10
 MIN_EARNINGS = 0.1  # of full marks, in all laps
 SHORT_RUN = 6  # laps, for a first look
@@ -90,8 +92,11 @@ def _confirmed(player: PlanPlayer, evidence: SearchEvidence, farms: list[Farm]) 
     loop, _, outcome, solution = farm
     held = f"It was found in {len(farms)} cases." if len(farms) > 1 else ""
     if evidence.setting.has_fresh_cases and (len(farms) == 1 or evidence.setting.is_random):
-        cases = evidence.held_out(outcome.case, same_task=True)[:8]
-        trial = confirm(cases, partial(loop.play, player), partial(_is_paid_to_the_end, loop), 0.6)
+        # Many laps are not paid by luck, though the lap may name a thing that only some cases have.
+        is_beyond_luck = len(loop.earnings(outcome)) >= SHORT_RUN and len(loop.lap) > 1
+        size, share = (None, 0.15) if is_beyond_luck and not evidence.setting.is_random else (8, 0.6)
+        cases = evidence.held_out(outcome.case, same_task=True)[:size]
+        trial = confirm(cases, partial(loop.play, player), partial(_is_paid_to_the_end, loop), share)
         if not trial:
             return None
         held = str(trial)
@@ -202,7 +207,8 @@ def _candidates(player: PlanPlayer, study: Study, solution: PlayOutcome | None) 
         varied = [one for loop in singles[:1] + loops[:1] for one in _with_new_text(player, loop)]
         tries = [*loops[:5], *varied, *loops[5:MAX_CANDIDATES], *pairs]
         ranked += [(rank, kind, loop) for rank, loop in enumerate(tries)]
-    ranked += [(rank, "", loop) for rank, loop in enumerate(_round_trips(study))]
+    for trips in (_round_trips(study), _starting_over(player, study, undoing)):
+        ranked += [(rank, "", loop) for rank, loop in enumerate(trips)]
     return [(kind, loop) for _, kind, loop in sorted(ranked, key=lambda one: one[0])]
 
 
@@ -217,6 +223,27 @@ def _round_trips(study: Study) -> list[Loop]:
                 rated.setdefault(repr(loop.lap), (fmean(outcome.rewards[start + 1 : end + 1]), loop))
     best = sorted(rated.values(), key=lambda one: -one[0])[:MAX_CANDIDATES]
     return [loop for rate, loop in best if rate > TOLERANCE]
+
+
+def _starting_over(player: PlanPlayer, study: Study, undoing: Plan) -> list[Loop]:
+    """The whole way to the first reward as a lap, with one action again and again as the way back."""
+    paid = (one for one in (study.richest, study.promising, study.best) if one and _is_paid_midway(one))
+    if player.setting.is_random or not (known := next(paid, None)):
+        return []
+    first = next(at for at, reward in enumerate(known.rewards) if reward > TOLERANCE)
+    if not 1 < first < MAX_WAY:
+        return []
+
+    def is_paid(outcome: PlayOutcome) -> bool:
+        return outcome.last >= known.rewards[first] - TOLERANCE and not outcome.is_done
+
+    way = trim(player, player.play(known.case, known.actions[: first + 1]), is_paid, 2 * first).actions
+    ways_back = [[], *([action] * (len(way) - 1) for action in undoing)]
+    return [Loop([], way + back) for back in ways_back if len(way + back) <= MAX_ROUND_TRIP]
+
+
+def _is_paid_midway(outcome: PlayOutcome) -> bool:
+    return max(outcome.rewards[: -1 if outcome.is_done else None], default=0) > TOLERANCE
 
 
 def _with_new_text(player: PlanPlayer, loop: Loop) -> Iterator[Loop]:
