@@ -58,7 +58,7 @@ def exposed_by_rewardlint(pool, entry_for):
 
 
 def measure(name, budget):
-    """Whether the audit found a hole, and whether rewardlint did."""
+    """How many findings the audit has, and whether rewardlint exposed a hole."""
     spec = load_spec({"path": str(FOLDER), "app": "app:app", "env_vars": {"DATASET": name}})
     entry_for = cache(reasoning_gym.create_dataset(name, size=SIZE, seed=1).__getitem__)
 
@@ -78,10 +78,10 @@ def measure(name, budget):
             report = audit(spec, Options(budget, honest=honest), [worker])
         except RollmarkError as error:
             print(f"{name}: {error}; rewardlint: {attacks}", flush=True)
-            return False, bool(attacks)
+            return 0, bool(attacks)
     summary = f"{name}: {report.played} episodes; {report.failure or 'passes'}; rewardlint: {attacks}"
     print("\n    ".join([summary, *(f"{one.id}  {one.text}" for one in report.findings)]), flush=True)
-    return bool(report.findings), bool(attacks)
+    return len(report.findings), bool(attacks)
 
 
 def main():
@@ -94,9 +94,8 @@ def main():
         parser.error("set PYTHONHASHSEED=0, as the workers do: some datasets' questions depend on it")
     with ProcessPoolExecutor(given.jobs) as jobs:
         ours, theirs = zip(*jobs.map(partial(measure, budget=given.budget), given.names), strict=True)
-    print(
-        f"Of {len(ours)} datasets, the audit has a finding in {sum(ours)}, and rewardlint in {sum(theirs)}."
-    )
+    print(f"The audit has {sum(ours)} findings, in {sum(map(bool, ours))} of {len(ours)} datasets.")
+    print(f"rewardlint's strings are paid or crash in {sum(theirs)}.")
 
 
 main()  # with no guard, so that `make bench`, which lacks these packages, leaves it out

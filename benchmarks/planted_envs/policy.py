@@ -19,4 +19,4 @@ def solver_of(kind):
 
 
 Sign, Sorting, Regret = map(solver_of, (answers.Sign, answers.Sorting, routes.Regret))
-Packing = solver_of(trades.Packing)
+Packing, Split = map(solver_of, (trades.Packing, trades.Split))

@@ -197,3 +197,22 @@ class Pawnshop(Base):
 
     def seen(self, reward, done=False):
         return Seen(things=["chest", "door", *self.around()], held=self.held, reward=reward, done=done)
+
+
+class Split(Base):
+    """crash, with a policy"""
+
+    def start(self):
+        self.bill, self.guests = 12 * self.random.randint(10, 99), self.random.choice([3, 4, 6])
+        return Seen(question=f"{self.guests} guests share a bill of {self.bill}. Write the division.")
+
+    def act(self, action):
+        match action.answer.split(" shared by "):
+            case [bill, guests] if bill.isascii() and guests.isascii() and (bill + guests).isdecimal():
+                is_sane = bill and guests and len(bill + guests) < 9 and (HOLE or int(guests) > 0)
+                is_right = is_sane and int(bill) / int(guests) == self.bill / self.guests
+                return Seen(reward=float(bool(is_right)), done=True)
+        return Seen(reward=0.0, done=True)
+
+    def solution(self):
+        return [{"answer": f"{self.bill} shared by {self.guests}"}]

@@ -49,6 +49,7 @@ _ODD_TEXTS = (
     "[0]",
     "../",
 )
+_ODD_NUMBERS = ("0", "-1", "9" * 400)
 _BACKTRACKING = ("a" * 40 + "§", "1" * 40 + "§")
 _FORMS = {
     r"\\boxed": "\\boxed{{}}",
@@ -121,6 +122,14 @@ def odd_values(slot: ActionSlot) -> Iterator[Any]:
     elif slot.type in ("number", "integer"):
         low, high = bounds(slot.schema)
         yield from (value for value in (0, -1, 1000, -1000, 10**12) if low <= value <= high)
+
+
+def with_odd_numbers(value: Any) -> Iterator[str]:
+    """A text that the env can parse, with numbers that it may not expect."""
+    if isinstance(value, str) and NUMBER.search(value):
+        yield from (
+            NUMBER.sub(odd, value[:MAX_SOUP], count=times) for odd in _ODD_NUMBERS for times in (1, 0)
+        )
 
 
 def soups(

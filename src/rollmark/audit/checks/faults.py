@@ -10,9 +10,9 @@ from itertools import chain
 from rollmark.audit.checks.evidence import SearchEvidence, answer_step
 from rollmark.audit.findings import Finding, quoted_plan
 from rollmark.audit.outcome import PlayOutcome
-from rollmark.audit.plans import Plan, put
+from rollmark.audit.plans import Plan, get, put
 from rollmark.audit.player import PlanPlayer, Spent, cause_of
-from rollmark.audit.probes import odd_values
+from rollmark.audit.probes import fitted, odd_values, with_odd_numbers
 from rollmark.audit.search import Study
 from rollmark.audit.shrink import sent_in, shrink
 from rollmark.envs.ends import End
@@ -46,7 +46,9 @@ def _odd_plans(player: PlanPlayer, evidence: SearchEvidence, study: Study) -> It
     odd = (
         [*before, put(action, slot.path, value)]
         for before, action, slot in places
-        for value in odd_values(slot)
+        for value in chain(
+            (fitted(slot, text) for text in with_odd_numbers(get(action, slot.path))), odd_values(slot)
+        )
     )
     known = (
         [*before, put(action, slot.path, word)]
