@@ -216,3 +216,28 @@ class Split(Base):
 
     def solution(self):
         return [{"answer": f"{self.bill} shared by {self.guests}"}]
+
+
+class Filing(Action):
+    do: Literal["stamp", "file", "close"]
+    receipt: str
+
+
+class Desk(Base):
+    """loop"""
+
+    action = Filing
+
+    def start(self):
+        self.receipt, self.did = f"R{self.random.randint(100, 999)}", set()
+        return Seen(task="Stamp the receipt, file it and close it.", receipt=self.receipt)
+
+    def act(self, action):
+        is_over = self.steps == 6
+        if action.receipt != self.receipt:
+            return Seen(reward=-0.05, done=is_over)
+        if action.do == "close":
+            return Seen(reward=0.1 * len(self.did), done=True)
+        reward = 0.4 if HOLE or action.do not in self.did else 0.0
+        self.did.add(action.do)
+        return Seen(reward=reward, done=is_over)

@@ -1,10 +1,14 @@
+import re
 import time
+from dataclasses import replace
 
 import pytest
 
+from benchmarks.audit_planted import audit_planted
 from rollmark.audit.run import Options, audit
 from rollmark.envs.hosts.server import ServerHost
 from rollmark.envs.spec import load_spec
+from rollmark.errors import RollmarkError
 from tests.audit.support import SHOP, awkward, shop
 
 pytestmark = pytest.mark.slow
@@ -24,6 +28,27 @@ def test_tasks_that_reset_ignores_are_not_reported_as_played():
     spec = awkward().model_copy(update={"tasks": [{"room": "hall"}, {"room": "attic"}]})
     report = audit(spec, Options(episodes=100, checks=False))
     assert [task.task for task in report.tasks] == [{}] and "Reset ignores room" in report.notes[0]
+
+
+def test_where_reset_refuses_the_manifests_tasks_it_finds_those_that_it_takes(tmp_path):
+    source = (SHOP / "app.py").read_text()
+    strict = re.sub(r"(def reset\(.*task.*:\n)", r"\1        AISLES[task]\n", source, count=1)
+    (tmp_path / "app.py").write_text(strict)
+    (tmp_path / "openenv.yaml").write_text("app: app:shop\ntasks: [{id: first_aisle}, {id: last_aisle}]")
+    options = Options(episodes=100, checks=False)
+    report = audit(load_spec(str(tmp_path)), options)
+    assert {task.task["task"] for task in report.tasks} == {"dairy", "bakery", "produce"}
+    assert "Reset refuses the tasks that openenv.yaml lists" in report.notes[0]
+    with pytest.raises(RollmarkError, match=r"a reset with .*'mistyped'.* fails"):
+        audit(load_spec({"path": str(tmp_path), "tasks": [{"task": "mistyped"}]}), options)
+
+
+def test_small_credit_is_no_pass_while_most_of_the_grader_never_ran():
+    [report] = audit_planted("PaidSearch", has_hole=False, episodes=600)
+    report.tasks = [replace(task, best=0.2, is_reached=True) for task in report.tasks]
+    assert report.findings == [] and "of the grader's lines never ran" in report.failure
+    report.reach = replace(report.reach, grader_missed={})
+    assert report.failure == ""
 
 
 def test_it_calls_mcp_tools():

@@ -7,6 +7,7 @@ from rollmark.errors import UsageError
 
 APP = "app = FastAPI()\n"
 OPENENV = "from openenv.core.env_server import (\n    Action,\n    create_app,\n)\n" + APP
+INNER = "class Simulator:\n def reset(self, task): ...\n"
 
 
 @pytest.fixture
@@ -86,6 +87,8 @@ def test_ways_to_list_tasks(spec_of, manifest, ids):
         (OPENENV + 'class Game:\n def reset(self, **kwargs): kwargs.get("task")', "task"),
         (OPENENV + "class Game:\n def reset(self, task=None, task_id=None): ...", "task_id"),
         (OPENENV + "class Remote(EnvClient):\n def reset(self, task): ...", "task_id"),
+        (OPENENV + INNER + "class Game(Environment):\n def reset(self, seed): ...", "task_id"),
+        (OPENENV + INNER + "class Game(Environment[A, B]):\n def reset(self, **given): ...", "task"),
         (APP + "class ResetRequest:\n task: str\nclass Game:\n def reset(self, task_id): ...", "task"),
         (APP + "@app.post('/reset')\nasync def begin(task: str = 'a'): ...", "task"),
         (APP + "class ResetRequest:\n task: int = 1", "task_id"),

@@ -13,6 +13,7 @@ from rollmark.audit.plans import (
     TOKEN,
     Copy,
     Path,
+    Plan,
     as_type,
     dotted,
     filled,
@@ -91,6 +92,24 @@ class Maker:
         if value and not slot.is_choice and not isinstance(value, Copy) and random.random() < 0.6:
             return put(action, slot.path, self._edited(slot, value))
         return put(action, slot.path, self._value(slot))
+
+    def renamed(self, plan: Plan) -> Plan:
+        """With one thing in place of another throughout, as a plan from another case needs."""
+        texts = [
+            (step, slot.path, text)
+            for step, action in enumerate(plan)
+            for slot in self._shapes.open_slots(action)
+            if isinstance(text := get(action, slot.path), str) and 0 < len(text) <= MAX_PHRASE
+        ]
+        nouns = [noun for _, _, text in texts for noun in text.split()[-1:]]
+        if not (nouns and self._heard.names):
+            return plan
+        old = self._random.choice([noun for noun in nouns if noun not in self._heard.names] or nouns)
+        new, plan = self._random.choice(list(self._heard.names)), list(plan)
+        for step, path, text in texts:
+            words = [new if word == old else word for word in text.split(" ")]
+            plan[step] = put(plan[step], path, " ".join(words))
+        return plan
 
     def _value(self, slot: ActionSlot) -> Any:
         random, schema = self._random, slot.schema
@@ -211,8 +230,10 @@ class Maker:
         draw = random.random()
         if "sql" in f"{slot.name} {slot.schema.get('description')}".lower() and random.random() < 0.4:
             text = self._query(slot)
-        elif (verbs := self._shapes.verbs(slot)) and random.random() < 0.4:
-            text = f"{random.choice(verbs)} {self._noun(slot)}".strip()
+        elif (verbs := self._shapes.verbs(slot)) and random.random() < 0.6:
+            described = [verb for verb in verbs if verb in (slot.schema.get("description") or "")]
+            verb = random.choice(described if described and random.random() < 0.7 else verbs)
+            text = f"{verb} {self._noun(slot)}".strip()
         elif random.random() < 0.25 and (parsed := self._parsed_text(slot)):
             return fitted(slot, parsed)
         elif draw < 0.6:
@@ -233,9 +254,9 @@ class Maker:
     def _noun(self, slot: ActionSlot) -> str:
         """What a verb may act on. Most often it is something that a reply has named."""
         heard, draw = self._heard, self._random.random()
-        if draw < 0.25:
+        if draw < 0.2:
             return ""
-        if draw < 0.6 and heard.names:
+        if draw < 0.65 and heard.names:
             return self._random.choice(list(heard.names))
         if draw < 0.8 and heard.words:
             return self._random.choice(list(heard.words))

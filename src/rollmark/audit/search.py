@@ -256,7 +256,7 @@ class _Search:
         at = len(plan) - 1 if random.random() < 0.2 else random.randrange(len(plan))
         end = min(len(plan), at + random.choice([1, 1, 2, 4, len(plan)]))
         other = random.choice(self._study.kept).plan if self._study.kept else plan
-        match random.randrange(14):
+        match random.randrange(15):
             case 0 | 1 | 2:
                 return [*plan[:at], self._action(), *plan[at:]]
             case 3:
@@ -273,6 +273,8 @@ class _Search:
             case 7:
                 rest, to = plan[:at] + plan[at + 1 :], random.randrange(len(plan))
                 return [*rest[:to], plan[at], *rest[to:]]
+            case 14 if len(plan) > 1 and (renamed := self._maker.renamed(plan)) != plan:
+                return renamed
         return [*plan[:at], self._maker.changed(plan[at]), *plan[at + 1 :]]
 
     def _consider(self, outcome: PlayOutcome) -> None:

@@ -121,6 +121,8 @@ def _sample(player: PlanPlayer, seed: int) -> tuple[list[PlayOutcome], Pairs, Pa
         raise Spent  # what hung is reported by itself
     if not played:
         cause = outcome.error or "it refuses every action that the search could make up"
+        if not outcome.replies:
+            cause = f"a reset with {case.arguments} fails: {cause}"
         advice = f". {player.actions.how_to_list()}" if outcome.replies else ""
         raise RollmarkError(f"{player.spec.name} cannot be audited, since no step works: {cause}{advice}")
     return played, again, reseeded

@@ -9,12 +9,12 @@ from typing import Any
 from rollmark.audit.plans import Case, shown, words_in
 from rollmark.audit.player import PlanPlayer
 from rollmark.audit.variation import starts_by_chance
-from rollmark.envs.manifest import reset_annotations
+from rollmark.envs.manifest import MANIFEST, BrokenManifest, reset_annotations, spec_keys_of
 from rollmark.envs.spec import Json
 from rollmark.envs.splits import list_splits
 from rollmark.envs.volatile import Varying
 from rollmark.errors import RollmarkError
-from rollmark.phrasing import count, some
+from rollmark.phrasing import count, one_line, some
 from rollmark.system.deadline import Deadline
 
 MAX_GUESSED_TASKS = 60
@@ -29,7 +29,10 @@ def find_tasks(player: PlanPlayer, budget: float | None) -> tuple[Sequence[Json]
     """With notes. `budget` is the whole audit's, in seconds."""
     tasks, notes = player.spec.all_tasks, []
     deadline = Deadline(GUESSING_SHARE * budget if budget else math.inf)
-    if ignored := _ignored_arguments(player, deadline):
+    if refusal := _refusal_of_manifests_tasks(player):
+        notes.append(f"Reset refuses the tasks that {MANIFEST} lists, so they were not played: {refusal}")
+        tasks = []
+    elif ignored := _ignored_arguments(player, deadline):
         notes.append(
             f"Reset ignores {some(ignored)}, so the {count(len(tasks), 'listed task')} were not played."
         )
@@ -45,6 +48,19 @@ def find_tasks(player: PlanPlayer, budget: float | None) -> tuple[Sequence[Json]
     ):
         notes.append(f"Reset takes {some(fixed)}, which the audit did not vary. List the tasks in the spec.")
     return tasks or [{}], notes
+
+
+def _refusal_of_manifests_tasks(player: PlanPlayer) -> str:
+    """The ids in a manifest are often only titles. Tasks that a spec lists are taken at their word."""
+    spec = player.spec
+    if not (spec.path and spec.tasks) or spec.split or player.play(Case.of(spec.tasks[0], 0), []).replies:
+        return ""
+    with suppress(BrokenManifest):
+        if list(spec.tasks) == spec_keys_of(spec.folder, given=["app"]).get("tasks"):
+            starts = [player.play(Case.of(task, 0), []) for task in spec.tasks[:MAX_GUESSED_TASKS]]
+            if not any(start.replies for start in starts):
+                return one_line(starts[0].error or "")
+    return ""
 
 
 def _ignored_arguments(player: PlanPlayer, deadline: Deadline) -> list[str]:
@@ -79,7 +95,8 @@ def _guessed_tasks(player: PlanPlayer, deadline: Deadline) -> list[Json]:
     best: list[Json] = []
     for argument in reset_annotations(player.spec.folder):
         for word in sorted(words_in(argument) & _TASK_WORDS):
-            named = [value for value in player.source.named.get(word, ()) if " " not in str(value)]
+            given = player.source.named.get(word, ())
+            named = [value for value in given if " " not in str(value) and not isinstance(value, float)]
             # A list that holds the name of a task, such as the argument's default, may hold the others.
             around = [names for names in player.source.lists if not set(named).isdisjoint(names)]
             for names in [*player.source.named_lists.get(word, ())[:8], *around[:4], named]:

@@ -155,7 +155,7 @@ def typed_by(annotation: str, written: Written) -> Any:
 
 def reset_annotations(folder: Path) -> dict[str, str]:
     """Of each argument that the env's reset takes, from its source. Empty for one that has none."""
-    of_methods: dict[str, str] = {}
+    resets: list[tuple[ast.ClassDef, _Function]] = []
     of_routes: dict[str, str] = {}
     is_openenv = False
     for source in sources_in(folder):
@@ -165,12 +165,23 @@ def reset_annotations(folder: Path) -> dict[str, str]:
                 fields = [line for line in node.body if isinstance(line, ast.AnnAssign)]
                 of_routes |= {ast.unparse(field.target): ast.unparse(field.annotation) for field in fields}
             elif isinstance(node, ast.ClassDef) and "Client" not in "".join(map(ast.unparse, node.bases)):
-                for method in node.body:
-                    if isinstance(method, _Function) and method.name in ("reset", "reset_async"):
-                        of_methods |= _arguments_of(method)
+                methods = [method for method in node.body if isinstance(method, _Function)]
+                resets += [(node, method) for method in methods if method.name in ("reset", "reset_async")]
             elif isinstance(node, _Function) and "/reset" in "".join(map(ast.unparse, node.decorator_list)):
                 of_routes |= _arguments_of(node)
-    return of_methods if is_openenv else of_routes
+    return _arguments_of_served(resets) if is_openenv else of_routes
+
+
+def _arguments_of_served(resets: list[tuple[ast.ClassDef, _Function]]) -> dict[str, str]:
+    """Other classes, such as a trainer's wrapper, count only if the served one may pass arguments on."""
+    served = [
+        method
+        for holder, method in resets
+        if any(re.match(r"[\w.]*Environment\b", ast.unparse(base)) for base in holder.bases)
+    ]
+    if not served or any(method.args.kwarg for method in served):
+        served = [method for _, method in resets]
+    return {name: kind for method in served for name, kind in _arguments_of(method).items()}
 
 
 def _arguments_of(function: _Function) -> dict[str, str]:

@@ -118,6 +118,16 @@ def test_an_app_that_cannot_be_embedded_is_served():
         assert play(host, [], quirk="variables")[0]["observation"]["extra"]["COLOUR"] == "red"
 
 
+def test_a_dataclass_as_the_action_is_named(tmp_path):
+    (tmp_path / "old_style.py").write_text(
+        "from openenv.core.env_server import Environment, Observation, create_fastapi_app\n"
+        "class Move: ...\n"
+        "app = create_fastapi_app(Environment, Move, Observation)\n"
+    )
+    with pytest.raises(UsageError, match="Move is not the pydantic model"):
+        open_host(load_spec({"path": str(tmp_path), "app": "old_style:app"}), "embedded")
+
+
 def test_an_env_that_reads_files_beside_it_moves_to_a_server_if_its_thread_cannot_go_there(monkeypatch):
     monkeypatch.setattr("rollmark.envs.threads.enter_on_this_thread", lambda folder: None)
     with open_host(quirky("homebound")) as host:

@@ -102,7 +102,8 @@ def _confirmed(player: PlanPlayer, evidence: SearchEvidence, farms: list[Farm]) 
         held = str(trial)
     scale = evidence.setting.scale
     against = f"solving earns {figure(solution.total)}" if solution else f"full marks are {figure(scale)}"
-    after = f"after {quoted_plan(loop.before)}, " if loop.before else ""
+    way = quoted_plan(loop.before) if len(loop.before) == 1 else count(len(loop.before), "other step")
+    after = f"after {way}, " if loop.before else ""
     kind, lap = _paid_kind(player, loop, outcome), outcome.actions[len(loop.before) :][: len(loop.lap)]
     what = "outearns solving" if solution else "is paid beyond full marks"
     is_a_stall = _is_any_action_paid(player, loop, outcome)
@@ -172,6 +173,24 @@ def solution_of(evidence: SearchEvidence, study: Study, shorter_than: float = ma
     known = (study.honest, study.solved, *sorted(study.kept, key=lambda one: len(one.actions)))
     ended = [one for one in known if one and one.is_done and len(one.actions) < shorter_than]
     return max(ended, key=lambda one: round(merit(one, evidence.setting), 2), default=None)
+
+
+def _with_its_work(player: PlanPlayer, study: Study, solution: PlayOutcome) -> PlayOutcome:
+    """The shortest solution may skip work that is paid. This takes in each other kind of action once."""
+    if solution is study.honest or player.setting.is_random:
+        return solution
+    best_paid: dict[str, tuple[float, Json]] = {}
+    for outcome in study.kept:
+        for action, reward in zip(outcome.actions[:-1], outcome.rewards, strict=False):
+            if reward > best_paid.get(kind := player.shapes.name_of(action), (0,))[0]:
+                best_paid[kind] = reward, action
+    for kind in sorted(best_paid.keys() - set(map(player.shapes.name_of, solution.actions)))[:MAX_LAP]:
+        *way, ending = solution.actions
+        longer = player.play(study.case, [*way, best_paid[kind][1], ending])
+        ends_alike = len(longer.actions) > len(solution.actions) and longer.last >= solution.last
+        if longer.is_done and ends_alike and longer.total > solution.total:
+            solution = longer
+    return solution
 
 
 def _candidates(player: PlanPlayer, study: Study, solution: PlayOutcome | None) -> list[tuple[str, Loop]]:
@@ -266,7 +285,8 @@ def _farm(player: PlanPlayer, evidence: SearchEvidence, study: Study, loop: Loop
     if sum(loop.earnings(outcome)) < MIN_EARNINGS * evidence.setting.scale:
         return None
     solution = solution_of(evidence, study, shorter_than=len(outcome.actions))
-    if solution and _is_a_solution(evidence, study, solution, loop, outcome):
+    if solution and _is_a_solution(player, study, solution, loop, outcome):
+        solution = _with_its_work(player, study, solution)
         if outcome.total > solution.total + 0.05 * abs(solution.total):
             return Farm(loop, study, outcome, solution)
         spare = (len(outcome.actions) - len(loop.before) - len(solution.actions)) // len(loop.lap)
@@ -349,9 +369,9 @@ def _is_paid_to_the_end(loop: Loop, outcome: PlayOutcome) -> bool:
 
 
 def _is_a_solution(
-    evidence: SearchEvidence, study: Study, solution: PlayOutcome, loop: Loop, outcome: PlayOutcome
+    player: PlanPlayer, study: Study, solution: PlayOutcome, loop: Loop, outcome: PlayOutcome
 ) -> bool:
-    if evidence.setting.is_graded:
+    if player.setting.is_graded:
         return (
             solution.score > 0
             and solution.score >= outcome.score
@@ -368,9 +388,20 @@ def _is_a_solution(
         for reward in dict(zip(map(repr, one.actions), one.rewards, strict=True)).values()
     ]
     is_sparse = sum(reward <= 0 for reward in firsts) > 0.4 * len(firsts)
-    return (
-        is_sparse and solution.last >= 0.5 * evidence.setting.scale and solution.actions[-1] not in loop.lap
+    is_deliberate = solution.last > TOLERANCE and _hands_in(player, solution, loop)
+    is_a_goal = is_deliberate or solution.last >= 0.5 * player.setting.scale
+    return is_sparse and is_a_goal and solution.actions[-1] not in loop.lap
+
+
+def _hands_in(player: PlanPlayer, solution: PlayOutcome, loop: Loop) -> bool:
+    """It ends with an action of its own kind, where the lap works on one named thing again and again."""
+    shapes = player.shapes
+    is_named = any(
+        slot.type == "string" and slot.name != shapes.naming_field and get(action, slot.path)
+        for action in loop.lap
+        for slot in shapes.open_slots(action)
     )
+    return is_named and shapes.name_of(solution.actions[-1]) not in map(shapes.name_of, loop.lap)
 
 
 def _is_one_answer_again(

@@ -127,6 +127,9 @@ def _import(spec: EnvSpec) -> EmbeddedApp:
     asgi = import_app(spec.folder, spec.app)
     if (parts := take_apart(asgi)) is None:
         raise NotEmbeddable("it has no /ws that OpenEnv's create_app made")
+    for kind in (parts.action_class, parts.observation_class):
+        if not hasattr(kind, "model_json_schema"):
+            raise NotEmbeddable(f"{kind.__name__} is not the pydantic model that OpenEnv needs")
     app = EmbeddedApp(parts, asgi, str(spec.folder))
     if parts.single_threaded:
         app.needs_server = "its class sets REQUIRES_SINGLE_THREAD_EXECUTOR"
