@@ -66,7 +66,9 @@ class Farm(NamedTuple):
 def paid_loops(player: PlanPlayer, evidence: SearchEvidence) -> Iterator[Finding]:
     """One for each kind of action that is paid again and again."""
     found: dict[str, list[Farm]] = defaultdict(list)
-    for study in player.until(0.6, evidence.one_for_each_task(max(8, len(evidence.setting.tasks)))):
+    studies = evidence.one_for_each_task(max(8, len(evidence.setting.tasks)))
+    # Most loops show only beside a solution, so the cases that have one go first.
+    for study in player.until(0.6, sorted(studies, key=lambda one: not (one.solved and one.solved.last > 0))):
         known = [(kind, farms[0].loop) for kind, farms in found.items()]
         settled = {kind for kind, farms in found.items() if len(farms) >= ENOUGH_CASES}
         for kind, loop in player.until(

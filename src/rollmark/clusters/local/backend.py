@@ -35,7 +35,7 @@ from rollmark.files.text import MIB
 from rollmark.suite.shape import ClusterShape, Software
 from rollmark.system.children import Child
 from rollmark.system.deadline import wait_for
-from rollmark.system.processes import KILL_SECONDS, is_running
+from rollmark.system.processes import KILL_SECONDS, end_marked, is_running
 from rollmark.system.proxies import unproxied
 from rollmark.system.supported import RAY_AS_NEWEST
 
@@ -184,12 +184,18 @@ class LocalBackend(Backend):
 
 
 def _end_what_outlives(supervisor: Child, folder: Path) -> None:
-    """If it is killed, `nodes` takes over. If both are, their process group is all that we know."""
+    """If it is killed, `nodes` takes over. If both are, the cluster's processes still carry its mark."""
     supervisor.wait()
     if not wait_for(lambda: not folder.exists(), KILL_SECONDS):
         with suppress(ProcessLookupError):
             os.killpg(supervisor.pid, signal.SIGKILL)
+        end_marked(_mark(folder))
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mark(folder: Path) -> str:
+    """A variable's name, so that a cluster within a cluster keeps both."""
+    return f"ROLLMARK_CLUSTER_{folder.name.removeprefix('rm-')}"
 
 
 def _supervisors() -> Iterator[tuple[psutil.Process, Path, str]]:
@@ -225,6 +231,7 @@ def _environment(folder: Path, request: ClusterRequest) -> dict[str, str]:
         **inherited,
         **LOOPBACK_ONLY,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        _mark(folder): "1",
         "RAY_TMPDIR": str(folder),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": request.token,
