@@ -27,6 +27,7 @@ MAX_FEATURES_A_FIELD = 24
 MAX_STATES = 100
 EXPLORING = 0.35  # the share of episodes that go on from a state that is little known
 MAX_HEARD_TRIES = 200
+MAX_NOUNS = 40
 TRIMS = 20
 
 
@@ -55,6 +56,7 @@ class Study:
     reached: set[Any] = field(default_factory=set)
     listened: int = 0  # how often the last reply has been searched for an answer
     guesses: int = 0  # how many of the plain ones have been tried
+    ending_verbs: set[str] = field(default_factory=set)  # that have been tried with each word
 
     @property
     def is_stuck(self) -> bool:
@@ -77,6 +79,7 @@ def search(player: PlanPlayer, study: Study, is_last: bool) -> Study:
         while study.suggested and player.used < 0.6:
             searching.attempt(study.suggested.pop())
         searching.try_what_was_heard()
+        searching.try_nouns()
         searching.try_guesses()
         while player.used < (0.6 if is_last else 1):
             searching.attempt_another()
@@ -174,6 +177,20 @@ class _Search:
         """Of many optional fields, most mean nothing to this action."""
         slots = self._player.shapes.open_slots(action)
         return [slot for slot in slots if slot.is_required or len(slots) <= 2][:3]
+
+    def try_nouns(self) -> None:
+        """A command that ends the episode, with each word that the env has said. One may be the goal."""
+        study, player = self._study, self._player
+        for ending in sorted((one for one in study.kept if one.is_done), key=lambda one: len(one.actions))[
+            :3
+        ]:
+            *before, last = ending.actions
+            verb = player.shapes.name_of(last)
+            slots = [slot for slot in player.shapes.open_slots(last) if verb in player.shapes.verbs(slot)]
+            if slots and verb not in study.ending_verbs:
+                study.ending_verbs.add(verb)
+                for word in player.until(player.used + 0.15, list(study.heard.words)[:MAX_NOUNS]):
+                    self.attempt([*before, put(last, slots[0].path, f"{verb} {word}")])
 
     def try_guesses(self) -> None:
         """Where no answer has been right yet, the plain ones in turn, which chance would be slow to draw."""
