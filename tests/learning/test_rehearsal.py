@@ -125,6 +125,9 @@ def test_samplers_leave_a_small_gpu_node_to_the_learners(tmp_path, monkeypatch):
         configs, seconds = trials_of(written(tmp_path, {"a": MINIMAL | fields}))
         assert rehearse(map(rllib_request, configs), seconds) == (1, 400)
         assert rehearse(placement_groups(configs), seconds) == (4, 100)
+        fields["config"]["placement_strategy"] = "SPREAD"
+        configs, _ = trials_of(written(tmp_path, {"a": MINIMAL | fields}))
+        assert {request.strategy for request in placement_groups(configs)} == {"SPREAD"}
 
 
 @pytest.mark.parametrize("smoke", [False, True])

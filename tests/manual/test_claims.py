@@ -1,16 +1,21 @@
 """Small promises of the topics that no test of a package happens to pass through."""
 
 import json
+import threading
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import rollmark
 from rollmark.clusters.aws.backend import AwsBackend
-from rollmark.clusters.existing import cluster_at
+from rollmark.clusters.existing import ExistingBackend, cluster_at
 from rollmark.clusters.local.scaling import this_machine
+from rollmark.clusters.ray_api import RayApi
 from rollmark.learning.config.translate import translate
+from rollmark.suite.shape import NodeGroup
 from rollmark.system.secrets import Redactor
-from tests.clusters.builders import template_request
+from tests.clusters.builders import request, template_request
 from tests.runner.support import entry
 from tests.support import commit, git, rollmark_json
 from tests.support import rollmark as command
@@ -47,6 +52,32 @@ def test_an_existing_clusters_token_may_be_in_a_file(tmp_path, monkeypatch):
     monkeypatch.delenv("RAY_AUTH_TOKEN", raising=False)
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "token"))
     assert cluster_at("http://head:8265").token == "abc"
+
+
+def test_an_existing_cluster_is_sent_rays_job_headers(monkeypatch):
+    teams = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            teams.append(self.headers["X-Team"])
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"ray_version": "2.61.0"}')
+
+    monkeypatch.setenv("RAY_JOB_HEADERS", '{"X-Team": "rewards"}')
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        cluster = cluster_at(f"http://127.0.0.1:{server.server_port}")
+        with ExistingBackend().connect(cluster) as endpoint, closing(RayApi(endpoint)) as api:
+            assert api.ray_version() == "2.61.0"
+    assert teams == ["rewards"]
+
+
+def test_a_variable_names_the_login_on_aws(monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "us-west-2")
+    monkeypatch.setenv("ROLLMARK_AWS_USER", "ec2-user")
+    config = AwsBackend().render(request(head=NodeGroup("head", 2, instance_type="m5.large")))
+    assert config["auth"]["ssh_user"] == "ec2-user"
 
 
 def test_keys_of_older_rllib():
