@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollmark.audit.plans import Case, Plan
 from rollmark.envs.ends import End
@@ -44,6 +44,13 @@ class PlayOutcome:
     def light(self) -> "PlayOutcome":
         """For keeping many."""
         return replace(self, replies=[], branches=frozenset())
+
+
+class Covering(NamedTuple):
+    """An episode that a search kept, with what it reached."""
+
+    outcome: PlayOutcome
+    features: frozenset[Any]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from rollmark.audit.branches import Branch
 from rollmark.audit.frontier import Frontier
 from rollmark.audit.heard import Heard
 from rollmark.audit.maker import Maker
-from rollmark.audit.outcome import TOLERANCE, PlayOutcome, Setting
+from rollmark.audit.outcome import TOLERANCE, Covering, PlayOutcome, Setting
 from rollmark.audit.plans import Case, Plan, as_type, dotted, get, put, shown, size_of
 from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.probes import guesses, nonsense_for, whole_actions
@@ -49,7 +49,7 @@ class Study:
     promising: PlayOutcome | None = None  # by summed reward, though it may stop short
     top_step: float = 0.0  # the highest reward of one step
     kept: list[PlayOutcome] = field(default_factory=list)
-    covering: list[tuple[PlayOutcome, frozenset[Any]]] = field(default_factory=list)  # with what each reached
+    covering: list[Covering] = field(default_factory=list)
     suggested: list[Plan] = field(default_factory=list)  # to be tried next
     heard: Heard = field(default_factory=Heard)
     frontier: Frontier = field(default_factory=Frontier)
@@ -327,7 +327,7 @@ class _Search:
             del study.kept[self._random.randrange(MAX_KEPT)]
         paid = {feature for feature in features if feature[0] == "reward"}
         if new & (covered := outcome.branches | paid if self._player.spec.path else frozenset(features)):
-            study.covering.append((outcome.light(), covered & study.reached))
+            study.covering.append(Covering(outcome.light(), covered & study.reached))
 
     def _rank(self, outcome: PlayOutcome) -> bool:
         """Whether it is better than all before it in some way."""

@@ -24,7 +24,7 @@ import psutil
 
 from rollmark.audit import sandbox
 from rollmark.audit.journal import StepJournal
-from rollmark.audit.outcome import Allowance, Answer, PlayOutcome, PlayTally, Setting
+from rollmark.audit.outcome import Allowance, Answer, Covering, PlayOutcome, PlayTally, Setting
 from rollmark.audit.plans import Case
 from rollmark.audit.player import values_in
 from rollmark.envs.ends import End
@@ -233,7 +233,7 @@ class _DataOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = getattr(sys.modules.get(module), name, None)
         is_ours = is_dataclass(found) and str(getattr(found, "__module__", "")).startswith("rollmark.audit.")
-        if is_ours or any(found is kind for kind in (Case, End, Score)):
+        if is_ours or any(found is kind for kind in (Case, Covering, End, Score)):
             return found
         raise pickle.UnpicklingError(f"a worker sent a {module}.{name}")
 

@@ -14,7 +14,7 @@ from itertools import cycle, zip_longest
 from typing import Any, NamedTuple
 
 from rollmark.audit.branches import Branch
-from rollmark.audit.outcome import PlayOutcome
+from rollmark.audit.outcome import Covering, PlayOutcome
 from rollmark.audit.plans import Case, Plan, dotted, get, leaves, shown
 from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.envs.spec import Json
@@ -27,13 +27,6 @@ NEW_STEPS = 6  # of an episode, that are learned from
 MAX_TEXT = 40  # of a text, that tells values apart
 
 Feature = tuple[Any, ...]
-
-
-class Covering(NamedTuple):
-    """An episode that was kept."""
-
-    outcome: PlayOutcome  # with its branches
-    features: frozenset[Feature]
 
 
 class _Traced(NamedTuple):

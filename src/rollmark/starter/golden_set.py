@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
-from rollmark.audit.outcome import PlayOutcome, PlayTally
+from rollmark.audit.outcome import Covering, PlayOutcome, PlayTally
 from rollmark.audit.plans import Case, Plan
 from rollmark.audit.reach import Reach, reach_of
 from rollmark.audit.report import Report
@@ -21,7 +21,7 @@ from rollmark.envs.volatile import Varying
 from rollmark.golden.episodes import Recorder, TwoPlays, play_twice
 from rollmark.golden.file import Golden, GoldenEpisode, GoldenStep
 from rollmark.golden.playing import confined_workers
-from rollmark.starter.covering import Covering, cover
+from rollmark.starter.covering import cover
 from rollmark.starter.near_misses import near_misses
 
 COVER_WORKERS = 2
