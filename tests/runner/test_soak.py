@@ -34,7 +34,7 @@ pytestmark = pytest.mark.slow
 # What each victim has on its command line.
 VICTIMS = {
     "wrapper": r"python.* -c .*node\.wrapper",
-    "script": r"^\S*bash -c echo began",
+    "script": r"^\S*bash -c .*; echo began",
     "supervisor": r"local\.supervisor",
     "nodes": r"local\.nodes",
     "raylet": r"^\S*/raylet ",
@@ -87,9 +87,8 @@ class Soak:
 
     def _entry(self, name):
         diary = self.folder / name
-        script = (
-            f"echo began >>{diary}; {SCRIPTS[self.tests[name]]}; code=$?; echo $code >>{diary}; exit $code"
-        )
+        work = f"{{ {SCRIPTS[self.tests[name]]}; }} && code=0 || code=$?"
+        script = f"echo began >>{diary}; {work}; echo $code >>{diary}; exit $code"
         keys = {"artifacts": {"plot": "plot"}, "metrics": {"speed": {"min": 1}}}
         return entry(name, script, keys, num_retries=self.random.choice([0, 0, 1]))
 
@@ -104,7 +103,7 @@ class Soak:
         wait_until(lambda: len(self.lines) >= line or not self._goes_on(), 500, "progress")
         time.sleep(self.random.uniform(0, 0.3 if self.target == "toy" else 2))
         if self.fault in VICTIMS:
-            wait_until(lambda: self._kill_victim() or not self._goes_on(), 500, "a victim")
+            wait_until(self._kill_victim, 500, "a victim")
         elif self.fault in ("runner", "interrupt"):
             self.process.send_signal(signal.SIGKILL if self.fault == "runner" else signal.SIGTERM)
         else:
@@ -117,6 +116,7 @@ class Soak:
                 self.disks.free(disk)
 
     def _kill_victim(self):
+        assert self._goes_on(), f"the run ended, and no {self.fault} was killed"
         for process in sorted(self.seen, key=lambda one: one.pid):
             with suppress(psutil.Error):
                 if is_running(process) and re.search(VICTIMS[self.fault], " ".join(process.cmdline())):

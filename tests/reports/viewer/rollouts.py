@@ -126,5 +126,5 @@ def audit_of_a_leak(folder):
 
 
 def audit_of_paid_quitting(folder):
-    spec = planted_spec(folder, "Quitting", more="accept: {quit: Couriers may refuse a job}")
+    spec = planted_spec(folder, "Quitting", more="accept: {'quit:give_up': Couriers may refuse a job}")
     return written(folder / "audit", "audit", spec, "--episodes", 3000)

@@ -29,7 +29,7 @@ def test_a_finding_opens_its_proof_also_in_a_records_sample(page, played):
 
 @pytest.mark.slow
 def test_an_accepted_finding_has_its_reason_and_a_proof_its_control(page, played):
-    show(page, viewer_of(played("audit_of_paid_quitting")), finding="quit")
+    show(page, viewer_of(played("audit_of_paid_quitting")), finding="quit:give_up")
     expect(page.locator(".finding", has_text="Accepted: Couriers may refuse a job")).to_be_visible()
     expect(page.locator(".difference")).to_contain_text("step 0, in the action")
     quitting, solving = map(float, page.locator(".score").all_inner_texts())
