@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import ray
 
@@ -12,6 +13,7 @@ from rollmark.files.logs import last_lines
 
 ASK_SECONDS = 2
 MAX_UNANSWERED = 10  # counted in turns and not by the clock, which runs on while a process is stopped
+OWN_NODE_DIED = "the node that this process is connected to has died"
 
 
 @contextmanager
@@ -46,6 +48,14 @@ class ClusterWatch:
         if self.loss:
             raise InfraError(f"the Ray cluster was lost: {self.loss}")
 
+    def answered(self, calls: Iterable[Any], seconds: float, count: int = 1) -> list[Any]:
+        """Waits for so many of the calls. Ray raises a plain OSError if this node dies meanwhile."""
+        try:
+            return ray.wait(list(calls), num_returns=count, timeout=seconds)[0]
+        except OSError:
+            self.loss = OWN_NODE_DIED
+            raise InfraError(f"the Ray cluster was lost: {self.loss}") from None
+
     def close(self) -> None:
         if self._asking and not self.loss:
             self._asking.join(ASK_SECONDS)
@@ -53,5 +63,5 @@ class ClusterWatch:
     def _ask(self) -> None:
         with suppress(ray.exceptions.RayError):
             if not any(node["Alive"] and node["NodeID"] == self._own_node for node in ray.nodes()):
-                self.loss = "the node that this process is connected to has died"
+                self.loss = OWN_NODE_DIED
             self._unanswered = 0

@@ -153,9 +153,9 @@ class ActorPool:
 
     def _advance(self, seconds: float) -> None:
         self._supply_the_idle()
-        answered = ray.wait(list(self._calls), timeout=seconds)[0] if self._calls else []
+        answered = self._cluster.answered(self._calls, seconds) if self._calls else []
         if answered and len(self._calls) > FEW_ACTORS:  # a wait costs as much for one answer as for all
-            answered = ray.wait(list(self._calls), num_returns=len(self._calls), timeout=0)[0]
+            answered = self._cluster.answered(self._calls, 0, len(self._calls))
         for call in answered:
             actor = self._calls.pop(call)
             try:
@@ -172,10 +172,10 @@ class ActorPool:
     def close(self) -> None:
         try:
             deadline = Deadline(CLOSE_TIMEOUT)
-            calls = [one.handle.close.remote() for one in self._actors if one.slots or one.update.failure]
+            calls = {one.handle.close.remote() for one in self._actors if one.slots or one.update.failure}
             while calls and not deadline.passed and not self._cluster.loss:
-                calls = ray.wait(calls, num_returns=len(calls), timeout=1)[1]
                 with suppress(InfraError):
+                    calls.difference_update(self._cluster.answered(calls, 1, len(calls)))
                     self._cluster.check()
         finally:
             self._cluster.close()
@@ -277,7 +277,7 @@ class ActorPool:
             seconds = limit.seconds if limit else None
             if actor.slots:
                 seconds = silence
-            if seconds and now - actor.asked_at > seconds and not ray.wait([call], timeout=0)[0]:
+            if seconds and now - actor.asked_at > seconds and not self._cluster.answered([call], 0):
                 if limit:
                     raise RollmarkError(limit.message)
                 del self._calls[call]
