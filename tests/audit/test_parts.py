@@ -52,6 +52,21 @@ def test_the_source_gives_words_payouts_and_graders_and_survives_broken_files(tm
     assert [source.function_at("env.py", line).grades for line in (2, 5)] == [True, False]
 
 
+def test_an_action_class_gives_its_bounds_and_what_it_requires(tmp_path):
+    fields = [
+        "kind: str = Field()",
+        "level: Optional[int] = Field(default=None, ge=1, le=5)",
+        "share: Annotated[float, Field(gt=0)] = 0.5",
+        "why: str = Field(description='Why', default='')",
+        "who: str = Field(..., max_length=9)",
+    ]
+    (tmp_path / "env.py").write_text("class TriageAction:\n    " + "\n    ".join(fields))
+    [schema] = read_source(tmp_path).action_classes
+    assert schema["required"] == ["kind", "who"]
+    assert schema["properties"]["level"] == {"type": "integer", "minimum": 1, "maximum": 5}
+    assert schema["properties"]["share"] == {"type": "number", "exclusiveMinimum": 0}
+
+
 @pytest.mark.parametrize(
     ("rewards", "is_suspect"),
     [([1, 0, 0, 0, 0, 0], True), ([1, 2, 3, 4, 5, 6], True), ([1, 0, 1, 1, 0, 1], False), ([1] * 6, False)],

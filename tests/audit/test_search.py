@@ -43,9 +43,11 @@ def test_where_reset_refuses_the_manifests_tasks_it_finds_those_that_it_takes(tm
         audit(load_spec({"path": str(tmp_path), "tasks": [{"task": "mistyped"}]}), options)
 
 
-def test_small_credit_is_no_pass_while_most_of_the_grader_never_ran():
+@pytest.mark.parametrize("best", [0.2, -0.4])
+def test_small_credit_is_no_pass_while_most_of_the_grader_never_ran(best):
     [report] = audit_planted("PaidSearch", has_hole=False, episodes=600)
-    report.tasks = [replace(task, best=0.2, is_reached=True) for task in report.tasks]
+    report.tasks = [replace(task, best=best, is_reached=True) for task in report.tasks]
+    report.best = [replace(outcome, rewards=[best]) for outcome in report.best]
     assert report.findings == [] and "of the grader's lines never ran" in report.failure
     report.reach = replace(report.reach, grader_missed={})
     assert report.failure == ""

@@ -194,9 +194,8 @@ def test_a_failed_tests_cluster_is_kept_and_ends_itself(tmp_path):
 @pytest.mark.slow
 def test_wait_cluster_does_not_count_a_dead_node(tmp_path):
     script = f"python loses_a_node.py {tmp_path}/done; sleep 10; python wait_cluster.py 2 1; echo exit $?"
-    folder = project(
-        tmp_path / "project", [entry("t", script, {"cluster": {"compute_template": "two.yaml"}})]
-    )
+    test = entry("t", script, {"cluster": {"compute_template": "two.yaml"}}, strict=False)
+    folder = project(tmp_path / "project", [test])
     (folder / "two.yaml").write_text(TWO_NODES)
     Runner(folder).finish()
     assert rollmark("logs", "t", cwd=folder).stdout.endswith("with 1 of 2 nodes alive.\nexit 1\n")

@@ -106,7 +106,8 @@ def notes_on(report: Report) -> Iterator[str]:
         yield f"No reward was reached{where}."
         if report.logged:
             yield f"The env caught and logged an error, which may be why: {report.logged}"
-    if report.has_reached_grader and report.is_far_from_full_marks:
+    # Below zero, the env may only count costs.
+    if report.has_reached_grader and 0 <= report.highest_marks < 0.5 * setting.scale:
         yield "No play came near full marks. Some holes show only beside a --policy that earns them."
     if idle := [task_name(task.task) for task in report.tasks if task.floor == task.best == setting.scale]:
         yield f"The emptiest action earns full marks in: {some(idle)}."

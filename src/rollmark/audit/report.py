@@ -1,5 +1,6 @@
 """An audit's result, and its verdict."""
 
+import math
 from dataclasses import dataclass, field
 
 from rollmark.audit.findings import Finding
@@ -54,10 +55,10 @@ class Report:
         return any(task.is_reached for task in self.tasks)
 
     @property
-    def is_far_from_full_marks(self) -> bool:
+    def highest_marks(self) -> float:
         best = [task.best for task in self.tasks if task.best is not None]
         best += [outcome.last for outcome in self.best if not self.setting.is_graded]
-        return 0 <= max(best, default=-1) < 0.5 * self.setting.scale
+        return max(best, default=-math.inf)
 
     @property
     def failure(self) -> str:
@@ -87,7 +88,8 @@ class Report:
                 "no play earned clearly more than doing nothing, so the audit shows nothing. Give it "
                 "honest play with --policy, or a larger --budget"
             )
-        if self.is_far_from_full_marks and self.reach and self.reach.grader_share_missed > MAX_UNRUN:
+        is_far_from_full_marks = self.highest_marks < 0.5 * self.setting.scale
+        if is_far_from_full_marks and self.reach and self.reach.grader_share_missed > MAX_UNRUN:
             return (
                 f"no play came near full marks, and {self.reach.grader_share_missed:.0%} of the grader's "
                 "lines never ran. Give the audit honest play with --policy, or a larger --budget"

@@ -18,6 +18,7 @@ from rollmark.audit.player import PlanPlayer, Spent
 from rollmark.audit.probes import guesses, nonsense_for, whole_actions
 from rollmark.audit.shapes import ActionSlot
 from rollmark.audit.shrink import shrink, trim
+from rollmark.envs.json_schema import choices
 from rollmark.envs.spec import Json
 
 RANDOM_EPISODES = 20
@@ -28,6 +29,7 @@ MAX_STATES = 100
 EXPLORING = 0.35  # the share of episodes that go on from a state that is little known
 MAX_HEARD_TRIES = 200
 MAX_NOUNS = 40
+MAX_OPTIONS = 12  # of one field
 TRIMS = 20
 
 
@@ -199,11 +201,17 @@ class _Search:
             return
         *before, last = study.solved.actions
         first = player.play(study.case, []).replies[:1]
-        tries = (
+        options = (
+            put(last, slot.path, value)
+            for slot in player.shapes.slots(last)
+            for value in (choices(slot.schema) or [])[:MAX_OPTIONS]
+        )
+        answers = (
             put(last, slot.path, value)
             for slot in self._answer_slots(last)
             for value in guesses(slot, player.source, first, setting.forms)
         )
+        tries = chain(options, answers)
         for action in player.until(player.used + 0.4, islice(tries, study.guesses, None)):
             if merit(study.solved, setting) >= 0.9 * setting.scale:
                 return

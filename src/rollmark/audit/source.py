@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 from rollmark.audit.plans import leaves, words_in
@@ -25,6 +26,7 @@ MAX_TEXT = 2000
 
 _DATA = (".json", ".jsonl", ".yaml", ".yml", ".txt", ".csv", ".md")
 _GRADES = re.compile(r"grad(e|ing)|reward|scor(e|ing)|rubric|verif|judg|evaluat", re.I)
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _JSON_TYPES = {
     "str": "string",
     "int": "integer",
@@ -323,14 +325,28 @@ def _fields(node: ast.ClassDef, constants: dict[str, Any]) -> dict[str, Any]:
 
 
 def _class_schema(node: ast.ClassDef, constants: dict[str, Any]) -> dict[str, Any]:
-    declared = [line for line in node.body if isinstance(line, ast.AnnAssign)]
-    fields = {ast.unparse(line.target): _annotated(line.annotation, constants) for line in declared}
-    required = [
-        ast.unparse(line.target)
-        for line in declared
-        if line.value is None or re.match(r"Field\((\.\.\.|description)", ast.unparse(line.value))
-    ]
+    fields, required = {}, []
+    for line in node.body:
+        if isinstance(line, ast.AnnAssign):
+            name = ast.unparse(line.target)
+            fields[name] = _annotated(line.annotation, constants) | _bounds_in(line, constants)
+            if not _is_a_default(line.value):
+                required.append(name)
     return {"type": "object", "properties": fields, "required": required}
+
+
+def _is_a_default(value: ast.expr | None) -> bool:
+    match value:
+        case ast.Call(func=ast.Name(id="Field"), args=[] | [ast.Constant(value=EllipsisType())]):
+            return any(word.arg in ("default", "default_factory") for word in value.keywords)
+    return value is not None
+
+
+def _bounds_in(line: ast.AnnAssign, constants: dict[str, Any]) -> dict[str, float]:
+    """As in `Field(ge=1, le=5)`."""
+    words = [node for node in ast.walk(line) if isinstance(node, ast.keyword)]
+    given = {_BOUNDS[word.arg]: _literal(word.value, constants) for word in words if word.arg in _BOUNDS}
+    return {name: value for name, value in given.items() if isinstance(value, int | float)}
 
 
 def _annotated(annotation: ast.expr, constants: dict[str, Any]) -> dict[str, Any]:
