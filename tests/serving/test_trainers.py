@@ -76,6 +76,7 @@ def test_verifiers_plays_its_openenv_tasks(tmp_path):
         uv, venv = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "venv"
         subprocess.run([*uv, "venv", "--python", sys.executable, venv], check=True)
         packages = ["verifiers[openenv]==0.4.0"]  # it rules out the newest OpenEnv, and brings its own
+        packages += ["renderers==0.1.12"]  # it allows later ones, which lack a name that it imports
         subprocess.run([*uv, "pip", "install", "--python", venv, *packages], check=True)
     with serving(quirky_spec("lone"), "--sessions", 4) as served:
         command = [Path(venv, "bin", "python"), Path(__file__).with_name("verifiers_player.py"), served.url]

@@ -12,7 +12,7 @@ from rollmark.errors import InfraError
 from rollmark.files.logs import last_lines
 
 ASK_SECONDS = 2
-MAX_UNANSWERED = 10  # counted in turns and not by the clock, which runs on while a process is stopped
+MAX_UNANSWERED = 8  # counted in turns and not by the clock, which runs on while a process is stopped
 OWN_NODE_DIED = "the node that this process is connected to has died"
 
 
