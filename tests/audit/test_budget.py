@@ -4,7 +4,12 @@ import threading
 
 import pytest
 
+from rollmark.audit.budget import Budget
+from rollmark.audit.checks.running import CheckOutcome, Checks
+from rollmark.audit.outcome import PlayTally
+from rollmark.audit.report import Report
 from rollmark.audit.run import Options, audit
+from rollmark.audit.workers import Answer, PlayJob
 from rollmark.errors import RollmarkError
 from tests.audit.support import awkward
 
@@ -45,3 +50,23 @@ def test_a_policy_that_never_answers_is_given_up():
     with pytest.raises(RollmarkError, match="policy finished no episode: it took more than half"):
         audit(awkward(), Options(4, honest=load))
     released.set()
+
+
+class OneWorker:
+    """On which a check ends only if it has the worker to itself, or may leave candidates untried."""
+
+    def __len__(self):
+        return 1
+
+    def run(self, jobs, *, seconds, episodes):
+        alone = CheckOutcome(has_ended=True)
+        shared = {"slow": CheckOutcome(), "choosy": CheckOutcome(has_ended=True, was_hurried=True)}
+        results = [alone if len(jobs) == 1 else shared[job.arguments[0]] for job in jobs]
+        return [Answer(result, tally=PlayTally(episodes=100)) for result in results]
+
+
+def test_an_unfinished_check_gets_the_time_before_one_that_was_only_hurried():
+    report = Report(spec=None, seed=0)
+    checks = Checks(OneWorker(), Budget(1000, None), report)
+    checks._run({name: PlayJob(name) for name in ("choosy", "slow")}, 1)
+    assert (report.unfinished, report.hurried) == ([], [])

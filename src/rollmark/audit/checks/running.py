@@ -127,10 +127,10 @@ class Checks:
     def _run(self, jobs: dict[str, PlayJob], until: float) -> None:
         """Those that ran short of time start again, if the others have left them more than they had."""
         self._jobs |= jobs
-        report, waiting, had = self._report, jobs, 0.0
+        report, waiting, had = self._report, jobs, dict.fromkeys(jobs, 0.0)
         for _ in range(TRIES):
             seconds = self._budget.until(until)
-            if not waiting or (seconds is not None and seconds / len(waiting) <= had):
+            if all(seconds is not None and seconds / len(waiting) <= had[name] for name in waiting):
                 break
             wrapped = [PlayJob(_collected, (job.function, job.arguments)) for job in waiting.values()]
             episodes = self._budget.episodes and max(CHECK_EPISODES, self._budget.episodes // 4)
@@ -144,12 +144,20 @@ class Checks:
                     self._ended.add(name)
             if seconds is None:
                 break
-            had = seconds / len(waiting)
-            waiting = {name: job for name, job in waiting.items() if name not in self._whole}
+            had |= dict.fromkeys(waiting, seconds / len(waiting))
+            waiting = self._to_run_again(jobs)
         report.unfinished = [name for name in report.unfinished if name not in jobs]
         report.unfinished += [name for name in jobs if name not in self._ended]
         report.hurried = [name for name in report.hurried if name not in jobs]
         report.hurried += [name for name in jobs if name in self._ended - self._whole]
+
+    def _to_run_again(self, jobs: dict[str, PlayJob]) -> dict[str, PlayJob]:
+        """An unfinished check fails the audit, so it shares no worker with one that was only hurried."""
+        unfinished = [name for name in jobs if name not in self._ended]
+        hurried = [name for name in jobs if name in self._ended - self._whole]
+        if unfinished:
+            hurried = hurried[: max(0, len(self._workers) - len(unfinished))]
+        return {name: jobs[name] for name in unfinished + hurried}
 
 
 def _collected(player: PlanPlayer, check: Callable[..., Iterator[Any]], arguments: Any) -> CheckOutcome:
