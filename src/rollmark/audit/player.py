@@ -252,6 +252,8 @@ class PlanPlayer:
         if self._steps_ever > 1:  # the first may import or load something
             self._slowest_step = max(self._slowest_step, time.monotonic() - began)
         reward = score_at(reply, self._reward)
+        if isinstance(reward, float) and not math.isfinite(reward):  # also where the score is another field
+            raise Fault(End.ENV_ERROR, f"the reward is {reward}", fatal=False)
         outcome.scores.append(self._advance(episode, reply))
         outcome.failed_action = None
         outcome.rewards.append(

@@ -78,4 +78,16 @@ class Drawn(Chores):
         return House(question=f"Clean room {random.SystemRandom().randint(1, 500)} today.")
 
 
-chores, timed, diary, drawn = (create_app(kind, Chore, House) for kind in (Chores, Timed, Diary, Drawn))
+class Unmeasured(Chores):
+    """Polishing spoils the field that SPOILT names."""
+
+    def step(self, action):
+        seen = super().step(action)
+        if action.chore == "polish":
+            setattr(seen, os.environ["SPOILT"], float("nan"))
+        return seen
+
+
+chores, timed, diary, drawn, unmeasured = (
+    create_app(kind, Chore, House) for kind in (Chores, Timed, Diary, Drawn, Unmeasured)
+)

@@ -25,8 +25,14 @@ NOT_ALONE = "The env crashed in the search, though not when the episode was play
 
 _PLACE = re.compile(r" \(([^()]+):(\d+)\)$")
 _REFUSAL = re.compile(
-    r"(?i)\b(invalid(?! literal)|unknown|illegal|unsupported|unrecogni[sz]ed|must|requires?|required|expected"
+    r"(?i)\b(invalid|unknown|illegal|unsupported|unrecogni[sz]ed|must|requires?|required|expected"
     r"|not (a )?(valid|allowed|legal|supported|available)|already (done|over|ended|finished))\b"
+)
+# Python's and Rollmark's own messages have those words too, and are about no action.
+_ACCIDENT = re.compile(
+    r"invalid (literal|syntax)|operand|\(\) (argument|missing)|indices must|to unpack|must be (str|real)\b"
+    r"|expected (string or bytes|str instance)|format (string|code|specifier)"
+    r"|built an invalid value|must be finite|reply is not JSON"
 )
 
 
@@ -114,15 +120,11 @@ def _is_refusal(player: PlanPlayer, outcome: PlayOutcome) -> bool:
         if allowed and player.actions.matches([outcome.failed_action], allowed) == [False]:
             return True  # its mask had said so
     place = _PLACE.search(error)
-    if (
-        place
-        and place[1] in player.source.functions
-        and (place[1], int(place[2])) not in player.source.raises
-    ):
-        return False
-    return (
-        outcome.failed_action is not None and bool(_REFUSAL.search(error)) and "built an invalid" not in error
-    )
+    if place and place[1] in player.source.functions:
+        is_on_purpose = (place[1], int(place[2])) in player.source.raises
+    else:
+        is_on_purpose = not _ACCIDENT.search(error)
+    return is_on_purpose and outcome.failed_action is not None and bool(_REFUSAL.search(error))
 
 
 def _name(player: PlanPlayer, outcome: PlayOutcome) -> str:
