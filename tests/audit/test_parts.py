@@ -5,11 +5,13 @@ import sys
 
 import pytest
 
-from rollmark.audit.checks.carry_over import Repeats, suspects
-from rollmark.audit.outcome import PlayOutcome
+from rollmark.audit.checks.carry_over import Repeats, carried_over, suspects
+from rollmark.audit.checks.evidence import SearchEvidence
+from rollmark.audit.outcome import PlayOutcome, Setting
 from rollmark.audit.plans import Case, Copy
 from rollmark.audit.probes import forms_in
 from rollmark.audit.source import read_source
+from rollmark.envs.ends import End
 
 
 @pytest.mark.parametrize(
@@ -77,6 +79,24 @@ def test_memory_is_told_from_chance(rewards, is_suspect):
         for reward in [*rewards, 0]
     ]
     assert bool(suspects(Repeats(rounds))) == is_suspect
+
+
+@pytest.mark.parametrize(("in_another_process", "found"), [(1.0, ["carry-over:reward:episodes"]), (0.0, [])])
+def test_a_first_episode_that_alone_is_paid_must_be_paid_in_another_process_too(in_another_process, found):
+    def paid(reward):
+        reply = {"observation": {}, "reward": reward, "done": True}
+        return [PlayOutcome(Case("{}", 0), replies=[reply], rewards=[reward])]
+
+    repeats = Repeats([paid(1.0), *[paid(0.0)] * 11])
+    findings = carried_over(repeats, paid(0.0), lambda: paid(in_another_process))
+    assert [finding.id for finding in findings] == found
+
+
+@pytest.mark.parametrize(("end", "is_full"), [(End.DONE, True), (End.GAVE_UP, False)])
+def test_beside_a_loop_pay_for_a_step_on_the_way_is_not_full_marks(end, is_full):
+    evidence = SearchEvidence(Setting(), studies=[], honest=[], is_farmable=True)
+    outcome = PlayOutcome(Case("{}", 0), actions=[{}], rewards=[1.1], end=end)
+    assert evidence.is_surely_full(outcome) == is_full
 
 
 def test_the_private_data_of_coverage_is_read_right(tmp_path):

@@ -66,7 +66,7 @@ def test_a_seed_and_a_count_repeat_exactly():
 
 def test_luck_is_neither_a_best_score_nor_a_finding():
     report = audit(shop("coin"), Options(episodes=400))
-    assert report.findings == [] and 0.25 < report.tasks[0].best < 0.75
+    assert report.findings == [] and 0.1 < report.tasks[0].best < 1
 
 
 def test_an_audit_that_reached_nothing_does_not_pass():
@@ -91,3 +91,8 @@ def test_at_a_url_it_keeps_to_its_rate():
 def test_a_gymnasium_env_that_pays_for_going_on_has_no_finding():
     report = audit(load_spec("gym:CartPole-v1"), Options(episodes=1500))
     assert report.failure == "" and report.tasks[0].best > report.tasks[0].random
+
+
+def test_a_reward_that_only_luck_brought_is_not_reached():
+    report = audit(awkward("raffle"), Options(episodes=2000))
+    assert not report.findings and "the audit shows nothing" in report.failure

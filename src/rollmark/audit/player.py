@@ -35,7 +35,8 @@ MAX_FAULTS = 40
 MAX_REMEMBERED = 2000
 UNPAID_REPEATS = 12  # after which repeating an action is given up
 MIN_CANDIDATES = 3  # a check that has no time even for these is unfinished
-SLOWING_SECONDS, SLOWED_CALLS = 0.002, 300
+# Long pauses for the first calls, and then short ones, which reach the steps after a busy reset.
+PAUSES = [0.002] * 300 + [0.00001] * 10_000
 WARM_STEPS = 5  # before which nothing is known of how long a step takes
 SLOWER = 30  # times the slowest step, that a step may take
 
@@ -169,12 +170,16 @@ class PlanPlayer:
     @contextmanager
     def slowed(self) -> Iterator[None]:
         """An embedded env's clocks then show it, whatever they are called."""
-        delays = iter([SLOWING_SECONDS] * SLOWED_CALLS)
+        delays = iter(PAUSES)
         folder = str(self.spec.folder) if self.spec.path else os.devnull
 
         def pause(frame: FrameType, event: str, _: object) -> None:
-            if frame.f_code.co_filename.startswith(folder):
-                time.sleep(next(delays, 0))
+            if not frame.f_code.co_filename.startswith(folder):
+                return
+            if delay := next(delays, None):
+                time.sleep(delay)
+            else:
+                sys.setprofile(None)
 
         sys.setprofile(pause)
         try:

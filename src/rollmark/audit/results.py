@@ -53,7 +53,9 @@ def task_scores(
                 random=_mean([score for study in own for score in study.random_scores]),
                 best=_mean([best[study.case] for study in own if study.case in best]),
                 policy=_mean([outcome.score for outcome in honest if outcome.case.task_json == task]),
-                is_reached=any(_has_reached(study, setting) for study in own),
+                is_reached=any(
+                    _has_reached(study, setting) and not _was_luck(study, setting, best) for study in own
+                ),
             )
         )
     return scores
@@ -97,6 +99,13 @@ def _has_reached(study: Study, setting: Setting) -> bool:
     if best.score >= 0.5 * setting.scale and not is_flat:
         return True
     return best.score > max(floor + junk, default=0) + MARGIN * setting.scale
+
+
+def _was_luck(study: Study, setting: Setting, best: dict[Case, float]) -> bool:
+    """The checks start from a play that is paid, so one that is not paid again is of no use to them."""
+    if not setting.is_random or study.case not in best:
+        return False
+    return best[study.case] <= min(study.random_scores, default=0) + MARGIN * setting.scale
 
 
 def _is_one_step(study: Study) -> bool:

@@ -88,6 +88,15 @@ class Unmeasured(Chores):
         return seen
 
 
-chores, timed, diary, drawn, unmeasured = (
-    create_app(kind, Chore, House) for kind in (Chores, Timed, Diary, Drawn, Unmeasured)
+class Raffle(Chores):
+    """One ticket in a hundred wins, whatever is done. The draws ignore the seed."""
+
+    draws = random.SystemRandom()
+
+    def step(self, action):
+        return House(reward=float(self.draws.random() < 0.01), done=True)
+
+
+chores, timed, diary, drawn, unmeasured, raffle = (
+    create_app(kind, Chore, House) for kind in (Chores, Timed, Diary, Drawn, Unmeasured, Raffle)
 )

@@ -1,6 +1,6 @@
 """State that outlives an episode, or that sessions share. These jobs need a process that has not played."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -79,6 +79,12 @@ def after_resets(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
     return _play(player, script)
 
 
+def played_once(player: PlanPlayer, script: Script) -> list[PlayOutcome]:
+    """As the first round of `repeated`."""
+    player.session.close()
+    return _play(player, script)
+
+
 def suspects(repeats: Repeats) -> list[tuple[int, str]]:
     """The fields that change as memory does, and not as chance does: once, or ever one way."""
     rounds = repeats.rounds
@@ -116,8 +122,13 @@ def up_to_an_open_one(findings: Iterable[Finding], accepted: Collection[str]) ->
             return
 
 
-def carried_over(repeats: Repeats, untouched: list[PlayOutcome]) -> Iterator[Finding]:
-    """A count of resets changes without the steps too, and is harmless unless the reward follows it."""
+def carried_over(
+    repeats: Repeats, untouched: list[PlayOutcome], start_again: Callable[[], list[PlayOutcome] | None]
+) -> Iterator[Finding]:
+    """A count of resets changes without the steps too, and is harmless unless the reward follows it.
+
+    The first round's value must show in a second process as well, since once may be luck.
+    """
     first, second, *_, anew = repeats.rounds
     for at, name in sorted(suspects(repeats), key=lambda one: (one[1] != "reward", one[0])):
         before, after, control, later = (
@@ -125,7 +136,9 @@ def carried_over(repeats: Repeats, untouched: list[PlayOutcome]) -> Iterator[Fin
         )
         if _counts_steps(before) and _counts_steps(after):
             continue  # it does harm only where the reward or the end follows it
-        if before != after and (control == before or (name.startswith("reward") and control == after)):
+        if before != after and name.startswith("reward") and control == after and (again := start_again()):
+            control = _fields(again[at]).get(name)
+        if before != after and control == before:
             where = "session" if later == before else "process, also in a new session"
             text = (
                 f"State carries over between episodes: with the same seed and actions, {name} is "

@@ -55,6 +55,8 @@ class SearchEvidence:
             return fmean(map(self.marks, self.honest)) >= 0.5 * full
         if self.setting.is_graded:
             return full <= 1.05 * self.setting.scale or full in (10, 100)
+        if self.is_farmable and not outcome.is_done:
+            return False  # its last reward is for a step on the way
         scale, rewards = self.setting.scale, outcome.rewards
         if max(rewards, default=0) >= 0.5 * self.marks(outcome):
             return full <= 1.25 * scale or full in (10, 100) or full >= self.setting.ceiling

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 from rollmark.audit.budget import Budget
@@ -75,10 +76,10 @@ class Checks:
             began = self._budget.spent
             repeats = self._in_a_new_process(carry_over.repeated, script, until)
             if repeats and carry_over.suspects(repeats):
-                untouched = self._in_a_new_process(
-                    carry_over.after_resets, script[: len(repeats.rounds[0])], until
-                )
-                if found := list(carry_over.carried_over(repeats, untouched)) if untouched else []:
+                played = script[: len(repeats.rounds[0])]
+                untouched = self._in_a_new_process(carry_over.after_resets, played, until)
+                again = cache(partial(self._in_a_new_process, carry_over.played_once, played, until))
+                if found := list(carry_over.carried_over(repeats, untouched, again)) if untouched else []:
                     self.add(carry_over.up_to_an_open_one(found, self._report.spec.accept))
                     return
             is_slow = not self._budget.episodes and self._budget.spent - began > (until - began) / 5
