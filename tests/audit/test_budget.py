@@ -28,6 +28,11 @@ def test_a_slow_env_ends_in_time_with_no_finding_and_no_pass(variables):
     assert "too slow for the budget" in report.failure
 
 
+def test_a_step_is_no_hang_where_another_was_answered_as_late():
+    report = audit(awkward(STEP_SECONDS="8"), Options(30))
+    assert report.findings == [] and "too slow for the budget" in report.failure
+
+
 @pytest.mark.parametrize("variables", [{"STEP_SECONDS": "1000"}, {"RESET_SECONDS": "1000"}], ids=str)
 def test_an_env_that_never_answers_ends_in_time_and_fails(variables):
     report = audit(awkward(**variables), Options(BUDGET))

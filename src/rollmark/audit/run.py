@@ -134,7 +134,7 @@ class _Audit:
             quick=budget.patience / 2 if budget.episodes else QUICK_SECONDS,
         )
         job, began = PlayJob(survey, (self._options.seed, budget.until(1))), budget.spent
-        for _ in range(ROUNDS):  # each hang costs it an attempt
+        for attempt in range(ROUNDS):  # each hang costs it one
             [answer] = workers.run([job], seconds=budget.part(_SURVEY - MAX_START_SHARE))
             if answer.result:
                 workers.setting, self._report.task_count, notes = answer.result
@@ -142,7 +142,8 @@ class _Audit:
                 if not budget.episodes and workers.tally.episodes < SLOW_EPISODES * (budget.spent - began):
                     self._wanted_cases = FEW_CASES
                 return True
-            self._losses.results()  # what seemed to hang may only be slow
+            # What seemed to hang may only be slow. Waiting out a real hang would leave no time to search.
+            self._losses.wait(None if attempt or budget.episodes else budget.patience)
         return False
 
     def _cases(self, wanted: int) -> list[Case]:

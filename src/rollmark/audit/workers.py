@@ -247,7 +247,7 @@ class Workers:
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(len(workers))
         self._banned: frozenset[str] = frozenset()
-        self._slow_step = 0.0
+        self.slow_step = 0.0
         self.setting, self.tally = Setting(), PlayTally()
         self.deadline = Deadline(math.inf)  # at which a job is ended, whatever it is doing
         self.on_loss: Callable[[PlayOutcome, frozenset[str]], None] = lambda outcome, banned: None
@@ -287,7 +287,7 @@ class Workers:
     ) -> Answer:
         if self.deadline.passed:
             return Answer(is_cut_short=True)
-        setting = replace(setting or self.setting, banned=self._banned, slow_step=self._slow_step)
+        setting = replace(setting or self.setting, banned=self._banned, slow_step=self.slow_step)
         answer = self._workers[number].run(job, setting, replace(allowance, limit=self.deadline.left))
         with self._lock:
             self.tally.add(answer.tally)
@@ -309,7 +309,7 @@ class Workers:
         """For values that were only slow: they are sent again, and waited for."""
         with self._lock:
             self._banned -= banned
-            self._slow_step = max(self._slow_step, seconds)
+            self.slow_step = max(self.slow_step, seconds)
 
     def close(self, *, keep_workers: bool = False) -> None:
         """Also after Ctrl-C, while the threads still wait for their jobs."""

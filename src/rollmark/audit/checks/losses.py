@@ -1,7 +1,7 @@
 """What hung or ended a worker is played again on a spare one, while the search goes on."""
 
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from rollmark.audit.checks.faults import NOT_ALONE, said, trigger
@@ -29,6 +29,9 @@ class Losses:
     def add(self, lost: PlayOutcome, banned: frozenset[str]) -> None:
         if len(self._trials) < MAX_LOSSES:
             self._trials.append((lost, self._thread.submit(self._try, lost, banned)))
+
+    def wait(self, seconds: float | None) -> None:
+        wait([trial for _, trial in self._trials], seconds)
 
     def results(self) -> list[Finding | str]:
         """Waits for them. A text is a note."""
@@ -63,7 +66,8 @@ class Losses:
                 return Finding(kind, detail, text, None, [self._proof(lost)])
             self._workers.pardon(banned, time.monotonic() - began)
             return f"The search stopped waiting for {trigger(lost)}, but the env answered the next time."
-        if again.end == End.TIMEOUT and patience < min(MIN_HANG_SECONDS, self._timeout):
+        long_enough = min(max(MIN_HANG_SECONDS, 2 * self._workers.slow_step), self._timeout)
+        if again.end == End.TIMEOUT and patience < long_enough:
             return None
         if again.end == End.TIMEOUT:
             text = f"The env hangs on {trigger(again)}: it gave no answer in {patience:.0f} s."
