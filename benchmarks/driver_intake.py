@@ -31,6 +31,7 @@ ACTORS = 2
 CLUSTER_ACTORS = 544  # the stress template's, which sets how large a batch must be for its actor to encode it
 STEPS = 8_000_000
 ROUNDS = 3
+COUNTED = ["episode", "steps", "score", "end", "error", "score_found"]
 SHORT, LONG = 22, 500  # CartPole's episodes under a random policy and under a trained one
 
 
@@ -40,8 +41,22 @@ def ready_made(steps):
 
     *observations, last = (observation().decode() for _ in range(steps + 1))
     actions = [f'{{"push":{random.randrange(2)}}}' for _ in range(steps)]
-    lists = observations, actions, [1.0] * steps, [1.0] * steps
-    return Trajectory(0, {}, 0, 1, End.DONE, float(steps), None, *lists, [], last, 1e-4, 1e-3, 1e-5)
+    return Trajectory(
+        episode=0,
+        task={},
+        seed=0,
+        end=End.DONE,
+        score=float(steps),
+        score_found=True,
+        observations=observations,
+        actions=actions,
+        rewards=[1.0] * steps,
+        env_rewards=[1.0] * steps,
+        final_observation=last,
+        reset_s=1e-4,
+        step_s=1e-3,
+        policy_s=1e-5,
+    )
 
 
 class Replayer(Player):
@@ -70,10 +85,11 @@ class PartReplayer(Player):
     def load(self):
         self.parts = {}
         for path in self.folder.glob("episodes/part-*"):
-            rows, totals = pq.read_table(path).to_pydict(), BatchTotals()
-            totals.count(zip(rows["steps"], rows["score"], rows["end"], rows["error"], strict=True))
+            rows, totals = pq.read_table(path, columns=COUNTED).to_pylist(), BatchTotals()
+            for row in rows:
+                totals.count(**row)
             files = [np.fromfile(one, np.uint8) for one in (self.folder / "steps" / path.name, path)]
-            self.parts[rows["episode"][0]] = EncodedPart(*files, totals)
+            self.parts[rows[0]["episode"]] = EncodedPart(*files, totals)
 
     def play(self, episode, attempt):
         return AttemptResult(self.parts.get(episode))
